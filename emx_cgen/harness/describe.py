@@ -1,0 +1,59 @@
+"""What a model uses, and what the standard defines: the facts that the matrix is arranged by."""
+
+from collections.abc import Iterable, Iterator
+
+import onnx
+
+
+def _qualify(domain: str, name: str) -> str:
+    return name if domain in ("", "ai.onnx") else f"{domain}.{name}"
+
+
+def qualified_name(node: onnx.NodeProto) -> str:
+    return _qualify(node.domain, node.op_type)
+
+
+def standard_operators() -> dict[str, list[int]]:
+    """Every operator of the installed onnx, with the opsets that changed it."""
+    opsets: dict[str, set[int]] = {}
+    for schema in onnx.defs.get_all_schemas_with_history():
+        opsets.setdefault(_qualify(schema.domain, schema.name), set()).add(schema.since_version)
+    return {name: sorted(opsets[name]) for name in sorted(opsets)}
+
+
+def operators_of(model: onnx.ModelProto) -> tuple[str, ...]:
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    return tuple(sorted({qualified_name(node) for node in _with_nested(nodes)}))
+
+
+def opset_of(model: onnx.ModelProto) -> int | None:
+    """The version of the default domain, or of the model's only other one."""
+    imports = sorted(model.opset_import, key=lambda opset: opset.domain not in ("", "ai.onnx"))
+    return imports[0].version if imports else None
+
+
+def element_types_of(model: onnx.ModelProto) -> tuple[str, ...]:
+    """The element types of the inputs and outputs, by their numpy names."""
+    codes = {_element_type(value.type) for value in [*model.graph.input, *model.graph.output]}
+    known = codes & set(onnx.helper.get_all_tensor_dtypes())
+    names = (onnx.helper.tensor_dtype_to_np_dtype(code).name for code in known)
+    return tuple(sorted("string" if name == "object" else name for name in names))
+
+
+def _with_nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            for graph in (attribute.g, *attribute.graphs):
+                yield from _with_nested(graph.node)
+
+
+def _element_type(declared: onnx.TypeProto) -> int:
+    match declared.WhichOneof("value"):
+        case "sequence_type":
+            return _element_type(declared.sequence_type.elem_type)
+        case "optional_type":
+            return _element_type(declared.optional_type.elem_type)
+        case "map_type":
+            return _element_type(declared.map_type.value_type)
+    return declared.tensor_type.elem_type
