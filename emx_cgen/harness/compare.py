@@ -42,6 +42,7 @@ class Comparison:
     max_rel_error: float = 0.0
     description: str = ""  # the worst element or the mismatch; empty when all is equal
     cause: str = ""  # why it failed, without figures that vary between machines
+    sum_abs_error: float = 0.0
     noise: float = 0.0  # the absolute error that rounding alone explains; see NOISE_EPSILONS
     max_ulp_above_noise: int = 0  # max_ulp over the elements whose error is more than that
 
@@ -78,7 +79,8 @@ def combine(comparisons: Iterable[Comparison]) -> Comparison:
     failures = [part for part in parts if not part.passed]
     worst = failures[0] if failures else max(parts, key=lambda part: (part.max_ulp, part.max_abs_error))
     figures = ("max_ulp", "max_abs_error", "max_rel_error", "noise", "max_ulp_above_noise")
-    return replace(worst, **{figure: max(getattr(part, figure) for part in parts) for figure in figures})
+    largest = {figure: max(getattr(part, figure) for part in parts) for figure in figures}
+    return replace(worst, sum_abs_error=sum(part.sum_abs_error for part in parts), **largest)
 
 
 def _mismatch(name: str, problem: str) -> Comparison:
@@ -147,13 +149,15 @@ def _compare_floats(got: NDArray[Any], want: NDArray[Any], criterion: Criterion,
         distance = ulp_distance(got, want)
         rtol = max(criterion.rtol, criterion.bfloat16_rtol) if want.dtype.name == "bfloat16" else criterion.rtol
         wrong = error > criterion.atol + rtol * magnitude
-    noise = NOISE_EPSILONS * epsilon(want.dtype) * max(1.0, float(np.median(magnitude)))
     with np.errstate(over="ignore"):
+        noise = NOISE_EPSILONS * epsilon(want.dtype) * max(1.0, float(np.quantile(magnitude, 0.5, method="lower")))
         relative_error = np.divide(error, magnitude, out=np.zeros_like(error), where=magnitude > 0)
+        sum_abs_error = float(error.sum())
     figures = Comparison(
         max_ulp=int(distance.max()),
         max_abs_error=float(error.max()),
         max_rel_error=float(relative_error.max()),
+        sum_abs_error=sum_abs_error,
         noise=noise,
         max_ulp_above_noise=int(distance[error > noise].max(initial=0)),
     )

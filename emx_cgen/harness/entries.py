@@ -28,6 +28,7 @@ class Entry:
     reason: str = ""
     max_ulp: int | None = None
     max_abs_error: float | None = None  # None also stands for infinity, which JSON lacks
+    sum_abs_error: float | None = None  # tells a repeat of the recorded arithmetic from another machine's
     accepted: str = ""  # a person's reason why a regression is intended
     opset: int | None = None
     ops: tuple[str, ...] = ()
@@ -43,6 +44,11 @@ class Entry:
         """The status, and where it came about."""
         return f"{self.status} at {self.stage}" if self.stage and self.status != "pass" else self.status
 
+    @property
+    def severity(self) -> int:
+        """A clean refusal is worse than a pass, and better than a wrong answer or a crash."""
+        return {"pass": 0, "unsupported": 1}.get(self.status, 2)
+
     def to_json(self) -> dict[str, Any]:
         members = ((field.name, getattr(self, field.name)) for field in fields(self))
         return {key: list(v) if isinstance(v, tuple) else v for key, v in members if v not in (None, "", ())}
@@ -56,13 +62,15 @@ class Entry:
 _Rule = tuple[str, Callable[[Any], bool]]
 _TEXT: _Rule = ("text", lambda value: isinstance(value, str))
 _COUNT: _Rule = ("a whole number, 0 or more", lambda value: type(value) is int and 0 <= value < 2**64)
+_AMOUNT: _Rule = ("a number, 0 or more", lambda value: type(value) in (int, float) and 0 <= value < math.inf)
 _NAMES: _Rule = ("a list of names", lambda value: isinstance(value, list) and all(isinstance(v, str) for v in value))
 _RULES: dict[str, _Rule] = {
     "status": (f"one of {', '.join(STATUSES)}", lambda value: value in STATUSES),
     "stage": _TEXT,
     "reason": _TEXT,
     "max_ulp": _COUNT,
-    "max_abs_error": ("a number, 0 or more", lambda value: type(value) in (int, float) and 0 <= value < math.inf),
+    "max_abs_error": _AMOUNT,
+    "sum_abs_error": _AMOUNT,
     "accepted": _TEXT,
     "opset": _COUNT,
     "ops": _NAMES,

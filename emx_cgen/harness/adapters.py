@@ -1,0 +1,80 @@
+"""onnxruntime and onnx.reference behind the Backend interface, for the comparison columns."""
+
+import ctypes
+import warnings
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from emx_cgen.harness.cases import fed_inputs
+
+
+class Reference:
+    """The evaluator that ships with onnx."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        from onnx.reference import ReferenceEvaluator
+
+        self._evaluator = ReferenceEvaluator(model)
+        self._model = model
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto) -> "Reference":
+        return cls(model)
+
+    def run(self, inputs: list[Any]) -> tuple[Any, ...]:
+        feeds = {value.name: data for value, data in zip(fed_inputs(self._model), inputs)}
+        with warnings.catch_warnings(action="ignore"):
+            return tuple(self._evaluator.run(None, feeds))
+
+
+class OnnxRuntime:
+    """onnxruntime's CPU provider, on one thread."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        import onnxruntime
+        from onnxruntime.capi import onnxruntime_pybind11_state as errors
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4
+        try:
+            self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        except (errors.NotImplemented, errors.Fail, errors.InvalidGraph, errors.InvalidArgument) as refusal:
+            raise NotImplementedError(str(refusal).split(" : ", 3)[-1]) from refusal
+        self._values = onnxruntime.OrtValue
+        self._model = model
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto) -> "OnnxRuntime":
+        return cls(model)
+
+    def run(self, inputs: list[Any]) -> tuple[Any, ...]:
+        feeds = {value.name: data for value, data in zip(fed_inputs(self._model), inputs)}
+        graph = self._model.graph
+        if not any(_is_narrow(value.type.tensor_type.elem_type) for value in [*graph.input, *graph.output]):
+            return tuple(self._session.run(None, feeds))
+        # Its numpy interface knows none of the ml_dtypes types, so those travel as bytes.
+        outputs = self._session.run_with_ort_values(None, {name: self._wrap(data) for name, data in feeds.items()})
+        return tuple(_unwrap(value) for value in outputs)
+
+    def _wrap(self, array: Any) -> Any:
+        tensor = numpy_helper.from_array(np.asarray(array))
+        if not _is_narrow(tensor.data_type):
+            return self._values.ortvalue_from_numpy(array)
+        value = self._values.ortvalue_from_shape_and_type(list(tensor.dims), tensor.data_type)
+        ctypes.memmove(value.data_ptr(), tensor.raw_data, min(len(tensor.raw_data), value.tensor_size_in_bytes()))
+        return value
+
+
+def _is_narrow(element_type: int) -> bool:
+    return element_type >= onnx.TensorProto.BFLOAT16
+
+
+def _unwrap(value: Any) -> Any:
+    if not _is_narrow(value.element_type()):
+        return value.numpy().copy()
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return numpy_helper.to_array(onnx.TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=data))

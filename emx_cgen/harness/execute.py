@@ -1,0 +1,161 @@
+"""Run one case through a backend, and say what came of it."""
+
+import copy
+import importlib
+import math
+import re
+import traceback
+import unittest
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from emx_cgen.harness import describe
+from emx_cgen.harness.cases import Case, DataSet
+from emx_cgen.harness.compare import Comparison, combine, compare_outputs
+from emx_cgen.harness.entries import Entry
+from emx_cgen.harness.files import HarnessError
+from emx_cgen.harness.markdown import shorten
+from emx_cgen.harness.official import load_case
+from emx_cgen.harness.verdicts import Result
+
+# Engines that people compare with, whose modules are not ONNX backends themselves.
+_ADAPTERS = {
+    "onnxruntime": "emx_cgen.harness.adapters:OnnxRuntime",
+    "onnx.reference": "emx_cgen.harness.adapters:Reference",
+}
+_REASON_WIDTH = 200
+
+
+@dataclass(frozen=True)
+class Attempt:
+    result: Result | None  # None when the backend lacks an optional dependency
+    detail: str  # for a person: the worst element, a traceback, or what is missing
+
+
+class OutOfTime(BaseException):
+    """Interrupts a backend that runs in this process; its own `except Exception` does not catch it."""
+
+
+def load_backend(name: str) -> Any:
+    """The backend called `package.module`, or `package.module:attribute`."""
+    module, _, attribute = _ADAPTERS.get(name, name).partition(":")
+    try:
+        backend = importlib.import_module(module)
+        backend = getattr(backend, attribute) if attribute else backend
+    except Exception as error:
+        raise HarnessError(f"cannot import the backend {name!r}: {type(error).__name__}: {error}") from error
+    if not callable(getattr(backend, "prepare", None)):
+        raise HarnessError(f"{name!r} is not an ONNX backend: it has no prepare()")
+    return backend
+
+
+def clean_reason(message: str) -> str:
+    """One line without paths or addresses, so that it reads the same on every machine."""
+    lines = [line for line in message.splitlines() if line.strip()] or [""]
+    text = " ".join(lines[:2] if lines[0].rstrip().endswith(":") else lines[:1])
+    text = re.sub(r"""(?<![\w.])(?:[A-Za-z]:[\\/]|[.~]{0,2}/)(?:[^\s'"/\\]+[\\/])+[^\s'",;)]*""", "PATH", text)
+    text = re.sub(r"\b0x[0-9a-fA-F]{6,}\b", "ADDRESS", text)
+    return shorten(" ".join(text.encode("utf-8", "replace").decode().split()), _REASON_WIDTH)
+
+
+def failure(case: Case, model: onnx.ModelProto, status: str, stage: str, reason: str) -> Result:
+    return Result(replace(_described(case, model, status), stage=stage, reason=clean_reason(reason)))
+
+
+class Executor:
+    """Runs cases in this process."""
+
+    def __init__(self, backend: Any, options: Mapping[str, Any]) -> None:
+        self._backend = backend
+        self._options = options
+        self._witnesses: list[Any] = []  # the last case's exception and prepared model
+        self.stage = "compile"
+
+    def run(self, case: Case) -> Attempt:
+        self._witnesses = []
+        model, data_sets = load_case(case)
+        try:
+            comparison = self._compare(case, model, data_sets)
+        except (Exception, SystemExit, OutOfTime) as error:
+            self._witnesses.insert(0, error)
+            return self._classify(case, model, error)
+        return Attempt(_measured(_described(case, model, "pass"), comparison), comparison.description)
+
+    def save_artifacts(self, folder: Path) -> None:
+        """Have the backend keep what it built for the last case, if it knows how."""
+        for witness in self._witnesses:
+            if callable(save := getattr(witness, "save_artifacts", None)):
+                save(folder)
+                return
+
+    def enter(self, stage: str) -> None:
+        self.stage = stage
+
+    def _compare(self, case: Case, model: onnx.ModelProto, data_sets: list[DataSet]) -> Comparison:
+        self.enter("compile")
+        prepared = self._prepare(model)
+        self._witnesses.append(prepared)
+        self.enter("run")
+        names = [f"output {output.name!r}" for output in model.graph.output]
+        comparisons = []
+        for number, data in enumerate(data_sets):
+            labels = [f"{name} of data set {number}" for name in names] if len(data_sets) > 1 else names
+            comparisons.append(compare_outputs(prepared.run(data.inputs), data.outputs or [], case.tolerance, labels))
+        return combine(comparisons)
+
+    def _prepare(self, model: onnx.ModelProto) -> Any:
+        # prepare() goes first because its refusal names the cause, where is_compatible() only says no.
+        try:
+            prepared = self._backend.prepare(copy.deepcopy(model), **self._options)  # a backend may rewrite it
+        except Exception as error:
+            if hasattr(error, "stage") or _is_refusal(error) or _lacks_dependency(error) or self._is_compatible(model):
+                raise
+        else:
+            if self._is_compatible(model):
+                return prepared
+        raise NotImplementedError("is_compatible() is false")
+
+    def _is_compatible(self, model: onnx.ModelProto) -> bool:
+        return not hasattr(self._backend, "is_compatible") or bool(self._backend.is_compatible(model))
+
+    def _classify(self, case: Case, model: onnx.ModelProto, error: BaseException) -> Attempt:
+        if _lacks_dependency(error):
+            return Attempt(None, str(error))
+        stage = getattr(error, "stage", None)
+        stage = stage if isinstance(stage, str) and stage else self.stage
+        if _is_refusal(error):
+            return Attempt(failure(case, model, "unsupported", stage, str(error) or type(error).__name__), str(error))
+        reason = str(error) if isinstance(error, OutOfTime) else f"{type(error).__name__}: {error}"
+        return Attempt(failure(case, model, "error", stage, reason), "".join(traceback.format_exception(error)))
+
+
+def _is_refusal(error: BaseException) -> bool:
+    # BackendIsNotSupposedToImplementIt is a SkipTest.
+    return getattr(error, "refusal", False) is True or isinstance(error, NotImplementedError | unittest.SkipTest)
+
+
+def _lacks_dependency(error: BaseException) -> bool:
+    return getattr(error, "missing_dependency", False) is True
+
+
+def _described(case: Case, model: onnx.ModelProto, status: str) -> Entry:
+    opset, ops, types = describe.opset_of(model), describe.operators_of(model), describe.element_types_of(model)
+    return Entry(status, opset=opset, ops=ops, types=types, group=case.group)
+
+
+def _rounded(value: float, digits: int) -> float | None:
+    rounded = float(f"{value:.{digits}g}")
+    return rounded if math.isfinite(rounded) else None
+
+
+def _measured(entry: Entry, comparison: Comparison) -> Result:
+    entry = replace(entry, max_ulp=comparison.max_ulp, max_abs_error=_rounded(comparison.max_abs_error, 2))
+    if not comparison.passed:
+        entry = replace(entry, status="fail", stage="compare", reason=clean_reason(comparison.cause))
+    elif comparison.max_ulp:
+        entry = replace(entry, sum_abs_error=_rounded(comparison.sum_abs_error, 7))
+    return Result(entry, _rounded(comparison.noise, 3) or 0.0, comparison.max_ulp_above_noise)

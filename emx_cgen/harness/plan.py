@@ -1,0 +1,74 @@
+"""What a pytest run is to do, decided once by the controller and sent to any xdist workers."""
+
+import json
+import os
+import shlex
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from emx_cgen.harness.cases import Case, find_cases
+from emx_cgen.harness.entries import Entry, suite_of
+from emx_cgen.harness.files import HarnessError
+from emx_cgen.harness.official import official_cases
+from emx_cgen.harness.store import Subject
+
+
+@dataclass(frozen=True)
+class Plan:
+    subject: Subject
+    onnx: str
+    expected: dict[str, Entry]
+    command: str  # the shell command for this backend, target and folder, without a selection of cases
+
+    def to_text(self) -> str:
+        expected = {name: entry.to_json() for name, entry in self.expected.items()}
+        return json.dumps([asdict(self.subject), self.onnx, expected, self.command])
+
+    @staticmethod
+    def from_text(text: str) -> "Plan":
+        subject, onnx, expected, command = json.loads(text)
+        entries = {name: Entry.from_json(members) for name, members in expected.items()}
+        return Plan(Subject(**subject), onnx, entries, command)
+
+    def command_with(self, *arguments: str) -> str:
+        return f"{self.command} {shlex.join(arguments)}"
+
+
+def option_path(config: pytest.Config, text: str) -> Path:
+    return config.invocation_params.dir / os.path.expanduser(text)  # a shell leaves the ~ of --option=~/x alone
+
+
+def backend_options(config: pytest.Config) -> dict[str, Any]:
+    return dict(config.option.backend_option)
+
+
+def base_command(config: pytest.Config, suite_folder: Path) -> str:
+    option = config.option
+    words = ["pytest", os.path.relpath(suite_folder, config.invocation_params.dir)]
+    words += [f"--{name}={value}" for name in ("expectations", "backend", "target") if (value := getattr(option, name))]
+    words += [f"--cases={folder}" for folder in option.cases]
+    words += [f"--backend-option={key}={json.dumps(value)}" for key, value in option.backend_option]
+    compiler = f"CC={shlex.quote(os.environ['CC'])} " if os.environ.get("CC") else ""
+    return compiler + shlex.join(words)
+
+
+def all_cases(config: pytest.Config) -> list[Case]:
+    """The official cases and those of --cases, before any selection."""
+    cases = {case.name: case for case in official_cases()}
+    official_names = set(cases)
+    for folder in dict.fromkeys(option_path(config, text) for text in config.option.cases):
+        found = find_cases(folder, official_names)
+        if any(case.group == found[0].group for case in cases.values()):
+            raise HarnessError(f"--cases: two folders are called {folder.name!r}; rename one, or link to it")
+        for case in found:
+            if cases.setdefault(case.name, case) is not case:
+                raise HarnessError(f"--cases: {cases[case.name].folder} and {case.folder} have one name; rename one")
+    suites = sorted({suite_of(case.group) for case in cases.values()})
+    if unknown := [suite for suite in config.option.suite if suite not in suites]:
+        raise HarnessError(f"--suite: no suite is called {unknown[0]!r}; there are {', '.join(suites)}")
+    if unknown := [name for name in config.option.case if name not in cases]:
+        raise HarnessError(f"--case: no case is called {unknown[0]!r}; -k selects by part of a name")
+    return list(cases.values())

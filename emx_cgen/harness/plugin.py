@@ -1,0 +1,67 @@
+"""The pytest plugin. A project turns it on in `conformance/conftest.py`:
+
+    from emx_cgen.harness.plugin import conformance_suite
+
+    pytest_addoption = conformance_suite(__file__, backend="my_package.backend")
+
+It has no entry point on purpose: options such as --backend and --target would clash with those of unrelated
+test suites, and every pytest run on the machine would pay for the import.
+"""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+from emx_cgen.harness.files import HarnessError
+from emx_cgen.harness.options import add_options
+from emx_cgen.harness.store import Subject
+
+
+def conformance_suite(
+    conftest: str, backend: str, target: str = ""
+) -> Callable[[pytest.Parser, pytest.PytestPluginManager], None]:
+    """The `pytest_addoption` hook that makes the folder of `conftest` a conformance suite.
+
+    `expectations/` and `ONNX_SUPPORT.md` go beside that folder. `backend` names the module to judge, and
+    `target`, if any, is passed to its `prepare`.
+    """
+
+    def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+        # pytest finds a conftest that no argument names only while collecting: too late to steer the run.
+        if pluginmanager.has_plugin("session"):
+            message = f"the conformance suite runs only when named: pytest {Path(conftest).parent.name}"
+            warnings.warn(message, pytest.PytestWarning, stacklevel=1)
+            return
+        add_options(parser)
+        pluginmanager.register(_Starter(Path(conftest).absolute(), Subject(backend, target)))
+
+    return pytest_addoption
+
+
+class _Starter:
+    def __init__(self, conftest: Path, project: Subject) -> None:
+        self._conftest = conftest
+        self._project = project
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        if config.option.help:
+            return
+        try:
+            self._start(config)
+        except HarnessError as error:
+            raise pytest.UsageError(str(error)) from None
+
+    def _start(self, config: pytest.Config) -> None:
+        from emx_cgen.harness.controller import PLAN_KEY, Controller  # these import onnx, which --help can spare
+        from emx_cgen.harness.items import Judge
+        from emx_cgen.harness.plan import Plan, all_cases
+
+        if hasattr(config, "workerinput"):
+            plan, cases = Plan.from_text(config.workerinput[PLAN_KEY]), all_cases(config)
+        else:
+            controller = Controller(config, self._conftest.parent, self._project)
+            config.pluginmanager.register(controller)
+            plan, cases = controller.plan, controller.cases
+        config.pluginmanager.register(Judge(config, self._conftest, plan, cases))

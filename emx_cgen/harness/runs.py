@@ -1,0 +1,99 @@
+"""The results of one run or shard, as `--results` writes them and `conformance merge` reads them."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from emx_cgen.harness import store
+from emx_cgen.harness.entries import parse_entry
+from emx_cgen.harness.files import HarnessError, JsonFile, read_json
+from emx_cgen.harness.store import Subject
+from emx_cgen.harness.verdicts import Result
+
+
+@dataclass
+class Run:
+    subject: Subject
+    main_subject: Subject  # the one that owns the folder of expectations
+    onnx: str
+    options: str = "{}"  # the keywords given to prepare, as JSON
+    operators: dict[str, list[int]] = field(default_factory=dict)
+    suite_sizes: dict[str, int] = field(default_factory=dict)  # counting the cases that were not selected
+    results: dict[str, Result] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)  # the suite of each case that lacked a dependency
+
+    def missing(self) -> dict[str, int]:
+        """For each suite, how many of its cases the run left out."""
+        suites = {**self.skipped, **{name: result.entry.suite for name, result in self.results.items()}}
+        seen = Counter(suites.values())
+        return {suite: max(size - seen[suite], 0) for suite, size in self.suite_sizes.items()}
+
+    def render(self) -> str:
+        return store.render_file(
+            {
+                "backend": self.subject.backend,
+                "target": self.subject.target,
+                "main_backend": self.main_subject.backend,
+                "main_target": self.main_subject.target,
+                "onnx": self.onnx,
+                "options": self.options,
+                "operators": self.operators,
+                "suite_sizes": self.suite_sizes,
+                "skipped": self.skipped,
+                "cases": {name: result.to_json() for name, result in self.results.items()},
+            }
+        )
+
+
+def load_run(path: Path) -> Run:
+    file = read_json(path)
+    cases = store.read_cases(file)
+    for key in ("backend", "main_backend", "onnx", "suite_sizes"):
+        if not file.content.get(key):
+            raise file.error(f"not a results file, for it has no {key!r}; write one with pytest --results FILE")
+    return Run(
+        subject=store.read_subject(file),
+        main_subject=store.read_subject(file, "main_"),
+        onnx=store.read_text(file, "onnx"),
+        options=store.read_text(file, "options"),
+        operators=store.read_member(file, "operators", dict, list),
+        suite_sizes=store.read_member(file, "suite_sizes", dict, int),
+        results={name: _parse_result(file, name, members) for name, members in cases.items()},
+        skipped=store.read_member(file, "skipped", dict, str),
+    )
+
+
+def _parse_result(file: JsonFile, name: str, members: object) -> Result:
+    rest = dict(members) if isinstance(members, dict) else {}
+    noise, max_ulp_above_noise = rest.pop("noise", None), rest.pop("max_ulp_above_noise", None)
+    entry = parse_entry(file, name, rest)
+    if not (entry.group and isinstance(noise, int | float) and isinstance(max_ulp_above_noise, int)):
+        raise file.error(f"{name}: a result needs a group, and numbers for noise and max_ulp_above_noise", name)
+    return Result(entry, noise, max_ulp_above_noise)
+
+
+def combine_runs(runs: Iterable[Run]) -> list[Run]:
+    """One run for each subject, the main one first. The order of `runs` makes no difference."""
+    combined: dict[Subject, Run] = {}
+    for run in runs:
+        total = combined.setdefault(run.subject, replace(run, suite_sizes={}, results={}, skipped={}))
+        for label, ours, theirs in ("onnx", total.onnx, run.onnx), ("backend options", total.options, run.options):
+            if ours != theirs:
+                raise HarnessError(f"the results for {run.subject} differ in {label}, {ours} and {theirs}")
+        for suite, size in run.suite_sizes.items():
+            if total.suite_sizes.setdefault(suite, size) != size:
+                raise HarnessError(f"the results for {run.subject} disagree on the number of cases in {suite!r}")
+        total.skipped.update(run.skipped)
+        for name, result in run.results.items():
+            total.results[name] = _worse(name, total.results.get(name, result), result)
+    return sorted(combined.values(), key=lambda run: (run.subject != run.main_subject, run.subject))
+
+
+def _worse(name: str, first: Result, second: Result) -> Result:
+    """Where two machines ran a case, the entry must hold on both."""
+    if first.entry.outcome != second.entry.outcome:
+        raise HarnessError(f"{name} is {first.entry.outcome} in one file and {second.entry.outcome} in another")
+    worse = max(first, second, key=lambda result: (result.entry.max_ulp or 0, json.dumps(result.to_json())))
+    return replace(worse, max_ulp_above_noise=max(first.max_ulp_above_noise, second.max_ulp_above_noise))

@@ -1,0 +1,191 @@
+"""The folder of expectations, in memory and on disk.
+
+manifest.json         the backend, target and onnx release that the entries belong to
+OPERATOR.json         the node cases of one operator
+suite-NAME.json       the cases of any other suite
+targets/NAME.json     the entries that differ on another target
+backends/NAME.json    another backend's entries, for comparison
+"""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from emx_cgen.harness.entries import Entry, parse_entry
+from emx_cgen.harness.files import HarnessError, JsonFile, parse_json, read_bytes
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True, order=True)
+class Subject:
+    """What a run judges: a backend, and the target it is asked for, if any."""
+
+    backend: str = ""
+    target: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.backend} ({self.target})" if self.target else self.backend or "default"
+
+
+@dataclass
+class Column:
+    """The entries stored for one subject."""
+
+    subject: Subject = field(default_factory=Subject)
+    onnx: str = ""
+    entries: dict[str, Entry] = field(default_factory=dict)
+    unrecorded: set[str] = field(default_factory=set)  # cases that never ran on this target
+
+
+@dataclass
+class Expectations:
+    main: Column = field(default_factory=Column)
+    others: dict[Subject, Column] = field(default_factory=dict)
+    operators: dict[str, list[int]] = field(default_factory=dict)  # the standard's, with their opsets
+    retired: dict[str, str] = field(default_factory=dict)  # why a case or a target was dropped on purpose
+
+    def is_target(self, subject: Subject) -> bool:
+        """Whether this is the main backend on another target, which stores only what differs."""
+        return subject != self.main.subject and subject.backend == self.main.subject.backend
+
+    def column(self, subject: Subject) -> Column:
+        return self.main if subject == self.main.subject else self.others.get(subject, Column(subject))
+
+    def subjects(self) -> list[Subject]:
+        """The main subject, its other targets, then other backends."""
+        return [self.main.subject, *sorted(self.others, key=lambda subject: (not self.is_target(subject), subject))]
+
+    def expected(self, subject: Subject) -> dict[str, Entry]:
+        """What a run must show. A target is held to the main entries wherever it stores none."""
+        return {**(self.main.entries if self.is_target(subject) else {}), **self.column(subject).entries}
+
+    def recorded(self, subject: Subject) -> dict[str, Entry]:
+        """What may be published: the expected entries, less those that never ran on this subject."""
+        unrecorded = self.column(subject).unrecorded
+        return {name: entry for name, entry in self.expected(subject).items() if name not in unrecorded}
+
+
+def is_expectation_file(path: str) -> bool:
+    return re.fullmatch(r"(targets/|backends/)?[^./][^/]*\.json", path) is not None
+
+
+def read_folder(folder: Path) -> dict[str, bytes]:
+    """The expectation files by relative path. A folder that does not exist yet has none."""
+    if folder.exists() and not folder.is_dir():
+        raise HarnessError(f"{folder} is not a folder")
+    paths = {path.relative_to(folder).as_posix(): path for path in (*folder.glob("*.json"), *folder.glob("*/*.json"))}
+    return {name: read_bytes(path) for name, path in paths.items() if is_expectation_file(name)}
+
+
+def load(folder: Path) -> Expectations:
+    return parse(read_folder(folder), f"{folder}/")
+
+
+def parse(files: Mapping[str, bytes], prefix: str = "") -> Expectations:
+    """Check and combine the files. `prefix` goes before their names in errors."""
+    expectations = Expectations()
+    main = expectations.main
+    for path in sorted(files):
+        file = parse_json(prefix + path, files[path])
+        if "/" in path:
+            column = Column(read_subject(file), read_text(file, "onnx"), read_entries(file))
+            column.unrecorded = set(read_member(file, "unrecorded", list, str))
+            if path.partition("/")[2] != _file_name(column.subject, path.startswith("targets/")):
+                raise file.error(f"the file's name does not match its backend and target, {column.subject}", "backend")
+            expectations.others[column.subject] = column
+            continue
+        if path == MANIFEST:
+            main.subject, main.onnx = read_subject(file), read_text(file, "onnx")
+            expectations.operators = read_member(file, "operators", dict, list)
+            expectations.retired = read_member(file, "retired", dict, str)
+        for name, entry in read_entries(file).items():
+            if name in main.entries:
+                raise file.error(f"{name} is also in {main.entries[name].group}.json; keep one", name)
+            main.entries[name] = replace(entry, group=PurePosixPath(path).stem)
+    return expectations
+
+
+def read_cases(file: JsonFile) -> dict[str, Any]:
+    if type(version := file.content.get("format")) is not int or version != FORMAT:
+        raise file.error(f'expected "format": {FORMAT}, found {version!r}', "format")
+    if not isinstance(cases := file.content.get("cases"), dict):
+        raise file.error('expected "cases" to be an object', "cases")
+    return cases
+
+
+def read_entries(file: JsonFile) -> dict[str, Entry]:
+    return {name: parse_entry(file, name, members) for name, members in read_cases(file).items()}
+
+
+def read_text(file: JsonFile, key: str) -> str:
+    if not isinstance(value := file.content.get(key, ""), str):
+        raise file.error(f"{key} must be text, not {value!r}", key)
+    return value
+
+
+def read_subject(file: JsonFile, prefix: str = "") -> Subject:
+    return Subject(read_text(file, f"{prefix}backend"), read_text(file, f"{prefix}target"))
+
+
+def read_member(file: JsonFile, key: str, container: type, item: type) -> Any:
+    """An optional list or object whose items all have one type."""
+    value: Any = file.content.get(key, container())
+    items: Iterable[Any] = value.values() if isinstance(value, dict) else value
+    if type(value) is not container or not all(isinstance(member, item) for member in items):
+        shape = "an object" if container is dict else "a list"
+        raise file.error(f"{key} must be {shape} of {item.__name__} values", key)
+    return value
+
+
+def render(expectations: Expectations) -> dict[str, str]:
+    """The files by relative path."""
+    main = expectations.main
+    groups: dict[str, dict[str, Any]] = {}
+    for name, entry in main.entries.items():
+        groups.setdefault(entry.group, {})[name] = replace(entry, group="").to_json()
+    files = {f"{group}.json": render_file({"cases": cases}) for group, cases in groups.items()}
+    if main.subject.backend:
+        standard = {"retired": expectations.retired, "operators": expectations.operators}
+        files[MANIFEST] = render_file({**_heading(main), **standard, "cases": groups.get("manifest", {})})
+    for subject, column in expectations.others.items():
+        is_target = expectations.is_target(subject)
+        unrecorded = {"unrecorded": sorted(column.unrecorded)} if column.unrecorded else {}
+        cases = {name: entry.to_json() for name, entry in column.entries.items()}
+        path = f"{'targets' if is_target else 'backends'}/{_file_name(subject, is_target)}"
+        files[path] = render_file({**_heading(column), **unrecorded, "cases": cases})
+    return files
+
+
+def render_file(members: Mapping[str, Any]) -> str:
+    """JSON with one sorted line for each case, which keeps diffs and merges small."""
+
+    def compact(value: Any) -> str:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+    def spread(value: Any) -> str:
+        if value and isinstance(value, dict):
+            return "{\n" + ",\n".join(f"  {compact(key)}: {compact(value[key])}" for key in sorted(value)) + "\n}"
+        if value and isinstance(value, list):
+            return "[\n" + ",\n".join(f"  {compact(item)}" for item in value) + "\n]"
+        return compact(value)
+
+    return "{" + ", ".join(f'"{key}": {spread(value)}' for key, value in {"format": FORMAT, **members}.items()) + "}\n"
+
+
+def _heading(column: Column) -> dict[str, str]:
+    return {"backend": column.subject.backend, "target": column.subject.target, "onnx": column.onnx}
+
+
+def safe_name(text: str) -> str:
+    """Text as one component of a path."""
+    return re.sub(r"[^\w.+@-]|^\.", "_", text)
+
+
+def _file_name(subject: Subject, is_target: bool) -> str:
+    parts = [subject.target or "default"] if is_target else filter(None, (subject.backend, subject.target))
+    return safe_name("@".join(parts)) + ".json"

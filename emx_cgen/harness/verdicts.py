@@ -1,0 +1,81 @@
+"""The rules: when a result contradicts its entry, and when an update rewrites the entry."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from emx_cgen.harness.entries import Entry
+
+HEADROOM = "2 × recorded + 4"
+
+
+def ulp_limit(recorded: int) -> int:
+    """The most ULP that a case may show before it counts as grown."""
+    return 2 * recorded + 4
+
+
+@dataclass(frozen=True)
+class Result:
+    """What one run of a case measured: the entry it would get, and how much of its error is rounding noise."""
+
+    entry: Entry
+    noise: float = 0.0
+    max_ulp_above_noise: int = 0
+
+    def to_json(self) -> dict[str, Any]:
+        return {**self.entry.to_json(), "noise": self.noise, "max_ulp_above_noise": self.max_ulp_above_noise}
+
+    @staticmethod
+    def from_json(members: dict[str, Any]) -> "Result":
+        rest = dict(members)
+        noise, max_ulp_above_noise = rest.pop("noise"), rest.pop("max_ulp_above_noise")
+        return Result(Entry.from_json(rest), noise, max_ulp_above_noise)
+
+
+def contradiction(expected: Entry | None, result: Result) -> str:
+    """How the result disagrees with the entry, or "" if it agrees."""
+    got = result.entry
+    if expected is None:
+        return f"no entry: the result is {got.outcome}"
+    if expected.status == "pass" and got.status == "pass":
+        if not _ulp_grew(expected, result):
+            return ""
+        recorded = expected.max_ulp or 0
+        return f"ULP grew from {recorded} to {got.max_ulp}, past the limit of {ulp_limit(recorded)}"
+    if expected.outcome == got.outcome:
+        return ""
+    if got.status == "pass":
+        return f"unexpected pass: recorded as {expected.outcome}"
+    kind = "regression" if got.severity > expected.severity else "changed failure stage"
+    return f"{kind}: recorded as {expected.outcome}, now {got.outcome}"
+
+
+def settle(recorded: Entry | None, result: Result) -> Entry:
+    """The entry to store. Figures that only wobbled stay as recorded, so that the file does not change."""
+    got = result.entry
+    if recorded is None:
+        return got
+    if contradiction(recorded, result) or _ulp_fell(recorded, result):
+        better = got.severity < recorded.severity or _ulp_fell(recorded, result)
+        return got if better else replace(got, accepted=recorded.accepted)
+    if recorded.max_ulp is None:
+        return replace(got, accepted=recorded.accepted)
+    return replace(recorded, reason=got.reason, opset=got.opset, ops=got.ops, types=got.types, group=got.group)
+
+
+def _same_arithmetic(recorded: Entry, got: Entry) -> bool:
+    """Whether the errors are the very ones recorded, in which case noise explains no change in ULP."""
+    return recorded.sum_abs_error is not None and recorded.sum_abs_error == got.sum_abs_error
+
+
+def _ulp_grew(recorded: Entry, result: Result) -> bool:
+    measured = result.entry.max_ulp if _same_arithmetic(recorded, result.entry) else result.max_ulp_above_noise
+    return (measured or 0) > ulp_limit(recorded.max_ulp or 0)
+
+
+def _ulp_fell(recorded: Entry, result: Result) -> bool:
+    got = result.entry
+    if not (recorded.status == got.status == "pass" and (recorded.max_ulp or 0) > ulp_limit(got.max_ulp or 0)):
+        return False
+    if recorded.sum_abs_error is None or _same_arithmetic(recorded, got):
+        return True
+    return (recorded.max_abs_error or 0) > 2 * (got.max_abs_error or 0) + result.noise
