@@ -1,6 +1,7 @@
 """onnxruntime and onnx.reference behind the Backend interface, for the comparison columns."""
 
 import ctypes
+import re
 import warnings
 from typing import Any
 
@@ -9,6 +10,15 @@ import onnx
 from onnx import numpy_helper
 
 from emx_cgen.harness.cases import fed_inputs
+
+# onnxruntime opens many messages with a file, a line and a C++ signature, which would crowd out the reason.
+_SOURCE_LOCATION = re.compile(r"/\S+:\d+ .*?\((?:[^()]|\([^()]*\))*\)(?: const)? ")
+
+
+class MissingLocaleError(Exception):
+    """A gap in this machine, which must not be recorded as a gap in the backend."""
+
+    missing_dependency = True
 
 
 class Reference:
@@ -43,7 +53,9 @@ class OnnxRuntime:
         try:
             self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         except (errors.NotImplemented, errors.Fail, errors.InvalidGraph, errors.InvalidArgument) as refusal:
-            raise NotImplementedError(str(refusal).split(" : ", 3)[-1]) from refusal
+            if "construct locale" in str(refusal):  # it has no error type of its own for this
+                raise MissingLocaleError("onnxruntime's StringNormalizer needs the locale en_US.UTF-8") from refusal
+            raise NotImplementedError(_SOURCE_LOCATION.sub("", str(refusal).split(" : ", 3)[-1])) from refusal
         self._values = onnxruntime.OrtValue
         self._model = model
 

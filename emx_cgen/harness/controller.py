@@ -1,7 +1,10 @@
 """The part of a pytest run that reads and writes files: it plans, gathers the reports, and records."""
 
 import json
+import re
 from collections import Counter
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +56,8 @@ class Controller:
         self.cases = all_cases(config)  # which also fills the cache before the workers want it
         self._check_names(self.cases)
         self._run = Run(subject, expectations.main.subject, onnx.__version__)
+        with suppress(metadata.PackageNotFoundError):
+            self._run.version = metadata.version(re.split("[.:]", backend)[0])
         self._run.options = json.dumps(backend_options(config), sort_keys=True)
         self._run.suite_sizes = dict(Counter(suite_of(case.group) for case in self.cases))
 

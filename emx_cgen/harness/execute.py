@@ -83,7 +83,7 @@ class Executor:
         except (Exception, SystemExit, OutOfTime) as error:
             self._witnesses.insert(0, error)
             return self._classify(case, model, error)
-        return Attempt(_measured(_described(case, model, "pass"), comparison), comparison.description)
+        return Attempt(measured(_described(case, model, "pass"), comparison), comparison.description)
 
     def save_artifacts(self, folder: Path) -> None:
         """Have the backend keep what it built for the last case, if it knows how."""
@@ -152,7 +152,8 @@ def _rounded(value: float, digits: int) -> float | None:
     return rounded if math.isfinite(rounded) else None
 
 
-def _measured(entry: Entry, comparison: Comparison) -> Result:
+def measured(entry: Entry, comparison: Comparison) -> Result:
+    """The result of a case that ran to the end, which `entry` describes."""
     entry = replace(entry, max_ulp=comparison.max_ulp, max_abs_error=_rounded(comparison.max_abs_error, 2))
     if not comparison.passed:
         entry = replace(entry, status="fail", stage="compare", reason=clean_reason(comparison.cause))

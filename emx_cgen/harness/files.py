@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import uuid
 from collections.abc import Iterator, Mapping
@@ -28,8 +29,9 @@ class JsonFile:
 
 
 def _line_of(text: str, key: str) -> int:
-    position = max(text.rfind(json.dumps(key, ensure_ascii=escaped)) for escaped in (True, False)) if key else 0
-    return text.count("\n", 0, max(position, 0)) + 1
+    spellings = "|".join(re.escape(json.dumps(key, ensure_ascii=escaped)) for escaped in (True, False))
+    position = max((match.start() for match in re.finditer(rf"({spellings})\s*:", text)), default=0)
+    return text.count("\n", 0, position) + 1
 
 
 def parse_json(name: str, data: bytes) -> JsonFile:

@@ -18,6 +18,7 @@ class Run:
     subject: Subject
     main_subject: Subject  # the one that owns the folder of expectations
     onnx: str
+    version: str = ""  # of the backend's distribution, if it has one of the same name
     options: str = "{}"  # the keywords given to prepare, as JSON
     operators: dict[str, list[int]] = field(default_factory=dict)
     suite_sizes: dict[str, int] = field(default_factory=dict)  # counting the cases that were not selected
@@ -38,6 +39,7 @@ class Run:
                 "main_backend": self.main_subject.backend,
                 "main_target": self.main_subject.target,
                 "onnx": self.onnx,
+                "version": self.version,
                 "options": self.options,
                 "operators": self.operators,
                 "suite_sizes": self.suite_sizes,
@@ -57,6 +59,7 @@ def load_run(path: Path) -> Run:
         subject=store.read_subject(file),
         main_subject=store.read_subject(file, "main_"),
         onnx=store.read_text(file, "onnx"),
+        version=store.read_text(file, "version"),
         options=store.read_text(file, "options"),
         operators=store.read_member(file, "operators", dict, list),
         suite_sizes=store.read_member(file, "suite_sizes", dict, int),
@@ -79,8 +82,8 @@ def combine_runs(runs: Iterable[Run]) -> list[Run]:
     combined: dict[Subject, Run] = {}
     for run in runs:
         total = combined.setdefault(run.subject, replace(run, suite_sizes={}, results={}, skipped={}))
-        for label, ours, theirs in ("onnx", total.onnx, run.onnx), ("backend options", total.options, run.options):
-            if ours != theirs:
+        for key, label in ("onnx", "onnx"), ("version", "backend version"), ("options", "backend options"):
+            if (ours := getattr(total, key)) != (theirs := getattr(run, key)):
                 raise HarnessError(f"the results for {run.subject} differ in {label}, {ours} and {theirs}")
         for suite, size in run.suite_sizes.items():
             if total.suite_sizes.setdefault(suite, size) != size:

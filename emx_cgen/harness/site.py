@@ -1,6 +1,7 @@
 """The static site: one page that holds its own data, styles and script, and a badge."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,7 @@ def _page_data(expectations: Expectations) -> dict[str, Any]:
         for name, entry in catalogue.items()
     ]
     return {
-        "columns": [str(subject) for subject in subjects],
+        "columns": [str(replace(subject, backend=expectations.backend_label(subject))) for subject in subjects],
         "suites": summary.suites_of(catalogue.values()),
         "operators": list(expectations.operators.items()),
         "cases": cases,

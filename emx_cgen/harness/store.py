@@ -40,6 +40,7 @@ class Column:
     onnx: str = ""
     entries: dict[str, Entry] = field(default_factory=dict)
     unrecorded: set[str] = field(default_factory=set)  # cases that never ran on this target
+    version: str = ""  # of a comparison backend
 
 
 @dataclass
@@ -59,6 +60,9 @@ class Expectations:
     def subjects(self) -> list[Subject]:
         """The main subject, its other targets, then other backends."""
         return [self.main.subject, *sorted(self.others, key=lambda subject: (not self.is_target(subject), subject))]
+
+    def backend_label(self, subject: Subject) -> str:
+        return f"{subject.backend} {self.column(subject).version}".strip()
 
     def expected(self, subject: Subject) -> dict[str, Entry]:
         """What a run must show. A target is held to the main entries wherever it stores none."""
@@ -94,6 +98,7 @@ def parse(files: Mapping[str, bytes], prefix: str = "") -> Expectations:
         file = parse_json(prefix + path, files[path])
         if "/" in path:
             column = Column(read_subject(file), read_text(file, "onnx"), read_entries(file))
+            column.version = read_text(file, "version")
             column.unrecorded = set(read_member(file, "unrecorded", list, str))
             if path.partition("/")[2] != _file_name(column.subject, path.startswith("targets/")):
                 raise file.error(f"the file's name does not match its backend and target, {column.subject}", "backend")
@@ -178,7 +183,8 @@ def render_file(members: Mapping[str, Any]) -> str:
 
 
 def _heading(column: Column) -> dict[str, str]:
-    return {"backend": column.subject.backend, "target": column.subject.target, "onnx": column.onnx}
+    version = {"version": column.version} if column.version else {}
+    return {"backend": column.subject.backend, **version, "target": column.subject.target, "onnx": column.onnx}
 
 
 def safe_name(text: str) -> str:

@@ -42,7 +42,7 @@ def totals(expectations: Expectations) -> list[dict[str, Any]]:
             suites = {"all official": OFFICIAL_SUITES, **suites}
         for label, members in suites.items():
             counts = Counter(entry.status for entry in entries if entry.suite in members)
-            names = {"backend": subject.backend, "target": subject.target, "suite": label}
+            names = {"backend": expectations.backend_label(subject), "target": subject.target, "suite": label}
             rows.append({**names, "cases": counts.total(), **{status: counts[status] for status in STATUSES}})
     return rows
 

@@ -43,6 +43,8 @@ def apply_run(expectations: Expectations, run: Run) -> None:
             "moving to another release takes the results of every official case"
         )
     column.onnx = run.onnx
+    if run.subject.backend != main.subject.backend:  # the project's own version is that of the commit
+        column.version = run.version
     if column is main or not expectations.operators:
         expectations.operators = run.operators
 
