@@ -94,7 +94,7 @@ class Judge:
         return contradiction(self._plan.expected.get(case.name), result)
 
     def _explain(self, case: Case, problem: str, got: Entry, detail: str) -> str:
-        lines = [problem, detail.rstrip()]
+        lines = [problem, "" if detail in problem else detail.rstrip()]
         expected = self._plan.expected.get(case.name)
         if got.status in ("fail", "error") or (expected and expected.status == "pass"):
             lines.append(self._keep(case))

@@ -52,10 +52,11 @@ def worst_ulp(entries: Iterable[Entry]) -> int | None:
 
 
 def causes(entries: Iterable[Entry]) -> list[tuple[str, str, int]]:
-    """(status, cause, count), commonest first. Reasons that differ only in names and numbers are one cause."""
+    """(status, cause, count), commonest first. Reasons that differ only in names, shapes and numbers are one cause."""
     counts = Counter((entry.status, _cause(entry.reason)) for entry in entries if entry.status != "pass")
     return sorted(((*key, count) for key, count in counts.items()), key=lambda row: (-row[2], row))
 
 
 def _cause(reason: str) -> str:
+    reason = re.sub(r"\w+\[[^\]]*\](, \w+\[[^\]]*\])*", "…", reason)  # operands, as in "float32[3, 4], int64[1]"
     return re.sub(r"\b\d+\b", "N", re.sub(r"(?<!\w)'[^']*'|\"[^\"]*\"", "'…'", reason))
