@@ -1,0 +1,168 @@
+"""The `onnx.backend` adapter. Every result comes from compiling the model to C, building that, and running it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from onnx.backend.base import Backend, BackendRep, namedtupledict
+
+from emx_cgen.compiler import Compilation, compile_model
+from emx_cgen.errors import BuildError, CompileError, NeedsFixedExtentError, RunError, StatusError
+from emx_cgen.frontend.loading import Model, ModelSource, load_model
+from emx_cgen.frontend.specialising import fed_inputs, with_input_sizes
+from emx_cgen.ir.dtypes import dtype_from_numpy
+from emx_cgen.ir.statements import Status
+from emx_cgen.options import Options
+from emx_cgen.runner.executable import Executable, write_files
+from emx_cgen.runner.toolchain import BuildOptions
+
+__all__ = ["EmxBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+ISOLATED = True  # tells the harness that a crash or a hang in a model cannot reach the caller
+_GROWTH = 8
+_MOST_GROWTHS = 6
+_RUNNER_KEYWORDS = ("rtol", "atol")  # onnx's stock runner passes its own settings on
+
+
+class CompiledModel(BackendRep):
+    """One build serves every size of input, unless the model needs a size or a bound that only the inputs give."""
+
+    def __init__(self, model: Model, options: Options, build_options: BuildOptions) -> None:
+        self._model, self._options, self._build_options = model, options, build_options
+        self._compilation: Compilation | None = None
+        self._built: dict[tuple[bytes, Options], Executable] = {}
+        self._needs_sizes = False
+        self._growths = 0
+        try:
+            self._executable([])
+        except NeedsFixedExtentError:
+            self._needs_sizes = True
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        values = self._in_order(inputs)
+        while True:
+            try:
+                outputs = self._executable(values).run(values)
+                break
+            except StatusError as error:
+                # The bounds that we chose ourselves grow until the data fits; stated ones hold.
+                if error.status != Status.CAPACITY_EXCEEDED or self._growths == _MOST_GROWTHS:
+                    raise
+                before = self._grown_options()
+                self._growths += 1
+                if self._grown_options() == before:
+                    raise
+        names = [output.name for output in self._model.proto.graph.output]
+        return namedtupledict("Outputs", names)(*outputs)
+
+    def save_artifacts(self, folder: Path) -> None:
+        if self._compilation:
+            write_files(folder, self._compilation.files)
+
+    def _grown_options(self) -> Options:
+        options, scale = self._options, _GROWTH**self._growths
+        if not self._growths or any("<=" in setting for setting in options.input_dims):
+            return options
+        return dataclasses.replace(
+            options, max_extent=options.max_extent or 16 * scale, string_capacity=options.string_capacity or 64 * scale
+        )
+
+    def _executable(self, values: Sequence[Any]) -> Executable:
+        model, options = self._model, self._grown_options()
+        if self._needs_sizes:
+            model, options = with_input_sizes(model, values), dataclasses.replace(options, input_dims=())
+        key = (b"".join(info.SerializeToString() for info in fed_inputs(model.proto)), options)
+        if key not in self._built:
+            compilation = self._compilation = compile_model(model, options)
+            try:
+                self._built[key] = Executable(compilation.program, compilation.target, self._build_options)
+            except BuildError as error:
+                error.save_artifacts = self.save_artifacts  # type: ignore[attr-defined]
+                raise
+        return self._built[key]
+
+    def _in_order(self, inputs: Any) -> list[Any]:
+        names = [info.name for info in fed_inputs(self._model.proto)]
+        if isinstance(inputs, Mapping):
+            if set(inputs) != set(names):
+                raise RunError(f"the inputs given are {sorted(inputs)}, but the model's are {names}")
+            inputs = [inputs[name] for name in names]
+        elif isinstance(inputs, np.ndarray | np.generic):
+            inputs = [inputs]
+        return [_plain(value) for value in inputs]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    return [_plain(item) for item in value] if isinstance(value, list) else value
+
+
+def _split_keywords(keywords: Mapping[str, Any]) -> tuple[Options, BuildOptions]:
+    rest = {"target": "native", **{name: value for name, value in keywords.items() if name not in _RUNNER_KEYWORDS}}
+    for_build = {field.name: rest.pop(field.name) for field in dataclasses.fields(BuildOptions) if field.name in rest}
+    return Options.from_keywords(**rest), BuildOptions(**for_build)
+
+
+class EmxBackend(Backend):
+    """Keywords are the options of `emx_cgen.compile`, and cc, cflags, sanitize, strict_warnings and timeout."""
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device.partition(":")[0] == "CPU"
+
+    @classmethod
+    def is_compatible(cls, model: ModelSource, device: str = "CPU", **kwargs: Any) -> bool:
+        try:
+            compile_model(load_model(model), _split_keywords(kwargs)[0])
+        except CompileError as error:
+            return isinstance(error, NeedsFixedExtentError) and cls.supports_device(device)
+        return cls.supports_device(device)
+
+    @classmethod
+    def prepare(cls, model: ModelSource, device: str = "CPU", **kwargs: Any) -> CompiledModel:
+        if not cls.supports_device(device):
+            raise CompileError(f"the device {device!r} is not supported; use CPU")
+        return CompiledModel(load_model(model), *_split_keywords(kwargs))
+
+    @classmethod
+    def run_model(cls, model: ModelSource, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:
+        return cls.prepare(model, device, **kwargs).run(inputs)
+
+    @classmethod
+    def run_node(
+        cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
+    ) -> tuple[Any, ...]:
+        names = [name for name in node.input if name]
+        given = dict(inputs) if isinstance(inputs, Mapping) else dict(zip(names, inputs))
+        feeds = {name: _plain(value) for name, value in given.items()}
+        outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+        for output, (dtype, shape) in zip(outputs, outputs_info or ()):
+            output.type.CopyFrom(helper.make_tensor_type_proto(dtype_from_numpy(np.dtype(dtype)).onnx, shape))
+        infos = [helper.make_value_info(name, _type_of(value)) for name, value in feeds.items()]
+        newest = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
+        opsets = {**newest, node.domain: kwargs.pop("opset_version", newest.get(node.domain, 1))}
+        graph = helper.make_graph([node], "node", infos, outputs)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()])
+        return cls.run_model(model, feeds, device, **kwargs)
+
+
+def _type_of(value: Any) -> onnx.TypeProto:
+    if isinstance(value, list):
+        first = np.asarray(value[0] if value else np.float32(0))
+        return helper.make_sequence_type_proto(helper.make_tensor_type_proto(dtype_from_numpy(first.dtype).onnx, None))
+    array = np.asarray(value)
+    return helper.make_tensor_type_proto(dtype_from_numpy(array.dtype).onnx, array.shape)
+
+
+prepare = EmxBackend.prepare
+run_model = EmxBackend.run_model
+run_node = EmxBackend.run_node
+supports_device = EmxBackend.supports_device
+is_compatible = EmxBackend.is_compatible

@@ -1,0 +1,181 @@
+/* Scalar arithmetic that is defined for every operand. */
+
+/* Each layer stays a function of its own: builds are quicker, and a profile or a map file shows it by name. */
+#if defined(__GNUC__)
+#define EMX_LAYER static __attribute__((noinline))
+#else
+#define EMX_LAYER static
+#endif
+
+/* Data as an index. No extent reaches the clamp, and sums of clamped values cannot overflow. */
+static inline ptrdiff_t emx_index(int64_t x)
+{
+    const int64_t limit = INT64_C(1) << 29;
+    return (ptrdiff_t)((x > limit) ? limit : ((x < -limit) ? -limit : x));
+}
+
+static inline ptrdiff_t emx_floor_div(ptrdiff_t a, ptrdiff_t b)
+{
+    return (a >= 0) ? (a / b) : (-((b - 1 - a) / b));
+}
+
+static inline ptrdiff_t emx_floor_mod(ptrdiff_t a, ptrdiff_t b)
+{
+    const ptrdiff_t rest = a % b;
+    return (rest < 0) ? (rest + b) : rest;
+}
+
+/* Division by zero gives 0, and the least value divided by -1 wraps. */
+static inline int64_t emx_div_signed(int64_t a, int64_t b)
+{
+    return (b == 0) ? 0 : ((b == -1) ? (int64_t)(0u - (uint64_t)a) : (a / b));
+}
+
+static inline uint64_t emx_div_unsigned(uint64_t a, uint64_t b)
+{
+    return (b == 0u) ? 0u : (a / b);
+}
+
+static inline int64_t emx_rem_signed(int64_t a, int64_t b)
+{
+    return ((b == 0) || (b == -1)) ? 0 : (a % b);
+}
+
+static inline uint64_t emx_rem_unsigned(uint64_t a, uint64_t b)
+{
+    return (b == 0u) ? 0u : (a % b);
+}
+
+static inline uint64_t emx_shift_left(uint64_t a, uint64_t b)
+{
+    return (b > 63u) ? 0u : (a << b);
+}
+
+static inline uint64_t emx_shift_right_unsigned(uint64_t a, uint64_t b)
+{
+    return (b > 63u) ? 0u : (a >> b);
+}
+
+static inline int64_t emx_shift_right_signed(int64_t a, int64_t b)
+{
+    const int64_t count = ((b < 0) || (b > 63)) ? 63 : b;
+    return (a < 0) ? ~(~a >> count) : (a >> count);
+}
+
+static uint64_t emx_pow_unsigned(uint64_t base, uint64_t exponent)
+{
+    uint64_t result = 1u;
+    uint64_t square = base;
+    for (uint64_t rest = exponent; rest != 0u; rest >>= 1) {
+        if ((rest & 1u) != 0u) {
+            result *= square;
+        }
+        square *= square;
+    }
+    return result;
+}
+
+/* A negative exponent truncates towards 0, and so does 0 to a negative power. */
+static int64_t emx_pow_signed(int64_t base, int64_t exponent)
+{
+    const bool vanishes = (exponent < 0) && (base != 1) && (base != -1);
+    return vanishes ? 0 : (int64_t)emx_pow_unsigned((uint64_t)base, (uint64_t)exponent);
+}
+
+static int emx_count_ones(uint64_t x, int bits)
+{
+    int count = 0;
+    for (int bit = 0; bit < bits; ++bit) {
+        count += (int)((x >> bit) & 1u);
+    }
+    return count;
+}
+
+static int emx_leading_zeros(uint64_t x, int bits)
+{
+    int count = 0;
+    while ((count < bits) && (((x >> (bits - 1 - count)) & 1u) == 0u)) {
+        ++count;
+    }
+    return count;
+}
+
+static int emx_trailing_zeros(uint64_t x, int bits)
+{
+    int count = 0;
+    while ((count < bits) && (((x >> count) & 1u) == 0u)) {
+        ++count;
+    }
+    return count;
+}
+
+static inline bool emx_isnanf(float x)
+{
+    return x != x;
+}
+
+static inline bool emx_isnan(double x)
+{
+    return x != x;
+}
+
+/* Unlike fmaxf, it passes NaN on. */
+static inline float emx_maxf(float a, float b)
+{
+    return ((a < b) || (b != b)) ? b : a;
+}
+
+static inline float emx_minf(float a, float b)
+{
+    return ((b < a) || (b != b)) ? b : a;
+}
+
+/* Unlike fmax, it passes NaN on. */
+static inline double emx_max(double a, double b)
+{
+    return ((a < b) || (b != b)) ? b : a;
+}
+
+static inline double emx_min(double a, double b)
+{
+    return ((b < a) || (b != b)) ? b : a;
+}
+
+/* NaN becomes the lower bound. Ties go to even. */
+static inline int32_t emx_round_clampf(float x, float lo, float hi)
+{
+    const float above = (x > lo) ? x : lo;
+    return (int32_t)rintf((above < hi) ? above : hi);
+}
+
+static inline int32_t emx_round_clamp(double x, double lo, double hi)
+{
+    const double above = (x > lo) ? x : lo;
+    return (int32_t)rint((above < hi) ? above : hi);
+}
+
+/* Truncates, saturates at -most - 1 and most, and turns NaN into 0. */
+static inline int64_t emx_to_signedf(float x, int64_t most)
+{
+    const float least = (float)(-most - 1);
+    return (x >= -least) ? most : ((x > least) ? (int64_t)x : ((x != x) ? 0 : (-most - 1)));
+}
+
+/* Truncates, saturates at -most - 1 and most, and turns NaN into 0. */
+static inline int64_t emx_to_signed(double x, int64_t most)
+{
+    const double least = (double)(-most - 1);
+    return (x >= -least) ? most : ((x > least) ? (int64_t)x : ((x != x) ? 0 : (-most - 1)));
+}
+
+/* Truncates, saturates at 0 and most, and turns NaN into 0. */
+static inline uint64_t emx_to_unsignedf(float x, uint64_t most)
+{
+    return (x >= (float)most) ? most : ((x > 0.0f) ? (uint64_t)x : 0u);
+}
+
+/* Truncates, saturates at 0 and most, and turns NaN into 0. */
+static inline uint64_t emx_to_unsigned(double x, uint64_t most)
+{
+    return (x >= (double)most) ? most : ((x > 0.0) ? (uint64_t)x : 0u);
+}

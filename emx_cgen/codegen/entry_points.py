@@ -1,0 +1,188 @@
+"""NAME_run, which calls the layers in order, and the two functions around it: NAME and NAME_workspace_bytes."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from emx_cgen.codegen.layers import Layers, describe_node
+from emx_cgen.codegen.loader import union_members
+from emx_cgen.codegen.memory import Buffer, MemoryPlan
+from emx_cgen.codegen.names import Namer
+from emx_cgen.codegen.printer import INDENT, DeclarePointer, Invoke, ReturnSize, StatementPrinter, call_lines, indented
+from emx_cgen.codegen.scheduling import schedule
+from emx_cgen.codegen.signature import Parameter, Signature
+from emx_cgen.codegen.weights import Weights
+from emx_cgen.ir import graph as g
+from emx_cgen.ir import statements as st
+from emx_cgen.ir.dtypes import INDEX, INT32, POINTER, STRING
+from emx_cgen.ir.expr import Expr, as_expr, const, loop_index, make, variable, walk
+from emx_cgen.ir.rewrite import tensors_in
+from emx_cgen.ir.scalar import cast, maximum
+from emx_cgen.ir.tensor import Tensor
+
+
+def run_statements(nodes: list[g.Node], layers: Layers) -> list[st.Statement]:
+    return [statement for node in nodes for statement in _statements_for(node, layers)]
+
+
+def _statements_for(node: g.Node, layers: Layers) -> list[st.Statement]:
+    flatten = layers.buffers.flatten
+    about = st.Comment(describe_node(node))
+    match node:
+        case g.Check(value, status, reason) if all(inner.op != "reduce" for inner in walk(value)):
+            return [st.Comment(f"{about.text}: fails if {reason}"), st.If(~flatten(value), [st.Fail(status)])]
+        case g.Map() | g.Nest() | g.Check():
+            return [about, layers.invoke(node)]
+        case g.SetExtent(value, extent):
+            return [st.Assign(extent, flatten(value))]
+        case g.Branch(value, then, otherwise):
+            return [about, st.If(flatten(value), run_statements(then, layers), run_statements(otherwise, layers))]
+        case g.Repeat(body):
+            return [about, st.While(const(True), run_statements(body, layers))]
+        case g.Exit(value):
+            return [st.If(flatten(value), [st.Break()])]
+        case g.Copy(target, source, offset) if source.size != 0:
+            i = loop_index("i", source.size)
+            store = st.Store(layers.buffers.of(target)[offset + i], layers.buffers.of(source)[i])
+            return [st.For(i, const(0), as_expr(source.size), 1, [store])]
+        case g.Copy():
+            return []
+    raise TypeError(f"cannot lower {node}")
+
+
+def buffers_used(body: list[st.Statement]) -> list[Tensor]:
+    used: list[Tensor] = []
+    for statement in st.walk_statements(body):
+        arguments = statement.arguments if isinstance(statement, Invoke) else tensors_in(*statement.expressions())
+        used += [argument for argument in arguments if isinstance(argument, Tensor)]
+    return list(dict.fromkeys(used))
+
+
+def workspace_bytes(plan: MemoryPlan, alignment: int) -> int:
+    """With room to align it, so that callers may pass any address; and never 0, which no C array can be."""
+    return plan.peak + alignment - 1 if plan.buffers else 1
+
+
+class EntryPoints:
+    def __init__(self, signature: Signature, plan: MemoryPlan, namer: Namer, alignment: int) -> None:
+        self._signature, self._plan, self._namer, self._alignment = signature, plan, namer, alignment
+        self._name, self._prefix = signature.name, signature.macro_prefix
+
+    def _printer(self, names: dict[Expr | Tensor, str], namer: Namer) -> StatementPrinter:
+        # The dims arrive as int, and their products must not be computed in it.
+        names.update((dim, f"(ptrdiff_t){name}") for dim, name in self._signature.dims.items())
+        return StatementPrinter(names, namer, self._prefix)
+
+    def _dim_checks(self, failure: str | None = None) -> list[str]:
+        lines = []
+        for dim, name in self._signature.dims.items():
+            for test, status in ((f"{name} < 0", "SHAPE_MISMATCH"), (f"{name} > {dim.hi}", "CAPACITY_EXCEEDED")):
+                lines += [f"if ({test}) {{", f"{INDENT}return {failure or f'{self._prefix}_{status}'};", "}"]
+        return lines
+
+    def _layout(self) -> tuple[list[st.Statement], dict[Buffer, Expr], Expr]:
+        """Each buffer's offset, and the total. With an unbounded dim, a buffer starts where those under it end."""
+        if self._plan.is_static:
+            return [], {buffer: const(buffer.offset) for buffer in self._plan.buffers}, const(self._plan.peak)
+        statements: list[st.Statement] = []
+        offsets: dict[Buffer, Expr] = {}
+
+        def top_of(buffers: list[Buffer]) -> Expr:
+            covered = {lower for buffer in buffers for lower in buffer.rests_on}
+            return reduce(higher, (offsets[b] + b.size for b in buffers if b not in covered), const(0))
+
+        def higher(a: Expr, b: Expr) -> Expr:
+            top = maximum(a, b)
+            if top.weight > 16:
+                statements.append(st.Declare(variable("offset", INDEX, (top.lo, top.hi)), top))
+                return statements[-1].expressions()[0]
+            return top
+
+        for buffer in self._plan.buffers:
+            offsets[buffer] = top_of(buffer.rests_on)
+        return statements, offsets, top_of(self._plan.buffers)
+
+    def run(self, body: list[st.Statement], layers: Layers, weights: Weights) -> str:
+        signature, namer = self._signature, Namer(self._namer.taken)
+        names: dict[Expr | Tensor, str] = {}
+        used = {layers.buffers.roots[buffer]: buffer for buffer in buffers_used(body)}
+        lines = self._dim_checks()
+        if weights.file_bytes:
+            lines += [
+                f"if ({self._name}_weights == NULL) {{",
+                f"{INDENT}return {self._prefix}_WEIGHTS_NOT_LOADED;",
+                "}",
+            ]
+        for parameter in signature.parameters:
+            if parameter.tensor not in used:
+                lines.append(f"(void){parameter.name};")
+            else:
+                names[used[parameter.tensor]] = _as_elements(parameter)
+        for tensor, weight in weights.of.items():
+            place = f"((const {tensor.dtype.c_type} *)&{self._name}_weights[{weight.offset}])"
+            names[used[tensor]] = weight.name if weight.offset is None else place
+
+        layout, offsets, _ = self._layout()
+        arena = Tensor(INT32, (1,))
+        names[arena] = "arena"
+        for buffer in (buffer for buffer in self._plan.buffers if buffer.tensor in used):
+            start = make("address", (offsets[buffer],), POINTER, arena)
+            layout.append(DeclarePointer(used[buffer.tensor], start))
+        if any(buffer.tensor in used for buffer in self._plan.buffers):
+            mask = self._alignment - 1
+            lines.append("unsigned char *const base = workspace;")
+            lines.append(f"unsigned char *const arena = &base[(0u - (uintptr_t)base) & {mask}u];")
+        else:
+            lines.append("(void)workspace;")
+        if any(isinstance(statement, Invoke) and statement.may_fail for statement in st.walk_statements(body)):
+            lines.append("int status;")
+
+        results: list[st.Statement] = []
+        for parameter in signature.outputs:
+            for axis, name in parameter.extent_names.items():
+                result = Tensor(INT32, (2,))
+                names[result] = name
+                results.append(st.Store(result[0], cast(as_expr(parameter.tensor.shape[axis]), INT32)))
+        body = [*body, *results]
+        extents = {v for e in st.expressions_in(body) for v in e.variables if v.attr.role == "extent"}
+        declared = [st.Declare(extent, const(0), True) for extent in sorted(extents, key=lambda e: e.attr.serial)]
+        printed = self._printer(names, namer).block(schedule([*layout, *declared, *body]))
+        head = call_lines(f"int {self._name}_run", ["void *workspace", *signature.flat_declarations()], "")
+        return _function(head, [*indented(lines), *printed, f"{INDENT}return {self._prefix}_OK;"])
+
+    def size(self) -> str:
+        head = call_lines(f"size_t {self._name}_workspace_bytes", self._signature.dim_declarations() or ["void"], "")
+        if self._plan.is_static:
+            lines = [f"(void){name};" for name in self._signature.dims.values()]
+            return _function(head, indented([*lines, f"return {workspace_bytes(self._plan, self._alignment)}u;"]))
+        layout, _, total = self._layout()
+        printer = self._printer({}, Namer(self._namer.taken))
+        body = schedule([*layout, ReturnSize(total + self._alignment - 1)])
+        return _function(head, [*indented(self._dim_checks("1u")), *printer.block(body)])
+
+    def shaped(self) -> str:
+        signature, name = self._signature, self._name
+        dims = list(signature.dims.values())
+        tensors = [f"({'' if p.is_output else 'const '}{p.c_type} *){p.name}" for p in signature.parameters]
+        if self._plan.is_static:
+            c_types = {buffer.tensor.dtype.c_type for buffer in self._plan.buffers}
+            members = union_members(c_types, f"{workspace_bytes(self._plan, self._alignment)}u")
+            lines = ["static union {", *indented(members), f"}} workspace {self._prefix}_WORKSPACE_SECTION;"]
+        else:
+            lines = [f"unsigned char workspace[{name}_workspace_bytes({', '.join(dims)})];"]
+        memory = "workspace.bytes" if self._plan.is_static else "workspace"
+        lines += call_lines(f"return {name}_run", [memory, *dims, *tensors, *signature.extent_names], ";")
+        function = _function(
+            call_lines(f"int {name}", signature.shaped_declarations() or ["void"], ""), indented(lines)
+        )
+        return f"#ifndef {self._prefix}_NO_STATIC_WORKSPACE\n{function}#endif\n"
+
+
+def _as_elements(parameter: Parameter) -> str:
+    if parameter.tensor.dtype is not STRING:
+        return parameter.name
+    return f"(({'' if parameter.is_output else 'const '}emx_string *){parameter.name})"
+
+
+def _function(head: list[str], body: list[str]) -> str:
+    return "\n".join([*head, "{", *body, "}", ""])

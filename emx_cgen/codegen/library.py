@@ -1,0 +1,91 @@
+"""The C helpers in c/, of which a model gets only those it uses.
+
+A blank line outside braces ends a definition. It defines the first `emx_` or `EMX_` name that it declares, and
+a comment of the form `link: -lfoo` in it names a library that it needs.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+_NAME = re.compile(r"\b(?:emx|EMX)_\w+")
+_NOT_CODE = re.compile(r"/\*.*?\*/|\"(?:\\.|[^\"\\\n])*\"|'(?:\\.|[^'\\\n])'", re.DOTALL)
+_VECTOR = re.compile(r"emx_([fiu])(\d+)x(\d+)")
+_DECLARATOR = re.compile(r"#\s*define\s+((?:emx|EMX)_\w+)|\b((?:emx|EMX)_\w+)\s*[(\[;=]")
+
+
+@dataclass(frozen=True)
+class Helper:
+    text: str
+    uses: tuple[str, ...]
+
+
+def names_in(code: str) -> list[str]:
+    return list(dict.fromkeys(_NAME.findall(_NOT_CODE.sub("", code))))
+
+
+def _definitions(source: str) -> list[str]:
+    chunks, depth = [""], 0
+    for paragraph in source.split("\n\n"):
+        chunks[-1] += paragraph.strip("\n") + "\n"
+        code = _NOT_CODE.sub("", paragraph)
+        depth += code.count("{") - code.count("}")
+        if depth == 0:
+            chunks.append("")
+    return chunks
+
+
+def _defined_name(definition: str) -> str | None:
+    code = _NOT_CODE.sub("", definition)
+    while (outer := re.sub(r"\{[^{}]*\}", "", code)) != code:
+        code = outer
+    match = _DECLARATOR.search(code)
+    return match and (match[1] or match[2])
+
+
+@cache
+def _helpers() -> dict[str, Helper]:
+    helpers: dict[str, Helper] = {}
+    for path in sorted((files(__package__) / "c").iterdir(), key=lambda path: path.name):
+        for definition in _definitions(path.read_text(encoding="utf-8")) if path.name.endswith(".c") else ():
+            if name := _defined_name(definition):
+                assert name not in helpers, f"{name} is defined twice"
+                helpers[name] = Helper(definition, tuple(names_in(definition)))
+    return helpers
+
+
+def _vector_type(name: str) -> Helper | None:
+    if not (match := _VECTOR.fullmatch(name)):
+        return None
+    kind, bits, lanes = match[1], int(match[2]), int(match[3])
+    element = {32: "float", 64: "double"}[bits] if kind == "f" else f"{'u' if kind == 'u' else ''}int{bits}_t"
+    return Helper(
+        f"typedef {element} {name} __attribute__((vector_size({bits * lanes // 8}), aligned(1), may_alias));\n", ()
+    )
+
+
+def helper_source(code: str, generated: dict[str, str] | None = None) -> str:
+    """The helpers that `code` needs, each after those that it needs itself. `generated` holds further ones."""
+    ordered: list[str] = []
+    seen: set[str] = set()
+
+    def include(name: str) -> None:
+        if name in seen:
+            return
+        seen.add(name)
+        own = (generated or {}).get(name)
+        if helper := Helper(own, tuple(names_in(own))) if own else _helpers().get(name) or _vector_type(name):
+            for used in helper.uses:
+                include(used)
+            ordered.append(helper.text)
+
+    for name in names_in(code):
+        include(name)
+    return "\n".join(ordered)
+
+
+def link_flags(helpers: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(flag for flags in re.findall(r"link: (-l[^*\n]+)", helpers) for flag in flags.split()))

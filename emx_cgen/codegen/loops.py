@@ -1,0 +1,94 @@
+"""A map as a nest of loops over flat buffers."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+from emx_cgen.codegen.scheduling import invariants, name_for
+from emx_cgen.ir import statements as st
+from emx_cgen.ir.dtypes import INDEX
+from emx_cgen.ir.expr import Expr, Extent, as_expr, const, loop_index, variable, walk
+from emx_cgen.ir.extents import typical
+from emx_cgen.ir.index import stride_along
+from emx_cgen.ir.rewrite import replace
+
+_MOST_PIECES = 8
+
+
+@dataclass(frozen=True)
+class Loop:
+    index: Expr
+    extent: Extent
+
+
+def loops_for(loops: list[Loop], element: Expr, value: Expr) -> list[st.Statement]:
+    """Stores `value` to `element` for every index, going through the result in memory order."""
+    strides = {loop.index: stride_along(element.args[0], loop.index) for loop in loops}
+    pace = {index: 0 if stride is None else abs(typical(stride)) for index, stride in strides.items()}
+    loops = sorted(loops, key=lambda loop: -pace[loop.index])
+    for part in _row_reductions(value, loops):
+        # A reduction that serves a whole row runs once, outside the loops along that row.
+        loops.sort(key=lambda loop: loop.index not in part.variables)
+    return _nest(*_collapsed(loops, st.Store(element, value)))
+
+
+def _row_reductions(value: Expr, loops: list[Loop]) -> list[Expr]:
+    indices = {loop.index for loop in loops}
+    return [expr for expr in walk(value) if expr.op == "reduce" and not indices <= expr.variables][-1:]
+
+
+def _substituted(store: st.Store, replacements: dict[Expr, Expr]) -> st.Store:
+    return st.Store(replace(store.element, replacements), replace(store.value, replacements))
+
+
+def _collapsed(loops: list[Loop], store: st.Store) -> tuple[list[Loop], st.Store]:
+    """Joins neighbouring loops that only ever appear as one running position."""
+    position = len(loops) - 1
+    while position > 0:
+        outer, inner = loops[position - 1 : position + 1]
+        extent = outer.extent * inner.extent
+        joined = loop_index("i" if len(loops) == 2 else outer.index.attr.name, extent)
+        candidate = _substituted(store, {outer.index: const(0), inner.index: joined})
+        if _substituted(candidate, {joined: outer.index * inner.extent + inner.index}) == store:
+            loops, store = [*loops[: position - 1], Loop(joined, extent), *loops[position + 1 :]], candidate
+        position -= 1
+    return loops, store
+
+
+def _nest(loops: list[Loop], store: st.Store) -> list[st.Statement]:
+    if not loops:
+        return [store]
+    body: list[st.Statement] = []
+    while parts := invariants(store.value, [loop.index for loop in loops]):
+        part = min(parts, key=lambda part: part.weight)  # a larger one may hold it
+        held = variable(name_for(part), part.dtype, (part.lo, part.hi))
+        body.append(st.Declare(held, part))
+        store = st.Store(store.element, replace(store.value, {part: held}))
+    loop, *inner = loops
+    for start, stop in itertools.pairwise([0, *_cuts(loop, store.value), loop.extent]):
+        if stop - start == 1:
+            body += _nest(inner, _substituted(store, {loop.index: as_expr(start)}))
+            continue
+        whole = start == 0 and stop == loop.extent
+        index = (
+            loop.index if whole else variable(loop.index.attr.name, INDEX, (as_expr(start).lo, as_expr(stop).hi - 1))
+        )
+        piece = _nest(inner, store if whole else _substituted(store, {loop.index: index}))
+        body.append(st.For(index, as_expr(start), as_expr(stop), 1, piece, independent=not inner))
+    return body
+
+
+def _cuts(loop: Loop, value: Expr) -> list[Extent]:
+    """Where a guard changes its mind, as Pad's and Concat's do. Each piece of the loop is then free of it."""
+    if not isinstance(loop.extent, int):
+        return []
+    cuts: set[int] = set()
+    for test in walk(*(expr.args[0] for expr in walk(value) if expr.op == "guard")):
+        if test.op in ("less", "less_equal") and test.args[0].dtype is INDEX and test.variables == {loop.index}:
+            difference = test.args[0] - test.args[1] - int(test.op == "less_equal")  # negative while it holds
+            slope, offset = stride_along(difference, loop.index), replace(difference, {loop.index: 0})
+            if isinstance(slope, int) and slope and offset.is_const:
+                cuts.add(-(offset.value // slope) if slope > 0 else offset.value // -slope + 1)
+    inside = sorted(cut for cut in cuts if 0 < cut < loop.extent)
+    return list(inside) if len(inside) < _MOST_PIECES else []

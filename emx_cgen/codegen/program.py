@@ -1,0 +1,77 @@
+"""Assembling a model's files."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from emx_cgen.codegen.entry_points import EntryPoints, buffers_used, run_statements, workspace_bytes
+from emx_cgen.codegen.header import header_source
+from emx_cgen.codegen.layers import Layers
+from emx_cgen.codegen.library import helper_source, link_flags
+from emx_cgen.codegen.loader import loader_source
+from emx_cgen.codegen.memory import MemoryPlan, plan_memory
+from emx_cgen.codegen.names import Namer
+from emx_cgen.codegen.printer import comment_lines
+from emx_cgen.codegen.signature import Signature, describe_signature
+from emx_cgen.codegen.weights import Weights
+from emx_cgen.ir.graph import Graph
+from emx_cgen.options import Options
+from emx_cgen.targets import Target
+from emx_cgen.version import VERSION
+
+
+@dataclass(frozen=True)
+class Program:
+    files: dict[str, str | bytes]  # by file name; the main C file comes first
+    signature: Signature
+    plan: MemoryPlan
+    weights: Weights
+    workspace_bytes: int | None  # None if an unbounded dim decides it
+    link_flags: tuple[str, ...]
+
+
+def emit_program(graph: Graph, target: Target, options: Options) -> Program:
+    signature = describe_signature(graph, options)
+    prefix, stem = signature.macro_prefix, options.file_stem or signature.name
+    namer = Namer(signature.taken_names)
+    plan = plan_memory(graph, lambda tensor: signature.element_bytes(tensor.dtype), target.alignment)
+    layers = Layers(namer, prefix, target, options)
+    body = run_statements(graph.nodes, layers)
+    roots = [layers.buffers.roots[buffer] for buffer in buffers_used(body)]
+    weights = Weights([root for root in roots if root.data is not None], namer, signature, target, options)
+    entry = EntryPoints(signature, plan, namer, target.alignment)
+    functions = [*layers.definitions, loader_source(signature, weights, target)]
+    code = "\n".join([*functions, entry.size(), entry.run(body, layers, weights), entry.shaped()])
+
+    workspace = workspace_bytes(plan, target.alignment) if plan.is_static else None
+    banner = _banner(graph, signature, target)
+    header = header_source(signature, banner, workspace, weights.file_bytes)
+    generated = {"EMX_STRING_CAPACITY": f"#define EMX_STRING_CAPACITY {signature.string_capacity}\n"}
+    helpers = helper_source(code + weights.declarations(), generated)
+    # The header is repeated here, so that the C file builds alone wherever it is copied.
+    declarations = header.removeprefix(banner + "\n")
+    opening = [banner, "\n", declarations, "\n#include <math.h>\n#include <string.h>\n\n", _section_macros(prefix)]
+    constants = [weights.declarations(), "\n"] if options.emit_data_file else weights.definitions("static ")
+    files: dict[str, str | bytes] = {f"{stem}.c": "".join([*opening, helpers, "\n", *constants, code])}
+    files[f"{stem}.h"] = header
+    if options.emit_data_file:
+        types = helper_source(weights.declarations(), generated)
+        files[f"{stem}_data.c"] = "".join([*opening, types, weights.declarations(), "\n", *weights.definitions("")])
+    if weights.file_bytes:
+        files[f"{signature.name}.bin"] = weights.file()
+    return Program(files, signature, plan, weights, workspace, link_flags(helpers))
+
+
+def _banner(graph: Graph, signature: Signature, target: Target) -> str:
+    origin = f", exported by {' '.join(graph.description.split())}" if graph.description else ""
+    features = f" ({', '.join(sorted(target.features))})" if target.features else ""
+    maker = f"Written by emx-cgen {VERSION} for the target {target.name}{features}."
+    text = f"{signature.name}: an ONNX model{origin}.\n{maker}"
+    return "\n".join(comment_lines(text))
+
+
+def _section_macros(prefix: str) -> str:
+    lines = ['/* Define these as __attribute__((section("..."))) to place the weights and the static workspace. */']
+    for macro in (f"{prefix}_WEIGHTS_SECTION", f"{prefix}_WORKSPACE_SECTION"):
+        lines += [f"#ifndef {macro}", f"#define {macro}", "#endif"]
+    return "\n".join(lines) + "\n\n"

@@ -1,0 +1,177 @@
+"""Breaking expressions into statements: reductions become loops, and what is shared is computed once."""
+
+from __future__ import annotations
+
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace as with_fields
+
+from emx_cgen.ir import statements as st
+from emx_cgen.ir.dtypes import INDEX, STRING
+from emx_cgen.ir.expr import Expr, const, make, variable, walk
+from emx_cgen.ir.rewrite import is_costly
+from emx_cgen.ir.scalar import call, cast, identity_of
+
+_LINE_WEIGHT = 22  # a longer expression is split, for the reader's sake
+_ACCUMULATORS = {"add": "sum", "mul": "product", "max": "greatest", "min": "least", "and": "all", "or": "any"}
+
+
+def schedule(body: Sequence[st.Statement]) -> list[st.Statement]:
+    return _without_unused(_schedule(body))
+
+
+def _schedule(body: Sequence[st.Statement]) -> list[st.Statement]:
+    result: list[st.Statement] = []
+    for statement in body:
+        if isinstance(statement, st.If) and statement.condition.is_const:
+            result += _schedule(statement.then if statement.condition.value else statement.otherwise)
+            continue
+        if isinstance(statement, st.For) and statement.stop.hi <= statement.start.lo:
+            continue
+        scope = _Scope(_use_counts(statement.expressions()), ChainMap())
+        if isinstance(statement, st.Declare) and statement.value.op == "reduce":
+            scope.accumulate(statement.value, statement.variable)
+            result += scope.statements
+            continue
+        changes = {
+            name: _schedule(value) if isinstance(value, list) else scope.operands_lowered(value)
+            for name, value in vars(statement).items()
+            if isinstance(value, list | Expr)
+        }
+        lowered = with_fields(statement, **changes)
+        if isinstance(lowered, st.While) and scope.statements:
+            leave = st.If(~lowered.condition, [st.Break()])
+            result.append(st.While(const(True), [*scope.statements, leave, *lowered.body]))
+        else:
+            result += [*scope.statements, lowered]
+    return result
+
+
+def _without_unused(body: list[st.Statement]) -> list[st.Statement]:
+    """Drops variables that nothing reads, which C compilers would warn of."""
+    while True:
+        read: set[Expr] = set()
+        declared: set[Expr] = set()
+        for statement in st.walk_statements(body):
+            if isinstance(statement, st.Declare | st.Assign):
+                declared.add(statement.variable)
+                read |= statement.value.variables - {statement.variable}
+            else:
+                read.update(*(expr.variables for expr in statement.expressions()))
+        if declared <= read:
+            return body
+        _drop(body, declared - read)
+
+
+def _drop(body: list[st.Statement], unused: set[Expr]) -> None:
+    body[:] = [s for s in body if not (isinstance(s, st.Declare | st.Assign) and s.variable in unused)]
+    for statement in body:
+        for block in statement.blocks():
+            _drop(block, unused)
+
+
+def _use_counts(roots: Sequence[Expr]) -> Counter[Expr]:
+    counts: Counter[Expr] = Counter()
+    for expr in walk(*roots):
+        twice = expr.op in ("max", "min") and expr.dtype.is_integer  # these print as conditionals
+        counts.update(expr.args * (2 if twice else 1))
+    return counts
+
+
+def invariants(expr: Expr, varying: Iterable[Expr], worthwhile: Callable[[Expr], bool] = is_costly) -> list[Expr]:
+    """The largest parts that do not depend on `varying`, are certain to be computed, and are worth moving."""
+    found: dict[Expr, None] = {}
+    seen: set[Expr] = set()
+
+    def search(inner: Expr, bound: frozenset[Expr]) -> None:
+        if inner in seen or not inner.args:
+            return
+        seen.add(inner)
+        if bound.isdisjoint(inner.variables):
+            if any(map(worthwhile, walk(inner))):
+                found[inner] = None
+            return
+        for arg in inner.args[:1] if inner.op == "guard" else inner.args:
+            search(arg, bound.union(inner.attr[1]) if inner.op == "reduce" else bound)
+
+    search(expr, frozenset(varying))
+    return list(found)
+
+
+def name_for(expr: Expr) -> str:
+    if expr.op == "reduce":
+        return _ACCUMULATORS[expr.attr[0]]
+    return "at" if expr.dtype is INDEX else "holds" if expr.dtype.kind == "bool" else "t"
+
+
+class _Scope:
+    def __init__(self, uses: Counter[Expr], known: ChainMap[Expr, Expr]) -> None:
+        self.statements: list[st.Statement] = []
+        self._uses, self._known = uses, known
+
+    def _child(self) -> _Scope:
+        return _Scope(self._uses, self._known.new_child())
+
+    def operands_lowered(self, expr: Expr) -> Expr:
+        """Lowers an expression, but never names it as a whole: it may be the place that a store writes."""
+        if expr.op == "reduce":
+            span = (expr.lo, expr.hi) if expr.attr[0] == "add" else None
+            return self.accumulate(expr, variable(name_for(expr), expr.dtype, span))
+        if expr.op == "guard":
+            return self._guard(expr)
+        if not expr.args:
+            return expr
+        return make(expr.op, tuple(map(self._lower, expr.args)), expr.dtype, expr.attr, (expr.lo, expr.hi))
+
+    def _lower(self, expr: Expr) -> Expr:
+        if not expr.args:
+            return expr
+        if expr not in self._known:
+            lowered = self.operands_lowered(expr)
+            shared = self._uses[expr] > 1 and not (expr.op in ("sum", "product") and lowered.weight < 8)
+            if (shared or lowered.weight > _LINE_WEIGHT) and expr.op != "address":
+                lowered = self._named(lowered)
+            self._known[expr] = lowered
+        return self._known[expr]
+
+    def _named(self, value: Expr) -> Expr:
+        if not value.args:
+            return value
+        held = variable(name_for(value), value.dtype, (value.lo, value.hi))
+        self.statements.append(st.Declare(held, value))
+        return held
+
+    def _guard(self, expr: Expr) -> Expr:
+        condition = self._lower(expr.args[0])
+        sides = [self._child(), self._child()]
+        values = [side._lower(arg) for side, arg in zip(sides, expr.args[1:])]
+        if not any(side.statements for side in sides):
+            return make("guard", (condition, *values), expr.dtype, span=(expr.lo, expr.hi))
+        chosen = variable("chosen", expr.dtype, (expr.lo, expr.hi))
+        then, otherwise = ([*side.statements, st.Assign(chosen, value)] for side, value in zip(sides, values))
+        initial = values[1] if values[1].is_const else const("" if expr.dtype is STRING else 0, expr.dtype)
+        self.statements.append(st.Declare(chosen, initial, mutable=True))
+        self.statements.append(st.If(condition, then, [] if values[1].is_const else otherwise))
+        return chosen
+
+    def accumulate(self, expr: Expr, total: Expr) -> Expr:
+        function, axes = expr.attr
+        term, *extents = expr.args
+        scope = self
+        for position, (axis, extent) in enumerate(zip(axes, extents)):
+            for part in invariants(term, axes[position:]):
+                scope._known[part] = scope._named(scope._lower(part))
+            stop = scope._named(scope._lower(extent)) if extent.weight > 4 else scope._lower(extent)
+            if position == 0:
+                self.statements.append(st.Declare(total, const(identity_of(function, expr.dtype), expr.dtype), True))
+            inner = scope._child()
+            scope.statements.append(st.For(axis, const(0), stop, 1, inner.statements))
+            scope = inner
+        value = scope._lower(term)
+        if function in ("max", "min") and expr.dtype.is_integer:
+            value = scope._named(value)
+            step = make(function, (total, value), expr.dtype)  # on the way, it is outside the range of the result
+        else:
+            step = cast(call(function, total, value), expr.dtype)
+        scope.statements.append(st.Assign(total, step))
+        return total

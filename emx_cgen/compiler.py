@@ -1,0 +1,52 @@
+"""The pipeline, from a model to its C files."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from emx_cgen.codegen.program import Program, emit_program
+from emx_cgen.frontend.importer import import_model
+from emx_cgen.frontend.loading import Model, ModelSource, load_model
+from emx_cgen.kernels.registry import apply_kernels
+from emx_cgen.options import Options
+from emx_cgen.passes.folding import fold_constants
+from emx_cgen.passes.fusion import fuse
+from emx_cgen.passes.in_place import reuse_operands
+from emx_cgen.passes.layout import choose_layouts
+from emx_cgen.report import Report, make_report
+from emx_cgen.targets import Target, find_target
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """`files` and `report` are public; the rest is for the runner."""
+
+    program: Program
+    report: Report
+    target: Target
+
+    @property
+    def files(self) -> dict[str, str | bytes]:
+        return self.program.files
+
+
+def compile(model_or_path: ModelSource, **options: Any) -> Compilation:
+    """Compiles a model to C, in memory. The options are the command line's flags, with underscores."""
+    return compile_model(load_model(model_or_path), Options.from_keywords(**options))
+
+
+def compile_model(model: Model, options: Options) -> Compilation:
+    target = find_target(options.target)
+    graph = import_model(model, options)
+    fold_constants(graph)
+    if options.optimize:
+        fuse(graph)
+    apply_kernels(graph, target, options)
+    fold_constants(graph)  # packs the weights
+    if options.optimize:
+        fuse(graph)  # what fed a contraction moves into the kernel's own copies
+        choose_layouts(graph)
+        reuse_operands(graph)
+    program = emit_program(graph, target, options)
+    return Compilation(program, make_report(graph, program), target)

@@ -1,0 +1,78 @@
+"""The dimensions of a model's inputs, pinned or bounded by `--input-dim`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import onnx
+
+from emx_cgen.errors import OptionError
+from emx_cgen.ir import Expr, Extent, Shape
+from emx_cgen.ir.extents import input_dim
+from emx_cgen.limits import MAX_EXTENT
+
+_SETTING = re.compile(r"(?P<name>.+?)\s*(?P<relation><=|=)\s*(?P<size>[0-9]+)\s*", re.DOTALL)
+
+
+def is_dynamic(dim: onnx.TensorShapeProto.Dimension) -> bool:
+    """Some exporters write -1 for a dimension that they do not know."""
+    return not dim.HasField("dim_value") or dim.dim_value < 0
+
+
+def dim_name(dim: onnx.TensorShapeProto.Dimension) -> str:
+    return dim.dim_param if dim.dim_param != "?" else ""
+
+
+class InputDims:
+    def __init__(self, settings: Sequence[str], inputs: Sequence[onnx.ValueInfoProto]) -> None:
+        self.dims: list[Expr] = []
+        self._extents: dict[str, Extent] = {}
+        self._settings: dict[str, tuple[str, int]] = {}
+        axes = {
+            f"{value.name}:{axis}": dim for value in inputs for axis, dim in enumerate(value.type.tensor_type.shape.dim)
+        }
+        names = {dim_name(dim) for dim in axes.values()}
+        for setting in settings:
+            key, relation, size = _parse(setting)
+            if key in axes and key not in names:
+                dim = axes[key]
+                if not is_dynamic(dim):
+                    if dim.dim_value > size or (relation == "=" and dim.dim_value != size):
+                        raise OptionError(f"--input-dim {setting}: the model fixes that axis at {dim.dim_value}")
+                    continue
+                key = dim_name(dim) or key
+            if self._settings.setdefault(key, (relation, size)) != (relation, size):
+                raise OptionError(f"--input-dim {setting} contradicts an earlier setting of {key!r}")
+
+    def shape(self, input_name: str, shape: onnx.TensorShapeProto) -> Shape:
+        return tuple(
+            self.extent(dim_name(dim) or f"{input_name}:{axis}") if is_dynamic(dim) else dim.dim_value
+            for axis, dim in enumerate(shape.dim)
+        )
+
+    def extent(self, key: str) -> Extent:
+        """The dimension that `--input-dim` knows as `key`."""
+        if key not in self._extents:
+            relation, size = self._settings.get(key, ("<=", None))
+            if relation == "=" and size is not None:
+                self._extents[key] = size
+            else:
+                self.dims.append(input_dim(key, size))
+                self._extents[key] = self.dims[-1]
+        return self._extents[key]
+
+    def require_all_used(self) -> None:
+        for key in self._settings:
+            if key not in self._extents:
+                known = ", ".join(map(repr, self._extents)) or "none"
+                raise OptionError(f"--input-dim names {key!r}, but the model's dynamic dimensions are: {known}")
+
+
+def _parse(setting: str) -> tuple[str, str, int]:
+    match = _SETTING.fullmatch(setting)
+    if not match:
+        raise OptionError(f"--input-dim {setting!r} is not of the form NAME=N, INPUT:AXIS=N or NAME<=N")
+    if int(match["size"]) > MAX_EXTENT:
+        raise OptionError(f"--input-dim {setting} is past the limit of {MAX_EXTENT:,}")
+    return match["name"], match["relation"], int(match["size"])

@@ -1,0 +1,93 @@
+"""Holding a node against its operator's schema."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import onnx
+from onnx import defs
+
+from emx_cgen.errors import InvalidModelError, UnsupportedError
+from emx_cgen.ir import DType, Tensor
+from emx_cgen.ir.dtypes import ELEMENT_TYPES
+
+_NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5}  # a later one may change what an operator means
+_ONNX_NAMES = {f"tensor({onnx.TensorProto.DataType.Name(t.onnx).lower()})": t for t in ELEMENT_TYPES}
+_Option = defs.OpSchema.FormalParameterOption
+
+
+def canonical_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+@cache
+def find_schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
+    if opset > _NEWEST_OPSETS.get(domain, opset):
+        raise UnsupportedError(
+            f"opset {opset} of {domain or 'ai.onnx'} is newer than {_NEWEST_OPSETS[domain]}; export with an older one"
+        )
+    try:
+        return defs.get_schema(op_type, opset, domain)
+    except (defs.SchemaError, TypeError):
+        return None
+
+
+def complete_attributes(node: onnx.NodeProto, schema: defs.OpSchema | None) -> dict[str, onnx.AttributeProto]:
+    """The node's attributes, checked, with the defaults of those it leaves out."""
+    attributes = {attribute.name: attribute for attribute in node.attribute}
+    if schema is None:
+        return attributes
+    formal: dict[str, Any] = schema.attributes
+    for name, attribute in attributes.items():
+        if name not in formal:
+            raise InvalidModelError(f"{schema.name}-{schema.since_version} has no attribute {name!r}")
+        if attribute.type != int(formal[name].type):
+            given = onnx.AttributeProto.AttributeType.Name(attribute.type)
+            raise InvalidModelError(f"attribute {name!r} must be of type {formal[name].type.name}, not {given}")
+    for name, wanted in formal.items():
+        if name not in attributes and wanted.default_value.name:
+            attributes[name] = wanted.default_value
+        elif name not in attributes and wanted.required:
+            raise InvalidModelError(f"attribute {name!r} is missing")
+    attributes.pop("consumed_inputs", None)  # an optimisation hint of opset 1
+    return attributes
+
+
+def check_operands(node: onnx.NodeProto, schema: defs.OpSchema, inputs: Sequence[Any]) -> None:
+    for what, count, least, most in (
+        ("inputs", len(inputs), schema.min_input, schema.max_input),
+        ("outputs", len(node.output), schema.min_output, schema.max_output),
+    ):
+        if not least <= count <= most:
+            raise InvalidModelError(
+                f"it has {count} {what}, but takes {f'at least {least}' if count < least else most}"
+            )
+    formals = schema.inputs
+    bound: dict[str, DType] = {}
+    for position, value in enumerate(inputs):
+        formal = formals[min(position, len(formals) - 1)]
+        if value is None:
+            if formal.option != _Option.Optional:
+                raise InvalidModelError(f"input {formal.name} is missing")
+        elif not isinstance(value, Tensor):
+            if all(name.startswith("tensor") for name in formal.types):
+                raise InvalidModelError(f"input {formal.name} must be a tensor")
+        elif _family(value.dtype) not in _families(schema.domain, schema.name, schema.since_version, position):
+            raise InvalidModelError(f"input {formal.name} cannot be of type {value.dtype}")
+        elif formal.is_homogeneous and bound.setdefault(formal.type_str, value.dtype) is not value.dtype:
+            raise InvalidModelError(f"inputs of types {bound[formal.type_str]} and {value.dtype} must be of one type")
+
+
+def _family(dtype: DType) -> str:
+    return "int" if dtype.is_integer else dtype.kind
+
+
+@cache
+def _families(domain: str, op_type: str, version: int, position: int) -> frozenset[str]:
+    """Looser than the schema, because exporters use types an opset early: any width of a kind that it ever takes."""
+    own, newest = defs.get_schema(op_type, version, domain).inputs, defs.get_schema(op_type, domain).inputs
+    formal = own[min(position, len(own) - 1)]
+    names = {*formal.types, *(name for later in newest if later.name == formal.name for name in later.types)}
+    return frozenset(_family(_ONNX_NAMES[name]) for name in names if name in _ONNX_NAMES)

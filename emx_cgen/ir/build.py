@@ -1,0 +1,250 @@
+"""Adding primitives to the graph under construction. Operators and kernels are written with these."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from emx_cgen.errors import InvalidModelError
+from emx_cgen.ir import rewrite
+from emx_cgen.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT64, DType, dtype_from_numpy
+from emx_cgen.ir.evaluate import can_evaluate, constant_value
+from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, Variable, as_expr, as_extent, const, loop_index, make
+from emx_cgen.ir.extents import capacity_of, is_run_time, run_time_extent
+from emx_cgen.ir.graph import Check, Copy, Map, Node, Origin, SetExtent
+from emx_cgen.ir.scalar import call, cast, equal, reduce_over
+from emx_cgen.ir.statements import Status
+from emx_cgen.ir.tensor import Tensor
+from emx_cgen.options import Options
+
+_MOST_ITEMS = 32  # shapes, pads and axes are no longer than this
+_MOST_ITEM_WEIGHT = 150
+
+
+@dataclass(frozen=True)
+class _Site:
+    nodes: list[Node]
+    options: Options
+    origins: tuple[Origin, ...] = ()
+    checked: set[Expr] = field(default_factory=set)
+    axes: dict[tuple[str, int, Extent], Expr] = field(default_factory=dict)
+
+
+_site: ContextVar[_Site] = ContextVar("site")
+
+
+@contextmanager
+def _at(site: _Site) -> Iterator[list[Node]]:
+    token = _site.set(site)
+    try:
+        yield site.nodes
+    finally:
+        _site.reset(token)
+
+
+@contextmanager
+def building(options: Options, origins: tuple[Origin, ...] = ()) -> Iterator[list[Node]]:
+    """Collects the nodes built inside it."""
+    with _at(_Site([], options, origins)) as nodes:
+        yield nodes
+
+
+@contextmanager
+def region() -> Iterator[list[Node]]:
+    """Collects nodes apart from the current ones: the body of a branch or a loop, or a trial that is dropped."""
+    with _at(replace(_site.get(), nodes=[], checked=set())) as nodes:
+        yield nodes
+
+
+@contextmanager
+def on_behalf_of(origin: Origin) -> Iterator[None]:
+    with _at(replace(_site.get(), origins=(origin,))):
+        yield
+
+
+def current_options() -> Options:
+    return _site.get().options
+
+
+def add_node(node: Node) -> None:
+    site = _site.get()
+    node.origins = node.origins or site.origins
+    site.nodes.append(node)
+
+
+def constant(values: Any, dtype: DType | None = None, name: str = "") -> Tensor:
+    data = np.asarray(values, dtype.numpy if dtype else None)
+    dtype = dtype or dtype_from_numpy(data.dtype)
+    data = data.astype(dtype.numpy, copy=False)
+    return Tensor(dtype, data.shape, name, data, is_constant=True, order=tuple(range(data.ndim)))
+
+
+def axes_for(shape: Sequence[Extent], names: Sequence[str] = ()) -> Index:
+    if len(names) != len(shape):
+        names = ["i"] if len(shape) == 1 else [f"i{axis}" for axis in range(len(shape))]
+    # Maps of one shape share their variables, so that fusing a chain of them substitutes nothing.
+    shared = _site.get().axes
+    keys = [(name, axis, extent) for axis, (name, extent) in enumerate(zip(names, shape))]
+    for name, axis, extent in keys:
+        if (name, axis, extent) not in shared:
+            shared[name, axis, extent] = const(0) if extent == 1 else loop_index(name, extent)
+    return tuple(shared[key] for key in keys)
+
+
+def compute(shape: Sequence[Extent], element: Callable[..., Scalar], dtype: DType | None = None) -> Tensor:
+    """The tensor whose element at (i, j, ...) is `element(i, j, ...)`, cast to `dtype` if one is given.
+
+    The C loops are named after the function's parameters.
+    """
+    shape = tuple(map(as_extent, shape))
+    names = element.__code__.co_varnames[: element.__code__.co_argcount] if inspect.isfunction(element) else ()
+    axes = axes_for(shape, names)
+    body = as_expr(element(*axes), dtype)
+    body = cast(body, dtype or (INT64 if body.dtype is INDEX else body.dtype))
+    out = Tensor(body.dtype, shape)
+    out.definition = node = Map(out, axes, body)
+    out.is_constant = can_evaluate(node)
+    add_node(node)
+    if isinstance(size := out.size, int) and size <= _MOST_ITEMS:
+        _learn_contents(node)
+    return out
+
+
+def _learn_contents(node: Map) -> None:
+    """Works out a small tensor's elements, as numbers or as expressions of the extents."""
+    out = node.out
+    if out.is_constant:
+        constant_value(out)
+        return
+    if out.size == 0 or out.rank > 2 or node.body.weight > _MOST_ITEM_WEIGHT:
+        return
+    if out.dtype.is_float and not all(source.is_constant or source.items for source in node.reads()):
+        return
+    shape = [int(as_expr(extent).value) for extent in out.shape]
+    items = tuple(_unrolled(node.at(index)) for index in itertools.product(*map(range, shape)))
+    if all(item.is_const for item in items):
+        out.data, out.is_constant = np.array([item.value for item in items], out.dtype.numpy).reshape(shape), True
+    elif all(item.weight <= _MOST_ITEM_WEIGHT and not _is_costly(item) for item in items):
+        out.items = items
+
+
+def _is_costly(item: Expr) -> bool:
+    return item.op in ("reduce", "helper") or any(map(_is_costly, item.args))
+
+
+def _unrolled(expr: Expr) -> Expr:
+    def unroll(inner: Expr) -> Expr | None:
+        if inner.op != "reduce" or len(inner.args) != 2 or not inner.args[1].is_const or inner.args[1].value > 8:
+            return None
+        function, (axis,) = inner.attr
+        first, *terms = (rewrite.replace(inner.args[0], {axis: k}) for k in range(inner.args[1].value))
+        for term in terms:
+            first = cast(call(function, first, term), inner.dtype)
+        return first
+
+    return rewrite.rewrite(expr, unroll)
+
+
+def row_major(x: Tensor) -> Tensor:
+    """The same values, certain to lie in memory in row-major order. It costs a copy only if they did not."""
+    if x.order == tuple(range(x.rank)):
+        return x
+    return laid_out(compute(x.shape, lambda *i: x[i]))
+
+
+def laid_out(x: Tensor, order: Sequence[int] | None = None) -> Tensor:
+    """Fixes the memory order of a tensor that was just built."""
+    x.order = tuple(range(x.rank) if order is None else order)
+    return x
+
+
+def pinned_copy(x: Tensor) -> Tensor:
+    """A snapshot in memory of its own, which no later write to `x` changes."""
+    out = Tensor(x.dtype, x.shape, x.name, order=tuple(range(x.rank)), is_pinned=True)
+    axes = axes_for(x.shape)
+    add_node(Map(out, axes, x[axes]))
+    return out
+
+
+def mutable_tensor(dtype: DType, shape: Sequence[Extent], name: str = "") -> Tensor:
+    """A tensor that `copy_into` fills: the result of a branch, or the state of a loop."""
+    return Tensor(dtype, tuple(shape), name, order=tuple(range(len(shape))), is_pinned=True, is_mutable=True)
+
+
+def copy_into(target: Tensor, source: Tensor, offset: Extent = 0) -> None:
+    """Maps are moved to where they are used, so overwrite a loop's state last, from `pinned_copy`s made first."""
+    add_node(Copy(target, source if source.is_pinned else pinned_copy(source), offset))
+
+
+def require(condition: Scalar, reason: str, status: Status = Status.SHAPE_MISMATCH) -> None:
+    """Refuses the model if the condition is false now; otherwise the C returns `status` if it is false then."""
+    test = as_expr(condition, BOOL)
+    if not test.is_const and not test.variables and all(t.is_constant for t in rewrite.tensors_in(test)):
+        test = compute((), lambda: test)[()]
+    if test.is_const:
+        if not test.value:
+            raise InvalidModelError(reason)
+    elif test not in (checked := _site.get().checked):
+        checked.add(test)
+        add_node(Check(test, status, reason))
+
+
+def require_equal(a: Extent, b: Extent, what: str) -> Extent:
+    """The extent that both must be, as well as it is known."""
+    require(equal(a, b), f"{what} differ: {a} and {b}")
+    return as_extent(b if isinstance(as_extent(b), int) or (is_run_time(a) and not is_run_time(b)) else a)
+
+
+def define_extent(value: Extent, capacity: Extent | None = None, name: str = "extent", counted: bool = False) -> Extent:
+    """Makes a value that comes from data usable in shapes. `counted` says that it counts elements of the data."""
+    value = as_expr(value)
+    require(value >= 0, "an extent is negative")
+    if not value.reads and value.lo >= 0 and capacity is None:
+        return as_extent(value)
+    if not is_run_time(value):
+        return as_extent(call("max", value, 0))
+    extent = run_time_extent(name, capacity_of(value) if capacity is None else capacity, counted)
+    set_extent(extent, value)
+    return extent
+
+
+def held(value: Extent, name: str) -> Extent:
+    """Names an index that comes from data, so that the C works it out once."""
+    value = as_expr(value)
+    if not value.reads or value.op == "var":
+        return as_extent(value)
+    named = make(
+        "var", (), INDEX, Variable(name, "extent", capacity=capacity_of(value), is_data=True), (value.lo, value.hi)
+    )
+    add_node(SetExtent(value, named))
+    return named
+
+
+def set_extent(extent: Expr, value: Extent) -> None:
+    limit = int(extent.hi) if extent.attr.capacity is None else extent.attr.capacity
+    fits = as_expr(value) <= limit
+    if not fits.is_const or not fits.value:  # a certain overflow counts only if this code is reached
+        add_node(Check(fits, Status.CAPACITY_EXCEEDED, f"{extent} exceeds its capacity of {limit}"))
+    add_node(SetExtent(as_expr(value), extent))
+
+
+def accumulator_for(dtype: DType) -> DType:
+    """The type in which sums of `dtype` are kept."""
+    options = current_options()
+    if dtype is FLOAT32 and options.fp32_accumulation_strategy == "fp64":
+        return FLOAT64
+    if dtype is FLOAT16 and options.fp16_accumulation_strategy == "simple":
+        return FLOAT16
+    return dtype.wide
+
+
+def sum_over(extents: Sequence[Extent], term: Callable[..., Scalar], dtype: DType) -> Expr:
+    """A sum of values of `dtype` under the accumulation strategy. The result has the wide type."""
+    return cast(reduce_over("add", extents, term, accumulator_for(dtype)), dtype.wide)

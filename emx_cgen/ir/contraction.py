@@ -1,0 +1,130 @@
+"""Matrix products and convolutions. They keep their structure until a kernel is chosen for them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from emx_cgen.ir.dtypes import DType
+from emx_cgen.ir.expr import Expr, Extent, Index, Shape, as_expr
+from emx_cgen.ir.graph import Node
+from emx_cgen.ir.index import product
+from emx_cgen.ir.rewrite import replace, tensors_in
+from emx_cgen.ir.scalar import all_of, cast, guard, reduce_over, within
+from emx_cgen.ir.tensor import Tensor
+
+
+@dataclass(eq=False)
+class Contraction(Node):
+    """out[axes] = epilogue, in which the variable `total` stands for the sum of (x - x_zero) * w."""
+
+    out: Tensor
+    axes: Index
+    total: Expr
+    epilogue: Expr
+    x: Tensor
+    w: Tensor
+    x_zero: Expr  # one value for all of x, in the accumulator's wide type; 0 for floats
+
+    @property
+    def accumulator(self) -> DType:
+        return self.total.dtype
+
+    @property
+    def channel_axis(self) -> int:
+        """The axis of `out` that picks a column of weights."""
+        raise NotImplementedError
+
+    @property
+    def weight_channel_axis(self) -> int:
+        """The same axis, in `w`."""
+        raise NotImplementedError
+
+    @property
+    def depth(self) -> Shape:
+        """The extents that are summed over."""
+        raise NotImplementedError
+
+    def term(self, index: Index, k: Index) -> Expr:
+        raise NotImplementedError
+
+    @property
+    def multiplications(self) -> Extent:
+        return product((*self.out.shape, *self.depth))
+
+    def finish(self, total: Expr, index: Sequence[Extent]) -> Expr:
+        """The value to store at `index`, given its sum."""
+        axes = {axis: i for axis, i in zip(self.axes, index) if not axis.is_const}
+        return replace(self.epilogue, {**axes, self.total: total})
+
+    def plain_body(self, index: Index) -> Expr:
+        """The whole computation of one element, as the body of a map."""
+        return self.finish(reduce_over("add", self.depth, lambda *k: self.term(index, k), self.accumulator), index)
+
+    def expressions(self) -> list[Expr]:
+        return [self.epilogue, self.x_zero]
+
+    def reads(self) -> list[Tensor]:
+        return list(dict.fromkeys([self.x, self.w, *tensors_in(*self.expressions())]))
+
+    def writes(self) -> list[Tensor]:
+        return [self.out]
+
+    def _product(self, x: Expr, w: Expr) -> Expr:
+        wide = self.accumulator.wide
+        return (cast(x, wide) if self.x_zero == 0 else cast(x, wide) - self.x_zero) * cast(w, wide)
+
+
+@dataclass(eq=False)
+class MatMul(Contraction):
+    """x is [batch..., M, K]. w is [K, N], or [batch..., K, N] with the same batch extents."""
+
+    @property
+    def channel_axis(self) -> int:
+        return self.out.rank - 1
+
+    @property
+    def weight_channel_axis(self) -> int:
+        return self.w.rank - 1
+
+    @property
+    def depth(self) -> Shape:
+        return self.x.shape[-1:]
+
+    def term(self, index: Index, k: Index) -> Expr:
+        batch = index[:-2] if self.w.rank > 2 else ()
+        return self._product(self.x[(*index[:-1], *k)], self.w[(*batch, *k, index[-1])])
+
+
+@dataclass(eq=False)
+class Convolution(Contraction):
+    """x is [N, C, spatial...] and w is [O, C / groups, kernel...]. Padding adds nothing to the sum."""
+
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads: Shape  # before each spatial axis; what comes after follows from the output's shape
+    groups: int
+
+    @property
+    def channel_axis(self) -> int:
+        return 1
+
+    @property
+    def weight_channel_axis(self) -> int:
+        return 0
+
+    @property
+    def depth(self) -> Shape:
+        return (*self.w.shape[2:], self.w.shape[1])
+
+    def term(self, index: Index, k: Index) -> Expr:
+        batch, feature, *place = index
+        *tap, channel = k
+        source = [
+            as_expr(p * stride + t * dilation - pad)
+            for p, t, stride, dilation, pad in zip(place, tap, self.strides, self.dilations, self.pads)
+        ]
+        group = feature // (self.w.shape[0] // self.groups) if self.groups > 1 else 0
+        x = self.x[(batch, group * self.w.shape[1] + channel, *source)]
+        inside = all_of(map(within, source, self.x.shape[2:]))
+        return guard(inside, self._product(x, self.w[(feature, channel, *tap)]), 0)

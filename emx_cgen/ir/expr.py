@@ -1,0 +1,275 @@
+"""Scalar expressions. They are immutable and interned, so two equal expressions are one object."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from emx_cgen.ir.dtypes import BOOL, FLOAT32, INDEX, STRING, DType
+
+_serials = itertools.count()
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
+_NO_VARIABLES: frozenset[Expr] = frozenset()
+
+
+def next_serial() -> int:
+    """Creation order, which sorts variables and tensors the same way in every run."""
+    return next(_serials)
+
+
+@dataclass(eq=False)
+class Variable:
+    """What is known of a variable beyond its type and range."""
+
+    name: str
+    role: str  # "local" (a loop index or temporary), "dim" (a model input's), or "extent" (set while running)
+    below: Extent | None = None  # a loop index stays under this
+    capacity: Extent | None = None  # the most a run-time extent may be, in terms of dims; a dim's stated bound
+    counted: bool = False  # a run-time extent that counts data, as NonZero's does
+    is_data: bool = False  # it merely names a value read from data, and so counts as a read
+    joint: tuple[tuple[Expr, ...], Extent] | None = None  # extents whose product has a tighter capacity
+    serial: int = field(default_factory=next_serial)
+
+
+class Expr:
+    """One operation on `args`.
+
+    `op` is a function of the scalar table or one of: "const" and "var"; "load" and "address" (of the tensor in
+    `attr`); "sum" and "product" (index polynomials); "cast", "bitcast", "select", "guard", "reduce"; "helper"
+    (the C function named in `attr`); and for vectors "splat" and "lane".
+
+    `==` asks whether two expressions are the same one; `equal()` builds a comparison.
+    """
+
+    __slots__ = ("__weakref__", "_key", "args", "attr", "dtype", "free", "hi", "lo", "op", "reads", "weight")
+    __array_ufunc__ = None  # a numpy scalar on the left defers to the reflected operators
+
+    op: str
+    args: tuple[Expr, ...]
+    dtype: DType
+    attr: Any
+    lo: float
+    hi: float
+    free: frozenset[Expr]  # the variables it depends on
+    reads: bool  # whether it touches a tensor
+    weight: int  # its size, written out as a tree
+    _key: tuple[Any, ...] | None
+
+    @property
+    def is_const(self) -> bool:
+        return self.op == "const"
+
+    @property
+    def value(self) -> Any:
+        """The Python value of a constant."""
+        return self.attr
+
+    @property
+    def variables(self) -> frozenset[Expr]:
+        return frozenset((self,)) if self.op == "var" else self.free
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """A total order that does not depend on addresses or hashes."""
+        if self._key is None:
+            detail = self.attr[0] if self.op == "reduce" else getattr(self.attr, "serial", self.attr)
+            label = f"{detail:020}" if self.op in ("var", "load", "address") else repr(detail)
+            self._key = (self.op != "var", self.op, label, self.dtype.name, *(arg.key for arg in self.args))
+        return self._key
+
+    def __repr__(self) -> str:
+        return describe(self)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (self.op == "const" and isinstance(other, int | float) and self.attr == other)
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        if not self.is_const:
+            raise TypeError(f"{self} is not known until run time")
+        return bool(self.attr)
+
+    def __add__(self, other: Scalar) -> Expr:
+        return scalar.call("add", self, other)
+
+    def __radd__(self, other: Scalar) -> Expr:
+        return scalar.call("add", other, self)
+
+    def __sub__(self, other: Scalar) -> Expr:
+        return scalar.call("sub", self, other)
+
+    def __rsub__(self, other: Scalar) -> Expr:
+        return scalar.call("sub", other, self)
+
+    def __mul__(self, other: Scalar) -> Expr:
+        return scalar.call("mul", self, other)
+
+    def __rmul__(self, other: Scalar) -> Expr:
+        return scalar.call("mul", other, self)
+
+    def __truediv__(self, other: Scalar) -> Expr:
+        return scalar.call("div", self, other)
+
+    def __rtruediv__(self, other: Scalar) -> Expr:
+        return scalar.call("div", other, self)
+
+    def __floordiv__(self, other: Extent) -> Expr:
+        return scalar.call("floordiv", self, other)
+
+    def __rfloordiv__(self, other: Extent) -> Expr:
+        return scalar.call("floordiv", other, self)
+
+    def __mod__(self, other: Extent) -> Expr:
+        return scalar.call("floormod", self, other)
+
+    def __rmod__(self, other: Extent) -> Expr:
+        return scalar.call("floormod", other, self)
+
+    def __neg__(self) -> Expr:
+        return scalar.call("neg", self)
+
+    def __lt__(self, other: Scalar) -> Expr:
+        return scalar.call("less", self, other)
+
+    def __le__(self, other: Scalar) -> Expr:
+        return scalar.call("less_equal", self, other)
+
+    def __gt__(self, other: Scalar) -> Expr:
+        return scalar.call("less", other, self)
+
+    def __ge__(self, other: Scalar) -> Expr:
+        return scalar.call("less_equal", other, self)
+
+    def __and__(self, other: Scalar) -> Expr:
+        return scalar.call("and" if self.dtype is BOOL else "bit_and", self, other)
+
+    def __or__(self, other: Scalar) -> Expr:
+        return scalar.call("or" if self.dtype is BOOL else "bit_or", self, other)
+
+    def __xor__(self, other: Scalar) -> Expr:
+        return scalar.call("not_equal" if self.dtype is BOOL else "bit_xor", self, other)
+
+    __rand__, __ror__ = __and__, __or__
+
+    def __invert__(self) -> Expr:
+        return scalar.call("not" if self.dtype is BOOL else "bit_not", self)
+
+    def __lshift__(self, other: Scalar) -> Expr:
+        return scalar.call("shift_left", self, other)
+
+    def __rshift__(self, other: Scalar) -> Expr:
+        return scalar.call("shift_right", self, other)
+
+
+Extent: TypeAlias = "int | Expr"
+Scalar: TypeAlias = "Expr | int | float | bool | str"
+Shape: TypeAlias = "tuple[Extent, ...]"
+Index: TypeAlias = "tuple[Expr, ...]"
+
+
+def make(
+    op: str, args: tuple[Expr, ...], dtype: DType, attr: Any = None, span: tuple[float, float] | None = None
+) -> Expr:
+    """The expression exactly as given. The constructors in `scalar` simplify; prefer those."""
+    # repr tells -0.0 from 0.0, and makes NaN equal to itself.
+    identity = (op, args, dtype, repr(attr) if op == "const" else attr)
+    if (found := _interned.get(identity)) is not None:
+        return found
+    new = Expr()
+    new.op, new.args, new.dtype, new.attr, new._key = op, args, dtype, attr, None
+    new.lo, new.hi = span or dtype.limits
+    free, reads, weight = _NO_VARIABLES, op in ("load", "address") or (op == "var" and attr.is_data), 1
+    for arg in args:
+        inner = arg.variables
+        free = free | inner if free else inner
+        reads |= arg.reads
+        weight += arg.weight
+    new.free = free.difference(attr[1]) if op == "reduce" else free
+    new.reads, new.weight = reads, weight
+    _interned[identity] = new
+    return new
+
+
+def const(value: Any, dtype: DType | None = None) -> Expr:
+    """A constant, rounded to `dtype`. Without one, an int is an index and a float is a float32."""
+    if dtype is None:
+        kinds = ((bool | np.bool_, BOOL), (int | np.integer, INDEX), (str, STRING))
+        dtype = next((found for kind, found in kinds if isinstance(value, kind)), FLOAT32)
+    if dtype is STRING:
+        return make("const", (), dtype, str(value))
+    if dtype.is_float:
+        with np.errstate(all="ignore"):
+            value = float(dtype.numpy.type(value))
+        return make("const", (), dtype, value, (value, value) if math.isfinite(value) else None)
+    if dtype is not BOOL and (value != int(value) or not dtype.limits[0] <= int(value) <= dtype.limits[1]):
+        raise TypeError(f"{value!r} is not a value of {dtype}")
+    value = bool(value) if dtype is BOOL else int(value)
+    return make("const", (), dtype, value, (value, value))
+
+
+def as_expr(value: Scalar, dtype: DType | None = None) -> Expr:
+    return value if isinstance(value, Expr) else const(value, dtype)
+
+
+def as_extent(value: Extent) -> Extent:
+    """A plain int wherever the value is known."""
+    if isinstance(value, Expr):
+        return int(value.attr) if value.is_const else value
+    return int(value)
+
+
+def variable(name: str, dtype: DType = INDEX, span: tuple[float, float] | None = None) -> Expr:
+    return make("var", (), dtype, Variable(name, "local"), span)
+
+
+def loop_index(name: str, extent: Extent) -> Expr:
+    """A variable that runs from 0 up to `extent`."""
+    bound = as_expr(extent)
+    # An extent that rests on other local variables changes under substitution, so only its range is kept.
+    stable = not bound.reads and all(inner.attr.role != "local" for inner in bound.variables)
+    return make("var", (), INDEX, Variable(name, "local", extent if stable else None), (0, max(bound.hi - 1, 0)))
+
+
+def walk(*roots: Expr) -> Iterator[Expr]:
+    """Each distinct subexpression once, operands first."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        expr, expanded = stack.pop()
+        if expanded:
+            yield expr
+        elif expr not in seen:
+            seen.add(expr)
+            stack.append((expr, True))
+            stack.extend((arg, False) for arg in reversed(expr.args))
+
+
+def describe(expr: Extent | str) -> str:
+    """For messages and comments; the C printer has its own rules."""
+    if not isinstance(expr, Expr):
+        return str(expr)
+    if expr.op in ("const", "var"):
+        return str(expr.attr if expr.is_const else expr.attr.name)
+    if expr.weight > 60:
+        return "..."
+    parts = [describe(arg) for arg in expr.args]
+    if expr.op == "sum":
+        offset, factors = expr.attr
+        terms = [part if factor == 1 else f"{factor}*{part}" for factor, part in zip(factors, parts)]
+        text = " + ".join([*terms, str(offset)] if offset else terms).replace("+ -", "- ")
+        return f"({text})" if " " in text else text
+    if expr.op in ("product", "floordiv"):
+        return "*".join(parts) if expr.op == "product" else f"({parts[0]} / {parts[1]})"
+    if expr.op == "load":
+        return f"{expr.attr.name}[{', '.join(parts)}]"
+    return f"{expr.dtype if expr.op == 'cast' else expr.op}({', '.join(parts)})"
+
+
+from emx_cgen.ir import scalar  # noqa: E402  (the operators above need it, and it needs Expr)

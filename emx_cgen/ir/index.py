@@ -1,0 +1,229 @@
+"""Index arithmetic in a canonical form: polynomials over variables and opaque terms.
+
+The canonical form is what lets `batch * seq * 64 / (batch * 16)` become `4 * seq`, and a reshape of a reshape
+become the index it started as.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from emx_cgen.ir.dtypes import INDEX
+from emx_cgen.ir.expr import Expr, Extent, Index, as_expr, as_extent, const, make, walk
+
+Monomial = tuple[Expr, ...]
+Polynomial = dict[Monomial, int]
+
+
+def polynomial(expr: Expr) -> Polynomial:
+    if expr.is_const:
+        return {(): expr.attr} if expr.attr else {}
+    if expr.op != "sum":
+        return {_factors(expr): 1}
+    offset, coefficients = expr.attr
+    terms = dict(zip(map(_factors, expr.args), coefficients))
+    return {**terms, (): offset} if offset else terms
+
+
+def from_polynomial(terms: Polynomial) -> Expr:
+    offset = terms.get((), 0)
+    parts = [(_product(monomial), factor) for monomial, factor in terms.items() if monomial and factor]
+    if not parts:
+        return const(offset, INDEX)
+    if len(parts) == 1 and parts[0][1] == 1 and not offset:
+        return parts[0][0]
+    parts.sort(key=lambda part: (-part[1], part[0].key))
+    lo = offset + sum(factor * (term.lo if factor > 0 else term.hi) for term, factor in parts)
+    hi = offset + sum(factor * (term.hi if factor > 0 else term.lo) for term, factor in parts)
+    args, coefficients = zip(*parts)
+    return make("sum", args, INDEX, (offset, coefficients), (lo, hi))
+
+
+def _factors(expr: Expr) -> Monomial:
+    return expr.args if expr.op == "product" else (expr,)
+
+
+def _product(monomial: Monomial) -> Expr:
+    if len(monomial) == 1:
+        return monomial[0]
+    span: tuple[float, float] = (1, 1)
+    for factor in monomial:
+        span = product_span(span, (factor.lo, factor.hi))
+    return make("product", monomial, INDEX, span=span)
+
+
+def product_span(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
+    corners = [x * y if x and y else 0 for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def linear(terms: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
+    total: Polynomial = {(): offset}
+    for expr, scale in terms:
+        for monomial, factor in polynomial(expr).items():
+            total[monomial] = total.get(monomial, 0) + scale * factor
+    return from_polynomial(total)
+
+
+def multiply(a: Expr, b: Expr) -> Expr:
+    total: Polynomial = {}
+    for left, x in polynomial(a).items():
+        for right, y in polynomial(b).items():
+            monomial = tuple(sorted(left + right, key=lambda factor: factor.key)) if left and right else left + right
+            total[monomial] = total.get(monomial, 0) + x * y
+    return from_polynomial(total)
+
+
+def product(extents: Iterable[Extent]) -> Extent:
+    result: Extent = 1
+    for extent in extents:
+        result = result * extent
+    return as_extent(result)
+
+
+def _divide(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """Some q and r with a = q * b + r, taking into q the terms that b divides."""
+    divisor = polynomial(b)
+    if not divisor:
+        return const(0), a
+    lead = max(divisor, key=len)
+    quotient: Polynomial = {}
+    for monomial, factor in polynomial(a).items():
+        rest = list(monomial)
+        for atom in lead:
+            if atom in rest:
+                rest.remove(atom)
+        if len(rest) == len(monomial) - len(lead) and (factor % divisor[lead] == 0 or not monomial):
+            quotient[tuple(rest)] = factor // divisor[lead]
+    q = from_polynomial(quotient)
+    remainder = a - q * b
+    # Dividing by the leading term alone helps only if the other terms cancel too.
+    return (q, remainder) if len(divisor) == 1 or remainder.weight < a.weight else (const(0), a)
+
+
+def is_below(a: Expr, b: Expr) -> bool:
+    """Whether a < b is certain, also where a holds loop indices whose extents are symbolic."""
+    if a.hi < b.lo or (b - a).lo > 0:
+        return True
+    if b.is_const:
+        return False
+    greatest = const(0)
+    for monomial, factor in polynomial(a).items():
+        term = const(factor)
+        for atom in monomial:
+            if atom.lo < 0:
+                return False
+            below = atom.attr.below if atom.op == "var" else atom.args[1] if atom.op == "floormod" else None
+            term = term * (atom if below is None or factor < 0 else below - 1)
+        greatest = greatest + term
+    return (b - greatest).lo > 0
+
+
+def _common_step(a: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
+    """Some step > 1 of the divisor, with a = step * coarse + fine and 0 <= fine < step."""
+    for step in sorted({math.gcd(factor, divisor) for factor in polynomial(a).values()} - {1, divisor}, reverse=True):
+        coarse, fine = _divide(a, const(step))
+        if fine.lo >= 0 and fine.hi < step:
+            return step, coarse, fine
+    return None
+
+
+def floordiv(a: Expr, b: Expr) -> Expr:
+    """Rounds down. `b` must be positive wherever the result is used."""
+    if b == 0:
+        return const(0)
+    quotient, rest = _divide(a, b)
+    if rest == 0 or (rest.lo >= 0 and is_below(rest, b)):
+        return quotient
+    if rest.lo < 0 <= a.lo:  # keep the dividend non-negative, so that C's division serves
+        quotient, rest = const(0), a
+    if b.is_const and (split := _common_step(rest, b.value)):
+        return quotient + split[1] // int(b.value // split[0])
+    if rest.op == "floordiv":
+        return quotient + rest.args[0] // (rest.args[1] * b)
+    corners = [_floor_ratio(x, y) for x in (rest.lo, rest.hi) for y in (max(b.lo, 1), max(b.hi, 1))]
+    if min(corners) == max(corners):
+        return quotient + int(corners[0])
+    return quotient + make("floordiv", (rest, b), INDEX, span=(min(corners), max(corners)))
+
+
+def _floor_ratio(x: float, y: float) -> float:
+    return x if math.isinf(x) else -(x < 0) if math.isinf(y) else x // y
+
+
+def floormod(a: Expr, b: Expr) -> Expr:
+    """Between 0 and b. `b` must be positive wherever the result is used."""
+    if b == 0:
+        return const(0)
+    _, rest = _divide(a, b)
+    if rest == 0 or (rest.lo >= 0 and is_below(rest, b)):
+        return rest
+    if rest.lo < 0 <= a.lo:
+        rest = a
+    if b.is_const and (split := _common_step(rest, b.value)):
+        return split[1] % int(b.value // split[0]) * split[0] + split[2]
+    return make("floormod", (rest, b), INDEX, span=(0, max(b.hi - 1, 0)))
+
+
+def ceil_div(a: Extent, b: Extent) -> Extent:
+    return as_extent((a + b - 1) // b)
+
+
+def round_up(a: Extent, step: int) -> Extent:
+    return as_extent(ceil_div(a, step) * step)
+
+
+def row_major_strides(shape: Sequence[Extent]) -> tuple[Extent, ...]:
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def offset_of(index: Sequence[Extent], strides: Sequence[Extent]) -> Expr:
+    """The dot product, with each `x / d * d + x % d` that a reshape left in it put back together."""
+    offset = linear((multiply(as_expr(i), as_expr(stride)), 1) for i, stride in zip(index, strides))
+    remainders = [atom for monomial in polynomial(offset) for atom in monomial if atom.op == "floormod"]
+    if not remainders:
+        return offset
+    for group in (remainders, *([one] for one in remainders)):
+        expanded = _expand_remainders(offset, group.__contains__)
+        if _divisions(expanded) < _divisions(offset):
+            offset = expanded
+    return offset
+
+
+def _expand_remainders(expr: Expr, chosen: Callable[[Expr], bool]) -> Expr:
+    def expand(atom: Expr) -> Expr:
+        return atom.args[0] - atom.args[0] // atom.args[1] * atom.args[1] if chosen(atom) else atom
+
+    return linear((as_expr(product(map(expand, monomial))), factor) for monomial, factor in polynomial(expr).items())
+
+
+def _divisions(expr: Expr) -> int:
+    return sum(inner.op in ("floordiv", "floormod") for inner in walk(expr))
+
+
+def ravel(index: Sequence[Extent], shape: Sequence[Extent]) -> Expr:
+    """The position of an element in row-major order."""
+    return offset_of(index, row_major_strides(shape))
+
+
+def unravel(position: Extent, shape: Sequence[Extent]) -> Index:
+    """The inverse of `ravel`."""
+    index: list[Expr] = []
+    for axis, (extent, stride) in enumerate(zip(shape, row_major_strides(shape))):
+        quotient = as_expr(position) // stride
+        outermost = all(outer == 1 for outer in shape[:axis])
+        index.append(const(0) if extent == 1 else quotient if outermost else quotient % extent)
+    return tuple(index)
+
+
+def stride_along(offset: Expr, variable: Expr) -> Extent | None:
+    """How far `offset` moves for each step of `variable`, or None if not evenly."""
+    stride: Polynomial = {}
+    for monomial, factor in polynomial(offset).items():
+        others = tuple(atom for atom in monomial if atom is not variable)
+        if len(monomial) - len(others) > 1 or any(variable in atom.variables for atom in others):
+            return None
+        if len(others) < len(monomial):
+            stride[others] = factor
+    return as_extent(from_polynomial(stride))

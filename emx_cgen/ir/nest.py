@@ -1,0 +1,129 @@
+"""Writing free loop nests, for work that is not a map."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from emx_cgen.ir import statements as st
+from emx_cgen.ir.build import add_node
+from emx_cgen.ir.dtypes import BOOL, INDEX, DType
+from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, as_expr, const, loop_index, variable
+from emx_cgen.ir.graph import Nest
+from emx_cgen.ir.scalar import cast, helper
+from emx_cgen.ir.tensor import Tensor
+
+
+class NestBuilder:
+    """An expression is evaluated by the statement that uses it. Use `let` to keep a value from before a write."""
+
+    def __init__(self) -> None:
+        self.body: list[st.Statement] = []
+
+    def tensor(self, dtype: DType, shape: Sequence[Extent], name: str = "") -> Tensor:
+        """A result or scratch space, in the workspace. It starts out holding anything."""
+        return Tensor(dtype, tuple(shape), name, order=tuple(range(len(shape))))
+
+    def array(self, dtype: DType, shape: Sequence[int], name: str) -> Tensor:
+        """Scratch space on the stack. The caller keeps it under `large_temp_threshold`."""
+        tensor = self.tensor(dtype, shape, name)
+        self.body.append(st.DeclareArray(tensor, math.prod(shape)))
+        return tensor
+
+    @contextmanager
+    def _inside(self, block: list[st.Statement]) -> Iterator[None]:
+        outer, self.body = self.body, block
+        yield
+        self.body = outer
+
+    @contextmanager
+    def loop(
+        self, stop: Extent, name: str = "i", start: Extent = 0, step: int = 1, independent: bool = False
+    ) -> Iterator[Expr]:
+        """Counts up. `independent` promises one store as the body, which may then be vectorised."""
+        first, last = as_expr(start), as_expr(stop)
+        if first.is_const and last.is_const and first.value < last.value <= first.value + step:
+            yield first
+            return
+        if first == 0 and step == 1:
+            index = loop_index(name, stop)
+        else:
+            most = last.hi - 1 - ((last.hi - 1 - first.lo) % step if first.is_const and last.is_const else 0)
+            index = variable(name, INDEX, (first.lo, max(most, first.lo)))
+        loop = st.For(index, first, last, step, independent=independent)
+        self.body.append(loop)
+        with self._inside(loop.body):
+            yield index
+
+    @contextmanager
+    def loops(self, shape: Sequence[Extent], name: str = "i") -> Iterator[Index]:
+        with ExitStack() as stack:
+            names = [name] if len(shape) == 1 else [f"{name}{axis}" for axis in range(len(shape))]
+            yield tuple(stack.enter_context(self.loop(extent, name)) for extent, name in zip(shape, names))
+
+    @contextmanager
+    def repeat_while(self, condition: Scalar) -> Iterator[None]:
+        loop = st.While(as_expr(condition, BOOL))
+        self.body.append(loop)
+        with self._inside(loop.body):
+            yield
+
+    def leave(self) -> None:
+        """Breaks out of the innermost `repeat_while`. (A `loop` of one step is no loop in C.)"""
+        self.body.append(st.Break())
+
+    @contextmanager
+    def when(self, condition: Scalar) -> Iterator[None]:
+        branch = st.If(as_expr(condition, BOOL))
+        self.body.append(branch)
+        with self._inside(branch.then):
+            yield
+
+    @contextmanager
+    def otherwise(self) -> Iterator[None]:
+        branch = self.body[-1]
+        assert isinstance(branch, st.If), "otherwise() must follow when()"
+        with self._inside(branch.otherwise):
+            yield
+
+    def let(self, value: Scalar, name: str = "value") -> Expr:
+        value = as_expr(value)
+        if value.is_const:
+            return value
+        held = variable(name, value.dtype, (value.lo, value.hi))
+        self.body.append(st.Declare(held, value))
+        return held
+
+    def variable(self, initial: Scalar, name: str, dtype: DType | None = None) -> Expr:
+        value = as_expr(initial) if dtype is None else cast(initial, dtype)
+        held = variable(name, value.dtype)
+        self.body.append(st.Declare(held, value, mutable=True))
+        return held
+
+    def assign(self, held: Expr, value: Scalar) -> None:
+        self.body.append(st.Assign(held, cast(value, held.dtype)))
+
+    def store(self, tensor: Tensor, index: Extent | Sequence[Extent], value: Scalar) -> None:
+        if 0 not in tensor.shape:
+            self.body.append(st.Store(tensor[index], cast(value, tensor.dtype)))
+
+    def require(self, condition: Scalar, status: st.Status) -> None:
+        self.body.append(st.If(~as_expr(condition, BOOL), [st.Fail(status)]))
+
+    def call(self, name: str, *operands: Scalar, writes: Sequence[Tensor] = (), returns: DType | None = None) -> Expr:
+        """Calls a function in codegen/c/ that writes through the addresses it is given."""
+        result = variable("result", returns) if returns else None
+        self.body.append(st.Call(helper(name, returns or BOOL, *operands), tuple(writes), result))
+        return const(0) if result is None else result
+
+    def comment(self, text: str) -> None:
+        self.body.append(st.Comment(text))
+
+
+@contextmanager
+def nest() -> Iterator[NestBuilder]:
+    """Adds the nest to the graph as the block ends, so maps built inside the block run before it."""
+    builder = NestBuilder()
+    yield builder
+    add_node(Nest(builder.body))

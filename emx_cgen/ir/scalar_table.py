@@ -1,0 +1,191 @@
+"""Every scalar function: its types, its C form, its numpy form (for folding) and its error bound."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from emx_cgen.ir.dtypes import BOOL, INDEX, INT32, Array, DType
+from emx_cgen.limits import INDEX_LIMIT
+
+FLOATS = ("float",)
+INTEGERS = ("int", "uint")
+NUMBERS = (*FLOATS, *INTEGERS, "index")
+ANYTHING = (*NUMBERS, "bool", "string")
+
+
+@dataclass(frozen=True)
+class ScalarFunction:
+    """`c` is an operator or a function's name, in which {f} is the float suffix; a dict gives one for each kind.
+
+    A function of integers is written once, for 64 bits: it takes the width as an extra argument if `sized`.
+    """
+
+    name: str
+    arity: int
+    kinds: tuple[str, ...]
+    c: str | dict[str, str]
+    numpy: Callable[..., Any]
+    ulp: float = 0  # bound on the error in float32 and float64
+    result: DType | None = None  # the operands' type by default
+    costly: bool = False  # worth computing once, not once for each use
+    sized: bool = False
+
+    def c_form(self, dtype: DType) -> str:
+        form = self.c if isinstance(self.c, str) else self.c.get(dtype.kind, self.c.get("other", ""))
+        return form.format(f="f" if dtype.bits == 32 else "")
+
+
+def _libm(name: str, numpy: Callable[..., Any], ulp: float, arity: int = 1) -> ScalarFunction:
+    def precisely(*operands: Array) -> Any:
+        return numpy(*(operand.astype(np.float64) for operand in operands))
+
+    return ScalarFunction(name, arity, FLOATS, name + "{f}", precisely, ulp, costly=ulp > 0)
+
+
+def _divide(a: Array, b: Array) -> Any:
+    if a.dtype.kind == "f":
+        return a / b
+    return np.where(b == 0, 0, (a - np.fmod(a, b)) // b)
+
+
+def _shift_left(a: Array, b: Array) -> Any:
+    return np.where((b < 0) | (b >= a.itemsize * 8), 0, a << b)
+
+
+def _shift_right(a: Array, b: Array) -> Any:
+    return np.where((b < 0) | (b >= a.itemsize * 8), (a >> (a.itemsize * 8 - 1)) * (a < 0), a >> b)
+
+
+def _integer_power(base: int, exponent: int) -> int:
+    if exponent < 0:
+        return int(base ** (exponent % 2)) if abs(base) == 1 else 0
+    return pow(base, exponent, 2**64)
+
+
+def _on_bits(function: Callable[..., int], sized: bool = True) -> Callable[..., Any]:
+    """Applies a function of Python ints to each element, and wraps what it returns."""
+
+    def apply(*operands: Array) -> Any:
+        bits = operands[0].itemsize * 8
+
+        def one(*values: int) -> int:
+            return (function(values[0] % 2**bits, bits) if sized else function(*values)) % 2**64
+
+        return np.asarray(np.frompyfunc(one, len(operands), 1)(*operands), dtype=np.uint64)
+
+    return apply
+
+
+def _round_clamp(x: Array, lo: Array, hi: Array) -> Any:
+    return np.rint(np.fmin(np.fmax(x, lo), hi))
+
+
+def _round_half_away(x: Array) -> Any:
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def _by_kind(floats: str, signed: str, unsigned: str, other: str = "") -> dict[str, str]:
+    return {"float": floats, "int": signed, "uint": unsigned, "other": other}
+
+
+_F = ScalarFunction
+_FUNCTIONS = (
+    # Integers wrap. Division by zero gives 0, and a shift by the width or more shifts every bit out.
+    _F("add", 2, NUMBERS, "+", np.add, 0.5),
+    _F("sub", 2, NUMBERS, "-", np.subtract, 0.5),
+    _F("mul", 2, NUMBERS, "*", np.multiply, 0.5),
+    _F("div", 2, FLOATS + INTEGERS, _by_kind("/", "emx_div_signed", "emx_div_unsigned"), _divide, 0.5, costly=True),
+    _F("rem", 2, FLOATS + INTEGERS, _by_kind("fmod{f}", "emx_rem_signed", "emx_rem_unsigned"), np.fmod, costly=True),
+    _F("floordiv", 2, ("index",), "emx_floor_div", np.floor_divide),
+    _F("floormod", 2, ("index",), "emx_floor_mod", np.mod),
+    _F("index", 1, ("int",), "emx_index", lambda x: np.clip(x, -INDEX_LIMIT, INDEX_LIMIT), result=INDEX),
+    _F("neg", 1, NUMBERS, "-", np.negative),
+    _F("max", 2, NUMBERS, {"float": "emx_max{f}"}, np.maximum),  # NaN wins; integers become a conditional
+    _F("min", 2, NUMBERS, {"float": "emx_min{f}"}, np.minimum),
+    _F("less", 2, ANYTHING, {"string": "emx_string_less", "other": "<"}, np.less, result=BOOL),
+    _F("less_equal", 2, (*NUMBERS, "bool"), "<=", np.less_equal, result=BOOL),
+    _F("equal", 2, ANYTHING, {"string": "emx_string_equal", "other": "=="}, np.equal, result=BOOL),
+    _F("not_equal", 2, (*NUMBERS, "bool"), "!=", np.not_equal, result=BOOL),
+    _F("and", 2, ("bool",), "&&", np.logical_and),
+    _F("or", 2, ("bool",), "||", np.logical_or),
+    _F("not", 1, ("bool",), "!", np.logical_not),
+    _F("bit_and", 2, INTEGERS, "&", np.bitwise_and),
+    _F("bit_or", 2, INTEGERS, "|", np.bitwise_or),
+    _F("bit_xor", 2, INTEGERS, "^", np.bitwise_xor),
+    _F("bit_not", 1, INTEGERS, "~", np.invert),
+    _F("shift_left", 2, INTEGERS, "emx_shift_left", _shift_left),
+    _F("shift_right", 2, INTEGERS, _by_kind("", "emx_shift_right_signed", "emx_shift_right_unsigned"), _shift_right),
+    _F("ipow", 2, INTEGERS, _by_kind("", "emx_pow_signed", "emx_pow_unsigned"), _on_bits(_integer_power, False)),
+    _F("ctpop", 1, INTEGERS, "emx_count_ones", _on_bits(lambda x, bits: x.bit_count()), sized=True),
+    _F("ctlz", 1, INTEGERS, "emx_leading_zeros", _on_bits(lambda x, bits: bits - x.bit_length()), sized=True),
+    _F(
+        "cttz",
+        1,
+        INTEGERS,
+        "emx_trailing_zeros",
+        _on_bits(lambda x, n: ((x & -x) - 1 & 2**n - 1).bit_length()),
+        sized=True,
+    ),
+    _F("isnan", 1, FLOATS, "emx_isnan{f}", np.isnan, result=BOOL),
+    # Clamps to whole-numbered bounds (NaN to the lower one), then rounds half to even: the heart of quantising.
+    _F("round_clamp", 3, FLOATS, "emx_round_clamp{f}", _round_clamp, result=INT32),
+    _libm("fabs", np.abs, 0),
+    _libm("ceil", np.ceil, 0),
+    _libm("floor", np.floor, 0),
+    _libm("trunc", np.trunc, 0),
+    _libm("rint", np.rint, 0),
+    _libm("round", _round_half_away, 0),
+    _libm("copysign", np.copysign, 0, arity=2),
+    _libm("fma", lambda a, b, c: a.astype(np.longdouble) * b + c, 0.5, arity=3),
+    _libm("sqrt", np.sqrt, 0.5),
+    _libm("cbrt", np.cbrt, 4),
+    _libm("pow", np.power, 1, arity=2),
+    _libm("exp", np.exp, 2),
+    _libm("exp2", np.exp2, 1),
+    _libm("expm1", np.expm1, 1),
+    _libm("log", np.log, 1),
+    _libm("log2", np.log2, 1),
+    _libm("log10", np.log10, 2),
+    _libm("log1p", np.log1p, 1),
+    _libm("sin", np.sin, 1),
+    _libm("cos", np.cos, 1),
+    _libm("tan", np.tan, 2),
+    _libm("asin", np.arcsin, 1),
+    _libm("acos", np.arccos, 1),
+    _libm("atan", np.arctan, 1),
+    _libm("atan2", np.arctan2, 2, arity=2),
+    _libm("sinh", np.sinh, 2),
+    _libm("cosh", np.cosh, 2),
+    _libm("tanh", np.tanh, 3),
+    _libm("asinh", np.arcsinh, 2),
+    _libm("acosh", np.arccosh, 2),
+    _libm("atanh", np.arctanh, 2),
+    _libm("erf", np.vectorize(math.erf, otypes=[np.float64]), 3),
+    _libm("erfc", np.vectorize(math.erfc, otypes=[np.float64]), 5),
+)
+
+SCALAR_FUNCTIONS = {function.name: function for function in _FUNCTIONS}
+
+
+def apply_numpy(name: str, dtype: DType, *operands: Array) -> Array:
+    """The function's value on arrays, as the C would give it."""
+    with np.errstate(all="ignore"):
+        return np.asarray(SCALAR_FUNCTIONS[name].numpy(*operands)).astype(dtype.numpy, copy=False)
+
+
+def convert_numpy(values: Array, source: DType, target: DType) -> Array:
+    """A cast between types that C has, or between a storage type and its wide type, as the C would give it."""
+    with np.errstate(all="ignore"):
+        if not (source.is_float and target.is_integer):
+            return values.astype(target.numpy)
+        bounds = np.iinfo(target.numpy)
+        wide = np.nan_to_num(values.astype(np.float64))
+        inside = np.where((wide > bounds.min) & (wide < bounds.max), wide, 0).astype(target.numpy)
+        least, most = target.numpy.type(bounds.min), target.numpy.type(bounds.max)
+        return np.where(wide <= bounds.min, least, np.where(wide >= bounds.max, most, inside))

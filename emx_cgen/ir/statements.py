@@ -1,0 +1,142 @@
+"""The loop IR: the statements of one C function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from enum import IntEnum
+from typing import Any
+
+from emx_cgen.ir.expr import Expr
+from emx_cgen.ir.tensor import Tensor
+
+
+class Status(IntEnum):
+    """What the generated entry points return."""
+
+    OK = 0
+    INDEX_OUT_OF_RANGE = 1
+    CAPACITY_EXCEEDED = 2
+    SHAPE_MISMATCH = 3
+    WEIGHTS_NOT_LOADED = 4
+    INVALID_VALUE = 5
+
+
+@dataclass
+class Statement:
+    def expressions(self) -> list[Expr]:
+        """Its own expressions, without those of the statements inside it."""
+        return [value for value in vars(self).values() if isinstance(value, Expr)]
+
+    def blocks(self) -> list[list[Statement]]:
+        return [value for value in vars(self).values() if isinstance(value, list)]
+
+
+@dataclass
+class For(Statement):
+    index: Expr
+    start: Expr
+    stop: Expr
+    step: int = 1
+    body: list[Statement] = field(default_factory=list)
+    independent: bool = False  # the body is one Store, and no iteration reads what another writes
+
+
+@dataclass
+class While(Statement):
+    condition: Expr
+    body: list[Statement] = field(default_factory=list)
+
+
+@dataclass
+class If(Statement):
+    condition: Expr
+    then: list[Statement] = field(default_factory=list)
+    otherwise: list[Statement] = field(default_factory=list)
+
+
+@dataclass
+class Declare(Statement):
+    variable: Expr
+    value: Expr
+    mutable: bool = False
+
+
+@dataclass
+class DeclareArray(Statement):
+    """A small tensor on the stack."""
+
+    tensor: Tensor
+    size: int
+
+
+@dataclass
+class Assign(Statement):
+    variable: Expr
+    value: Expr
+
+
+@dataclass
+class Store(Statement):
+    element: Expr  # a load, naming the place
+    value: Expr
+
+
+@dataclass
+class Call(Statement):
+    """A C helper, called for what it does to the tensors in `writes`. `result` is declared to hold its value."""
+
+    call: Expr
+    writes: tuple[Tensor, ...] = ()
+    result: Expr | None = None
+
+
+@dataclass
+class Fail(Statement):
+    status: Status
+
+
+@dataclass
+class Break(Statement):
+    pass
+
+
+@dataclass
+class Comment(Statement):
+    text: str
+
+
+def walk_statements(body: Sequence[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        for block in statement.blocks():
+            yield from walk_statements(block)
+
+
+def expressions_in(body: Sequence[Statement]) -> list[Expr]:
+    return [expr for statement in walk_statements(body) for expr in statement.expressions()]
+
+
+def written_in(body: Sequence[Statement]) -> list[Tensor]:
+    written: list[Tensor] = []
+    for statement in walk_statements(body):
+        if isinstance(statement, Store):
+            written.append(statement.element.attr)
+        elif isinstance(statement, Call):
+            written += statement.writes
+    return list(dict.fromkeys(written))
+
+
+def map_expressions(
+    body: Sequence[Statement], change: Callable[[Expr], Expr], rename: Callable[[Tensor], Tensor] = lambda same: same
+) -> list[Statement]:
+    """`rename` applies to the tensors that statements name outside their expressions."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, Expr):
+            return change(value)
+        if isinstance(value, Tensor | tuple):
+            return rename(value) if isinstance(value, Tensor) else tuple(map(changed, value))
+        return map_expressions(value, change, rename) if isinstance(value, list) else value
+
+    return [replace(old, **{f.name: changed(getattr(old, f.name)) for f in fields(old)}) for old in body]

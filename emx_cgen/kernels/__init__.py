@@ -1,0 +1,1 @@
+"""The kernels for matrix products and convolutions, and the choice between them."""

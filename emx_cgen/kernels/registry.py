@@ -1,0 +1,81 @@
+"""Kernel declarations, and the deterministic choice of one for each contraction."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache
+
+from emx_cgen.ir.build import building
+from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir.dtypes import DType
+from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes
+from emx_cgen.options import Options
+from emx_cgen.targets import Target
+
+
+class Tier(IntEnum):
+    PORTABLE = 1  # ISO C
+    VECTOR = 2  # GNU vector extensions
+    TUNED = 3  # written for one instruction set
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`build` adds the nodes that compute `node.out`, packing included. Every kernel fuses any epilogue."""
+
+    name: str
+    accumulators: tuple[DType, ...]
+    accepts: Callable[[Contraction, Target], bool]
+    build: Callable[[Contraction, Target], None]
+    features: frozenset[str] = frozenset()  # that the target must have
+    tier: Tier = Tier.PORTABLE
+    boost: int = 0  # settles a tie within a tier
+
+    def serves(self, node: Contraction, target: Target) -> bool:
+        return node.accumulator in self.accumulators and self.features <= target.features and self.accepts(node, target)
+
+
+_kernels: list[Kernel] = []
+
+
+def register(kernel: Kernel) -> None:
+    _kernels.append(kernel)
+
+
+@cache
+def all_kernels() -> tuple[Kernel, ...]:
+    """Best first. Every module of this package may declare some."""
+    package = importlib.import_module(__name__.rpartition(".")[0])
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
+    return tuple(sorted(_kernels, key=lambda kernel: (-kernel.tier, -kernel.boost, kernel.name)))
+
+
+def choose_kernel(node: Contraction, target: Target) -> Kernel | None:
+    if 0 in (*node.out.shape, *node.depth, *node.x.shape):
+        return None
+    return next((kernel for kernel in all_kernels() if kernel.serves(node, target)), None)
+
+
+def apply_kernels(graph: Graph, target: Target, options: Options) -> None:
+    """Replaces each contraction by its kernel's nodes, or by a plain map where no kernel serves."""
+
+    def lower(node: Node) -> list[Node]:
+        if not isinstance(node, Contraction):
+            return [node]
+        kernel = choose_kernel(node, target) if options.optimize else None
+        if kernel is None:
+            return [
+                Map(node.out, node.axes, node.plain_body(node.axes), origins=node.origins, macs=node.multiplications)
+            ]
+        with building(options, node.origins) as nodes:
+            kernel.build(node, target)
+        main = next(built for built in reversed(nodes) if node.out in built.writes())
+        main.kernel, main.macs = kernel.name, node.multiplications
+        return nodes
+
+    replace_nodes(graph.nodes, lower)

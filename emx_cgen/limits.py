@@ -1,0 +1,11 @@
+"""The sizes past which a model is refused. docs/limits.md explains them."""
+
+# The sum of three extents or clamped run-time indices still fits a 32-bit ptrdiff_t.
+INDEX_LIMIT = 2**29
+MAX_EXTENT = INDEX_LIMIT - 1
+MAX_ELEMENTS = 2**31 - 1
+MAX_RANK = 32
+# Static storage past 2 GiB does not link under the default code models.
+MAX_STATIC_BYTES = 2**31 - 2**26
+MAX_NODES = 200_000
+MAX_NESTING = 24

@@ -1,0 +1,198 @@
+"""Small pieces that many operator families share: broadcasting, axes, and operands that hold shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from emx_cgen.errors import InvalidModelError, NeedsFixedExtentError, UnsupportedError
+from emx_cgen.ir import (
+    Array,
+    DType,
+    Expr,
+    Extent,
+    Index,
+    Scalar,
+    Shape,
+    Status,
+    Tensor,
+    as_expr,
+    as_extent,
+    cast,
+    compute,
+    constant_value,
+    equal,
+    held,
+    reduce_over,
+    require,
+    require_equal,
+    select,
+    to_index,
+    unravel,
+    within,
+)
+from emx_cgen.ir.extents import is_run_time
+from emx_cgen.ir.tensor import format_shape
+
+Item = TypeVar("Item")
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    result: list[Extent] = [1] * rank
+    for shape in shapes:
+        for axis, extent in enumerate(shape, rank - len(shape)):
+            known = result[axis]
+            if known == 1 or known == extent:
+                result[axis] = extent
+            elif extent != 1:
+                fits = equal(known, extent) | equal(known, 1) | equal(extent, 1)
+                require(fits, f"shapes {' and '.join(map(format_shape, shapes))} do not broadcast")
+                fixed = [side for side in (known, extent) if as_expr(side).lo > 1 or side == 0]
+                result[axis] = fixed[0] if fixed else as_extent(select(equal(known, 1), extent, known))
+    return tuple(result)
+
+
+def broadcast_index(source: Shape, index: Sequence[Expr], shape: Shape) -> Index:
+    """Where in `source` the element at `index` of the broadcast `shape` comes from."""
+    skip = len(shape) - len(source)
+    return tuple(
+        i if extent == whole else i * select(equal(extent, 1), 0, 1)
+        for extent, whole, i in zip(source, shape[skip:], index[skip:])
+    )
+
+
+def broadcast_at(x: Tensor, index: Sequence[Expr], shape: Shape) -> Expr:
+    """Reads `x` as if it had `shape`, which it must be known to broadcast to."""
+    return x[broadcast_index(x.shape, index, shape)]
+
+
+def require_broadcasts_to(x: Tensor, shape: Shape) -> None:
+    reason = f"{x} does not broadcast to {format_shape(shape)}"
+    require(x.rank <= len(shape), reason)
+    for extent, whole in zip(reversed(x.shape), reversed(shape)):
+        require(equal(extent, whole) | equal(extent, 1), reason)
+
+
+def elementwise(function: Callable[..., Scalar], *operands: Tensor, dtype: DType | None = None) -> Tensor:
+    """Applies a function of scalars with numpy's broadcasting. The result has the first operand's type by default."""
+    shape = broadcast_shapes(*(operand.shape for operand in operands))
+    return compute(
+        shape,
+        lambda *i: function(*(broadcast_at(operand, i, shape) for operand in operands)),
+        dtype or operands[0].dtype,
+    )
+
+
+def converted(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype is dtype else elementwise(lambda value: cast(value, dtype), x, dtype=dtype)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InvalidModelError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def axes_of(axes: Sequence[int], rank: int) -> list[int]:
+    result = [axis_of(axis, rank) for axis in axes]
+    if len(set(result)) != len(result):
+        raise InvalidModelError(f"axes {list(axes)} name an axis twice")
+    return result
+
+
+def run_time_axes(axes: Sequence[Extent], rank: int) -> list[Expr]:
+    """Like `axes_of`, for axes that may arrive at run time."""
+    result: list[Expr] = []
+    for axis in map(as_expr, axes):
+        require(within(axis + rank, 2 * rank), f"axis {axis} is out of range for rank {rank}", Status.INVALID_VALUE)
+        positive = as_expr(held(select(axis < 0, axis + rank, axis), "axis"))
+        for earlier in result:
+            require(~equal(positive, earlier), "an axis is named twice", Status.INVALID_VALUE)
+        result.append(positive)
+    return result
+
+
+def for_axis(axis: int, axes: Sequence[Expr], values: Sequence[Extent], default: Extent) -> Extent:
+    """The value that a list of possibly run-time `axes` gives to `axis`."""
+    result = default
+    for named, value in zip(axes, values):
+        result = select(equal(named, axis), value, result)
+    return held(result, f"axis{axis}_value")
+
+
+def replaced(items: Sequence[Item], position: int, *new: Item) -> tuple[Item, ...]:
+    """The items with the one at `position` swapped for any number of others."""
+    return (*items[:position], *new, *items[position + 1 :])
+
+
+def fixed(extent: Extent, what: str) -> int:
+    """An extent that must be known at compile time."""
+    extent = as_extent(extent)
+    if isinstance(extent, int):
+        return extent
+    if is_run_time(extent):
+        raise UnsupportedError(f"{what} depends on data; make it a constant")
+    raise NeedsFixedExtentError(f"{what} is {extent}, but must be fixed; pin it with --input-dim")
+
+
+def require_rank(x: Tensor, what: str, least: int, most: int | None = None) -> None:
+    """`most` is `least` by default; pass -1 for no limit."""
+    most = least if most is None else most
+    if x.rank < least or x.rank > most >= 0:
+        wanted = str(least) if most == least else f"at least {least}" if most < 0 else f"{least} to {most}"
+        raise InvalidModelError(f"{what} is {x}, but must have rank {wanted}")
+
+
+def require_shape(x: Tensor, what: str, shape: Sequence[Extent]) -> None:
+    require_rank(x, what, len(shape))
+    for actual, wanted in zip(x.shape, shape):
+        require_equal(actual, wanted, f"the extents of {what}, {x}, and of the expected {format_shape(shape)}")
+
+
+def require_choice(value: Item, what: str, choices: Sequence[Item]) -> None:
+    if value not in choices:
+        raise InvalidModelError(f"{what} is {value!r}; it must be one of {', '.join(map(repr, choices))}")
+
+
+def elements(x: Tensor) -> list[Expr]:
+    """Each element of a short tensor, in row-major order."""
+    count = fixed(x.size, f"the length of the operand {x.name!r}")
+    if count > 4096:
+        raise InvalidModelError(f"the operand {x.name!r} is {x}, where a short list is needed")
+    constant_value(x)
+    return [x[unravel(position, x.shape)] for position in range(count)]
+
+
+def indices(x: Tensor) -> list[Extent]:
+    """The elements of an operand that holds a shape, axes or pads: ints, extents, or reads at run time."""
+    return [held(to_index(element), x.name or "operand") for element in elements(x)]
+
+
+def scalar_of(x: Tensor) -> Expr:
+    """The one element of a tensor of any rank."""
+    require_equal(x.size, 1, f"the size of {x} and that of a scalar")
+    return x[(0,) * x.rank]
+
+
+def required_constant(x: Tensor, what: str) -> Array:
+    value = constant_value(x)
+    if value is None:
+        raise UnsupportedError(f"{what} must be a constant")
+    return value
+
+
+def require_each(x: Tensor, condition: Callable[[Expr], Expr], reason: str, status: Status) -> None:
+    require(reduce_over("and", x.shape, lambda *i: condition(x[i])), reason, status)
+
+
+def require_indices(positions: Tensor, extent: Extent) -> None:
+    """Checks, once and up front, what `wrapped` then takes for granted."""
+    reason = f"an index is out of range for an axis of extent {extent}"
+    require_each(positions, lambda i: within(to_index(i) + extent, 2 * extent), reason, Status.INDEX_OUT_OF_RANGE)
+
+
+def wrapped(position: Expr, extent: Extent) -> Expr:
+    """A checked index from data, of which a negative one counts from the end."""
+    i = to_index(position)
+    return select(i < 0, i + extent, i)

@@ -1,0 +1,95 @@
+"""What a builder may know about the node it is building."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+
+from emx_cgen.ir import Expr, Extent, Shape, as_expr, as_extent, define_extent, require_equal
+from emx_cgen.ir.extents import capacity_of, has_capacity
+from emx_cgen.options import Options
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute. Calling it builds its nodes, here and now, and returns its outputs."""
+
+    proto: onnx.GraphProto
+    build: Callable[[Sequence[Any]], list[Any]]
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        return self.build(inputs)
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What the file says of a value's shape. Only that of a model's output is binding; the rest may be stale."""
+
+    shape: tuple[int | None, ...]
+    is_binding: bool
+
+
+@dataclass(frozen=True)
+class NodeContext:
+    proto: onnx.NodeProto
+    label: str  # for messages
+    opset: int
+    options: Options
+    declared: Sequence[Declared | None]  # for each output
+    fallback_capacity: int  # for a run-time extent that nothing else bounds
+    warnings: list[str]
+    value_of: Callable[[str], Any]  # any value in scope, by its ONNX name
+
+    @property
+    def op_type(self) -> str:
+        return self.proto.op_type
+
+    @property
+    def output_count(self) -> int:
+        return len(self.proto.output)
+
+    def wants(self, output: int) -> bool:
+        return output < self.output_count and self.proto.output[output] != ""
+
+    def warn(self, message: str) -> None:
+        if (text := f"{self.label}: {message}") not in self.warnings:
+            self.warnings.append(text)
+
+    def follows_onnxruntime(self, disagreement: str) -> bool:
+        """Call it only where this node meets the disagreement, since it warns."""
+        self.warn(f"onnx and onnxruntime disagree on {disagreement}; following --semantics {self.options.semantics}")
+        return self.options.semantics == "onnxruntime"
+
+    def declared_shape(self, output: int = 0) -> Declared | None:
+        return self.declared[output] if output < len(self.declared) else None
+
+    def shape(self, extents: Sequence[Extent], output: int = 0, size: Extent | None = None) -> Shape:
+        """The shape of an output, from extents that may come from data. `size` bounds their product."""
+        size = None if size == 0 else size  # an empty tensor's other extents may be anything
+        declared = self.declared_shape(output)
+        if declared is None or len(declared.shape) != len(extents):
+            declared = Declared((None,) * len(extents), False)
+        shape: list[Extent] = []
+        for extent, hint in zip(map(as_expr, extents), declared.shape):
+            if extent.reads and hint is not None and declared.is_binding:
+                shape.append(require_equal(extent, hint, "the computed and the declared extent of the output"))
+            else:
+                shape.append(self.extent(extent, hint if size is None else None, size))
+        defined = tuple(new for old, new in zip(extents, shape) if isinstance(new, Expr) and as_expr(old).reads)
+        if size is not None and len(defined) > 1:
+            for extent in defined:
+                extent.attr.joint = (defined, capacity_of(size))
+        return tuple(shape)
+
+    def extent(self, value: Extent, hint: int | None = None, capacity: Extent | None = None) -> Extent:
+        """One extent that may come from data. It gets a capacity, past which the C returns a status."""
+        value = as_expr(value)
+        if has_capacity(value):
+            return define_extent(value)
+        if capacity is None:
+            capacity = self.options.max_extent or hint or self.fallback_capacity
+            self.warn(f"an extent depends on data, so it is bounded by {capacity}; --max-extent states another bound")
+        return as_extent(define_extent(value, capacity))

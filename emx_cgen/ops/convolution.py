@@ -1,0 +1,46 @@
+"""Convolution."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from emx_cgen.ir import DType, Scalar, Tensor, compute, require, require_equal
+from emx_cgen.ir.contraction import Convolution
+from emx_cgen.ops.common import converted, fixed, require_rank, require_shape
+from emx_cgen.ops.matrices import contract
+from emx_cgen.ops.registry import op
+from emx_cgen.ops.windows import sliding_window
+
+
+def convolve(
+    x: Tensor,
+    w: Tensor,
+    accumulator: DType | None = None,
+    x_zero: Scalar = 0,
+    *,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    **geometry: Any,
+) -> Tensor:
+    """Takes Conv's attributes. The result is unrounded: it has the operands' wide type, or `accumulator`."""
+    require_rank(x, "X", 3, -1)
+    require_rank(w, "W", x.rank)
+    features, channels, *kernel = (fixed(extent, "an extent of the weights") for extent in w.shape)
+    require(group > 0 and features % group == 0, f"{features} output channels do not divide into {group} groups")
+    require(not kernel_shape or list(kernel_shape) == kernel, f"kernel_shape {kernel_shape} is not that of {w}")
+    require_equal(x.shape[1], channels * group, "the channels of the input and of the weights")
+    window = sliding_window(x.shape[2:], kernel, **geometry)
+    details = {"strides": window.strides, "dilations": window.dilations, "pads": window.before, "groups": group}
+    return contract(Convolution, (x.shape[0], features, *window.output), x, w, accumulator, x_zero, **details)
+
+
+def with_channel_bias(result: Tensor, bias: Tensor | None, dtype: DType) -> Tensor:
+    if bias is None:
+        return converted(result, dtype)
+    require_shape(bias, "the bias", result.shape[1:2])
+    return compute(result.shape, lambda *i: result[i] + bias[i[1]], dtype)
+
+
+@op("Conv")
+def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, **attributes: Any) -> Tensor:
+    return with_channel_bias(convolve(x, w, **attributes), bias, x.dtype)

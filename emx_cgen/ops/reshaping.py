@@ -1,0 +1,255 @@
+"""Operators that give the same elements another shape or order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from emx_cgen.errors import InvalidModelError
+from emx_cgen.ir import (
+    FLOAT64,
+    Expr,
+    Extent,
+    Index,
+    Shape,
+    Status,
+    Tensor,
+    any_of,
+    as_expr,
+    as_extent,
+    cast,
+    compute,
+    const,
+    equal,
+    maximum,
+    pick,
+    product,
+    ravel,
+    require,
+    require_equal,
+    select,
+    to_index,
+    unravel,
+)
+from emx_cgen.ir.extents import is_run_time
+from emx_cgen.ir.tensor import format_shape
+from emx_cgen.limits import INDEX_LIMIT
+from emx_cgen.ops.common import (
+    axes_of,
+    axis_of,
+    broadcast_at,
+    indices,
+    require_choice,
+    require_rank,
+    run_time_axes,
+    scalar_of,
+)
+from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.registry import op
+
+
+def reshaped(x: Tensor, shape: Sequence[Extent]) -> Tensor:
+    """The sizes must be known to agree."""
+    shape = tuple(map(as_extent, shape))
+    return x if shape == x.shape else compute(shape, lambda *i: x[_source_index(i, shape, x.shape)])
+
+
+def _source_index(index: Index, shape: Shape, source: Shape) -> Index:
+    """Axes that both shapes end with keep their index, which spares the simplifier, and the reader, a division."""
+    moving = [(i, extent) for i, extent in zip(index, shape) if extent != 1]
+    rest = list(source)
+    tail: list[Expr] = []
+    while rest and (rest[-1] == 1 or (moving and moving[-1][1] == rest[-1])):
+        tail.insert(0, const(0) if rest.pop() == 1 else moving.pop()[0])
+    return (*unravel(ravel([i for i, _ in moving], [extent for _, extent in moving]), rest), *tail)
+
+
+def transposed(x: Tensor, perm: Sequence[int]) -> Tensor:
+    return compute([x.shape[axis] for axis in perm], lambda *i: x[[i[perm.index(axis)] for axis in range(x.rank)]])
+
+
+def moved_axis(x: Tensor, source: int, target: int) -> Tensor:
+    perm = [axis for axis in range(x.rank) if axis != source % x.rank]
+    perm.insert(target % x.rank, source % x.rank)
+    return transposed(x, perm)
+
+
+def expanded(x: Tensor, shape: Shape) -> Tensor:
+    return x if shape == x.shape else compute(shape, lambda *i: broadcast_at(x, i, shape))
+
+
+def operand_or_attribute(operand: Tensor | None, attribute: Sequence[int] | None) -> list[Extent] | None:
+    """Many attributes became inputs in some opset."""
+    return indices(operand) if operand else None if attribute is None else [as_extent(to_index(n)) for n in attribute]
+
+
+@op("Identity")
+def identity(x: Any) -> list[Any]:
+    return [x]
+
+
+@op("Transpose")
+def transpose(x: Tensor, *, perm: list[int] | None = None) -> Tensor:
+    perm = list(reversed(range(x.rank))) if perm is None else axes_of(perm, x.rank)
+    require(len(perm) == x.rank, f"perm {perm} does not name each of {x.rank} axes")
+    return transposed(x, perm)
+
+
+@op("Reshape")
+def reshape(
+    x: Tensor, target: Tensor | None = None, *, node: NodeContext, shape: list[int] | None = None, allowzero: int = 0
+) -> Tensor:
+    wanted = [as_expr(extent) for extent in operand_or_attribute(target, shape) or ()]
+    problem = f"it cannot take the shape {format_shape(wanted)}"
+    if not allowzero:
+        wanted = [_with_zero_copied(extent, x.shape[axis : axis + 1], problem) for axis, extent in enumerate(wanted)]
+    inferred = [equal(extent, -1) for extent in wanted]
+    require(sum((select(test, 1, 0) for test in inferred), const(0)) <= 1, problem)
+    stated = [select(test, 1, extent) for test, extent in zip(inferred, wanted)]
+    if any(extent.reads for extent in stated):
+        known = to_index(_size_without_overflow(stated))
+        rest = x.size // maximum(known, 1)
+    else:
+        known = as_expr(product(stated))
+        rest = x.size // known
+        if known.lo <= 0 and rest * known != x.size:
+            rest = x.size // maximum(known, 1)
+    result = node.shape([select(test, rest, extent) for test, extent in zip(inferred, wanted)], size=x.size)
+    if product(result) != x.size:
+        require(equal(_size_without_overflow(result), x.size), problem)
+    return reshaped(x, result)
+
+
+def _with_zero_copied(extent: Expr, own: Shape, problem: str) -> Expr:
+    if extent.is_const or extent.reads:
+        return select(equal(extent, 0), own[0], extent) if own else extent
+    # An extent of the model stands for itself. That keeps shapes simple, and is checked for the case that it is 0.
+    if own and extent != own[0]:
+        require(~equal(extent, 0) | equal(own[0], 0), problem)
+    return extent
+
+
+def _size_without_overflow(shape: Sequence[Extent]) -> Expr:
+    size = as_expr(product(shape))
+    if max(-size.lo, size.hi) < 2**31 or not is_run_time(size):
+        return size
+    total = const(1, FLOAT64)
+    for extent in shape:
+        total = total * cast(extent, FLOAT64)
+    return total
+
+
+@op("Flatten")
+def flatten(x: Tensor, *, axis: int) -> Tensor:
+    split = x.rank if axis == x.rank else axis_of(axis, x.rank)
+    return reshaped(x, (product(x.shape[:split]), product(x.shape[split:])))
+
+
+def without_axes(shape: Shape, dropped: Sequence[Expr]) -> list[Expr]:
+    """The extents that remain, where the axes to drop may be known only at run time."""
+    result = []
+    for position in range(len(shape) - len(dropped)):
+        extent, kept = const(0), const(0)
+        for axis, own in enumerate(shape):
+            stays = ~any_of(equal(named, axis) for named in dropped)
+            extent = select(stays & equal(kept, position), own, extent)
+            kept = kept + select(stays, 1, 0)
+        result.append(extent)
+    return result
+
+
+@op("Squeeze")
+def squeeze(x: Tensor, named: Tensor | None = None, *, node: NodeContext, axes: list[int] | None = None) -> Tensor:
+    given = operand_or_attribute(named, axes)
+    if not given:
+        if not x.is_static:
+            node.warn("without axes, it keeps the dynamic dimensions, and fails if one of them is 1")
+        for extent in x.shape:
+            require(True if extent == 1 else ~equal(extent, 1), "a dynamic dimension is 1, which would change the rank")
+        return reshaped(x, [extent for extent in x.shape if extent != 1])
+    dropped = run_time_axes(given, x.rank)
+    for axis in dropped:
+        require_equal(pick(axis, x.shape), 1, "the extent of a squeezed axis and 1")
+    return reshaped(x, node.shape(without_axes(x.shape, dropped), size=x.size))
+
+
+@op("Unsqueeze")
+def unsqueeze(x: Tensor, named: Tensor | None = None, *, node: NodeContext, axes: list[int] | None = None) -> Tensor:
+    given = operand_or_attribute(named, axes) or []
+    rank = x.rank + len(given)
+    new = run_time_axes(given, rank)
+    shape = []
+    for axis in range(rank):
+        source = axis - sum((select(other < axis, 1, 0) for other in new), const(0))
+        shape.append(select(any_of(equal(other, axis) for other in new), 1, pick(source, x.shape or (1,))))
+    return reshaped(x, node.shape(shape, size=x.size))
+
+
+@op("Expand")
+def expand(x: Tensor, target: Tensor, *, node: NodeContext) -> Tensor:
+    wanted = indices(target)
+    rank = max(x.rank, len(wanted))
+    shape = []
+    for own, extent in zip((1,) * (rank - x.rank) + x.shape, [1] * (rank - len(wanted)) + wanted):
+        fits = equal(own, extent) | equal(own, 1) | equal(extent, 1)
+        require(fits, f"it does not broadcast with {format_shape(wanted)}")
+        keeps = own == extent or as_expr(own).lo > 1
+        shape.append(own if keeps else extent if as_expr(extent).lo > 1 else select(equal(own, 1), extent, own))
+    return expanded(x, node.shape(shape))
+
+
+def _tiled(x: Tensor, repeats: Sequence[Extent], node: NodeContext) -> Tensor:
+    require(len(repeats) == x.rank, f"it has {len(repeats)} repeats for rank {x.rank}")
+    shape = []
+    for extent, count in zip(x.shape, map(as_expr, repeats)):
+        require(count >= 0, "a repeat count is negative", Status.INVALID_VALUE)
+        if count.reads:
+            require(count <= INDEX_LIMIT // maximum(extent, 1), "the result is too large", Status.CAPACITY_EXCEEDED)
+        shape.append(extent * count)
+    return compute(node.shape(shape), lambda *i: x[[position % extent for position, extent in zip(i, x.shape)]])
+
+
+@op("Tile")
+def tile_one_axis(x: Tensor, tiles: Tensor, axis: Tensor, *, node: NodeContext) -> Tensor:
+    (along,) = run_time_axes([to_index(scalar_of(axis))], x.rank)
+    return _tiled(x, [select(equal(along, own), to_index(scalar_of(tiles)), 1) for own in range(x.rank)], node)
+
+
+@op("Tile", since=6)
+def tile(x: Tensor, repeats: Tensor, *, node: NodeContext) -> Tensor:
+    return _tiled(x, indices(repeats), node)
+
+
+def _whole_blocks(extent: Extent, size: int) -> Extent:
+    if size < 1:
+        raise InvalidModelError("blocksize must be positive")
+    require(equal(extent % size, 0), f"an extent of {extent} is not a multiple of {size}")
+    return extent // size
+
+
+@op("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    require_rank(x, "the input", 4)
+    require_choice(mode, "mode", ("DCR", "CRD"))
+    batch, depth, height, width = x.shape
+    channels = _whole_blocks(depth, blocksize * abs(blocksize))
+
+    def element(n: Expr, c: Expr, y: Expr, z: Expr) -> Expr:
+        cell = y % blocksize * blocksize + z % blocksize
+        return x[n, cell * channels + c if mode == "DCR" else c * blocksize**2 + cell, y // blocksize, z // blocksize]
+
+    return compute((batch, channels, height * blocksize, width * blocksize), element)
+
+
+@op("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    require_rank(x, "the input", 4)
+    require_choice(mode, "mode", ("DCR", "CRD"))
+    batch, channels, height, width = x.shape
+
+    def element(n: Expr, d: Expr, y: Expr, z: Expr) -> Expr:
+        cell, c = (d // channels, d % channels) if mode == "DCR" else (d % blocksize**2, d // blocksize**2)
+        return x[n, c, y * blocksize + cell // blocksize, z * blocksize + cell % blocksize]
+
+    shape = (batch, channels * blocksize**2, _whole_blocks(height, blocksize), _whole_blocks(width, blocksize))
+    return compute(shape, element)

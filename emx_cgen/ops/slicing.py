@@ -1,0 +1,249 @@
+"""Operators that cut tensors, join them, or add a border."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from emx_cgen.errors import InvalidModelError
+from emx_cgen.ir import (
+    STRING,
+    Expr,
+    Extent,
+    Index,
+    Shape,
+    Status,
+    Tensor,
+    all_of,
+    as_expr,
+    as_extent,
+    cast,
+    ceil_div,
+    clamp,
+    compute,
+    const,
+    equal,
+    guard,
+    held,
+    maximum,
+    minimum,
+    not_equal,
+    require,
+    require_equal,
+    select,
+    to_index,
+    within,
+)
+from emx_cgen.ops.common import (
+    axes_of,
+    axis_of,
+    for_axis,
+    indices,
+    replaced,
+    require_choice,
+    require_rank,
+    run_time_axes,
+    scalar_of,
+)
+from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.registry import op
+from emx_cgen.ops.reshaping import operand_or_attribute
+
+_MOST_PARTS = 16  # of one map; more are joined in rounds
+
+
+def sliced(x: Tensor, axis: int, start: Extent, length: Extent) -> Tensor:
+    return compute(replaced(x.shape, axis, length), lambda *i: x[replaced(i, axis, i[axis] + start)])
+
+
+def concatenated(parts: Sequence[Tensor], axis: int) -> Tensor:
+    shape = parts[0].shape
+    for part in parts:
+        require_rank(part, "an input", len(shape))
+        shape = tuple(
+            known if own_axis == axis else require_equal(known, own, f"the inputs' extents along axis {own_axis}")
+            for own_axis, (known, own) in enumerate(zip(shape, part.shape))
+        )
+    parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
+    if len(parts) > _MOST_PARTS:
+        rounds = range(0, len(parts), _MOST_PARTS)
+        return concatenated([concatenated(parts[first : first + _MOST_PARTS], axis) for first in rounds], axis)
+    starts = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
+
+    def element(index: Index, first: int, last: int) -> Expr:
+        if last - first == 1:
+            return parts[first][replaced(index, axis, index[axis] - starts[first])]
+        middle = (first + last) // 2
+        return guard(index[axis] < starts[middle], element(index, first, middle), element(index, middle, last))
+
+    return compute(replaced(shape, axis, starts[-1]), lambda *i: element(i, 0, len(parts)))
+
+
+def zero_of(x: Tensor) -> Expr:
+    return const("" if x.dtype is STRING else 0, x.dtype)
+
+
+def padded(x: Tensor, before: Sequence[Extent], shape: Shape, fill: Expr | None = None) -> Tensor:
+    def element(*index: Expr) -> Expr:
+        source = [i - offset for i, offset in zip(index, before)]
+        return guard(all_of(map(within, source, x.shape)), x[source], zero_of(x) if fill is None else fill)
+
+    return compute(shape, element)
+
+
+@op("Concat")
+def concat(*parts: Tensor, axis: int = 1) -> Tensor:
+    return concatenated(parts, axis_of(axis, parts[0].rank))
+
+
+@op("Split")
+def split(
+    x: Tensor,
+    sizes: Tensor | None = None,
+    *,
+    node: NodeContext,
+    axis: int = 0,
+    split: list[int] | None = None,
+    num_outputs: int | None = None,
+) -> list[Tensor]:
+    axis, count = axis_of(axis, x.rank), node.output_count
+    total = x.shape[axis]
+    require(num_outputs in (None, count), f"num_outputs is {num_outputs}, but it has {count} outputs")
+    lengths = operand_or_attribute(sizes, split)
+    if not lengths:
+        each = ceil_div(total, count) if num_outputs else total // count
+        lengths = [clamp(total - part * each, 0, each) if num_outputs else each for part in range(count)]
+    require(len(lengths) == count, f"it has {len(lengths)} lengths for {count} outputs")
+    parts = []
+    start: Extent = 0
+    for output, length in enumerate(lengths):
+        require(within(length, total - start + 1), f"the lengths {lengths} do not add up to {total}")
+        shape = node.shape(replaced(x.shape, axis, minimum(length, total) if as_expr(length).reads else length), output)
+        parts.append(sliced(x, axis, start, shape[axis]))
+        start = start + shape[axis]
+    require(equal(start, total), f"the lengths {lengths} do not add up to {total}")
+    return parts
+
+
+def _slice(
+    x: Tensor,
+    starts: list[Extent],
+    ends: list[Extent],
+    axes: list[Extent] | None,
+    steps: list[Extent] | None,
+    node: NodeContext,
+) -> Tensor:
+    named = run_time_axes(range(len(starts)) if axes is None else axes, x.rank)
+    steps = [1] * len(starts) if steps is None else steps
+    require(len(starts) == len(ends) == len(named) == len(steps), "starts, ends, axes and steps differ in length")
+    firsts, strides, shape = [], [], []
+    for axis, extent in enumerate(x.shape):
+        step = as_expr(for_axis(axis, named, steps, 1))
+        require(not_equal(step, 0), "a step is 0", Status.INVALID_VALUE)
+        start, end = (
+            as_expr(for_axis(axis, named, given, default)) for given, default in ((starts, 0), (ends, extent))
+        )
+        start, end = select(start < 0, start + extent, start), select(end < 0, end + extent, end)
+        first = held(select(step > 0, clamp(start, 0, extent), clamp(start, 0, extent - 1)), "first")
+        span = select(step > 0, clamp(end, 0, extent) - first, first - clamp(end, -1, extent - 1))
+        count = as_expr(ceil_div(maximum(span, 0), maximum(select(step > 0, step, -step), 1)))
+        firsts.append(first)
+        strides.append(step)
+        shape.append(minimum(count, extent) if count.reads else count)
+    return compute(node.shape(shape), lambda *i: x[[first + k * step for first, k, step in zip(firsts, i, strides)]])
+
+
+@op("Slice")
+def slice_by_attributes(
+    x: Tensor, *, node: NodeContext, starts: list[int], ends: list[int], axes: list[int] | None = None
+) -> Tensor:
+    first, last = ([as_extent(to_index(bound)) for bound in bounds] for bounds in (starts, ends))
+    return _slice(x, first, last, operand_or_attribute(None, axes), None, node)
+
+
+@op("Slice", since=10)
+def slice_by_operands(
+    x: Tensor,
+    starts: Tensor,
+    ends: Tensor,
+    axes: Tensor | None = None,
+    steps: Tensor | None = None,
+    *,
+    node: NodeContext,
+) -> Tensor:
+    return _slice(
+        x, indices(starts), indices(ends), indices(axes) if axes else None, indices(steps) if steps else None, node
+    )
+
+
+def _pad(
+    x: Tensor, pads: list[Extent], axes: Sequence[Extent], mode: str, fill: Expr | None, node: NodeContext
+) -> Tensor:
+    require_choice(mode, "mode", ("constant", "reflect", "edge", "wrap"))
+    if len(pads) != 2 * len(axes):
+        raise InvalidModelError(f"it has {len(pads)} pads for {len(axes)} axes")
+    named = run_time_axes(axes, x.rank)
+    before = [for_axis(axis, named, pads[: len(axes)], 0) for axis in range(x.rank)]
+    after = [for_axis(axis, named, pads[len(axes) :], 0) for axis in range(x.rank)]
+    shape = node.shape([extent + a + b for extent, a, b in zip(x.shape, before, after)])
+    if mode == "constant":
+        return padded(x, before, shape, fill)
+    # Negative pads crop first, and the border is made of what is left.
+    cropped = [maximum(-a, 0) for a in before]
+    kept = [extent - crop + minimum(b, 0) for extent, crop, b in zip(x.shape, cropped, after)]
+    for length, extent in zip(kept, shape):
+        require((length > 0) | equal(extent, 0), f"an empty axis cannot be padded in mode {mode}")
+
+    def source(axis: int, i: Expr) -> Expr:
+        position, length = i - maximum(before[axis], 0), kept[axis]
+        if before[axis] == after[axis] == 0:
+            return i
+        if mode == "reflect":
+            period = maximum(2 * length - 2, 1)
+            return cropped[axis] + minimum(position % period, period - position % period)
+        return cropped[axis] + (clamp(position, 0, length - 1) if mode == "edge" else position % maximum(length, 1))
+
+    return compute(shape, lambda *i: x[list(itertools.starmap(source, enumerate(i)))])
+
+
+@op("Pad")
+def pad_by_attributes(
+    x: Tensor,
+    *,
+    node: NodeContext,
+    mode: str,
+    value: float,
+    pads: list[int] | None = None,
+    paddings: list[int] | None = None,
+) -> Tensor:
+    fill = cast(const(value), x.dtype)
+    return _pad(x, operand_or_attribute(None, pads or paddings) or [], range(x.rank), mode, fill, node)
+
+
+@op("Pad", since=11)
+def pad(
+    x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None, *, node: NodeContext, mode: str
+) -> Tensor:
+    fill = scalar_of(value) if value and value.size != 0 else None
+    return _pad(x, indices(pads), indices(axes) if axes else range(x.rank), mode, fill, node)
+
+
+@op("CenterCropPad")
+def center_crop_pad(x: Tensor, target: Tensor, *, node: NodeContext, axes: list[int] | None = None) -> Tensor:
+    named = range(x.rank) if axes is None else axes_of(axes, x.rank)
+    require_equal(target.size, len(named), "the lengths of the shape and of the axes")
+    wanted = dict(zip(named, indices(target)))
+    shape = node.shape([wanted.get(axis, extent) for axis, extent in enumerate(x.shape)])
+    before = [maximum(new - old, 0) // 2 - maximum(old - new, 0) // 2 for old, new in zip(x.shape, shape)]
+    return padded(x, before, shape)
+
+
+@op("Trilu")
+def trilu(x: Tensor, k: Tensor | None = None, *, upper: int) -> Tensor:
+    require_rank(x, "the input", 2, -1)
+    shift = to_index(scalar_of(k)) if k else 0
+
+    def element(*i: Expr) -> Expr:
+        return select(i[-1] >= i[-2] + shift if upper else i[-1] <= i[-2] + shift, x[i], zero_of(x))
+
+    return compute(x.shape, element)

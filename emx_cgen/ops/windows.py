@@ -1,0 +1,63 @@
+"""The geometry of a sliding window, which convolution and pooling share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from emx_cgen.errors import InvalidModelError
+from emx_cgen.ir import Extent, Shape, as_expr, as_extent, ceil_div, maximum, minimum, require
+from emx_cgen.limits import MAX_EXTENT
+from emx_cgen.ops.common import require_choice
+
+
+@dataclass(frozen=True)
+class Window:
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    before: Shape  # padding
+    after: Shape
+    output: Shape
+
+
+def per_axis(values: Sequence[int] | None, what: str, count: int, default: int) -> tuple[int, ...]:
+    """An attribute with an entry for each axis, none of them under the default."""
+    if not values:
+        return (default,) * count
+    if len(values) != count or not all(default <= value <= MAX_EXTENT for value in values):
+        raise InvalidModelError(f"{what} is {list(values)}, but must be {count} numbers of at least {default}")
+    return tuple(values)
+
+
+def sliding_window(
+    spatial: Shape,
+    kernel_shape: Sequence[int],
+    *,
+    auto_pad: str = "NOTSET",
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    ceil_mode: int = 0,
+) -> Window:
+    require_choice(auto_pad, "auto_pad", ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"))
+    rank = len(spatial)
+    kernel, steps = per_axis(kernel_shape, "kernel_shape", rank, 1), per_axis(strides, "strides", rank, 1)
+    gaps = per_axis(dilations, "dilations", rank, 1)
+    padding: list[Extent] = list(per_axis(pads if auto_pad in ("NOTSET", "") else None, "pads", 2 * rank, 0))
+    output = []
+    for axis, (extent, step) in enumerate(zip(spatial, steps)):
+        reach = (kernel[axis] - 1) * gaps[axis] + 1
+        if auto_pad.startswith("SAME"):
+            output.append(ceil_div(extent, step))
+            total = maximum((output[-1] - 1) * step + reach - extent, 0)
+            padding[axis] = as_extent(total // 2 if auto_pad == "SAME_UPPER" else total - total // 2)
+            padding[rank + axis] = as_extent(total - padding[axis])
+            continue
+        room = as_expr(extent + padding[axis] + padding[rank + axis] - reach) + (step - 1 if ceil_mode else 0)
+        require(room + step >= 0, f"the window of {reach} is larger than the padded extent of axis {axis + 2}")
+        count = maximum(room + step, 0) // step
+        if ceil_mode:  # a window never starts in the trailing padding
+            count = minimum(count, ceil_div(extent + padding[axis], step))
+        output.append(as_extent(count))
+    return Window(kernel, steps, gaps, tuple(padding[:rank]), tuple(padding[rank:]), tuple(output))

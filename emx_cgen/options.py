@@ -1,0 +1,73 @@
+"""Everything that steers a compilation, as one frozen value."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from emx_cgen.errors import OptionError
+
+CHOICES = {
+    "fp32_accumulation_strategy": ("simple", "fp64"),
+    "fp16_accumulation_strategy": ("simple", "fp32"),
+    "semantics": ("onnx", "onnxruntime"),
+}
+_LEAST = {
+    "large_weight_threshold": 0,
+    "large_temp_threshold": 0,
+    "truncate_weights_after": 0,
+    "max_extent": 1,
+    "string_capacity": 2,
+    "max_ram": 0,
+    "max_flash": 0,
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each field is the command-line flag of the same name; docs/command-line.md describes them."""
+
+    model_name: str = "model"
+    file_stem: str | None = None  # of the .c and .h files; the model's name by default
+    target: str = "generic"
+    profile: str | None = None
+    semantics: str = "onnx"
+    input_dims: tuple[str, ...] = ()
+    max_extent: int | None = None
+    string_capacity: int | None = None
+    optimize: bool = True
+    restrict_arrays: bool = True
+    large_weight_threshold: int | None = None  # the target's by default
+    large_temp_threshold: int = 1024
+    fp32_accumulation_strategy: str = "simple"
+    fp16_accumulation_strategy: str = "fp32"
+    truncate_weights_after: int | None = None
+    emit_testbench: bool = False
+    emit_data_file: bool = False
+    max_ram: int | None = None
+    max_flash: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise OptionError(f"{name} is {getattr(self, name)!r}; choose from {', '.join(choices)}")
+        for name, least in _LEAST.items():
+            value = getattr(self, name)
+            if value is not None and (not isinstance(value, int) or value < least):
+                raise OptionError(f"{name} is {value!r}; give a whole number of at least {least}")
+
+    @classmethod
+    def from_keywords(cls, **keywords: Any) -> Options:
+        """Also takes `input_dim`, as the flag is spelt, and dimensions as a mapping such as {"batch": 1}."""
+        dims = (*_dim_settings(keywords.pop("input_dims", ())), *_dim_settings(keywords.pop("input_dim", ())))
+        known = [field.name for field in fields(cls)]
+        if unknown := sorted(set(keywords) - set(known)):
+            raise OptionError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
+        return cls(input_dims=dims, **keywords)
+
+
+def _dim_settings(dims: str | Sequence[str] | Mapping[str, int] | None) -> tuple[str, ...]:
+    if isinstance(dims, Mapping):
+        return tuple(f"{name}={size}" for name, size in dims.items())
+    return (dims,) if isinstance(dims, str) else tuple(dims or ())

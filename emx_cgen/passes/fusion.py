@@ -1,0 +1,193 @@
+"""Fusion: maps move into the maps that read them, and into the contractions that feed them."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir.expr import Expr, Index, const, walk
+from emx_cgen.ir.extents import typical
+from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes, walk_nodes
+from emx_cgen.ir.index import ravel, unravel
+from emx_cgen.ir.rewrite import is_costly, loads_in, replace
+from emx_cgen.ir.scalar import cast
+from emx_cgen.ir.tensor import Tensor
+
+_MOST_WEIGHT = 300  # of a fused expression: past it, C compilers slow down and readers give up
+
+
+def fuse(graph: Graph) -> None:
+    fusion = _Fusion(graph)
+    fusion.visit(graph.nodes)
+    replace_nodes(graph.nodes, lambda node: [] if node in fusion.dropped else [node])
+
+
+@dataclass(frozen=True)
+class _Read:
+    """A load, and the loops around it."""
+
+    load: Expr
+    loops: tuple[tuple[Expr, int], ...]
+    is_guarded: bool
+
+    @property
+    def repeats(self) -> bool:
+        """Whether it may visit an element more than once."""
+        if math.prod(extent for _, extent in self.loops) <= typical(self.load.attr.size):
+            return False
+        # Concat and Pad loop over more than their operand, but their guards skip the rest.
+        plain = all(len(i.variables) <= 1 and i.op in ("var", "const", "sum") for i in self.load.args)
+        return not (self.is_guarded and plain and self.load.variables.issuperset(axis for axis, _ in self.loops))
+
+
+def _reads(node: Map) -> Iterator[_Read]:
+    loops = tuple((axis, typical(extent)) for axis, extent in zip(node.axes, node.out.shape) if not axis.is_const)
+    pending, seen = [(node.body, loops, False)], set()
+    while pending:
+        expr, loops, guarded = place = pending.pop()
+        if not expr.reads or place in seen:
+            continue
+        seen.add(place)
+        if expr.op == "load":
+            yield _Read(expr, loops, guarded)
+        if expr.op == "reduce":
+            # A reduction runs outside the loops that it does not depend on.
+            outer = [loop for loop in loops if loop[0] in expr.variables]
+            loops = (*outer, *zip(expr.attr[1], map(typical, expr.args[1:])))
+        pending += [(arg, loops, guarded or expr.op == "guard") for arg in expr.args]
+
+
+def _divides(expr: Expr) -> bool:
+    return any(inner.op in ("floordiv", "floormod") for inner in walk(expr))
+
+
+def _only_moves(node: Map) -> bool:
+    return node.body.is_const or (node.body.op == "load" and not any(i.reads for i in node.body.args))
+
+
+def _only_widens(node: Map) -> bool:
+    """Dequantising, say: cheaper to repeat than to store."""
+    sources = [load for load in loads_in(node.body) if not load.attr.is_constant]
+    narrower = len(sources) == 1 and sources[0].dtype.bits < node.out.dtype.bits
+    return narrower and node.body.weight < 40 and not any(map(is_costly, walk(node.body)))
+
+
+class _Fusion:
+    def __init__(self, graph: Graph) -> None:
+        self.dropped: set[Node] = set()
+        self._readers: defaultdict[Tensor, set[Node]] = defaultdict(set)
+        self._producers: dict[Tensor, tuple[Map | Contraction, list[Node]]] = {}
+        for node in walk_nodes(graph.nodes):
+            self._enter(node)
+
+    def visit(self, block: list[Node]) -> None:
+        result: list[Node] = []
+        for node in block:
+            for inner in node.blocks():
+                self.visit(inner)
+            if isinstance(node, Map):
+                while self._inline_operands(node, block):
+                    pass
+            for fused in self._attach_to_contraction(node, block) if isinstance(node, Map) else [node]:
+                result.append(fused)
+                if isinstance(fused, Map | Contraction) and not fused.out.is_pinned:
+                    self._producers[fused.out] = (fused, block)
+        block[:] = result
+
+    def _enter(self, node: Node) -> None:
+        for tensor in node.reads():
+            self._readers[tensor].add(node)
+
+    def _leave(self, node: Node) -> None:
+        for tensor in node.reads():
+            self._readers[tensor].discard(node)
+
+    def _reads_by_tensor(self, node: Map) -> dict[Tensor, list[_Read]]:
+        found: dict[Tensor, list[_Read]] = {}
+        for read in _reads(node):
+            if read.load.attr in self._producers:
+                found.setdefault(read.load.attr, []).append(read)
+        return found
+
+    def _inline_operands(self, node: Map, block: list[Node]) -> bool:
+        """Inlines what pays, and tells whether there was any."""
+        inlined: dict[Expr, Expr] = {}
+        producers: list[Map] = []
+        weight = node.body.weight
+        for tensor, reads in self._reads_by_tensor(node).items():
+            producer, home = self._producers[tensor]
+            if not isinstance(producer, Map) or not self._pays(producer, reads, home is block):
+                continue
+            if not _only_moves(producer) and weight + producer.body.weight > _MOST_WEIGHT:
+                continue
+            weight += producer.body.weight
+            producers.append(producer)
+            inlined.update((read.load, producer.at(read.load.args)) for read in reads)
+        if not producers:
+            return False
+        self._leave(node)
+        node.body = replace(node.body, inlined)
+        self._enter(node)
+        for producer in producers:
+            node.absorb(producer)
+            if not self._readers[producer.out]:
+                self._leave(producer)
+                self.dropped.add(producer)
+                node.macs = node.macs + producer.macs
+        return True
+
+    def _pays(self, producer: Map, reads: list[_Read], same_block: bool) -> bool:
+        once = len({read.load for read in reads}) == 1 and not any(read.repeats for read in reads)
+        if _only_moves(producer) or _only_widens(producer):
+            return once or not _divides(producer.body)
+        return once and same_block and len(self._readers[producer.out]) == 1
+
+    def _attach_to_contraction(self, node: Map, block: list[Node]) -> list[Node]:
+        """The nodes that take the map's place: itself, or a contraction that does its work as an epilogue."""
+        if _only_moves(node) or any(expr.op in ("reduce", "guard") for expr in walk(node.body)):
+            return [node]
+        # The latest producer is the one that can take the others' results as operands without moving.
+        for tensor, reads in sorted(self._reads_by_tensor(node).items(), key=lambda item: -item[0].serial):
+            producer, home = self._producers[tensor]
+            if not isinstance(producer, Contraction) or home is not block or self._readers[tensor] != {node}:
+                continue
+            if len(reads) > 1 or tensor.dtype.bits <= 8 < node.out.dtype.bits:
+                continue  # keep a quantised result narrow
+            if producer.epilogue.weight + node.body.weight > _MOST_WEIGHT:
+                continue
+            if (index := _consumer_index(node, reads[0].load, producer)) is not None:
+                return self._merge(producer, node, reads[0].load, index)
+        return [node]
+
+    def _merge(self, old: Contraction, node: Map, load: Expr, index: Index) -> list[Node]:
+        self._leave(old)
+        self._leave(node)
+        self.dropped.add(old)
+        axes = {axis: i for axis, i in zip(node.axes, index) if not axis.is_const}
+        epilogue = cast(replace(node.body, {**axes, load: old.epilogue}), node.out.dtype)
+        in_place = index == old.axes and not node.out.is_pinned and node.out.order is None
+        out = node.out if in_place else Tensor(node.out.dtype, old.out.shape, node.out.name)
+        merged = type(old)(**{**vars(old), "out": out, "epilogue": epilogue})
+        merged.absorb(node)
+        node.body, node.origins = out[load.args], ()
+        result: list[Node] = [merged] if in_place else [merged, node]
+        for new in result:
+            self._enter(new)
+        return result
+
+
+def _consumer_index(node: Map, load: Expr, producer: Contraction) -> Index | None:
+    """Which element of the map reads the element `producer.axes`, if the two correspond one to one."""
+    if node.out.size != producer.out.size:
+        return None
+    if ravel(load.args, producer.out.shape) is ravel(node.axes, node.out.shape):
+        if node.out.shape == producer.out.shape:
+            return producer.axes
+        return unravel(ravel(producer.axes, producer.out.shape), node.out.shape)
+    sources = {i: axis for i, axis in zip(load.args, producer.axes) if not i.is_const}
+    if set(sources) != {axis for axis in node.axes if not axis.is_const}:
+        return None
+    return tuple(sources.get(axis, const(0)) for axis in node.axes)

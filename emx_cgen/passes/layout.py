@@ -1,0 +1,87 @@
+"""Where each tensor's elements lie. A map's result follows its operand's layout, and copies become views."""
+
+from __future__ import annotations
+
+from emx_cgen.ir.expr import Expr, Extent, as_expr
+from emx_cgen.ir.extents import typical
+from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes
+from emx_cgen.ir.index import linear, stride_along
+from emx_cgen.ir.rewrite import loads_in
+from emx_cgen.ir.tensor import Placement, Tensor
+
+
+def choose_layouts(graph: Graph) -> None:
+    written: dict[Tensor, Node] = {}
+
+    def place(node: Node) -> list[Node]:
+        if isinstance(node, Map):
+            if _becomes_view(node) or _takes_over_source(node, written):
+                if node.body.attr.root in written:
+                    written[node.body.attr.root].absorb(node)
+                return []
+            if node.out.order is None:
+                node.out.order = _inherited_order(node)
+        written.update((tensor, node) for tensor in node.writes())
+        return [node]
+
+    replace_nodes(graph.nodes, place)
+
+
+def _source_strides(node: Map) -> tuple[Expr, list[Extent]] | None:
+    """The offset and the strides at which a pure copy reads its operand's memory."""
+    if node.body.op != "load" or (position := node.body.attr.locate(node.body.args)).reads:
+        return None
+    strides = [0 if axis.is_const else stride_along(position, axis) for axis in node.axes]
+    even = [stride for stride in strides if stride is not None]
+    if len(even) < len(strides):
+        return None
+    offset = linear([(position, 1), *((axis * stride, -1) for axis, stride in zip(node.axes, even))])
+    return (offset, even) if offset.variables.isdisjoint(node.axes) else None
+
+
+def _same_strides(tensor: Tensor, strides: list[Extent]) -> bool:
+    return all(extent == 1 or own == other for extent, own, other in zip(tensor.shape, tensor.strides, strides))
+
+
+def _becomes_view(node: Map) -> bool:
+    out, source = node.out, _source_strides(node)
+    if source is None or out.is_pinned:
+        return False
+    offset, strides = source
+    if out.order is not None and not _same_strides(out, strides):
+        return False
+    out.placement = Placement(node.body.attr.root, offset, tuple(strides) if out.order is None else out.strides)
+    return True
+
+
+def _takes_over_source(node: Map, written: dict[Tensor, Node]) -> bool:
+    """A result that is only copied to an output is written there in the first place."""
+    source = _source_strides(node)
+    if source is None or source[0] != 0 or not _same_strides(node.out, source[1]):
+        return False
+    root: Tensor = node.body.attr.root
+    if root not in written or root.is_pinned or root.size != node.out.size:
+        return False
+    root.placement = Placement(node.out, 0, root.strides)
+    written[node.out] = written[root]
+    return True
+
+
+def _inherited_order(node: Map) -> tuple[int, ...]:
+    """The order in which the largest operand is read straight through."""
+    loads = [load for load in loads_in(node.body) if not load.attr.is_constant]
+    moving = {axis for axis in node.axes if not axis.is_const}
+    candidates = [load for load in loads if moving <= load.variables]
+    if not candidates:
+        return tuple(range(node.out.rank))
+    load = max(candidates, key=lambda load: typical(load.attr.size))
+    strides = [_magnitude(stride) for stride in load.attr.strides]
+
+    def stride_of(axis: Expr) -> int:
+        return max((stride for i, stride in zip(load.args, strides) if axis in i.variables), default=0)
+
+    return tuple(sorted(range(node.out.rank), key=lambda position: -stride_of(node.axes[position])))
+
+
+def _magnitude(stride: Extent) -> int:
+    return typical(-stride if as_expr(stride).hi <= 0 else stride)

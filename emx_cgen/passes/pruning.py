@@ -1,0 +1,30 @@
+"""Dropping work that no output depends on."""
+
+from __future__ import annotations
+
+from emx_cgen.ir.graph import Graph, Nest, Node, replace_nodes, walk_nodes
+from emx_cgen.ir.statements import Fail, walk_statements
+from emx_cgen.ir.tensor import Tensor
+
+
+def prune(graph: Graph) -> None:
+    writers: dict[Tensor, list[Node]] = {}
+    pending: list[Node] = []
+    for node in walk_nodes(graph.nodes):
+        written = [tensor for tensor in node.writes() if tensor.size != 0]
+        for tensor in written:
+            writers.setdefault(tensor, []).append(node)
+        if not node.writes() or _may_fail(node):
+            pending.append(node)
+    pending += [node for tensor in graph.output_tensors for node in writers.pop(tensor, ())]
+    needed: set[Node] = set()
+    while pending:
+        node = pending.pop()
+        if node not in needed:
+            needed.add(node)
+            pending += [writer for tensor in node.reads() for writer in writers.pop(tensor, ())]
+    replace_nodes(graph.nodes, lambda node: [node] if node in needed else [])
+
+
+def _may_fail(node: Node) -> bool:
+    return isinstance(node, Nest) and any(isinstance(statement, Fail) for statement in walk_statements(node.body))

@@ -1,0 +1,1 @@
+"""Building generated C and running it in a child process."""

@@ -1,0 +1,70 @@
+"""Executables, kept by the content that they were built from."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import random
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import platformdirs
+
+_DEFAULT_MEGABYTES = 1024
+_DIGEST_BYTES = 32
+
+
+def cache_key(parts: Iterable[str]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(hashlib.sha256(part.encode(errors="replace")).digest())
+    return digest.hexdigest()
+
+
+class BuildCache:
+    """An entry appears whole or not at all, and carries a digest of itself. A cache that fails is merely a miss."""
+
+    def __init__(self) -> None:
+        self._folder = Path(os.environ.get("EMX_CGEN_CACHE") or platformdirs.user_cache_dir("emx-cgen")) / "builds"
+        megabytes = os.environ.get("EMX_CGEN_CACHE_MB", "")
+        self._capacity = (int(megabytes) if megabytes.isdigit() else _DEFAULT_MEGABYTES) * 2**20
+
+    def get(self, key: str) -> bytes | None:
+        try:
+            entry = (self._folder / key).read_bytes()
+        except OSError:
+            return None
+        digest, content = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
+        if digest != _digest(key, content):
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(self._folder / key)
+        return content
+
+    def put(self, key: str, content: bytes) -> None:
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self._folder, prefix="partial-", delete=False) as file:
+                file.write(_digest(key, content) + content)
+            os.replace(file.name, self._folder / key)
+            # Listing the folder is slow, so it happens about once for each hundredth of the capacity written.
+            if random.SystemRandom().random() * self._capacity <= 100 * len(content):
+                self._evict()
+
+    def _evict(self) -> None:
+        entries = []
+        for entry in os.scandir(self._folder):
+            with contextlib.suppress(OSError):
+                entries.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
+        excess = sum(size for _, size, _ in entries) - self._capacity * 0.9
+        for _, size, path in sorted(entries):
+            if excess <= 0:
+                break
+            Path(path).unlink(missing_ok=True)
+            excess -= size
+
+
+def _digest(key: str, content: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + content).digest()

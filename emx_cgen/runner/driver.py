@@ -1,0 +1,82 @@
+"""The `main` that the runner links with a model. It exchanges raw bytes through two files in its working folder.
+
+The request holds, as 32-bit integers, the dims and each tensor's size in bytes; then the inputs. The response holds
+the status and the run-time extents; then the outputs.
+"""
+
+from __future__ import annotations
+
+from emx_cgen.codegen.program import Program
+
+REQUEST, RESPONSE, WEIGHTS = "request.bin", "response.bin", "weights.bin"
+
+_SOURCE = """\
+#define {prefix}_NO_STATIC_WORKSPACE
+#include "model.c"
+#include <stdio.h>
+#include <stdlib.h>
+
+static void emx_driver_check(bool holds, const char *problem)
+{{
+    if (!holds) {{
+        fputs(problem, stderr);
+        exit(3);
+    }}
+}}
+
+/* Exactly as much as was asked for, so that a sanitizer sees any overrun; and never zeroed by luck. */
+static void *emx_driver_allocate(size_t bytes)
+{{
+    void *const memory = malloc((bytes > 0u) ? bytes : 1u);
+    emx_driver_check(memory != NULL, "out of memory");
+    return memset(memory, 0x7F, bytes);
+}}
+
+int main(void)
+{{
+    enum {{ emx_dims = {dims}, emx_inputs = {inputs}, emx_tensors = {tensors}, emx_extents = {extents} }};
+    static uint32_t emx_sizes[emx_dims + emx_tensors + 1];
+    static void *emx_data[emx_tensors + 1];
+    static int emx_results[1 + emx_extents];
+    FILE *emx_file = fopen("{request}", "rb");
+    emx_driver_check(emx_file != NULL, "no request");
+    emx_driver_check(fread(emx_sizes, 4u, emx_dims + emx_tensors, emx_file) == emx_dims + emx_tensors, "short request");
+    for (int i = 0; i < emx_tensors; ++i) {{
+        const size_t bytes = emx_sizes[emx_dims + i];
+        emx_data[i] = emx_driver_allocate(bytes);
+        emx_driver_check((i >= emx_inputs) || (fread(emx_data[i], 1u, bytes, emx_file) == bytes), "short request");
+    }}
+    fclose(emx_file);
+    emx_driver_check({name}_load("../{weights}"), "the weights did not load");
+    void *const emx_workspace = emx_driver_allocate({name}_workspace_bytes({dim_arguments}));
+    emx_results[0] = {name}_run({arguments});
+    free(emx_workspace);
+    emx_file = fopen("{response}", "wb");
+    emx_driver_check(emx_file != NULL, "cannot write the response");
+    fwrite(emx_results, sizeof emx_results, 1u, emx_file);
+    for (int i = emx_inputs; (i < emx_tensors) && (emx_results[0] == 0); ++i) {{
+        fwrite(emx_data[i], 1u, emx_sizes[emx_dims + i], emx_file);
+    }}
+    return fclose(emx_file) != 0;
+}}
+"""
+
+
+def driver_source(program: Program) -> str:
+    signature = program.signature
+    dims = [f"(int)emx_sizes[{i}]" for i in range(len(signature.dims))]
+    tensors = [f"emx_data[{i}]" for i in range(len(signature.parameters))]
+    extents = [f"&emx_results[{1 + i}]" for i in range(len(signature.extent_names))]
+    return _SOURCE.format(
+        name=signature.name,
+        prefix=signature.macro_prefix,
+        dims=len(dims),
+        inputs=len(signature.inputs),
+        tensors=len(tensors),
+        extents=len(extents),
+        dim_arguments=", ".join(dims),
+        arguments=", ".join(["emx_workspace", *dims, *tensors, *extents]),
+        request=REQUEST,
+        response=RESPONSE,
+        weights=WEIGHTS,
+    )

@@ -1,0 +1,97 @@
+"""A compiled model, built into a program that runs in a child process."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from emx_cgen.codegen.program import Program
+from emx_cgen.errors import RunError
+from emx_cgen.runner.cache import BuildCache, cache_key
+from emx_cgen.runner.driver import REQUEST, RESPONSE, WEIGHTS, driver_source
+from emx_cgen.runner.marshal import Exchange
+from emx_cgen.runner.toolchain import BuildOptions, find_toolchain
+from emx_cgen.targets import Target
+
+_PROGRAM = "model.exe" if os.name == "nt" else "model.run"
+
+
+def write_files(folder: Path, files: Mapping[str, str | bytes]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+class Executable:
+    """It builds in `folder`, or in a temporary one that goes away with it. `driver` replaces the usual `main`."""
+
+    def __init__(
+        self, program: Program, target: Target, options: BuildOptions, folder: Path | None = None, driver: str = ""
+    ) -> None:
+        self._program, self._target, self._options = program, target, options
+        self._toolchain = find_toolchain(target, options)
+        if folder is None:
+            folder = Path(tempfile.mkdtemp(prefix="emx-cgen-"))
+            weakref.finalize(self, _remove, folder, os.getpid())
+        self.folder = folder.absolute()
+        self._build(driver or driver_source(program))
+
+    def _build(self, driver: str) -> None:
+        main, *others = self._program.files.items()
+        files: dict[str, str | bytes] = {"model.c": main[1], "driver.c": driver}
+        files.update(("model_data.c", content) for name, content in others if name.endswith(".c"))
+        sources = [name for name in files if name != "model.c"]
+        libraries = [*self._program.link_flags, "-lm"]
+        key = cache_key([*self._toolchain.command, self._toolchain.identity, *libraries, *map(str, files.values())])
+        files.update((WEIGHTS, content) for _, content in others if isinstance(content, bytes))
+        write_files(self.folder, files)
+        cache, path = BuildCache(), self.folder / _PROGRAM
+        if (built := cache.get(key)) is not None:
+            path.write_bytes(built)
+            path.chmod(0o755)
+        else:
+            self._toolchain.build(self.folder, sources, libraries, _PROGRAM)
+            cache.put(key, path.read_bytes())
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        exchange = Exchange.of(self._program.signature, inputs, self._target.big_endian)
+        return exchange.results(self.exchange(exchange.request()))
+
+    def exchange(self, request: bytes) -> bytes:
+        """Runs the program once. Each call has a folder of its own, so threads may share an executable."""
+        with tempfile.TemporaryDirectory(dir=self.folder, prefix="run-") as name:
+            folder = Path(name)
+            (folder / REQUEST).write_bytes(request)
+            self._execute(folder)
+            if not (folder / RESPONSE).exists():
+                raise RunError("the compiled model ended without writing its outputs")
+            return (folder / RESPONSE).read_bytes()
+
+    def _execute(self, folder: Path) -> None:
+        command, limit = self._toolchain.run_command(self.folder / _PROGRAM), self._options.timeout
+        environment = {"ASAN_OPTIONS": "detect_leaks=0", **os.environ}
+        try:
+            result = subprocess.run(
+                command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=limit
+            )
+        except subprocess.TimeoutExpired:
+            raise RunError(f"the compiled model did not finish within the time limit of {limit:g} s") from None
+        except OSError as error:
+            raise RunError(f"the compiled model could not be started: {error.strerror}") from error
+        if result.returncode != 0:
+            code = result.returncode
+            how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+            details = "\n".join(result.stderr.decode(errors="replace").splitlines()[:25])
+            raise RunError(f"the compiled model {how}\n{details}".strip())
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child must leave its parent's files alone
+        shutil.rmtree(folder, ignore_errors=True)

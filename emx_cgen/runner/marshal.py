@@ -1,0 +1,121 @@
+"""Arrays to the bytes that the driver reads, and back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from emx_cgen.codegen.signature import Parameter, Signature
+from emx_cgen.errors import RunError, StatusError
+from emx_cgen.ir.dtypes import STRING, Array, DType
+from emx_cgen.ir.evaluate import evaluate_extent
+from emx_cgen.ir.expr import Expr
+from emx_cgen.ir.statements import Status
+from emx_cgen.runner.ports import port_arrays, port_value
+
+_MEANINGS = {
+    Status.INDEX_OUT_OF_RANGE: "an index in the data is out of range",
+    Status.CAPACITY_EXCEEDED: "a capacity was exceeded; raise --max-extent, --string-capacity or an --input-dim bound",
+    Status.SHAPE_MISMATCH: "shapes do not fit each other, or the declared shape of an output",
+    Status.WEIGHTS_NOT_LOADED: "the weights are not loaded",
+    Status.INVALID_VALUE: "an input holds a value that its operator does not accept",
+}
+
+
+def status_error(status: int) -> StatusError:
+    return StatusError(f"the model returned status {status}: {_MEANINGS[Status(status)]}", status)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One call of a model."""
+
+    signature: Signature
+    arrays: list[Array]
+    dims: dict[Expr, int]
+    byte_order: str
+
+    @classmethod
+    def of(cls, signature: Signature, values: Sequence[Any], big_endian: bool = False) -> Exchange:
+        if len(values) != len(signature.input_ports):
+            names = ", ".join(repr(port.name) for port in signature.input_ports) or "none"
+            raise RunError(f"{len(values)} inputs were given, but the model's are: {names}")
+        arrays = [array for port, value in zip(signature.input_ports, values) for array in port_arrays(port, value)]
+        dims: dict[Expr, int] = {}
+        for parameter, array in zip(signature.inputs, arrays):
+            _check_input(parameter, array, dims)
+        return cls(signature, arrays, dims, ">" if big_endian else "<")
+
+    def _bytes_of(self, parameter: Parameter) -> int:
+        return evaluate_extent(parameter.capacity, self.dims) * self.signature.element_bytes(parameter.tensor.dtype)
+
+    def _stored_type(self, dtype: DType) -> np.dtype[Any]:
+        if dtype is STRING:
+            return np.dtype(f"S{self.signature.string_capacity}")
+        stored = np.dtype(f"u{dtype.numpy.itemsize}") if dtype.is_float else dtype.wide.numpy
+        return stored.newbyteorder(">" if self.byte_order == ">" else "<")
+
+    def input_bytes(self) -> bytes:
+        return b"".join(self._encode(array, p.tensor.dtype) for p, array in zip(self.signature.inputs, self.arrays))
+
+    def request(self) -> bytes:
+        sizes = [*(self.dims[dim] for dim in self.signature.dims), *map(self._bytes_of, self.signature.parameters)]
+        if max(sizes, default=0) >= 2**32:
+            raise RunError("an input or output takes 4 GiB or more")
+        return np.array(sizes, f"{self.byte_order}u4").tobytes() + self.input_bytes()
+
+    def _encode(self, array: Array, dtype: DType) -> bytes:
+        if dtype is STRING:
+            texts = [text if isinstance(text, bytes) else str(text).encode() for text in array.flat]
+            if any(b"\0" in text for text in texts):
+                raise RunError("a string input holds a NUL character")
+            if any(len(text) >= self.signature.string_capacity for text in texts):
+                raise status_error(Status.CAPACITY_EXCEEDED)
+            array = np.array(texts, self._stored_type(dtype))
+        elif dtype.is_float:
+            array = array.view(f"u{array.itemsize}")
+        return array.astype(self._stored_type(dtype), copy=False).tobytes()
+
+    def results(self, response: bytes) -> list[Any]:
+        status, *extents = np.frombuffer(
+            response, f"{self.byte_order}i4", 1 + len(self.signature.extent_names)
+        ).tolist()
+        if status != Status.OK:
+            raise status_error(status)
+        offset = 4 * (1 + len(extents))
+        arrays = []
+        for parameter in self.signature.outputs:
+            dtype = parameter.tensor.dtype
+            shape = [
+                extents.pop(0) if axis in parameter.extent_names else evaluate_extent(extent, self.dims)
+                for axis, extent in enumerate(parameter.tensor.shape)
+            ]
+            stored = np.frombuffer(response, self._stored_type(dtype), math.prod(shape), offset)
+            arrays.append(_decode(stored, dtype).reshape(shape))
+            offset += self._bytes_of(parameter)
+        return [port_value(port, [arrays.pop(0) for _ in port.tensors]) for port in self.signature.output_ports]
+
+
+def _decode(stored: Array, dtype: DType) -> Array:
+    if dtype is STRING:
+        return np.array([text.partition(b"\0")[0].decode(errors="replace") for text in stored.tolist()], object)
+    native = stored.astype(stored.dtype.newbyteorder("="))
+    return native.view(dtype.numpy) if dtype.is_float else native.astype(dtype.numpy, copy=False)
+
+
+def _check_input(parameter: Parameter, array: Array, dims: dict[Expr, int]) -> None:
+    tensor = parameter.tensor
+    fits = array.dtype == tensor.dtype.numpy or (tensor.dtype is STRING and array.dtype.kind in "US")
+    fits &= array.ndim == tensor.rank and all(
+        size == (dims.setdefault(extent, size) if isinstance(extent, Expr) else extent)
+        for extent, size in zip(tensor.shape, array.shape)
+    )
+    if not fits:
+        known = "".join(f", with {dim} = {size}" for dim, size in dims.items())
+        raise RunError(
+            f"input {tensor.name!r} is {array.dtype}{list(array.shape)}, but the model takes {tensor}{known}"
+        )
