@@ -10,7 +10,7 @@ from emx_cgen.ir.contraction import Contraction, MatMul
 from emx_cgen.ir.expr import variable
 from emx_cgen.ops.common import broadcast_at, broadcast_shapes, converted, require_broadcasts_to, require_rank
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import expanded, reshaped, transposed
+from emx_cgen.ops.reshaping import expanded, moved_axis, reshaped
 
 _MOST_FOLDED = 2**24  # multiplications
 
@@ -68,9 +68,9 @@ def gemm(
     transB: int,
     broadcast: int = 1,
 ) -> Tensor:
-    require_rank(a, "A", 2)
+    require_rank(a, "A", 1, -1)
     require_rank(b, "B", 2)
-    result = matrix_product(transposed(a, (1, 0)) if transA else a, transposed(b, (1, 0)) if transB else b)
+    result = matrix_product(moved_axis(a, -1, -2) if transA else a, moved_axis(b, -1, -2) if transB else b)
     if c:
         require_broadcasts_to(c, result.shape)
 
@@ -80,8 +80,8 @@ def gemm(
         whole = all(float(number).is_integer() and 0 <= number < 2**31 for number in (alpha, beta))
         return value * int(factor) if whole else cast(value, FLOAT64) * factor
 
-    def element(row: Expr, column: Expr) -> Expr:
-        value = scaled(result[row, column], alpha)
-        return value + scaled(broadcast_at(c, (row, column), result.shape), beta) if c and beta != 0 else value
+    def element(*i: Expr) -> Expr:
+        value = scaled(result[i], alpha)
+        return value + scaled(broadcast_at(c, i, result.shape), beta) if c and beta != 0 else value
 
     return compute(result.shape, element, a.dtype)

@@ -19,6 +19,7 @@ class Window:
     before: Shape  # padding
     after: Shape
     output: Shape
+    ceil_mode: bool  # the last window may hang over the padding
 
 
 def per_axis(values: Sequence[int] | None, what: str, count: int, default: int) -> tuple[int, ...]:
@@ -60,4 +61,4 @@ def sliding_window(
         if ceil_mode:  # a window never starts in the trailing padding
             count = minimum(count, ceil_div(extent + padding[axis], step))
         output.append(as_extent(count))
-    return Window(kernel, steps, gaps, tuple(padding[:rank]), tuple(padding[rank:]), tuple(output))
+    return Window(kernel, steps, gaps, tuple(padding[:rank]), tuple(padding[rank:]), tuple(output), bool(ceil_mode))
