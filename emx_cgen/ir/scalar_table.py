@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from emx_cgen.ir.dtypes import BOOL, INDEX, INT32, Array, DType
+from emx_cgen.ir.dtypes import BOOL, FLOAT32, INDEX, INT32, Array, DType
 from emx_cgen.limits import INDEX_LIMIT
 
 FLOATS = ("float",)
@@ -90,6 +90,12 @@ def _round_half_away(x: Array) -> Any:
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
+def _round_to_odd(x: Array) -> Any:
+    nearest = x.astype(np.float32)
+    truncated = nearest.view(np.uint32) - (np.abs(nearest) > np.abs(x))
+    return (truncated | ((nearest < x) | (nearest > x))).astype(np.uint32).view(np.float32)
+
+
 def _by_kind(floats: str, signed: str, unsigned: str, other: str = "") -> dict[str, str]:
     return {"float": floats, "int": signed, "uint": unsigned, "other": other}
 
@@ -135,6 +141,7 @@ _FUNCTIONS = (
     _F("isnan", 1, FLOATS, "emx_isnan{f}", np.isnan, result=BOOL),
     # Clamps to whole-numbered bounds (NaN to the lower one), then rounds half to even: the heart of quantising.
     _F("round_clamp", 3, FLOATS, "emx_round_clamp{f}", _round_clamp, result=INT32),
+    _F("round_to_odd", 1, FLOATS, "emx_round_to_odd", _round_to_odd, 1, result=FLOAT32),
     _libm("fabs", np.abs, 0),
     _libm("ceil", np.ceil, 0),
     _libm("floor", np.floor, 0),
