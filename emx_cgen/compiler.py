@@ -10,10 +10,12 @@ from emx_cgen.frontend.importer import import_model
 from emx_cgen.frontend.loading import Model, ModelSource, load_model
 from emx_cgen.kernels.registry import apply_kernels
 from emx_cgen.options import Options
+from emx_cgen.passes.epilogues import simplify_epilogues
 from emx_cgen.passes.folding import fold_constants
 from emx_cgen.passes.fusion import fuse
 from emx_cgen.passes.in_place import reuse_operands
 from emx_cgen.passes.layout import choose_layouts
+from emx_cgen.passes.quantized import use_integer_products
 from emx_cgen.report import Report, make_report
 from emx_cgen.targets import Target, find_target
 
@@ -39,9 +41,12 @@ def compile(model_or_path: ModelSource, **options: Any) -> Compilation:
 def compile_model(model: Model, options: Options) -> Compilation:
     target = find_target(options.target)
     graph = import_model(model, options)
+    if options.optimize:
+        use_integer_products(graph, options)
     fold_constants(graph)
     if options.optimize:
         fuse(graph)
+        simplify_epilogues(graph, options)
     apply_kernels(graph, target, options)
     fold_constants(graph)  # packs the weights
     if options.optimize:

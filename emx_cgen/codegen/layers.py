@@ -72,6 +72,7 @@ class Layers:
     def __init__(self, namer: Namer, macro_prefix: str, target: Target, options: Options) -> None:
         self.definitions: list[str] = []
         self.buffers = Buffers()
+        self.traced_steps: dict[Node, int] = {}
         self._namer, self._macro_prefix, self._target = namer, macro_prefix, target
         self._restrict = "restrict " if options.restrict_arrays else ""
         self._emitted: dict[tuple[str, ...], str] = {}
@@ -103,7 +104,7 @@ class Layers:
             name = self._emitted[key] = self._namer.fresh(f"layer{len(self._emitted) + 1}_{_purpose(node)}")
             head = call_lines(f"EMX_LAYER {'int' if may_fail else 'void'} {name}", parameters or ["void"], "")
             self.definitions.append("\n".join([*comment_lines(_summary(node)), *head, "{", *lines, "}", ""]))
-        return Invoke(self._emitted[key], (*scalars, *buffers), may_fail)
+        return Invoke(self._emitted[key], (*scalars, *buffers), may_fail, self.traced_steps.get(node))
 
     def _statements(self, node: Map | Nest | Check) -> list[st.Statement]:
         flatten = self.buffers.flatten

@@ -23,6 +23,7 @@ class Invoke(st.Statement):
     function: str
     arguments: tuple[Expr | Tensor, ...]
     may_fail: bool = False
+    traced_step: int | None = None
 
     def expressions(self) -> list[Expr]:
         return [argument for argument in self.arguments if isinstance(argument, Expr)]
@@ -142,6 +143,10 @@ class StatementPrinter:
 
     def _invocation(self, invoke: Invoke) -> Iterator[str]:
         arguments = [self._names[a] if isinstance(a, Tensor) else self._text(a) for a in invoke.arguments]
+        if invoke.traced_step is not None:
+            yield f"EMX_BEFORE_LAYER({invoke.traced_step});"
         yield from call_lines(f"status = {invoke.function}" if invoke.may_fail else invoke.function, arguments, ";")
+        if invoke.traced_step is not None:
+            yield f"EMX_AFTER_LAYER({invoke.traced_step});"
         if invoke.may_fail:
             yield from (f"if (status != {self._macro_prefix}_OK) {{", f"{INDENT}return status;", "}")

@@ -1,0 +1,91 @@
+"""Float contractions of dequantised operands become integer ones.
+
+What follows the product (bias, activation, requantisation) is left as it is, and later fuses into the epilogue.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from emx_cgen.ir import rewrite
+from emx_cgen.ir.build import axes_for, building, compute
+from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir.dtypes import FLOAT32, INT8, INT16, INT32
+from emx_cgen.ir.evaluate import constant_value
+from emx_cgen.ir.expr import Expr, Index, as_expr, const, variable
+from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes
+from emx_cgen.ir.index import product
+from emx_cgen.ir.scalar import cast
+from emx_cgen.ir.tensor import Tensor
+from emx_cgen.options import Options
+
+_MOST_MOVES = 16
+
+
+@dataclass(frozen=True)
+class _Dequantized:
+    """tensor[axes] is (stored - zero) * scale."""
+
+    axes: Index
+    stored: Expr
+    zero: Expr
+    scale: Expr
+
+    def at(self, part: Expr, index: Index) -> Expr:
+        return rewrite.replace(part, {axis: i for axis, i in zip(self.axes, index) if not axis.is_const})
+
+
+def use_integer_products(graph: Graph, options: Options) -> None:
+    def convert(node: Node) -> list[Node]:
+        if not isinstance(node, Contraction) or node.out.dtype is not FLOAT32:
+            return [node]
+        with building(options, node.origins) as nodes:
+            integer = _as_integers(node)
+        return [node] if integer is None else [*nodes, integer]
+
+    replace_nodes(graph.nodes, convert)
+
+
+def _as_integers(node: Contraction) -> Contraction | None:
+    x, w = _dequantized(node.x), _dequantized(node.w)
+    if x is None or w is None or x.stored.dtype.bits != 8:
+        return None
+    channel = w.axes[node.weight_channel_axis]
+    if not (x.scale.variables | x.zero.variables).isdisjoint(x.axes):
+        return None
+    if not w.scale.variables.isdisjoint(set(w.axes) - {channel}):
+        return None  # a scale that varies along the sum cannot be taken out of it
+    centred = compute(node.w.shape, lambda *i: w.at(cast(w.stored, INT32) - w.zero, i), INT16)
+    values = constant_value(centred) if centred.size != 0 else None
+    least, most = (-255, 255) if values is None else (int(values.min()), int(values.max()))
+    if as_expr(product(node.depth)).hi * 255 * max(-least, most) >= 2**31:
+        return None
+    weights = compute(centred.shape, lambda *i: centred[i], INT8) if least >= -128 and most < 128 else centred
+    stored = compute(node.x.shape, lambda *i: x.at(x.stored, i))
+    columns = node.w.shape[node.weight_channel_axis]
+    scale = x.scale * w.scale
+    if channel in scale.variables:
+        scale = compute((columns,), lambda n: rewrite.replace(scale, {channel: n}))[node.axes[node.channel_axis]]
+    total = variable("total", INT32)
+    return replace(node, total=total, epilogue=cast(total, FLOAT32) * scale, x=stored, w=weights, x_zero=x.zero)
+
+
+def _dequantized(tensor: Tensor) -> _Dequantized | None:
+    axes = axes_for(tensor.shape)
+    value = tensor[axes]
+    for _ in range(_MOST_MOVES):  # looks through reshapes and transposes
+        definition: Map | None = value.attr.definition if value.op == "load" else None
+        if definition is not None and value.dtype is FLOAT32:
+            value = definition.at(value.args)
+    value, scale = value.args if value.op == "mul" else (value, const(1.0))
+    if value.op != "cast" or value.dtype is not FLOAT32 or not value.args[0].dtype.is_integer:
+        return None
+    stored, zero = value.args[0].args if value.args[0].op == "sub" else (value.args[0], const(0, INT32))
+    while stored.op == "cast" and stored.args[0].dtype.is_integer and stored.args[0].dtype.bits < stored.dtype.bits:
+        if stored.args[0].lo < stored.lo:
+            return None  # the cast wraps
+        stored = stored.args[0]
+    least, most = stored.dtype.limits
+    if stored.op != "load" or stored.dtype.bits > 8 or zero.dtype is not INT32 or zero.lo < least or zero.hi > most:
+        return None
+    return _Dequantized(axes, stored, zero, scale)
