@@ -1,0 +1,106 @@
+"""The ONNX values that are not tensors. Each is made of tensors, so no pass and no printer ever meets one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from emx_cgen.ir.dtypes import DType
+from emx_cgen.ir.expr import Expr, Extent, Shape, as_expr, as_extent, const
+from emx_cgen.ir.scalar import to_index
+from emx_cgen.ir.tensor import Tensor
+
+NO_AXIS = -1  # in a table of shapes, the extent of an axis that an item of lower rank lacks
+
+
+@dataclass(frozen=True)
+class ItemForm:
+    """What the items of a sequence have in common. With no `ranks`, there never is an item."""
+
+    bounds: Shape = ()  # in terms of dims alone
+    varying: frozenset[int] = frozenset()  # the axes along which an item may fall short of the bound
+    ranks: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Items in one tensor, each padded to the same bounds."""
+
+    form: ItemForm
+    data: Tensor  # [length, *bounds]
+    shapes: Tensor | None = None  # int64 [length, rank], if any axis varies
+
+    @property
+    def length(self) -> Extent:
+        return self.data.shape[0]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [self.data, self.shapes] if self.shapes else [self.data]
+
+    def extent(self, position: Extent, axis: int) -> Expr:
+        if axis >= len(self.form.bounds):
+            return const(NO_AXIS)
+        if self.shapes and axis in self.form.varying:
+            return to_index(self.shapes[position, axis])
+        return as_expr(self.form.bounds[axis])
+
+
+@dataclass(frozen=True, repr=False)
+class SequenceValue:
+    """The items of `stack`, then those of `tail`. Keeping the two apart lets a loop append in place."""
+
+    dtype: DType
+    stack: Stack | None = None
+    tail: tuple[Tensor, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"sequence of {self.length} {self.dtype} tensors"
+
+    @property
+    def length(self) -> Extent:
+        return as_extent((self.stack.length if self.stack else 0) + len(self.tail))
+
+    def appended(self, item: Tensor) -> SequenceValue:
+        return SequenceValue(self.dtype, self.stack, (*self.tail, item))
+
+
+@dataclass(frozen=True, repr=False)
+class OptionalValue:
+    present: Tensor  # a bool scalar
+    payload: Value | None  # None if it is never present
+
+    def __repr__(self) -> str:
+        return f"optional {self.payload or 'nothing'}"
+
+
+@dataclass(frozen=True, repr=False)
+class MapValue:
+    keys: Tensor
+    values: Tensor
+
+    def __repr__(self) -> str:
+        return f"map from {self.keys.dtype} to {self.values.dtype}"
+
+
+@dataclass(frozen=True, repr=False)
+class MapRows:
+    """A sequence of maps that all have the same fixed keys."""
+
+    keys: tuple[Any, ...]
+    values: Tensor  # [length, len(keys)]
+
+    def __repr__(self) -> str:
+        return f"sequence of maps, {self.values}"
+
+
+Value: TypeAlias = "Tensor | SequenceValue | OptionalValue | MapValue | MapRows"
+
+
+@dataclass(frozen=True)
+class PortLayout:
+    """How a port's tensors form its value: an optional's flag comes first, then those of the `kind`."""
+
+    kind: str  # "tensor", "sequence" (items, then shapes if they vary), "map" (keys, values), or "rows"
+    is_optional: bool = False
+    keys: tuple[Any, ...] = ()  # of "rows", one for each column
