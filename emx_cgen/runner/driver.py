@@ -9,9 +9,12 @@ from __future__ import annotations
 from emx_cgen.codegen.program import Program
 
 REQUEST, RESPONSE, WEIGHTS = "request.bin", "response.bin", "weights.bin"
+OUT_OF_MEMORY = "out of memory"
+_PLAIN_CALL = "#define EMX_DRIVER_CALL(status, run, arguments) status = run arguments"
 
 _SOURCE = """\
 #define {prefix}_NO_STATIC_WORKSPACE
+{probe}
 #include "model.c"
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,7 +31,7 @@ static void emx_driver_check(bool holds, const char *problem)
 static void *emx_driver_allocate(size_t bytes)
 {{
     void *const memory = malloc((bytes > 0u) ? bytes : 1u);
-    emx_driver_check(memory != NULL, "out of memory");
+    emx_driver_check(memory != NULL, "{out_of_memory}");
     return memset(memory, 0x7F, bytes);
 }}
 
@@ -49,7 +52,7 @@ int main(void)
     fclose(emx_file);
     emx_driver_check({name}_load("../{weights}"), "the weights did not load");
     void *const emx_workspace = emx_driver_allocate({name}_workspace_bytes({dim_arguments}));
-    emx_results[0] = {name}_run({arguments});
+    EMX_DRIVER_CALL(emx_results[0], {name}_run, ({arguments}));
     free(emx_workspace);
     emx_file = fopen("{response}", "wb");
     emx_driver_check(emx_file != NULL, "cannot write the response");
@@ -62,12 +65,15 @@ int main(void)
 """
 
 
-def driver_source(program: Program) -> str:
+def driver_source(program: Program, probe: str = _PLAIN_CALL) -> str:
+    """`probe` comes before the model, and defines how it is called."""
     signature = program.signature
     dims = [f"(int)emx_sizes[{i}]" for i in range(len(signature.dims))]
     tensors = [f"emx_data[{i}]" for i in range(len(signature.parameters))]
     extents = [f"&emx_results[{1 + i}]" for i in range(len(signature.extent_names))]
     return _SOURCE.format(
+        probe=probe,
+        out_of_memory=OUT_OF_MEMORY,
         name=signature.name,
         prefix=signature.macro_prefix,
         dims=len(dims),

@@ -8,14 +8,16 @@ import signal
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from emx_cgen.codegen.program import Program
 from emx_cgen.errors import RunError
 from emx_cgen.runner.cache import BuildCache, cache_key
-from emx_cgen.runner.driver import REQUEST, RESPONSE, WEIGHTS, driver_source
+from emx_cgen.runner.driver import OUT_OF_MEMORY, REQUEST, RESPONSE, WEIGHTS, driver_source
+from emx_cgen.runner.faults import describe_fault
 from emx_cgen.runner.marshal import Exchange
 from emx_cgen.runner.toolchain import BuildOptions, find_toolchain
 from emx_cgen.targets import Target
@@ -37,10 +39,12 @@ class Executable:
     ) -> None:
         self._program, self._target, self._options = program, target, options
         self._toolchain = find_toolchain(target, options)
+        self._toolchain.machine.require_room(program)
         if folder is None:
             folder = Path(tempfile.mkdtemp(prefix="emx-cgen-"))
             weakref.finalize(self, _remove, folder, os.getpid())
         self.folder = folder.absolute()
+        self.path = self.folder / _PROGRAM
         self._build(driver or driver_source(program))
 
     def _build(self, driver: str) -> None:
@@ -52,7 +56,7 @@ class Executable:
         key = cache_key([*self._toolchain.command, self._toolchain.identity, *libraries, *map(str, files.values())])
         files.update((WEIGHTS, content) for _, content in others if isinstance(content, bytes))
         write_files(self.folder, files)
-        cache, path = BuildCache(), self.folder / _PROGRAM
+        cache, path = BuildCache(), self.path
         if (built := cache.get(key)) is not None:
             path.write_bytes(built)
             path.chmod(0o755)
@@ -65,17 +69,23 @@ class Executable:
         return exchange.results(self.exchange(exchange.request()))
 
     def exchange(self, request: bytes) -> bytes:
-        """Runs the program once. Each call has a folder of its own, so threads may share an executable."""
+        with self.finished_run(request) as folder:
+            return (folder / RESPONSE).read_bytes()
+
+    @contextmanager
+    def finished_run(self, request: bytes, emulator_flags: Sequence[str] = ()) -> Iterator[Path]:
+        """Runs the program once, and gives its files. Each run has its own folder, so threads may share a build."""
         with tempfile.TemporaryDirectory(dir=self.folder, prefix="run-") as name:
             folder = Path(name)
             (folder / REQUEST).write_bytes(request)
-            self._execute(folder)
+            self._execute(folder, emulator_flags)
             if not (folder / RESPONSE).exists():
                 raise RunError("the compiled model ended without writing its outputs")
-            return (folder / RESPONSE).read_bytes()
+            yield folder
 
-    def _execute(self, folder: Path) -> None:
-        command, limit = self._toolchain.run_command(self.folder / _PROGRAM), self._options.timeout
+    def _execute(self, folder: Path, emulator_flags: Sequence[str]) -> None:
+        machine, limit = self._toolchain.machine, self._options.timeout
+        command = machine.run_command(self.path, emulator_flags)
         environment = {"ASAN_OPTIONS": "detect_leaks=0", **os.environ}
         try:
             result = subprocess.run(
@@ -86,9 +96,13 @@ class Executable:
         except OSError as error:
             raise RunError(f"the compiled model could not be started: {error.strerror}") from error
         if result.returncode != 0:
-            code = result.returncode
+            code, output = result.returncode, (result.stderr + result.stdout).decode(errors="replace")
+            if machine.board and OUT_OF_MEMORY in output:
+                raise machine.too_large("its inputs, outputs and workspace")
+            if fault := describe_fault(machine, output, self.path):
+                raise RunError(f"the compiled model stopped with a CPU fault on {machine.name}: {fault}")
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-            details = "\n".join(result.stderr.decode(errors="replace").splitlines()[:25])
+            details = "\n".join(output.splitlines()[:25])
             raise RunError(f"the compiled model {how}\n{details}".strip())
 
 

@@ -1,21 +1,30 @@
-"""Finding the C compiler for a target, and how to run what it builds."""
+"""Finding the C compiler for a target, and building with it."""
 
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
 
 from emx_cgen.errors import BuildError
+from emx_cgen.runner.cache import BuildCache, cache_key
+from emx_cgen.runner.machines import Machine, find_tool, machine_for, missing_tool
 from emx_cgen.targets import Target
 
 _INSTALL = "install one (Debian: apt-get install gcc; macOS: xcode-select --install), or name it with $CC or --cc"
 _SANITIZERS = ("-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
+_TRAPS = ("-g", "-fsanitize=undefined,float-cast-overflow", "-fsanitize-undefined-trap-on-error")  # needs no library
+_ABSENT = re.compile(
+    r"\.(?:h|specs|o)'?:? (?:No such file|file not found)|cannot find -l|library .*not found|no include path"
+)
+_LIBRARY_PACKAGES = {"openjp2": "libopenjp2-7-dev", "z": "zlib1g-dev"}
 _STRICT = ("-pedantic", "-Wall", "-Wextra", "-Werror")
 
 
@@ -32,24 +41,68 @@ class BuildOptions:
 class Toolchain:
     command: tuple[str, ...]  # the compiler and its flags
     identity: str  # changes whenever the same command might build something else
+    machine: Machine
 
     def build(self, folder: Path, sources: Sequence[str], libraries: Sequence[str], output: str) -> None:
-        command = [*self.command, *(f"./{source}" for source in sources), "-o", output, *libraries]
-        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+        inputs = [*(f"./{source}" for source in sources), *self._board_files(folder)]
+        self.invoke(folder, [*self.machine.link_flags, *inputs, *libraries], output)
+
+    def invoke(self, folder: Path, arguments: Sequence[str], output: str) -> None:
+        command = [*self.command, *arguments, "-o", output]
+        environment = {**os.environ, "LC_ALL": "C"}  # its messages are read below
+        result = subprocess.run(
+            command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace", check=False
+        )
         if result.returncode != 0 or not (folder / output).exists():
+            self._raise_known_cause(result.stderr, arguments)
             details = "\n".join(result.stderr.splitlines()[:40])
             raise BuildError(f"the C compiler failed (exit {result.returncode}): {shlex.join(command)}\n{details}")
 
-    def run_command(self, executable: Path) -> list[str]:
-        return [str(executable)]
+    def _raise_known_cause(self, messages: str, arguments: Sequence[str]) -> None:
+        if self.machine.board and re.search(r"region .* overflowed|will not fit in region", messages):
+            raise self.machine.too_large("its code and weights")
+        if not _ABSENT.search(messages):
+            return
+        if self.machine.cross:
+            raise missing_tool(f"the C library for {self.machine.name}", self.machine.cross.library_package)
+        if libraries := [flag[2:] for flag in arguments if flag.startswith("-l") and flag != "-lm"]:
+            packages = " ".join(_LIBRARY_PACKAGES.get(name, f"lib{name}-dev") for name in libraries)
+            raise missing_tool(f"a library that the model needs ({', '.join(libraries)})", packages)
+
+    def _board_files(self, folder: Path) -> list[str]:
+        """A Cortex-M's linker script and start-up code, which is compiled once for each command."""
+        if not self.machine.board or not self.machine.board.needs_startup:
+            return []
+        (folder / "board.ld").write_text(board_file("cortex_m.ld"))
+        cache, key = BuildCache(), cache_key(["startup", *self.command, self.identity])
+        if (built := cache.get(key)) is not None:
+            (folder / "startup.o").write_bytes(built)
+        else:
+            (folder / "startup.c").write_text(board_file("cortex_m.c"))
+            self.invoke(folder, ["-c", "startup.c"], "startup.o")
+            cache.put(key, (folder / "startup.o").read_bytes())
+        return ["-T", "board.ld", "startup.o"]
 
 
 def find_toolchain(target: Target, options: BuildOptions) -> Toolchain:
-    compiler = _host_compiler(options.cc)
-    flags = ["-std=c99", "-O1" if options.sanitize else "-O2", *target.flags]
-    flags += ["-ffp-contract=fast"] if target.vector_bytes else []
-    flags += [*(_SANITIZERS if options.sanitize else ()), *(_STRICT if options.strict_warnings else ())]
-    return Toolchain((*compiler, *flags, *options.cflags), f"{_version(compiler)} {sorted(target.features)}")
+    machine = machine_for(target)
+    cross = machine.cross
+    if cross and not options.cc:  # $CC is the host's compiler
+        compiler: tuple[str, ...] = (find_tool(f"{cross.prefix}gcc", f"{cross.package} {cross.library_package}"),)
+    else:
+        compiler = _host_compiler(options.cc)
+    flags = ["-std=c99", "-O1" if options.sanitize else "-O2", *target.flags, *(cross.flags if cross else ())]
+    flags += ["-ffp-contract=fast"] if target.vector_bytes or "fpu" in target.features else []
+    flags += (_TRAPS if machine.emulator else _SANITIZERS) if options.sanitize else ()
+    flags += _STRICT if options.strict_warnings else ()
+    startup = board_file("cortex_m.c") + board_file("cortex_m.ld") if machine.board else ""
+    identity = f"{_version(compiler)} {sorted(target.features)} {machine.link_flags} {startup}"
+    return Toolchain((*compiler, *flags, *options.cflags), identity, machine)
+
+
+@cache
+def board_file(name: str) -> str:
+    return (files(__package__) / "boards" / name).read_text(encoding="utf-8")
 
 
 def _host_compiler(named: str | None) -> tuple[str, ...]:

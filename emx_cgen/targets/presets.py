@@ -26,7 +26,30 @@ GENERIC = Target("generic")
 X86_64_V3 = Target("x86-64-v3", frozenset({"vector", "avx2"}), 32, 16, 64, flags=("-march=x86-64-v3",))
 AARCH64 = Target("aarch64", frozenset({"vector", "neon"}), 16, 32, 64)
 
-_PRESETS = {target.name: target for target in (GENERIC, X86_64_V3, AARCH64)}
+
+def _microcontroller(name: str, features: str, flags: str) -> Target:
+    """Every FPU here has 32 single-precision registers. "mcu" selects the kernels that spare RAM and flash."""
+    has = frozenset({"mcu", *features.split()})
+    return Target(name, has, registers=32 if "fpu" in has else 8, alignment=8, bare_metal=True, flags=(*flags.split(),))
+
+
+_HARD_FLOAT = "-mthumb -mfloat-abi=hard"
+_PRESETS = {
+    target.name: target
+    for target in (
+        GENERIC,
+        X86_64_V3,
+        AARCH64,
+        _microcontroller("cortex-m0", "thumb1", "-mcpu=cortex-m0 -mthumb -mfloat-abi=soft"),
+        _microcontroller("cortex-m3", "", "-mcpu=cortex-m3 -mthumb -mfloat-abi=soft"),
+        _microcontroller("cortex-m4", "dsp fpu", f"-mcpu=cortex-m4 -mfpu=fpv4-sp-d16 {_HARD_FLOAT}"),
+        _microcontroller("cortex-m7", "dsp fpu", f"-mcpu=cortex-m7 -mfpu=fpv5-d16 {_HARD_FLOAT}"),
+        _microcontroller("cortex-m55", "dsp fpu helium", f"-mcpu=cortex-m55 {_HARD_FLOAT}"),
+        _microcontroller("rv32imac", "riscv", "-march=rv32imac -mabi=ilp32"),
+        _microcontroller("rv32imafc", "riscv fpu", "-march=rv32imafc -mabi=ilp32f"),
+        Target("powerpc", registers=32, big_endian=True),
+    )
+}
 TARGET_NAMES = ("native", *_PRESETS)
 
 
@@ -45,7 +68,7 @@ def _native() -> Target:
         return replace(AARCH64, name="native")
     if machine not in ("x86_64", "amd64"):
         return replace(GENERIC, name="native")
-    cpu = _cpu_flags()
+    cpu = host_cpu_flags()
     target = replace(X86_64_V3, name="native", flags=("-march=native",))
     if {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= cpu:
         features = target.features | {"avx512"} | ({"vnni"} if "avx512_vnni" in cpu else set())
@@ -55,7 +78,7 @@ def _native() -> Target:
     return replace(target, features=frozenset({"vector"}), vector_bytes=16)
 
 
-def _cpu_flags() -> set[str]:
+def host_cpu_flags() -> set[str]:
     try:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
     except OSError:

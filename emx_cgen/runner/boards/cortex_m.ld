@@ -1,0 +1,17 @@
+/* All but the vectors goes into the board's largest memory, which the command line gives. */
+MEMORY {
+    BOOT (rx) : ORIGIN = 0, LENGTH = 4K
+    RAM (rwx) : ORIGIN = board_origin, LENGTH = board_length
+}
+ENTRY(reset)
+SECTIONS {
+    .vectors : { KEEP(*(.vectors)) } > BOOT
+    .text : { *(.text*) } > RAM
+    .ARM.exidx : { *(.ARM.exidx*) } > RAM
+    .rodata : { *(.rodata*) } > RAM
+    /* Writes to a page that holds code are slow in QEMU. */
+    .data : ALIGN(4096) { *(.data*) } > RAM
+    .bss : { *(.bss*) *(COMMON) } > RAM
+    .heap (NOLOAD) : ALIGN(8) { end = .; . += 64K; } > RAM
+    stack_top = ORIGIN(RAM) + LENGTH(RAM);
+}

@@ -1,0 +1,147 @@
+"""What runs a target's code here: the host itself, qemu-user, or an emulated board."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from emx_cgen.codegen.program import Program
+from emx_cgen.errors import MissingDependencyError, UnsupportedError
+from emx_cgen.targets import Target
+from emx_cgen.targets.presets import host_cpu_flags
+
+_MIB = 2**20
+_HEADLESS = ("-display", "none", "-monitor", "none", "-serial", "none", "-nic", "none")
+_SEMIHOSTING = ("-semihosting-config", "enable=on,target=native")
+_X86_64_V3_FLAGS = {"avx2", "fma", "bmi1", "bmi2", "f16c", "movbe"}
+
+
+def missing_tool(what: str, packages: str) -> MissingDependencyError:
+    return MissingDependencyError(f"{what} was not found; install it (Debian: apt-get install {packages})")
+
+
+def find_tool(name: str, packages: str) -> str:
+    if not (path := shutil.which(name)):
+        raise missing_tool(name, packages)
+    return os.path.abspath(path)
+
+
+@dataclass(frozen=True)
+class CrossCompiler:
+    prefix: str
+    package: str  # Debian's, as is the next
+    library_package: str
+    flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Emulator:
+    command: tuple[str, ...]
+    package: str
+
+
+@dataclass(frozen=True)
+class Board:
+    name: str
+    memory_bytes: int  # for code, weights and data together
+    needs_startup: bool = False
+    counters: int = 0  # the address of an MPS board's FPGA registers
+    counter_hertz: int = 0
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    cross: CrossCompiler | None = None
+    emulator: Emulator | None = None
+    board: Board | None = None
+    link_flags: tuple[str, ...] = ()
+
+    def run_command(self, executable: Path, emulator_flags: Sequence[str] = ()) -> list[str]:
+        if not self.emulator:
+            return [str(executable)]
+        program, *flags = self.emulator.command
+        image = [*_HEADLESS, *_SEMIHOSTING, "-kernel"] if self.board else []
+        return [find_tool(program, self.emulator.package), *flags, *emulator_flags, *image, str(executable)]
+
+    def require_room(self, program: Program) -> None:
+        """Refuses what is certain not to link or run, before any time goes into building it."""
+        if self.emulator and program.link_flags:
+            libraries = " ".join(program.link_flags)
+            raise UnsupportedError(f"the model needs host libraries ({libraries}), which {self.name} lacks")
+        weights = program.weights.embedded_bytes + program.weights.file_bytes
+        if self.board and weights + (program.workspace_bytes or 0) > self.board.memory_bytes:
+            raise self.too_large("its weights and workspace")
+        if self.emulator:
+            find_tool(self.emulator.command[0], self.emulator.package)
+
+    def too_large(self, what: str) -> UnsupportedError:
+        assert self.board
+        room = f"the {self.board.memory_bytes // _MIB} MiB of {self.board.name}"
+        return UnsupportedError(f"the model does not fit the emulated {self.name} board: {what} exceed {room}")
+
+
+def _cortex_m(name: str, board: Board, origin: int) -> Machine:
+    symbols = f"-Wl,--defsym=board_origin={origin:#x},--defsym=board_length={board.memory_bytes:#x}"
+    return Machine(
+        name,
+        CrossCompiler("arm-none-eabi-", "gcc-arm-none-eabi", "libnewlib-arm-none-eabi"),
+        Emulator(("qemu-system-arm", "-M", board.name), "qemu-system-arm"),
+        board,
+        ("--specs=rdimon.specs", "-nostartfiles", symbols),
+    )
+
+
+def _mps2(name: str, image: str, origin: int = 0x21000000) -> Machine:
+    return _cortex_m(name, Board(f"mps2-{image}", 16 * _MIB, True, 0x40028000, 25_000_000), origin)
+
+
+def _riscv(name: str) -> Machine:
+    symbols = "__flash=0x80000000 __flash_size=32M __ram=0x82000000 __ram_size=96M __stack_size=1M"
+    layout = "-Wl" + "".join(f",--defsym={symbol}" for symbol in symbols.split())
+    packages = "gcc-riscv64-unknown-elf", "picolibc-riscv64-unknown-elf"
+    return Machine(
+        name,
+        CrossCompiler("riscv64-unknown-elf-", *packages, ("--specs=picolibc.specs",)),
+        Emulator(("qemu-system-riscv32", "-M", "virt", "-m", "128M", "-bios", "none"), "qemu-system-misc"),
+        Board("virt", 128 * _MIB),
+        ("--oslib=semihost", "--crt0=semihost", layout),
+    )
+
+
+def _linux(name: str, cpu: str, debian_name: str, *emulator: str) -> Machine:
+    packages = f"gcc-{cpu.replace('_', '-')}-linux-gnu", f"libc6-dev-{debian_name}-cross"
+    return Machine(
+        name, CrossCompiler(f"{cpu}-linux-gnu-", *packages), Emulator(emulator, "qemu-user"), link_flags=("-static",)
+    )
+
+
+_FOREIGN = {
+    machine.name: machine
+    for machine in (
+        _linux("x86-64-v3", "x86_64", "amd64", "qemu-x86_64", "-cpu", "max"),
+        _linux("aarch64", "aarch64", "arm64", "qemu-aarch64"),
+        _linux("powerpc", "powerpc", "powerpc", "qemu-ppc"),
+        _mps2("cortex-m0", "an385"),  # QEMU's one Cortex-M0 board has 16 KiB, so a Cortex-M3 runs its code
+        _mps2("cortex-m3", "an385"),
+        _mps2("cortex-m4", "an386"),
+        _mps2("cortex-m7", "an500", 0x60000000),
+        _cortex_m("cortex-m55", Board("mps3-an547", 256 * _MIB, True, 0x49302000, 32_000_000), 0x60000000),
+        _riscv("rv32imac"),
+        _riscv("rv32imafc"),
+    )
+}
+
+
+def machine_for(target: Target) -> Machine:
+    host, foreign = platform.machine().lower(), _FOREIGN.get(target.name)
+    if foreign is None or (target.name == "aarch64" and host in ("aarch64", "arm64")):
+        return Machine(target.name)
+    if target.name == "x86-64-v3" and host in ("x86_64", "amd64"):
+        flags = host_cpu_flags()  # empty where the system does not tell
+        return Machine(target.name) if not flags or flags >= _X86_64_V3_FLAGS else replace(foreign, cross=None)
+    return foreign
