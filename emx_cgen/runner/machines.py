@@ -50,7 +50,7 @@ class Board:
     memory_bytes: int  # for code, weights and data together
     needs_startup: bool = False
     counters: int = 0  # the address of an MPS board's FPGA registers
-    counter_hertz: int = 0
+    clock_hertz: int = 0
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,14 @@
 #include <stdlib.h>
 
 #define SYSTEM_REGISTER(address) (*(volatile uint32_t *)(address))
+#define SYSTICK_CONTROL SYSTEM_REGISTER(0xE000E010u)
+#define SYSTICK_RELOAD SYSTEM_REGISTER(0xE000E014u)
 #define CONFIGURATION SYSTEM_REGISTER(0xE000ED14u)
 #define FAULT_STATUS SYSTEM_REGISTER(0xE000ED28u)
 #define COPROCESSOR_ACCESS SYSTEM_REGISTER(0xE000ED88u)
 
-extern char stack_top[];
+extern char stack_top[], stack_limit[];
+extern uintptr_t __heap_limit;
 extern void initialise_monitor_handles(void);
 extern int main(void);
 
@@ -25,6 +28,9 @@ void reset(void)
     CONFIGURATION |= 1u << 3; /* Fault on unaligned accesses, as a real Cortex-M0 does. */
 #endif
     __asm__ volatile("dsb\n\tisb" ::: "memory");
+    SYSTICK_RELOAD = 0xFFFFFFu;
+    SYSTICK_CONTROL = 5u; /* It runs free at the CPU's clock, for counting instructions. */
+    __heap_limit = (uintptr_t)stack_limit;
     initialise_monitor_handles();
     exit(main());
 }

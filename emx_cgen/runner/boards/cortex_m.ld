@@ -12,6 +12,7 @@ SECTIONS {
     /* Writes to a page that holds code are slow in QEMU. */
     .data : ALIGN(4096) { *(.data*) } > RAM
     .bss : { *(.bss*) *(COMMON) } > RAM
-    .heap (NOLOAD) : ALIGN(8) { end = .; . += 64K; } > RAM
+    .heap (NOLOAD) : ALIGN(8) { end = .; . += 192K; } > RAM
     stack_top = ORIGIN(RAM) + LENGTH(RAM);
+    stack_limit = stack_top - 128K;
 }
