@@ -9,6 +9,7 @@ from emx_cgen.errors import InvalidModelError
 from emx_cgen.ir import (
     FLOAT32,
     FLOAT64,
+    INT32,
     STRING,
     UINT8,
     UINT32,
@@ -67,11 +68,19 @@ def _power_of_two(value: Expr, saturate: bool, round_mode: str) -> Expr:
     return bitcast(cast(select(is_nan, 255, code), UINT8), FLOAT8E8M0)
 
 
+def _small_integer(value: Expr, dtype: DType) -> Expr:
+    """The specification leaves a value out of range open. It becomes 0, as in ml_dtypes."""
+    whole = cast(value, INT32)
+    return select((whole >= dtype.limits[0]) & (whole <= dtype.limits[1]), whole, 0)
+
+
 @op("Cast", since=6)
 def cast_to(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     dtype = dtype_from_onnx(to)
     if dtype.is_float and dtype.bits < 32 and x.dtype not in (dtype, STRING):
         return elementwise(lambda value: narrowed(value, dtype, bool(saturate), round_mode), x, dtype=dtype)
+    if x.dtype.is_float and dtype.is_integer and dtype.bits < 8:
+        return elementwise(lambda value: _small_integer(value, dtype), x, dtype=dtype)
     return converted(x, dtype)
 
 

@@ -30,7 +30,7 @@ from emx_cgen.ir import (
 )
 from emx_cgen.ops.casts import narrowed
 from emx_cgen.ops.common import axis_of, elementwise, replaced, require_shape, scalar_of
-from emx_cgen.ops.registry import MICROSOFT, op
+from emx_cgen.ops.registry import op
 
 
 def dequantize(q: Expr, scale: Expr, zero: Scalar) -> Expr:
@@ -79,7 +79,6 @@ def parameter_reader(
 
 
 @op("QuantizeLinear")
-@op("QuantizeLinear", domain=MICROSOFT)
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -108,7 +107,6 @@ def quantize_linear(
 
 
 @op("DequantizeLinear")
-@op("DequantizeLinear", domain=MICROSOFT)
 def dequantize_linear(
     x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Tensor:

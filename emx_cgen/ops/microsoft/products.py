@@ -1,0 +1,220 @@
+"""Matrix products and convolutions with quantised operands or a fused activation."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from emx_cgen.errors import UnsupportedError
+from emx_cgen.ir import (
+    FLOAT32,
+    UINT8,
+    Expr,
+    Status,
+    Tensor,
+    call,
+    cast,
+    clamp,
+    compute,
+    require,
+    require_equal,
+    to_index,
+    within,
+)
+from emx_cgen.ops.activations import ACTIVATIONS, softplus
+from emx_cgen.ops.common import (
+    broadcast_at,
+    converted,
+    elementwise,
+    require_broadcasts_to,
+    require_choice,
+    require_each,
+    require_rank,
+)
+from emx_cgen.ops.convolution import convolve, with_channel_bias
+from emx_cgen.ops.matrices import gemm, matrix_product
+from emx_cgen.ops.microsoft.signatures import CONVOLUTION, Codes, Floats, Integers, contrib
+from emx_cgen.ops.packing import regrouped
+from emx_cgen.ops.quantization import dynamic_quantize_linear
+from emx_cgen.ops.quantized_products import matmul_integer, requantized, rescaled
+from emx_cgen.ops.reshaping import moved_axis, reshaped
+
+_FUSABLE = {
+    "": lambda x: x,
+    "Clip": clamp,
+    "Tanh": lambda x: call("tanh", x),
+    "ScaledTanh": lambda x, alpha, beta: alpha * call("tanh", beta * x),
+    "ParametricSoftplus": lambda x, alpha, beta: alpha * softplus(beta * x),
+    **{name: function for name, function in ACTIVATIONS.items() if name not in ("Gelu", "Shrink")},
+}
+
+
+def with_bias(x: Tensor, bias: Tensor | None) -> Tensor:
+    """The sum is left unrounded."""
+    if bias is None:
+        return converted(x, x.dtype.wide)
+    require_broadcasts_to(bias, x.shape)
+    return compute(x.shape, lambda *i: x[i] + broadcast_at(bias, i, x.shape), x.dtype.wide)
+
+
+def _activated(x: Tensor, name: str, parameters: Sequence[float]) -> Tensor:
+    require_choice(name, "activation", list(_FUSABLE))
+    count = len(inspect.signature(_FUSABLE[name]).parameters) - 1
+    require(len(parameters) >= count, f"the activation {name} needs {count} parameters")
+    return elementwise(lambda value: _FUSABLE[name](cast(value, x.dtype.wide), *parameters[:count]), x)
+
+
+def _matrices(x: Tensor, transpose: int, batch_inside: int = 0) -> Tensor:
+    """`batch_inside` says that the batch axes lie between the rows and the columns."""
+    if x.rank < 2:
+        return x
+    x = moved_axis(x, 0, x.rank - 2) if batch_inside else x
+    return moved_axis(x, x.rank - 1, x.rank - 2) if transpose else x
+
+
+@contrib("FusedConv", further=CONVOLUTION)
+def fused_conv(
+    x: Floats,
+    w: Floats,
+    bias: Floats | None = None,
+    residual: Floats | None = None,
+    *,
+    activation: str = "",
+    activation_params: list[float] | None = None,
+    **window: Any,
+) -> Tensor:
+    result = with_bias(with_channel_bias(convolve(x, w, **window), bias, x.dtype.wide), residual)
+    return converted(_activated(result, activation, activation_params or []), x.dtype)
+
+
+@contrib("FusedGemm")
+def fused_gemm(
+    a: Floats,
+    b: Floats,
+    c: Floats | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+) -> Tensor:
+    parameters = [value for value in (activation_alpha, activation_beta, activation_gamma) if value is not None]
+    return _activated(gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB), activation, parameters)
+
+
+@contrib("FusedMatMul", "TransposeMatMul")
+def fused_matmul(
+    a: Floats,
+    b: Floats,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Tensor:
+    result = matrix_product(_matrices(a, transA, transBatchA), _matrices(b, transB, transBatchB))
+    return elementwise(lambda value: value * alpha, result, dtype=a.dtype)
+
+
+@contrib("QGemm")
+def qgemm(
+    a: Codes,
+    a_scale: Floats,
+    a_zero: Codes,
+    b: Codes,
+    b_scale: Floats,
+    b_zero: Codes,
+    c: Integers | None = None,
+    y_scale: Floats | None = None,
+    y_zero: Codes | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    require_rank(a, "A", 2)
+    require_rank(b, "B", 2)
+    require((y_scale is None) == (y_zero is None), "it needs both y_scale and y_zero_point, or neither")
+    total = matmul_integer(_matrices(a, transA), _matrices(b, transB), a_zero, b_zero)
+    result = rescaled(total, elementwise(lambda scale: scale * alpha, a_scale), b_scale, c)
+    return requantized(result, y_scale, y_zero) if y_scale and y_zero else result
+
+
+@contrib("MatMulIntegerToFloat")
+def matmul_integer_to_float(
+    a: Codes,
+    b: Codes,
+    a_scale: Floats,
+    b_scale: Floats,
+    a_zero: Codes | None = None,
+    b_zero: Codes | None = None,
+    bias: Floats | None = None,
+) -> Tensor:
+    if a_scale.size != 1 and a_scale.rank == 1:  # a vector runs along the columns here, not along the rows
+        a_scale = reshaped(a_scale, (1, *a_scale.shape))
+    return converted(with_bias(rescaled(matmul_integer(a, b, a_zero, b_zero), a_scale, b_scale), bias), a_scale.dtype)
+
+
+@contrib("DynamicQuantizeMatMul")
+def dynamic_quantize_matmul(
+    a: Floats, b: Codes, b_scale: Floats, b_zero: Codes | None = None, bias: Floats | None = None
+) -> Tensor:
+    codes, scale, zero = dynamic_quantize_linear(converted(a, FLOAT32))
+    return converted(matmul_integer_to_float(codes, b, scale, b_scale, zero, b_zero, bias), a.dtype)
+
+
+def _rows(x: Tensor, what: str, rows: int, length: int) -> Tensor:
+    """Exporters write these operands flat or shaped."""
+    require_equal(x.size, rows * length, f"the size of {what}, {x}, and the expected one")
+    return reshaped(x, (rows, length))
+
+
+@contrib("MatMulNBits")
+def matmul_n_bits(
+    a: Floats,
+    b: Codes,
+    scales: Floats,
+    zeros: Tensor | None = None,
+    groups: Integers | None = None,
+    bias: Floats | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,  # the least precision allowed; float32 meets every level
+    weight_prepacked: int = 0,
+) -> Tensor:
+    if weight_prepacked:
+        raise UnsupportedError("its weights are packed for one kind of hardware; export them with weight_prepacked=0")
+    require(
+        2 <= bits <= 8 and block_size > 0 and block_size % 8 == 0, f"blocks of {block_size} x {bits} bits are invalid"
+    )
+    require(K >= 0 and N >= 0 and b.dtype is UINT8, f"{b} is no packed matrix of {K} x {N}")
+    if 0 in b.shape:  # an omitted projection
+        return converted(with_bias(compute((*a.shape[:-1], N), lambda *_: 0.0, a.dtype), bias), a.dtype)
+    blocks = -(-K // block_size)
+    b, scales = _rows(b, "B", N, blocks * block_size * bits // 8), _rows(scales, "the scales", N, blocks)
+    if zeros:
+        require(zeros.dtype.is_float or zeros.dtype is UINT8, f"the zero points cannot be of type {zeros.dtype}")
+        zeros = _rows(zeros, "the zero points", N, blocks if zeros.dtype.is_float else -(-blocks * bits // 8))
+    if groups:
+        require_rank(groups, "g_idx", 1)
+        require(groups.shape[0] >= K, f"g_idx is {groups}, but needs {K} entries")
+        require_each(groups, lambda g: within(to_index(g), blocks), "g_idx names no block", Status.INDEX_OUT_OF_RANGE)
+
+    def code(packed: Tensor, row: Expr, position: Expr) -> Expr:
+        return cast(cast(regrouped(lambda k: packed[row, k], packed.shape[1], 8, position, bits), UINT8), FLOAT32)
+
+    def weight(k: Expr, n: Expr) -> Expr:
+        block = to_index(groups[k]) if groups else k // block_size
+        zero = 2 ** (bits - 1) if not zeros else zeros[n, block] if zeros.dtype.is_float else code(zeros, n, block)
+        return (code(b, n, k) - zero) * scales[n, block]
+
+    return converted(with_bias(matrix_product(a, compute((K, N), weight, a.dtype)), bias), a.dtype)
