@@ -76,7 +76,9 @@ class ExpressionPrinter:
 
     def place(self, element: Expr) -> str:
         """An element, as the left side of an assignment."""
-        return self.text(element).replace("*(const ", "*(", 1 if element.dtype.lanes > 1 else 0)
+        return self.text(element).replace(
+            "*(const ", "*(", element.op == "load" and element.dtype is not element.attr.dtype
+        )
 
     def code(self, expr: Expr) -> Code:
         op, dtype = expr.op, expr.dtype
@@ -90,7 +92,11 @@ class ExpressionPrinter:
             element = f"{self._names[expr.attr]}[{args[0].text}]"
             if op == "address":
                 return Code(f"&{element}", Binding.UNARY)
-            return Code(element) if dtype.lanes == 1 else Code(f"*(const {dtype.c_type} *)&{element}", Binding.UNARY)
+            return (
+                Code(element)
+                if dtype is expr.attr.dtype
+                else Code(f"*(const {dtype.c_type} *)&{element}", Binding.UNARY)
+            )
         if op == "sum":
             return _sum(expr, args)
         if op == "product":

@@ -9,6 +9,7 @@ from emx_cgen.codegen.loops import Loop, loops_for
 from emx_cgen.codegen.names import Namer
 from emx_cgen.codegen.printer import INDENT, Invoke, StatementPrinter, call_lines, comment_lines
 from emx_cgen.codegen.scheduling import schedule
+from emx_cgen.codegen.vectorizing import vectorize
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.expr import Expr, as_expr, make
 from emx_cgen.ir.graph import Check, Map, Nest, Node
@@ -73,12 +74,14 @@ class Layers:
         self.definitions: list[str] = []
         self.buffers = Buffers()
         self.traced_steps: dict[Node, int] = {}
-        self._namer, self._macro_prefix, self._target = namer, macro_prefix, target
+        self._namer, self._macro_prefix = namer, macro_prefix
+        self._lanes = target.vector_bytes // 4 if options.optimize else 0
         self._restrict = "restrict " if options.restrict_arrays else ""
         self._emitted: dict[tuple[str, ...], str] = {}
 
     def invoke(self, node: Map | Nest | Check) -> Invoke:
-        body = schedule(self._statements(node))
+        body = self._statements(node)
+        body = schedule(vectorize(body, self._lanes) if self._lanes else body)
         expressions = st.expressions_in(body)
         statements = list(st.walk_statements(body))
         arrays = {statement.tensor for statement in statements if isinstance(statement, st.DeclareArray)}

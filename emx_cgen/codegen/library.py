@@ -14,6 +14,8 @@ from importlib.resources import files
 _NAME = re.compile(r"\b(?:emx|EMX)_\w+")
 _NOT_CODE = re.compile(r"/\*.*?\*/|\"(?:\\.|[^\"\\\n])*\"|'(?:\\.|[^'\\\n])'", re.DOTALL)
 _VECTOR = re.compile(r"emx_([fiu])(\d+)x(\d+)")
+_WIDE_OR_NARROW = re.compile(r"#if LANES > 4\n(.*?)#else\n(.*?)#endif\n", re.DOTALL)
+_EACH_LANE = re.compile(r"EACH_LANE\((.*)\)")
 _DECLARATOR = re.compile(r"#\s*define\s+((?:emx|EMX)_\w+)|\b((?:emx|EMX)_\w+)\s*[(\[;=]")
 
 
@@ -57,6 +59,24 @@ def _helpers() -> dict[str, Helper]:
     return helpers
 
 
+def _instance(name: str) -> Helper | None:
+    """A template of vectors.c for some number of lanes. Conditions on that number are settled here."""
+    stem, _, digits = name.rpartition("_x")
+    if not digits.isdigit() or (template := _helpers().get(f"{stem}_xN")) is None:
+        return None
+    lanes, text = int(digits), template.text
+    text = _WIDE_OR_NARROW.sub(lambda match: match[1] if lanes > 4 else match[2], text)
+    text = _EACH_LANE.sub(lambda match: _wrapped([match[1].replace("LANE", str(n)) for n in range(lanes)]), text)
+    for word, count in (("xN", lanes), ("xHALF", lanes // 2), ("xDOUBLE", lanes * 2)):
+        text = re.sub(rf"{word}\b", f"x{count}", text)
+    text = re.sub(r"\bLANES\b", digits, text)
+    return Helper(text, tuple(names_in(text)))
+
+
+def _wrapped(items: list[str]) -> str:
+    return ",".join("\n        " + ", ".join(items[start : start + 4]) for start in range(0, len(items), 4))
+
+
 def _vector_type(name: str) -> Helper | None:
     if not (match := _VECTOR.fullmatch(name)):
         return None
@@ -77,7 +97,11 @@ def helper_source(code: str, generated: dict[str, str] | None = None) -> str:
             return
         seen.add(name)
         own = (generated or {}).get(name)
-        if helper := Helper(own, tuple(names_in(own))) if own else _helpers().get(name) or _vector_type(name):
+        if (
+            helper := Helper(own, tuple(names_in(own)))
+            if own
+            else _helpers().get(name) or _instance(name) or _vector_type(name)
+        ):
             for used in helper.uses:
                 include(used)
             ordered.append(helper.text)

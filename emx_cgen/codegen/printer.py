@@ -89,7 +89,8 @@ class StatementPrinter:
     def _statement(self, statement: st.Statement) -> Iterator[str]:
         text = self._text
         match statement:
-            case st.For(index, start, stop, step, body):
+            case st.For(index, start, stop, step, body, unroll):
+                yield from {None: [], True: ["EMX_UNROLL"], False: ["EMX_NO_UNROLL"]}[unroll]
                 bounds = text(start), self._expressions.code(stop).at_least(Binding.SUM)
                 i = self._declare(index)
                 advance = f"++{i}" if step == 1 else f"{i} += {step}"

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace as with_fields
 
 from emx_cgen.ir import statements as st
-from emx_cgen.ir.dtypes import INDEX, STRING
-from emx_cgen.ir.expr import Expr, const, make, variable, walk
+from emx_cgen.ir.dtypes import INDEX, STRING, DType
+from emx_cgen.ir.expr import Expr, Scalar, const, make, variable, walk
 from emx_cgen.ir.rewrite import is_costly
 from emx_cgen.ir.scalar import call, cast, identity_of
+from emx_cgen.ir.vectors import combined, splat
 
 _LINE_WEIGHT = 22  # a longer expression is split, for the reader's sake
 _ACCUMULATORS = {"add": "sum", "mul": "product", "max": "greatest", "min": "least", "and": "all", "or": "any"}
@@ -104,6 +105,11 @@ def name_for(expr: Expr) -> str:
     return "at" if expr.dtype is INDEX else "holds" if expr.dtype.kind == "bool" else "t"
 
 
+def _filled(value: Scalar, dtype: DType) -> Expr:
+    element = const(value, dtype.element)
+    return element if dtype.lanes == 1 else splat(element, dtype.lanes)
+
+
 class _Scope:
     def __init__(self, uses: Counter[Expr], known: ChainMap[Expr, Expr]) -> None:
         self.statements: list[st.Statement] = []
@@ -149,7 +155,7 @@ class _Scope:
             return make("guard", (condition, *values), expr.dtype, span=(expr.lo, expr.hi))
         chosen = variable("chosen", expr.dtype, (expr.lo, expr.hi))
         then, otherwise = ([*side.statements, st.Assign(chosen, value)] for side, value in zip(sides, values))
-        initial = values[1] if values[1].is_const else const("" if expr.dtype is STRING else 0, expr.dtype)
+        initial = values[1] if values[1].is_const else _filled("" if expr.dtype is STRING else 0, expr.dtype)
         self.statements.append(st.Declare(chosen, initial, mutable=True))
         self.statements.append(st.If(condition, then, [] if values[1].is_const else otherwise))
         return chosen
@@ -163,12 +169,14 @@ class _Scope:
                 scope._known[part] = scope._named(scope._lower(part))
             stop = scope._named(scope._lower(extent)) if extent.weight > 4 else scope._lower(extent)
             if position == 0:
-                self.statements.append(st.Declare(total, const(identity_of(function, expr.dtype), expr.dtype), True))
+                self.statements.append(st.Declare(total, _filled(identity_of(function, expr.dtype), expr.dtype), True))
             inner = scope._child()
             scope.statements.append(st.For(axis, const(0), stop, 1, inner.statements))
             scope = inner
         value = scope._lower(term)
-        if function in ("max", "min") and expr.dtype.is_integer:
+        if expr.dtype.lanes > 1:
+            step = combined(function, total, value)
+        elif function in ("max", "min") and expr.dtype.is_integer:
             value = scope._named(value)
             step = make(function, (total, value), expr.dtype)  # on the way, it is outside the range of the result
         else:

@@ -39,7 +39,13 @@ class NestBuilder:
 
     @contextmanager
     def loop(
-        self, stop: Extent, name: str = "i", start: Extent = 0, step: int = 1, independent: bool = False
+        self,
+        stop: Extent,
+        name: str = "i",
+        start: Extent = 0,
+        step: int = 1,
+        independent: bool = False,
+        unroll: bool | None = None,
     ) -> Iterator[Expr]:
         """Counts up. `independent` promises one store as the body, which may then be vectorised."""
         first, last = as_expr(start), as_expr(stop)
@@ -51,16 +57,18 @@ class NestBuilder:
         else:
             most = last.hi - 1 - ((last.hi - 1 - first.lo) % step if first.is_const and last.is_const else 0)
             index = variable(name, INDEX, (first.lo, max(most, first.lo)))
-        loop = st.For(index, first, last, step, independent=independent)
+        loop = st.For(index, first, last, step, unroll=unroll, independent=independent)
         self.body.append(loop)
         with self._inside(loop.body):
             yield index
 
     @contextmanager
-    def loops(self, shape: Sequence[Extent], name: str = "i") -> Iterator[Index]:
+    def loops(self, shape: Sequence[Extent], name: str = "i", unroll: bool | None = None) -> Iterator[Index]:
         with ExitStack() as stack:
             names = [name] if len(shape) == 1 else [f"{name}{axis}" for axis in range(len(shape))]
-            yield tuple(stack.enter_context(self.loop(extent, name)) for extent, name in zip(shape, names))
+            yield tuple(
+                stack.enter_context(self.loop(extent, name, unroll=unroll)) for extent, name in zip(shape, names)
+            )
 
     @contextmanager
     def repeat_while(self, condition: Scalar) -> Iterator[None]:
@@ -89,7 +97,7 @@ class NestBuilder:
 
     def let(self, value: Scalar, name: str = "value") -> Expr:
         value = as_expr(value)
-        if value.is_const:
+        if not value.args and (value.is_const or value.attr.below is not None):
             return value
         held = variable(name, value.dtype, (value.lo, value.hi))
         self.body.append(st.Declare(held, value))

@@ -20,7 +20,7 @@ def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
         return index.linear(zip(args, expr.attr[1]), expr.attr[0])
     if op == "product":
         return as_expr(index.product(args))
-    if expr.dtype.lanes > 1:
+    if expr.dtype.lanes > 1 or op == "lane":
         return make(op, tuple(args), expr.dtype, expr.attr)
     if op == "load":
         return assume(Tensor, expr.attr)[args]

@@ -170,16 +170,14 @@ def cast(value: Scalar, dtype: DType) -> Expr:
         return not_equal(value, 0)
     if dtype.wide not in (dtype, source):
         if dtype.is_float and source.bits >= 32:
-            if value.is_const:
-                return const(value.value, dtype)
             # Rounding to odd on the way keeps the second rounding from being a double one.
-            return cast(helper("emx_round_to_odd", FLOAT32, cast(value, FLOAT64)), dtype)
+            return cast(call("round_to_odd", cast(value, FLOAT64)), dtype)
         return cast(cast(cast(value, INT32) if source.is_float else value, dtype.wide), dtype)
     if dtype is INDEX and source.is_float:
         return to_index(value)
     if value.is_const:
         return const(convert_numpy(_as_array(value), source, dtype)[()], dtype)
-    if value.op == "cast" and source.is_integer and _keeps_value(value.args[0], source):
+    if value.op == "cast" and source.is_integer and dtype.wide is dtype and _keeps_value(value.args[0], source):
         return cast(value.args[0], dtype)
     span: Span | None = None
     if dtype.is_float:

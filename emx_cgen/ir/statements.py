@@ -39,6 +39,7 @@ class For(Statement):
     stop: Expr
     step: int = 1
     body: list[Statement] = field(default_factory=list)
+    unroll: bool | None = None  # asks the C compiler to unroll it fully, or not at all
     independent: bool = False  # the body is one Store, and no iteration reads what another writes
 
 

@@ -112,6 +112,11 @@ class Tensor:
             raise TypeError("take the address of row_major(tensor), whose layout is fixed")
         return make("address", self._subscripts([0] * self.rank if index is None else index), POINTER, self)
 
+    def flat(self, offset: Extent) -> Expr:
+        """Reads a row-major tensor as one long row."""
+        assert self.order == tuple(range(self.rank))
+        return make("load", (*[const(0)] * (self.rank - 1), as_expr(offset)), self.dtype, self)
+
     def _subscripts(self, index: Extent | Sequence[Extent]) -> tuple[Expr, ...]:
         subscripts = tuple(map(as_expr, index)) if isinstance(index, Sequence) else (as_expr(index),)
         if len(subscripts) != self.rank:

@@ -20,7 +20,7 @@ def fold_constants(graph: Graph) -> None:
         if isinstance(node, Map) and node.out.is_constant:
             sources, size = node.reads(), typical(node.out.size)
             stored = sum(typical(source.size) for source in sources) if computed.isdisjoint(sources) else 0
-            if size <= _ALWAYS_FOLDED + 2 * stored:
+            if size <= _ALWAYS_FOLDED + 2 * stored or (node.out.order and node.out.data is not None):
                 return []
             computed.add(node.out)
         return [node]

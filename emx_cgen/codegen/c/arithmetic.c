@@ -7,6 +7,19 @@
 #define EMX_LAYER static
 #endif
 
+/* A register tile stays in registers only if the loops over it are unrolled. */
+#if defined(__clang__) || (defined(__GNUC__) && (__GNUC__ >= 8))
+#define EMX_UNROLL _Pragma("GCC unroll 32")
+#else
+#define EMX_UNROLL
+#endif
+
+#if defined(__clang__) || (defined(__GNUC__) && (__GNUC__ >= 8))
+#define EMX_NO_UNROLL _Pragma("GCC unroll 1")
+#else
+#define EMX_NO_UNROLL
+#endif
+
 /* Data as an index. No extent reaches the clamp, and sums of clamped values cannot overflow. */
 static inline ptrdiff_t emx_index(int64_t x)
 {

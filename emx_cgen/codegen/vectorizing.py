@@ -1,0 +1,209 @@
+"""Rewriting loops and reductions to work on GNU vectors.
+
+C compilers leave most of these loops scalar: they call libm, branch on floats, or add floats in a fixed order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace as with_fields
+
+from emx_cgen.ir import statements as st
+from emx_cgen.ir.dtypes import BOOL, FLOAT32, INDEX, INT8, INT16, INT32, POINTER, UINT8, UINT32, vector_of
+from emx_cgen.ir.expr import Expr, const, loop_index, make, variable, walk
+from emx_cgen.ir.index import stride_along
+from emx_cgen.ir.rewrite import replace, rewrite
+from emx_cgen.ir.scalar import call, cast, exact_span, helper, reduction, select
+from emx_cgen.ir.vectors import combined, infix, splat, vector_call, widened_load
+
+_LEAST_LANES = 4
+_NARROW = (INT8, UINT8, INT16, BOOL)
+_FLOAT_FUNCTIONS = ("exp", "tanh", "erf", "sqrt", "fabs", "neg", "copysign")
+_COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
+_BITWISE = {"and": "&", "or": "|", "bit_and": "&", "bit_or": "|", "bit_xor": "^"}
+
+
+class _ScalarOnlyError(Exception):
+    pass
+
+
+def vectorize(body: Sequence[st.Statement], lanes: int) -> list[st.Statement]:
+    result: list[st.Statement] = []
+    for statement in body:
+        if isinstance(statement, st.For) and statement.independent and (loops := _vector_loops(statement, lanes)):
+            result += loops
+            continue
+        changes = {
+            name: vectorize(value, lanes) if isinstance(value, list) else _with_vector_reductions(value, lanes)
+            for name, value in vars(statement).items()
+            if isinstance(value, list | Expr)
+        }
+        result.append(with_fields(statement, **changes))
+    return result
+
+
+def _lanes_for(count: Expr, lanes: int) -> int:
+    while lanes > count.hi:
+        lanes //= 2
+    return lanes
+
+
+def _vector_loops(loop: st.For, widest: int) -> list[st.Statement] | None:
+    """A loop over whole vectors, then one over what is left."""
+    count = loop.stop - loop.start
+    lanes, store = _lanes_for(count, widest), loop.body[0] if len(loop.body) == 1 else None
+    if lanes < _LEAST_LANES or not isinstance(store, st.Store) or stride_along(store.element.args[0], loop.index) != 1:
+        return None
+    end = loop.start + count // lanes * lanes
+    name = loop.index.attr.name
+    first = (
+        loop.start if count.lo >= lanes and count.hi < 2 * lanes else variable(name, INDEX, (loop.start.lo, end.hi - 1))
+    )
+    try:
+        vector_store = _Lanes(loop.index, first, lanes).store(store)
+    except _ScalarOnlyError:
+        return None
+    loops = [vector_store if first is loop.start else st.For(first, loop.start, end, lanes, [vector_store])]
+    if end is not loop.stop:
+        rest = [with_fields(loop, start=end)]
+        loops += vectorize(rest, lanes // 2) if count.is_const else rest
+    return loops
+
+
+def _with_vector_reductions(expr: Expr, widest: int) -> Expr:
+    def split(inner: Expr) -> Expr | None:
+        if inner.op != "reduce" or inner.dtype is not FLOAT32 or inner.attr[0] not in ("add", "max", "min"):
+            return None
+        function, (*axes, axis) = inner.attr
+        term, *extents, extent = inner.args
+        lanes = _lanes_for(extent, widest)
+        if lanes < _LEAST_LANES or not extent.variables.isdisjoint(axes):
+            return None
+        whole, rest = extent // lanes, extent % lanes
+        block, tail = const(0) if whole == 1 else loop_index("k", whole), loop_index("k", rest)
+        try:
+            vector = _Lanes(axis, block * lanes, lanes, may_gather=False).of(term)
+        except _ScalarOnlyError:
+            return None
+        loops = [*zip(axes, extents), *([] if whole == 1 else [(block, whole)])]
+        total = helper(f"emx_{function}_lanes_x{lanes}", FLOAT32, reduction(function, loops, vector))
+        if rest == 0:
+            return total
+        left = replace(term, {axis: whole * lanes + tail})
+        return call(function, total, reduction(function, [*zip(axes, extents), (tail, rest)], left))
+
+    return rewrite(expr, split) if any(inner.op == "reduce" for inner in walk(expr)) else expr
+
+
+class _Lanes:
+    """Turns expressions of `index` into vectors of their values at `first`, `first` + 1, and so on."""
+
+    def __init__(self, index: Expr, first: Expr, lanes: int, may_gather: bool = True) -> None:
+        self._index, self._first, self._lanes, self._may_gather = index, first, lanes, may_gather
+        self._floats, self._ints = vector_of(FLOAT32, lanes), vector_of(INT32, lanes)
+        self._done: dict[Expr, Expr] = {}
+
+    def store(self, store: st.Store) -> st.Statement:
+        self._may_gather = all(inner.op != "reduce" for inner in walk(store.value))
+        element, value = replace(store.element, {self._index: self._first}), store.value
+        if element.dtype in (FLOAT32, INT32):
+            return st.Store(widened_load(element, self._lanes), self.of(value))
+        if element.dtype not in (INT8, UINT8):
+            raise _ScalarOnlyError
+        if value.op == "cast" and value.args[0].dtype.is_integer:
+            value = value.args[0]  # the store keeps the low byte
+        address = make("address", element.args, POINTER, element.attr)
+        return st.Call(helper(f"emx_store_bytes_x{self._lanes}", BOOL, address, self.of(value)), (element.attr,))
+
+    def of(self, expr: Expr) -> Expr:
+        """Integers come as int32, and booleans as masks."""
+        if expr not in self._done:
+            if expr.dtype not in (FLOAT32, INT32, *_NARROW):
+                raise _ScalarOnlyError
+            self._done[expr] = self._convert(expr) if self._index in expr.variables else self._uniform(expr)
+        return self._done[expr]
+
+    def _uniform(self, expr: Expr) -> Expr:
+        if expr.dtype is BOOL:
+            expr = select(expr, const(-1, INT32), 0)
+        return splat(expr if expr.dtype is FLOAT32 else cast(expr, INT32), self._lanes)
+
+    def _convert(self, expr: Expr) -> Expr:
+        op, args = expr.op, expr.args
+        if op == "load":
+            return self._load(expr)
+        if op == "lane" and args[1] is self._index and self._first == 0 and args[0].dtype.lanes == self._lanes:
+            return args[0]
+        if op == "cast":
+            return self._cast(args[0], expr)
+        if op in ("select", "guard") and self._index not in args[0].variables:
+            then, otherwise = self.of(args[1]), self.of(args[2])
+            return make("guard", (args[0], then, otherwise), then.dtype)
+        if op == "reduce" and expr.attr[0] in ("add", "max", "min") and expr.dtype is not BOOL:
+            exact = expr.dtype is FLOAT32 or expr.attr[0] != "add" or (expr.lo, expr.hi) != expr.dtype.limits
+            if exact and all(self._index not in extent.variables for extent in args[1:]):
+                return self._reduce(expr)
+        if op in ("var", "lane", "guard", "reduce", "helper", "bitcast"):
+            raise _ScalarOnlyError
+        vectors = [self.of(arg) for arg in args]
+        if op == "select":
+            return vector_call("select" if expr.dtype is FLOAT32 else "select_int", vectors[1].dtype, *vectors)
+        if op in _COMPARISONS and args[0].dtype is not BOOL:
+            return infix(_COMPARISONS[op], vectors[0], vectors[1], self._ints)
+        if op == "round_clamp" and max(-expr.lo, expr.hi) < 2**22:
+            return vector_call(op, self._ints, *vectors)
+        return self._float_function(expr, vectors) if expr.dtype is FLOAT32 else self._int_function(expr, vectors)
+
+    def _load(self, expr: Expr) -> Expr:
+        stride = stride_along(expr.args[0], self._index)
+        element = replace(expr, {self._index: self._first})
+        if stride == 1:
+            vector = widened_load(element, self._lanes)
+            return infix("!=", vector, const(0, INT32)) if expr.dtype is BOOL else vector
+        if stride is None or expr.dtype is not FLOAT32 or not self._may_gather:
+            raise _ScalarOnlyError
+        return vector_call("gather", self._floats, make("address", element.args, POINTER, element.attr), stride)
+
+    def _cast(self, source: Expr, expr: Expr) -> Expr:
+        fits = expr.dtype.limits[0] <= source.lo and source.hi <= expr.dtype.limits[1]
+        if not fits:
+            raise _ScalarOnlyError
+        vector = infix("&", self.of(source), const(1, INT32)) if source.dtype is BOOL else self.of(source)
+        target = self._floats if expr.dtype is FLOAT32 else self._ints
+        return vector if vector.dtype is target else make("cast", (vector,), target)
+
+    def _reduce(self, expr: Expr) -> Expr:
+        function, axes = expr.attr
+        vector = reduction(function, list(zip(axes, expr.args[1:])), self.of(expr.args[0]))
+        if expr.dtype in _NARROW and function != "add":  # over nothing, it gives the narrow type's limit
+            return combined(function, vector, self._uniform(const(expr.dtype.limits[function == "min"], expr.dtype)))
+        return vector
+
+    def _float_function(self, expr: Expr, vectors: list[Expr]) -> Expr:
+        if expr.op in ("max", "min") and expr.args[1].is_const and expr.args[1].value == expr.args[1].value:
+            return vector_call("at_least" if expr.op == "max" else "at_most", self._floats, *vectors)
+        if expr.op in ("max", "min"):
+            return combined(expr.op, *vectors)
+        if expr.op in ("add", "sub", "mul", "div"):
+            # An operator spreads a scalar operand by itself, which reads better.
+            a, b = (vector if self._index in arg.variables else arg for arg, vector in zip(expr.args, vectors))
+            return infix({"add": "+", "sub": "-", "mul": "*", "div": "/"}[expr.op], a, b, self._floats)
+        if expr.op in _FLOAT_FUNCTIONS:
+            return vector_call(expr.op, self._floats, *vectors)
+        raise _ScalarOnlyError
+
+    def _int_function(self, expr: Expr, vectors: list[Expr]) -> Expr:
+        if expr.op in _BITWISE:
+            return infix(_BITWISE[expr.op], *vectors[:2])
+        if expr.op == "not":
+            return infix("==", vectors[0], const(0, INT32))
+        if expr.op in ("max", "min"):
+            return combined(expr.op, *vectors)
+        if expr.op not in ("add", "sub", "mul"):
+            raise _ScalarOnlyError
+        if exact_span(expr.op, expr.args, expr.dtype) is not None:
+            return combined(expr.op, *vectors)
+        if expr.dtype is not INT32:
+            raise _ScalarOnlyError
+        a, b = (make("bitcast", (vector,), vector_of(UINT32, self._lanes)) for vector in vectors)
+        return make("bitcast", (combined(expr.op, a, b),), self._ints)

@@ -1,0 +1,111 @@
+"""A contraction as rows times columns, with its left operand laid out so that every row is a few contiguous runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from emx_cgen.ir import DType, Expr, Extent, Index, Shape, Tensor, all_of, as_expr, as_extent, cast, compute, guard
+from emx_cgen.ir.build import laid_out
+from emx_cgen.ir.contraction import Contraction, Convolution
+from emx_cgen.ir.index import ceil_div, product, ravel, round_up, unravel
+from emx_cgen.ir.scalar import maximum, within
+
+
+@dataclass(frozen=True)
+class Product:
+    """out[outer, row, column] = the sum over taps and k < run of source[start(outer, row, tap) + k] * weight."""
+
+    outer: Shape  # each has weights of its own: groups, or a batch of matrices
+    rows: Shape
+    columns: Extent
+    taps: Shape
+    run: Extent  # a multiple of the kernel's group; past the real depth the weights are 0
+    source: Tensor
+    start: Callable[[Index, Index, Index], Expr]
+    weight: Callable[[Index, Index, Expr, Expr], Expr]  # of outer, tap, k and column
+    place: Callable[[Index, Index, Expr], Index]  # in the result, of outer, row and column
+
+
+def as_product(node: Contraction, source_type: DType, group: int) -> Product:
+    if isinstance(node, Convolution):
+        return _convolution(node, source_type, group)
+    return _matrix_product(node, source_type, group)
+
+
+def _matrix_product(node: Contraction, source_type: DType, group: int) -> Product:
+    x, w = node.x, node.w
+    *leading, depth = x.shape
+    run = round_up(depth, group)
+    source = laid_out(compute((*leading, run), lambda *i: guard(i[-1] < depth, cast(x[i], source_type), 0)))
+    batched = w.rank - 2
+    outer, rows = tuple(leading[:batched]), tuple(leading[batched:])
+    return Product(
+        outer,
+        (product(rows),),
+        w.shape[-1],
+        (),
+        run,
+        source,
+        start=lambda o, r, _: (ravel(o, outer) * product(rows) + r[0]) * run,
+        weight=lambda o, _, k, column: guard(k < depth, w[(*o, k, column)], 0),
+        place=lambda o, r, column: (*o, *unravel(r[0], rows), column),
+    )
+
+
+def padded_source(node: Convolution, dtype: DType, spare: int = 0) -> Tensor:
+    """The input, channels last, with the border that the windows reach into, and `spare` more columns."""
+    x, kernel = node.x, node.w.shape[2:]
+    reach = [
+        (count - 1) * stride + (taps - 1) * dilation + 1
+        for count, taps, stride, dilation in zip(node.out.shape[2:], kernel, node.strides, node.dilations)
+    ]
+    reach[-1] += spare
+    extents = [maximum(needed, extent + pad) for needed, extent, pad in zip(reach, x.shape[2:], node.pads)]
+
+    def element(*i: Expr) -> Expr:
+        place = [position - pad for position, pad in zip(i[1:-1], node.pads)]
+        inside = all_of(map(within, place, x.shape[2:]))
+        return guard(inside, cast(x[(i[0], i[-1], *place)], dtype), cast(node.x_zero, dtype))
+
+    return laid_out(compute((x.shape[0], *extents, node.w.shape[1] * node.groups), element))
+
+
+def window_position(node: Convolution, pixel: Sequence[Extent], tap: Sequence[Extent]) -> Index:
+    """In the padded source."""
+    return tuple(as_expr(p * s + t * d) for p, t, s, d in zip(pixel, tap, node.strides, node.dilations))
+
+
+def set_channels_last(out: Tensor) -> None:
+    out.order = out.order or (0, *range(2, out.rank), 1)
+
+
+def _convolution(node: Convolution, source_type: DType, group: int) -> Product:
+    w, out = node.w, node.out
+    features, channels, *kernel = (int(as_expr(extent).value) for extent in w.shape)
+    columns = features // node.groups
+    # The taps along the last axis lie next to each other, and so make one long run.
+    joined = node.groups == 1 and node.dilations[-1] == 1
+    depth = channels * (kernel[-1] if joined else 1)
+    run = round_up(depth, group)
+    source = padded_source(node, source_type, int(as_expr(ceil_div(run - depth, channels * node.groups)).value))
+    set_channels_last(out)
+    pixels = (out.shape[0], *out.shape[2:])
+    flat = source.shape[:-1] == pixels and set(node.strides) == {1}
+
+    def start(outer: Index, row: Index, tap: Index) -> Expr:
+        if flat:
+            return row[0] * source.shape[-1] + outer[0] * channels
+        return ravel((row[0], *window_position(node, row[1:], (*tap, 0)), outer[0] * channels), source.shape)
+
+    def weight(outer: Index, tap: Index, k: Expr, column: Expr) -> Expr:
+        within_run = (k % channels, *tap, k // channels) if joined else (k, *tap)
+        return guard(k < depth, w[(outer[0] * columns + column, *within_run)], 0)
+
+    def place(outer: Index, row: Index, column: Expr) -> Index:
+        batch, *pixel = unravel(row[0], pixels) if flat else row
+        return (batch, outer[0] * columns + column, *pixel)
+
+    rows = (product(pixels),) if flat else pixels
+    taps = tuple(kernel[:-1] if joined else kernel)
+    return Product((node.groups,), tuple(map(as_extent, rows)), columns, taps, run, source, start, weight, place)

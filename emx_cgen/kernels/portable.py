@@ -1,0 +1,62 @@
+"""Kernels in ISO C. Their fixed-size loops are what C compilers keep in registers, and vectorise where they can."""
+
+from __future__ import annotations
+
+from emx_cgen.ir import FLOAT32, FLOAT64, INT32, as_expr, cast
+from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir.extents import typical
+from emx_cgen.kernels.depthwise import depthwise, is_depthwise
+from emx_cgen.kernels.operands import Product
+from emx_cgen.kernels.products import Arithmetic, tiled_product
+from emx_cgen.kernels.registry import Kernel, register
+from emx_cgen.kernels.tiles import Tile
+from emx_cgen.targets import Target
+
+_ACCUMULATORS = (FLOAT32, FLOAT64, INT32)
+
+
+def _arithmetic(node: Contraction) -> Arithmetic:
+    wide = node.accumulator
+    return Arithmetic(
+        source_type=node.x.dtype.wide,
+        weight_type=node.w.dtype.wide,
+        left=lambda x, _: cast(x, wide),
+        right=lambda w, _: cast(w, wide),
+        step=lambda total, x, w: total + x * w,
+        is_vector=False,
+    )
+
+
+def _widest_tile(target: Target) -> tuple[int, int]:
+    """Rows and columns. A microcontroller has scalar registers only: the tile, a row of weights and an input fit."""
+    if not target.bare_metal:
+        return 4, 16
+    return (6, 4) if target.registers >= 32 else (2, 2)
+
+
+def _product(node: Contraction, target: Target) -> None:
+    def choose_tile(problem: Product) -> Tile:
+        rows, lanes = _widest_tile(target)
+        height, width = typical(problem.rows[-1], 96), typical(problem.columns, 96)
+        if height == 1:
+            lanes *= 2
+        lanes = min(lanes, 1 << (width.bit_length() - 1))
+        rows = min(range(1, min(rows, height) + 1), key=lambda count: -(-height // count) * (count + 1))
+        return Tile(rows, 1, lanes)
+
+    tiled_product(node, _arithmetic(node), choose_tile)
+
+
+def _depthwise(node: Contraction, target: Target) -> None:
+    rows, lanes = _widest_tile(target)
+    depthwise(node, _arithmetic(node), lanes, min(rows, 4))
+
+
+def has_columns(node: Contraction, _: Target) -> bool:
+    """A tile gains nothing on a single column, nor on a handful of multiplications."""
+    groups = getattr(node, "groups", 1)
+    return as_expr(node.out.shape[node.channel_axis]).hi >= 2 * groups and typical(node.multiplications) >= 256
+
+
+register(Kernel("portable tile", _ACCUMULATORS, has_columns, _product))
+register(Kernel("portable depthwise", _ACCUMULATORS, lambda node, _: is_depthwise(node), _depthwise))

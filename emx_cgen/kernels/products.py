@@ -1,0 +1,139 @@
+"""The register-tiled product, which serves matrix products and convolutions alike, in any arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from emx_cgen.ir import (
+    INT32,
+    DType,
+    Expr,
+    Index,
+    NestBuilder,
+    Tensor,
+    as_expr,
+    cast,
+    ceil_div,
+    compute,
+    const,
+    minimum,
+    nest,
+    product,
+    reduce_over,
+)
+from emx_cgen.ir.build import laid_out
+from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir.dtypes import vector_of
+from emx_cgen.ir.evaluate import constant_value
+from emx_cgen.ir.extents import typical
+from emx_cgen.ir.rewrite import replace as substitute
+from emx_cgen.ir.vectors import splat
+from emx_cgen.kernels.operands import Product, as_product
+from emx_cgen.kernels.tiles import Tile, store_tile
+
+_CACHED_WEIGHTS = 2**18  # bytes that stay in the second-level cache while the rows go by
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """One step of a tile. The callables take loads of an operand's first element, and the lanes."""
+
+    source_type: DType
+    weight_type: DType
+    left: Callable[[Expr, int], Expr]  # what a row contributes
+    right: Callable[[Expr, int], Expr]  # what a block of columns contributes
+    step: Callable[[Expr, Expr, Expr], Expr]  # from the sum, left and right to the new sum
+    group: int = 1  # how many terms of the sum a step takes
+    bias: int = 0  # what `left` adds to each element
+    is_vector: bool = True  # otherwise `right` and `step` take one column at a time
+
+
+def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callable[[Product], Tile]) -> None:
+    problem = as_product(node, arithmetic.source_type, arithmetic.group)
+    tile = choose_tile(problem)
+    weights = packed_weights(_packed(problem, tile, arithmetic), node.w)
+    node = without_zero_point(node, arithmetic.bias)
+    panels = weights.shape[len(problem.outer)]
+    panels_outside = typical(weights.size) * weights.dtype.numpy.itemsize > _CACHED_WEIGHTS * typical(
+        product(problem.outer)
+    )
+    with nest() as n, ExitStack() as loops:
+        outer = loops.enter_context(n.loops(problem.outer, "g"))
+        if panels_outside:
+            panel = loops.enter_context(n.loop(panels, "panel"))
+        leading = loops.enter_context(n.loops(problem.rows[:-1]))
+        first_row = loops.enter_context(n.loop(problem.rows[-1], "row", step=tile.rows))
+        if not panels_outside:
+            panel = loops.enter_context(n.loop(panels, "panel"))
+
+        def row(r: Expr) -> Index:
+            return (*leading, tile.row(first_row, r, problem.rows[-1]))
+
+        def place(r: Expr) -> Callable[[Expr], Index]:
+            position = (*leading, n.let(row(r)[-1], "m"))
+            return lambda column: problem.place(outer, position, column)
+
+        sums = zeroed_tile(n, tile, node.accumulator, arithmetic.is_vector)
+        with n.loops(problem.taps, "tap") as tap, n.loop(problem.run // arithmetic.group, "k", unroll=False) as k:
+            with n.loop(tile.rows, "r", unroll=True) as r:
+                element = problem.source.flat(problem.start(outer, row(r), tap) + k * arithmetic.group)
+                left = n.let(arithmetic.left(element, tile.lanes), "x")
+                with n.loops(sums.shape[1:], "b", unroll=True) as (b, *lane):
+                    right = arithmetic.right(weights[(*outer, panel, *tap, k, b, *(lane or [0]), 0)], tile.lanes)
+                    n.store(sums, (r, b, *lane), arithmetic.step(sums[(r, b, *lane)], left, right))
+        store_tile(n, node, tile, sums, problem.columns, panel * tile.blocks, place)
+
+
+def zeroed_tile(n: NestBuilder, tile: Tile, dtype: DType, is_vector: bool) -> Tensor:
+    shape = (tile.rows, tile.blocks) if is_vector else (tile.rows, tile.blocks, tile.lanes)
+    sums = n.array(vector_of(dtype, tile.lanes) if is_vector else dtype, shape, "acc")
+    with n.loops(shape, "cell", unroll=True) as cell:
+        n.store(sums, cell, splat(const(0, dtype), tile.lanes) if is_vector else 0)
+    return sums
+
+
+def _packed(problem: Product, tile: Tile, arithmetic: Arithmetic) -> Tensor:
+    """The weights in the order in which the tiles read them."""
+    panels = ceil_div(problem.columns, tile.blocks * tile.lanes)
+    group, outer = arithmetic.group, len(problem.outer)
+
+    def element(*i: Expr) -> Expr:
+        panel, *tap, k, block, lane, member = i[outer:]
+        column = tile.column(panel * tile.blocks + block, problem.columns) + lane
+        if as_expr(problem.columns).lo < tile.lanes:
+            column = minimum(column, problem.columns - 1)
+        return problem.weight(i[:outer], tuple(tap), k * group + member, column)
+
+    shape = (*problem.outer, panels, *problem.taps, problem.run // group, tile.blocks, tile.lanes, group)
+    return compute(shape, element, arithmetic.weight_type)
+
+
+def packed_weights(packed: Tensor, original: Tensor) -> Tensor:
+    packed.name = f"{original.name or 'weights'}_packed"
+    if original.data is not None:
+        constant_value(packed)  # however much the packing pads them, stored weights stay stored
+    return laid_out(packed)
+
+
+def without_zero_point(node: Contraction, bias: int = 0) -> Contraction:
+    """Moves the zero point out of the sum: it contributes itself times each column's sum of weights."""
+    zero = node.x_zero + bias
+    if zero == 0:
+        return node
+    w, channel = node.w, node.weight_channel_axis
+    kept = [axis for axis in range(w.rank) if axis == channel or axis < channel - 1]
+    summed = [axis for axis in range(w.rank) if axis not in kept]
+
+    def column_sum(*i: Expr) -> Expr:
+        def term(*k: Expr) -> Expr:
+            index = dict(zip([*kept, *summed], (*i, *k)))
+            return cast(w[[index[axis] for axis in range(w.rank)]], INT32)
+
+        return reduce_over("add", [w.shape[axis] for axis in summed], term) * (zero if zero.is_const else 1)
+
+    sums = compute([w.shape[axis] for axis in kept], column_sum)
+    sums.name = f"{w.name or 'weights'}_offsets"
+    offset = sums[(*node.axes[: len(kept) - 1], node.axes[node.channel_axis])] * (1 if zero.is_const else zero)
+    return replace(node, epilogue=substitute(node.epilogue, {node.total: node.total - offset}))

@@ -1,0 +1,115 @@
+"""The register tile: the shape of the block of results that a kernel keeps in registers, and how it stores them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from emx_cgen.ir import (
+    INDEX,
+    Expr,
+    Extent,
+    Index,
+    NestBuilder,
+    Tensor,
+    as_expr,
+    current_options,
+    maximum,
+    minimum,
+)
+from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir.expr import walk
+from emx_cgen.ir.extents import typical
+from emx_cgen.ir.rewrite import is_costly
+from emx_cgen.ir.vectors import lane_of
+
+_LIGHT_EPILOGUE = 24  # operations; a heavier one is written once, in a loop
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`rows` × `blocks` accumulators of `lanes` columns each.
+
+    No tile hangs over an edge: the last one starts early enough to fit, and stores a few results a second time.
+    """
+
+    rows: int
+    blocks: int
+    lanes: int
+
+    def row(self, first: Expr, offset: Expr, count: Extent) -> Expr:
+        if as_expr(count).lo >= self.rows:
+            return minimum(first, count - self.rows) + offset
+        return minimum(first + offset, count - 1)
+
+    def column(self, block: Expr, count: Extent) -> Expr:
+        """The first column of a block."""
+        return minimum(block * self.lanes, maximum(count - self.lanes, 0))
+
+
+def choose_vector_tile(rows: Extent, columns: Extent, depth: int, lanes: int, registers: int) -> Tile:
+    """The tile that a simple model of the machine finds fastest: two multiply-adds and two loads a cycle."""
+    height, width = typical(rows, 96), typical(columns, 96)
+    while lanes > 4 and lanes > width:
+        lanes //= 2
+    needed = math.ceil(width / lanes)
+    tallest = min(height, 16 if isinstance(rows, int) else 8)
+
+    def cycles(tile: Tile) -> float:
+        cells = tile.rows * tile.blocks
+        loads = tile.rows + tile.blocks
+        from_l2 = tile.blocks * lanes / 8 if depth * tile.blocks * lanes * 4 > 2**15 else 0
+        step = max(cells / 2, loads / 2, 4, from_l2) + loads / 16 + 0.25
+        spills_l2 = 1.25 if depth * tile.blocks * lanes * 4 > 2**19 and height > tile.rows else 1
+        return (
+            math.ceil(height / tile.rows)
+            * math.ceil(needed / tile.blocks)
+            * (depth * step * spills_l2 + 2 * cells + 12)
+        )
+
+    tiles = [
+        Tile(count, blocks, lanes)
+        for count in range(1, tallest + 1)
+        for blocks in range(1, min(needed, 8) + 1)
+        if count * blocks + (blocks if count > 1 else 1) + 1 <= registers
+    ]
+    return min(tiles, key=cycles)
+
+
+def store_tile(
+    n: NestBuilder,
+    node: Contraction,
+    tile: Tile,
+    sums: Tensor,
+    columns: Extent,
+    first_block: Expr,
+    place: Callable[[Expr], Callable[[Expr], Index]],
+) -> None:
+    """Applies the epilogue and stores. `place(row)(column)` is an index of the result, for a row of the tile."""
+    operations = [expr for expr in walk(node.epilogue) if expr.dtype is not INDEX and expr.args]
+    is_vector = sums.dtype.lanes > 1
+    light = (
+        len(operations) <= _LIGHT_EPILOGUE and not any(map(is_costly, operations)) and as_expr(columns).lo >= tile.lanes
+    )
+    stack_bytes = tile.rows * tile.blocks * tile.lanes * 4
+    if not light and stack_bytes <= 2 * current_options().large_temp_threshold:
+        # Rolled loops must read a copy, or the accumulators themselves would have to live in memory.
+        held, sums = sums, n.array(sums.dtype, [int(as_expr(extent).value) for extent in sums.shape], "sums")
+        with n.loops(held.shape, "cell", unroll=True) as cell:
+            n.store(sums, cell, held[cell])
+    unroll = sums.name != "sums"
+    with n.loop(tile.rows, "r", unroll=unroll) as r:
+        in_row = place(r)
+        with n.loop(tile.blocks, "b", unroll=unroll) as b:
+            first = n.let(tile.column(first_block + b, columns), "column")
+
+            def store_lanes(count: Extent, independent: bool) -> None:
+                with n.loop(count, "lane", independent=independent, unroll=None if is_vector else unroll) as lane:
+                    total = lane_of(sums[r, b], lane) if is_vector else sums[r, b, lane]
+                    n.store(node.out, in_row(first + lane), node.finish(total, in_row(first + lane)))
+
+            with n.when(as_expr(columns) >= tile.lanes):
+                store_lanes(tile.lanes, True)
+            with n.otherwise():
+                store_lanes(columns, False)

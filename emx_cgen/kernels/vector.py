@@ -1,0 +1,130 @@
+"""Kernels on GNU vectors, for x86-64 and AArch64."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from emx_cgen.ir import FLOAT32, INT8, INT16, INT32, UINT8, Expr, const, helper, product
+from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir.dtypes import POINTER, vector_of
+from emx_cgen.ir.expr import make
+from emx_cgen.ir.extents import typical
+from emx_cgen.ir.vectors import infix, vector_call, widened_load
+from emx_cgen.kernels.depthwise import depthwise, is_depthwise
+from emx_cgen.kernels.operands import Product
+from emx_cgen.kernels.portable import has_columns
+from emx_cgen.kernels.products import Arithmetic, tiled_product
+from emx_cgen.kernels.registry import Kernel, Tier, register
+from emx_cgen.kernels.tiles import Tile, choose_vector_tile
+from emx_cgen.targets import Target
+
+_SIGN_BITS = const(-0x7F7F7F80, INT32)  # 0x80808080: flipping them adds 128 to each int8
+
+
+def _address(element: Expr) -> Expr:
+    return make("address", element.args, POINTER, element.attr)
+
+
+def _integers(name: str) -> Callable[[Expr, int], Expr]:
+    return lambda element, lanes: vector_call(name, vector_of(INT32, lanes), _address(element))
+
+
+def _words(element: Expr, lanes: int) -> Expr:
+    return make("load", element.args, vector_of(INT32, lanes), element.attr)
+
+
+def _dot(name: str) -> Callable[[Expr, Expr, Expr], Expr]:
+    return lambda total, x, w: vector_call(name, total.dtype, total, x, w)
+
+
+def _multiply_add(total: Expr, x: Expr, w: Expr) -> Expr:
+    return infix("+", total, infix("*", x, w, total.dtype))
+
+
+_FLOATS = Arithmetic(FLOAT32, FLOAT32, lambda x, _: x, widened_load, _multiply_add)
+
+
+def _quads(node: Contraction) -> Arithmetic:
+    """Four products of bytes a lane, which the instruction wants unsigned on the left."""
+    word = _integers("splat_word")
+    plain = Arithmetic(UINT8, INT8, word, _words, _dot("dot_quads"), group=4)
+    if node.x.dtype is UINT8:
+        return plain
+    return replace(plain, source_type=INT8, left=lambda x, lanes: infix("^", word(x, lanes), _SIGN_BITS), bias=128)
+
+
+def _pairs(node: Contraction) -> Arithmetic:
+    """Two products of int16 a lane. Unlike AVX2's products of bytes, these cannot saturate."""
+    right = _integers("load_pairs") if node.w.dtype is INT8 else _words
+    weight_type = INT8 if node.w.dtype is INT8 else INT16
+    return Arithmetic(INT16, weight_type, _integers("splat_word"), right, _dot("dot_pairs"), group=2)
+
+
+def _long_products(_: Contraction) -> Arithmetic:
+    return Arithmetic(
+        INT16,
+        INT8,
+        left=lambda x, _: x,
+        right=lambda w, _: helper("emx_load_halves", vector_of(INT16, 4), _address(w)),
+        step=lambda total, x, w: helper("emx_multiply_long", total.dtype, total, x, w),
+    )
+
+
+def _lanewise(node: Contraction, target: Target) -> Arithmetic:
+    """For depthwise kernels, where each lane has an input of its own."""
+    if node.accumulator is FLOAT32:
+        return replace(_FLOATS, left=widened_load)
+    integers = Arithmetic(node.x.dtype, node.w.dtype, widened_load, widened_load, _multiply_add)
+    if "avx2" not in target.features:
+        return integers
+    # With the upper half of each weight cleared, the cheap product of pairs multiplies the lower halves alone.
+    return replace(
+        integers,
+        right=lambda w, lanes: infix("&", widened_load(w, lanes), const(0xFFFF, INT32)),
+        step=_dot("dot_pairs"),
+    )
+
+
+def _tiled(
+    arithmetic_for: Callable[[Contraction], Arithmetic], spare: int = 0
+) -> Callable[[Contraction, Target], None]:
+    def build(node: Contraction, target: Target) -> None:
+        arithmetic = arithmetic_for(node)
+
+        def choose_tile(problem: Product) -> Tile:
+            depth = typical(product((*problem.taps, problem.run))) // arithmetic.group
+            lanes = target.vector_bytes // 4
+            return choose_vector_tile(problem.rows[-1], problem.columns, depth, lanes, target.registers - spare)
+
+        tiled_product(node, arithmetic, choose_tile)
+
+    return build
+
+
+def _depthwise(node: Contraction, target: Target) -> None:
+    depthwise(node, _lanewise(node, target), target.vector_bytes // 4, 8 if target.registers > 16 else 6)
+
+
+def _is_narrow(node: Contraction) -> bool:
+    return node.x.dtype in (INT8, UINT8) and node.w.dtype in (INT8, UINT8, INT16)
+
+
+def _has_narrow_columns(node: Contraction, target: Target) -> bool:
+    return _is_narrow(node) and has_columns(node, target)
+
+
+def _has_byte_columns(node: Contraction, target: Target) -> bool:
+    return node.w.dtype is INT8 and _has_narrow_columns(node, target)
+
+
+def _is_vector_depthwise(node: Contraction, _: Target) -> bool:
+    return is_depthwise(node) and (node.accumulator is FLOAT32 or _is_narrow(node))
+
+
+_VECTOR = frozenset({"vector"})
+register(Kernel("vector tile", (FLOAT32,), has_columns, _tiled(lambda _: _FLOATS), _VECTOR, Tier.VECTOR))
+register(Kernel("vector depthwise", (FLOAT32, INT32), _is_vector_depthwise, _depthwise, _VECTOR, Tier.VECTOR))
+register(Kernel("AVX2 int8 tile", (INT32,), _has_narrow_columns, _tiled(_pairs, 1), frozenset({"avx2"}), Tier.TUNED))
+register(Kernel("VNNI int8 tile", (INT32,), _has_byte_columns, _tiled(_quads, 1), frozenset({"vnni"}), Tier.TUNED, 1))
+register(Kernel("NEON int8 tile", (INT32,), _has_byte_columns, _tiled(_long_products), frozenset({"neon"}), Tier.TUNED))
