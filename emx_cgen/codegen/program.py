@@ -19,6 +19,8 @@ from emx_cgen.options import Options
 from emx_cgen.targets import Target
 from emx_cgen.version import VERSION
 
+DATA_FILE_MARK = "/* The constants of a model, written by emx-cgen. Build this with its other C file. */\n"
+
 
 @dataclass(frozen=True)
 class Program:
@@ -57,7 +59,9 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     files[f"{stem}.h"] = header
     if options.emit_data_file:
         types = helper_source(weights.declarations(), generated)
-        files[f"{stem}_data.c"] = "".join([*opening, types, weights.declarations(), "\n", *weights.definitions("")])
+        files[f"{stem}_data.c"] = "".join(
+            [DATA_FILE_MARK, *opening, types, weights.declarations(), "\n", *weights.definitions("")]
+        )
     if weights.file_bytes:
         files[f"{signature.name}.bin"] = weights.file()
     return Program(files, signature, plan, weights, workspace, link_flags(helpers))

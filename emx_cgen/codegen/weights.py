@@ -20,7 +20,7 @@ from emx_cgen.targets import Target
 
 DEFAULT_THRESHOLD = 102400
 HEADER_BYTES = 64
-_MAGIC = b"EMXW\x01\0\0\0"  # the last four bytes are the format's version
+MAGIC = b"EMXW\x01\0\0\0"  # the last four bytes are the format's version
 
 
 @dataclass
@@ -52,7 +52,7 @@ class Weights:
         if max(self.file_bytes, self.embedded_bytes) > MAX_STATIC_BYTES:
             raise UnsupportedError(f"the weights are past the limit of {MAX_STATIC_BYTES:,} bytes")
         layout = b"".join(digest for digest, weight in distinct.items() if weight.offset is not None)
-        self.header = _MAGIC + hashlib.sha256(layout + bytes([target.big_endian, target.alignment])).digest()
+        self.header = MAGIC + hashlib.sha256(layout + bytes([target.big_endian, target.alignment])).digest()
 
     def _move_to_file(self) -> int:
         threshold = self._options.large_weight_threshold

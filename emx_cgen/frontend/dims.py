@@ -12,7 +12,7 @@ from emx_cgen.ir import Expr, Extent, Shape
 from emx_cgen.ir.extents import input_dim
 from emx_cgen.limits import MAX_EXTENT
 
-_SETTING = re.compile(r"(?P<name>.+?)\s*(?P<relation><=|=)\s*(?P<size>[0-9]+)\s*", re.DOTALL)
+_SETTING = re.compile(r"(?P<name>.+?)\s*(?P<relation><=|=)\s*(?P<size>[0-9]{1,30})\s*", re.DOTALL)
 
 
 def is_dynamic(dim: onnx.TensorShapeProto.Dimension) -> bool:
@@ -24,26 +24,35 @@ def dim_name(dim: onnx.TensorShapeProto.Dimension) -> str:
     return dim.dim_param if dim.dim_param != "?" else ""
 
 
+def resolve_settings(settings: Sequence[str], inputs: Sequence[onnx.ValueInfoProto]) -> dict[str, tuple[str, int]]:
+    """The relation ("=" or "<=") and the size for each dimension, by its name or else as INPUT:AXIS."""
+    resolved: dict[str, tuple[str, int]] = {}
+    axes = {
+        f"{value.name}:{axis}": dim for value in inputs for axis, dim in enumerate(value.type.tensor_type.shape.dim)
+    }
+    names = {dim_name(dim) for dim in axes.values()}
+    for setting in settings:
+        key, relation, size = _parse(setting)
+        if key in axes and key not in names:
+            dim = axes[key]
+            if not is_dynamic(dim):
+                if dim.dim_value > size or (relation == "=" and dim.dim_value != size):
+                    raise OptionError(f"--input-dim {setting}: the model fixes that axis at {dim.dim_value}")
+                continue
+            key = dim_name(dim) or key
+        if resolved.setdefault(key, (relation, size)) != (relation, size):
+            raise OptionError(f"--input-dim {setting} contradicts an earlier setting of {key!r}")
+    return resolved
+
+
 class InputDims:
     def __init__(self, settings: Sequence[str], inputs: Sequence[onnx.ValueInfoProto]) -> None:
         self.dims: list[Expr] = []
         self._extents: dict[str, Extent] = {}
-        self._settings: dict[str, tuple[str, int]] = {}
-        axes = {
-            f"{value.name}:{axis}": dim for value in inputs for axis, dim in enumerate(value.type.tensor_type.shape.dim)
-        }
-        names = {dim_name(dim) for dim in axes.values()}
-        for setting in settings:
-            key, relation, size = _parse(setting)
-            if key in axes and key not in names:
-                dim = axes[key]
-                if not is_dynamic(dim):
-                    if dim.dim_value > size or (relation == "=" and dim.dim_value != size):
-                        raise OptionError(f"--input-dim {setting}: the model fixes that axis at {dim.dim_value}")
-                    continue
-                key = dim_name(dim) or key
-            if self._settings.setdefault(key, (relation, size)) != (relation, size):
-                raise OptionError(f"--input-dim {setting} contradicts an earlier setting of {key!r}")
+        self._settings = resolve_settings(settings, inputs)
+
+    def knows(self, key: str) -> bool:
+        return key in self._extents
 
     def shape(self, input_name: str, shape: onnx.TensorShapeProto) -> Shape:
         return tuple(

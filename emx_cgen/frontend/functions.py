@@ -2,14 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import onnx
 from onnx import defs, helper
 
-from emx_cgen.frontend.ordering import subgraphs_of
+from emx_cgen.errors import UnsupportedError
+from emx_cgen.frontend.ordering import all_nodes, subgraphs_of
 from emx_cgen.ir import Tensor
+from emx_cgen.limits import MAX_NESTING, MAX_NODES
+
+
+def require_bounded_expansion(
+    nodes: Sequence[onnx.NodeProto], function_of: Callable[[onnx.NodeProto], onnx.FunctionProto | None]
+) -> None:
+    """Counts first, since a few functions that call each other twice expand to more than anyone can wait for."""
+    counts: dict[int, int] = {}
+
+    def count(body: Sequence[onnx.NodeProto], depth: int) -> int:
+        if depth > MAX_NESTING:
+            raise UnsupportedError(f"functions nest past the limit of {MAX_NESTING}, or recurse; flatten them")
+        total = 0
+        for node in all_nodes(body):
+            function = function_of(node)
+            if function and id(function) not in counts:
+                counts[id(function)] = count(function.node, depth + 1)
+            total += 1 + counts.get(id(function), 0)
+        return total
+
+    if (total := count(nodes, 0)) > MAX_NODES:
+        raise UnsupportedError(f"the model has {total:,} nodes, past the limit of {MAX_NODES:,}; compile it in parts")
+
+
+def has_body(schema: Any) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)
 
 
 def schema_body(

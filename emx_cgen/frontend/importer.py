@@ -6,7 +6,7 @@ import itertools
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 from onnx import AttributeProto, helper
@@ -15,7 +15,7 @@ from emx_cgen.errors import CompileError, InvalidModelError, UnsupportedError
 from emx_cgen.frontend import functions, schemas
 from emx_cgen.frontend.dims import InputDims, is_dynamic
 from emx_cgen.frontend.loading import Model
-from emx_cgen.frontend.ordering import in_running_order, node_label
+from emx_cgen.frontend.ordering import in_running_order, node_label, node_name, require_single_definitions
 from emx_cgen.frontend.ports import input_port, output_port
 from emx_cgen.frontend.tensors import read_sparse_tensor, read_tensor
 from emx_cgen.ir import Tensor
@@ -30,71 +30,110 @@ _LEAST_CAPACITY = 16
 
 
 def import_model(model: Model, options: Options) -> Graph:
-    return _Importer(model, options).run()
+    return Importer(model, options).run()
 
 
 @dataclass(frozen=True)
-class _Scope:
+class Scope:
     opsets: Mapping[str, int]
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
     declared: Mapping[str, Declared] = field(default_factory=dict)
     depth: int = 0
     origin: Origin | None = None  # inside an operator's function body, the work is still that operator's
 
-    def nested(self, **changes: Any) -> _Scope:
+    def nested(self, **changes: Any) -> Scope:
         if self.depth >= MAX_NESTING:
             raise UnsupportedError(f"subgraphs and functions nest past the limit of {MAX_NESTING}, or recurse")
         return replace(self, depth=self.depth + 1, **changes)
 
+    def inside(self, function: onnx.FunctionProto, inputs: Sequence[Any] = ()) -> Scope:
+        values = ChainMap(dict(itertools.zip_longest(function.input, inputs)))
+        return self.nested(opsets={**self.opsets, **_opsets(function.opset_import)}, values=values, declared={})
 
-class _Importer:
+
+class _Operator(NamedTuple):
+    opset: int
+    schema: onnx.defs.OpSchema | None
+    definition: Definition | None
+    attributes: dict[str, AttributeProto]
+
+
+class Importer:
     def __init__(self, model: Model, options: Options) -> None:
         self._model, self._options = model, options
-        self._graph = Graph(description=f"{model.proto.producer_name} {model.proto.producer_version}".strip())
+        self.graph = Graph(description=f"{model.proto.producer_name} {model.proto.producer_version}".strip())
         self._functions = {(f.domain, f.name, f.overload): f for f in model.proto.functions}
+        self.dims = InputDims((), ())
         self._positions = itertools.count()
         ports = _declarations([*model.proto.graph.input, *model.proto.graph.output], False).values()
         stated = [extent or 0 for declared in ports for extent in declared.shape]
         self._fallback_capacity = options.max_extent or max([_LEAST_CAPACITY, *stated])
 
+    def top_scope(self) -> Scope:
+        proto = self._model.proto
+        declared = {**_declarations(proto.graph.value_info, False), **_declarations(proto.graph.output, True)}
+        return Scope(_opsets(proto.opset_import) or {"": 1}, declared=declared)  # IR version 2 imported no opsets
+
     def run(self) -> Graph:
-        proto, graph = self._model.proto.graph, self._graph
-        declared = {**_declarations(proto.value_info, False), **_declarations(proto.output, True)}
-        scope = _Scope(_opsets(self._model.proto.opset_import), declared=declared)
+        proto, graph, scope = self._model.proto.graph, self.graph, self.top_scope()
+        require_single_definitions(proto)
+        functions.require_bounded_expansion(proto.node, self.local_function)
         with building(self._options) as graph.nodes:
             self._read_initializers(proto, scope)
             inputs = [info for info in proto.input if info.name not in scope.values]
-            dims = InputDims(self._options.input_dims, inputs)
+            dims = self.dims = InputDims(self._options.input_dims, inputs)
             for info in inputs:
                 port, scope.values[info.name] = input_port(info, dims)
                 graph.inputs.append(port)
             dims.require_all_used()
             graph.dims = dims.dims
-            results = self._run_nodes(proto.node, [info.name for info in proto.output], scope)
-            graph.outputs = [
-                output_port(info, value, declared.get(info.name)) for info, value in zip(proto.output, results)
-            ]
+            self.set_outputs(self._run_nodes(proto.node, [info.name for info in proto.output], scope), scope)
         return graph
 
-    def _read_initializers(self, proto: onnx.GraphProto, scope: _Scope) -> None:
-        for dense in proto.initializer:
-            scope.values[dense.name] = read_tensor(dense, self._model.folder)
-        for sparse in proto.sparse_initializer:
-            scope.values[sparse.values.name] = read_sparse_tensor(sparse, self._model.folder)
+    def set_outputs(self, results: list[Any], scope: Scope) -> None:
+        for info, value in zip(self._model.proto.graph.output, results):
+            declared = scope.declared.get(info.name)
+            self.graph.outputs.append(output_port(info, value, declared))
+            if isinstance(value, Tensor) and _contradicts(value, info.type.tensor_type.elem_type, declared):
+                self.graph.warnings.append(
+                    f"output {info.name!r} is {value}, although the model declares another type or shape"
+                )
 
-    def _run_nodes(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: _Scope) -> list[Any]:
+    def local_function(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        return self._functions.get((node.domain, node.op_type, node.overload))
+
+    def resolve(self, node: onnx.NodeProto, scope: Scope) -> _Operator:
+        """All that is known of a node before its operands are."""
+        domain = schemas.canonical_domain(node.domain)
+        if domain not in scope.opsets:
+            raise InvalidModelError(f"the model imports no opset of the domain {domain or 'ai.onnx'!r}")
+        opset = scope.opsets[domain]
+        schema = schemas.find_schema(domain, node.op_type, opset)
+        attributes = schemas.complete_attributes(node, schema)
+        definition = find_definition(domain, node.op_type, opset)
+        if not definition and not (schema and functions.has_body(schema)):
+            raise _no_such_operator(node, opset)
+        return _Operator(opset, schema, definition, attributes)
+
+    def _read_initializers(self, proto: onnx.GraphProto, scope: Scope) -> None:
+        for dense in proto.initializer:
+            scope.values[dense.name] = read_tensor(dense, self._model)
+        for sparse in proto.sparse_initializer:
+            scope.values[sparse.values.name] = read_sparse_tensor(sparse, self._model)
+
+    def _run_nodes(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: Scope) -> list[Any]:
         for node in in_running_order(nodes, scope.values):
-            self._run_node(node, scope)
+            self.run_node(node, scope)
         for name in outputs:
             if name not in scope.values:
                 raise InvalidModelError(f"nothing defines the output {name!r}")
         return [scope.values[name] for name in outputs]
 
-    def _run_node(self, node: onnx.NodeProto, scope: _Scope) -> None:
+    def run_node(self, node: onnx.NodeProto, scope: Scope) -> None:
         position = next(self._positions)
         if position > MAX_NODES:
             raise UnsupportedError(f"the model expands to more than the limit of {MAX_NODES:,} nodes")
-        origin = scope.origin or Origin(position, node.op_type, node.name or next(iter(node.output), ""))
+        origin = scope.origin or Origin(position, node.op_type, node_name(node))
         inputs = [scope.values[name] if name else None for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -111,23 +150,21 @@ class _Importer:
         except CompileError as error:
             operands = ", ".join(repr(value) for value in inputs if value is not None)
             raise type(error)(f"{node_label(node)}{f' on {operands}' if operands else ''}: {error}") from error
+        except Exception as error:
+            error.add_note(f"in {node_label(node)}")
+            raise
 
-    def _build(self, node: onnx.NodeProto, inputs: list[Any], scope: _Scope, origin: Origin) -> Sequence[Any]:
-        domain = schemas.canonical_domain(node.domain)
-        if function := self._functions.get((node.domain, node.op_type, node.overload)):
+    def _build(self, node: onnx.NodeProto, inputs: list[Any], scope: Scope, origin: Origin) -> Sequence[Any]:
+        if function := self.local_function(node):
             return self._call(function, inputs, schemas.complete_attributes(node, None), scope)
-        if domain not in scope.opsets:
-            raise InvalidModelError(f"the model imports no opset of the domain {domain or 'ai.onnx'!r}")
-        opset = scope.opsets[domain]
-        schema = schemas.find_schema(domain, node.op_type, opset)
-        attributes = schemas.complete_attributes(node, schema)
+        opset, schema, definition, attributes = self.resolve(node, scope)
         if schema:
             schemas.check_operands(node, schema, inputs)
-        if definition := find_definition(domain, node.op_type, opset):
+        if definition:
             return self._apply(definition, node, inputs, attributes, scope, opset)
         if schema and (function := functions.schema_body(schema, node, inputs, opset)):
             return self._call(function, inputs, attributes, replace(scope, origin=origin))
-        raise UnsupportedError(f"there is no operator {node.op_type} in opset {opset} of {domain or 'ai.onnx'}")
+        raise _no_such_operator(node, opset)
 
     def _apply(
         self,
@@ -135,7 +172,7 @@ class _Importer:
         node: onnx.NodeProto,
         inputs: list[Any],
         attributes: Mapping[str, AttributeProto],
-        scope: _Scope,
+        scope: Scope,
         opset: int,
     ) -> Sequence[Any]:
         keywords = {name: self._attribute_value(attribute, scope) for name, attribute in attributes.items()}
@@ -147,7 +184,7 @@ class _Importer:
                 options=self._options,
                 declared=[scope.declared.get(name) for name in node.output],
                 fallback_capacity=self._fallback_capacity,
-                warnings=self._graph.warnings,
+                warnings=self.graph.warnings,
                 value_of=scope.values.get,
             )
         try:
@@ -157,12 +194,14 @@ class _Importer:
         results = definition.build(*inputs, **keywords)
         return results if isinstance(results, list | tuple) else [results]
 
-    def _attribute_value(self, attribute: AttributeProto, scope: _Scope) -> Any:
+    def _attribute_value(self, attribute: AttributeProto, scope: Scope) -> Any:
+        if attribute.ref_attr_name or attribute.type == AttributeProto.UNDEFINED:
+            raise InvalidModelError(f"attribute {attribute.name!r} has no value")
         value = helper.get_attribute_value(attribute)
         if attribute.type == AttributeProto.TENSOR:
-            return read_tensor(value, self._model.folder)
+            return read_tensor(value, self._model)
         if attribute.type == AttributeProto.SPARSE_TENSOR:
-            return read_sparse_tensor(value, self._model.folder)
+            return read_sparse_tensor(value, self._model)
         if attribute.type == AttributeProto.GRAPH:
             return Subgraph(value, lambda inputs: self._run_subgraph(value, inputs, scope))
         try:
@@ -172,8 +211,9 @@ class _Importer:
         except UnicodeDecodeError as error:
             raise InvalidModelError(f"attribute {attribute.name!r} is not UTF-8") from error
 
-    def _run_subgraph(self, proto: onnx.GraphProto, inputs: Sequence[Any], outer: _Scope) -> list[Any]:
+    def _run_subgraph(self, proto: onnx.GraphProto, inputs: Sequence[Any], outer: Scope) -> list[Any]:
         declared = _declarations([*proto.value_info, *proto.output], False)
+        require_single_definitions(proto)
         scope = outer.nested(values=outer.values.new_child(), declared=declared)
         self._read_initializers(proto, scope)
         names = [info.name for info in proto.input]
@@ -183,20 +223,32 @@ class _Importer:
         return self._run_nodes(proto.node, [info.name for info in proto.output], scope)
 
     def _call(
-        self, function: onnx.FunctionProto, inputs: list[Any], attributes: Mapping[str, AttributeProto], caller: _Scope
+        self, function: onnx.FunctionProto, inputs: list[Any], attributes: Mapping[str, AttributeProto], caller: Scope
     ) -> list[Any]:
         if len(inputs) > len(function.input):
             raise InvalidModelError(f"it has {len(inputs)} inputs, but the function takes {len(function.input)}")
-        scope = caller.nested(
-            opsets={**caller.opsets, **_opsets(function.opset_import)},
-            values=ChainMap(dict(itertools.zip_longest(function.input, inputs))),
-            declared={},
-        )
+        scope = caller.inside(function, inputs)
         nodes = functions.bound_nodes(function, attributes)
         # The body of an operator leaves out the optional outputs that its node does not ask for.
         defined = {*function.input, *(name for node in nodes for name in node.output)}
         scope.values.update((name, None) for name in function.output if name not in defined)
         return self._run_nodes(nodes, function.output, scope)
+
+
+def _no_such_operator(node: onnx.NodeProto, opset: int) -> UnsupportedError:
+    return UnsupportedError(
+        f"there is no operator {node.op_type} in opset {opset} of {node.domain or 'ai.onnx'}; "
+        "export it as standard operators, or define it as a function in the model"
+    )
+
+
+def _contradicts(value: Tensor, element_type: int, declared: Declared | None) -> bool:
+    if element_type not in (onnx.TensorProto.UNDEFINED, value.dtype.onnx):
+        return True
+    if declared is None:
+        return False
+    pairs = zip(declared.shape, value.shape)
+    return len(declared.shape) != value.rank or any(isinstance(b, int) and a not in (None, b) for a, b in pairs)
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 
 import onnx
@@ -10,9 +11,12 @@ import onnx
 from emx_cgen.errors import InvalidModelError
 
 
+def node_name(node: onnx.NodeProto) -> str:
+    return node.name or next((output for output in node.output if output), "")
+
+
 def node_label(node: onnx.NodeProto) -> str:
-    name = node.name or next((output for output in node.output if output), "")
-    return f"node {name!r} ({node.op_type})"
+    return f"node {node_name(node)!r} ({node.op_type})"
 
 
 def subgraphs_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -20,6 +24,14 @@ def subgraphs_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
         if attribute.HasField("g"):
             yield attribute.g
         yield from attribute.graphs
+
+
+def all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """These, and those in their subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs_of(node):
+            yield from all_nodes(graph.node)
 
 
 def names_read(node: onnx.NodeProto) -> list[str]:
@@ -32,6 +44,15 @@ def names_read(node: onnx.NodeProto) -> list[str]:
         used = [*(name for inner in graph.node for name in names_read(inner)), *(out.name for out in graph.output)]
         names += [name for name in used if name not in own]
     return names
+
+
+def require_single_definitions(graph: onnx.GraphProto) -> None:
+    inputs = [info.name for info in graph.input]
+    weights = [*(dense.name for dense in graph.initializer), *(s.values.name for s in graph.sparse_initializer)]
+    written = [name for node in graph.node for name in node.output if name]
+    for names in (inputs, weights, [*dict.fromkeys([*inputs, *weights]), *dict.fromkeys(written)]):
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise InvalidModelError(f"{repeated[0]!r} is defined twice; each value needs a name of its own")
 
 
 def in_running_order(nodes: Sequence[onnx.NodeProto], defined: Container[str]) -> list[onnx.NodeProto]:
@@ -61,6 +82,9 @@ def in_running_order(nodes: Sequence[onnx.NodeProto], defined: Container[str]) -
             if not waiting[consumer]:
                 heapq.heappush(ready, consumer)
     if len(ordered) < len(nodes):
-        stuck = next(node for node, count in zip(nodes, waiting) if count)
-        raise InvalidModelError(f"the graph has a cycle: {node_label(stuck)} can never run")
+        stuck, seen = next(position for position, count in enumerate(waiting) if count), set()
+        while stuck not in seen:  # walk back from a node that merely waits for the cycle, into it
+            seen.add(stuck)
+            stuck = next(producers[n] for n in names_read(nodes[stuck]) if n in producers and waiting[producers[n]])
+        raise InvalidModelError(f"the graph has a cycle: {node_label(nodes[stuck])} depends on its own result")
     return ordered

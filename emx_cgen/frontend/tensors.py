@@ -1,34 +1,138 @@
-"""Initializers and tensor attributes, as constants."""
+"""Initializers and tensor attributes, as constants. Their data may lie in files beside the model."""
 
 from __future__ import annotations
 
+import math
+import os
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from emx_cgen.errors import InvalidModelError
+from emx_cgen.errors import CompileError, InvalidModelError, UnsupportedError
+from emx_cgen.frontend.loading import Model, walk_messages
 from emx_cgen.ir import Tensor, constant, dtype_from_onnx
+from emx_cgen.ir.dtypes import BOOL, INT64, STRING, Array, DType
+from emx_cgen.limits import MAX_STATIC_BYTES
+
+_EXTERNAL = onnx.TensorProto.EXTERNAL
 
 
-def read_tensor(proto: onnx.TensorProto, folder: Path | None) -> Tensor:
-    dtype = dtype_from_onnx(proto.data_type)
+def read_tensor(proto: onnx.TensorProto, model: Model) -> Tensor:
     try:
-        values = numpy_helper.to_array(proto, str(folder or ""))
-    except (ValueError, OSError, onnx.checker.ValidationError) as error:
-        raise InvalidModelError(f"tensor {proto.name!r} cannot be read: {error}") from error
+        dtype = dtype_from_onnx(proto.data_type)
+        _check_size(dtype, tuple(proto.dims))
+        values = _values(proto, dtype, model)
+    except CompileError as error:
+        raise type(error)(f"tensor {proto.name!r}: {error}") from error
     return constant(values, dtype, proto.name)
 
 
-def read_sparse_tensor(proto: onnx.SparseTensorProto, folder: Path | None) -> Tensor:
-    values, positions = read_tensor(proto.values, folder), read_tensor(proto.indices, folder).data
-    declared = Tensor(values.dtype, tuple(proto.dims))  # checks the size before it is allocated
-    assert positions is not None
-    dense = np.full(tuple(proto.dims), "" if values.dtype.kind == "string" else 0, values.dtype.numpy)
+def _check_size(dtype: DType, shape: tuple[int, ...]) -> None:
+    declared = Tensor(dtype, shape)
+    if math.prod(shape) * dtype.numpy.itemsize > MAX_STATIC_BYTES:
+        raise UnsupportedError(f"a constant of {declared} is past the limit of {MAX_STATIC_BYTES:,} bytes")
+
+
+def _packed_bytes(proto: onnx.TensorProto, dtype: DType) -> int:
+    return -(-math.prod(proto.dims) * (8 if dtype is BOOL else dtype.bits) // 8)
+
+
+def _values(proto: onnx.TensorProto, dtype: DType, model: Model) -> Array:
+    shape, needed = tuple(proto.dims), _packed_bytes(proto, dtype)
+
+    def require_length(length: int, wanted: int, unit: str) -> None:
+        if length != wanted:
+            raise InvalidModelError(f"it holds {length:,} {unit}, but {Tensor(dtype, shape)} takes {wanted:,}")
+
+    if dtype is not STRING and (proto.data_location == _EXTERNAL or proto.HasField("raw_data")):
+        raw = _external_bytes(proto, needed, model) if proto.data_location == _EXTERNAL else proto.raw_data
+        require_length(len(raw), needed, "bytes")
+        if dtype is BOOL:
+            return np.frombuffer(raw, np.uint8).reshape(shape).astype(bool)
+        if dtype.bits >= 8:
+            words = np.frombuffer(raw, f"<u{dtype.bits // 8}")
+            return words.astype(words.dtype.newbyteorder("="), copy=False).view(dtype.numpy).reshape(shape)
+        proto = onnx.TensorProto(dims=shape, data_type=proto.data_type, raw_data=raw)
+    else:
+        count = len(getattr(proto, onnx.helper.tensor_dtype_to_field(proto.data_type)))
+        require_length(count, needed if dtype.bits in (2, 4) else math.prod(shape), "values")
     try:
-        flat = np.ravel_multi_index(tuple(positions.T), dense.shape) if positions.ndim == 2 else positions
-        dense[np.unravel_index(flat, dense.shape)] = values.data
+        if dtype is STRING:
+            return np.array([text.decode() for text in proto.string_data], object).reshape(shape)
+        return np.array(proto.int32_data, bool).reshape(shape) if dtype is BOOL else numpy_helper.to_array(proto)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InvalidModelError(f"its data cannot be read: {error}") from error
+
+
+def _external_path(proto: onnx.TensorProto, model: Model) -> Path:
+    location = next((entry.value for entry in proto.external_data if entry.key == "location"), "")
+    if model.folder is None:
+        raise InvalidModelError(f"its data is in the file {location!r}; pass the model by its path")
+    if not location or "\0" in location:
+        raise InvalidModelError("its data is external, but it names no file")
+    path = model.folder / location
+    homes = [os.path.realpath(folder) for folder in (model.folder, model.store) if folder]
+    if Path(location).is_absolute() or not any(map(Path(os.path.realpath(path)).is_relative_to, homes)):
+        raise InvalidModelError(f"its data file {location!r} lies outside the model's folder; save the two together")
+    return path
+
+
+def _external_bytes(proto: onnx.TensorProto, needed: int, model: Model) -> bytes:
+    path = _external_path(proto, model)
+    stated = {"offset": "0", "length": str(needed)} | {entry.key: entry.value for entry in proto.external_data}
+    try:
+        offset, length = int(stated["offset"]), int(stated["length"])
+    except ValueError:
+        offset = length = -1
+    if offset < 0 or length != needed:
+        span = f"offset {stated['offset']!r} and length {stated['length']!r}"
+        raise InvalidModelError(f"its external data has the {span}, but its shape takes {needed:,} bytes")
+    try:
+        if not path.is_file():
+            raise InvalidModelError(f"its data file {path} is missing; copy it beside the model")
+        if (size := path.stat().st_size) < offset + length:
+            raise InvalidModelError(
+                f"its data file {path} is too short: {size:,} bytes of {offset + length:,}; copy or fetch it again"
+            )
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
+    except OSError as error:
+        raise InvalidModelError(f"cannot read its data file {path}: {error.strerror}") from error
+
+
+def _external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
+    return [m for m in walk_messages(proto) if isinstance(m, onnx.TensorProto) and m.data_location == _EXTERNAL]
+
+
+def external_files(model: Model) -> set[Path]:
+    return {_external_path(tensor, model) for tensor in _external_tensors(model.proto)}
+
+
+def self_contained(model: Model) -> onnx.ModelProto:
+    """A copy with the external data read in."""
+    proto = onnx.ModelProto()
+    proto.CopyFrom(model.proto)
+    for tensor in _external_tensors(proto):
+        tensor.raw_data = _external_bytes(tensor, _packed_bytes(tensor, dtype_from_onnx(tensor.data_type)), model)
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+    return proto
+
+
+def read_sparse_tensor(proto: onnx.SparseTensorProto, model: Model) -> Tensor:
+    values, indices, shape = read_tensor(proto.values, model), read_tensor(proto.indices, model), tuple(proto.dims)
+    _check_size(values.dtype, shape)
+    problem = f"the values and indices of sparse tensor {values.name!r} do not fit the shape {list(shape)}"
+    positions = indices.data
+    if positions is None or indices.dtype is not INT64 or values.rank != 1 or indices.shape[:1] != values.shape:
+        raise InvalidModelError(problem)
+    dense = np.full(shape, "" if values.dtype is STRING else 0, values.dtype.numpy)
+    try:
+        flat = np.ravel_multi_index(tuple(positions.T), shape) if positions.ndim == 2 else positions
+        dense[np.unravel_index(flat, shape)] = values.data
     except (ValueError, TypeError) as error:
-        raise InvalidModelError(f"the indices of sparse tensor {values.name!r} do not fit {declared}") from error
+        raise InvalidModelError(problem) from error
     return constant(dense, values.dtype, values.name)

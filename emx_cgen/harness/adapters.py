@@ -43,13 +43,15 @@ class Reference:
 class OnnxRuntime:
     """onnxruntime's CPU provider, on one thread."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, optimize: bool = True) -> None:
         import onnxruntime
         from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 4
+        if not optimize:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
             self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         except (errors.NotImplemented, errors.Fail, errors.InvalidGraph, errors.InvalidArgument) as refusal:

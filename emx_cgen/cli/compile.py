@@ -1,0 +1,123 @@
+"""`emx-cgen compile`: a model to its C files."""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from emx_cgen.cli import flags
+from emx_cgen.cli.console import Console
+from emx_cgen.errors import OptionError
+
+if TYPE_CHECKING:
+    from emx_cgen.compiler import Compilation
+
+_EXAMPLES = """\
+  emx-cgen compile model.onnx                               model.c and model.h, beside the model
+  emx-cgen compile model.onnx out/net.c --target native     tuned for this machine
+  emx-cgen compile model.onnx --input-dim batch=1 --input-dim 'length<=128'
+  emx-cgen compile model.onnx --target cortex-m4 --max-ram 64K"""
+_FIGURES = ("ram_bytes", "flash_bytes", "macs", "workspace_bytes", "weight_bytes", "weight_file_bytes", "link_flags")
+
+
+def register(subparsers: Any) -> None:
+    parser = flags.add_model_command(subparsers, "compile", "write a model as C", _EXAMPLES, _run)
+    parser.usage = "%(prog)s MODEL [OUT.c] [flags]"
+    parser.add_argument("output", metavar="OUT.c", nargs="?", help="default: the model's path, ending in .c")
+    parser.add_argument("--emit-testbench", action="store_true", help="add a main() that prints the results as JSON")
+    parser.add_argument("--emit-data-file", action="store_true", help="put the constants in OUT_data.c")
+
+
+def checksum(compilation: Compilation) -> str:
+    """The SHA-256 of the main C file."""
+    return hashlib.sha256(str(next(iter(compilation.files.values()))).encode()).hexdigest()
+
+
+def _run(args: argparse.Namespace) -> int:
+    from emx_cgen.frontend.tensors import external_files
+    from emx_cgen.harness.files import write_files
+
+    console, output = Console.of(args), _output_path(args)
+    model, compilation = flags.load_and_compile(
+        args, flags.options_of(args, model_name=output.stem, file_stem=output.stem)
+    )
+    paths = [output, *(output.with_name(name) for name in list(compilation.files)[1:])]
+    sources = {path.resolve() for path in (flags.resolve(args, args.model), *external_files(model))}
+    for path in paths:
+        if path.resolve() in sources:
+            raise OptionError(f"{path} is part of the model; write to another folder, or choose another --model-name")
+        if path.exists() and not path.is_file():
+            raise OptionError(f"{path} is not a regular file; name another OUT.c")
+    stale = [path for path in _earlier_companions(output, compilation.program.signature.name) if path not in paths]
+    contents = {path.resolve(): content for path, content in zip(paths, compilation.files.values())}
+    write_files({**contents, **dict.fromkeys(stale)})
+
+    for path in paths:
+        console.say(f"{path} ({path.stat().st_size:,} bytes)", "Wrote")
+    for path in stale:
+        console.say(f"{path}, which belonged to the earlier {output.name}", "Removed")
+    _print_costs(console, compilation)
+    report = compilation.report
+    figures = {name: getattr(report, name) for name in (*_FIGURES, "warnings")}
+    about = {"status": "ok", "name": compilation.program.signature.name, "target": compilation.target.name}
+    console.result({**about, "files": list(map(str, paths)), "checksum": checksum(compilation), **figures})
+    return 0
+
+
+def _output_path(args: argparse.Namespace) -> Path:
+    model = flags.resolve(args, args.model)
+    if not args.output:
+        return model.parent / f"{model.stem}.c"
+    if args.output.endswith(("/", os.sep)) or os.path.isdir(args.output):
+        return Path(args.output, f"{model.stem}.c")
+    output = Path(args.output)
+    if output.suffix.lower() in (".h", ".bin", ".onnx"):
+        raise OptionError(
+            f"OUT.c names the C file, so it cannot end in {output.suffix}; try {output.with_suffix('.c')}"
+        )
+    return output
+
+
+def _earlier_companions(output: Path, name: str) -> list[Path]:
+    """The weight and data files of the build that is being replaced. Nobody else's files are among them."""
+    from emx_cgen.codegen.program import DATA_FILE_MARK
+    from emx_cgen.codegen.weights import MAGIC
+
+    def start_of(path: Path, size: int) -> bytes:
+        if not path.is_file():
+            return b""
+        with path.open("rb") as file:
+            return file.read(size)
+
+    weights, data = output.with_name(f"{name}.bin"), output.with_name(f"{output.stem}_data.c")
+    had_weights = f" {name.upper()}_WEIGHT_FILE_BYTES ".encode() in start_of(output, 8192)
+    is_ours = {
+        weights: had_weights and start_of(weights, len(MAGIC)) == MAGIC,
+        data: start_of(data, len(DATA_FILE_MARK)) == DATA_FILE_MARK.encode(),
+    }
+    return [path for path in is_ours if is_ours[path]]
+
+
+def _print_costs(console: Console, compilation: Compilation) -> None:
+    report, signature = compilation.report, compilation.program.signature
+    name = signature.name
+    open_dims = [dim.attr.name for dim in signature.dims if dim.attr.capacity is None]
+    varies = f"depends on {', '.join(open_dims)}" if open_dims else "depends on the data"
+    console.say(f"RAM    {varies if report.ram_bytes is None else f'{report.ram_bytes:,} bytes'}")
+    console.say(f"Flash  {report.flash_bytes:,} bytes")
+    console.say(f"MACs   {varies if report.macs is None else f'{report.macs:,}'}")
+    console.say(f"Link   {' '.join(report.link_flags)}")
+    if report.weight_file_bytes:
+        console.note(
+            f'call {name}_load("{name}.bin") before {name}(), or embed the weights with --large-weight-threshold 0'
+        )
+    if report.workspace_bytes is None:
+        example = shlex.quote(f"{open_dims[0]}<=64")
+        console.note(
+            f"{name}() keeps its workspace in a variable-length array on the stack, because nothing bounds "
+            f"{', '.join(open_dims)}. Call {name}_run(), or get a static one with a bound: --input-dim {example}"
+        )

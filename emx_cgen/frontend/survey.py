@@ -1,0 +1,135 @@
+"""Importing a model past its failures, to list them all."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx
+
+from emx_cgen.errors import CompileError, InvalidModelError, NeedsFixedExtentError, UnsupportedError
+from emx_cgen.frontend.dims import dim_name, is_dynamic
+from emx_cgen.frontend.importer import Importer, Scope
+from emx_cgen.frontend.loading import Model
+from emx_cgen.frontend.ordering import all_nodes, names_read, node_name
+from emx_cgen.ir import Tensor, dtype_from_onnx
+from emx_cgen.ir.graph import Graph
+from emx_cgen.options import Options
+
+_WAYS_OUT: dict[type[Exception], str] = {
+    NeedsFixedExtentError: "pin the dynamic dimensions with --input-dim NAME=N",
+    InvalidModelError: "this breaks the ONNX specification; mend it in the exporter, or export again",
+    UnsupportedError: "change the flags, or export without it; ONNX_SUPPORT.md lists what compiles",
+    Exception: "this is a fault in emx-cgen; please report it with the model",
+}
+_UNKNOWN = object()  # the result of a failed node, where the file does not state its type and shape either
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    node: str | None  # None if it concerns the whole model
+    operator: str | None
+    operands: tuple[str, ...]
+    cause: str
+    way_out: str
+
+    @classmethod
+    def of(cls, error: Exception, node: onnx.NodeProto | None = None, operands: Sequence[Any] = ()) -> Obstacle:
+        """A message states its own way out after its last semicolon."""
+        cause, semicolon, way_out = str(error).rpartition("; ")
+        if not semicolon or not isinstance(error, CompileError):
+            cause, way_out = str(error), next(text for kind, text in _WAYS_OUT.items() if isinstance(error, kind))
+        if node is None:
+            return cls(None, None, (), cause, way_out)
+        shapes = tuple("unknown" if value is _UNKNOWN else repr(value) for value in operands if value is not None)
+        return cls(node_name(node), f"{node.domain}.{node.op_type}".lstrip("."), shapes, cause, way_out)
+
+    @property
+    def subject(self) -> str:
+        operands = f" on {', '.join(self.operands)}" if self.operands else ""
+        return "the model" if self.node is None else f"node {self.node!r} ({self.operator}){operands}"
+
+
+@dataclass
+class Survey:
+    obstacles: list[Obstacle] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    unchecked: int = 0  # nodes whose operands are unknown, so that only their operator and attributes were checked
+
+
+def survey(model: Model, options: Options) -> tuple[Survey, Graph]:
+    """The graph lacks the nodes that failed, so it serves only to be looked at."""
+    surveyor = _Surveyor(model, options)
+    try:
+        surveyor.run()
+    except CompileError as error:
+        surveyor.found.obstacles.append(Obstacle.of(error))
+        if not surveyor.has_started:
+            surveyor.check_operators(model.proto.graph.node, surveyor.top_scope())
+    surveyor.found.warnings = surveyor.graph.warnings
+    return surveyor.found, surveyor.graph
+
+
+class _Surveyor(Importer):
+    def __init__(self, model: Model, options: Options) -> None:
+        super().__init__(model, options)
+        self.found, self.has_started = Survey(), False
+        proto = model.proto
+        with contextlib.suppress(Exception):  # without inferred shapes, fewer nodes are checked in full
+            proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+        self._types = {info.name: info.type.tensor_type for info in (*proto.graph.value_info, *proto.graph.output)}
+        self._scanned: set[int] = set()
+
+    def run_node(self, node: onnx.NodeProto, scope: Scope) -> None:
+        self.has_started = True
+        if scope.depth:  # a builder may try a subgraph and recover from its failure
+            super().run_node(node, scope)
+            return
+        operands = [scope.values[name] for name in node.input if name]
+        if any(scope.values[name] is _UNKNOWN for name in names_read(node)):
+            self.found.unchecked += not self.check_operators([node], scope)
+        else:
+            try:
+                super().run_node(node, scope)
+                return
+            except Exception as error:
+                cause = error.__cause__ if isinstance(error.__cause__, CompileError) else error
+                first = Obstacle.of(cause, node, operands)
+                self.check_operators([node], scope, known=first)
+        scope.values.update((name, self._stand_in(name)) for name in node.output if name)
+
+    def check_operators(self, nodes: Sequence[onnx.NodeProto], scope: Scope, known: Obstacle | None = None) -> bool:
+        """What can be said without operands, of these nodes and all inside them. Returns whether it found anything."""
+        found = []
+        for node in all_nodes(nodes):
+            try:
+                function = self.local_function(node)
+                if function is None:
+                    self.resolve(node, scope)
+                elif id(function) not in self._scanned:
+                    self._scanned.add(id(function))
+                    self.check_operators(function.node, scope.inside(function))
+            except CompileError as error:
+                found.append(Obstacle.of(error, node, [scope.values.get(name, _UNKNOWN) for name in node.input]))
+        if known and not any(obstacle.cause in known.cause for obstacle in found):
+            found.insert(0, known)
+        self.found.obstacles += found
+        return bool(found)
+
+    def set_outputs(self, results: list[Any], scope: Scope) -> None:
+        if not self.found.obstacles:
+            super().set_outputs(results, scope)
+
+    def _stand_in(self, name: str) -> Any:
+        declared = self._types.get(name)
+        if declared is None or not declared.HasField("shape"):
+            return _UNKNOWN
+        dims = self.dims
+        if any(is_dynamic(dim) and not dims.knows(dim_name(dim)) for dim in declared.shape.dim):
+            return _UNKNOWN
+        with contextlib.suppress(CompileError):
+            shape = dims.shape(name, declared.shape)
+            return Tensor(dtype_from_onnx(declared.elem_type), shape, name, order=tuple(range(len(shape))))
+        return _UNKNOWN

@@ -1,0 +1,103 @@
+"""The inputs of a verification, and what a reference says the outputs are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from emx_cgen.frontend.loading import Model
+from emx_cgen.frontend.ordering import in_running_order
+from emx_cgen.frontend.tensors import self_contained
+from emx_cgen.harness.adapters import OnnxRuntime, Reference
+from emx_cgen.harness.cases import load_data_set
+from emx_cgen.options import Options
+from emx_cgen.verification.inputs import candidate_inputs
+
+_OLDER_IR_VERSION = 10
+
+
+class NoReferenceError(Exception):
+    """Neither runtime can run the model."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    inputs: list[Any]
+    outputs: list[Any]
+    source: str  # of the inputs
+    reference: str
+    warnings: list[str] = field(default_factory=list)
+
+
+def make_trial(model: Model, options: Options, runtime: str, test_data: Path | None, seed: int) -> Trial:
+    if test_data is None:
+        candidates = [
+            (inputs, f"random, seed {seed}" + "".join(f", {name}={size}" for name, size in dims.items()))
+            for inputs, dims in candidate_inputs(model.proto, options.input_dims, seed)
+        ]
+        return run_reference(reference_form(model), runtime, candidates)
+    data = load_data_set(test_data, model.proto)
+    if data.outputs is not None:
+        return Trial(data.inputs, data.outputs, str(test_data), str(test_data / "output_*.pb"))
+    return run_reference(reference_form(model), runtime, [(data.inputs, str(test_data))])
+
+
+def reference_form(model: Model) -> onnx.ModelProto:
+    """A copy as the runtimes want it: its nodes in order, its data inside it, and no hints that may be stale."""
+    proto = self_contained(model)
+    graph = proto.graph
+    defined = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+    defined.update(sparse.values.name for sparse in graph.sparse_initializer)
+    ordered = onnx.GraphProto(node=in_running_order(graph.node, defined))
+    del graph.node[:]
+    del graph.value_info[:]
+    graph.node.extend(ordered.node)
+    return proto
+
+
+def run_reference(model: onnx.ModelProto, runtime: str, candidates: Iterable[tuple[list[Any], str]]) -> Trial:
+    """The first of the inputs that the runtime accepts. onnx-reference stands in if onnxruntime cannot load the model."""
+    problems: list[str] = []
+    for name in dict.fromkeys([runtime, "onnx-reference"]):
+        try:
+            session = _onnxruntime(model) if name == "onnxruntime" else Reference(model)
+        except Exception as error:  # each runtime has many ways to refuse
+            problems.append(f"{name} cannot load the model ({_first_line(error)})")
+            continue
+        rejections = []
+        for inputs, source in candidates:
+            try:
+                outputs = [_as_declared(*pair) for pair in zip(session.run(inputs), model.graph.output)]
+            except Exception as error:
+                rejections.append(f"{name} fails on the inputs ({_first_line(error)}); try --test-data-dir")
+            else:
+                return Trial(inputs, outputs, source, name, [f"{problem}; using {name}" for problem in problems])
+        problems += rejections[:1]
+    raise NoReferenceError("; ".join(problems))
+
+
+def _onnxruntime(model: onnx.ModelProto) -> OnnxRuntime:
+    """Its fused kernels round differently from the graph as written, so they stay off."""
+    try:
+        return OnnxRuntime(model, optimize=False)
+    except NotImplementedError as error:
+        if "IR version" not in str(error) or model.ir_version <= _OLDER_IR_VERSION:
+            raise
+    model.ir_version = _OLDER_IR_VERSION  # later ones add element types, which it refuses by itself
+    return OnnxRuntime(model, optimize=False)
+
+
+def _as_declared(value: Any, info: onnx.ValueInfoProto) -> Any:
+    """onnx-reference gives some tensors as Python numbers or lists."""
+    if info.type.HasField("tensor_type") and not isinstance(value, np.ndarray):
+        return np.asarray(value, onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type))
+    return value
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
