@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, TextIO
 
 _COLOURS = {"red": "1;31", "green": "1;32", "yellow": "1;33"}
@@ -83,7 +84,7 @@ class Console:
             ticker.join()
         if self.verbose:
             stages.append(("", time.monotonic()))
-            parts = [f"\n  {name}: {end - begin:.2f} s" for (name, begin), (_, end) in zip(stages[1:], stages[2:])]
+            parts = [f"\n  {name}: {end - begin:.2f} s" for (name, begin), (_, end) in pairwise(stages[1:])]
             self._write(sys.stderr, "", "", f"{work}: {stages[-1][1] - start:.2f} s{''.join(parts)}")
 
 

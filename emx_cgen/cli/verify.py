@@ -173,12 +173,17 @@ def _report_verdict(console: Console, comparison: Comparison, criterion: Criteri
 
 
 def _report_nodes(console: Console, nodes: list[NodeAccuracy], passed: bool) -> dict[str, Any]:
+    from emx_cgen.verification.nodes import first_divergence
+
     for node in nodes:
-        label, colour = ("  ok  ", "green") if node.comparison.passed else ("  off ", "red")
+        label, colour = (
+            ("  ok  ", "green") if node.comparison.passed else ("  off ", "red" if node.is_gross else "yellow")
+        )
         console.say(f"{node.label}: {_errors(node.comparison)}", label, colour)
-    first = next((node for node in nodes if not node.comparison.passed), None)
+    first = first_divergence(nodes)
     if first:
-        console.say(f"First divergence: {first.label}: {first.comparison.description}")
+        extent = "" if first.is_gross else ", by no more than rounding explains"
+        console.say(f"First divergence{extent}: {first.label}, {first.comparison.description}")
     else:
         console.say("No node diverges" + ("" if passed else " once each one's result is kept; try --no-optimize"))
     rows = [

@@ -87,7 +87,7 @@ class _Surveyor(Importer):
         if scope.depth:  # a builder may try a subgraph and recover from its failure
             super().run_node(node, scope)
             return
-        operands = [scope.values[name] for name in node.input if name]
+        operands = [scope.values.get(name) for name in node.input]
         if any(scope.values[name] is _UNKNOWN for name in names_read(node)):
             self.found.unchecked += not self.check_operators([node], scope)
         else:
@@ -112,7 +112,7 @@ class _Surveyor(Importer):
                     self._scanned.add(id(function))
                     self.check_operators(function.node, scope.inside(function))
             except CompileError as error:
-                found.append(Obstacle.of(error, node, [scope.values.get(name, _UNKNOWN) for name in node.input]))
+                found.append(Obstacle.of(error, node, [scope.values.get(n, _UNKNOWN) for n in node.input if n]))
         if known and not any(obstacle.cause in known.cause for obstacle in found):
             found.insert(0, known)
         self.found.obstacles += found

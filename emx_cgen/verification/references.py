@@ -61,7 +61,7 @@ def reference_form(model: Model) -> onnx.ModelProto:
 
 
 def run_reference(model: onnx.ModelProto, runtime: str, candidates: Iterable[tuple[list[Any], str]]) -> Trial:
-    """The first of the inputs that the runtime accepts. onnx-reference stands in if onnxruntime cannot load the model."""
+    """The first of the inputs that the runtime accepts. onnx-reference stands in where onnxruntime fails."""
     problems: list[str] = []
     for name in dict.fromkeys([runtime, "onnx-reference"]):
         try:
