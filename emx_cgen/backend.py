@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,18 +16,21 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 from emx_cgen.compiler import Compilation, compile_model
 from emx_cgen.errors import BuildError, CompileError, NeedsFixedExtentError, RunError, StatusError
 from emx_cgen.frontend.loading import Model, ModelSource, load_model
-from emx_cgen.frontend.specialising import fed_inputs, with_input_sizes
+from emx_cgen.frontend.specialising import exceeds_open_rank, fed_inputs, largest_declared_extent, with_input_sizes
 from emx_cgen.ir.dtypes import dtype_from_numpy
 from emx_cgen.ir.statements import Status
+from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.options import Options
 from emx_cgen.runner.executable import Executable, write_files
+from emx_cgen.runner.marshal import BoundError
 from emx_cgen.runner.toolchain import BuildOptions
 
 __all__ = ["EmxBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 ISOLATED = True  # tells the harness that a crash or a hang in a model cannot reach the caller
-_GROWTH = 8
-_MOST_GROWTHS = 6
+_GROWTH = 4
+_MOST_GROWTHS = 10
+_MOST_TEXT = 2**16  # bytes; only a longer input raises the string capacity past it
 _RUNNER_KEYWORDS = ("rtol", "atol")  # onnx's stock runner passes its own settings on
 
 
@@ -34,30 +38,39 @@ class CompiledModel(BackendRep):
     """One build serves every size of input, unless the model needs a size or a bound that only the inputs give."""
 
     def __init__(self, model: Model, options: Options, build_options: BuildOptions) -> None:
-        self._model, self._options, self._build_options = model, options, build_options
+        self._model, self._stated, self._build_options = model, options, build_options
+        self._options = options  # with the bounds that earlier inputs have made us raise
         self._compilation: Compilation | None = None
-        self._built: dict[tuple[bytes, Options], Executable] = {}
+        self._built: dict[tuple[bytes, Options], tuple[Compilation, Executable]] = {}
         self._needs_sizes = False
-        self._growths = 0
         try:
-            self._executable([])
+            self._executable([], options)
         except NeedsFixedExtentError:
             self._needs_sizes = True
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        values = self._in_order(inputs)
-        while True:
+        values, options = self._in_order(inputs), self._options
+        compilation, executable = self._executable(values, options)
+        for growths in itertools.count():
             try:
-                outputs = self._executable(values).run(values)
+                outputs = executable.run(values)
                 break
             except StatusError as error:
                 # The bounds that we chose ourselves grow until the data fits; stated ones hold.
-                if error.status != Status.CAPACITY_EXCEEDED or self._growths == _MOST_GROWTHS:
+                if (
+                    error.status != Status.CAPACITY_EXCEEDED
+                    or isinstance(error, BoundError)
+                    or growths == _MOST_GROWTHS
+                ):
                     raise
-                before = self._grown_options()
-                self._growths += 1
-                if self._grown_options() == before:
+                options, before = self._grown(options, compilation, values), compilation.files
+                try:
+                    compilation, executable = self._executable(values, options)
+                except CompileError:
+                    raise error from None
+                if compilation.files == before:
                     raise
+        self._options = options
         names = [output.name for output in self._model.proto.graph.output]
         return namedtupledict("Outputs", names)(*outputs)
 
@@ -65,23 +78,27 @@ class CompiledModel(BackendRep):
         if self._compilation:
             write_files(folder, self._compilation.files)
 
-    def _grown_options(self) -> Options:
-        options, scale = self._options, _GROWTH**self._growths
-        if not self._growths or any("<=" in setting for setting in options.input_dims):
-            return options
-        return dataclasses.replace(
-            options, max_extent=options.max_extent or 16 * scale, string_capacity=options.string_capacity or 64 * scale
-        )
+    def _grown(self, options: Options, compilation: Compilation, values: Sequence[Any]) -> Options:
+        extent = _GROWTH * (options.max_extent or largest_declared_extent(self._model.proto.graph))
+        capacity = self._stated.string_capacity
+        if capacity is None and any(
+            "emx_string" in text for text in compilation.files.values() if isinstance(text, str)
+        ):
+            known, needed = compilation.program.signature.string_capacity, _longest_text(values) + 1
+            capacity = 1 << needed.bit_length() if needed > known else max(known, min(known * _GROWTH, _MOST_TEXT))
+        extent = self._stated.max_extent or min(extent, MAX_EXTENT)
+        return dataclasses.replace(options, max_extent=extent, string_capacity=capacity)
 
-    def _executable(self, values: Sequence[Any]) -> Executable:
-        model, options = self._model, self._grown_options()
-        if self._needs_sizes:
-            model, options = with_input_sizes(model, values), dataclasses.replace(options, input_dims=())
+    def _executable(self, values: Sequence[Any], options: Options) -> tuple[Compilation, Executable]:
+        model = self._model
+        if self._needs_sizes or exceeds_open_rank(model, values):
+            model, lengths = with_input_sizes(model, values)
+            options = dataclasses.replace(options, input_dims=lengths)
         key = (b"".join(info.SerializeToString() for info in fed_inputs(model.proto)), options)
         if key not in self._built:
             compilation = self._compilation = compile_model(model, options)
             try:
-                self._built[key] = Executable(compilation.program, compilation.target, self._build_options)
+                self._built[key] = compilation, Executable(compilation.program, compilation.target, self._build_options)
             except BuildError as error:
                 error.save_artifacts = self.save_artifacts  # type: ignore[attr-defined]
                 raise
@@ -95,13 +112,28 @@ class CompiledModel(BackendRep):
             inputs = [inputs[name] for name in names]
         elif isinstance(inputs, np.ndarray | np.generic):
             inputs = [inputs]
+        if len(inputs) != len(names):
+            raise RunError(f"{len(inputs)} inputs were given, but the model's are {names}")
         return [_plain(value) for value in inputs]
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, onnx.TensorProto):
         return numpy_helper.to_array(value)
+    if isinstance(value, onnx.SequenceProto):
+        return numpy_helper.to_list(value)
+    if isinstance(value, onnx.OptionalProto):
+        return numpy_helper.to_optional(value)
     return [_plain(item) for item in value] if isinstance(value, list) else value
+
+
+def _longest_text(value: Any) -> int:
+    if isinstance(value, str | bytes):
+        return len(value.encode() if isinstance(value, str) else value)
+    if isinstance(value, np.ndarray):
+        value = list(value.flat) if value.dtype.kind in "OUS" else []
+    parts = value.items() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
+    return max(map(_longest_text, parts), default=0)
 
 
 def _split_keywords(keywords: Mapping[str, Any]) -> tuple[Options, BuildOptions]:
@@ -154,6 +186,10 @@ class EmxBackend(Backend):
 
 
 def _type_of(value: Any) -> onnx.TypeProto:
+    if isinstance(value, Mapping):
+        key, item = next(iter(value.items()), (0, 0.0))
+        item = np.float32(item) if type(item) is float else item
+        return helper.make_map_type_proto(_type_of(key).tensor_type.elem_type, _type_of(item))
     if isinstance(value, list):
         first = np.asarray(value[0] if value else np.float32(0))
         return helper.make_sequence_type_proto(helper.make_tensor_type_proto(dtype_from_numpy(first.dtype).onnx, None))

@@ -2,37 +2,135 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import onnx
 
 from emx_cgen.errors import NeedsFixedExtentError, UnsupportedError
-from emx_cgen.frontend.dims import InputDims
-from emx_cgen.ir import Tensor, as_expr, compute, dtype_from_onnx, require_equal
+from emx_cgen.frontend.dims import InputDims, is_dynamic
+from emx_cgen.ir import (
+    BOOL,
+    INT64,
+    DType,
+    Extent,
+    Tensor,
+    all_of,
+    as_expr,
+    compute,
+    dtype_from_onnx,
+    equal,
+    reduce_over,
+    require,
+    require_equal,
+    to_index,
+)
 from emx_cgen.ir.build import pinned_copy
 from emx_cgen.ir.extents import is_run_time
 from emx_cgen.ir.graph import Port
+from emx_cgen.ir.values import (
+    NO_AXIS,
+    Either,
+    ItemForm,
+    MapRows,
+    MapValue,
+    OptionalValue,
+    PortLayout,
+    SequenceValue,
+    Stack,
+    Value,
+)
 from emx_cgen.ops.context import Declared
+from emx_cgen.ops.control.stacks import stacked
+
+OPEN_RANK = 4  # the items of a sequence that declares no rank may have any up to this
 
 
 def input_port(info: onnx.ValueInfoProto, dims: InputDims) -> tuple[Port, Any]:
     """The port, and the value that the graph sees."""
-    if not info.type.HasField("tensor_type"):
-        raise UnsupportedError(f"input {info.name!r} is not a tensor")
-    declared = info.type.tensor_type
-    if not declared.HasField("shape"):
-        raise NeedsFixedExtentError(f"input {info.name!r} has no shape; declare at least its rank in the model")
-    shape = dims.shape(info.name, declared.shape)
-    tensor = Tensor(dtype_from_onnx(declared.elem_type), shape, info.name, order=tuple(range(len(shape))))
-    return Port(info.name, [tensor]), tensor
+    value = _input(info.name, info.type, dims)
+    return _port(info.name, value), value
+
+
+def _given(dtype: DType, *shape: Extent) -> Tensor:
+    return Tensor(dtype, shape, order=tuple(range(len(shape))))
+
+
+def _input(name: str, declared: onnx.TypeProto, dims: InputDims) -> Value:
+    if declared.HasField("tensor_type"):
+        tensor = declared.tensor_type
+        if not tensor.HasField("shape"):
+            raise NeedsFixedExtentError(f"input {name!r} has no shape; declare at least its rank in the model")
+        return _given(dtype_from_onnx(tensor.elem_type), *dims.shape(name, tensor.shape))
+    if declared.HasField("optional_type") and not declared.optional_type.elem_type.HasField("optional_type"):
+        return OptionalValue(_given(BOOL), _input(name, declared.optional_type.elem_type, dims))
+    if declared.sequence_type.elem_type.HasField("tensor_type"):
+        return _sequence_input(name, declared.sequence_type.elem_type.tensor_type, dims)
+    if declared.map_type.value_type.HasField("tensor_type"):
+        types = (declared.map_type.key_type, declared.map_type.value_type.tensor_type.elem_type)
+        return MapValue(*(_given(dtype_from_onnx(code), dims.extent(f"{name}:0")) for code in types))
+    raise UnsupportedError(f"input {name!r} is not a tensor, a sequence of tensors, a map, or an optional one of those")
+
+
+def _sequence_input(name: str, item: onnx.TypeProto.Tensor, dims: InputDims) -> SequenceValue:
+    """A dimension's name binds nothing here, since each item has its own extents."""
+    dtype, length = dtype_from_onnx(item.elem_type), dims.extent(f"{name}:0")
+    stated = [None if is_dynamic(dim) else dim.dim_value for dim in item.shape.dim]
+    ranks = {len(stated)} if item.HasField("shape") else set(range(OPEN_RANK + 1))
+    stated += [None] * (max(ranks) - len(stated))
+    bounds = tuple(dims.extent(f"{name}:{axis}") if n is None else n for axis, n in enumerate(stated, 1))
+    form = ItemForm(bounds, frozenset(axis for axis, n in enumerate(stated) if n is None), frozenset(ranks))
+    shapes = _given(INT64, length, len(bounds)) if form.varying else None
+    return SequenceValue(dtype, Stack(form, _given(dtype, length, *bounds), shapes))
+
+
+def _require_valid_shapes(name: str, stack: Stack, present: Tensor | None) -> None:
+    form, shapes = stack.form, stack.shapes
+    assert shapes is not None
+
+    def fits(item: Extent, axis: int) -> Any:
+        extent, bound = to_index(shapes[item, axis]), form.bounds[axis]
+        if axis not in form.varying:
+            return equal(extent, bound)
+        lacking = equal(extent, NO_AXIS) & (as_expr(bound) > 0) & (len(form.ranks) > 1)
+        return (extent >= 0) & (extent <= bound) | lacking
+
+    axes = range(len(form.bounds))
+    valid = reduce_over("and", [stack.length], lambda item: all_of(fits(item, axis) for axis in axes))
+    require(valid | ~present[()] if present else valid, f"the shape of an item of {name!r} does not fit its array")
+
+
+def _port(name: str, value: Value | None, is_output: bool = False) -> Port:
+    parts: dict[str, Tensor] = {}
+    layout = PortLayout("tensor", isinstance(value, OptionalValue))
+    if isinstance(value, OptionalValue):
+        parts["_present"], value = value.present, value.payload
+    if isinstance(value, SequenceValue):
+        stack, layout = stacked(value), replace(layout, kind="sequence")
+        if stack.shapes and not is_output:
+            _require_valid_shapes(name, stack, parts.get("_present"))
+        parts.update(zip(("", "_shapes"), stack.tensors))
+    elif isinstance(value, MapValue):
+        parts["_keys"], parts["_values"], layout = value.keys, value.values, replace(layout, kind="map")
+    elif isinstance(value, MapRows):
+        parts[""], layout = value.values, replace(layout, kind="rows", keys=value.keys)
+    elif isinstance(value, Tensor):
+        parts[""] = value
+    elif value is not None:
+        raise UnsupportedError(f"output {name!r} is {value}, but its rank must be fixed; declare it in the model")
+    tensors = [pinned_copy(tensor) if is_output else tensor for tensor in parts.values()]
+    for suffix, tensor in zip(parts, tensors):
+        tensor.name = name + suffix
+    return Port(name, tensors, None if layout == PortLayout("tensor") else layout)
 
 
 def output_port(info: onnx.ValueInfoProto, value: Any, declared: Declared | None) -> Port:
-    if not isinstance(value, Tensor):
-        raise UnsupportedError(f"output {info.name!r} is not a tensor")
-    tensor = pinned_copy(_with_declared_extents(value, declared))
-    tensor.name = info.name
-    return Port(info.name, [tensor])
+    if isinstance(value, Either) and declared:
+        for holds, side in ((True, value.then), (False, value.otherwise)):
+            if isinstance(side, Tensor) and side.rank == len(declared.shape):
+                require(value.condition[()] if holds else ~value.condition[()], "an output is not of its declared rank")
+                return output_port(info, side, declared)
+    return _port(info.name, _with_declared_extents(value, declared) if isinstance(value, Tensor) else value, True)
 
 
 def _with_declared_extents(x: Tensor, declared: Declared | None) -> Tensor:

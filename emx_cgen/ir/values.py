@@ -94,7 +94,22 @@ class MapRows:
         return f"sequence of maps, {self.values}"
 
 
-Value: TypeAlias = "Tensor | SequenceValue | OptionalValue | MapValue | MapRows"
+@dataclass(frozen=True, repr=False)
+class Either:
+    """The result of branches that give it different ranks. Only the side that `condition` names has been written."""
+
+    condition: Tensor
+    then: Value
+    otherwise: Value
+
+    def __repr__(self) -> str:
+        return f"{self.then} or {self.otherwise}"
+
+    def side(self, holds: bool) -> Value:
+        return self.then if holds else self.otherwise
+
+
+Value: TypeAlias = "Tensor | SequenceValue | OptionalValue | MapValue | MapRows | Either"
 
 
 @dataclass(frozen=True)
@@ -104,3 +119,15 @@ class PortLayout:
     kind: str  # "tensor", "sequence" (items, then shapes if they vary), "map" (keys, values), or "rows"
     is_optional: bool = False
     keys: tuple[Any, ...] = ()  # of "rows", one for each column
+
+    def describe(self) -> str:
+        """For the header."""
+        parts = {
+            "tensor": "a tensor",
+            "sequence": f"a sequence: its items, and if they vary, their shapes ({NO_AXIS} for an axis that one lacks)",
+            "map": "a map: its keys, then its values",
+            "rows": f"a map in each row; the columns have the keys {', '.join(map(repr, self.keys))}",
+        }
+        return (
+            f"a flag that says whether it is present, then {parts[self.kind]}" if self.is_optional else parts[self.kind]
+        )

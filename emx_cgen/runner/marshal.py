@@ -15,7 +15,7 @@ from emx_cgen.ir.dtypes import STRING, Array, DType
 from emx_cgen.ir.evaluate import evaluate_extent
 from emx_cgen.ir.expr import Expr
 from emx_cgen.ir.statements import Status
-from emx_cgen.runner.ports import port_arrays, port_value
+from emx_cgen.runner.ports import blank_array, has_type_of, port_arrays, port_value
 
 _MEANINGS = {
     Status.INDEX_OUT_OF_RANGE: "an index in the data is out of range",
@@ -24,6 +24,10 @@ _MEANINGS = {
     Status.WEIGHTS_NOT_LOADED: "the weights are not loaded",
     Status.INVALID_VALUE: "an input holds a value that its operator does not accept",
 }
+
+
+class BoundError(StatusError):
+    """An input is past a bound that was stated with --input-dim."""
 
 
 def status_error(status: int) -> StatusError:
@@ -44,10 +48,19 @@ class Exchange:
         if len(values) != len(signature.input_ports):
             names = ", ".join(repr(port.name) for port in signature.input_ports) or "none"
             raise RunError(f"{len(values)} inputs were given, but the model's are: {names}")
-        arrays = [array for port, value in zip(signature.input_ports, values) for array in port_arrays(port, value)]
+        given = [array for port, value in zip(signature.input_ports, values) for array in port_arrays(port, value)]
         dims: dict[Expr, int] = {}
-        for parameter, array in zip(signature.inputs, arrays):
-            _check_input(parameter, array, dims)
+        for parameter, array in zip(signature.inputs, given):
+            if array is not None:
+                _check_input(parameter, array, dims)
+        for dim, size in dims.items():
+            if size > dim.hi:
+                raise BoundError(f"{dim} is {size}, past its --input-dim bound of {dim.hi}", Status.CAPACITY_EXCEEDED)
+        dims = {dim: dims.get(dim, 0) for dim in signature.dims}  # the others belong to absent optionals
+        arrays = [
+            blank_array(p.tensor, [evaluate_extent(n, dims) for n in p.tensor.shape]) if array is None else array
+            for p, array in zip(signature.inputs, given)
+        ]
         return cls(signature, arrays, dims, ">" if big_endian else "<")
 
     def _bytes_of(self, parameter: Parameter) -> int:
@@ -109,7 +122,7 @@ def _decode(stored: Array, dtype: DType) -> Array:
 
 def _check_input(parameter: Parameter, array: Array, dims: dict[Expr, int]) -> None:
     tensor = parameter.tensor
-    fits = array.dtype == tensor.dtype.numpy or (tensor.dtype is STRING and array.dtype.kind in "US")
+    fits = has_type_of(array, tensor)
     fits &= array.ndim == tensor.rank and all(
         size == (dims.setdefault(extent, size) if isinstance(extent, Expr) else extent)
         for extent, size in zip(tensor.shape, array.shape)

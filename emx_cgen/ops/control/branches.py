@@ -2,55 +2,87 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
 from emx_cgen.errors import InvalidModelError, NeedsFixedExtentError
-from emx_cgen.ir import Status, Tensor, const, constant_value
-from emx_cgen.ir.build import add_node, region
+from emx_cgen.ir import Expr, Status, Tensor, compute, const, constant_value
+from emx_cgen.ir.build import add_node, pinned_copy, region
 from emx_cgen.ir.extents import is_run_time
 from emx_cgen.ir.graph import Branch, Check, Node
-from emx_cgen.ir.values import Value
+from emx_cgen.ir.values import Either
 from emx_cgen.ops.common import scalar_of
 from emx_cgen.ops.context import NodeContext, Subgraph
-from emx_cgen.ops.control.slots import Joiner, RankMismatchError, assign, form_of, new_slot
+from emx_cgen.ops.control.slots import Joiner, assign, form_of, new_slot
 from emx_cgen.ops.registry import op
 
 
+def choose(test: Expr, sides: Sequence[Callable[[], Sequence[Any]]], warn: Callable[[str], None]) -> list[Any]:
+    """The results of the first side if `test` holds, and else those of the second."""
+    blocks: list[list[Node]] = []
+    results: list[tuple[list[Node], Sequence[Any]]] = []
+    for side in sides:
+        try:
+            with region() as block:
+                results.append((block, side()))
+        except InvalidModelError as error:
+            if blocks and not results:
+                raise
+            # Exporters guard code with the very condition that makes its shapes fit.
+            warn(f"one branch cannot run, so the model fails if it is taken: {error}")
+            with region() as block:
+                add_node(Check(const(False), Status.SHAPE_MISMATCH, "a branch that cannot run is taken"))
+        blocks.append(block)
+
+    outputs: list[Any] = []
+    flag: Tensor | None = None
+    for position, values in enumerate(zip(*(given for _, given in results))):
+        first, last, name = values[0], values[-1], f"result{position}"
+        if first is None or last is None:
+            outputs.append(None)
+            continue
+        if isinstance(first, Tensor) and isinstance(last, Tensor) and first.rank != last.rank:
+            if not is_run_time(test):
+                raise NeedsFixedExtentError(
+                    f"a result is {first} if {test}, and else {last}; decide it with --input-dim"
+                )
+            flag = flag or pinned_copy(compute((), lambda: test))
+            slots = [new_slot(form_of(value), name) for value in values]
+            outputs.append(Either(flag, *slots))
+        else:
+            slots = [new_slot(Joiner().join(name, form_of(first), form_of(last)), name)] * 2
+            outputs.append(slots[0])
+        for (block, _), slot, value in zip(results, slots, values):
+            with region() as ending:
+                assign([slot], [value])
+            block += ending
+    add_node(Branch(test, *blocks))
+    return outputs
+
+
+def for_each_rank(
+    build: Callable[[list[Any]], Sequence[Any]], operands: list[Any], warn: Callable[[str], None]
+) -> Sequence[Any]:
+    """Builds a node. Where a branch left an operand's rank open, it is built once for each rank."""
+    flag = next((operand.condition for operand in operands if isinstance(operand, Either)), None)
+    if flag is None:
+        return build(operands)
+
+    def side(holds: bool) -> Sequence[Any]:
+        known = [x.side(holds) if isinstance(x, Either) and x.condition is flag else x for x in operands]
+        return for_each_rank(build, known, warn)
+
+    return choose(flag[()], [partial(side, True), partial(side, False)], warn)
+
+
 @op("If")
-def branch(condition: Tensor, *, node: NodeContext, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
-    graphs = {"then_branch": then_branch, "else_branch": else_branch}
-    for name, graph in graphs.items():
+def branch(condition: Tensor, *, node: NodeContext, then_branch: Subgraph, else_branch: Subgraph) -> list[Any]:
+    for name, graph in (("then_branch", then_branch), ("else_branch", else_branch)):
         if len(graph.proto.output) != node.output_count:
             raise InvalidModelError(f"{name} has {len(graph.proto.output)} outputs, but the node {node.output_count}")
     constant_value(condition)
     test = scalar_of(condition)
     if test.is_const:
         return then_branch() if test.value else else_branch()
-
-    blocks: dict[str, list[Node]] = {}
-    results: dict[str, list[Value]] = {}
-    for name, graph in graphs.items():
-        try:
-            with region() as blocks[name]:
-                results[name] = graph()
-        except InvalidModelError as error:
-            if name == "else_branch" and not results:
-                raise
-            # Exporters guard code with the very condition that makes its shapes fit.
-            node.warn(f"{name} cannot run, so the model fails if it is taken: {error}")
-            with region() as blocks[name]:
-                add_node(Check(const(False), Status.SHAPE_MISMATCH, f"{name} is taken"))
-
-    slots: list[Value] = []
-    for position, values in enumerate(zip(*results.values())):
-        try:
-            form = Joiner().join(f"result{position}", form_of(values[0]), form_of(values[-1]))
-        except RankMismatchError as error:
-            if is_run_time(test):
-                raise
-            raise NeedsFixedExtentError(f"{error}; decide the condition {test} with --input-dim") from error
-        slots.append(new_slot(form, node.proto.output[position]))
-    for name, given in results.items():
-        with region() as ending:
-            assign(slots, given)
-        blocks[name] += ending
-    add_node(Branch(test, *blocks.values()))
-    return slots
+    return choose(test, [then_branch, else_branch], node.warn)

@@ -69,7 +69,9 @@ def loop(
 
     def step(iteration: Expr, state: list[Any]) -> Step:
         number = compute((1,) * sum(ranks), lambda *_: iteration, INT64)
-        going, *following[:] = body(number, constant(np.ones((1,) * (condition.rank if condition else 0), bool)), *state)
+        going, *following[:] = body(
+            number, constant(np.ones((1,) * (condition.rank if condition else 0), bool)), *state
+        )
         proceed: Scalar = _scalar(going, "the body's condition", "bool")
         ignorable = condition is None and limit is not None and proceed != 1
         if ignorable and not node.follows_onnxruntime("whether the body can end a loop that is given no condition"):

@@ -20,10 +20,6 @@ from emx_cgen.ir.values import ItemForm, OptionalValue, SequenceValue, Stack, Va
 from emx_cgen.ops.control.stacks import filled, form_of_items, joined_items, larger, pieces
 
 
-class RankMismatchError(UnsupportedError):
-    """One slot would have to hold tensors of two ranks."""
-
-
 @dataclass(frozen=True)
 class TensorForm:
     dtype: DType
@@ -72,7 +68,7 @@ class Joiner:
         if isinstance(a, TensorForm) and isinstance(b, TensorForm) and a.dtype is b.dtype:
             if len(a.shape) != len(b.shape):
                 shapes = f"{format_shape(a.shape)} or {format_shape(b.shape)}"
-                raise RankMismatchError(f"a value has the shape {shapes}, but its rank must be fixed")
+                raise UnsupportedError(f"a value has the shape {shapes}, but its rank must be fixed")
             pairs = enumerate(zip(a.shape, b.shape))
             return TensorForm(a.dtype, tuple(self.extent(f"{name}_dim{axis}", x, y) for axis, (x, y) in pairs))
         if isinstance(a, SequenceForm) and isinstance(b, SequenceForm) and a.dtype is b.dtype:
