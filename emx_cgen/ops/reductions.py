@@ -27,6 +27,7 @@ from emx_cgen.ir import (
     select,
     sum_over,
 )
+from emx_cgen.ir.scalar import reduction
 from emx_cgen.ops.common import axis_of, replaced, run_time_axes
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.registry import op
@@ -54,6 +55,16 @@ def _mean(extents: Shape, read: Read, x: Tensor) -> Expr:
 def _norm(extents: Shape, read: Read, x: Tensor) -> Expr:
     dtype = x.dtype if x.dtype.is_float else FLOAT64
     return call("sqrt", sum_over(extents, lambda *k: _as_float(read(*k)) * _as_float(read(*k)), dtype))
+
+
+def log_of_sum(total: Expr) -> Expr:
+    """The logarithm of a sum of exponentials. Terms of 1 are counted apart, so that they swallow no small ones."""
+    if total.op != "reduce":
+        return call("log", total)
+    term, loops = total.args[0], list(zip(total.attr[1], total.args[1:]))
+    ones = reduction("add", loops, cast(equal(term, 1), term.dtype))
+    rest = reduction("add", loops, select(equal(term, 1), 0, term))
+    return select(ones > 0, call("log1p", rest + (ones - 1)), call("log", rest))
 
 
 def log_sum_exp(extents: Shape, read: Read, x: Tensor) -> Expr:

@@ -107,7 +107,7 @@ def reshape(
     require(sum((select(test, 1, 0) for test in inferred), const(0)) <= 1, problem)
     stated = [select(test, 1, extent) for test, extent in zip(inferred, wanted)]
     if any(extent.reads for extent in stated):
-        known = to_index(_size_without_overflow(stated))
+        known = to_index(checked_size(stated))
         rest = x.size // maximum(known, 1)
     else:
         known = as_expr(product(stated))
@@ -116,7 +116,7 @@ def reshape(
             rest = x.size // maximum(known, 1)
     result = node.shape([select(test, rest, extent) for test, extent in zip(inferred, wanted)], size=x.size)
     if product(result) != x.size:
-        require(equal(_size_without_overflow(result), x.size), problem)
+        require(equal(checked_size(result), x.size), problem)
     return reshaped(x, result)
 
 
@@ -129,7 +129,8 @@ def _with_zero_copied(extent: Expr, own: Shape, problem: str) -> Expr:
     return extent
 
 
-def _size_without_overflow(shape: Sequence[Extent]) -> Expr:
+def checked_size(shape: Sequence[Extent]) -> Expr:
+    """For comparing: a product of extents from data is taken in float64, where it cannot wrap."""
     size = as_expr(product(shape))
     if max(-size.lo, size.hi) < 2**31 or not is_run_time(size):
         return size

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from emx_cgen.ir import Expr, Tensor, call, cast, compute, equal, reduce_over, sum_over, to_index
+import math
+from collections.abc import Callable
+
+from emx_cgen.ir import Expr, Tensor, call, cast, compute, equal, maximum, reduce_over, select, sum_over, to_index
 from emx_cgen.ops.common import axis_of, replaced
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.reductions import position_of_extreme
@@ -10,12 +13,21 @@ from emx_cgen.ops.registry import op
 from emx_cgen.ops.reshaping import flatten, reshaped
 
 
-def softmax(x: Tensor, axis: int, logarithm: bool = False) -> Tensor:
+def softmax(x: Tensor, axis: int, logarithm: bool = False, may_be_masked: bool = False) -> Tensor:
+    """With `may_be_masked`, a row that is all minus infinity gives zeros in place of NaN."""
+
     def element(*i: Expr) -> Expr:
-        extents = [x.shape[axis]]
-        peak = reduce_over("max", extents, lambda k: x[replaced(i, axis, k)])
-        total = sum_over(extents, lambda k: call("exp", x[replaced(i, axis, k)] - peak), x.dtype)
-        return x[i] - peak - call("log", total) if logarithm else call("exp", x[i] - peak) / total
+        def total_of(term: Callable[[Expr], Expr]) -> Expr:
+            return sum_over([x.shape[axis]], lambda k: term(x[replaced(i, axis, k)] - peak), x.dtype)
+
+        peak = reduce_over("max", [x.shape[axis]], lambda k: x[replaced(i, axis, k)])
+        if logarithm:  # the greatest element's term, 1, stays out of the sum, where it would swallow the small ones
+            ties = total_of(lambda gap: select(equal(gap, 0), 1.0, 0.0)) - 1
+            return x[i] - peak - call("log1p", total_of(lambda gap: select(equal(gap, 0), 0, call("exp", gap))) + ties)
+        if may_be_masked:
+            peak = select(equal(peak, -math.inf), 0, peak)
+        total = total_of(lambda gap: call("exp", gap))
+        return call("exp", x[i] - peak) / (maximum(total, 1) if may_be_masked else total)
 
     return compute(x.shape, element, x.dtype)
 

@@ -31,6 +31,10 @@ def per_axis(values: Sequence[int] | None, what: str, count: int, default: int) 
     return tuple(values)
 
 
+def require_auto_pad(auto_pad: str) -> None:
+    require_choice(auto_pad, "auto_pad", ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"))
+
+
 def sliding_window(
     spatial: Shape,
     kernel_shape: Sequence[int],
@@ -41,7 +45,7 @@ def sliding_window(
     dilations: Sequence[int] | None = None,
     ceil_mode: int = 0,
 ) -> Window:
-    require_choice(auto_pad, "auto_pad", ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"))
+    require_auto_pad(auto_pad)
     rank = len(spatial)
     kernel, steps = per_axis(kernel_shape, "kernel_shape", rank, 1), per_axis(strides, "strides", rank, 1)
     gaps = per_axis(dilations, "dilations", rank, 1)

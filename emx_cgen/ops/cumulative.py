@@ -1,0 +1,117 @@
+"""Operators that run along one axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from emx_cgen.ir import (
+    DType,
+    Expr,
+    Extent,
+    Status,
+    Tensor,
+    absolute,
+    accumulator_for,
+    as_expr,
+    as_extent,
+    call,
+    cast,
+    compute,
+    equal,
+    maximum,
+    nest,
+    pick,
+    product,
+    reduce_over,
+    require,
+    select,
+    to_index,
+    within,
+)
+from emx_cgen.ir.scalar import identity_of
+from emx_cgen.ops.common import (
+    axis_of,
+    converted,
+    replaced,
+    require_each,
+    require_rank,
+    require_shape,
+    run_time_axes,
+    scalar_of,
+)
+from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.registry import op
+from emx_cgen.ops.reshaping import reshaped
+
+_MOST_SUMMED_ANEW = 8  # elements of a list that may be a shape, and so is worth keeping as a map
+
+
+def _scanned(
+    x: Tensor,
+    axis: Extent,
+    combine: Callable[[Expr, Expr], Expr],
+    dtype: DType,
+    start: float | None = None,
+    reverse: bool = False,
+) -> Tensor:
+    """Running results, kept in `dtype`. Given a `start`, each leaves its own element out."""
+    parts = [(product(x.shape[:a]), x.shape[a], product(x.shape[a + 1 :])) for a in range(x.rank)]
+    rows, length, width = (as_extent(pick(axis, choices)) for choices in zip(*parts))
+    flat = reshaped(x, [x.size])
+    with nest() as n:
+        out = n.tensor(dtype, flat.shape)
+        with n.when(as_expr(length) > 0), n.loop(rows, "row") as row:
+
+            def at(step: Extent, column: Expr) -> Expr:
+                return (row * length + (length - 1 - step if reverse else step)) * width + column
+
+            with n.loop(width, "column") as column:
+                n.store(out, at(0, column), flat[at(0, column)] if start is None else start)
+            with n.loop(length, "step", start=1) as step, n.loop(width, "column") as column:
+                value = cast(flat[at(step if start is None else step - 1, column)], dtype)
+                n.store(out, at(step, column), combine(out[at(step - 1, column)], value))
+    return reshaped(converted(out, x.dtype), x.shape)
+
+
+@op("CumSum", "CumProd")
+def cumulative(x: Tensor, named: Tensor, *, node: NodeContext, exclusive: int, reverse: int) -> Tensor:
+    require_rank(x, "the input", 1, -1)
+    (axis,) = run_time_axes([to_index(scalar_of(named))], x.rank)
+    function, dtype = ("add", accumulator_for(x.dtype)) if node.op_type == "CumSum" else ("mul", x.dtype.wide)
+    start = identity_of(function, dtype)
+    if x.rank == 1 and isinstance(length := x.shape[0], int) and length <= _MOST_SUMMED_ANEW and x.dtype.is_integer:
+
+        def element(i: Expr) -> Expr:
+            counts = (lambda k: k >= i + bool(exclusive)) if reverse else (lambda k: k <= i - bool(exclusive))
+            return reduce_over(function, [length], lambda k: select(counts(k), x[k], start))
+
+        return compute(x.shape, element, x.dtype)
+    return _scanned(x, axis, lambda a, b: call(function, a, b), dtype, start if exclusive else None, bool(reverse))
+
+
+@op("LogCumSumExp")
+def log_cum_sum_exp(x: Tensor, *, axis: int) -> Tensor:
+    def log_add_exp(a: Expr, b: Expr) -> Expr:
+        gap = select(equal(a, b), 0, absolute(a - b))  # equal infinities have no difference
+        return maximum(a, b) + call("log1p", call("exp", -gap))
+
+    return _scanned(x, axis_of(axis, x.rank), log_add_exp, x.dtype.wide)
+
+
+def require_lengths(lengths: Tensor, batch: Extent, steps: Extent) -> None:
+    require_shape(lengths, "sequence_lens", (batch,))
+    reason = "a sequence length is negative, or more than the number of steps"
+    require_each(lengths, lambda length: within(to_index(length), steps + 1), reason, Status.INVALID_VALUE)
+
+
+@op("ReverseSequence")
+def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: int) -> Tensor:
+    require_rank(x, "the input", 2, -1)
+    require({batch_axis, time_axis} == {0, 1}, "of batch_axis and time_axis, one must be 0 and the other 1")
+    require_lengths(lengths, x.shape[batch_axis], x.shape[time_axis])
+
+    def element(*i: Expr) -> Expr:
+        length, step = to_index(lengths[i[batch_axis]]), i[time_axis]
+        return x[replaced(i, time_axis, select(step < length, length - 1 - step, step))]
+
+    return compute(x.shape, element)
