@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,20 +39,25 @@ def compile(model_or_path: ModelSource, **options: Any) -> Compilation:
     return compile_model(load_model(model_or_path), Options.from_keywords(**options))
 
 
-def compile_model(model: Model, options: Options) -> Compilation:
+def compile_model(model: Model, options: Options, begin: Callable[[str], None] = lambda stage: None) -> Compilation:
+    """`begin` hears of each stage as it starts."""
     target = find_target(options.target)
+    begin("importing")
     graph = import_model(model, options)
+    begin("folding and fusing")
     if options.optimize:
         use_integer_products(graph, options)
     fold_constants(graph)
     if options.optimize:
         fuse(graph)
         simplify_epilogues(graph, options)
+    begin("choosing kernels")
     apply_kernels(graph, target, options)
     fold_constants(graph)  # packs the weights
     if options.optimize:
         fuse(graph)  # what fed a contraction moves into the kernel's own copies
         choose_layouts(graph)
         reuse_operands(graph)
+    begin("writing C")
     program = emit_program(graph, target, options)
     return Compilation(program, make_report(graph, program), target)

@@ -21,6 +21,7 @@ from emx_cgen.targets import Target
 
 _NAMED_OPERATORS = 3
 _LISTED_NODES = 12
+_NAME_ENDS = 32
 _UNREMARKABLE = frozenset({"Reshape", "Transpose", "Identity", "Squeeze", "Unsqueeze", "Flatten", "DequantizeLinear"})
 
 
@@ -49,9 +50,14 @@ class Buffers:
 
 def describe_node(node: Node) -> str:
     """Its ONNX nodes, for a comment."""
-    names = [f'{origin.op_type} "{origin.name}"' for origin in node.origins]
+    names = [f'{origin.op_type} "{_shortened(origin.name)}"' for origin in node.origins]
     more = f" and {len(names) - _LISTED_NODES} more" if len(names) > _LISTED_NODES else ""
     return ", ".join(names[:_LISTED_NODES]) + more or "Copy"
+
+
+def _shortened(name: str) -> str:
+    """TensorFlow's exporter joins the names of all that it fused."""
+    return name if len(name) <= 2 * _NAME_ENDS + 3 else f"{name[:_NAME_ENDS]}...{name[-_NAME_ENDS:]}"
 
 
 def _snake_case(text: str) -> str:

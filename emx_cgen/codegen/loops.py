@@ -30,7 +30,7 @@ def loops_for(loops: list[Loop], element: Expr, value: Expr) -> list[st.Statemen
     for part in _row_reductions(value, loops):
         # A reduction that serves a whole row runs once, outside the loops along that row.
         loops.sort(key=lambda loop: loop.index not in part.variables)
-    return _nest(*_collapsed(loops, st.Store(element, value)))
+    return _nest(loops, st.Store(element, value))
 
 
 def _row_reductions(value: Expr, loops: list[Loop]) -> list[Expr]:
@@ -57,6 +57,9 @@ def _collapsed(loops: list[Loop], store: st.Store) -> tuple[list[Loop], st.Store
 
 
 def _nest(loops: list[Loop], store: st.Store) -> list[st.Statement]:
+    if store.value is store.element:
+        return []  # an operand that already lies in its place
+    loops, store = _collapsed(loops, store)
     if not loops:
         return [store]
     body: list[st.Statement] = []
@@ -66,16 +69,17 @@ def _nest(loops: list[Loop], store: st.Store) -> list[st.Statement]:
         body.append(st.Declare(held, part))
         store = st.Store(store.element, replace(store.value, {part: held}))
     loop, *inner = loops
-    for start, stop in itertools.pairwise([0, *_cuts(loop, store.value), loop.extent]):
-        if stop - start == 1:
-            body += _nest(inner, _substituted(store, {loop.index: as_expr(start)}))
-            continue
-        whole = start == 0 and stop == loop.extent
-        index = (
-            loop.index if whole else variable(loop.index.attr.name, INDEX, (as_expr(start).lo, as_expr(stop).hi - 1))
+    if not (cuts := _cuts(loop, store.value)):
+        inside = _nest(inner, store)
+        return (
+            [*body, st.For(loop.index, const(0), as_expr(loop.extent), 1, inside, independent=not inner)]
+            if inside
+            else []
         )
-        piece = _nest(inner, store if whole else _substituted(store, {loop.index: index}))
-        body.append(st.For(index, as_expr(start), as_expr(stop), 1, piece, independent=not inner))
+    for start, stop in itertools.pairwise([0, *cuts, loop.extent]):
+        index = const(0) if stop - start == 1 else loop_index(loop.index.attr.name, stop - start)
+        piece = [] if index.is_const else [Loop(index, stop - start)]
+        body += _nest([*piece, *inner], _substituted(store, {loop.index: index + start}))
     return body
 
 

@@ -157,6 +157,7 @@ class Port:
     name: str
     tensors: list[Tensor]
     layout: Any = None  # how the tensors make up a sequence, an optional or a map; None for a tensor
+    quantization: tuple[float, int] | None = None  # the scale and the zero point, where the model states them
 
 
 @dataclass(eq=False)

@@ -37,6 +37,7 @@ class Tensor:
     order: tuple[int, ...] | None = None  # axes from outermost in memory to innermost; None leaves the choice open
     placement: Placement | None = None
     is_pinned: bool = False  # it has row-major memory that nothing else shares
+    is_read_flat: bool = False  # a kernel counts on its strides
     is_mutable: bool = False  # it is written more than once, as a loop's state is
     serial: int = field(default_factory=next_serial)
 
@@ -115,6 +116,7 @@ class Tensor:
     def flat(self, offset: Extent) -> Expr:
         """Reads a row-major tensor as one long row."""
         assert self.order == tuple(range(self.rank))
+        self.is_read_flat = True
         return make("load", (*[const(0)] * (self.rank - 1), as_expr(offset)), self.dtype, self)
 
     def _subscripts(self, index: Extent | Sequence[Extent]) -> tuple[Expr, ...]:

@@ -76,13 +76,16 @@ def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callab
             return lambda column: problem.place(outer, position, column)
 
         sums = zeroed_tile(n, tile, node.accumulator, arithmetic.is_vector)
-        with n.loops(problem.taps, "tap") as tap, n.loop(problem.run // arithmetic.group, "k", unroll=False) as k:
-            with n.loop(tile.rows, "r", unroll=True) as r:
-                element = problem.source.flat(problem.start(outer, row(r), tap) + k * arithmetic.group)
-                left = n.let(arithmetic.left(element, tile.lanes), "x")
-                with n.loops(sums.shape[1:], "b", unroll=True) as (b, *lane):
-                    right = arithmetic.right(weights[(*outer, panel, *tap, k, b, *(lane or [0]), 0)], tile.lanes)
-                    n.store(sums, (r, b, *lane), arithmetic.step(sums[(r, b, *lane)], left, right))
+        with (
+            n.loops(problem.taps, "tap") as tap,
+            n.loop(problem.run // arithmetic.group, "k", unroll=False) as k,
+            n.loop(tile.rows, "r", unroll=True) as r,
+        ):
+            element = problem.source.flat(problem.start(outer, row(r), tap) + k * arithmetic.group)
+            left = n.let(arithmetic.left(element, tile.lanes), "x")
+            with n.loops(sums.shape[1:], "b", unroll=True) as (b, *lane):
+                right = arithmetic.right(weights[(*outer, panel, *tap, k, b, *(lane or [0]), 0)], tile.lanes)
+                n.store(sums, (r, b, *lane), arithmetic.step(sums[(r, b, *lane)], left, right))
         store_tile(n, node, tile, sums, problem.columns, panel * tile.blocks, place)
 
 

@@ -2,29 +2,53 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from emx_cgen.ir.expr import Expr, Extent, as_expr
 from emx_cgen.ir.extents import typical
-from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes
+from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes, walk_nodes
 from emx_cgen.ir.index import linear, stride_along
 from emx_cgen.ir.rewrite import loads_in
 from emx_cgen.ir.tensor import Placement, Tensor
+from emx_cgen.passes.embedding import embed_operands
 
 
 def choose_layouts(graph: Graph) -> None:
-    written: dict[Tensor, Node] = {}
+    replace_nodes(graph.nodes, _Layouts(graph).place)
 
-    def place(node: Node) -> list[Node]:
+
+class _Layouts:
+    def __init__(self, graph: Graph) -> None:
+        nodes = list(walk_nodes(graph.nodes))
+        loads = loads_in(*(expr for node in nodes for expr in node.expressions()))
+        self._rigid = {load.attr for load in loads if load.op == "address" or load.attr.is_read_flat}
+        self._mentions = Counter(origin for node in nodes for origin in node.origins)
+        self._writers: dict[Tensor, Node] = {}
+        self._movable: set[Tensor] = set()  # written, and with nothing yet that counts on where its elements are
+
+    def place(self, node: Node) -> list[Node]:
         if isinstance(node, Map):
-            if _becomes_view(node) or _takes_over_source(node, written):
-                if node.body.attr.root in written:
-                    written[node.body.attr.root].absorb(node)
-                return []
+            if _becomes_view(node) or _takes_over_source(node, self._writers):
+                self._movable.discard(node.body.attr)
+                return self._drop(node, node.body.attr.root)
             if node.out.order is None:
                 node.out.order = _inherited_order(node)
-        written.update((tensor, node) for tensor in node.writes())
+            if embedded := embed_operands(node, self._movable):
+                self._rigid.add(node.out)
+                if sum(tensor.size for tensor in embedded) == node.out.size:
+                    self._writers[node.out] = self._writers[embedded[-1]]
+                    return self._drop(node, node.out)
+        self._writers.update((tensor, node) for tensor in node.writes())
+        self._movable.update(tensor for tensor in node.writes() if not tensor.is_pinned and tensor not in self._rigid)
         return [node]
 
-    replace_nodes(graph.nodes, place)
+    def _drop(self, node: Map, memory: Tensor) -> list[Node]:
+        """An ONNX node that is left with no code is credited to whatever writes its memory."""
+        self._mentions.subtract(node.origins)
+        node.origins = tuple(origin for origin in node.origins if not self._mentions[origin])
+        if memory in self._writers:
+            self._writers[memory].absorb(node)
+        return []
 
 
 def _source_strides(node: Map) -> tuple[Expr, list[Extent]] | None:

@@ -1,0 +1,84 @@
+"""Latency beside onnxruntime's, as a Markdown table. One thread, interleaved rounds, results checked first.
+
+python benchmarks/latency.py --models DIR     folders in the standard test layout
+python benchmarks/latency.py --large          all-MiniLM-L6-v2, and three of the suite's real models
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import networks
+from tabulate import tabulate
+
+import emx_cgen
+from emx_cgen.harness.compare import compare
+from emx_cgen.runner.timing import TimedModel, interleave, time_calls
+from emx_cgen.runner.toolchain import BuildOptions
+from emx_cgen.verification.latency import onnxruntime_call, peak_macs_per_second
+from emx_cgen.verification.references import run_reference
+
+# A column: the target, the C compiler, and further flags.
+VARIANTS = {
+    "gcc": ("native", "gcc", ()),
+    "clang": ("native", "clang", ()),
+    "generic": ("generic", "gcc", ("-march=native", "-ffp-contract=fast")),
+    "x86-64-v3": ("x86-64-v3", "gcc", ()),
+}
+
+
+def selected(args: argparse.Namespace) -> Iterator[networks.Network]:
+    for folder in args.models:
+        yield from (network for network in networks.from_folder(folder) if re.search(args.only, network.name))
+    large = {f"minilm_{tokens}": partial(networks.minilm, tokens) for tokens in (16, 128)}
+    large |= {name: partial(networks.with_random_weights, name) for name in networks.LIGHT_MODELS}
+    yield from (make() for name, make in large.items() if args.large and re.search(args.only, name))
+
+
+def measure(network: networks.Network, args: argparse.Namespace) -> tuple[dict[str, float], int]:
+    """Seconds a call for each contender, and the multiply-accumulates."""
+    wanted = network.outputs or run_reference(network.model, "onnxruntime", [(network.inputs, "")]).outputs
+    contenders: dict[str, Callable[[], float]] = {}
+    for name in args.variant or ["gcc"]:
+        target, cc, flags = VARIANTS[name]
+        compiled = emx_cgen.compile(network.model, target=target, input_dims=() if args.dynamic else network.pins)
+        timed = TimedModel(compiled.program, compiled.target, BuildOptions(cc, cflags=flags), network.inputs)
+        timed.round()
+        if not (verdict := compare(timed.outputs, list(wanted), network.tolerance)).passed:
+            raise SystemExit(f"{network.name} is wrong under {name}: {verdict.description}")
+        contenders[name] = timed.round
+    contenders["onnxruntime"] = partial(time_calls, onnxruntime_call(network.model, network.inputs))
+    return interleave(contenders, args.rounds), compiled.report.macs or 0
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--models", type=Path, action="append", default=[], metavar="DIR")
+    parser.add_argument("--large", action="store_true")
+    parser.add_argument("--only", default="", metavar="REGEX", help="of the models' names")
+    parser.add_argument("--variant", action="append", choices=VARIANTS, help="repeatable (default: gcc)")
+    parser.add_argument("--dynamic", action="store_true", help="leave the dimensions unpinned")
+    parser.add_argument("--rounds", type=int, default=9)
+    args = parser.parse_args()
+    if not (args.models or args.large):
+        parser.error("give --models or --large")
+    peak, rows = peak_macs_per_second(BuildOptions()), []
+    for network in selected(args):
+        times, macs = measure(network, args)
+        reference = times.pop("onnxruntime")
+        first = next(iter(times.values()))
+        share = f"{macs / first / peak:.0%}" if macs else ""
+        row = {"Model": network.name, "onnxruntime µs": f"{reference * 1e6:,.1f}", "Ours µs": f"{first * 1e6:,.1f}"}
+        rows.append({**row, "Of peak": share, **{name: seconds / reference for name, seconds in times.items()}})
+    means = {name: statistics.geometric_mean(row[name] for row in rows) for name in rows[0] if name in VARIANTS}
+    print(tabulate([*rows, {"Model": "geometric mean", **means}], "keys", "github", floatfmt=".2f"))
+    print(f"\nThe last columns are times over onnxruntime's. Peak: {2 * peak / 1e9:.0f} float32 GFLOP/s.")
+
+
+if __name__ == "__main__":
+    main()

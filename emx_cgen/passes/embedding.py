@@ -1,0 +1,70 @@
+"""A tensor that is concatenated or padded is written inside the result in the first place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from emx_cgen.ir.expr import Expr, Index, const, loop_index
+from emx_cgen.ir.graph import Map
+from emx_cgen.ir.index import linear, offset_of
+from emx_cgen.ir.rewrite import replace
+from emx_cgen.ir.scalar import all_of, within
+from emx_cgen.ir.tensor import Placement, Tensor
+
+
+def embed_operands(node: Map, movable: set[Tensor]) -> list[Tensor]:
+    """Places what it can of the `movable` tensors inside `node.out`, and returns those.
+
+    The map is left as it is. Where it now copies an element onto itself, its loops come out empty.
+    """
+    embedded = []
+    for load in _alternatives(node.body) if node.body.op == "guard" else ():
+        source: Tensor = load.attr
+        if source in movable and (placement := _placement(node, load)):
+            source.placement = placement
+            movable.discard(source)
+            embedded.append(source)
+    return embedded
+
+
+def _alternatives(body: Expr) -> Iterator[Expr]:
+    if body.op == "guard":
+        for side in body.args[1:]:
+            yield from _alternatives(side)
+    elif body.op == "load":
+        yield body
+
+
+def _placement(node: Map, load: Expr) -> Placement | None:
+    source, out = load.attr, node.out
+    own = tuple(const(0) if extent == 1 else loop_index("i", extent) for extent in source.shape)
+    index = _destination(node, load, own)
+    if index is None or node.at(index) is not source[own] or all_of(map(within, index, out.shape)) != 1:
+        return None
+    position = offset_of(index, out.strides)
+    offset = replace(position, {axis: 0 for axis in own if not axis.is_const})
+    strides = [
+        0 if axis.is_const else next(stride for i, stride in zip(index, out.strides) if axis in i.variables)
+        for axis in own
+    ]
+    if any(old == 1 != new and extent != 1 for old, new, extent in zip(source.strides, strides, source.shape)):
+        return None  # whoever writes it counts on that axis being contiguous
+    # A run-time extent may not be set yet when the source is written.
+    known = all(variable.attr.role == "dim" for variable in position.variables.difference(own))
+    return Placement(out, offset, tuple(strides)) if known and not offset.reads else None
+
+
+def _destination(node: Map, load: Expr, own: Index) -> Index | None:
+    """The index of the result that reads the operand at `own`, where each subscript is one axis, shifted."""
+    found: dict[Expr, Expr] = {}
+    for subscript, position in zip(load.args, own):
+        axes = subscript.variables.intersection(node.axes)
+        if len(axes) == 1:
+            (axis,) = axes
+            shift = linear(((subscript, 1), (axis, -1)))
+            if axis in shift.variables:
+                return None
+            found[axis] = position - shift
+    if any(not axis.is_const and axis not in found for axis in node.axes):
+        return None
+    return tuple(found.get(axis, axis) for axis in node.axes)
