@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -96,6 +97,13 @@ def _round_to_odd(x: Array) -> Any:
     return (truncated | ((nearest < x) | (nearest > x))).astype(np.uint32).view(np.float32)
 
 
+def _fused_multiply_add(a: float, b: float, c: float) -> float:
+    if not all(map(math.isfinite, (a, b, c))) or 0 in (a, b):
+        return c if math.isfinite(a) and math.isfinite(b) and c != 0 else a * b + c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    return float(exact) if abs(exact) < 2**1024 - 2**970 else math.inf if exact > 0 else -math.inf
+
+
 def _by_kind(floats: str, signed: str, unsigned: str, other: str = "") -> dict[str, str]:
     return {"float": floats, "int": signed, "uint": unsigned, "other": other}
 
@@ -149,7 +157,7 @@ _FUNCTIONS = (
     _libm("rint", np.rint, 0),
     _libm("round", _round_half_away, 0),
     _libm("copysign", np.copysign, 0, arity=2),
-    _libm("fma", lambda a, b, c: a.astype(np.longdouble) * b + c, 0.5, arity=3),
+    _libm("fma", np.vectorize(_fused_multiply_add, otypes=[np.float64]), 0.5, arity=3),
     _libm("sqrt", np.sqrt, 0.5),
     _libm("cbrt", np.cbrt, 4),
     _libm("pow", np.power, 1, arity=2),

@@ -6,7 +6,15 @@ import math
 from collections.abc import Callable
 
 from emx_cgen.ir import FLOAT64, Expr, Tensor, absolute, call, cast, clamp, compute, maximum, minimum, select
-from emx_cgen.ops.common import broadcast_at, converted, elementwise, require_broadcasts_to, require_choice, scalar_of
+from emx_cgen.ops.common import (
+    broadcast_at,
+    converted,
+    elementwise,
+    require_broadcasts_to,
+    require_choice,
+    require_shape,
+    scalar_of,
+)
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.registry import op
 from emx_cgen.ops.reshaping import reshaped
@@ -102,6 +110,15 @@ def gelu(x: Expr, approximate: str = "none") -> Expr:
 def shrink(x: Expr, bias: float, lambd: float) -> Expr:
     x = x if x.dtype.is_float else cast(x, FLOAT64)
     return select(x < -lambd, x + bias, select(x > lambd, x - bias, 0))
+
+
+@op("SwiGLU", "GeGLU")
+def gated(gate: Tensor, linear: Tensor, *, node: NodeContext, **attributes: float | str) -> Tensor:
+    require_shape(linear, "B", gate.shape)
+    activation = swish if node.op_type == "SwiGLU" else gelu
+    return compute(
+        gate.shape, lambda *i: activation(cast(gate[i], gate.dtype.wide), **attributes) * linear[i], gate.dtype
+    )
 
 
 @op("PRelu")

@@ -115,6 +115,8 @@ for _name, _binary in {"Sum": operator.add, "Mean": operator.add, "Max": maximum
 
 @op("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
+    require_choice(fmod, "fmod", (0, 1))
+
     def floored(x: Expr, y: Expr) -> Expr:
         rest = call("rem", x, y)
         result = select(not_equal(rest, 0) & ((rest < 0) ^ (y < 0)), rest + y, rest)

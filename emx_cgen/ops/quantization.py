@@ -1,4 +1,4 @@
-"""Linear quantisation. Passes recognise the scalar forms of `quantize` and `dequantize`, so every operator uses them."""
+"""Linear quantisation. Passes recognise the scalar forms of `quantize` and `dequantize`, so keep them."""
 
 from __future__ import annotations
 

@@ -1,0 +1,47 @@
+/* Random numbers. Each is a function of a key and a position, so no state outlives a run. Not for secrets. */
+
+/* Element `position` of the SplitMix64 sequence that starts at `key`. */
+static inline uint64_t emx_random_bits(uint64_t key, uint64_t position)
+{
+    uint64_t bits = key + ((position + 1u) * UINT64_C(0x9E3779B97F4A7C15));
+    bits = (bits ^ (bits >> 30)) * UINT64_C(0xBF58476D1CE4E5B9);
+    bits = (bits ^ (bits >> 27)) * UINT64_C(0x94D049BB133111EB);
+    return bits ^ (bits >> 31);
+}
+
+/* The key of a node's draw. The first draw under the seed 0 has the node's own seed as its key. */
+static inline uint64_t emx_random_key(uint64_t node_seed, uint64_t draw)
+{
+    const uint64_t variant = emx_random_bits(emx_random_bits(EMX_SEED, 0u), draw);
+    return node_seed ^ variant ^ emx_random_bits(emx_random_bits(0u, 0u), 0u);
+}
+
+/* The next word of MT19937. `state` holds 624 words, and `at` says which one is next. */
+static uint32_t emx_twister_next(uint32_t *state, uint32_t *at)
+{
+    const uint32_t here = *at;
+    const uint32_t next = (here + 1u) % 624u;
+    const uint32_t joined = (state[here] & 0x80000000u) | (state[next] & 0x7FFFFFFFu);
+    uint32_t word = state[(here + 397u) % 624u] ^ (joined >> 1) ^ (((joined & 1u) != 0u) ? 0x9908B0DFu : 0u);
+    state[here] = word;
+    *at = next;
+    word ^= word >> 11;
+    word ^= (word << 7) & 0x9D2C5680u;
+    word ^= (word << 15) & 0xEFC60000u;
+    return word ^ (word >> 18);
+}
+
+/* Keeps the elements for which numpy's RandomState(key).uniform() is at least `ratio`. */
+static void emx_dropout_mask(uint64_t key, double ratio, ptrdiff_t count, uint32_t *state, bool *mask)
+{
+    uint32_t at = 0u;
+    state[0] = (uint32_t)(key ^ (key >> 32));
+    for (uint32_t i = 1u; i < 624u; ++i) {
+        state[i] = (UINT32_C(1812433253) * (state[i - 1u] ^ (state[i - 1u] >> 30))) + i;
+    }
+    for (ptrdiff_t i = 0; i < count; ++i) {
+        const double high = (double)(emx_twister_next(state, &at) >> 5);
+        const double low = (double)(emx_twister_next(state, &at) >> 6);
+        mask[i] = (((high * 0x1p26) + low) * 0x1p-53) >= ratio;
+    }
+}

@@ -1,0 +1,141 @@
+"""Gradient: reverse-mode differentiation of maps that do elementwise arithmetic, broadcast and sum."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from emx_cgen.errors import UnsupportedError
+from emx_cgen.ir import Expr, Extent, Scalar, Tensor, call, cast, compute, equal, require, select, sum_over
+from emx_cgen.ir.rewrite import replace, tensors_in
+from emx_cgen.ops.common import converted, elementwise
+from emx_cgen.ops.optimizers import TRAINING
+from emx_cgen.ops.registry import op
+
+Loops = Mapping[Expr, Extent]
+
+
+def _either(first: Expr, dtype_of: Expr) -> tuple[Expr, Expr]:
+    return cast(first, dtype_of.dtype), cast(~first, dtype_of.dtype)
+
+
+# From a function's result and operands to its derivative by each operand.
+_DERIVATIVES: dict[str, Callable[..., Sequence[Scalar]]] = {
+    "add": lambda y, a, b: (1, 1),
+    "sub": lambda y, a, b: (1, -1),
+    "mul": lambda y, a, b: (b, a),
+    "div": lambda y, a, b: (1 / b, -y / b),
+    "pow": lambda y, a, b: (b * call("pow", a, b - 1), select(equal(y, 0), 0, y * call("log", a))),
+    "max": lambda y, a, b: _either(a > b, y),
+    "min": lambda y, a, b: _either(a < b, y),
+    "neg": lambda y, x: (-1,),
+    "cast": lambda y, x: (1,),
+    "fabs": lambda y, x: (cast(x > 0, y.dtype) - cast(x < 0, y.dtype),),
+    "sqrt": lambda y, x: (0.5 / y,),
+    "exp": lambda y, x: (y,),
+    "expm1": lambda y, x: (y + 1,),
+    "log": lambda y, x: (1 / x,),
+    "log1p": lambda y, x: (1 / (1 + x),),
+    "sin": lambda y, x: (call("cos", x),),
+    "cos": lambda y, x: (-call("sin", x),),
+    "tan": lambda y, x: (1 + y * y,),
+    "tanh": lambda y, x: (1 - y * y,),
+    "erf": lambda y, x: (2 / math.sqrt(math.pi) * call("exp", -x * x),),
+}
+
+
+def _refusal(what: str) -> UnsupportedError:
+    return UnsupportedError(f"only elementwise arithmetic and sums can be differentiated, but y depends on {what}")
+
+
+def _variable(x: Tensor) -> Tensor:
+    """A copy that folding cannot see through, so that each use of it stays a read of it."""
+    copy = compute(x.shape, lambda *i: x[i])
+    copy.is_constant, copy.data, copy.items = False, None, None
+    return copy
+
+
+def _dependents(y: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
+    """The tensors between the variables and y, each after those that it reads."""
+    newest = max(variable.serial for variable in variables)
+    found, pending = set(), [y]
+    while pending:
+        if (tensor := pending.pop()) not in found and tensor.serial > newest and not tensor.is_constant:
+            if tensor.definition is None:
+                raise _refusal(f"{tensor.name or tensor}, the result of a matrix product, a loop or the like")
+            found.add(tensor)
+            pending += tensor.definition.reads()
+    return sorted(found, key=lambda tensor: tensor.serial)
+
+
+def _flows(expr: Expr, adjoint: Expr, loops: Loops, varying: set[Tensor]) -> Iterator[tuple[Expr, Expr, Loops]]:
+    """Each read of a varying tensor, the derivative by it, and the loops around it."""
+    if not expr.dtype.is_float or varying.isdisjoint(tensors_in(expr)):
+        return
+    if expr.op == "load":
+        yield expr, adjoint, loops
+    elif expr.op == "reduce" and expr.attr[0] == "add":
+        yield from _flows(expr.args[0], adjoint, {**loops, **dict(zip(expr.attr[1], expr.args[1:]))}, varying)
+    elif expr.op == "select":
+        for side, taken in zip(expr.args[1:], (expr.args[0], ~expr.args[0])):
+            for read, flow, around in _flows(side, adjoint, loops, varying):
+                yield read, select(taken, flow, 0), around
+    elif expr.op in _DERIVATIVES:
+        for arg, slope in zip(expr.args, _DERIVATIVES[expr.op](expr, *expr.args)):
+            yield from _flows(arg, adjoint * slope, loops, varying)
+    else:
+        raise _refusal(f"the operation {expr.op}")
+
+
+def _gathered(read: Expr, flow: Expr, loops: Loops) -> Tensor:
+    """The flow into each element of the tensor that is read, summed over the loops that the read ignores."""
+    source: Tensor = read.attr
+    own = {i: axis for axis, i in enumerate(read.args) if i in loops and loops[i] == source.shape[axis]}
+    if len(own) != sum(extent != 1 for extent in source.shape):
+        raise _refusal(f"{source.name or source} through a slice, a reshape or a broadcast of dynamic extents")
+    others = [axis for axis in loops if axis not in own]
+
+    def element(*index: Expr) -> Expr:
+        def term(*k: Expr) -> Expr:
+            return replace(flow, {**{i: index[axis] for i, axis in own.items()}, **dict(zip(others, k))})
+
+        return sum_over([loops[axis] for axis in others], term, source.dtype)
+
+    return compute(source.shape, element)
+
+
+@op("Gradient", domain=TRAINING)
+def gradient(
+    *values: Tensor,
+    rebuild: Callable[[str, Mapping[str, Tensor]], Tensor],
+    xs: list[str],
+    y: str,
+    zs: list[str] | None = None,
+) -> list[Tensor]:
+    names = [*xs, *(zs or ())]
+    require(len(set(names)) == len(names) == len(values), "xs and zs must name one tensor for each input")
+    require(all(x.dtype.is_float for x in values[: len(xs)]), "xs must name floating-point tensors")
+    variables = list(map(_variable, values))
+    result = rebuild(y, dict(zip(names, variables)))
+    require(isinstance(result, Tensor) and result.dtype.is_float, "y must name a floating-point tensor")
+    between, varying = _dependents(result, variables), set(variables[: len(xs)])
+    for tensor in between:
+        if tensor.definition and not varying.isdisjoint(tensor.definition.reads()):
+            varying.add(tensor)
+    shares: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
+    shares[result].append(compute(result.shape, lambda *_: 1.0, result.dtype.wide))
+
+    def total(tensor: Tensor) -> Tensor:
+        found, *rest = shares[tensor] or [compute(tensor.shape, lambda *_: 0.0, tensor.dtype.wide)]
+        for share in rest:
+            found = elementwise(operator.add, found, share)
+        return found
+
+    for tensor in reversed(between):
+        if shares[tensor] and (step := tensor.definition):
+            loops = {axis: extent for axis, extent in zip(step.axes, tensor.shape) if not axis.is_const}
+            for read, flow, around in _flows(step.body, total(tensor)[step.axes], loops, varying):
+                shares[read.attr].append(_gathered(read, flow, around))
+    return [converted(total(x), x.dtype) for x in variables[: len(xs)]]
