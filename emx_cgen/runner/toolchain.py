@@ -96,7 +96,7 @@ def find_toolchain(target: Target, options: BuildOptions) -> Toolchain:
     flags += (_TRAPS if machine.emulator else _SANITIZERS) if options.sanitize else ()
     flags += _STRICT if options.strict_warnings else ()
     startup = board_file("cortex_m.c") + board_file("cortex_m.ld") if machine.board else ""
-    identity = f"{_version(compiler)} {sorted(target.features)} {machine.link_flags} {startup}"
+    identity = f"{_version(compiler)} {sorted(target.features)} {target.profile} {machine.link_flags} {startup}"
     return Toolchain((*compiler, *flags, *options.cflags), identity, machine)
 
 

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from emx_cgen.errors import OptionError
+from emx_cgen.targets.profiles import Profile, parse_profile
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,11 @@ class Target:
     bare_metal: bool = False
     big_endian: bool = False
     flags: tuple[str, ...] = ()  # what the C compiler needs to build for it
+    profile: Profile | None = None
+
+    def admits(self, *profiles: str) -> bool:
+        """Whether code that serves any of these TOSA profiles may be used."""
+        return self.profile is None or any(map(self.profile.has, profiles))
 
 
 GENERIC = Target("generic")
@@ -53,12 +59,11 @@ _PRESETS = {
 TARGET_NAMES = ("native", *_PRESETS)
 
 
-def find_target(name: str) -> Target:
-    if name == "native":
-        return _native()
-    if name not in _PRESETS:
+def find_target(name: str, profile: str | None = None) -> Target:
+    if name not in TARGET_NAMES:
         raise OptionError(f"unknown target {name!r}; choose from {', '.join(TARGET_NAMES)}")
-    return _PRESETS[name]
+    target = _native() if name == "native" else _PRESETS[name]
+    return target if profile is None else replace(target, profile=parse_profile(profile))
 
 
 @cache

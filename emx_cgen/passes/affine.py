@@ -1,0 +1,164 @@
+"""Real numbers as weighted sums of integers, and those sums in fixed point."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from emx_cgen.ir import rewrite
+from emx_cgen.ir.build import compute, constant, region
+from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir.dtypes import FLOAT64, INT32, INT64, Array, DType
+from emx_cgen.ir.evaluate import constant_value
+from emx_cgen.ir.expr import Expr, Scalar, as_expr, const, walk
+from emx_cgen.ir.graph import Map
+from emx_cgen.ir.index import product
+from emx_cgen.ir.scalar import cast, clamp
+
+ZERO, ONE = const(0, FLOAT64), const(1, FLOAT64)
+_OFFSET_BITS = 18  # after the point; an offset table takes 64 bits an entry where 32 would leave fewer
+_TIE_BITS = 16  # with weights this short, exact ties are common enough to round them as the floats would
+
+
+class NotAffineError(Exception):
+    """The expression stays in floating point."""
+
+
+@dataclass(frozen=True)
+class Affine:
+    """The sum of `offset` and each integer times its weight, clipped to lo and hi, to within `error`.
+
+    Weights and the offset are float64 expressions that are known at compile time, for each element of the result.
+    """
+
+    terms: dict[Expr, Expr] = field(default_factory=dict)
+    offset: Expr = ZERO
+    error: float = 0.0
+    lo: float = -math.inf
+    hi: float = math.inf
+
+    @property
+    def is_clipped(self) -> bool:
+        return (self.lo, self.hi) != (-math.inf, math.inf)
+
+    def plus(self, other: Affine) -> Affine:
+        assert not self.is_clipped and not other.is_clipped
+        terms = {atom: self.terms.get(atom, ZERO) + other.terms.get(atom, ZERO) for atom in self.terms | other.terms}
+        return Affine(terms, self.offset + other.offset, self.error + other.error)
+
+
+class FixedPoint:
+    """What is known at compile time about one node's expression, and the integer arithmetic that follows from it."""
+
+    def __init__(self, node: Map | Contraction) -> None:
+        self._extents = {axis: n for axis, n in zip(node.axes, node.out.shape) if isinstance(n, int) and n > 1}
+        self._magnitudes: dict[Expr, float] = {}
+        if isinstance(node, Contraction) and node.accumulator.is_integer and node.x.dtype.bits <= 8:
+            weights = constant_value(node.w)
+            largest = 2**node.w.dtype.bits if weights is None else np.abs(weights.astype(float)).max(initial=0)
+            self._magnitudes[node.total] = min(as_expr(product(node.depth)).hi * 255 * largest, 2**31)
+
+    def is_known(self, expr: Expr) -> bool:
+        constants = all(tensor.is_constant for tensor in rewrite.tensors_in(expr))
+        return constants and expr.variables <= self._extents.keys() and all(e.op != "helper" for e in walk(expr))
+
+    def values(self, known: Expr) -> Array:
+        """With one dimension for each axis that it depends on."""
+        axes = self._axes_of(known)
+        with region():
+            shape = [self._extents[axis] for axis in axes]
+            found = constant_value(compute(shape, lambda *i: rewrite.replace(known, dict(zip(axes, i))), FLOAT64))
+        if found is None or not np.isfinite(found).all():
+            raise NotAffineError
+        return found
+
+    def _axes_of(self, known: Expr) -> list[Expr]:
+        return [axis for axis in self._extents if axis in known.variables]
+
+    def largest(self, known: Expr) -> float:
+        return float(np.abs(self.values(known)).max())
+
+    def _reach(self, atom: Expr) -> float:
+        return self._magnitudes.get(atom, max(-atom.lo, atom.hi))
+
+    def magnitude(self, value: Affine) -> float:
+        """The most that it can be, before clipping."""
+        parts = (self.largest(weight) * self._reach(atom) for atom, weight in value.terms.items())
+        return sum(parts, self.largest(value.offset))
+
+    def scaled(self, value: Affine, factor: Scalar) -> Affine:
+        factor = cast(factor, FLOAT64)
+        if value.is_clipped and (not factor.is_const or factor == 0):
+            value = self.single(value)
+        lo, hi = (
+            sorted((value.lo * factor.value, value.hi * factor.value)) if value.is_clipped else (value.lo, value.hi)
+        )
+        terms = {atom: weight * factor for atom, weight in value.terms.items()}
+        offset = ZERO if value.offset == 0 else value.offset * factor
+        return Affine(terms, offset, value.error and value.error * self.largest(factor), lo, hi)
+
+    def single(self, value: Affine, bits: int = 24) -> Affine:
+        """As one integer of at most so many bits, times a number, with no offset and no clipping."""
+        if len(value.terms) == 1 and value.offset == 0 and not value.is_clipped:
+            ((atom, weight),) = value.terms.items()
+            if weight.is_const and self._reach(atom) <= 2**bits:
+                return value
+        most = min(self.magnitude(value), max(-value.lo, value.hi)) or 1.0
+        unit = 2.0 ** (math.ceil(math.log2(most)) - bits)
+        atom, error = self.rounded(self.scaled(value, 1 / unit), -(2**bits), 2**bits)
+        return Affine({atom: const(unit, FLOAT64)}, error=(error + 0.5) * unit)
+
+    def rounded(self, value: Affine, lo: int, hi: int, zero: int = 0) -> tuple[Expr, float]:
+        """`round_clamp(value, lo, hi) + zero` as an int32, and a bound on the error before the rounding."""
+        lo, hi = (round(min(max(bound, lo), hi)) + zero for bound in (value.lo, value.hi))
+        value = self._without_constants(value)
+        weights = {atom: self.values(weight) for atom, weight in value.terms.items()}
+        offset, most = self.values(value.offset), self.magnitude(value) + abs(zero) + 1
+        steepest = max((np.abs(values).max() for values in weights.values()), default=0)
+        shift = min(30 - math.floor(math.log2(steepest * (1 + 2**-30) or 1)), 61 - math.ceil(math.log2(most)))
+        if shift < 1:
+            raise NotAffineError
+        exact = (n for n in range(min(shift, _TIE_BITS)) if _are_whole(2.0**n, offset, *weights.values()))
+        is_exact = (short := next(exact, None)) is not None
+        shift = shift if short is None else short
+        work = INT32 if most * 2**shift < 2**31 else INT64
+        total = self._offset(value.offset, offset + (0 if is_exact else zero + 0.5), shift, work)
+        for atom, values in weights.items():
+            multiplier = self._table(value.terms[atom], values * 2.0**shift, INT32, "multipliers")
+            total = cast(atom, work) * cast(multiplier, work) + total
+        if is_exact and shift:
+            total = total + ((total >> shift) & 1) + (2 ** (shift - 1) - 1)
+        result = cast(total >> shift, INT32 if most < 2**31 else INT64) + (zero if is_exact else 0)
+        error = 0 if is_exact else sum(map(self._reach, weights)) * 2.0 ** -(shift + 1) + 2.0**-_OFFSET_BITS
+        return cast(clamp(result, lo, hi), INT32), value.error + error
+
+    def _without_constants(self, value: Affine) -> Affine:
+        """Zero points and integer biases move into the offset."""
+        result = Affine(offset=value.offset)
+        for atom, weight in value.terms.items():
+            offset = ZERO
+            while atom.op in ("add", "sub") and self.is_known(atom.args[1]):
+                addend = cast(atom.args[1], FLOAT64) * (1 if atom.op == "add" else -1)
+                if atom.dtype is not INT32 or self._reach(atom.args[0]) + self.largest(addend) >= 2**31:
+                    break  # it may wrap
+                atom, offset = atom.args[0], offset + addend * weight
+            result = result.plus(Affine({atom: weight}, offset))
+        return replace(result, error=value.error)
+
+    def _offset(self, known: Expr, values: Array, shift: int, work: DType) -> Expr:
+        spare = max(math.ceil(math.log2(np.abs(values).max() + 1)) + shift - 30, 0)
+        if np.ptp(values) == 0 or shift - spare < _OFFSET_BITS or work is INT32:
+            return self._table(known, values * 2.0**shift, work, "offsets")
+        return cast(self._table(known, values * 2.0 ** (shift - spare), INT32, "offsets"), work) * int(2**spare)
+
+    def _table(self, known: Expr, values: Array, dtype: DType, name: str) -> Expr:
+        whole = np.rint(values).astype(dtype.numpy)
+        if np.ptp(values) == 0:
+            return const(whole.flat[0], dtype)
+        return constant(whole, dtype, name)[self._axes_of(known)]
+
+
+def _are_whole(factor: float, *arrays: Array) -> bool:
+    return all(np.array_equal(values * factor, np.rint(values * factor)) for values in arrays)

@@ -1,0 +1,179 @@
+"""Quantised work without floating point: each `round_clamp` of integers becomes a multiplication and a shift.
+
+That covers requantisation, sums and products of quantised tensors, pooling and softmax. A bound on the error is
+carried along, and an expression whose bound is not well under one step stays as it was.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from emx_cgen.ir import rewrite
+from emx_cgen.ir.build import constant
+from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from emx_cgen.ir.expr import Expr, as_expr, const
+from emx_cgen.ir.graph import Graph, Map
+from emx_cgen.ir.index import product
+from emx_cgen.ir.scalar import cast, clamp, guard, maximum, reduction, select, to_index
+from emx_cgen.options import Options
+from emx_cgen.passes.affine import ONE, Affine, FixedPoint, NotAffineError
+from emx_cgen.passes.tables import Table, replace_float_work, tabulate, use_tables
+from emx_cgen.targets import FP, INT, Target
+
+_MOST_ERROR = 0.125  # steps
+_UNIT_BITS = 30  # of a softmax's exponentials and probabilities
+
+
+def lower_quantized_work(graph: Graph, target: Target, options: Options) -> None:
+    """Tables pay everywhere. Fixed point serves the INT profile, and microcontrollers, whose FPUs round slowly."""
+    if target.admits(INT):
+        use_tables(graph, options)
+        if "mcu" in target.features or not target.admits(FP):
+            replace_float_work(graph, options, lambda node: _Converter(node).integer)
+
+
+class _Converter:
+    def __init__(self, node: Map | Contraction) -> None:
+        self._fixed = FixedPoint(node)
+        self._done: dict[Expr, Affine] = {}
+
+    def integer(self, expr: Expr) -> Expr | None:
+        if (table := tabulate(expr)) is not None:
+            return table.lookup(expr.dtype)
+        has_zero = expr.op == "add" and expr.args[1].is_const and abs(expr.args[1].value) < 2**16
+        rounding, zero = (expr.args[0], expr.args[1].value) if has_zero else (expr, 0)
+        if rounding.op != "round_clamp" or not all(bound.is_const for bound in rounding.args[1:]):
+            return None
+        value, lo, hi = rounding.args
+        try:
+            result, error = self._fixed.rounded(self._affine(value), int(lo.value), int(hi.value), zero)
+        except NotAffineError:
+            return None
+        return result if error <= _MOST_ERROR else None
+
+    def _affine(self, expr: Expr) -> Affine:
+        if expr not in self._done:
+            try:
+                self._done[expr] = self._by_structure(expr)
+            except NotAffineError:
+                self._done[expr] = _by_table(tabulate(expr))
+        return self._done[expr]
+
+    def _unclipped(self, expr: Expr) -> Affine:
+        value = self._affine(expr)
+        return self._fixed.single(value) if value.is_clipped else value
+
+    def _by_structure(self, expr: Expr) -> Affine:
+        fixed, args = self._fixed, expr.args
+        if fixed.is_known(expr):
+            return Affine(offset=cast(expr, FLOAT64))
+        if expr.dtype not in (FLOAT32, FLOAT64):
+            raise NotAffineError
+        if expr.op in ("mul", "max", "min") and fixed.is_known(args[0]):
+            args = args[::-1]
+        match expr.op:
+            case "cast" if args[0].dtype.is_float:
+                return self._affine(args[0])
+            case "cast" if args[0].lo >= -(2**31) and args[0].hi < 2**31:
+                return Affine({cast(args[0], INT32): ONE})
+            case "add" | "sub":
+                second = fixed.scaled(self._unclipped(args[1]), 1 if expr.op == "add" else -1)
+                return self._unclipped(args[0]).plus(second)
+            case "neg":
+                return fixed.scaled(self._affine(args[0]), -1)
+            case "mul" | "div" if fixed.is_known(args[1]):
+                factor = cast(args[1], FLOAT64)
+                return fixed.scaled(self._affine(args[0]), factor if expr.op == "mul" else ONE / factor)
+            case "mul":
+                return self._product(*args)
+            case "div":
+                return self._softmax(*args)
+            case "max" | "min" if args[1].is_const and not math.isnan(args[1].value):
+                value, pick = self._affine(args[0]), max if expr.op == "max" else min
+                return replace(value, lo=pick(value.lo, args[1].value), hi=pick(value.hi, args[1].value))
+            case "select" | "guard":
+                return self._choice(*args)
+            case "reduce" if expr.attr[0] in ("add", "max", "min"):
+                return self._reduction(expr)
+        raise NotAffineError
+
+    def _product(self, left: Expr, right: Expr) -> Affine:
+        a, b = (self._fixed.single(self._affine(factor), 15) for factor in (left, right))
+        ((x, x_unit),), ((y, y_unit),) = a.terms.items(), b.terms.items()
+        error = a.error * (self._fixed.magnitude(b) + b.error) + b.error * self._fixed.magnitude(a)
+        return Affine({x * y: x_unit * y_unit}, error=error)
+
+    def _choice(self, condition: Expr, then: Expr, otherwise: Expr) -> Affine:
+        a, b = self._unclipped(then), self._unclipped(otherwise)
+        terms = {guard(condition, atom, 0): weight for atom, weight in a.terms.items()}
+        terms |= {guard(condition, 0, atom): weight for atom, weight in b.terms.items()}
+        if a.offset is not b.offset:
+            terms[select(condition, const(1, INT32), 0)] = a.offset - b.offset
+        return Affine(terms, b.offset, max(a.error, b.error))
+
+    def _reduction(self, expr: Expr) -> Affine:
+        function, count = expr.attr[0], as_expr(product(expr.args[1:])).hi
+        value = self._affine(expr.args[0])
+        if len(value.terms) != 1 or value.offset != 0 or value.is_clipped:
+            value = self._fixed.single(value, 16)
+        ((atom, weight),) = value.terms.items()
+        if function == "add" and count * max(-atom.lo, atom.hi) < 2**31:
+            return Affine({_reduced(expr, atom): weight}, error=value.error * count)
+        if function != "add" and self._fixed.values(weight).min() > 0:
+            return Affine({_reduced(expr, atom): weight}, error=value.error)
+        raise NotAffineError
+
+    def _softmax(self, numerator: Expr, total: Expr) -> Affine:
+        """exp(x - peak) / sum(exp(x - peak)). A table holds the exponential of each distance below the peak."""
+        if total.op != "reduce" or total.attr[0] != "add" or not _is_term_of(numerator, total):
+            raise NotAffineError
+        term = total.args[0]
+        if term.op != "exp" or term.args[0].op != "sub":
+            raise NotAffineError
+        element, peak = term.args[0].args
+        if peak.op != "reduce" or peak.attr[0] != "max" or peak.args[1:] != total.args[1:]:
+            raise NotAffineError
+        if rewrite.replace(peak.args[0], dict(zip(peak.attr[1], total.attr[1]))) is not element:
+            raise NotAffineError
+        (own, unit), (each, _), (other, _) = map(self._code, (numerator.args[0].args[0], element, peak.args[0]))
+        distances = np.arange(int(each.hi - each.lo) + 1)
+        table = constant(np.rint(np.exp(-distances * unit) * 2**_UNIT_BITS), INT32, "exponentials")
+        highest = _reduced(peak, other)
+        share, part = (cast(table[to_index(highest - code)], INT64) for code in (own, each))
+        inverse = const(2 ** (2 * _UNIT_BITS), INT64) / maximum(_reduced(total, part), 2**_UNIT_BITS)
+        probability = cast((share * inverse) >> _UNIT_BITS, INT32)
+        error = (as_expr(product(total.args[1:])).hi + 3) * 2.0**-_UNIT_BITS
+        return Affine({probability: const(2.0**-_UNIT_BITS, FLOAT64)}, error=error)
+
+    def _code(self, expr: Expr) -> tuple[Expr, float]:
+        """The 8-bit integer that the value grows with, and by how much for each step."""
+        value = self._affine(expr)
+        if len(value.terms) == 1 and value.offset.is_const and not value.is_clipped and not value.error:
+            ((atom, weight),) = value.terms.items()
+            if weight.is_const and 0 < weight.value < math.inf and atom.hi - atom.lo < 256:
+                return atom, weight.value
+        raise NotAffineError
+
+
+def _reduced(like: Expr, term: Expr) -> Expr:
+    return reduction(like.attr[0], list(zip(like.attr[1], like.args[1:])), term)
+
+
+def _is_term_of(value: Expr, total: Expr) -> bool:
+    """Whether `value` is the sum's term at some index that runs over the same extent."""
+    if len(total.args) != 2:
+        return False
+    axes = (axis for axis in value.variables if axis.attr.below is not None and total.args[1] == axis.attr.below)
+    return any(rewrite.replace(total.args[0], {total.attr[1][0]: axis}) is value for axis in axes)
+
+
+def _by_table(table: Table | None) -> Affine:
+    if table is None or not np.isfinite(values := table.values.astype(np.float64)).all():
+        raise NotAffineError
+    unit = 2.0 ** (math.ceil(math.log2(np.abs(values).max() or 1)) - 24)
+    entry = clamp(Table(table.source, np.rint(values / unit)).lookup(INT32), -(2**24), 2**24)
+    return Affine({entry: const(unit, FLOAT64)}, error=unit / 2)

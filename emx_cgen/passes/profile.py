@@ -1,0 +1,124 @@
+"""Holding a graph against a TOSA profile."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from emx_cgen.errors import UnsupportedError
+from emx_cgen.ir.contraction import Contraction, Convolution
+from emx_cgen.ir.dtypes import DType
+from emx_cgen.ir.expr import as_expr, walk
+from emx_cgen.ir.graph import Branch, Graph, Node, Origin, Repeat, SetExtent, walk_nodes
+from emx_cgen.ir.tensor import Tensor
+from emx_cgen.targets.profiles import FP, INT, Profile
+
+_NOTHING = ""  # no profile or extension admits it
+_TYPES = {
+    **dict.fromkeys(("float16", "float32"), FP),
+    **dict.fromkeys(("int4", "uint4"), "int4"),
+    **dict.fromkeys(("int64", "uint64"), "int64"),
+    **dict.fromkeys(("float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn", "float8_e8m0fnu"), "mxfp"),
+    **dict.fromkeys(("float64", "string", "int2", "uint2", "float8_e4m3fnuz", "float8_e5m2fnuz"), _NOTHING),
+    "bfloat16": "bf16",
+    "float8_e4m3fn": "fp8e4m3",
+    "float8_e5m2": "fp8e5m2",
+}
+_OPERATORS = {
+    **dict.fromkeys(("DFT", "STFT"), "fft"),
+    **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), "random"),
+    **dict.fromkeys(("Bernoulli", "Multinomial"), "random"),
+}
+_8K_RANK, _8K_WINDOW = 6, 8192
+_MOST_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Violation:
+    origin: Origin | None  # None for an input or output that no node touches
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.origin.op_type} {self.origin.name!r}: {self.cause}" if self.origin else self.cause
+
+
+class ProfileError(UnsupportedError):
+    """`violations` has one entry for each ONNX node that is outside the profile."""
+
+    def __init__(self, message: str, violations: tuple[Violation, ...] = ()) -> None:
+        super().__init__(message)
+        self.violations = violations
+
+
+class ProfileCheck:
+    """Made from the imported graph, where weights still have the model's types; `enforce` then sees what will run."""
+
+    def __init__(self, graph: Graph, profile: Profile | None) -> None:
+        self._profile = profile
+        self._needs: dict[Origin | None, dict[str, str]] = {}
+        for node in walk_nodes(graph.nodes) if profile else ():
+            narrow = [t.dtype for t in (*node.reads(), *node.writes()) if t.dtype.wide is not t.dtype]
+            self._note(node.origins, [need for dtype in narrow for need in _type_needs(dtype) if need[0] != FP])
+            for origin in node.origins:
+                if origin.op_type in _OPERATORS:
+                    self._note((origin,), [(_OPERATORS[origin.op_type], "the operator")])
+
+    def _note(self, origins: tuple[Origin | None, ...], needs: list[tuple[str, str]]) -> None:
+        for origin in origins or (None,):
+            for name, what in needs:
+                if self._profile and not self._profile.has(name):
+                    self._needs.setdefault(origin, {}).setdefault(name, what)
+
+    def enforce(self, graph: Graph) -> None:
+        if not (profile := self._profile):
+            return
+        touched: set[Tensor] = set()
+        for node in walk_nodes(graph.nodes):
+            if not (node.writes() and all(tensor.is_constant for tensor in node.writes())):
+                self._note(node.origins, [*_node_needs(node), *(_level_excesses(node) if profile.is_8k else ())])
+                touched.update(node.reads(), node.writes())
+        for port in (*graph.inputs, *graph.outputs):
+            needs = [need for tensor in port.tensors if tensor not in touched for need in _type_needs(tensor.dtype)]
+            self._note((None,), [(name, f"{what} of {port.name!r}") for name, what in needs])
+        ordered = sorted(self._needs.items(), key=lambda item: item[0].position if item[0] else -1)
+        violations = tuple(Violation(origin, _cause(profile, needs)) for origin, needs in ordered)
+        if violations:
+            more = [f"and {len(violations) - _MOST_LISTED} more; `emx-cgen check` lists all"]
+            lines = [*map(str, violations[:_MOST_LISTED]), *more[: len(violations) > _MOST_LISTED]]
+            raise ProfileError("\n  ".join([f"the model is outside the profile {profile}:", *lines]), violations)
+
+
+def _cause(profile: Profile, needs: dict[str, str]) -> str:
+    return "; ".join(
+        f"{what} needs {profile.way_to(name)}" if name else f"{what} is outside {profile}, whatever its extensions"
+        for name, what in needs.items()
+    )
+
+
+def _type_needs(dtype: DType) -> list[tuple[str, str]]:
+    return [(_TYPES[dtype.name], f"the type {dtype}")] if dtype.name in _TYPES else []
+
+
+def _node_needs(node: Node) -> Iterator[tuple[str, str]]:
+    for tensor in (*node.reads(), *node.writes()):
+        if not (tensor.is_constant and tensor.dtype.is_integer):  # tables of indices and offsets may be wide
+            yield from _type_needs(tensor.dtype)
+    if any(expr.dtype.is_float for expr in walk(*node.expressions())):
+        yield FP, "floating-point arithmetic"
+    if isinstance(node, Contraction) and node.accumulator.is_integer:
+        yield INT, "an integer product"
+        if node.x.dtype.bits == 16:
+            yield "int16", "a product of 16-bit activations"
+    if isinstance(node, Branch | Repeat):
+        yield "cf", "control flow"
+    if isinstance(node, SetExtent) and not node.extent.attr.is_data:
+        yield "shape", "a shape that depends on data"
+
+
+def _level_excesses(node: Node) -> Iterator[tuple[str, str]]:
+    if any(tensor.rank > _8K_RANK for tensor in (*node.reads(), *node.writes())):
+        yield _NOTHING, f"a rank above {_8K_RANK}"
+    if isinstance(node, Convolution):
+        spans = [as_expr(taps).hi * gap for taps, gap in zip(node.w.shape[2:], node.dilations)]
+        if max(*spans, *node.strides) > _8K_WINDOW:
+            yield _NOTHING, f"a window or stride above {_8K_WINDOW}"
