@@ -37,9 +37,11 @@ _MOST_LISTED = 20
 class Violation:
     origin: Origin | None  # None for an input or output that no node touches
     cause: str
+    way_out: str
 
     def __str__(self) -> str:
-        return f"{self.origin.op_type} {self.origin.name!r}: {self.cause}" if self.origin else self.cause
+        subject = f"{self.origin.op_type} {self.origin.name!r}: " if self.origin else ""
+        return f"{subject}{self.cause}; {self.way_out}"
 
 
 class ProfileError(UnsupportedError):
@@ -81,18 +83,18 @@ class ProfileCheck:
             needs = [need for tensor in port.tensors if tensor not in touched for need in _type_needs(tensor.dtype)]
             self._note((None,), [(name, f"{what} of {port.name!r}") for name, what in needs])
         ordered = sorted(self._needs.items(), key=lambda item: item[0].position if item[0] else -1)
-        violations = tuple(Violation(origin, _cause(profile, needs)) for origin, needs in ordered)
+        violations = tuple(_violation(origin, profile, needs) for origin, needs in ordered)
         if violations:
             more = [f"and {len(violations) - _MOST_LISTED} more; `emx-cgen check` lists all"]
             lines = [*map(str, violations[:_MOST_LISTED]), *more[: len(violations) > _MOST_LISTED]]
             raise ProfileError("\n  ".join([f"the model is outside the profile {profile}:", *lines]), violations)
 
 
-def _cause(profile: Profile, needs: dict[str, str]) -> str:
-    return "; ".join(
-        f"{what} needs {profile.way_to(name)}" if name else f"{what} is outside {profile}, whatever its extensions"
-        for name, what in needs.items()
-    )
+def _violation(origin: Origin | None, profile: Profile, needs: dict[str, str]) -> Violation:
+    cause = f"{' and '.join(needs.values())} {'are' if len(needs) > 1 else 'is'} outside {profile}"
+    if _NOTHING in needs:
+        return Violation(origin, cause, f"no extension admits {needs[_NOTHING]}, so change the model or drop --profile")
+    return Violation(origin, cause, f"it needs {' and '.join(map(profile.way_to, needs))}")
 
 
 def _type_needs(dtype: DType) -> list[tuple[str, str]]:
