@@ -44,11 +44,12 @@ from emx_cgen.ops.common import (
     require_shape,
     wrapped,
 )
+from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.matrices import matrix_product
 from emx_cgen.ops.registry import MICROSOFT, op
 from emx_cgen.ops.reshaping import reshaped, transposed
 from emx_cgen.ops.slicing import concatenated, sliced
-from emx_cgen.ops.softmax import softmax
+from emx_cgen.ops.softmax import rounds_each_step, softmax
 
 
 def _split_heads(x: Tensor, heads: int | None, what: str) -> Tensor:
@@ -112,6 +113,7 @@ def attention(
     past_value: Tensor | None = None,
     valid_keys: Tensor | None = None,
     *,
+    node: NodeContext,
     is_causal: int,
     softcap: float,
     qk_matmul_output_mode: int,
@@ -153,7 +155,8 @@ def attention(
     if softcap:
         capped = elementwise(lambda value: rounded(call("tanh", rounded(value / softcap))) * softcap, raw)
     masked = _masked(capped, mask, visible)
-    weights = converted(softmax(converted(masked, precision), 3, may_be_masked=True), q.dtype)
+    stepwise = rounds_each_step(precision, node)
+    weights = converted(softmax(converted(masked, precision), 3, may_be_masked=True, stepwise=stepwise), q.dtype)
     y = converted(_by_head(converted(weights, v.dtype), v), q.dtype)
     return [_joined_heads(y) if is_joined else y, k, v, (raw, capped, masked, weights)[qk_matmul_output_mode]]
 

@@ -1,0 +1,247 @@
+"""RNN, GRU and LSTM. One product projects the inputs of all steps, so that only the recurrence runs in the loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from emx_cgen.ir import Expr, Extent, Tensor, as_expr, call, clamp, compute, require, select, to_index
+from emx_cgen.ops.activations import ACTIVATIONS
+from emx_cgen.ops.common import converted, elementwise, fixed, require_choice, require_rank, require_shape
+from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.control.repeating import Step, repeat
+from emx_cgen.ops.cumulative import require_lengths
+from emx_cgen.ops.matrices import matrix_product
+from emx_cgen.ops.registry import op
+from emx_cgen.ops.reshaping import moved_axis, reshaped
+from emx_cgen.ops.slicing import concatenated, sliced
+
+Activation = Callable[[Expr], Expr]
+
+# Each function, and the parameters that it takes from activation_alpha and activation_beta, with their defaults.
+_FUNCTIONS: dict[str, tuple[Callable[..., Expr], tuple[float, ...]]] = {
+    **{name.lower(): (ACTIVATIONS[name], ()) for name in ("Relu", "Sigmoid", "Softsign", "Softplus")},
+    "tanh": (lambda x: call("tanh", x), ()),
+    "affine": (lambda x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
+    "scaledtanh": (lambda x, alpha, beta: alpha * call("tanh", beta * x), (1.0, 1.0)),
+    "leakyrelu": (ACTIVATIONS["LeakyRelu"], (0.01,)),
+    "thresholdedrelu": (ACTIVATIONS["ThresholdedRelu"], (1.0,)),
+    "hardsigmoid": (ACTIVATIONS["HardSigmoid"], (0.2, 0.5)),
+    "elu": (ACTIVATIONS["Elu"], (1.0,)),
+}
+
+
+def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
+    supplies = (iter(alphas), iter(betas))
+    result: list[Activation] = []
+    for name in names:
+        require_choice(name.lower(), "an activation", list(_FUNCTIONS))
+        function, defaults = _FUNCTIONS[name.lower()]
+        result.append(partial(function, **dict(zip(("alpha", "beta"), map(next, supplies, defaults)))))
+    return result
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """One direction's weights and options. Gates lie side by side along the columns."""
+
+    size: int
+    recurrence: Tensor  # [size, gates * size]
+    bias: Tensor  # the recurrence's own
+    peepholes: Tensor | None
+    activations: Sequence[Activation]
+    clip: float | None
+    linear_before_reset: bool
+    input_forget: bool
+
+    def activate(self, which: int, value: Expr) -> Expr:
+        return self.activations[which](value if self.clip is None else clamp(value, -self.clip, self.clip))
+
+    def gate(self, gates: Tensor, number: int, row: Expr, column: Expr) -> Expr:
+        return gates[row, number * self.size + column]
+
+
+def _plus(a: Tensor, b: Tensor) -> Tensor:
+    return elementwise(Expr.__add__, a, b)
+
+
+def _rnn(cell: _Cell, projected: Tensor, h: Tensor) -> list[Tensor]:
+    return [elementwise(partial(cell.activate, 0), _plus(matrix_product(h, cell.recurrence), projected))]
+
+
+def _gru(cell: _Cell, projected: Tensor, h: Tensor) -> list[Tensor]:
+    size = cell.size
+    recurred = matrix_product(
+        h, cell.recurrence if cell.linear_before_reset else sliced(cell.recurrence, 1, 0, 2 * size)
+    )
+
+    def gate(number: int, b: Expr, j: Expr) -> Expr:
+        return cell.activate(0, cell.gate(recurred, number, b, j) + cell.gate(projected, number, b, j))
+
+    if cell.linear_before_reset:
+        memory = compute(h.shape, lambda b, j: gate(1, b, j) * (cell.gate(recurred, 2, b, j) + cell.bias[2 * size + j]))
+    else:
+        reset = compute(h.shape, lambda b, j: gate(1, b, j) * h[b, j])
+        memory = matrix_product(reset, sliced(cell.recurrence, 1, 2 * size, size))
+
+    def element(b: Expr, j: Expr) -> Expr:
+        update, candidate = gate(0, b, j), cell.activate(1, cell.gate(projected, 2, b, j) + memory[b, j])
+        return (1 - update) * candidate + update * h[b, j]
+
+    return [compute(h.shape, element)]
+
+
+def _lstm(cell: _Cell, projected: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+    gates = _plus(matrix_product(h, cell.recurrence), projected)
+
+    def gate(number: int, watched: Tensor, b: Expr, j: Expr) -> Expr:
+        value = cell.gate(gates, number, b, j)
+        return cell.activate(
+            0, value + cell.peepholes[number * cell.size + j] * watched[b, j] if cell.peepholes else value
+        )
+
+    def remembered(b: Expr, j: Expr) -> Expr:
+        admit = gate(0, c, b, j)
+        keep = 1 - admit if cell.input_forget else gate(2, c, b, j)
+        return keep * c[b, j] + admit * cell.activate(1, cell.gate(gates, 3, b, j))
+
+    new_c = compute(c.shape, remembered)
+    return [compute(h.shape, lambda b, j: gate(1, new_c, b, j) * cell.activations[2](new_c[b, j])), new_c]
+
+
+_KINDS: dict[str, tuple[Callable[..., list[Tensor]], int, list[str]]] = {  # the step, its gates, its activations
+    "RNN": (_rnn, 1, ["Tanh"]),
+    "GRU": (_gru, 3, ["Sigmoid", "Tanh"]),
+    "LSTM": (_lstm, 4, ["Sigmoid", "Tanh", "Tanh"]),
+}
+
+
+def _part(x: Tensor, position: Extent) -> Tensor:
+    return compute(x.shape[1:], lambda *i: x[(position, *i)], x.dtype.wide)
+
+
+def _run(
+    advance: Callable[..., list[Tensor]],
+    projected: Tensor,
+    state: list[Tensor],
+    lengths: Tensor | None,
+    backwards: bool,
+    node: NodeContext,
+) -> list[Tensor | None]:
+    """Gives the hidden state of every step, if it is wanted, and then the last state."""
+    steps = projected.shape[0]
+
+    def time(iteration: Expr) -> Expr:
+        return steps - 1 - iteration if backwards else iteration
+
+    def while_running(now: Expr, x: Tensor, otherwise: Tensor | None = None) -> Tensor:
+        if lengths is None:
+            return x
+        return compute(
+            x.shape, lambda b, j: select(now < to_index(lengths[b]), x[b, j], otherwise[b, j] if otherwise else 0)
+        )
+
+    def body(iteration: Expr, old: list[Tensor]) -> Step:
+        now = time(iteration)
+        new = [while_running(now, *pair) for pair in zip(advance(_part(projected, now), *old), old)]
+        return Step(new, [while_running(now, new[0])] if node.wants(0) else [])
+
+    every = None
+    if steps == 1:
+        step = body(as_expr(0), state)
+        state, every = list(step.state), reshaped(step.gathered[0], (1, *state[0].shape)) if step.gathered else None
+    elif steps != 0:
+        state, stacks = repeat(body, state, steps, node)
+        if stacks:
+            (stacked,) = stacks[0].tensors
+            every = compute((steps, *state[0].shape), lambda t, b, j: stacked[time(t), b, j])
+    else:
+        every = compute((0, *state[0].shape), lambda *_: 0, projected.dtype)
+    return [every, *(while_running(as_expr(0), last) for last in state)]
+
+
+@op(*_KINDS)
+def recurrent(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    initial_c: Tensor | None = None,
+    peepholes: Tensor | None = None,
+    *,
+    node: NodeContext,
+    direction: str,
+    layout: int = 0,
+    **settings: Any,
+) -> list[Tensor | None]:
+    advance, gates, usual = _KINDS[node.op_type]
+    direction = "forward" if direction == "foward" else direction  # the default of GRU-1 is misspelt
+    require_choice(direction, "direction", ("forward", "reverse", "bidirectional"))
+    require_choice(layout, "layout", (0, 1))
+    require_rank(x, "X", 3)
+    require_rank(r, "R", 3)
+    x, ways = moved_axis(x, layout, 0), 2 if direction == "bidirectional" else 1
+    (steps, batch, features), size = x.shape, fixed(r.shape[2], "the hidden size")
+    width = gates * size
+    require(settings.get("hidden_size", size) == size, f"hidden_size is not that of R, {r}")
+    require(settings.get("clip", 1) > 0, "clip must be positive")
+    bias = bias or compute((ways, 2 * width), lambda *_: 0, x.dtype)
+    require_shape(w, "W", (ways, width, features))
+    require_shape(r, "R", (ways, width, size))
+    require_shape(bias, "B", (ways, 2 * width))
+    if peepholes:
+        require_shape(peepholes, "P", (ways, 3 * size))
+    if lengths:
+        require_lengths(lengths, batch, steps)
+    initial = []
+    for given in (initial_h, initial_c)[: 2 if node.op_type == "LSTM" else 1]:
+        if given:
+            require_shape(given, "an initial state", (batch, ways, size) if layout else (ways, batch, size))
+        initial.append(_initial_state(given, (ways, batch, size), layout, x))
+    names = settings.get("activations") or usual * ways
+    require(len(names) in (ways * len(usual), 2 * len(usual)), f"it needs {len(usual)} activations for each direction")
+    functions = _activations(names, settings.get("activation_alpha", ()), settings.get("activation_beta", ()))
+
+    results = []
+    for way in range(ways):
+        biases = _part(bias, way)
+        cell = _Cell(
+            size,
+            moved_axis(_part(r, way), 0, 1),
+            sliced(biases, 0, width, width),
+            _part(peepholes, way) if peepholes else None,
+            functions[way * len(usual) :],
+            settings.get("clip"),
+            bool(settings.get("linear_before_reset")),
+            bool(settings.get("input_forget")),
+        )
+        projected = _projected(x, _part(w, way), biases, cell)
+        state = [_part(part, way) for part in initial]
+        results.append(
+            _run(partial(advance, cell), projected, state, lengths, way == 1 or direction == "reverse", node)
+        )
+    return [_joined(parts, layout, x) for parts in zip(*results)]
+
+
+def _initial_state(given: Tensor | None, shape: Sequence[Extent], layout: int, x: Tensor) -> Tensor:
+    return compute(shape, lambda way, b, j: given[(b, way, j) if layout else (way, b, j)] if given else 0, x.dtype)
+
+
+def _projected(x: Tensor, w: Tensor, biases: Tensor, cell: _Cell) -> Tensor:
+    """The input's share of every gate at every step, with each bias that the reset gate does not scale."""
+    added = 2 * cell.size if cell.linear_before_reset else cell.bias.size
+    bias = compute(cell.bias.shape, lambda j: biases[j] + select(j < added, cell.bias[j], 0))
+    return _plus(matrix_product(converted(x, w.dtype), moved_axis(w, 0, 1)), bias)
+
+
+def _joined(ways: Sequence[Tensor | None], layout: int, x: Tensor) -> Tensor | None:
+    """One output, from its part for each direction."""
+    parts = [reshaped(part, (*part.shape[:-2], 1, *part.shape[-2:])) for part in ways if part]
+    if not parts:
+        return None
+    joined = converted(concatenated(parts, parts[0].rank - 3), x.dtype)
+    return moved_axis(joined, -2, 0) if layout else joined
