@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from emx_cgen.ir.build import compute, laid_out
 from emx_cgen.ir.contraction import Contraction, Convolution, MatMul
 from emx_cgen.ir.dtypes import INT8, INT16, INT32, UINT8
-from emx_cgen.ir.expr import Expr, Extent, Index, Shape, as_expr, const
+from emx_cgen.ir.expr import Expr, Extent, Index, Shape, as_expr, const, make
 from emx_cgen.ir.index import ceil_div, product, ravel, round_up, unravel
 from emx_cgen.ir.nest import NestBuilder, nest
-from emx_cgen.ir.scalar import all_of, cast, guard, minimum, select, within
+from emx_cgen.ir.rewrite import rewrite
+from emx_cgen.ir.scalar import all_of, guard, minimum, select, within
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.kernels.registry import Kernel, Tier, register
 from emx_cgen.targets import Target
@@ -28,15 +29,19 @@ _MOST_DEPTH = 2**16  # past it a sum could overflow
 class _Tile:
     """A helper that multiplies `rows` windows by `columns` channels at a time.
 
-    Windows are int16, laid out as [depth / run][rows][run]. Weights are [channels / columns][depth / run][columns][run],
-    but for the DSP extension, whose loads take every other byte.
+    Windows are int16, laid out as [depth / run][rows][run]. Weights are
+    [channels / columns][depth / run][columns][run], but for the DSP extension, whose loads take every other byte.
     """
 
     helper: str
     rows: int
     columns: int
     run: int = 1
-    depth_step: int = 1  # the depth is padded to a multiple of this
+
+    @property
+    def depth_step(self) -> int:
+        """The depth is padded to a multiple of this."""
+        return max(self.run, 4)
 
 
 class _Windows:
@@ -87,7 +92,17 @@ class _Windows:
 
     def finish(self, n: NestBuilder, total: Expr, batch: Index, feature: Expr, place: Index) -> None:
         index = (*batch, feature, *place) if self.batch else (*place, feature)
-        n.store(self.node.out, index, self.node.finish(total, index))
+        n.store(self.node.out, index, rewrite(self.node.finish(total, index), _saturation))
+
+
+def _saturation(expr: Expr) -> Expr | None:
+    """Compilers rarely find the one instruction that clamps to a byte."""
+    if expr.op == "min" and expr.dtype is INT32 and expr.args[0].op == "max":
+        (value, lo), hi = expr.args[0].args, expr.args[1]
+        for dtype in (INT8, UINT8):
+            if (lo, hi) == dtype.limits:
+                return make("helper", (value,), INT32, f"emx_saturate_{dtype}", dtype.limits)
+    return None
 
 
 def _accepts(node: Contraction) -> bool:
@@ -132,18 +147,22 @@ def _build_product(node: Contraction, tile: _Tile) -> None:
     x, weights, rows, pixels = windows.input(), _packed(windows, tile), tile.rows, windows.pixels
     depth = round_up(windows.taps * windows.channels, tile.depth_step)
     block = min(_MOST_SUMS // rows, int(as_expr(round_up(windows.features, tile.columns)).hi))
+    gather = _gatherer(tile, windows.channels)
+    layout = (rows, tile.run) if gather == "emx_gather_runs" else (rows,)
     with nest() as n, n.loops(windows.batch, "image") as batch, n.loop(pixels, "next", step=rows) as following:
         taps, patches = n.tensor(INT32, (windows.taps,), "taps"), n.tensor(INT16, (rows * depth,), "windows")
         sums = n.tensor(INT32, (block, rows), "sums")
+        if depth > windows.taps * windows.channels:
+            with n.loop(rows * depth, "tail", start=rows * (depth - tile.depth_step)) as tail:
+                n.store(patches, tail, 0)
         # The last tile moves back to be a whole one.
         first = following if rows == 1 else n.let(minimum(following, pixels - rows), "first")
         with n.loop(windows.groups, "group") as group:
             with n.loop(rows, "row") as row:
                 windows.find_taps(n, taps, unravel(first + row, windows.place))
-                layout = (rows,) if _gatherer(tile, windows.channels) != "emx_gather_runs" else (rows, tile.run)
                 source = windows.start_of(x, batch, group * windows.channels)
                 arguments = source, taps.address(), windows.taps, windows.channels, *windows.centring(), *layout
-                n.call(_gatherer(tile, windows.channels), patches.address(row * tile.run), *arguments, writes=[patches])
+                n.call(gather, patches.address(row * tile.run), *arguments, writes=[patches])
             with n.loop(ceil_div(windows.features, block), "block") as b:
                 count = minimum(windows.features - b * block, block)
                 panel = weights.address((group, b * (block // tile.columns), *[0] * (weights.rank - 2)))
@@ -172,7 +191,7 @@ def _build_depthwise(node: Contraction, helper: str, lanes: int) -> None:
                 windows.finish(n, sums[channel], batch, b * block + channel, place)
 
 
-def _declare(name: str, feature: str, boost: int, tiles: tuple[_Tile, ...], depthwise: str, lanes: int) -> None:
+def _declare(feature: str, boost: int, tiles: tuple[_Tile, ...], depthwise: str = "", lanes: int = 1) -> None:
     def declare(suffix: str, rank: int, tile: _Tile | None) -> None:
         def accepts(node: Contraction, _: Target) -> bool:
             if not _accepts(node):
@@ -186,7 +205,7 @@ def _declare(name: str, feature: str, boost: int, tiles: tuple[_Tile, ...], dept
             _build_product(node, tile) if tile else _build_depthwise(node, depthwise, lanes)
 
         features = frozenset({"mcu", feature})
-        register(Kernel(f"{name}_int8_{suffix}", (INT32,), accepts, build, features, Tier.TUNED, 10 * rank + boost))
+        register(Kernel(f"{feature}_int8_{suffix}", (INT32,), accepts, build, features, Tier.TUNED, 10 * rank + boost))
 
     for tile in tiles:
         declare(f"{tile.rows}x{tile.columns}", int(tile.rows > 1), tile)
@@ -194,22 +213,10 @@ def _declare(name: str, feature: str, boost: int, tiles: tuple[_Tile, ...], dept
         declare("depthwise", 2, None)
 
 
-_declare("mcu", "mcu", 0, (_Tile("emx_multiply_4x2", 4, 2), _Tile("emx_multiply_1x4", 1, 4)), "emx_depthwise", 4)
-_declare("riscv", "riscv", 1, (_Tile("emx_multiply_4x4", 4, 4),), "", 0)
-_declare("thumb1", "thumb1", 1, (_Tile("emx_multiply_2x2", 2, 2),), "", 0)
-_declare(
-    "dsp",
-    "dsp",
-    1,
-    (_Tile("emx_multiply_dsp_4x2", 4, 2, 2, 4), _Tile("emx_multiply_dsp_1x8", 1, 8, 2, 4)),
-    "emx_depthwise_dsp",
-    4,
-)
-_declare(
-    "helium",
-    "helium",
-    2,
-    (_Tile("emx_multiply_helium_4x1", 4, 1, 8, 8), _Tile("emx_multiply_helium_1x4", 1, 4, 8, 8)),
-    "emx_depthwise_helium",
-    8,
-)
+_declare("mcu", 0, (_Tile("emx_multiply_4x2", 4, 2), _Tile("emx_multiply_1x4", 1, 4)), "emx_depthwise", 4)
+_declare("riscv", 1, (_Tile("emx_multiply_4x4", 4, 4),))
+_declare("thumb1", 1, (_Tile("emx_multiply_2x2", 2, 2),))
+_DSP_TILES = _Tile("emx_multiply_dsp_4x2", 4, 2, run=2), _Tile("emx_multiply_dsp_1x8", 1, 8, run=2)
+_declare("dsp", 1, _DSP_TILES, "emx_depthwise_dsp", 4)
+_HELIUM_TILES = _Tile("emx_multiply_helium_4x1", 4, 1, run=8), _Tile("emx_multiply_helium_1x4", 1, 4, run=8)
+_declare("helium", 2, _HELIUM_TILES, "emx_depthwise_helium", 8)

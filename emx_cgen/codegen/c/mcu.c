@@ -4,9 +4,17 @@
 #if defined(__clang__)
 #define EMX_SHARED static __attribute__((noinline))
 #elif defined(__GNUC__)
-#define EMX_SHARED static __attribute__((noipa, optimize("O2", "no-schedule-insns", "no-tree-vectorize")))
+#define EMX_SHARED \
+    static __attribute__((noipa, optimize("O2", "no-schedule-insns", "no-tree-ter", "no-tree-vectorize")))
 #else
 #define EMX_SHARED static
+#endif
+
+/* For code that takes its shape from constant arguments. */
+#if defined(__GNUC__)
+#define EMX_EXPANDED static inline __attribute__((always_inline))
+#else
+#define EMX_EXPANDED static inline
 #endif
 
 #define EMX_STORE_4(to, a, b, c, d) ((to)[0] = (a), (to)[1] = (b), (to)[2] = (c), (to)[3] = (d))
@@ -49,115 +57,84 @@ EMX_SHARED void emx_gather_runs(int16_t *window, const void *input, const int32_
     }
 }
 
+/* The sums of `rows` windows with each channel, `columns` channels at a time. The depth is a multiple of 4. */
+EMX_EXPANDED void emx_multiply(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
+        ptrdiff_t channels, ptrdiff_t rows, ptrdiff_t columns)
+{
+    const int8_t *w = weights;
+    const int16_t *const end = &windows[rows * depth];
+    for (ptrdiff_t channel = 0; channel < channels; channel += columns) {
+        int32_t s[16] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
+        const int16_t *x = windows;
+        do {
+#pragma GCC unroll 4
+            for (ptrdiff_t k = 0; k < 4; ++k) {
+#pragma GCC unroll 16
+                for (ptrdiff_t i = 0; i < (rows * columns); ++i) {
+                    const ptrdiff_t row = i / columns;
+                    const ptrdiff_t column = i % columns;
+                    s[(column * rows) + row] += (int32_t)x[(k * rows) + row] * w[(k * columns) + column];
+                }
+            }
+            w = &w[4 * columns];
+            x = &x[4 * rows];
+        } while (x != end);
+#pragma GCC unroll 16
+        for (ptrdiff_t i = 0; i < (rows * columns); ++i) {
+            sums[(channel * rows) + i] = s[i];
+        }
+    }
+}
+
 /* Eight sums, two weights, an input and the pointers fill the registers of a Cortex-M3. */
 EMX_SHARED void emx_multiply_4x2(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
         ptrdiff_t channels)
 {
-    const int8_t *w = weights;
-    const int16_t *const end = &windows[4 * depth];
-    for (ptrdiff_t channel = 0; channel < channels; channel += 2) {
-        int32_t s00 = 0, s01 = 0, s02 = 0, s03 = 0;
-        int32_t s10 = 0, s11 = 0, s12 = 0, s13 = 0;
-        const int16_t *x = windows;
-        do {
-            const int32_t w0 = w[0], w1 = w[1];
-            s00 += x[0] * w0;
-            s10 += x[0] * w1;
-            s01 += x[1] * w0;
-            s11 += x[1] * w1;
-            s02 += x[2] * w0;
-            s12 += x[2] * w1;
-            s03 += x[3] * w0;
-            s13 += x[3] * w1;
-            w = &w[2];
-            x = &x[4];
-        } while (x != end);
-        EMX_STORE_4(&sums[4 * channel], s00, s01, s02, s03);
-        EMX_STORE_4(&sums[4 * channel + 4], s10, s11, s12, s13);
-    }
+    emx_multiply(sums, windows, weights, depth, channels, 4, 2);
 }
 
 /* For 32 registers. */
 EMX_SHARED void emx_multiply_4x4(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
         ptrdiff_t channels)
 {
-    const int8_t *w = weights;
-    const int16_t *const end = &windows[4 * depth];
-    for (ptrdiff_t channel = 0; channel < channels; channel += 4) {
-        int32_t s00 = 0, s01 = 0, s02 = 0, s03 = 0;
-        int32_t s10 = 0, s11 = 0, s12 = 0, s13 = 0;
-        int32_t s20 = 0, s21 = 0, s22 = 0, s23 = 0;
-        int32_t s30 = 0, s31 = 0, s32 = 0, s33 = 0;
-        const int16_t *x = windows;
-        do {
-            const int32_t w0 = w[0], w1 = w[1], w2 = w[2], w3 = w[3];
-            s00 += x[0] * w0;
-            s10 += x[0] * w1;
-            s20 += x[0] * w2;
-            s30 += x[0] * w3;
-            s01 += x[1] * w0;
-            s11 += x[1] * w1;
-            s21 += x[1] * w2;
-            s31 += x[1] * w3;
-            s02 += x[2] * w0;
-            s12 += x[2] * w1;
-            s22 += x[2] * w2;
-            s32 += x[2] * w3;
-            s03 += x[3] * w0;
-            s13 += x[3] * w1;
-            s23 += x[3] * w2;
-            s33 += x[3] * w3;
-            w = &w[4];
-            x = &x[4];
-        } while (x != end);
-        EMX_STORE_4(&sums[4 * channel], s00, s01, s02, s03);
-        EMX_STORE_4(&sums[4 * channel + 4], s10, s11, s12, s13);
-        EMX_STORE_4(&sums[4 * channel + 8], s20, s21, s22, s23);
-        EMX_STORE_4(&sums[4 * channel + 12], s30, s31, s32, s33);
-    }
+    emx_multiply(sums, windows, weights, depth, channels, 4, 4);
 }
 
 /* For the eight low registers of a Cortex-M0. */
 EMX_SHARED void emx_multiply_2x2(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
         ptrdiff_t channels)
 {
-    const int8_t *w = weights;
-    const int16_t *const end = &windows[2 * depth];
-    for (ptrdiff_t channel = 0; channel < channels; channel += 2) {
-        int32_t s00 = 0, s01 = 0, s10 = 0, s11 = 0;
-        const int16_t *x = windows;
-        do {
-            const int32_t w0 = w[0], w1 = w[1];
-            s00 += x[0] * w0;
-            s10 += x[0] * w1;
-            s01 += x[1] * w0;
-            s11 += x[1] * w1;
-            w = &w[2];
-            x = &x[2];
-        } while (x != end);
-        EMX_STORE_4(&sums[2 * channel], s00, s01, s10, s11);
-    }
+    emx_multiply(sums, windows, weights, depth, channels, 2, 2);
 }
 
 /* One window, as in a dense layer. */
 EMX_SHARED void emx_multiply_1x4(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
         ptrdiff_t channels)
 {
+    emx_multiply(sums, windows, weights, depth, channels, 1, 4);
+}
+
+EMX_EXPANDED void emx_depthwise_of(bool is_signed, int32_t *sums, const void *input, const int32_t *taps,
+        ptrdiff_t tap_count, ptrdiff_t channels, int32_t zero, const int8_t *weights)
+{
     const int8_t *w = weights;
-    const int16_t *const end = &windows[depth];
+    const int32_t *const end = &taps[tap_count];
     for (ptrdiff_t channel = 0; channel < channels; channel += 4) {
-        int32_t s00 = 0, s10 = 0, s20 = 0, s30 = 0;
-        const int16_t *x = windows;
+        const uint8_t *const bytes = &((const uint8_t *)input)[channel];
+        int32_t s[4] = {0, 0, 0, 0};
+        const int32_t *tap = taps;
         do {
-            const int32_t w0 = w[0], w1 = w[1], w2 = w[2], w3 = w[3];
-            s00 += x[0] * w0;
-            s10 += x[0] * w1;
-            s20 += x[0] * w2;
-            s30 += x[0] * w3;
+            if (*tap >= 0) {
+                const uint8_t *const x = &bytes[*tap];
+#pragma GCC unroll 4
+                for (ptrdiff_t lane = 0; lane < 4; ++lane) {
+                    s[lane] += ((is_signed ? (int32_t)(int8_t)x[lane] : (int32_t)x[lane]) - zero) * w[lane];
+                }
+            }
             w = &w[4];
-            x = &x[1];
-        } while (x != end);
-        EMX_STORE_4(&sums[channel], s00, s10, s20, s30);
+            ++tap;
+        } while (tap != end);
+        EMX_STORE_4(&sums[channel], s[0], s[1], s[2], s[3]);
     }
 }
 
@@ -165,23 +142,29 @@ EMX_SHARED void emx_multiply_1x4(int32_t *sums, const int16_t *windows, const in
 EMX_SHARED void emx_depthwise(int32_t *sums, const void *input, const int32_t *taps, ptrdiff_t tap_count,
         ptrdiff_t channels, int32_t flip, int32_t zero, const int8_t *weights)
 {
-    const int8_t *w = weights;
-    const int32_t *const end = &taps[tap_count];
-    for (ptrdiff_t channel = 0; channel < channels; channel += 4) {
-        const uint8_t *const bytes = &((const uint8_t *)input)[channel];
-        int32_t s0 = 0, s1 = 0, s2 = 0, s3 = 0;
-        const int32_t *tap = taps;
-        do {
-            if (*tap >= 0) {
-                const uint8_t *const x = &bytes[*tap];
-                s0 += (((int32_t)x[0] ^ flip) - zero) * w[0];
-                s1 += (((int32_t)x[1] ^ flip) - zero) * w[1];
-                s2 += (((int32_t)x[2] ^ flip) - zero) * w[2];
-                s3 += (((int32_t)x[3] ^ flip) - zero) * w[3];
-            }
-            w = &w[4];
-            ++tap;
-        } while (tap != end);
-        EMX_STORE_4(&sums[channel], s0, s1, s2, s3);
+    if (flip != 0) {
+        emx_depthwise_of(true, sums, input, taps, tap_count, channels, zero - flip, weights);
+    } else {
+        emx_depthwise_of(false, sums, input, taps, tap_count, channels, zero, weights);
     }
+}
+
+static inline int32_t emx_saturate_int8(int32_t x)
+{
+#if defined(__ARM_FEATURE_SAT) && defined(__GNUC__)
+    return (int32_t)__builtin_arm_ssat(x, 8);
+#else
+    const int32_t above = (x > -128) ? x : -128;
+    return (above < 127) ? above : 127;
+#endif
+}
+
+static inline int32_t emx_saturate_uint8(int32_t x)
+{
+#if defined(__ARM_FEATURE_SAT) && defined(__GNUC__)
+    return (int32_t)__builtin_arm_usat(x, 8);
+#else
+    const int32_t above = (x > 0) ? x : 0;
+    return (above < 255) ? above : 255;
+#endif
 }

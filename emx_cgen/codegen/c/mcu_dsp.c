@@ -1,8 +1,6 @@
 /* The inner loops of the 8-bit kernels for Arm's DSP extension, which multiplies pairs of 16-bit values. */
 
-#define EMX_DSP static inline __attribute__((always_inline))
-
-EMX_DSP uint32_t emx_word_at(const void *address)
+EMX_EXPANDED uint32_t emx_word_at(const void *address)
 {
     uint32_t word;
     (void)memcpy(&word, address, sizeof word);
@@ -10,7 +8,7 @@ EMX_DSP uint32_t emx_word_at(const void *address)
 }
 
 /* Adds the products of the low halves and of the high halves. Being volatile keeps these in their order. */
-EMX_DSP int32_t emx_dot_pair(int32_t sum, uint32_t a, uint32_t b)
+EMX_EXPANDED int32_t emx_dot_pair(int32_t sum, uint32_t a, uint32_t b)
 {
     int32_t result = sum;
     __asm__ volatile("smlad %0, %1, %2, %0" : "+r"(result) : "r"(a), "r"(b));
@@ -54,7 +52,7 @@ EMX_SHARED void emx_gather_dsp(int16_t *window, const void *input, const int32_t
 }
 
 /* Two steps of depth, for four windows and two channels. */
-EMX_DSP void emx_dsp_step_4x2(int32_t *s, const int16_t *x, const int8_t *w)
+EMX_EXPANDED void emx_dsp_step_4x2(int32_t *s, const int16_t *x, const int8_t *w)
 {
     uint32_t first;
     uint32_t second;
@@ -87,7 +85,7 @@ EMX_SHARED void emx_multiply_dsp_4x2(int32_t *sums, const int16_t *windows, cons
 }
 
 /* Two steps of depth, for one window and eight channels. */
-EMX_DSP void emx_dsp_step_1x8(int32_t *s, const int16_t *x, const int8_t *w)
+EMX_EXPANDED void emx_dsp_step_1x8(int32_t *s, const int16_t *x, const int8_t *w)
 {
     const uint32_t pair = emx_word_at(x);
 #pragma GCC unroll 4
