@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from emx_cgen.codegen.scheduling import invariants, name_for
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import INDEX
-from emx_cgen.ir.expr import Expr, Extent, as_expr, const, loop_index, variable, walk
+from emx_cgen.ir.expr import Expr, Extent, as_expr, as_extent, const, loop_index, variable, walk
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.index import stride_along
 from emx_cgen.ir.rewrite import replace
@@ -56,10 +56,24 @@ def _collapsed(loops: list[Loop], store: st.Store) -> tuple[list[Loop], st.Store
     return loops, store
 
 
+def _undivided(loops: list[Loop], store: st.Store) -> tuple[list[Loop], st.Store]:
+    """Splits a loop whose index is divided, as a reshape's is, into one over the quotient and one over the rest."""
+    for expr in walk(store.value):
+        if expr.op in ("floordiv", "floormod") and expr.args[1].is_const:
+            for position, loop in enumerate(loops):
+                size = expr.args[1].value
+                if loop.index is expr.args[0] and as_expr(loop.extent) % size == 0:
+                    name, count = loop.index.attr.name, as_extent(loop.extent // size)
+                    parts = [Loop(loop_index(name, count), count), Loop(loop_index(f"{name}_part", size), size)]
+                    store = _substituted(store, {loop.index: parts[0].index * size + parts[1].index})
+                    return _undivided([*loops[:position], *parts, *loops[position + 1 :]], store)
+    return loops, store
+
+
 def _nest(loops: list[Loop], store: st.Store) -> list[st.Statement]:
     if store.value is store.element:
         return []  # an operand that already lies in its place
-    loops, store = _collapsed(loops, store)
+    loops, store = _collapsed(*_undivided(loops, store))
     if not loops:
         return [store]
     body: list[st.Statement] = []

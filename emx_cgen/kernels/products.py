@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from emx_cgen.ir import (
     INT32,
     DType,
     Expr,
+    Extent,
     Index,
     NestBuilder,
     Tensor,
@@ -21,6 +23,7 @@ from emx_cgen.ir import (
     minimum,
     nest,
     product,
+    ravel,
     reduce_over,
 )
 from emx_cgen.ir.build import laid_out
@@ -33,6 +36,8 @@ from emx_cgen.ir.vectors import splat
 from emx_cgen.kernels.operands import Product, as_product
 from emx_cgen.kernels.tiles import Tile, store_tile
 
+_CACHE_LINE = 64
+_STREAMED_WEIGHTS = 2**19
 _CACHED_WEIGHTS = 2**18  # bytes that stay in the second-level cache while the rows go by
 
 
@@ -76,17 +81,33 @@ def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callab
             return lambda column: problem.place(outer, position, column)
 
         sums = zeroed_tile(n, tile, node.accumulator, arithmetic.is_vector)
-        with (
-            n.loops(problem.taps, "tap") as tap,
-            n.loop(problem.run // arithmetic.group, "k", unroll=False) as k,
-            n.loop(tile.rows, "r", unroll=True) as r,
-        ):
-            element = problem.source.flat(problem.start(outer, row(r), tap) + k * arithmetic.group)
-            left = n.let(arithmetic.left(element, tile.lanes), "x")
-            with n.loops(sums.shape[1:], "b", unroll=True) as (b, *lane):
-                right = arithmetic.right(weights[(*outer, panel, *tap, k, b, *(lane or [0]), 0)], tile.lanes)
-                n.store(sums, (r, b, *lane), arithmetic.step(sums[(r, b, *lane)], left, right))
+        with n.loops(problem.taps, "tap") as tap, n.loop(problem.run // arithmetic.group, "k", unroll=False) as k:
+            if panels_outside and arithmetic.is_vector:
+                passes = (*problem.rows[:-1], ceil_div(problem.rows[-1], tile.rows))
+                now = ravel((*leading, first_row // tile.rows), passes)
+                _prefetch_next_panel(n, weights, (*outer, panel), (*tap, k), now, product(passes))
+            with n.loop(tile.rows, "r", unroll=True) as r:
+                element = problem.source.flat(problem.start(outer, row(r), tap) + k * arithmetic.group)
+                left = n.let(arithmetic.left(element, tile.lanes), "x")
+                with n.loops(sums.shape[1:], "b", unroll=True) as (b, *lane):
+                    right = arithmetic.right(weights[(*outer, panel, *tap, k, b, *(lane or [0]), 0)], tile.lanes)
+                    n.store(sums, (r, b, *lane), arithmetic.step(sums[(r, b, *lane)], left, right))
         store_tile(n, node, tile, sums, problem.columns, panel * tile.blocks, place)
+
+
+def _prefetch_next_panel(n: NestBuilder, weights: Tensor, panel: Index, step: Index, now: Expr, passes: Extent) -> None:
+    """Large weights come from far away. Each pass of the rows over one panel fetches its share of the next one."""
+    steps = weights.shape[len(panel) : -3]
+    step_bytes = typical(product(weights.shape[-3:])) * weights.dtype.numpy.itemsize
+    if typical(passes) == 1 or typical(weights.size) * weights.dtype.numpy.itemsize < _STREAMED_WEIGHTS:
+        return
+    lines = math.ceil(step_bytes / _CACHE_LINE / typical(passes))
+    pace = min(lines * _CACHE_LINE, math.ceil(step_bytes / typical(passes)))
+    ahead = product(steps) * step_bytes + (now * product(steps) + ravel(step, steps)) * pace
+    for line in range(lines):
+        n.call(
+            "emx_prefetch", weights.address((*panel, *[0] * (weights.rank - len(panel)))), ahead + line * _CACHE_LINE
+        )
 
 
 def zeroed_tile(n: NestBuilder, tile: Tile, dtype: DType, is_vector: bool) -> Tensor:

@@ -306,3 +306,9 @@ EMX_VECTOR emx_i32x4 emx_multiply_long(emx_i32x4 sum, int16_t a, emx_i16x4 b)
     return (emx_i32x4)((emx_u32x4)sum + (emx_u32x4)(__builtin_convertvector(b, emx_i32x4) * a));
 #endif
 }
+
+/* It may point past the weights, where pointer arithmetic must not go. */
+EMX_VECTOR void emx_prefetch(const void *base, ptrdiff_t bytes)
+{
+    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)bytes), 0, 2);
+}
