@@ -1,0 +1,44 @@
+"""Random graphs against onnxruntime: fused and unfused, generic and native, under the sanitizers.
+
+EMX_CGEN_FUZZ_EXAMPLES=2000 runs that many graphs from a fresh seed, in place of the few fixed ones.
+"""
+
+import os
+
+import numpy as np
+from fuzz_graphs import grow, reference
+from fuzz_rules import RULES
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from support import assert_close
+
+from emx_cgen import backend
+
+LONG_RUN = int(os.environ.get("EMX_CGEN_FUZZ_EXAMPLES", "0"))
+CONFIGURATIONS = (
+    {"target": "native", "sanitize": True},
+    {"target": "generic"},
+    {"target": "generic", "optimize": False},
+)
+
+
+def check(graph, configurations=CONFIGURATIONS):
+    model = graph.model()
+    cases = [(inputs, wanted) for inputs in graph.feeds() if (wanted := reference(model, inputs))]
+    peak = max(np.abs(value).max(initial=1) for value in graph.values.values() if value.dtype == np.float32)
+    for options in configurations:
+        compiled = backend.prepare(model, semantics="onnxruntime", strict_warnings=True, **options)
+        for inputs, wanted in cases:
+            assert_close(list(compiled.run(inputs)), wanted, rtol=1e-3, atol=float(1e-4 * peak + graph.slack))
+
+
+@settings(
+    max_examples=LONG_RUN or 20,
+    derandomize=not LONG_RUN,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(st.randoms(use_true_random=True).map(lambda random: grow(random, RULES)))
+def test_random_graphs_match_onnxruntime(graph):
+    check(graph)
