@@ -1,4 +1,4 @@
-"""Fourier transforms, window functions and the mel filter bank. All are computed in float64 and rounded once."""
+"""Fourier transforms, window functions and the mel filter bank."""
 
 from __future__ import annotations
 
@@ -30,9 +30,9 @@ from emx_cgen.ir import (
     select,
     to_index,
 )
-from emx_cgen.ir.build import laid_out
 from emx_cgen.ops.common import fixed, for_axis, require_choice, require_rank, run_time_axes, scalar_of
 from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.fourier import roots_of_unity, transform
 from emx_cgen.ops.registry import op
 from emx_cgen.ops.reshaping import reshaped
 
@@ -51,18 +51,6 @@ def _parts(x: Tensor) -> int:
     return parts
 
 
-def _roots_of_unity(length: Extent, inverse: bool) -> Tensor:
-    def root(turn: Expr, part: Expr) -> Expr:
-        # Whole quarter turns are taken out first, so that the roots on the axes are exact.
-        divisor = maximum(length, 1)
-        quarters = (4 * turn // divisor + part * (3 if inverse else 1)) % 4
-        angle = cast(4 * turn % divisor, FLOAT64) / cast(divisor, FLOAT64) * (math.pi / 2)
-        size = guard(equal(quarters % 2, 0), call("cos", angle), call("sin", angle))
-        return select(equal(quarters, 1) | equal(quarters, 2), -size, size)
-
-    return laid_out(compute((length, 2), root))
-
-
 def _transform(
     sample: Callable[[Expr, Expr, Expr, int], Expr | float],
     length: Extent,
@@ -72,17 +60,19 @@ def _transform(
 ) -> Tensor:
     """Transforms `sample(outer, t, inner, part)` along t. `layout` views `result` as [outer, bin, inner, part]."""
     outers, bins, inners, parts = layout
-    roots = _roots_of_unity(length, inverse)
+    # The precisions are those of numpy, which defines the expected results of ONNX down to their rounding noise.
+    work = result.dtype.wide if inverse else FLOAT64
+    roots = roots_of_unity(length, work, inverse)
     with nest() as n:
         out = n.tensor(result.dtype, (result.size,))
-        data, spare = (n.tensor(FLOAT64, (length, 2), name) for name in ("signal", "spare"))
+        data = n.tensor(work, (2, length, 2), "signal")
         with n.loop(outers, "outer") as outer, n.loop(inners, "inner") as inner:
             with n.loop(length, "t") as t:
                 for part in range(2):
-                    n.store(data, (t, part), sample(outer, t, inner, part))
-            n.call("emx_fft", length, roots.address(), data.address(), spare.address(), writes=(data, spare))
+                    n.store(data, (0, t, part), sample(outer, t, inner, part))
+            side = transform(n, roots, data)
             with n.loop(bins, "k") as k, n.loop(parts, "part") as p:
-                value = data[k, p] / cast(length, FLOAT64) if inverse else data[k, p]
+                value = data[side, k, p] / cast(length, work) if inverse else data[side, k, p]
                 n.store(out, ((outer * bins + k) * inners + inner) * parts + p, value)
     return reshaped(out, result.shape)
 
@@ -120,7 +110,7 @@ def dft(
             return 0.0
         mirrored = (2 * t > length) & to_real
         source = select(mirrored, length - t, t)
-        value = cast(flat[((outer * given + source) * inners + inner) * parts + part], FLOAT64)
+        value = cast(flat[((outer * given + source) * inners + inner) * parts + part], x.dtype.wide)
         return guard(source < given, select(mirrored & (part == 1), -value, value), 0)
 
     return _transform(sample, length, (outers, bins, inners, 2 - to_real), Tensor(x.dtype, shape), bool(inverse))
