@@ -12,13 +12,16 @@ from emx_cgen.frontend.loading import Model, ModelSource, load_model
 from emx_cgen.kernels.registry import apply_kernels
 from emx_cgen.options import Options
 from emx_cgen.passes.epilogues import simplify_epilogues
+from emx_cgen.passes.fixed_point import lower_quantized_work
 from emx_cgen.passes.folding import fold_constants
 from emx_cgen.passes.fusion import fuse
 from emx_cgen.passes.in_place import reuse_operands
 from emx_cgen.passes.layout import choose_layouts
+from emx_cgen.passes.profile import ProfileCheck
 from emx_cgen.passes.quantized import use_integer_products
+from emx_cgen.passes.stability import stabilise_logarithms
 from emx_cgen.report import Report, make_report
-from emx_cgen.targets import Target, find_target
+from emx_cgen.targets import INT, Target, find_target
 
 
 @dataclass(frozen=True)
@@ -41,16 +44,20 @@ def compile(model_or_path: ModelSource, **options: Any) -> Compilation:
 
 def compile_model(model: Model, options: Options, begin: Callable[[str], None] = lambda stage: None) -> Compilation:
     """`begin` hears of each stage as it starts."""
-    target = find_target(options.target)
+    target = find_target(options.target, options.profile)
     begin("importing")
     graph = import_model(model, options)
+    profile_check = ProfileCheck(graph, target.profile)
+    stabilise_logarithms(graph)
     begin("folding and fusing")
-    if options.optimize:
+    if options.optimize and target.admits(INT):
         use_integer_products(graph, options)
     fold_constants(graph)
     if options.optimize:
         fuse(graph)
         simplify_epilogues(graph, options)
+        lower_quantized_work(graph, target, options)
+    profile_check.enforce(graph)
     begin("choosing kernels")
     apply_kernels(graph, target, options)
     fold_constants(graph)  # packs the weights

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from enum import IntEnum
 from typing import NamedTuple
@@ -165,6 +166,8 @@ def _function(expr: Expr, args: list[Code]) -> Code:
 def _applied(form: str, args: list[Code]) -> Code:
     if form[0].isalpha():
         return called(form, *args)
+    if form in "+-" and len(args) == 2 and re.fullmatch(r"-[0-9][\w.+-]*", args[1].text):
+        return binary(args[0], "-" if form == "+" else "+", Code(args[1].text[1:]))
     return unary(form, args[0]) if len(args) == 1 else binary(args[0], form, args[1])
 
 

@@ -102,7 +102,9 @@ class Layers:
         parameters = [f"ptrdiff_t {name}" for name in names.values()]
         for buffer in buffers:
             root = self.buffers.roots[buffer]
-            names[buffer] = namer.fresh("out" if buffer in written else "weights" if root.is_constant else "in")
+            names[buffer] = namer.fresh(
+                root.role or ("out" if buffer in written else "weights" if root.is_constant else "in")
+            )
             constness = "" if buffer in written else "const "
             parameters.append(f"{constness}{buffer.dtype.c_type} *{self._restrict}{names[buffer]}")
         lines = StatementPrinter(names, namer, self._macro_prefix).block(body)

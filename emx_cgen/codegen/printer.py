@@ -90,7 +90,9 @@ class StatementPrinter:
         text = self._text
         match statement:
             case st.For(index, start, stop, step, body, unroll):
-                yield from {None: [], True: ["EMX_UNROLL"], False: ["EMX_NO_UNROLL"]}[unroll]
+                yield from {None: [], True: ["EMX_UNROLL"], False: ["EMX_NO_UNROLL"], "lanes": ["EMX_LANE_LOOP"]}[
+                    unroll
+                ]
                 bounds = text(start), self._expressions.code(stop).at_least(Binding.SUM)
                 i = self._declare(index)
                 advance = f"++{i}" if step == 1 else f"{i} += {step}"

@@ -151,7 +151,8 @@ class _Scope:
         condition = self._lower(expr.args[0])
         sides = [self._child(), self._child()]
         values = [side._lower(arg) for side, arg in zip(sides, expr.args[1:])]
-        if not any(side.statements for side in sides):
+        # GCC finds the two sides of a conditional on vectors of different types, if only one is a load.
+        if expr.dtype.lanes == 1 and not any(side.statements for side in sides):
             return make("guard", (condition, *values), expr.dtype, span=(expr.lo, expr.hi))
         chosen = variable("chosen", expr.dtype, (expr.lo, expr.hi))
         then, otherwise = ([*side.statements, st.Assign(chosen, value)] for side, value in zip(sides, values))

@@ -23,7 +23,7 @@ class NestBuilder:
 
     def tensor(self, dtype: DType, shape: Sequence[Extent], name: str = "") -> Tensor:
         """A result or scratch space, in the workspace. It starts out holding anything."""
-        return Tensor(dtype, tuple(shape), name, order=tuple(range(len(shape))))
+        return Tensor(dtype, tuple(shape), name, order=tuple(range(len(shape))), role=name)
 
     def array(self, dtype: DType, shape: Sequence[int], name: str) -> Tensor:
         """Scratch space on the stack. The caller keeps it under `large_temp_threshold`."""
@@ -45,7 +45,7 @@ class NestBuilder:
         start: Extent = 0,
         step: int = 1,
         independent: bool = False,
-        unroll: bool | None = None,
+        unroll: st.Unroll = None,
     ) -> Iterator[Expr]:
         """Counts up. `independent` promises one store as the body, which may then be vectorised."""
         first, last = as_expr(start), as_expr(stop)
@@ -63,7 +63,7 @@ class NestBuilder:
             yield index
 
     @contextmanager
-    def loops(self, shape: Sequence[Extent], name: str = "i", unroll: bool | None = None) -> Iterator[Index]:
+    def loops(self, shape: Sequence[Extent], name: str = "i", unroll: st.Unroll = None) -> Iterator[Index]:
         with ExitStack() as stack:
             names = [name] if len(shape) == 1 else [f"{name}{axis}" for axis in range(len(shape))]
             yield tuple(

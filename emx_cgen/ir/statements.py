@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
-from typing import Any
+from typing import Any, Literal
 
 from emx_cgen.ir.expr import Expr
 from emx_cgen.ir.tensor import Tensor
+
+# Asks the C compiler to unroll a loop fully, or not at all, or to make vectors of it.
+Unroll = bool | Literal["lanes"] | None
 
 
 class Status(IntEnum):
@@ -39,7 +42,7 @@ class For(Statement):
     stop: Expr
     step: int = 1
     body: list[Statement] = field(default_factory=list)
-    unroll: bool | None = None  # asks the C compiler to unroll it fully, or not at all
+    unroll: Unroll = None
     independent: bool = False  # the body is one Store, and no iteration reads what another writes
 
 

@@ -37,6 +37,7 @@ class Tensor:
     order: tuple[int, ...] | None = None  # axes from outermost in memory to innermost; None leaves the choice open
     placement: Placement | None = None
     is_pinned: bool = False  # it has row-major memory that nothing else shares
+    role: str = ""  # names it as a parameter, where `name` would keep equal functions apart
     is_read_flat: bool = False  # a kernel counts on its strides
     is_mutable: bool = False  # it is written more than once, as a loop's state is
     serial: int = field(default_factory=next_serial)

@@ -9,7 +9,7 @@ from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.extents import typical
 from emx_cgen.kernels.operands import padded_source, set_channels_last, window_position
 from emx_cgen.kernels.products import Arithmetic, packed_weights, without_zero_point, zeroed_tile
-from emx_cgen.kernels.tiles import Tile, store_tile
+from emx_cgen.kernels.tiles import Tile, even_rows, store_tile
 
 LEAST_CHANNELS = 4
 _MOST_UNROLLED_TAPS = 7
@@ -19,13 +19,14 @@ def is_depthwise(node: Contraction) -> bool:
     return isinstance(node, Convolution) and node.w.shape[:2] == (node.groups, 1) and node.groups >= LEAST_CHANNELS
 
 
-def depthwise(node: Contraction, arithmetic: Arithmetic, lanes: int, most_rows: int) -> None:
+def depthwise(node: Contraction, arithmetic: Arithmetic, largest: Tile) -> None:
     """`arithmetic.left` reads a block of channels here, as `right` does."""
     assert isinstance(node, Convolution)
     w, channels, width = node.w, node.groups, node.out.shape[-1]
+    lanes = largest.lanes
     while lanes > channels:
         lanes //= 2
-    tile = Tile(_tile_rows(typical(width, 96), most_rows), 1, lanes)
+    tile = Tile(even_rows(width, largest.rows), 1, lanes, largest.lane_loops)
     source = padded_source(node, arithmetic.source_type)
     set_channels_last(node.out)
     kernel, blocks = w.shape[2:], ceil_div(channels, lanes)
@@ -50,7 +51,8 @@ def depthwise(node: Contraction, arithmetic: Arithmetic, lanes: int, most_rows: 
         with (
             n.loops(kernel[:-1], "tap", unroll=False) as taps,
             n.loop(kernel[-1], "k", unroll=unroll) as k,
-            n.loops(sums.shape, "r", unroll=True) as (r, _, *lane),
+            n.loops(sums.shape[2:], "lane", unroll=tile.lane_loops) as lane,
+            n.loop(tile.rows, "r", unroll=True) as r,
         ):
             pixel = window_position(node, (*leading, tile.row(first_row, r, width)), (*taps, k))
             start = ravel((batch, *pixel, tile.column(block, channels) + sum(lane)), source.shape)
@@ -58,7 +60,3 @@ def depthwise(node: Contraction, arithmetic: Arithmetic, lanes: int, most_rows: 
             right = arithmetic.right(weights[(block, *taps, k, sum(lane))], lanes)
             n.store(sums, (r, 0, *lane), arithmetic.step(sums[(r, 0, *lane)], left, right))
         store_tile(n, finished, tile, sums, channels, block, place)
-
-
-def _tile_rows(width: int, most: int) -> int:
-    return min(range(1, min(width, most) + 1), key=lambda rows: -(-width // rows) * (rows + 2))

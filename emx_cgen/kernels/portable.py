@@ -9,7 +9,7 @@ from emx_cgen.kernels.depthwise import depthwise, is_depthwise
 from emx_cgen.kernels.operands import Product
 from emx_cgen.kernels.products import Arithmetic, tiled_product
 from emx_cgen.kernels.registry import Kernel, register
-from emx_cgen.kernels.tiles import Tile
+from emx_cgen.kernels.tiles import Tile, even_rows
 from emx_cgen.targets import Target
 
 _ACCUMULATORS = (FLOAT32, FLOAT64, INT32)
@@ -27,29 +27,26 @@ def _arithmetic(node: Contraction) -> Arithmetic:
     )
 
 
-def _widest_tile(target: Target) -> tuple[int, int]:
-    """Rows and columns. A microcontroller has scalar registers only: the tile, a row of weights and an input fit."""
+def _largest_tile(target: Target) -> Tile:
+    """A microcontroller has scalar registers only, for the tile, an input for each row, and a weight."""
     if not target.bare_metal:
-        return 4, 16
-    return (6, 4) if target.registers >= 32 else (2, 2)
+        return Tile(6, 1, 16, "lanes")
+    return Tile(4, 1, 4) if target.registers >= 32 else Tile(2, 1, 2)
 
 
 def _product(node: Contraction, target: Target) -> None:
     def choose_tile(problem: Product) -> Tile:
-        rows, lanes = _widest_tile(target)
-        height, width = typical(problem.rows[-1], 96), typical(problem.columns, 96)
-        if height == 1:
-            lanes *= 2
-        lanes = min(lanes, 1 << (width.bit_length() - 1))
-        rows = min(range(1, min(rows, height) + 1), key=lambda count: -(-height // count) * (count + 1))
-        return Tile(rows, 1, lanes)
+        largest, width = _largest_tile(target), typical(problem.columns, 96)
+        rows = even_rows(problem.rows[-1], largest.rows)
+        lanes = min(largest.lanes, 1 << (width.bit_length() - 1))
+        blocks = min(largest.rows // rows, 4, width // lanes)  # few rows leave registers for more columns
+        return Tile(rows, blocks, lanes, largest.lane_loops)
 
     tiled_product(node, _arithmetic(node), choose_tile)
 
 
 def _depthwise(node: Contraction, target: Target) -> None:
-    rows, lanes = _widest_tile(target)
-    depthwise(node, _arithmetic(node), lanes, min(rows, 4))
+    depthwise(node, _arithmetic(node), _largest_tile(target))
 
 
 def has_columns(node: Contraction, _: Target) -> bool:

@@ -34,7 +34,7 @@ from emx_cgen.ir.extents import typical
 from emx_cgen.ir.rewrite import replace as substitute
 from emx_cgen.ir.vectors import splat
 from emx_cgen.kernels.operands import Product, as_product
-from emx_cgen.kernels.tiles import Tile, store_tile
+from emx_cgen.kernels.tiles import Tile, each_cell, store_tile
 
 _CACHE_LINE = 64
 _STREAMED_WEIGHTS = 2**19
@@ -86,11 +86,14 @@ def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callab
                 passes = (*problem.rows[:-1], ceil_div(problem.rows[-1], tile.rows))
                 now = ravel((*leading, first_row // tile.rows), passes)
                 _prefetch_next_panel(n, weights, (*outer, panel), (*tap, k), now, product(passes))
-            with n.loop(tile.rows, "r", unroll=True) as r:
+            with (
+                n.loops(sums.shape[2:], "lane", unroll=tile.lane_loops) as lane,
+                n.loop(tile.rows, "r", unroll=True) as r,
+            ):
                 element = problem.source.flat(problem.start(outer, row(r), tap) + k * arithmetic.group)
                 left = n.let(arithmetic.left(element, tile.lanes), "x")
-                with n.loops(sums.shape[1:], "b", unroll=True) as (b, *lane):
-                    right = arithmetic.right(weights[(*outer, panel, *tap, k, b, *(lane or [0]), 0)], tile.lanes)
+                with n.loop(tile.blocks, "b", unroll=True) as b:
+                    right = arithmetic.right(weights[(*outer, panel, *tap, k, b, sum(lane), 0)], tile.lanes)
                     n.store(sums, (r, b, *lane), arithmetic.step(sums[(r, b, *lane)], left, right))
         store_tile(n, node, tile, sums, problem.columns, panel * tile.blocks, place)
 
@@ -113,7 +116,7 @@ def _prefetch_next_panel(n: NestBuilder, weights: Tensor, panel: Index, step: In
 def zeroed_tile(n: NestBuilder, tile: Tile, dtype: DType, is_vector: bool) -> Tensor:
     shape = (tile.rows, tile.blocks) if is_vector else (tile.rows, tile.blocks, tile.lanes)
     sums = n.array(vector_of(dtype, tile.lanes) if is_vector else dtype, shape, "acc")
-    with n.loops(shape, "cell", unroll=True) as cell:
+    with each_cell(n, tile, sums) as cell:
         n.store(sums, cell, splat(const(0, dtype), tile.lanes) if is_vector else 0)
     return sums
 
@@ -158,6 +161,7 @@ def without_zero_point(node: Contraction, bias: int = 0) -> Contraction:
         return reduce_over("add", [w.shape[axis] for axis in summed], term) * (zero if zero.is_const else 1)
 
     sums = compute([w.shape[axis] for axis in kept], column_sum)
+    sums.role = "offsets"
     sums.name = f"{w.name or 'weights'}_offsets"
     offset = sums[(*node.axes[: len(kept) - 1], node.axes[node.channel_axis])] * (1 if zero.is_const else zero)
     return replace(node, epilogue=substitute(node.epilogue, {node.total: node.total - offset}))

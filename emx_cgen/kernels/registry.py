@@ -14,7 +14,7 @@ from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import DType
 from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes
 from emx_cgen.options import Options
-from emx_cgen.targets import Target
+from emx_cgen.targets import FP, INT, Target
 
 
 class Tier(IntEnum):
@@ -34,9 +34,12 @@ class Kernel:
     features: frozenset[str] = frozenset()  # that the target must have
     tier: Tier = Tier.PORTABLE
     boost: int = 0  # settles a tie within a tier
+    profiles: tuple[str, ...] = ()  # the TOSA profiles it serves; by default the one that has its accumulator
 
     def serves(self, node: Contraction, target: Target) -> bool:
-        return node.accumulator in self.accumulators and self.features <= target.features and self.accepts(node, target)
+        profiles = self.profiles or (FP if node.accumulator.is_float else INT,)
+        fits = node.accumulator in self.accumulators and self.features <= target.features
+        return fits and target.admits(*profiles) and self.accepts(node, target)
 
 
 _kernels: list[Kernel] = []

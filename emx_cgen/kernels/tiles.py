@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from emx_cgen.ir import (
@@ -22,6 +23,7 @@ from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.expr import walk
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.rewrite import is_costly
+from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.vectors import lane_of
 
 _LIGHT_EPILOGUE = 24  # operations; a heavier one is written once, in a loop
@@ -37,6 +39,7 @@ class Tile:
     rows: int
     blocks: int
     lanes: int
+    lane_loops: Unroll = True  # where the lanes are scalars
 
     def row(self, first: Expr, offset: Expr, count: Extent) -> Expr:
         if as_expr(count).lo >= self.rows:
@@ -46,6 +49,12 @@ class Tile:
     def column(self, block: Expr, count: Extent) -> Expr:
         """The first column of a block."""
         return minimum(block * self.lanes, maximum(count - self.lanes, 0))
+
+
+def even_rows(rows: Extent, most: int) -> int:
+    """The height of tile that covers the rows with the least work."""
+    height = typical(rows, 96)
+    return min(range(1, min(height, most) + 1), key=lambda count: math.ceil(height / count) * (count + 2))
 
 
 def choose_vector_tile(rows: Extent, columns: Extent, depth: int, lanes: int, registers: int) -> Tile:
@@ -77,6 +86,16 @@ def choose_vector_tile(rows: Extent, columns: Extent, depth: int, lanes: int, re
     return min(tiles, key=cycles)
 
 
+@contextmanager
+def each_cell(n: NestBuilder, tile: Tile, sums: Tensor) -> Iterator[Index]:
+    with (
+        n.loop(tile.rows, "r", unroll=True) as r,
+        n.loop(tile.blocks, "b", unroll=True) as b,
+        n.loops(sums.shape[2:], "lane", unroll=tile.lane_loops) as lane,
+    ):
+        yield (r, b, *lane)
+
+
 def store_tile(
     n: NestBuilder,
     node: Contraction,
@@ -96,7 +115,7 @@ def store_tile(
     if not light and stack_bytes <= 2 * current_options().large_temp_threshold:
         # Rolled loops must read a copy, or the accumulators themselves would have to live in memory.
         held, sums = sums, n.array(sums.dtype, [int(as_expr(extent).value) for extent in sums.shape], "sums")
-        with n.loops(held.shape, "cell", unroll=True) as cell:
+        with each_cell(n, tile, held) as cell:
             n.store(sums, cell, held[cell])
     unroll = sums.name != "sums"
     with n.loop(tile.rows, "r", unroll=unroll) as r:
@@ -105,7 +124,9 @@ def store_tile(
             first = n.let(tile.column(first_block + b, columns), "column")
 
             def store_lanes(count: Extent, independent: bool) -> None:
-                with n.loop(count, "lane", independent=independent, unroll=None if is_vector else unroll) as lane:
+                with n.loop(
+                    count, "lane", independent=independent, unroll=None if is_vector or not unroll else tile.lane_loops
+                ) as lane:
                     total = lane_of(sums[r, b], lane) if is_vector else sums[r, b, lane]
                     n.store(node.out, in_row(first + lane), node.finish(total, in_row(first + lane)))
 

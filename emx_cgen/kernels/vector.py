@@ -103,7 +103,7 @@ def _tiled(
 
 
 def _depthwise(node: Contraction, target: Target) -> None:
-    depthwise(node, _lanewise(node, target), target.vector_bytes // 4, 8 if target.registers > 16 else 6)
+    depthwise(node, _lanewise(node, target), Tile(8 if target.registers > 16 else 6, 1, target.vector_bytes // 4))
 
 
 def _is_narrow(node: Contraction) -> bool:

@@ -20,6 +20,13 @@
 #define EMX_NO_UNROLL
 #endif
 
+/* GCC vectorises a short loop only if it has not unrolled it first. Clang is the other way round. */
+#if defined(__GNUC__) && (__GNUC__ >= 8) && !defined(__clang__)
+#define EMX_LANE_LOOP _Pragma("GCC unroll 1")
+#else
+#define EMX_LANE_LOOP
+#endif
+
 /* Data as an index. No extent reaches the clamp, and sums of clamped values cannot overflow. */
 static inline ptrdiff_t emx_index(int64_t x)
 {
