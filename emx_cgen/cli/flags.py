@@ -138,8 +138,7 @@ def load_and_compile(args: argparse.Namespace, options: Options) -> tuple[Model,
         from emx_cgen.frontend.loading import load_model
 
         model = load_model(resolve(args, args.model))
-        begin("generating C")
-        compilation = compile_model(model, options)
+        compilation = compile_model(model, options, begin)
     for warning in compilation.report.warnings:
         console.warn(warning)
     return model, compilation

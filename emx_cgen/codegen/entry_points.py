@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import cache, reduce
 
+from emx_cgen.codegen.dim_guard import addressable_test
 from emx_cgen.codegen.layers import Layers, describe_node
 from emx_cgen.codegen.loader import union_members
 from emx_cgen.codegen.memory import Buffer, MemoryPlan
-from emx_cgen.codegen.names import Namer
+from emx_cgen.codegen.names import Namer, short_name
 from emx_cgen.codegen.printer import INDENT, DeclarePointer, Invoke, ReturnSize, StatementPrinter, call_lines, indented
 from emx_cgen.codegen.scheduling import schedule
 from emx_cgen.codegen.signature import Parameter, Signature
@@ -73,12 +74,23 @@ class EntryPoints:
         names.update((dim, f"(ptrdiff_t){name}") for dim, name in self._signature.dims.items())
         return StatementPrinter(names, namer, self._prefix)
 
-    def _dim_checks(self, failure: str | None = None) -> list[str]:
-        lines = []
-        for dim, name in self._signature.dims.items():
-            for test, status in ((f"{name} < 0", "SHAPE_MISMATCH"), (f"{name} > {dim.hi}", "CAPACITY_EXCEEDED")):
-                lines += [f"if ({test}) {{", f"{INDENT}return {failure or f'{self._prefix}_{status}'};", "}"]
-        return lines
+    def dim_test(self) -> str:
+        """NAME_fits, which says whether the dims are within their bounds, and small enough that no size overflows."""
+        signature = self._signature
+        if not signature.dims:
+            return ""
+        tests = [f"({name} >= 0) && ({name} <= {dim.hi})" for dim, name in signature.dims.items()]
+        if not signature.is_bounded:
+            tests.append(addressable_test(signature, self._plan))
+        head = call_lines(f"static bool {self._name}_fits", signature.dim_declarations(), "")
+        return _function(head, indented(("return " + " &&\n       ".join(tests) + ";").splitlines()))
+
+    def _dim_checks(self, failure: str = "") -> list[str]:
+        names = list(self._signature.dims.values())
+        negative = " || ".join(f"({name} < 0)" for name in names)
+        negative = f"({negative})" if len(names) > 1 else negative
+        status = f"{negative} ? {self._prefix}_SHAPE_MISMATCH : {self._prefix}_CAPACITY_EXCEEDED"
+        return _return_if(f"!{self._name}_fits({', '.join(names)})", failure or status) if names else []
 
     def _layout(self) -> tuple[list[st.Statement], dict[Buffer, Expr], Expr]:
         """Each buffer's offset, and the total. With an unbounded dim, a buffer starts where those under it end."""
@@ -89,14 +101,17 @@ class EntryPoints:
 
         def top_of(buffers: list[Buffer]) -> Expr:
             covered = {lower for buffer in buffers for lower in buffer.rests_on}
-            return reduce(higher, (offsets[b] + b.size for b in buffers if b not in covered), const(0))
+            ends = dict.fromkeys(offsets[b] + maximum(b.size, 0) for b in buffers if b not in covered)
+            return reduce(higher, ends, const(0))
 
+        @cache
         def higher(a: Expr, b: Expr) -> Expr:
             top = maximum(a, b)
-            if top.weight > 16:
-                statements.append(st.Declare(variable("offset", INDEX, (top.lo, top.hi)), top))
-                return statements[-1].expressions()[0]
-            return top
+            if top.weight <= 16:
+                return top
+            named = variable("offset", INDEX, (top.lo, top.hi))
+            statements.append(st.Declare(named, top))
+            return named
 
         for buffer in self._plan.buffers:
             offsets[buffer] = top_of(buffer.rests_on)
@@ -108,25 +123,24 @@ class EntryPoints:
         used = {layers.buffers.roots[buffer]: buffer for buffer in buffers_used(body)}
         lines = self._dim_checks()
         if weights.file_bytes:
-            lines += [
-                f"if ({self._name}_weights == NULL) {{",
-                f"{INDENT}return {self._prefix}_WEIGHTS_NOT_LOADED;",
-                "}",
-            ]
+            lines += _return_if(f"{self._name}_weights == NULL", f"{self._prefix}_WEIGHTS_NOT_LOADED")
         for parameter in signature.parameters:
             if parameter.tensor not in used:
                 lines.append(f"(void){parameter.name};")
             else:
                 names[used[parameter.tensor]] = _as_elements(parameter)
-        for tensor, weight in weights.of.items():
-            place = f"((const {tensor.dtype.c_type} *)&{self._name}_weights[{weight.offset}])"
-            names[used[tensor]] = weight.name if weight.offset is None else place
+        names.update((used[tensor], weight.name) for tensor, weight in weights.of.items())
+        for weight in weights.all:
+            if weight.offset is not None:
+                pointer = f"const {weight.tensor.dtype.c_type} *"
+                lines.append(f"{pointer}const {weight.name} = ({pointer})&{self._name}_weights[{weight.offset}];")
 
         layout, offsets, _ = self._layout()
         arena = Tensor(INT32, (1,))
         names[arena] = "arena"
         for buffer in (buffer for buffer in self._plan.buffers if buffer.tensor in used):
             start = make("address", (offsets[buffer],), POINTER, arena)
+            used[buffer.tensor].name = short_name(buffer.tensor.name) or "scratch"
             layout.append(DeclarePointer(used[buffer.tensor], start))
         if any(buffer.tensor in used for buffer in self._plan.buffers):
             mask = self._alignment - 1
@@ -169,12 +183,12 @@ class EntryPoints:
             members = union_members(c_types, f"{workspace_bytes(self._plan, self._alignment)}u")
             lines = ["static union {", *indented(members), f"}} workspace {self._prefix}_WORKSPACE_SECTION;"]
         else:
-            lines = [f"unsigned char workspace[{name}_workspace_bytes({', '.join(dims)})];"]
+            lines = [f"const size_t workspace_bytes = {name}_workspace_bytes({', '.join(dims)});"]
+            lines += _return_if(f"workspace_bytes > {self._prefix}_STACK_LIMIT", f"{self._prefix}_CAPACITY_EXCEEDED")
+            lines.append("unsigned char workspace[workspace_bytes];")
         memory = "workspace.bytes" if self._plan.is_static else "workspace"
         lines += call_lines(f"return {name}_run", [memory, *dims, *tensors, *signature.extent_names], ";")
-        function = _function(
-            call_lines(f"int {name}", signature.shaped_declarations() or ["void"], ""), indented(lines)
-        )
+        function = _function(signature.shaped_heads(""), indented(lines))
         return f"#ifndef {self._prefix}_NO_STATIC_WORKSPACE\n{function}#endif\n"
 
 
@@ -182,6 +196,10 @@ def _as_elements(parameter: Parameter) -> str:
     if parameter.tensor.dtype is not STRING:
         return parameter.name
     return f"(({'' if parameter.is_output else 'const '}emx_string *){parameter.name})"
+
+
+def _return_if(condition: str, result: str) -> list[str]:
+    return [f"if ({condition}) {{", f"{INDENT}return {result};", "}"]
 
 
 def _function(head: list[str], body: list[str]) -> str:

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import math
+
+from emx_cgen.codegen.literals import literal
 from emx_cgen.codegen.names import comment_text
 from emx_cgen.codegen.printer import call_lines, comment_lines
 from emx_cgen.codegen.signature import Parameter, Signature
-from emx_cgen.ir.dtypes import STRING
+from emx_cgen.ir.dtypes import FLOAT32, STRING
 from emx_cgen.ir.expr import as_expr
+from emx_cgen.ir.graph import Port
 from emx_cgen.ir.statements import Status
 from emx_cgen.ir.tensor import format_shape
 
+_STACK_BYTES = 7 * 2**20  # a little under the usual stack of a desktop's main thread
 
-def header_source(signature: Signature, banner: str, workspace: int | None, weight_file_bytes: int) -> str:
+
+def header_source(signature: Signature, workspace: int | None, weight_file_bytes: int, is_random: bool) -> str:
     name, prefix = signature.name, signature.macro_prefix
     sections = [
-        [banner, f"#ifndef {prefix}_EMX_H", f"#define {prefix}_EMX_H"],
+        [f"#ifndef {prefix}_EMX_H", f"#define {prefix}_EMX_H"],
         ["#include <stdbool.h>", "#include <stddef.h>", "#include <stdint.h>"],
         [f"/* What {name} and {name}_run return. */", *(f"#define {prefix}_{s.name} {s.value}" for s in Status)],
         _sizes(signature, workspace, weight_file_bytes),
-        *(_tensor_macros(signature, parameter) for parameter in signature.parameters),
+        *(_port_macros(signature, port) for port in (*signature.input_ports, *signature.output_ports)),
         ["#ifdef __cplusplus", 'extern "C" {', "#endif"],
         _shaped_entry(signature, workspace is not None),
         [
@@ -27,6 +33,11 @@ def header_source(signature: Signature, banner: str, workspace: int | None, weig
             *call_lines(f"size_t {name}_workspace_bytes", signature.dim_declarations() or ["void"], ";"),
         ],
         _loading(signature, weight_file_bytes),
+        [
+            "/* Picks the random numbers: equal seeds give equal results. The model only reads it. */",
+            f"extern uint64_t {name}_seed;",
+        ]
+        * is_random,
         ["#ifdef __cplusplus", "}", "#endif"],
         ["#endif"],
     ]
@@ -41,7 +52,20 @@ def _sizes(signature: Signature, workspace: int | None, weight_file_bytes: int) 
     if any(parameter.tensor.dtype is STRING for parameter in signature.parameters):
         lines.append(f"#define {prefix}_STRING_CAPACITY {signature.string_capacity} /* bytes, with the final NUL */")
     bounded = [(name, dim.attr.capacity) for dim, name in signature.dims.items() if dim.attr.capacity is not None]
-    return lines + [f"#define {prefix}_MAX_{name} {bound}" for name, bound in bounded]
+    return lines + [f"#define {prefix}_{name.upper()}_MAX {bound}" for name, bound in bounded]
+
+
+def _port_macros(signature: Signature, port: Port) -> list[str]:
+    parameters = [parameter for parameter in signature.parameters if parameter.tensor in port.tensors]
+    lines = comment_lines(f'"{port.name}" is {port.layout.describe()}') if port.layout else []
+    lines += [line for parameter in parameters for line in _tensor_macros(signature, parameter)]
+    if port.quantization and math.isfinite(port.quantization[0]):
+        (scale, zero_point), macro = port.quantization, f"{signature.macro_prefix}_{parameters[0].name.upper()}"
+        lines += [
+            f"#define {macro}_SCALE ({literal(scale, FLOAT32)}) /* real = scale * (value - zero point) */",
+            f"#define {macro}_ZERO_POINT ({zero_point})",
+        ]
+    return lines
 
 
 def _tensor_macros(signature: Signature, parameter: Parameter) -> list[str]:
@@ -52,28 +76,23 @@ def _tensor_macros(signature: Signature, parameter: Parameter) -> list[str]:
     lines = [f"/* {comment_text(about)} */", f"#define {macro}_RANK {tensor.rank}"]
     lines += [f"#define {macro}_DIM{axis} {n}" for axis, n in enumerate(tensor.shape) if isinstance(n, int)]
     capacity = as_expr(parameter.capacity)
-    text = signature.extent_text(capacity) if capacity.weight < 400 else "emx_"
+    text = signature.extent_text(capacity, "(ptrdiff_t)({})") if capacity.weight < 400 else "emx_"
     if capacity.is_const or all(dim.attr.capacity is not None for dim in capacity.variables):
         lines.append(f"#define {macro}_ELEMENTS {int(capacity.hi)}")
-    elif "emx_" not in text:
-        lines.append(
-            f"#define {macro}_ELEMENTS({', '.join(signature.dims.values())}) ({_macro_body(signature, parameter)})"
-        )
+    elif "emx_" not in text:  # the header has no helpers
+        lines.append(f"#define {macro}_ELEMENTS({', '.join(signature.dims.values())}) ({text})")
     return lines
-
-
-def _macro_body(signature: Signature, parameter: Parameter) -> str:
-    return signature.extent_text(parameter.capacity, "(ptrdiff_t)({})")
 
 
 def _shaped_entry(signature: Signature, is_static: bool) -> list[str]:
     memory = "a static workspace, so it is not reentrant" if is_static else "a workspace on the stack"
     about = f"Runs the model in {memory}. Define {signature.macro_prefix}_NO_STATIC_WORKSPACE to leave it out."
-    c, cpp = (
-        call_lines(f"int {signature.name}", signature.shaped_declarations(for_cpp) or ["void"], ";")
-        for for_cpp in (False, True)
-    )
-    return [*comment_lines(about), *(c if c == cpp else ["#ifdef __cplusplus", *cpp, "#else", *c, "#endif"])]
+    if is_static:
+        return [*comment_lines(about), *signature.shaped_heads(";")]
+    limit = f"{signature.macro_prefix}_STACK_LIMIT"
+    about += f" If it would take more than {limit} bytes, the result is {signature.macro_prefix}_CAPACITY_EXCEEDED."
+    default = [f"#ifndef {limit}", f"#define {limit} {_STACK_BYTES}u", "#endif"]
+    return [*default, *comment_lines(about), *signature.shaped_heads(";")]
 
 
 def _loading(signature: Signature, weight_file_bytes: int) -> list[str]:

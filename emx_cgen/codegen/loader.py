@@ -24,14 +24,15 @@ bool {name}_bind(const void *weights, size_t bytes)
 _EXTERNAL = """\
 static const unsigned char *{name}_weights = NULL;
 
+/* The file starts with a mark and a digest of this build's weights. */
+static const unsigned char {name}_digest[{header_size}] = {{
+{header}
+}};
+
 bool {name}_bind(const void *weights, size_t bytes)
 {{
-    /* The file starts with a mark and a digest of this build's weights. */
-    static const unsigned char header[{header_size}] = {{
-{header}
-    }};
     const bool fits = (weights != NULL) && (bytes == {prefix}_WEIGHT_FILE_BYTES) && (((uintptr_t)weights % 8u) == 0u) &&
-                      (memcmp(weights, header, sizeof header) == 0);
+                      (memcmp(weights, {name}_digest, sizeof {name}_digest) == 0);
     if (fits) {{
         {name}_weights = weights;
     }}
@@ -49,11 +50,12 @@ bool {name}_load(const char *path)
     bool loaded = false;
     FILE *const file = (path != NULL) ? fopen(path, "rb") : NULL;
     if (file != NULL) {{
-        if ({name}_weights == storage.bytes) {{
-            {name}_weights = NULL; /* They are about to be overwritten. */
+        const size_t start = fread(storage.bytes, 1u, sizeof {name}_digest, file);
+        if ((start == sizeof {name}_digest) && (memcmp(storage.bytes, {name}_digest, start) == 0)) {{
+            {name}_weights = NULL; /* Earlier ones are about to be overwritten. */
+            const size_t rest = fread(&storage.bytes[start], 1u, sizeof storage.bytes - start, file);
+            loaded = (fgetc(file) == EOF) && {name}_bind(storage.bytes, start + rest);
         }}
-        const size_t bytes = fread(storage.bytes, 1u, sizeof storage.bytes, file);
-        loaded = (fgetc(file) == EOF) && {name}_bind(storage.bytes, bytes);
         (void)fclose(file);
     }}
     return loaded;
@@ -78,7 +80,7 @@ def loader_source(signature: Signature, weights: Weights, target: Target) -> str
         name=signature.name,
         prefix=signature.macro_prefix,
         header_size=len(weights.header),
-        header="\n".join("        " + " ".join(f"0x{byte:02X}u," for byte in row) for row in rows),
+        header="\n".join("    " + " ".join(f"0x{byte:02X}u," for byte in row) for row in rows),
         members="\n".join(f"        {member}" for member in members),
         aligned=f" __attribute__((aligned({target.alignment})))" if target.vector_bytes else "",
     )

@@ -35,7 +35,9 @@ lround memchr modf nan nextafter nexttoward nice open pause perror pipe poll pow
 random read realloc remainder remove remquo rename rewind rindex roundeven scalb scalbn scanf select signal signgam
 significand sincos sleep snprintf sprintf srand sscanf stat strcat strchr strcpy strdup strncmp strncpy strstr strtod
 strtok strtol sync system tgamma time timer_start timer_stop tmpfile tolower toupper uint ulong ushort wait write y0
-y1 yn
+y1 yn aligned_alloc clearerr dprintf fdopen fgetpos fileno freopen fsetpos getw initstate lldiv mblen mbtowc memccpy
+mkstemp mktemp pclose popen putenv putw realpath scalbln setbuf setenv setstate setvbuf srandom stpcpy strcasecmp
+strcoll strcspn strerror strncat strndup strnlen strpbrk strrchr strsep strsignal strspn strtof strtoul ungetc valloc
 """
 
 
@@ -48,7 +50,12 @@ _RESERVED_GLOBALLY = frozenset(_with_suffixes(_GLOBALS))
 # Names in capitals, past the shortest, are the custom for macros; the rest are prefixes and suffixes of libraries.
 _MACRO_LIKE = re.compile(r"[A-Z][A-Z0-9_]{2,}|(PRI|SCN|M_)\w+")
 _FOREIGN = re.compile(r"emx_\w*|\w+_t")
+_LIBRARY_MACRO = re.compile(
+    r"NAN|NULL|EOF|INFINITY|FILE|BUFSIZ|TRUE|FALSE|[A-Z0-9_]+_(MAX|MIN|BIT|C|DIG|ENDIAN|ORDER)"
+    r"|(U?INT\d*|M|FP|HUGE|EXIT|SEEK|MATH|FD|FLT|L?DBL|EMX)_\w+"
+)
 _LONGEST = 48
+_SHORT = 28
 
 
 def identifier(text: str, fallback: str = "value") -> str:
@@ -57,7 +64,7 @@ def identifier(text: str, fallback: str = "value") -> str:
     name = "_".join(re.findall(r"[A-Za-z0-9]+", plain))[-_LONGEST:].strip("_") or fallback
     if _MACRO_LIKE.fullmatch(name):
         name = name.lower()
-    if name[0].isdigit() or name.startswith("emx_"):
+    if name[0].isdigit() or name.lower().startswith("emx_"):
         name = f"{fallback}_{name}"
     return f"{name}_{fallback}" if name in _RESERVED or _FOREIGN.fullmatch(name) else name
 
@@ -65,11 +72,17 @@ def identifier(text: str, fallback: str = "value") -> str:
 def symbol_prefix(text: str) -> str:
     """The name of the entry point. One that is valid already is kept as it is."""
     valid = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", text) and text not in _RESERVED and not _FOREIGN.fullmatch(text)
-    known_macro = text in ("NAN", "NULL", "EOF", "INFINITY", "FILE", "BUFSIZ") or re.match(
-        r"(U?INT\d*|M|FP|HUGE)_", text
-    )
-    name = text if valid and not known_macro else identifier(text, "model")
-    return f"{name}_model" if name in _RESERVED_GLOBALLY or name == "emx" else name
+    name = text if valid and not _LIBRARY_MACRO.fullmatch(text) else identifier(text, "model")
+    return f"{name}_model" if name in _RESERVED_GLOBALLY or name.lower() == "emx" else name
+
+
+def short_name(text: str) -> str:
+    """The telling end of an exporter's long name, such as "dense_1_BiasAdd" of "net/dense_1/BiasAdd;net/dense_1"."""
+    words = re.findall(r"[A-Za-z0-9]+", re.sub(r":\d+$|/ReadVariableOp\w*|_output_0$", "", text.partition(";")[0]))
+    del words[:-_SHORT]
+    while len(words) > 1 and len("_".join(words)) > _SHORT:
+        del words[0]
+    return "_".join(words)[:_SHORT]
 
 
 class Namer:

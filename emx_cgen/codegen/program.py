@@ -13,6 +13,7 @@ from emx_cgen.codegen.memory import MemoryPlan, plan_memory
 from emx_cgen.codegen.names import Namer
 from emx_cgen.codegen.printer import comment_lines
 from emx_cgen.codegen.signature import Signature, describe_signature
+from emx_cgen.codegen.testbench import testbench_source
 from emx_cgen.codegen.weights import Weights
 from emx_cgen.ir.graph import Graph
 from emx_cgen.options import Options
@@ -43,32 +44,35 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     roots = [layers.buffers.roots[buffer] for buffer in buffers_used(body)]
     weights = Weights([root for root in roots if root.data is not None], namer, signature, target, options)
     entry = EntryPoints(signature, plan, namer, target.alignment)
-    functions = [*layers.definitions, loader_source(signature, weights, target)]
-    code = "\n".join([*functions, entry.size(), entry.run(body, layers, weights), entry.shaped()])
+    functions = [*layers.definitions, loader_source(signature, weights, target), entry.dim_test(), entry.size()]
+    functions += [entry.run(body, layers, weights), entry.shaped()]
+    code = "\n".join(filter(None, [*functions, options.emit_testbench and testbench_source(signature)]))
 
-    workspace = workspace_bytes(plan, target.alignment) if plan.is_static else None
-    banner = _banner(graph, signature, target)
-    header = header_source(signature, banner, workspace, weights.file_bytes)
-    generated = {"EMX_STRING_CAPACITY": f"#define EMX_STRING_CAPACITY {signature.string_capacity}\n"}
+    generated = {
+        "EMX_STRING_CAPACITY": f"#define EMX_STRING_CAPACITY {signature.string_capacity}\n",
+        "EMX_SEED": f"uint64_t {signature.name}_seed = 0u;\n#define EMX_SEED {signature.name}_seed\n",
+    }
     helpers = helper_source(code + weights.declarations(), generated)
+    workspace = workspace_bytes(plan, target.alignment) if plan.is_static else None
+    banner = _banner(graph, signature, target) + "\n"
+    header = banner + header_source(signature, workspace, weights.file_bytes, generated["EMX_SEED"] in helpers)
     # The header is repeated here, so that the C file builds alone wherever it is copied.
-    declarations = header.removeprefix(banner + "\n")
-    opening = [banner, "\n", declarations, "\n#include <math.h>\n#include <string.h>\n\n", _section_macros(prefix)]
-    constants = [weights.declarations(), "\n"] if options.emit_data_file else weights.definitions("static ")
+    opening = [header, "\n#include <math.h>\n#include <string.h>\n\n", _section_macros(prefix)]
+    declared = [weights.refusal(), weights.declarations(), "\n"]
+    constants = declared if options.emit_data_file else weights.definitions("static ")
     files: dict[str, str | bytes] = {f"{stem}.c": "".join([*opening, helpers, "\n", *constants, code])}
     files[f"{stem}.h"] = header
     if options.emit_data_file:
         types = helper_source(weights.declarations(), generated)
-        files[f"{stem}_data.c"] = "".join(
-            [DATA_FILE_MARK, *opening, types, weights.declarations(), "\n", *weights.definitions("")]
-        )
+        definitions = [weights.declarations(), "\n", *weights.definitions("")]
+        files[f"{stem}_data.c"] = "".join([DATA_FILE_MARK, *opening, types, *definitions])
     if weights.file_bytes:
         files[f"{signature.name}.bin"] = weights.file()
     return Program(files, signature, plan, weights, workspace, link_flags(helpers))
 
 
 def _banner(graph: Graph, signature: Signature, target: Target) -> str:
-    origin = f", exported by {' '.join(graph.description.split())}" if graph.description else ""
+    origin = f", exported by {' '.join(graph.description.split())[:200]}" if graph.description else ""
     features = f" ({', '.join(sorted(target.features))})" if target.features else ""
     maker = f"Written by emx-cgen {VERSION} for the target {target.name}{features}."
     text = f"{signature.name}: an ONNX model{origin}.\n{maker}"

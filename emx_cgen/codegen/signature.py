@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from emx_cgen.codegen.expressions import ExpressionPrinter
 from emx_cgen.codegen.names import Namer, symbol_prefix
+from emx_cgen.codegen.printer import call_lines
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.dtypes import STRING, DType
 from emx_cgen.ir.expr import Expr, Extent, as_expr, as_extent, walk
@@ -15,8 +16,8 @@ from emx_cgen.ir.tensor import Tensor
 from emx_cgen.options import Options
 
 DEFAULT_STRING_CAPACITY = 64
-_OWN_SUFFIXES = ("", "_run", "_load", "_bind", "_workspace_bytes", "_weights")
-_OWN_LOCALS = ("workspace", "arena", "base", "status")
+_OWN_SUFFIXES = ("", "_run", "_load", "_bind", "_workspace_bytes", "_weights", "_digest", "_fits", "_seed")
+_OWN_LOCALS = ("workspace", "arena", "base", "status", "workspace_bytes")
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,16 @@ class Signature:
         """The parameters of NAME."""
         return self._declarations([self._shaped(parameter, for_cpp) for parameter in self.parameters])
 
+    def shaped_heads(self, tail: str) -> list[str]:
+        """NAME's prototype. C++ has no `restrict`, and neither it nor tcc has variable-length parameters."""
+        c, cpp = (
+            call_lines(f"int {self.name}", self.shaped_declarations(for_cpp) or ["void"], tail)
+            for for_cpp in (False, True)
+        )
+        # A definition is never C++.
+        lacking = ["defined(__cplusplus)"] * bool(tail) + ["defined(__TINYC__)"] * bool(self.dims)
+        return c if c == cpp or not lacking else [f"#if {' || '.join(lacking)}", *cpp, "#else", *c, "#endif"]
+
     def _declarations(self, tensors: list[str]) -> list[str]:
         return [*self.dim_declarations(), *tensors, *(f"int *{name}" for name in self.extent_names)]
 
@@ -94,9 +105,9 @@ class Signature:
     def array_extents(self, parameter: Parameter) -> list[str] | None:
         """The extents of its shaped array, or None if it is passed flat."""
         shape = parameter.tensor.shape
-        if parameter.extent_names or any(as_expr(extent).weight > 40 for extent in shape):
+        if parameter.extent_names or 0 in shape or any(as_expr(extent).weight > 40 for extent in shape):
             return None
-        extents = [self.extent_text(extent or 1 if isinstance(extent, int) else extent) for extent in shape or (1,)]
+        extents = [self.extent_text(extent) for extent in shape or (1,)]
         if any(inner.op not in _PLAIN for inner in walk(*map(as_expr, shape))) or "emx_" in "".join(extents):
             return None
         return extents + [f"{self.macro_prefix}_STRING_CAPACITY"] * (parameter.tensor.dtype is STRING)
@@ -118,13 +129,21 @@ _PLAIN = ("const", "var", "sum", "product", "floordiv", "floormod", "max", "min"
 def describe_signature(graph: Graph, options: Options) -> Signature:
     name = symbol_prefix(options.model_name)
     namer = Namer([*(name + suffix for suffix in _OWN_SUFFIXES), *_OWN_LOCALS])
-    dims = {dim: namer.fresh(dim.attr.name, "dim") for dim in graph.dims}
+    capitals: set[str] = set()
+
+    def fresh(text: str, fallback: str) -> str:
+        """The header's macros hold these names in capitals, so they differ in more than case."""
+        c_name = namer.fresh(text, fallback)
+        while c_name.upper() in capitals:
+            c_name = namer.fresh(text, fallback)
+        capitals.add(c_name.upper())
+        return c_name
+
+    dims = {dim: fresh(dim.attr.name, "dim") for dim in graph.dims}
     parameters: list[Parameter] = []
     for is_output, tensors in ((False, graph.input_tensors), (True, graph.output_tensors)):
         for tensor in tensors:
-            c_name = namer.fresh(tensor.name, "output" if is_output else "input")
-            while c_name.upper() in {parameter.name.upper() for parameter in parameters}:  # macros are in capitals
-                c_name = namer.fresh(c_name)
+            c_name = fresh(tensor.name, "output" if is_output else "input")
             axes = [axis for axis, extent in enumerate(tensor.shape) if is_run_time(as_extent(extent))]
             parameters.append(Parameter(c_name, tensor, is_output, {a: namer.fresh(f"{c_name}_dim{a}") for a in axes}))
     return Signature(

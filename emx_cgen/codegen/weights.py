@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from emx_cgen.codegen.literals import initializer_lines
-from emx_cgen.codegen.names import Namer, comment_text
+from emx_cgen.codegen.names import Namer, comment_text, short_name
 from emx_cgen.codegen.signature import Signature
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.dtypes import STRING, Array
+from emx_cgen.ir.extents import typical
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.limits import MAX_STATIC_BYTES
 from emx_cgen.options import Options
@@ -32,6 +33,13 @@ class Weight:
     offset: int | None = None  # in the file, if it is there
 
 
+def _source_name(tensor: Tensor) -> str:
+    """A packed or folded weight goes by the name of the largest constant that it came from."""
+    while not tensor.name and tensor.definition and (sources := tensor.definition.reads()):
+        tensor = max(sources, key=lambda source: typical(source.size))
+    return tensor.name
+
+
 class Weights:
     def __init__(self, tensors: Sequence[Tensor], namer: Namer, signature: Signature, target: Target, options: Options):
         self._signature, self._target, self._options = signature, target, options
@@ -43,14 +51,16 @@ class Weights:
             content = repr(values.tolist()).encode() if tensor.dtype is STRING else values.view(np.uint8).data
             digest = hashlib.sha256(content).digest() + tensor.dtype.name.encode()
             if digest not in distinct:
-                name = namer.fresh(f"{signature.name}_{Namer().fresh(tensor.name or 'constant', 'w')[-28:]}")
-                name = name if name.startswith(signature.name) else namer.fresh(f"{signature.name}_w{len(distinct)}")
+                name = f"{signature.name}_w{len(distinct) + 1}_{short_name(_source_name(tensor))}".rstrip("_")
+                while name in namer.taken:
+                    name += "_w"
+                namer.taken.add(name)
                 distinct[digest] = Weight(name, tensor, values, values.size * signature.element_bytes(tensor.dtype))
             self.of[tensor] = distinct[digest]
         self.all = list(distinct.values())
         self.file_bytes = self._move_to_file()
         if max(self.file_bytes, self.embedded_bytes) > MAX_STATIC_BYTES:
-            raise UnsupportedError(f"the weights are past the limit of {MAX_STATIC_BYTES:,} bytes")
+            raise UnsupportedError(f"the weights are past the limit of {MAX_STATIC_BYTES:,} bytes; quantise the model")
         layout = b"".join(digest for digest, weight in distinct.items() if weight.offset is not None)
         self.header = MAGIC + hashlib.sha256(layout + bytes([target.big_endian, target.alignment])).digest()
 
@@ -90,16 +100,21 @@ class Weights:
     def _declarator(self, weight: Weight) -> str:
         return f"const {weight.tensor.dtype.c_type} {weight.name}[{max(weight.values.size, 1)}]"
 
+    def refusal(self) -> str:
+        most = self._options.truncate_weights_after
+        if most is None or all(weight.values.size <= most for weight in self.embedded):
+            return ""
+        return '#error "The weights were cut short for reading. Compile without --truncate-weights-after."\n\n'
+
     def declarations(self) -> str:
         return "".join(f"extern {self._declarator(weight)};\n" for weight in self.embedded)
 
     def definitions(self, linkage: str) -> Iterator[str]:
         most = self._options.truncate_weights_after
-        if most is not None and any(weight.values.size > most for weight in self.embedded):
-            yield '#error "The weights were cut short for reading. Compile without --truncate-weights-after."\n\n'
+        yield self.refusal()
         aligned = f" __attribute__((aligned({self._target.alignment})))" if self._target.vector_bytes else ""
         for weight in self.embedded:
-            yield f"/* {comment_text(f'{weight.tensor.name} {weight.tensor}'.strip())} */\n"
+            yield f"/* {comment_text(f'{_source_name(weight.tensor)[:80]} {weight.tensor}'.strip())} */\n"
             yield f"{linkage}{self._declarator(weight)}{aligned} {self._signature.macro_prefix}_WEIGHTS_SECTION = {{\n"
             yield from initializer_lines(weight.values[:most], weight.tensor.dtype)
             if most is not None and weight.values.size > most:

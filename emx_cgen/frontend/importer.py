@@ -17,6 +17,7 @@ from emx_cgen.frontend.dims import InputDims, is_dynamic
 from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.ordering import in_running_order, node_label, node_name, require_single_definitions
 from emx_cgen.frontend.ports import input_port, output_port
+from emx_cgen.frontend.quantized_ports import input_quantization, output_quantization
 from emx_cgen.frontend.tensors import read_sparse_tensor, read_tensor
 from emx_cgen.ir import Tensor
 from emx_cgen.ir.build import building, on_behalf_of
@@ -88,6 +89,10 @@ class Importer:
             dims.require_all_used()
             graph.dims = dims.dims
             self.set_outputs(self._run_nodes(proto.node, [info.name for info in proto.output], scope), scope)
+        for ports, find in ((graph.inputs, input_quantization), (graph.outputs, output_quantization)):
+            for port in ports:
+                if port.layout is None and port.tensors[0].dtype.is_integer and port.tensors[0].dtype.bits <= 16:
+                    port.quantization = find(port.name, proto, scope.values)
         return graph
 
     def set_outputs(self, results: list[Any], scope: Scope) -> None:
