@@ -1,13 +1,50 @@
-"""What a compiled model costs."""
+"""What a compiled model costs. Weights and workspace are exact; code and stack depend on the C compiler."""
 
 from __future__ import annotations
 
+import itertools
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from emx_cgen.codegen.layers import describe_node
 from emx_cgen.codegen.program import Program
+from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.expr import Extent, as_expr
 from emx_cgen.ir.extents import capacity_of
-from emx_cgen.ir.graph import Graph
+from emx_cgen.ir.graph import Graph, Nest, Node
+from emx_cgen.ir.statements import DeclareArray, walk_statements
+from emx_cgen.options import Options
+from emx_cgen.targets import Target
+
+# Bytes of machine code for each subscript, loop and conditional. They put the estimate a little above GCC's -O3.
+_CODE_BYTES = {"[": 2, "for (": 80, "?": 240}
+_ENTRY_POINT_BYTES = 256
+_COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
+_FRAME_WORDS = 96  # saved and spilled registers of NAME_run, a layer, and a helper or a function of libm
+_MOST_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Layer:
+    step: int  # its position in the order of execution
+    nodes: str
+    operators: tuple[str, ...]
+    kernel: str
+    macs: int | None
+    flash_bytes: int  # weights that no earlier layer uses, wherever they are stored
+    ram_bytes: int | None  # the workspace that is live while it runs
+    stack_bytes: int
+
+
+@dataclass(frozen=True)
+class PlacedBuffer:
+    name: str
+    type: str
+    offset: int
+    bytes: int
+    first_step: int
+    last_step: int
 
 
 @dataclass(frozen=True)
@@ -15,14 +52,18 @@ class Report:
     """A figure is None where an unbounded dimension decides it."""
 
     workspace_bytes: int | None
-    workspace_lower_bound: int | None
-    ram_bytes: int | None
-    flash_bytes: int
+    workspace_lower_bound: int | None  # the most that is live at once, and the room to align it
+    stack_bytes: int  # an estimate from above
+    ram_bytes: int | None  # workspace, stack, and the weights of NAME.bin
+    code_bytes: int  # an estimate, without the C library
+    flash_bytes: int  # code and embedded weights
     weight_bytes: int
     weight_file_bytes: int
     macs: int | None
     link_flags: tuple[str, ...]
     warnings: tuple[str, ...]
+    layers: tuple[Layer, ...]
+    buffers: tuple[PlacedBuffer, ...]  # empty if an unbounded dimension decides their places
 
 
 def _at_most(extent: Extent) -> int | None:
@@ -30,16 +71,78 @@ def _at_most(extent: Extent) -> int | None:
     return int(capacity.hi) if all(dim.attr.capacity is not None for dim in capacity.variables) else None
 
 
-def make_report(graph: Graph, program: Program) -> Report:
-    workspace, weights = program.workspace_bytes, program.weights
+def make_report(graph: Graph, program: Program, target: Target | None = None) -> Report:
+    workspace, weights, plan = program.workspace_bytes, program.weights, program.plan
+    layers = tuple(_layers(program, target))
+    stack, code = max((layer.stack_bytes for layer in layers), default=0), _code_bytes(program)
+    buffers = [PlacedBuffer(b.tensor.name, repr(b.tensor), b.offset, b.span, b.first, b.last) for b in plan.buffers]
     return Report(
         workspace_bytes=workspace,
-        workspace_lower_bound=None if workspace is None else program.plan.lower_bound,
-        ram_bytes=None if workspace is None else workspace + weights.file_bytes,
-        flash_bytes=weights.embedded_bytes,
+        workspace_lower_bound=None if workspace is None else plan.lower_bound + workspace - plan.peak,
+        stack_bytes=stack,
+        ram_bytes=None if workspace is None else workspace + stack + weights.file_bytes,
+        code_bytes=code,
+        flash_bytes=weights.embedded_bytes + code,
         weight_bytes=sum(weight.size for weight in weights.all),
         weight_file_bytes=weights.file_bytes,
-        macs=_at_most(sum(step.macs for step in program.plan.steps)),
+        macs=_at_most(sum(step.macs for step in plan.steps)),
         link_flags=("-lm", *program.link_flags),
         warnings=tuple(graph.warnings),
+        layers=layers,
+        buffers=tuple(buffers) if plan.is_static else (),
     )
+
+
+def _layers(program: Program, target: Target | None) -> Iterable[Layer]:
+    plan, counted = program.plan, set()
+    for position, (step, live) in enumerate(zip(plan.steps, plan.live_bytes)):
+        roots = {tensor.root for tensor in (*step.reads(), *step.writes())}
+        sizes = {w.name: w.size for w in map(program.weights.of.get, roots) if w and w.name not in counted}
+        counted.update(sizes)
+        if step.writes() or sizes:
+            operators = tuple(dict.fromkeys(origin.op_type for origin in step.origins))
+            word = 4 if target and target.bare_metal else 16
+            stack = word * (_FRAME_WORDS + 2 * len(roots)) + _array_bytes(step, program)
+            costs = _at_most(step.macs), sum(sizes.values()), live if plan.is_static else None, stack
+            yield Layer(position, describe_node(step), operators, step.kernel, *costs)
+
+
+def _array_bytes(step: Node, program: Program) -> int:
+    arrays = [s for s in walk_statements(step.body) if isinstance(s, DeclareArray)] if isinstance(step, Nest) else []
+    return sum(array.size * program.signature.element_bytes(array.tensor.dtype) for array in arrays)
+
+
+def _code_bytes(program: Program) -> int:
+    code = _COMMENT.sub("", str(next(iter(program.files.values()))))
+    return _ENTRY_POINT_BYTES + sum(size * code.count(mark) for mark, size in _CODE_BYTES.items())
+
+
+def enforce_limits(report: Report, options: Options) -> None:
+    """Refuses a model that is past --max-ram or --max-flash, and names the layers that are most to blame."""
+    problems = []
+    if options.max_ram is not None and report.ram_bytes is None:
+        problems.append("--max-ram cannot be met while a dimension is unbounded; bound it with --input-dim 'NAME<=N'")
+    elif options.max_ram is not None and (report.ram_bytes or 0) > options.max_ram:
+        peak = max((layer.ram_bytes or 0 for layer in report.layers), default=0)
+        at_peak = [(peak, layer) for layer in report.layers if layer.ram_bytes == peak]
+        loaded = f", {report.weight_file_bytes:,} of loaded weights" * bool(report.weight_file_bytes)
+        way_out = "embed the weights with --large-weight-threshold 0" if loaded else "shrink or quantise these layers"
+        problems.append(
+            f"the model needs {report.ram_bytes:,} bytes of RAM ({report.workspace_bytes:,} of workspace, "
+            f"{report.stack_bytes:,} of stack{loaded}), but --max-ram is {options.max_ram:,}. "
+            f"The peak is at {_named(at_peak)}; {way_out}"
+        )
+    if options.max_flash is not None and report.flash_bytes > options.max_flash:
+        largest = sorted(((layer.flash_bytes, layer) for layer in report.layers), key=lambda entry: -entry[0])
+        problems.append(
+            f"the model needs {report.flash_bytes:,} bytes of flash ({report.flash_bytes - report.code_bytes:,} of "
+            f"weights, about {report.code_bytes:,} of code), but --max-flash is {options.max_flash:,}. "
+            f"The most weights are in {_named(largest)}; shrink or quantise these layers"
+        )
+    if problems:
+        raise UnsupportedError("\n".join(problems))
+
+
+def _named(layers: list[tuple[int, Layer]]) -> str:
+    names = [f"step {layer.step} ({size:,} bytes: {layer.nodes})" for size, layer in layers[:_MOST_NAMED]]
+    return ", ".join(itertools.chain(names, ["and others"] * (len(layers) > _MOST_NAMED))) or "no layer"

@@ -15,6 +15,8 @@ from emx_cgen.ir.index import round_up
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.limits import MAX_STATIC_BYTES
 
+_MOST_ATTEMPTS, _MOST_COMPARISONS = 500, 300_000  # these bound the search for a better plan
+
 
 @dataclass(eq=False)
 class Buffer:
@@ -36,7 +38,11 @@ class MemoryPlan:
     buffers: list[Buffer]  # by offset
     steps: list[Node]
     peak: int
-    lower_bound: int  # the most that is live at once
+    live_bytes: list[int]  # at each step
+
+    @property
+    def lower_bound(self) -> int:
+        return max(self.live_bytes)
 
     @property
     def is_static(self) -> bool:
@@ -58,14 +64,14 @@ def plan_memory(graph: Graph, element_bytes: Callable[[Tensor], int], alignment:
         buffer.span = max(typical(buffer.size), 0 if bounded else alignment)
         live[buffer.first] += buffer.span
         live[buffer.last + 1] -= buffer.span
-    lower_bound = max(itertools.accumulate(live))
+    live = list(itertools.accumulate(live))
     neighbours = _neighbours(buffers)
-    peak = _place_best(buffers, neighbours, lower_bound)
+    peak = _place_best(buffers, neighbours, max(live))
     for buffer in buffers:
         buffer.rests_on = [other for other in neighbours[buffer] if other.offset < buffer.offset]
         assert all(other.end <= buffer.offset for other in buffer.rests_on if buffer.span), "buffers overlap"
         assert not buffer.span or all(o.offset != buffer.offset or not o.span for o in neighbours[buffer])
-    plan = MemoryPlan(sorted(buffers, key=lambda buffer: (buffer.offset, buffer.first)), steps, peak, lower_bound)
+    plan = MemoryPlan(sorted(buffers, key=lambda buffer: (buffer.offset, buffer.first)), steps, peak, live)
     if plan.is_static and peak > MAX_STATIC_BYTES:
         largest = max(buffers, key=lambda buffer: buffer.span).tensor
         raise UnsupportedError(
@@ -116,7 +122,21 @@ def _place_best(buffers: list[Buffer], neighbours: dict[Buffer, list[Buffer]], l
         peaks.append(_place(sorted(buffers, key=order), neighbours))
         if peaks[-1] == lower_bound:
             return lower_bound
-    return _place(sorted(buffers, key=orders[peaks.index(min(peaks))]), neighbours)
+    return _place(_improved(sorted(buffers, key=orders[peaks.index(min(peaks))]), neighbours, lower_bound), neighbours)
+
+
+def _improved(ordered: list[Buffer], neighbours: dict[Buffer, list[Buffer]], lower_bound: int) -> list[Buffer]:
+    """Again and again, a buffer that lies past the lower bound moves up the order. The best order seen wins."""
+    best, least = ordered, _place(ordered, neighbours)
+    for attempt in range(min(_MOST_ATTEMPTS, _MOST_COMPARISONS // sum(map(len, neighbours.values())))):
+        if least <= lower_bound * 1.01:
+            break
+        too_high = [buffer for buffer in ordered if buffer.end > lower_bound]
+        chosen = too_high[attempt % len(too_high)]
+        ordered = [chosen, *(buffer for buffer in ordered if buffer is not chosen)]
+        if (peak := _place(ordered, neighbours)) < least:
+            best, least = ordered, peak
+    return best
 
 
 def _place(ordered: list[Buffer], neighbours: dict[Buffer, list[Buffer]]) -> int:

@@ -1,0 +1,54 @@
+"""A model's size on a microcontroller, as the linker sees it."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from emx_cgen.codegen.program import Program
+from emx_cgen.errors import OptionError
+from emx_cgen.runner.executable import write_files
+from emx_cgen.runner.machines import find_tool
+from emx_cgen.runner.toolchain import BuildOptions, board_file, find_toolchain
+from emx_cgen.targets import Target
+
+
+@dataclass(frozen=True)
+class LinkedSizes:
+    code_bytes: int
+    constant_bytes: int
+    data_bytes: int
+    bss_bytes: int
+    symbols: tuple[str, ...]
+
+    @property
+    def flash_bytes(self) -> int:
+        return self.code_bytes + self.constant_bytes + self.data_bytes
+
+
+def linked_sizes(program: Program, target: Target, options: BuildOptions) -> LinkedSizes:
+    """Of NAME, its static workspace, and all that it calls. At -O3, unless `options.cflags` says otherwise."""
+    if not target.bare_metal:
+        raise OptionError(f"sizes are measured for microcontrollers, not for {target.name}; choose one with --target")
+    toolchain = find_toolchain(target, replace(options, cflags=("-O3", *options.cflags)))
+    cross, signature = toolchain.machine.cross, program.signature
+    assert cross
+    toolchain.machine.require_room(program)
+    sources = [text for name, text in program.files.items() if name.endswith(".c")]
+    files = {f"part{position}.c": text for position, text in enumerate(sources)}
+    with tempfile.TemporaryDirectory(prefix="emx-cgen-") as name:
+        write_files(Path(name), {**files, "sizes.ld": board_file("sizes.ld")})
+        flags = ["-nostartfiles", "-T", "sizes.ld", "-ffunction-sections", f"-Wl,--gc-sections,-e,{signature.name}"]
+        toolchain.invoke(Path(name), [*flags, f"-D{signature.macro_prefix}_NO_LOAD", *files, "-lm"], "model.elf")
+
+        def listing(tool: str, flag: str) -> str:
+            command = [find_tool(cross.prefix + tool, cross.package), flag, "model.elf"]
+            return subprocess.run(command, cwd=name, capture_output=True, text=True, check=True).stdout
+
+        sections = {section: int(size) for section, size in re.findall(r"^\.(\w+) +(\d+)", listing("size", "-A"), re.M)}
+        symbols = tuple(line.split()[0] for line in listing("nm", "-P").splitlines())
+    code, constants, data, bss = (sections.get(section, 0) for section in ("code", "constants", "data", "bss"))
+    return LinkedSizes(code, constants, data, bss, symbols)
