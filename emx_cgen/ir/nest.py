@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.build import add_node
 from emx_cgen.ir.dtypes import BOOL, INDEX, DType
-from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, as_expr, const, loop_index, variable
+from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, as_expr, const, loop_index, make, variable
 from emx_cgen.ir.graph import Nest
 from emx_cgen.ir.scalar import cast, helper
 from emx_cgen.ir.tensor import Tensor
@@ -115,6 +115,10 @@ class NestBuilder:
     def store(self, tensor: Tensor, index: Extent | Sequence[Extent], value: Scalar) -> None:
         if 0 not in tensor.shape:
             self.body.append(st.Store(tensor[index], cast(value, tensor.dtype)))
+
+    def store_vector(self, tensor: Tensor, index: Sequence[Extent], vector: Expr) -> None:
+        """Stores to consecutive elements of a tensor of scalars."""
+        self.body.append(st.Store(make("load", tensor[index].args, vector.dtype, tensor), vector))
 
     def require(self, condition: Scalar, status: st.Status) -> None:
         self.body.append(st.If(~as_expr(condition, BOOL), [st.Fail(status)]))

@@ -38,7 +38,7 @@ from emx_cgen.kernels.tiles import Tile, each_cell, store_tile
 
 _CACHE_LINE = 64
 _STREAMED_WEIGHTS = 2**19
-_CACHED_WEIGHTS = 2**18  # bytes that stay in the second-level cache while the rows go by
+CACHED_WEIGHTS = 2**18  # bytes that stay in the second-level cache while the rows go by
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callab
     weights = packed_weights(_packed(problem, tile, arithmetic), node.w)
     node = without_zero_point(node, arithmetic.bias)
     panels = weights.shape[len(problem.outer)]
-    panels_outside = typical(weights.size) * weights.dtype.numpy.itemsize > _CACHED_WEIGHTS * typical(
+    panels_outside = typical(weights.size) * weights.dtype.numpy.itemsize > CACHED_WEIGHTS * typical(
         product(problem.outer)
     )
     with nest() as n, ExitStack() as loops:
@@ -86,15 +86,14 @@ def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callab
                 passes = (*problem.rows[:-1], ceil_div(problem.rows[-1], tile.rows))
                 now = ravel((*leading, first_row // tile.rows), passes)
                 _prefetch_next_panel(n, weights, (*outer, panel), (*tap, k), now, product(passes))
-            with (
-                n.loops(sums.shape[2:], "lane", unroll=tile.lane_loops) as lane,
-                n.loop(tile.rows, "r", unroll=True) as r,
-            ):
-                element = problem.source.flat(problem.start(outer, row(r), tap) + k * arithmetic.group)
-                left = n.let(arithmetic.left(element, tile.lanes), "x")
-                with n.loop(tile.blocks, "b", unroll=True) as b:
-                    right = arithmetic.right(weights[(*outer, panel, *tap, k, b, sum(lane), 0)], tile.lanes)
-                    n.store(sums, (r, b, *lane), arithmetic.step(sums[(r, b, *lane)], left, right))
+            multiply_tile(
+                n,
+                arithmetic,
+                tile,
+                sums,
+                lambda r: problem.source.flat(problem.start(outer, row(r), tap) + k * arithmetic.group),
+                lambda b, lane: weights[(*outer, panel, *tap, k, b, lane, 0)],
+            )
         store_tile(n, node, tile, sums, problem.columns, panel * tile.blocks, place)
 
 
@@ -111,6 +110,22 @@ def _prefetch_next_panel(n: NestBuilder, weights: Tensor, panel: Index, step: In
         n.call(
             "emx_prefetch", weights.address((*panel, *[0] * (weights.rank - len(panel)))), ahead + line * _CACHE_LINE
         )
+
+
+def multiply_tile(
+    n: NestBuilder,
+    arithmetic: Arithmetic,
+    tile: Tile,
+    sums: Tensor,
+    source: Callable[[Expr], Expr],
+    weight: Callable[[Expr, Extent], Expr],
+) -> None:
+    """One step of the sum, given a row's element, and a block's weight at a lane."""
+    with n.loops(sums.shape[2:], "lane", unroll=tile.lane_loops) as lane, n.loop(tile.rows, "r", unroll=True) as r:
+        left = n.let(arithmetic.left(source(r), tile.lanes), "x")
+        with n.loop(tile.blocks, "b", unroll=True) as b:
+            right = arithmetic.right(weight(b, sum(lane)), tile.lanes)
+            n.store(sums, (r, b, *lane), arithmetic.step(sums[(r, b, *lane)], left, right))
 
 
 def zeroed_tile(n: NestBuilder, tile: Tile, dtype: DType, is_vector: bool) -> Tensor:
@@ -139,7 +154,7 @@ def _packed(problem: Product, tile: Tile, arithmetic: Arithmetic) -> Tensor:
 
 def packed_weights(packed: Tensor, original: Tensor) -> Tensor:
     packed.name = f"{original.name or 'weights'}_packed"
-    if original.data is not None:
+    if original.is_constant:
         constant_value(packed)  # however much the packing pads them, stored weights stay stored
     return laid_out(packed)
 

@@ -42,7 +42,7 @@ def _multiply_add(total: Expr, x: Expr, w: Expr) -> Expr:
     return infix("+", total, infix("*", x, w, total.dtype))
 
 
-_FLOATS = Arithmetic(FLOAT32, FLOAT32, lambda x, _: x, widened_load, _multiply_add)
+FLOATS = Arithmetic(FLOAT32, FLOAT32, lambda x, _: x, widened_load, _multiply_add)
 
 
 def _quads(node: Contraction) -> Arithmetic:
@@ -74,7 +74,7 @@ def _long_products(_: Contraction) -> Arithmetic:
 def _lanewise(node: Contraction, target: Target) -> Arithmetic:
     """For depthwise kernels, where each lane has an input of its own."""
     if node.accumulator is FLOAT32:
-        return replace(_FLOATS, left=widened_load)
+        return replace(FLOATS, left=widened_load)
     integers = Arithmetic(node.x.dtype, node.w.dtype, widened_load, widened_load, _multiply_add)
     if "avx2" not in target.features:
         return integers
@@ -123,7 +123,7 @@ def _is_vector_depthwise(node: Contraction, _: Target) -> bool:
 
 
 _VECTOR = frozenset({"vector"})
-register(Kernel("vector tile", (FLOAT32,), has_columns, _tiled(lambda _: _FLOATS), _VECTOR, Tier.VECTOR))
+register(Kernel("vector tile", (FLOAT32,), has_columns, _tiled(lambda _: FLOATS), _VECTOR, Tier.VECTOR))
 register(Kernel("vector depthwise", (FLOAT32, INT32), _is_vector_depthwise, _depthwise, _VECTOR, Tier.VECTOR))
 register(Kernel("AVX2 int8 tile", (INT32,), _has_narrow_columns, _tiled(_pairs, 1), frozenset({"avx2"}), Tier.TUNED))
 register(Kernel("VNNI int8 tile", (INT32,), _has_byte_columns, _tiled(_quads, 1), frozenset({"vnni"}), Tier.TUNED, 1))

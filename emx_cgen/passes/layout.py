@@ -21,7 +21,9 @@ class _Layouts:
     def __init__(self, graph: Graph) -> None:
         nodes = list(walk_nodes(graph.nodes))
         loads = loads_in(*(expr for node in nodes for expr in node.expressions()))
-        self._rigid = {load.attr for load in loads if load.op == "address" or load.attr.is_read_flat}
+        self._rigid = {
+            load.attr for load in loads if load.op == "address" or load.attr.is_read_flat or load.dtype.lanes > 1
+        }
         self._mentions = Counter(origin for node in nodes for origin in node.origins)
         self._writers: dict[Tensor, Node] = {}
         self._movable: set[Tensor] = set()  # written, and with nothing yet that counts on where its elements are
