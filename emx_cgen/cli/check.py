@@ -23,7 +23,7 @@ def register(subparsers: Any) -> None:
 def _run(args: argparse.Namespace) -> int:
     from emx_cgen.compiler import compile_model
     from emx_cgen.frontend.loading import load_model
-    from emx_cgen.frontend.survey import Obstacle, Survey, survey
+    from emx_cgen.frontend.survey import Survey, survey
 
     console, options = Console.of(args), flags.options_of(args)
     with console.progress("Checking"):
@@ -33,8 +33,7 @@ def _run(args: argparse.Namespace) -> int:
         except OptionError:
             raise
         except CompileError as error:
-            found, _ = survey(model, options)
-            found.obstacles = found.obstacles or [Obstacle.of(error)]
+            found = survey(model, options, error)
     for warning in found.warnings:
         console.warn(warning)
     for obstacle in found.obstacles:

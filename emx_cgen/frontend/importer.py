@@ -6,6 +6,7 @@ import itertools
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import onnx
@@ -15,7 +16,7 @@ from emx_cgen.errors import CompileError, InvalidModelError, UnsupportedError
 from emx_cgen.frontend import functions, schemas
 from emx_cgen.frontend.dims import InputDims, is_dynamic
 from emx_cgen.frontend.loading import Model
-from emx_cgen.frontend.ordering import in_running_order, node_label, node_name, require_single_definitions
+from emx_cgen.frontend.ordering import in_running_order, node_label, node_name, nodes_behind, require_single_definitions
 from emx_cgen.frontend.ports import input_port, output_port
 from emx_cgen.frontend.quantized_ports import input_quantization, output_quantization
 from emx_cgen.frontend.tensors import read_sparse_tensor, read_tensor
@@ -39,6 +40,7 @@ class Scope:
     opsets: Mapping[str, int]
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
     declared: Mapping[str, Declared] = field(default_factory=dict)
+    nodes: Sequence[onnx.NodeProto] = ()  # of the graph or function being run
     depth: int = 0
     origin: Origin | None = None  # inside an operator's function body, the work is still that operator's
 
@@ -127,6 +129,7 @@ class Importer:
             scope.values[sparse.values.name] = read_sparse_tensor(sparse, self._model)
 
     def _run_nodes(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: Scope) -> list[Any]:
+        scope = replace(scope, nodes=nodes)
         for node in in_running_order(nodes, scope.values):
             self.run_node(node, scope)
         for name in outputs:
@@ -192,12 +195,19 @@ class Importer:
                 warnings=self.graph.warnings,
                 value_of=scope.values.get,
             )
+        if "rebuild" in definition.signature.parameters:
+            keywords["rebuild"] = partial(self._rebuild, scope)
         try:
             definition.signature.bind(*inputs, **keywords)
         except TypeError as error:
             raise UnsupportedError(f"its inputs and attributes do not fit: {error}") from error
         results = definition.build(*inputs, **keywords)
         return results if isinstance(results, list | tuple) else [results]
+
+    def _rebuild(self, scope: Scope, output: str, given: Mapping[str, Any]) -> Any:
+        """Builds `output` once more, with other values under the `given` names."""
+        inner = scope.nested(values=scope.values.new_child(dict(given)))
+        return self._run_nodes(nodes_behind(output, scope.nodes, given), [output], inner)[0]
 
     def _attribute_value(self, attribute: AttributeProto, scope: Scope) -> Any:
         if attribute.ref_attr_name or attribute.type == AttributeProto.UNDEFINED:

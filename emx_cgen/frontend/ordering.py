@@ -46,6 +46,17 @@ def names_read(node: onnx.NodeProto) -> list[str]:
     return names
 
 
+def nodes_behind(output: str, nodes: Sequence[onnx.NodeProto], given: Container[str]) -> list[onnx.NodeProto]:
+    """Those that `output` needs, once the `given` values are known."""
+    producers = {name: n for n, node in enumerate(nodes) for name in node.output if name and name not in given}
+    needed, pending = set(), [output]
+    while pending:
+        if (position := producers.get(pending.pop())) is not None and position not in needed:
+            needed.add(position)
+            pending += names_read(nodes[position])
+    return [nodes[position] for position in sorted(needed)]
+
+
 def require_single_definitions(graph: onnx.GraphProto) -> None:
     inputs = [info.name for info in graph.input]
     weights = [*(dense.name for dense in graph.initializer), *(s.values.name for s in graph.sparse_initializer)]

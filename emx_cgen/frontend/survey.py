@@ -15,7 +15,6 @@ from emx_cgen.frontend.importer import Importer, Scope
 from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.ordering import all_nodes, names_read, node_name
 from emx_cgen.ir import Tensor, dtype_from_onnx
-from emx_cgen.ir.graph import Graph
 from emx_cgen.options import Options
 
 _WAYS_OUT: dict[type[Exception], str] = {
@@ -43,8 +42,7 @@ class Obstacle:
             cause, way_out = str(error), next(text for kind, text in _WAYS_OUT.items() if isinstance(error, kind))
         if node is None:
             return cls(None, None, (), cause, way_out)
-        shapes = tuple("unknown" if value is _UNKNOWN else repr(value) for value in operands if value is not None)
-        return cls(node_name(node), f"{node.domain}.{node.op_type}".lstrip("."), shapes, cause, way_out)
+        return cls(node_name(node), f"{node.domain}.{node.op_type}".lstrip("."), _shapes(operands), cause, way_out)
 
     @property
     def subject(self) -> str:
@@ -59,64 +57,79 @@ class Survey:
     unchecked: int = 0  # nodes whose operands are unknown, so that only their operator and attributes were checked
 
 
-def survey(model: Model, options: Options) -> tuple[Survey, Graph]:
-    """The graph lacks the nodes that failed, so it serves only to be looked at."""
+def survey(model: Model, options: Options, refusal: CompileError) -> Survey:
+    """All that stands behind the refusal of a model, which names only the first obstacle."""
     surveyor = _Surveyor(model, options)
+    found = surveyor.found
     try:
         surveyor.run()
     except CompileError as error:
-        surveyor.found.obstacles.append(Obstacle.of(error))
-        if not surveyor.has_started:
-            surveyor.check_operators(model.proto.graph.node, surveyor.top_scope())
-    surveyor.found.warnings = surveyor.graph.warnings
-    return surveyor.found, surveyor.graph
+        found.obstacles.append(Obstacle.of(error))
+        if not surveyor.operands:
+            found.obstacles += surveyor.bad_operators(model.proto.graph.node, surveyor.top_scope())
+    found.warnings = surveyor.graph.warnings
+    if found.obstacles:
+        return found
+    for violation in getattr(refusal, "violations", ()):  # of a profile, which is held against the finished graph
+        name, operator = (violation.origin.name, violation.origin.op_type) if violation.origin else (None, None)
+        operands = _shapes(surveyor.operands.get(name or "", ()))
+        found.obstacles.append(Obstacle(name, operator, operands, violation.cause, violation.way_out))
+    found.obstacles = found.obstacles or [Obstacle.of(refusal)]
+    return found
+
+
+def _shapes(operands: Sequence[Any]) -> tuple[str, ...]:
+    return tuple("unknown" if value is _UNKNOWN else repr(value) for value in operands if value is not None)
 
 
 class _Surveyor(Importer):
     def __init__(self, model: Model, options: Options) -> None:
         super().__init__(model, options)
-        self.found, self.has_started = Survey(), False
+        self.found = Survey()
+        self.operands: dict[str, list[Any]] = {}  # by node name
         proto = model.proto
         with contextlib.suppress(Exception):  # without inferred shapes, fewer nodes are checked in full
             proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
         self._types = {info.name: info.type.tensor_type for info in (*proto.graph.value_info, *proto.graph.output)}
-        self._scanned: set[int] = set()
+        self._in_functions: dict[int, list[Obstacle]] = {}
 
     def run_node(self, node: onnx.NodeProto, scope: Scope) -> None:
-        self.has_started = True
+        operands = self.operands[node_name(node)] = [scope.values.get(name) for name in node.input]
         if scope.depth:  # a builder may try a subgraph and recover from its failure
             super().run_node(node, scope)
             return
-        operands = [scope.values.get(name) for name in node.input]
         if any(scope.values[name] is _UNKNOWN for name in names_read(node)):
-            self.found.unchecked += not self.check_operators([node], scope)
+            obstacles = self.bad_operators([node], scope)
+            self.found.unchecked += not obstacles
         else:
             try:
                 super().run_node(node, scope)
                 return
             except Exception as error:
-                cause = error.__cause__ if isinstance(error.__cause__, CompileError) else error
-                first = Obstacle.of(cause, node, operands)
-                self.check_operators([node], scope, known=first)
+                first = Obstacle.of(
+                    error.__cause__ if isinstance(error.__cause__, CompileError) else error, node, operands
+                )
+            obstacles = self.bad_operators([node], scope)
+            if not any(obstacle.cause in first.cause for obstacle in obstacles):
+                obstacles.insert(0, first)
+        self.found.obstacles += [obstacle for obstacle in obstacles if obstacle not in self.found.obstacles]
         scope.values.update((name, self._stand_in(name)) for name in node.output if name)
 
-    def check_operators(self, nodes: Sequence[onnx.NodeProto], scope: Scope, known: Obstacle | None = None) -> bool:
-        """What can be said without operands, of these nodes and all inside them. Returns whether it found anything."""
+    def bad_operators(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> list[Obstacle]:
+        """What can be said without operands, of these nodes and all inside them."""
         found = []
         for node in all_nodes(nodes):
             try:
-                function = self.local_function(node)
-                if function is None:
+                if (function := self.local_function(node)) is None:
                     self.resolve(node, scope)
-                elif id(function) not in self._scanned:
-                    self._scanned.add(id(function))
-                    self.check_operators(function.node, scope.inside(function))
+                    continue
+                if id(function) not in self._in_functions:
+                    self._in_functions[id(function)] = []  # it may call itself
+                    self._in_functions[id(function)] = self.bad_operators(function.node, scope.inside(function))
+                found += self._in_functions[id(function)]
             except CompileError as error:
                 found.append(Obstacle.of(error, node, [scope.values.get(n, _UNKNOWN) for n in node.input if n]))
-        if known and not any(obstacle.cause in known.cause for obstacle in found):
-            found.insert(0, known)
-        self.found.obstacles += found
-        return bool(found)
+        return list(dict.fromkeys(found))
 
     def set_outputs(self, results: list[Any], scope: Scope) -> None:
         if not self.found.obstacles:
