@@ -48,7 +48,6 @@ class Emulator:
 class Board:
     name: str
     memory_bytes: int  # for code, weights and data together
-    needs_startup: bool = False
     counters: int = 0  # the address of an MPS board's FPGA registers
     clock_hertz: int = 0
 
@@ -60,6 +59,8 @@ class Machine:
     emulator: Emulator | None = None
     board: Board | None = None
     link_flags: tuple[str, ...] = ()
+    startup: str = ""  # a file in boards/, as is the next
+    linker_script: str = ""
 
     def run_command(self, executable: Path, emulator_flags: Sequence[str] = ()) -> list[str]:
         if not self.emulator:
@@ -93,11 +94,13 @@ def _cortex_m(name: str, board: Board, origin: int) -> Machine:
         Emulator(("qemu-system-arm", "-M", board.name), "qemu-system-arm"),
         board,
         ("--specs=rdimon.specs", "-nostartfiles", symbols),
+        "cortex_m.c",
+        "cortex_m.ld",
     )
 
 
 def _mps2(name: str, image: str, origin: int = 0x21000000) -> Machine:
-    return _cortex_m(name, Board(f"mps2-{image}", 16 * _MIB, True, 0x40028000, 25_000_000), origin)
+    return _cortex_m(name, Board(f"mps2-{image}", 16 * _MIB, 0x40028000, 25_000_000), origin)
 
 
 def _riscv(name: str) -> Machine:
@@ -125,12 +128,12 @@ _FOREIGN = {
     for machine in (
         _linux("x86-64-v3", "x86_64", "amd64", "qemu-x86_64", "-cpu", "max"),
         _linux("aarch64", "aarch64", "arm64", "qemu-aarch64"),
-        _linux("powerpc", "powerpc", "powerpc", "qemu-ppc"),
+        replace(_linux("powerpc", "powerpc", "powerpc", "qemu-ppc"), startup="powerpc.c"),
         _mps2("cortex-m0", "an385"),  # QEMU's one Cortex-M0 board has 16 KiB, so a Cortex-M3 runs its code
         _mps2("cortex-m3", "an385"),
         _mps2("cortex-m4", "an386"),
         _mps2("cortex-m7", "an500", 0x60000000),
-        _cortex_m("cortex-m55", Board("mps3-an547", 256 * _MIB, True, 0x49302000, 32_000_000), 0x60000000),
+        _cortex_m("cortex-m55", Board("mps3-an547", 256 * _MIB, 0x49302000, 32_000_000), 0x60000000),
         _riscv("rv32imac"),
         _riscv("rv32imafc"),
     )

@@ -70,17 +70,19 @@ class Toolchain:
             raise missing_tool(f"a library that the model needs ({', '.join(libraries)})", packages)
 
     def _board_files(self, folder: Path) -> list[str]:
-        """A Cortex-M's linker script and start-up code, which is compiled once for each command."""
-        if not self.machine.board or not self.machine.board.needs_startup:
+        """The machine's linker script and start-up code, which is compiled once for each command."""
+        if not self.machine.startup:
             return []
-        (folder / "board.ld").write_text(board_file("cortex_m.ld"))
         cache, key = BuildCache(), cache_key(["startup", *self.command, self.identity])
         if (built := cache.get(key)) is not None:
             (folder / "startup.o").write_bytes(built)
         else:
-            (folder / "startup.c").write_text(board_file("cortex_m.c"))
+            (folder / "startup.c").write_text(board_file(self.machine.startup))
             self.invoke(folder, ["-c", "startup.c"], "startup.o")
             cache.put(key, (folder / "startup.o").read_bytes())
+        if not self.machine.linker_script:
+            return ["startup.o"]
+        (folder / "board.ld").write_text(board_file(self.machine.linker_script))
         return ["-T", "board.ld", "startup.o"]
 
 
@@ -95,7 +97,7 @@ def find_toolchain(target: Target, options: BuildOptions) -> Toolchain:
     flags += ["-ffp-contract=fast"] if target.vector_bytes or "fpu" in target.features else []
     flags += (_TRAPS if machine.emulator else _SANITIZERS) if options.sanitize else ()
     flags += _STRICT if options.strict_warnings else ()
-    startup = board_file("cortex_m.c") + board_file("cortex_m.ld") if machine.board else ""
+    startup = [board_file(name) for name in (machine.startup, machine.linker_script) if name]
     identity = f"{_version(compiler)} {sorted(target.features)} {target.profile} {machine.link_flags} {startup}"
     return Toolchain((*compiler, *flags, *options.cflags), identity, machine)
 
