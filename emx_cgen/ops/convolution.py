@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from emx_cgen.ir import DType, Scalar, Tensor, compute, require, require_equal
+from emx_cgen.ir import DType, Scalar, Tensor, as_expr, as_extent, compute, maximum, minimum, require, require_equal
 from emx_cgen.ir.contraction import Convolution
 from emx_cgen.ops.common import converted, fixed, require_rank, require_shape
+from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.matrices import contract
 from emx_cgen.ops.registry import op
+from emx_cgen.ops.slicing import sliced
 from emx_cgen.ops.windows import sliding_window
 
 
@@ -26,11 +28,16 @@ def convolve(
     require_rank(x, "X", 3, -1)
     require_rank(w, "W", x.rank)
     features, channels, *kernel = (fixed(extent, "an extent of the weights") for extent in w.shape)
+    require(0 not in kernel, f"the kernel of {w} is empty")
     require(group > 0 and features % group == 0, f"{features} output channels do not divide into {group} groups")
     require(not kernel_shape or list(kernel_shape) == kernel, f"kernel_shape {kernel_shape} is not that of {w}")
     require_equal(x.shape[1], channels * group, "the channels of the input and of the weights")
     window = sliding_window(x.shape[2:], kernel, **geometry)
-    details = {"strides": window.strides, "dilations": window.dilations, "pads": window.before, "groups": group}
+    for axis, before in enumerate(map(as_expr, window.before), 2):
+        if before.lo < 0:
+            x = sliced(x, axis, maximum(-before, 0), maximum(x.shape[axis] + minimum(before, 0), 0))
+    pads = tuple(as_extent(maximum(before, 0)) for before in window.before)
+    details = {"strides": window.strides, "dilations": window.dilations, "pads": pads, "groups": group}
     return contract(Convolution, (x.shape[0], features, *window.output), x, w, accumulator, x_zero, **details)
 
 
@@ -42,5 +49,5 @@ def with_channel_bias(result: Tensor, bias: Tensor | None, dtype: DType) -> Tens
 
 
 @op("Conv")
-def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, **attributes: Any) -> Tensor:
-    return with_channel_bias(convolve(x, w, **attributes), bias, x.dtype)
+def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, *, node: NodeContext, **attributes: Any) -> Tensor:
+    return with_channel_bias(convolve(x, w, node=node, **attributes), bias, x.dtype)

@@ -43,7 +43,7 @@ from emx_cgen.ops.windows import Window, sliding_window
 def pooling_window(x: Tensor, kernel_shape: Sequence[int] = (), **geometry: Any) -> Window:
     require_rank(x, "X", 3, -1)
     require(len(kernel_shape) > 0, "kernel_shape is missing")
-    return sliding_window(x.shape[2:], kernel_shape, **geometry)
+    return sliding_window(x.shape[2:], kernel_shape, is_pool=True, **geometry)
 
 
 def clipped(window: Window, spatial: Shape, place: Index) -> tuple[Shape, Callable[..., list[Expr]]]:
@@ -81,7 +81,7 @@ def _padded_taps(window: Window, spatial: Shape, place: Index) -> list[Extent]:
 
 @op("AveragePool")
 def average_pool(x: Tensor, *, node: NodeContext, count_include_pad: int = 0, **geometry: Any) -> Tensor:
-    window = pooling_window(x, **geometry)
+    window = pooling_window(x, node=node, **geometry)
     stops_at_padding = False
     if count_include_pad and window.ceil_mode:
         last = tuple(as_expr(count - 1) for count in window.output)
@@ -99,7 +99,7 @@ def average_pool(x: Tensor, *, node: NodeContext, count_include_pad: int = 0, **
 @op("MaxPool")
 def max_pool(x: Tensor, *, node: NodeContext, storage_order: int = 0, **geometry: Any) -> list[Tensor]:
     require_choice(storage_order, "storage_order", (0, 1))
-    window = pooling_window(x, **geometry)
+    window = pooling_window(x, node=node, **geometry)
     greatest = pooled(x, window, lambda counts, read, _: reduce_over("max", counts, read))
     return [greatest, _positions_of(greatest, x, window, bool(storage_order))] if node.wants(1) else [greatest]
 
@@ -135,8 +135,8 @@ def lp_norm(extents: Shape, read: Read, x: Tensor, p: float) -> Expr:
 
 
 @op("LpPool")
-def lp_pool(x: Tensor, *, p: float, **geometry: Any) -> Tensor:
-    return pooled(x, pooling_window(x, **geometry), lambda counts, read, _: lp_norm(counts, read, x, p))
+def lp_pool(x: Tensor, *, node: NodeContext, p: float, **geometry: Any) -> Tensor:
+    return pooled(x, pooling_window(x, node=node, **geometry), lambda counts, read, _: lp_norm(counts, read, x, p))
 
 
 @op("GlobalAveragePool", "GlobalMaxPool")

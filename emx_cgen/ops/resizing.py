@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -87,7 +88,7 @@ class _Axis:
             spread = start * (old - 1) + x * (end - start) * (old - 1) / maximum(new - 1, 1)
             return select(as_expr(self.new) > 1, spread, 0.5 * (start + end) * (old - 1))
         x = x if self.transform == "asymmetric" else x + 0.5
-        x = x * old / new if exactly else x / scale
+        x = x * old / new if exactly and self.is_ratio else x / scale
         if self.transform == "half_pixel_symmetric" and not self.is_ratio:
             x = old / 2 * (1 - new / (scale * old)) + x
         x = x - 0.5 if self.transform in _CENTRED else x
@@ -121,7 +122,8 @@ def _nearest_places(axis: _Axis, rounding: str, node: NodeContext) -> Callable[[
         return compute([axis.new], lambda i: clamp(to_index(rounded(axis.source(i, exactly))), 0, axis.old - 1), INT32)
 
     places = table(False)
-    if axis.is_ratio and axis.transform != _CROP:
+    divides_exactly = not axis.is_ratio and axis.scale.is_const and math.frexp(axis.scale.value)[0] == 0.5
+    if not divides_exactly or axis.transform not in ("asymmetric", "half_pixel", "pytorch_half_pixel"):
         exact = table(True)
         ours, theirs = constant_value(exact), constant_value(places)
         agree = ours is not None and theirs is not None and np.array_equal(ours, theirs)
@@ -173,11 +175,24 @@ def _interpolated(x: Tensor, axis: _Axis, mode: str, a: float, antialias: bool, 
     return compute(replaced(x.shape, axis.number, axis.new), element)
 
 
-def _scaled(extent: Extent, scale: Expr) -> Extent:
+def _scaled(extent: Extent, scale: Expr, node: NodeContext) -> Extent:
     """Halves, doubles and the like stay in the index algebra."""
     if scale.is_const and (ratio := Fraction(scale.value)).denominator <= 64 and ratio < 2**16:
         return extent * ratio.numerator // ratio.denominator
-    return to_index(cast(extent, FLOAT32) * scale)
+    rounded, exact = (to_index(cast(extent, dtype) * scale) for dtype in (FLOAT32, FLOAT64))
+    disagreement = "the extent where a scaled one falls just short of a whole number"
+    return rounded if rounded == exact or node.follows_onnxruntime(disagreement) else exact
+
+
+def _moving(axes: Sequence[_Axis], antialias: bool, node: NodeContext) -> list[_Axis]:
+    """The axes that need work. onnxruntime also passes over some whose extent stays while their samples move."""
+    moving = [axis for axis in axes if not axis.is_unchanged]
+    any_changes = any(axis.new != axis.old for axis in moving)
+    fewer = [axis for axis in moving if axis.new != axis.old or (any_changes and not antialias and axis.factor != 1)]
+    differ = len(fewer) < len(moving)
+    return (
+        fewer if differ and node.follows_onnxruntime("whether an axis that keeps its extent is resampled") else moving
+    )
 
 
 def _from_sizes(old: Sequence[Extent], sizes: Sequence[Extent], policy: str) -> tuple[Sequence[Extent], list[Expr]]:
@@ -190,8 +205,9 @@ def _from_sizes(old: Sequence[Extent], sizes: Sequence[Extent], policy: str) -> 
     return [to_index(call("round", scale * extent)) for extent in old], [scale] * len(old)
 
 
-def _as_type(result: Tensor, dtype: DType, node: NodeContext) -> Tensor:
-    if not dtype.is_integer or node.follows_onnxruntime("whether interpolated integers are rounded or truncated"):
+def _as_type(result: Tensor, dtype: DType, antialias: bool, node: NodeContext) -> Tensor:
+    disagreement = "whether interpolated integers are rounded or truncated"
+    if not dtype.is_integer or (not antialias and node.follows_onnxruntime(disagreement)):
         return converted(result, dtype)
     return elementwise(lambda value: call("rint", value), result, dtype=dtype)
 
@@ -237,29 +253,26 @@ def resize(
         factors = elements(converted(given[0], FLOAT32))
         for factor in factors:
             require((factor > 0) & (factor < 2.0**31), "a scale is not a positive number", Status.INVALID_VALUE)
-        parts = [cast(end - start, FLOAT32) for start, end in spans]
-        if any(part != 1 for part in parts) and node.follows_onnxruntime("whether roi shrinks a scaled output"):
-            parts = [const(1.0)] * count
-        for part in parts:
-            require(absolute(part) < 2.0**31, "roi is not finite", Status.INVALID_VALUE)
-        new = [_scaled(extent, part * factor) for extent, part, factor in zip(old, parts, factors)]
+        new = [_scaled(extent, factor, node) for extent, factor in zip(old, factors)]
     wanted = dict(zip(numbers, new))
     shape = node.shape([wanted.get(number, extent) for number, extent in enumerate(x.shape)])
 
     dtype = FLOAT64 if x.dtype is FLOAT64 or (x.dtype.is_integer and x.dtype.bits > 16) else FLOAT32
     is_ratio = given[0] is sizes and policy == "stretch"
-    changed = []
-    for number, factor, span in sorted(zip(numbers, factors, spans), key=lambda item: -item[0]):
-        axis = _Axis(number, x.shape[number], shape[number], factor, transform, span, is_ratio, dtype)
+    listed = [
+        _Axis(number, x.shape[number], shape[number], factor, transform, span, is_ratio, dtype)
+        for number, factor, span in zip(numbers, factors, spans)
+    ]
+    for axis in listed:
         require((as_expr(axis.old) > 0) | equal(axis.new, 0), "an empty axis cannot grow")
-        changed += [] if axis.is_unchanged else [axis]
+    changed = _moving(sorted(listed, key=lambda axis: -axis.number), bool(antialias), node)
     if mode == "nearest" or not changed:
         result = _nearest(x, [replace(axis, dtype=FLOAT32) for axis in changed], nearest_mode, node)
     elif x.dtype.is_float or x.dtype.is_integer:
         result = converted(x, dtype)
         for axis in sorted(changed, key=lambda axis: not (as_expr(axis.new) < axis.old).lo):  # shrink first
             result = _interpolated(result, axis, mode, cubic_coeff_a, bool(antialias), bool(exclude_outside))
-        result = _as_type(result, x.dtype, node)
+        result = _as_type(result, x.dtype, bool(antialias), node)
     else:
         raise UnsupportedError(f"elements of {x.dtype} cannot be interpolated; use the mode nearest")
     return _extrapolated(result, changed, extrapolation_value) if transform == _CROP else result

@@ -89,7 +89,9 @@ def _require_pixels(x: Tensor) -> None:
 
 
 @op("GridSample")
-def grid_sample(x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: int) -> Tensor:
+def grid_sample(
+    x: Tensor, grid: Tensor, *, node: NodeContext, mode: str, padding_mode: str, align_corners: int
+) -> Tensor:
     mode = mode.removeprefix("bi")
     require_choice(mode, "mode", ("nearest", *RADIUS))
     require_choice(padding_mode, "padding_mode", ("zeros", "border", "reflection"))
@@ -98,12 +100,16 @@ def grid_sample(x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_
     require_shape(grid, "the grid", (x.shape[0], *grid.shape[1:-1], x.rank - 2))
     _require_pixels(x)
     dtype = FLOAT64 if x.dtype.bits == 64 or (x.dtype.is_integer and x.dtype.bits > 16) else grid.dtype.wide
+    snaps = (mode, padding_mode) == ("cubic", "border") and not node.follows_onnxruntime(
+        "cubic samples past the border"
+    )
 
     def element(n: Expr, c: Expr, *place: Expr) -> Expr:
         point = []
         for axis, extent in enumerate(x.shape[2:]):
             shifted = cast(grid[(n, *place, x.rank - 3 - axis)], grid.dtype.wide if mode == "nearest" else dtype) + 1
-            point.append(shifted / 2 * (extent - 1) if align_corners else (shifted * extent - 1) / 2)
+            position = shifted / 2 * (extent - 1) if align_corners else (shifted * extent - 1) / 2
+            point.append(select(((shifted < 0) | (shifted > 2)) & snaps, clamp(position, 0, extent - 1), position))
         if mode == "nearest":
             return _pixel(x, (n, c), [to_index(call("rint", p)) for p in point], padding_mode, bool(align_corners))
         return _total(_weighted_pixels(x, (n, c), point, mode, padding_mode, bool(align_corners)))

@@ -24,6 +24,7 @@ from emx_cgen.ir import (
     unravel,
 )
 from emx_cgen.ops.common import axis_of, replaced, require_rank
+from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.registry import op
 from emx_cgen.ops.reshaping import reshaped
 from emx_cgen.ops.slicing import zero_of
@@ -48,7 +49,9 @@ def _nonzero_positions(x: Tensor) -> Tensor:
 
 
 @op("NonZero")
-def nonzero(x: Tensor) -> Tensor:
+def nonzero(x: Tensor, *, node: NodeContext) -> Tensor:
+    if x.rank == 0 and node.follows_onnxruntime("the rows of the result for a scalar"):
+        x = reshaped(x, [1])
     positions = _nonzero_positions(x)
 
     def coordinate(axis: Expr, i: Expr) -> Expr:

@@ -34,6 +34,7 @@ from emx_cgen.ir import (
     to_index,
     within,
 )
+from emx_cgen.limits import INDEX_LIMIT
 from emx_cgen.ops.common import (
     axes_of,
     axis_of,
@@ -143,6 +144,8 @@ def _slice(
         start, end = (
             as_expr(for_axis(axis, named, given, default)) for given, default in ((starts, 0), (ends, extent))
         )
+        if end == INDEX_LIMIT and step.hi < 0 and node.follows_onnxruntime("the greatest end with a negative step"):
+            end = -end
         start, end = select(start < 0, start + extent, start), select(end < 0, end + extent, end)
         first = held(select(step > 0, clamp(start, 0, extent), clamp(start, 0, extent - 1)), "first")
         span = select(step > 0, clamp(end, 0, extent) - first, first - clamp(end, -1, extent - 1))

@@ -85,10 +85,9 @@ def _overlapped(axes: Sequence[_Blocks], place: Index, read: Callable[[Index, Ex
     return reduce_over("or", counts, term) if x.dtype is BOOL else sum_over(counts, term, x.dtype)
 
 
-def _crop(full: Extent, wanted: Extent, auto_pad: str) -> Extent:
+def _crop(excess: Extent, auto_pad: str) -> Extent:
     """How much of the full result goes before the wanted part."""
-    total = maximum(full - wanted, 0)
-    return as_extent(total // 2 if auto_pad == "SAME_UPPER" else total - total // 2)
+    return as_extent(excess // 2 if auto_pad == "SAME_UPPER" else excess - excess // 2)
 
 
 @op("ConvTranspose")
@@ -97,6 +96,7 @@ def conv_transpose(
     w: Tensor,
     bias: Tensor | None = None,
     *,
+    node: NodeContext,
     auto_pad: str,
     group: int,
     kernel_shape: list[int] | None = None,
@@ -125,10 +125,16 @@ def conv_transpose(
 
     axes, output, summed, padding = [], [], [], []
     for axis, (extent, taps, stride, dilation) in enumerate(zip(x.shape[2:], kernel, strides, dilations)):
+        wanted: Extent
         full = stride * (extent - 1) + extra[axis] + (taps - 1) * dilation + 1
-        if output_shape or auto_pad.startswith("SAME"):
-            wanted = stated[axis] if output_shape else extent * stride
-            before = _crop(full, wanted, auto_pad)
+        if output_shape:
+            wanted, before = stated[axis], _crop(maximum(full - stated[axis], 0), auto_pad)
+        elif auto_pad.startswith("SAME"):
+            stays_short = bool(as_expr(full) < extent * stride) and node.follows_onnxruntime(
+                "SAME with a stride past the kernel"
+            )
+            wanted = full if stays_short else extent * stride
+            before = _crop(full - wanted, auto_pad)
         else:
             wanted, before = full - pads[axis] - pads[rank + axis], pads[axis]
         require(as_expr(wanted) >= 0, f"the pads of axis {axis + 2} are larger than the output")
@@ -136,12 +142,10 @@ def conv_transpose(
         by_phase = taps % stride == 0 and 1 in (stride, dilation)
         summed.append(taps // stride if by_phase else 1)
         reach = (summed[-1] - 1) * dilation
-        skipped = min(before // stride, reach) if isinstance(before, int) else 0
+        skipped = min(max(before, 0) // stride, reach) if isinstance(before, int) else 0
         padding.append(reach - skipped)
-        count = (
-            as_extent(maximum(ceil_div(wanted + before, stride) - skipped, extent - skipped)) if by_phase else extent
-        )
-        count = as_extent(maximum(count, 0))
+        phased = maximum(maximum(ceil_div(wanted + before, stride), extent) - skipped, 0)
+        count = as_extent(phased if by_phase else extent)
         axes.append(_Blocks(count, taps // summed[-1], stride, dilation, before - skipped * stride, by_phase))
 
     slots, members = [axis.taps for axis in axes], channels // group

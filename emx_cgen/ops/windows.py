@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from emx_cgen.errors import InvalidModelError
-from emx_cgen.ir import Extent, Shape, as_expr, as_extent, ceil_div, maximum, minimum, require
+from emx_cgen.ir import Expr, Extent, Shape, as_expr, as_extent, ceil_div, current_options, maximum, minimum, require
 from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.ops.common import require_choice
+from emx_cgen.ops.context import NodeContext
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Window:
     kernel: tuple[int, ...]
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
-    before: Shape  # padding
+    before: Shape  # padding; negative where the first window starts inside the input
     after: Shape
     output: Shape
     ceil_mode: bool  # the last window may hang over the padding
@@ -35,10 +36,24 @@ def require_auto_pad(auto_pad: str) -> None:
     require_choice(auto_pad, "auto_pad", ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"))
 
 
+def _follows_onnxruntime(node: NodeContext | None, disagreement: str) -> bool:
+    return node.follows_onnxruntime(disagreement) if node else current_options().semantics == "onnxruntime"
+
+
+def _same_padding(total: Expr, lower: bool, is_pool: bool, node: NodeContext | None) -> tuple[Extent, Extent]:
+    """Where the windows do not reach the end of the axis, onnxruntime moves them towards its middle."""
+    needed, shift = maximum(total, 0), maximum(-total - int(lower) - int(not is_pool), 0) // 2
+    before = needed - needed // 2 if lower else needed // 2
+    shifts = shift != 0 and _follows_onnxruntime(node, "SAME with a stride past the kernel")
+    return as_extent(before - shift if shifts else before), as_extent(needed - before)
+
+
 def sliding_window(
     spatial: Shape,
     kernel_shape: Sequence[int],
     *,
+    node: NodeContext | None = None,
+    is_pool: bool = False,
     auto_pad: str = "NOTSET",
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
@@ -51,14 +66,16 @@ def sliding_window(
     gaps = per_axis(dilations, "dilations", rank, 1)
     padding: list[Extent] = list(per_axis(pads if auto_pad in ("NOTSET", "") else None, "pads", 2 * rank, 0))
     output = []
-    for axis, (extent, step) in enumerate(zip(spatial, steps)):
-        reach = (kernel[axis] - 1) * gaps[axis] + 1
+    for axis, (extent, taps, step) in enumerate(zip(spatial, kernel, steps)):
+        reach = (taps - 1) * gaps[axis] + 1
+        require(reach <= MAX_EXTENT, f"a window of {reach} is too large")
         if auto_pad.startswith("SAME"):
-            output.append(ceil_div(extent, step))
-            total = maximum((output[-1] - 1) * step + reach - extent, 0)
-            padding[axis] = as_extent(total // 2 if auto_pad == "SAME_UPPER" else total - total // 2)
-            padding[rank + axis] = as_extent(total - padding[axis])
-            continue
+            undilated = is_pool and reach > taps and _follows_onnxruntime(node, "SAME with dilations")
+            total = as_expr((taps if undilated else reach) - 1 - (extent + step - 1) % step)
+            padding[axis], padding[rank + axis] = _same_padding(total, auto_pad == "SAME_LOWER", is_pool, node)
+            if not undilated:
+                output.append(ceil_div(extent, step))
+                continue
         room = as_expr(extent + padding[axis] + padding[rank + axis] - reach) + (step - 1 if ceil_mode else 0)
         require(room + step >= 0, f"the window of {reach} is larger than the padded extent of axis {axis + 2}")
         count = maximum(room + step, 0) // step

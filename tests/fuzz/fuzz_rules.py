@@ -41,8 +41,7 @@ def window(g, x):
     rank = g.rank(x) - 2
     kernel = [g.pick(1, 3)] * rank if g.chance(0.4) else g.ints(rank, 1, 4)
     attributes = {"kernel_shape": kernel, "strides": g.ints(rank, 1, g.pick(1, 2, 3))}
-    if g.chance(0.25):  # onnxruntime leaves the dilation out of the padding that it works out
-        need(all(k >= s for k, s in zip(kernel, attributes["strides"])))
+    if g.chance(0.25):
         return attributes | {"auto_pad": g.pick("SAME_UPPER", "SAME_LOWER", "VALID")}
     attributes["dilations"] = g.ints(rank, 1, g.pick(1, 1, 3))
     return attributes | {"pads": [g.random.randint(0, k - 1) for k in kernel * 2]}

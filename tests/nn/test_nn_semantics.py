@@ -1,0 +1,71 @@
+"""Where onnx and onnxruntime disagree, each setting follows its own side, and the node gets a warning."""
+
+import numpy as np
+import pytest
+from nn_support import assert_like_onnxruntime, assert_like_reference, case, f32, i64, model_of, ramp, results_of
+from support import assert_close, floats, run_onnxruntime
+
+import emx_cgen
+
+CROP = {"coordinate_transformation_mode": "tf_crop_and_resize"}
+FLOOR = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+DISAGREEMENTS = {
+    "overhang": case("AveragePool", ramp(1, 1, 5), kernel_shape=[2], strides=[2], ceil_mode=1, count_include_pad=1),
+    "dilated pool": case("MaxPool", ramp(1, 1, 7), kernel_shape=[3], dilations=[2], auto_pad="SAME_UPPER"),
+    "sparse conv": case("Conv", ramp(1, 1, 10), f32([[1]]), strides=[5], auto_pad="SAME_LOWER"),
+    "sparse transposed": case("ConvTranspose", ramp(1, 1, 3), f32([[1]]), strides=[3], auto_pad="SAME_UPPER"),
+    "scaled extent": case("Resize", ramp(1, 1, 1, 10), None, f32(1, 1, 1, 0.7)),
+    "nearest": case("Resize", ramp(1, 1, 1, 9), None, f32(1, 1, 1, 0.6), **FLOOR),
+    "same shape": case("Resize", ramp(1, 1, 1, 4), None, f32(1, 1, 1, 1.2), mode="linear"),
+    "cropped": case("Resize", ramp(1, 1, 4, 2), f32(0, 0, 0.5, 0, 1, 1, 1, 1), None, i64(1, 1, 4, 3), **CROP),
+    "integers": case("Resize", np.uint8([[[[0, 3, 6]]]]), None, f32(1, 1, 1, 2), mode="linear"),
+    "border": case("GridSample", floats(1, 1, 3, 4), f32([[[1.1, 0.1]]]), mode="cubic", padding_mode="border"),
+    "scalar": case("NonZero", np.float32(1)),
+    "backwards": case("Slice", ramp(5), i64(3), i64(2**63 - 1), i64(0), i64(-1)),
+}
+
+
+def test_the_default_follows_onnx():
+    assert_like_reference(*DISAGREEMENTS.values())
+
+
+def test_the_option_follows_onnxruntime():
+    assert_like_onnxruntime(*DISAGREEMENTS.values())
+
+
+def test_each_case_is_a_real_disagreement():
+    theirs = run_onnxruntime(*model_of(*DISAGREEMENTS.values()))
+    for name, ours, other in zip(DISAGREEMENTS, results_of(*DISAGREEMENTS.values()), theirs):
+        assert ours.shape != other.shape or not np.allclose(ours, other), name
+
+
+@pytest.mark.parametrize("name", DISAGREEMENTS)
+def test_a_disagreement_is_reported(name):
+    warnings = emx_cgen.compile(model_of(DISAGREEMENTS[name])[0]).report.warnings
+    assert any(DISAGREEMENTS[name][0] in warning and "--semantics" in warning for warning in warnings)
+
+
+def test_ordinary_nodes_get_no_warning():
+    x = ramp(1, 2, 6, 6)
+    model, _ = model_of(
+        case("Conv", x, floats(2, 2, 1, 1), strides=[2, 2], auto_pad="SAME_UPPER"),
+        case("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2], count_include_pad=1),
+        case("Resize", x, None, f32(1, 1, 2, 0.5), **FLOOR),
+        case("Resize", x, None, f32(1, 1, 2, 1.5), mode="linear"),
+        dynamic=(0, 2, 3),
+    )
+    assert not [warning for warning in emx_cgen.compile(model).report.warnings if "--semantics" in warning]
+
+
+def test_negative_one_hot_indices_before_opset_11():
+    node = case("OneHot", i64(-1, 1), i64(3), f32(0, 1))
+    assert_close(results_of(node, opset=9), [f32([0, 0, 0], [0, 1, 0])])
+    assert_like_onnxruntime(node, opset=9)
+
+
+def test_float16_softmax_rounds_each_step_or_once():
+    x = floats(8, 6).astype(np.float16)
+    for semantics, values in (("onnx", x), ("onnxruntime", x.astype(np.float64))):
+        terms = np.exp(values - values.max(-1, keepdims=True))
+        wanted = (terms / terms.sum(-1, keepdims=True)).astype(np.float16)
+        assert_close(results_of(case("Softmax", x), semantics=semantics), [wanted], rtol=0, atol=0)
