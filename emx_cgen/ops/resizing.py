@@ -47,6 +47,7 @@ from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.registry import op
 
 RADIUS = {"linear": 1, "cubic": 2}
+_MOST_UNCHECKED_RADIUS = 1024
 _CROP = "tf_crop_and_resize"
 _CENTRED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 _TRANSFORMS = (*_CENTRED, "align_corners", "asymmetric", "tf_half_pixel_for_nn", _CROP)
@@ -141,7 +142,9 @@ def _nearest(x: Tensor, axes: Sequence[_Axis], rounding: str, node: NodeContext)
 
 def _interpolated(x: Tensor, axis: _Axis, mode: str, a: float, antialias: bool, exclude_outside: bool) -> Tensor:
     squeeze = cast(minimum(axis.scale, 1) if antialias else 1, axis.dtype)
-    radius = select(as_expr(axis.new) > 0, to_index(call("ceil", RADIUS[mode] / squeeze)), 1)
+    radius = to_index(call("ceil", RADIUS[mode] / squeeze))
+    if radius.hi > _MOST_UNCHECKED_RADIUS:  # a tiny scale makes it huge, but then the axis is empty
+        radius = select(as_expr(axis.new) > 0, radius, 1)
     taps = 2 * define_extent(radius, None if radius.is_const else 2 * RADIUS[mode] * (axis.old + 1), "radius")
     centres = compute([axis.new], lambda place: axis.source(place))
     firsts = compute([axis.new], lambda i: to_index(call("floor", centres[i])) + 1 - taps // 2, INT32)

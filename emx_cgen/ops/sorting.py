@@ -50,7 +50,7 @@ def in_order(n: NestBuilder, heap: Tensor, count: Extent, precedes: Order) -> It
     unsifted = n.variable(count // 2, "unsifted", INDEX)
 
     def item(position: Extent, name: str) -> Expr:
-        return n.let(to_index(heap[position]), name)
+        return n.let(cast(heap[position], INDEX), name)
 
     with n.repeat_while(size > 0):
         with n.when(unsifted > 0):
