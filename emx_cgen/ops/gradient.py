@@ -120,6 +120,8 @@ def gradient(
     variables = list(map(_variable, values))
     result = rebuild(y, dict(zip(names, variables)))
     require(isinstance(result, Tensor) and result.dtype.is_float, "y must name a floating-point tensor")
+    if result.serial < variables[0].serial:
+        raise UnsupportedError(f"{y!r} is not computed from xs in this graph")
     between, varying = _dependents(result, variables), set(variables[: len(xs)])
     for tensor in between:
         if tensor.definition and not varying.isdisjoint(tensor.definition.reads()):

@@ -137,9 +137,15 @@ static bool emx_decode_webp(emx_image *image)
 
 /* link: -ltiff */
 #include <tiffio.h>
-static tmsize_t emx_tiff_read(thandle_t image, void *to, tmsize_t count)
+static tmsize_t emx_tiff_read(thandle_t handle, void *to, tmsize_t wanted)
 {
-    return (tmsize_t)emx_image_read(image, to, (size_t)count);
+    emx_image *const image = handle;
+    const size_t count = emx_image_read(image, to, (size_t)wanted);
+    if (count < (size_t)wanted) { /* the library would carry on without a palette, so every later read fails too */
+        image->size = 0u;
+        image->at = 0u;
+    }
+    return (tmsize_t)count;
 }
 
 static toff_t emx_tiff_size(thandle_t image)
