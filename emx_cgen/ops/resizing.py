@@ -267,7 +267,8 @@ def resize(
         for number, factor, span in zip(numbers, factors, spans)
     ]
     for axis in listed:
-        require((as_expr(axis.old) > 0) | equal(axis.new, 0), "an empty axis cannot grow")
+        if not axis.factor:
+            require((as_expr(axis.old) > 0) | equal(axis.new, 0), "an empty axis is given a size")
     changed = _moving(sorted(listed, key=lambda axis: -axis.number), bool(antialias), node)
     if mode == "nearest" or not changed:
         result = _nearest(x, [replace(axis, dtype=FLOAT32) for axis in changed], nearest_mode, node)

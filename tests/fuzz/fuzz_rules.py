@@ -199,7 +199,7 @@ def reshape(g, x):
     head = g.add("Slice", shape, g.list_of([0]), g.list_of([axis])) if axis else None
     own = g.add("Unsqueeze", g.add("Gather", shape, g.list_of(axis)), g.list_of([0]))
     middle = [g.add("Div", own, g.list_of([factor])), g.list_of([factor])][: g.pick(0, 1, 2) if g.rank(x) < 5 else 0]
-    return g.add("Reshape", x, g.add("Concat", *filter(None, [head, *middle, g.list_of([-1])]), axis=0))
+    return g.add("Reshape", x, g.add("Concat", *filter(None, [head, *middle, g.list_of([-1])]), axis=0), allowzero=1)
 
 
 @rule(2)
