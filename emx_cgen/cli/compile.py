@@ -34,7 +34,12 @@ def register(subparsers: Any) -> None:
 
 def checksum(compilation: Compilation) -> str:
     """The SHA-256 of the main C file."""
-    return hashlib.sha256(str(next(iter(compilation.files.values()))).encode()).hexdigest()
+    from emx_cgen.harness.files import encoded
+
+    digest = hashlib.sha256()
+    for piece in encoded(next(iter(compilation.files.values()))):
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def _run(args: argparse.Namespace) -> int:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from emx_cgen.codegen.entry_points import EntryPoints, buffers_used, run_statements, workspace_bytes
@@ -60,21 +62,30 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     opening = [header, "\n#include <math.h>\n#include <string.h>\n\n", _section_macros(prefix)]
     declared = [weights.refusal(), weights.declarations(), "\n"]
     constants = declared if options.emit_data_file else weights.definitions("static ")
-    files: dict[str, str | bytes] = {f"{stem}.c": "".join([*opening, helpers, "\n", *constants, code])}
+    files: dict[str, str | bytes] = {f"{stem}.c": _joined(opening, [helpers, "\n"], constants, [code])}
     files[f"{stem}.h"] = header
     if options.emit_data_file:
         types = helper_source(weights.declarations(), generated)
-        definitions = [weights.declarations(), "\n", *weights.definitions("")]
-        files[f"{stem}_data.c"] = "".join([DATA_FILE_MARK, *opening, types, *definitions])
+        start = [DATA_FILE_MARK, *opening, types, weights.declarations(), "\n"]
+        files[f"{stem}_data.c"] = _joined(start, weights.definitions(""))
     if weights.file_bytes:
         files[f"{signature.name}.bin"] = weights.file()
     return Program(files, signature, plan, weights, workspace, link_flags(helpers))
 
 
+def _joined(*parts: Iterable[str]) -> str:
+    """CPython grows a string in place, where `join` would hold the text of large weights twice."""
+    text = ""
+    for piece in itertools.chain(*parts):
+        text += piece
+    return text
+
+
 def _banner(graph: Graph, signature: Signature, target: Target) -> str:
     origin = f", exported by {' '.join(graph.description.split())[:200]}" if graph.description else ""
     features = f" ({', '.join(sorted(target.features))})" if target.features else ""
-    maker = f"Written by emx-cgen {VERSION} for the target {target.name}{features}."
+    profile = f" and the profile {target.profile}" if target.profile else ""
+    maker = f"Written by emx-cgen {VERSION} for the target {target.name}{features}{profile}."
     text = f"{signature.name}: an ONNX model{origin}.\n{maker}"
     return "\n".join(comment_lines(text))
 

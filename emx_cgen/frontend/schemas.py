@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -13,8 +14,10 @@ from emx_cgen.errors import InvalidModelError, UnsupportedError
 from emx_cgen.ir import DType, Tensor
 from emx_cgen.ir.dtypes import ELEMENT_TYPES
 
-_NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5}  # a later one may change what an operator means
-_ONNX_NAMES = {f"tensor({onnx.TensorProto.DataType.Name(t.onnx).lower()})": t for t in ELEMENT_TYPES}
+# A later opset may change what an operator means, and the installed onnx must have its schemas.
+_NEWEST_OPSETS = {"": min(29, defs.onnx_opset_version()), "ai.onnx.ml": 5}
+_CODES = dict(onnx.TensorProto.DataType.items())  # an older onnx lacks the newest types
+_ONNX_NAMES = {f"tensor({name.lower()})": t for name, code in _CODES.items() for t in ELEMENT_TYPES if t.onnx == code}
 _Option = defs.OpSchema.FormalParameterOption
 
 
@@ -26,12 +29,14 @@ def canonical_domain(domain: str) -> str:
 def find_schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
     if opset > _NEWEST_OPSETS.get(domain, opset):
         raise UnsupportedError(
-            f"opset {opset} of {domain or 'ai.onnx'} is newer than {_NEWEST_OPSETS[domain]}; export with an older one"
+            f"opset {opset} of {domain or 'ai.onnx'} is newer than {_NEWEST_OPSETS[domain]}; "
+            "export with an older one, or upgrade onnx and emx-cgen"
         )
-    try:
-        return defs.get_schema(op_type, opset, domain)
-    except (defs.SchemaError, TypeError):
-        return None
+    # An operator that is used before its first opset is held to its first schema.
+    for version in range(max(opset, 1), _NEWEST_OPSETS.get(domain, 1) + 1) or [opset]:
+        with contextlib.suppress(defs.SchemaError, TypeError):
+            return defs.get_schema(op_type, version, domain)
+    return None
 
 
 def complete_attributes(node: onnx.NodeProto, schema: defs.OpSchema | None) -> dict[str, onnx.AttributeProto]:

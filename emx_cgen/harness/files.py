@@ -74,6 +74,13 @@ def read_json(path: Path) -> JsonFile:
     return parse_json(str(path), read_bytes(path))
 
 
+def encoded(content: str | bytes, step: int = 2**20) -> Iterator[bytes]:
+    """In pieces, so that a large text is never in memory twice."""
+    for start in range(0, len(content), step):
+        piece = content[start : start + step]
+        yield piece.encode("utf-8", "replace") if isinstance(piece, str) else piece
+
+
 def write_files(contents: Mapping[Path, str | bytes | None]) -> None:
     """Replace the files, deleting those mapped to None. A full disk changes none: all are staged first."""
     staged: dict[Path, Path] = {}
@@ -82,7 +89,8 @@ def write_files(contents: Mapping[Path, str | bytes | None]) -> None:
             if content is not None:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 staged[path] = path.with_name(f".{uuid.uuid4().hex}.tmp")
-                staged[path].write_bytes(content.encode("utf-8", "replace") if isinstance(content, str) else content)
+                with staged[path].open("wb") as file:
+                    file.writelines(encoded(content))
         for path in contents:
             if path in staged:
                 staged[path].replace(path)

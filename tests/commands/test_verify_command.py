@@ -130,7 +130,7 @@ def test_it_finds_sizes_that_the_model_takes(cli):
 
 
 def test_random_inputs_are_valid():
-    text = """g (int64[B, T] ids, int64[B, T] attention_mask, int32[50] kinds, int32[50] d, float[50] p) => (a, b, c, e) {
+    text = """g (int64[B, T] ids, int64[B, T] pad_mask, int32[50] kinds, int32[50] d, float[50] p) => (a, b, c, e) {
         a = Gather(words, ids) k = Cast<to = 7>(kinds) b = Gather<axis = 1>(table, k) c = Div(d, d) e = Log(p) }"""
     model = parse_model(text, weights={"words": floats(1000, 2), "table": floats(9, 3)})
     ids, mask, kinds, divisors, positive = random_inputs(model, ["B=3", "T<=12"], seed=1)

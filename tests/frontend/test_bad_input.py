@@ -74,7 +74,7 @@ def test_every_truncation_is_refused():
         ("y = Thing(x)", "no operator Thing"),
         ("s = Constant<value_ints = [1000000, 1000000]>() y = ConstantOfShape(s)", "past the limit"),
         (
-            's = Constant<value_ints = [400000000, 4]>() t = Expand(x, s) u = Softmax<axis = 0>(t) y = Einsum<equation = "ab,ac->bc">(u, u)',
+            "s = Constant<value_ints = [400000000, 4]>() t = Expand(x, s) u = Softmax<axis = 0>(t) y = Mul(u, t)",
             "past the limit",
         ),
     ],
@@ -104,6 +104,11 @@ def test_broken_initializers(tensor, complaint):
     model.graph.initializer.append(tensor)
     with pytest.raises(CompileError, match=f"tensor 'w'.*{complaint}"):
         emx_cgen.compile(model)
+
+
+def test_an_operator_used_before_its_first_opset_is_still_checked():
+    with pytest.raises(InvalidModelError, match="one type"):
+        emx_cgen.compile(parse_model("g (float[4] x, int32[4] i) => (y) { y = GreaterOrEqual(x, i) }", opset=7))
 
 
 def test_a_huge_sparse_initializer_is_not_allocated():
@@ -202,7 +207,8 @@ def test_deep_nesting_is_refused():
     def nested(depth):
         body = "r0 = Neg(x)"
         for n in range(depth):
-            body = f"r{n + 1} = If(c) <then_branch = t () => (r{n}) {{ {body} }}, else_branch = e () => (o) {{ o = Abs(x) }}>"
+            other = "else_branch = e () => (o) { o = Abs(x) }"
+            body = f"r{n + 1} = If(c) <then_branch = t () => (r{n}) {{ {body} }}, {other}>"
         return parse_model(f"g (float[4] x, bool c) => (r{depth}) {{ {body} }}")
 
     assert_close(run_compiled(nested(24), [W, np.array(True)]), [-W])

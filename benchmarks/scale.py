@@ -1,0 +1,126 @@
+"""Time and peak memory of `emx-cgen compile` as models grow, beside the budgets: python benchmarks/scale.py
+
+Times are CPU seconds of a fresh process, its imports included. Exits with 1 if a budget is missed.
+"""
+
+import argparse
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
+from pathlib import Path
+
+from tabulate import tabulate
+
+UNARY = ("Relu", "Tanh", "Sigmoid", "Abs")
+
+
+def save(path, nodes, weights, width):
+    import onnx
+    from onnx import helper, numpy_helper
+
+    x, y = (helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [1, width]) for n in ("t0", nodes[-1][2]))
+    protos = [helper.make_node(operator, inputs, [output]) for operator, inputs, output in nodes]
+    initializers = [numpy_helper.from_array(value.astype("float32"), name) for name, value in weights.items()]
+    graph = helper.make_graph(protos, "scale", [x], [y], initializers)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]), path)
+
+
+def chain(path, count):
+    """Elementwise nodes, every other one with a weight of its own."""
+    from numpy.random import default_rng
+
+    nodes, weights = [], {}
+    for n in range(count):
+        if n % 2:
+            nodes.append((UNARY[n // 2 % 4], [f"t{n}"], f"t{n + 1}"))
+        else:
+            weights[f"w{n}"] = default_rng(n).normal(size=16)
+            nodes.append(("Mul" if n % 3 else "Add", [f"t{n}", f"w{n}"], f"t{n + 1}"))
+    save(path, nodes, weights, 16)
+
+
+def residual(path, count, width=16):
+    """Blocks of five nodes: MatMul, bias, activation, residual Add and Softmax."""
+    from numpy.random import default_rng
+
+    nodes, weights = [], {}
+    for n in range(0, count, 5):
+        random = default_rng(n)
+        weights |= {f"w{n}": random.normal(size=(width, width)), f"b{n}": random.normal(size=width)}
+        steps = [("MatMul", [f"w{n}"]), ("Add", [f"b{n}"]), (UNARY[n % 4], []), ("Add", [f"t{n}"]), ("Softmax", [])]
+        nodes += [(operator, [f"t{k}", *more], f"t{k + 1}") for k, (operator, more) in enumerate(steps, n)]
+    save(path, nodes, weights, width)
+
+
+def varied(path, count):
+    """Dense layers of which few have the same shape, so that few can share a C function."""
+    from numpy.random import default_rng
+
+    random = default_rng(0)
+    widths = [16, *random.integers(8, 40, count // 3 - 1), 16]
+    nodes, weights = [], {}
+    for n, shape in enumerate(pairwise(widths)):
+        weights |= {f"w{n}": random.normal(size=shape), f"b{n}": random.normal(size=shape[1])}
+        steps = [("MatMul", [f"w{n}"]), ("Add", [f"b{n}"]), (UNARY[n % 4], [])]
+        nodes += [(operator, [f"t{k}", *more], f"t{k + 1}") for k, (operator, more) in enumerate(steps, 3 * n)]
+    save(path, nodes, weights, 16)
+
+
+def dense(path, megabytes):
+    residual(path, 25, round((megabytes * 1e6 / 20) ** 0.5))
+
+
+EMBEDDED = ("--large-weight-threshold", "0")
+# The model, its size, further flags, and the budgets: seconds and MB to compile, and seconds for gcc -O2.
+ROWS = {
+    "chain, 500 nodes": (chain, 500, (), (10, None, 60)),
+    "chain, 5,000 nodes": (chain, 5000, (), (10, None, 60)),
+    "residual blocks, 500 nodes": (residual, 500, (), (10, None, 60)),
+    "residual blocks, 5,000 nodes": (residual, 5000, (), (10, None, 60)),
+    "varied layers, 500 nodes": (varied, 500, (), (10, None, 60)),
+    "varied layers, 5,000 nodes": (varied, 5000, (), (10, None, 60)),
+    "5 MB of weights, external": (dense, 5, (), (5, 400, None)),
+    "50 MB of weights, external": (dense, 50, (), (5, 400, None)),
+    "5 MB of weights, embedded": (dense, 5, EMBEDDED, (15, 600, None)),
+    "50 MB of weights, embedded": (dense, 50, EMBEDDED, (15, 600, None)),
+}
+
+
+def measure(command, folder):
+    """CPU seconds and peak MB."""
+    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"failed: {' '.join(command)}")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="?", default="", help="run the rows whose name holds this text")
+    parser.add_argument("--target", default="generic")
+    args = parser.parse_args()
+    table = []
+    # A child's peak memory starts at its parent's, so the models are made in another process.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as maker:
+        for name, (make, size, flags, budgets) in ROWS.items():
+            if args.only not in name:
+                continue
+            with tempfile.TemporaryDirectory() as folder:
+                maker.submit(make, Path(folder, "m.onnx"), size).result()
+                command = [sys.executable, "-m", "emx_cgen", "compile", "m.onnx", "--target", args.target, *flags]
+                figures = [*measure(command, folder), budgets[2] and measure(["gcc", "-O2", "-c", "m.c"], folder)[0]]
+            fits = all(budget is None or figure < budget for figure, budget in zip(figures, budgets))
+            table.append([name, *figures, "yes" if fits else "NO"])
+    headers = ["Model", "Compile, s", "Peak, MB", "gcc -O2, s", "Within budget"]
+    print(tabulate(table, headers, "github", floatfmt=("", ".1f", ".0f", ".1f")))
+    return int(any(row[-1] == "NO" for row in table))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
