@@ -82,8 +82,10 @@ def cumulative(x: Tensor, named: Tensor, *, node: NodeContext, exclusive: int, r
     if x.rank == 1 and isinstance(length := x.shape[0], int) and length <= _MOST_SUMMED_ANEW and x.dtype.is_integer:
 
         def element(i: Expr) -> Expr:
-            counts = (lambda k: k >= i + bool(exclusive)) if reverse else (lambda k: k <= i - bool(exclusive))
-            return reduce_over(function, [length], lambda k: select(counts(k), x[k], start))
+            least = 1 if exclusive else 0
+            return reduce_over(
+                function, [length], lambda k: select((k - i if reverse else i - k) >= least, x[k], start)
+            )
 
         return compute(x.shape, element, x.dtype)
     return _scanned(x, axis, lambda a, b: call(function, a, b), dtype, start if exclusive else None, bool(reverse))

@@ -104,7 +104,7 @@ class _Axis:
 
     @property
     def is_unchanged(self) -> bool:
-        return self.factor == 1 and (self.transform != _CROP or self.roi == (0, 1))
+        return self.factor == 1 and (self.transform != _CROP or (self.roi[0] == 0 and self.roi[1] == 1))
 
 
 def _nearest_places(axis: _Axis, rounding: str, node: NodeContext) -> Callable[[Expr], Expr]:

@@ -69,7 +69,8 @@ def scattered(x: Tensor, updates: Tensor, target: Target, reduction: str = "none
 
 
 def _scattered_mean(x: Tensor, updates: Tensor, target: Target) -> Tensor:
-    counts = scattered(*(compute(part.shape, lambda *_: 1, INT32) for part in (x, updates)), target, "add")
+    one_each, one_per_update = (compute(part.shape, lambda *_: 1, INT32) for part in (x, updates))
+    counts = scattered(one_each, one_per_update, target, "add")
     if x.dtype.is_float:
         total = scattered(converted(x, FLOAT64), converted(updates, FLOAT64), target, "add")
         return elementwise(lambda value, count: value / cast(count, FLOAT64), total, counts, dtype=x.dtype)

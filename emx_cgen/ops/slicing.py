@@ -126,6 +126,13 @@ def split(
     return parts
 
 
+def _from_front(bound: Expr, extent: Extent) -> Expr:
+    """Exporters write "to the end" as a huge number, which must not linger in a dynamic shape."""
+    if bound in (INDEX_LIMIT, -INDEX_LIMIT):
+        return as_expr(extent if bound.value > 0 else -1)
+    return select(bound < 0, bound + extent, bound)
+
+
 def _slice(
     x: Tensor,
     starts: list[Extent],
@@ -146,7 +153,7 @@ def _slice(
         )
         if end == INDEX_LIMIT and step.hi < 0 and node.follows_onnxruntime("the greatest end with a negative step"):
             end = -end
-        start, end = select(start < 0, start + extent, start), select(end < 0, end + extent, end)
+        start, end = _from_front(start, extent), _from_front(end, extent)
         first = held(select(step > 0, clamp(start, 0, extent), clamp(start, 0, extent - 1)), "first")
         span = select(step > 0, clamp(end, 0, extent) - first, first - clamp(end, -1, extent - 1))
         count = as_expr(ceil_div(maximum(span, 0), maximum(select(step > 0, step, -step), 1)))
