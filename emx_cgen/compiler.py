@@ -20,7 +20,7 @@ from emx_cgen.passes.layout import choose_layouts
 from emx_cgen.passes.profile import ProfileCheck
 from emx_cgen.passes.quantized import use_integer_products
 from emx_cgen.passes.stability import stabilise_logarithms
-from emx_cgen.report import Report, make_report
+from emx_cgen.report import Report, enforce_limits, make_report
 from emx_cgen.targets import INT, Target, find_target
 
 
@@ -67,4 +67,6 @@ def compile_model(model: Model, options: Options, begin: Callable[[str], None] =
         reuse_operands(graph)
     begin("writing C")
     program = emit_program(graph, target, options)
-    return Compilation(program, make_report(graph, program), target)
+    report = make_report(graph, program, target)
+    enforce_limits(report, options)
+    return Compilation(program, report, target)

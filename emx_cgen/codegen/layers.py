@@ -68,6 +68,8 @@ def _purpose(node: Node) -> str:
     operators = list(dict.fromkeys(origin.op_type for origin in node.origins))
     operators = [name for name in operators if name not in _UNREMARKABLE] or operators
     name = "_".join(map(_snake_case, operators[:_NAMED_OPERATORS])) or "copy"
+    if isinstance(node, Map) and node.is_staging:
+        return f"{_snake_case(operators[-1])}_operand" if operators else name
     return f"check_{name}" if isinstance(node, Check) else name
 
 

@@ -56,13 +56,18 @@ def _collapsed(loops: list[Loop], store: st.Store) -> tuple[list[Loop], st.Store
     return loops, store
 
 
+def _is_multiple(extent: Extent, size: Extent) -> bool:
+    count = as_expr(extent) // size
+    return count * size == extent and all(inner.op != "floordiv" or inner.args[1] != size for inner in walk(count))
+
+
 def _undivided(loops: list[Loop], store: st.Store) -> tuple[list[Loop], st.Store]:
     """Splits a loop whose index is divided, as a reshape's is, into one over the quotient and one over the rest."""
     for expr in walk(store.value):
-        if expr.op in ("floordiv", "floormod") and expr.args[1].is_const:
+        if expr.op in ("floordiv", "floormod") and all(v.attr.role != "local" for v in expr.args[1].variables):
             for position, loop in enumerate(loops):
-                size = expr.args[1].value
-                if loop.index is expr.args[0] and as_expr(loop.extent) % size == 0:
+                size = as_extent(expr.args[1])
+                if loop.index is expr.args[0] and _is_multiple(loop.extent, size):
                     name, count = loop.index.attr.name, as_extent(loop.extent // size)
                     parts = [Loop(loop_index(name, count), count), Loop(loop_index(f"{name}_part", size), size)]
                     store = _substituted(store, {loop.index: parts[0].index * size + parts[1].index})

@@ -130,7 +130,7 @@ class StatementPrinter:
                 yield from comment_lines(comment)
             case DeclarePointer(buffer, address):
                 c_type = buffer.dtype.c_type
-                yield f"{c_type} *const {self._declare(buffer)} = ({c_type} *){text(address)};"
+                yield f"{c_type} *const {self._declare(buffer)} = (void *){text(address)};"
             case ReturnSize(value):
                 yield f"return (size_t)({text(value)});"
             case Invoke():

@@ -40,6 +40,8 @@ def _schedule(body: Sequence[st.Statement]) -> list[st.Statement]:
             if isinstance(value, list | Expr)
         }
         lowered = with_fields(statement, **changes)
+        if isinstance(lowered, st.For) and lowered.stop.weight > 3:  # GCC also drops its pragma if a bound branches
+            lowered.stop = scope.named(lowered.stop)
         if isinstance(lowered, st.While) and scope.statements:
             leave = st.If(~lowered.condition, [st.Break()])
             result.append(st.While(const(True), [*scope.statements, leave, *lowered.body]))
@@ -136,11 +138,11 @@ class _Scope:
             lowered = self.operands_lowered(expr)
             shared = self._uses[expr] > 1 and not (expr.op in ("sum", "product") and lowered.weight < 8)
             if (shared or lowered.weight > _LINE_WEIGHT) and expr.op != "address":
-                lowered = self._named(lowered)
+                lowered = self.named(lowered)
             self._known[expr] = lowered
         return self._known[expr]
 
-    def _named(self, value: Expr) -> Expr:
+    def named(self, value: Expr) -> Expr:
         if not value.args:
             return value
         held = variable(name_for(value), value.dtype, (value.lo, value.hi))
@@ -167,8 +169,8 @@ class _Scope:
         scope = self
         for position, (axis, extent) in enumerate(zip(axes, extents)):
             for part in invariants(term, axes[position:]):
-                scope._known[part] = scope._named(scope._lower(part))
-            stop = scope._named(scope._lower(extent)) if extent.weight > 4 else scope._lower(extent)
+                scope._known[part] = scope.named(scope._lower(part))
+            stop = scope.named(scope._lower(extent)) if extent.weight > 4 else scope._lower(extent)
             if position == 0:
                 self.statements.append(st.Declare(total, _filled(identity_of(function, expr.dtype), expr.dtype), True))
             inner = scope._child()
@@ -178,7 +180,7 @@ class _Scope:
         if expr.dtype.lanes > 1:
             step = combined(function, total, value)
         elif function in ("max", "min") and expr.dtype.is_integer:
-            value = scope._named(value)
+            value = scope.named(value)
             step = make(function, (total, value), expr.dtype)  # on the way, it is outside the range of the result
         else:
             step = cast(call(function, total, value), expr.dtype)

@@ -12,13 +12,13 @@ from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import BOOL, FLOAT32, INDEX, INT8, INT16, INT32, POINTER, UINT8, UINT32, vector_of
 from emx_cgen.ir.expr import Expr, const, loop_index, make, variable, walk
 from emx_cgen.ir.index import stride_along
-from emx_cgen.ir.rewrite import replace, rewrite
+from emx_cgen.ir.rewrite import replace, rewrite, tensors_in
 from emx_cgen.ir.scalar import call, cast, exact_span, helper, reduction, select
 from emx_cgen.ir.vectors import combined, infix, splat, vector_call, widened_load
 
 _LEAST_LANES = 4
 _NARROW = (INT8, UINT8, INT16, BOOL)
-_FLOAT_FUNCTIONS = ("exp", "tanh", "erf", "sqrt", "fabs", "neg", "copysign")
+_FLOAT_FUNCTIONS = ("exp", "tanh", "erf", "expm1", "sqrt", "fabs", "neg", "copysign")
 _COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
 _BITWISE = {"and": "&", "or": "|", "bit_and": "&", "bit_or": "|", "bit_xor": "^"}
 
@@ -55,15 +55,19 @@ def _vector_loops(loop: st.For, widest: int) -> list[st.Statement] | None:
     if lanes < _LEAST_LANES or not isinstance(store, st.Store) or stride_along(store.element.args[0], loop.index) != 1:
         return None
     end = loop.start + count // lanes * lanes
-    name = loop.index.attr.name
-    first = (
-        loop.start if count.lo >= lanes and count.hi < 2 * lanes else variable(name, INDEX, (loop.start.lo, end.hi - 1))
-    )
+    first = variable(loop.index.attr.name, INDEX, (loop.start.lo, max(loop.stop.hi - lanes, loop.start.lo)))
+    # Unless the loop works in place, a last vector that overlaps the one before does what is left.
+    overlaps = count.lo >= lanes and end is not loop.stop and store.element.attr not in tensors_in(store.value)
     try:
-        vector_store = _Lanes(loop.index, first, lanes).store(store)
+        if count == lanes:
+            return [_Lanes(loop.index, loop.start, lanes).store(store)]
+        loops: list[st.Statement] = [
+            st.For(first, loop.start, end, lanes, [_Lanes(loop.index, first, lanes).store(store)])
+        ]
+        if overlaps:
+            return [*loops, _Lanes(loop.index, loop.stop - lanes, lanes).store(store)]
     except _ScalarOnlyError:
         return None
-    loops = [vector_store if first is loop.start else st.For(first, loop.start, end, lanes, [vector_store])]
     if end is not loop.stop:
         rest = [with_fields(loop, start=end)]
         loops += vectorize(rest, lanes // 2) if count.is_const else rest

@@ -33,6 +33,7 @@ class _Site:
     nodes: list[Node]
     options: Options
     origins: tuple[Origin, ...] = ()
+    outer: _Site | None = None  # the graph's own site, from inside a region
     checked: set[Expr] = field(default_factory=set)
     axes: dict[tuple[str, int, Extent], Expr] = field(default_factory=dict)
 
@@ -59,7 +60,16 @@ def building(options: Options, origins: tuple[Origin, ...] = ()) -> Iterator[lis
 @contextmanager
 def region() -> Iterator[list[Node]]:
     """Collects nodes apart from the current ones: the body of a branch or a loop, or a trial that is dropped."""
-    with _at(replace(_site.get(), nodes=[], checked=set())) as nodes:
+    site = _site.get()
+    with _at(replace(site, nodes=[], checked=set(), outer=site.outer or site)) as nodes:
+        yield nodes
+
+
+@contextmanager
+def outermost() -> Iterator[list[Node]]:
+    """Builds in the graph itself, so before any branch or loop that is now being built."""
+    site = _site.get()
+    with _at(replace(site.outer or site, origins=site.origins)) as nodes:
         yield nodes
 
 

@@ -51,6 +51,7 @@ class Map(Node):
     out: Tensor
     axes: Index  # an axis of extent 1 is the constant 0
     body: Expr
+    is_staging: bool = False  # it only lays out an operand for its origin's kernel
 
     def at(self, index: Sequence[Extent]) -> Expr:
         return replace(self.body, {axis: i for axis, i in zip(self.axes, index) if not axis.is_const and axis is not i})

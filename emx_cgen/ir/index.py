@@ -140,8 +140,9 @@ def floordiv(a: Expr, b: Expr) -> Expr:
         quotient, rest = const(0), a
     if b.is_const and (split := _common_step(rest, b.value)):
         return quotient + split[1] // int(b.value // split[0])
-    if rest.op == "floordiv":
-        return quotient + rest.args[0] // (rest.args[1] * b)
+    inner, shift = (rest.args[0], rest.attr[0]) if rest.op == "sum" and rest.attr[1] == (1,) else (rest, 0)
+    if inner.op == "floordiv":  # (x / c + shift) / b
+        return quotient + (inner.args[0] + inner.args[1] * shift) // (inner.args[1] * b)
     corners = [_floor_ratio(x, y) for x in (rest.lo, rest.hi) for y in (max(b.lo, 1), max(b.hi, 1))]
     if min(corners) == max(corners):
         return quotient + int(corners[0])

@@ -114,6 +114,10 @@ class Tensor:
             raise TypeError("take the address of row_major(tensor), whose layout is fixed")
         return make("address", self._subscripts([0] * self.rank if index is None else index), POINTER, self)
 
+    def element(self, index: Sequence[Extent]) -> Expr:
+        """Like a subscript, but always a load: a kernel may read on from there."""
+        return make("load", self._subscripts(index), self.dtype, self)
+
     def flat(self, offset: Extent) -> Expr:
         """Reads a row-major tensor as one long row."""
         assert self.order == tuple(range(self.rank))

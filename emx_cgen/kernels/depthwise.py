@@ -57,6 +57,6 @@ def depthwise(node: Contraction, arithmetic: Arithmetic, largest: Tile) -> None:
             pixel = window_position(node, (*leading, tile.row(first_row, r, width)), (*taps, k))
             start = ravel((batch, *pixel, tile.column(block, channels) + sum(lane)), source.shape)
             left = arithmetic.left(source.flat(start), lanes)
-            right = arithmetic.right(weights[(block, *taps, k, sum(lane))], lanes)
+            right = arithmetic.right(weights.element((block, *taps, k, sum(lane))), lanes)
             n.store(sums, (r, 0, *lane), arithmetic.step(sums[(r, 0, *lane)], left, right))
         store_tile(n, finished, tile, sums, channels, block, place)

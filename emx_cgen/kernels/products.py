@@ -92,7 +92,7 @@ def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callab
                 tile,
                 sums,
                 lambda r: problem.source.flat(problem.start(outer, row(r), tap) + k * arithmetic.group),
-                lambda b, lane: weights[(*outer, panel, *tap, k, b, lane, 0)],
+                lambda b, lane: weights.element((*outer, panel, *tap, k, b, lane, 0)),
             )
         store_tile(n, node, tile, sums, problem.columns, panel * tile.blocks, place)
 

@@ -79,6 +79,9 @@ def apply_kernels(graph: Graph, target: Target, options: Options) -> None:
             kernel.build(node, target)
         main = next(built for built in reversed(nodes) if node.out in built.writes())
         main.kernel, main.macs = kernel.name, node.multiplications
+        for built in nodes:
+            if isinstance(built, Map) and built is not main:
+                built.is_staging = True
         return nodes
 
     replace_nodes(graph.nodes, lower)

@@ -35,6 +35,7 @@ from emx_cgen.ir.extents import is_run_time
 from emx_cgen.ir.tensor import format_shape
 
 Item = TypeVar("Item")
+_LONGEST_LIST = 1024  # of Split's lengths; shapes, axes and pads are far shorter
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -103,6 +104,7 @@ def axes_of(axes: Sequence[int], rank: int) -> list[int]:
 
 def run_time_axes(axes: Sequence[Extent], rank: int) -> list[Expr]:
     """Like `axes_of`, for axes that may arrive at run time."""
+    require(len(axes) <= rank, f"{len(axes)} axes are named, but the rank is {rank}")
     result: list[Expr] = []
     for axis in map(as_expr, axes):
         require(within(axis + rank, 2 * rank), f"axis {axis} is out of range for rank {rank}", Status.INVALID_VALUE)
@@ -158,7 +160,7 @@ def require_choice(value: Item, what: str, choices: Sequence[Item]) -> None:
 def elements(x: Tensor) -> list[Expr]:
     """Each element of a short tensor, in row-major order."""
     count = fixed(x.size, f"the length of the operand {x.name!r}")
-    if count > 4096:
+    if count > _LONGEST_LIST:
         raise InvalidModelError(f"the operand {x.name!r} is {x}, where a short list is needed")
     constant_value(x)
     return [x[unravel(position, x.shape)] for position in range(count)]

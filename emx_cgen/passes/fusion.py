@@ -132,6 +132,8 @@ class _Fusion:
         node.body = replace(node.body, inlined)
         self._enter(node)
         for producer in producers:
+            if node.is_staging and not _only_moves(producer):
+                node.origins, node.is_staging = (), False
             node.absorb(producer)
             if not self._readers[producer.out]:
                 self._leave(producer)

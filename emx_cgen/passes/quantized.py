@@ -39,7 +39,7 @@ def use_integer_products(graph: Graph, options: Options) -> None:
     def convert(node: Node) -> list[Node]:
         if not isinstance(node, Contraction) or node.out.dtype is not FLOAT32:
             return [node]
-        with building(options, node.origins) as nodes:
+        with building(options) as nodes:
             integer = _as_integers(node)
         return [node] if integer is None else [*nodes, integer]
 

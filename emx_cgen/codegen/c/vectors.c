@@ -129,6 +129,24 @@ EMX_VECTOR emx_f32xN emx_exp_normal_xN(emx_f32xN x)
     return ((p * (r * r) + r) + 1.0f) * (emx_f32xN)((emx_u32xN)shifted << 23);
 }
 
+/* 2^n * expm1(r) + (2^n - 1), at half scale so that 2^n itself cannot overflow. */
+EMX_VECTOR emx_f32xN emx_expm1_xN(emx_f32xN x)
+{
+    const emx_f32xN bounded = emx_at_most_xN(emx_at_least_xN(x, emx_splat_xN(-20.0f)), emx_splat_xN(89.0f));
+    const emx_f32xN shifted = emx_select_xN(emx_fabs_xN(x) < 0.6f, emx_splat_xN(0.0f), bounded) * 1.44269502f + 12583038.0f;
+    const emx_f32xN n = shifted - 12583038.0f;
+    const emx_f32xN exact = bounded - n * 0.693359375f;
+    const emx_f32xN r = exact + n * 2.12194442e-4f;
+    const emx_f32xN high = ((r * (1.0f / 362880) + 1.0f / 40320) * r + 1.0f / 5040) * r + 1.0f / 720;
+    const emx_f32xN cubic = (((high * r + 1.0f / 120) * r + 1.0f / 24) * r + 1.0f / 6) * r;
+    const emx_f32xN rest = (cubic * (r * r) + n * 2.12194442e-4f) + (0.5f * r) * r;
+    const emx_f32xN half = (emx_f32xN)((emx_u32xN)shifted << 23);
+    const emx_f32xN base = half - 0.5f;
+    const emx_f32xN sum = base + half * exact;
+    const emx_f32xN lost = ((base - sum) + half * exact) + ((half - base) - 0.5f); /* in rounding those two */
+    return emx_copysign_xN(emx_select_xN(n == 0.0f, exact + rest, (sum + (lost + half * rest)) * 2.0f), x);
+}
+
 EMX_VECTOR emx_f32xN emx_tanh_xN(emx_f32xN x)
 {
     const emx_f32xN a = emx_at_most_xN(emx_fabs_xN(x), emx_splat_xN(10.0f));

@@ -1,0 +1,33 @@
+"""The vectorised functions, across the whole range of float32, against float64."""
+
+import math
+
+import numpy as np
+import pytest
+from onnx.helper import make_node
+from support import make_model, run_compiled
+
+import emx_cgen
+from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS
+from emx_cgen.targets import find_target
+
+FUNCTIONS = {"Exp": np.exp, "Expm1": np.expm1, "Tanh": np.tanh, "Erf": np.vectorize(math.erf)}
+pytestmark = pytest.mark.skipif(not find_target("native").vector_bytes, reason="this machine has no vectors")
+
+
+@pytest.mark.parametrize("flags", [(), ("-ffp-contract=off",)], ids=["fused", "unfused"])
+def test_error_stays_within_the_scalar_table_s_bound(flags):
+    everywhere = np.arange(0, 2**32, 2**14 + 1, dtype=np.uint64).astype(np.uint32).view(np.float32)
+    edges = np.float32([np.inf, -np.inf, -0.0, 88.72283, 88.72284, -87.4, -103.9, -104.1])
+    x = np.concatenate([edges, np.linspace(-5, 5, 400_001, dtype=np.float32), everywhere])
+    model = make_model([make_node(name, ["x"], [name]) for name in FUNCTIONS], {"x": x}, FUNCTIONS, opset=29)
+    assert "expf" not in emx_cgen.compile(model, target="native").files["model.c"]
+    for (name, function), got in zip(FUNCTIONS.items(), run_compiled(model, [x], cflags=flags)):
+        with np.errstate(all="ignore"):
+            exact = function(x.astype(np.float64))
+            rounded = exact.astype(np.float32)
+            finite = np.isfinite(rounded)
+            error = np.abs(got - exact)[finite] / np.spacing(np.minimum(np.abs(rounded[finite]), np.float32(3e38)))
+        np.testing.assert_array_equal(got[~finite], rounded[~finite])
+        assert (np.signbit(got) == np.signbit(rounded))[finite].all(), name
+        assert error.max() <= SCALAR_FUNCTIONS[name.lower()].ulp, name
