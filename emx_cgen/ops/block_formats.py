@@ -67,7 +67,7 @@ class _Block:
         """Field j of bit planes: the lowest fields of `run` bytes come first, then the next lowest, and so on."""
         planes = 8 // bits
         byte = self.byte(offset + j // (run * planes) * run + j % run)
-        return (byte >> cast(j // run % planes * bits, INT32)) & (2**bits - 1)
+        return (byte >> cast(j // run % planes * bits, INT32)) & ((1 << bits) - 1)
 
 
 def _real(code: Scalar) -> Expr:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import ml_dtypes
 import onnx
 
@@ -29,6 +31,7 @@ from emx_cgen.ir import (
 )
 from emx_cgen.ir.dtypes import FLOAT8E8M0
 from emx_cgen.ops.common import converted, elementwise, require_choice
+from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.registry import op
 
 _FRACTION_BITS = 23
@@ -41,7 +44,7 @@ def narrowed(value: Expr, dtype: DType, saturate: bool = True, round_mode: str =
     if dtype is FLOAT8E8M0:
         return _power_of_two(value, saturate, round_mode)
     if saturate and dtype.bits == 8:
-        largest = float(ml_dtypes.finfo(dtype.numpy).max)
+        largest = float(ml_dtypes.finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]
         value = clamp(value, -largest, largest)
     return cast(value, dtype)
 
@@ -68,32 +71,33 @@ def _power_of_two(value: Expr, saturate: bool, round_mode: str) -> Expr:
     return bitcast(cast(select(is_nan, 255, code), UINT8), FLOAT8E8M0)
 
 
-def _small_integer(value: Expr, dtype: DType) -> Expr:
+def _truncated(dtype: DType, value: Expr) -> Expr:
     """The specification leaves a value out of range open. It becomes 0, as in ml_dtypes."""
     whole = cast(value, INT32)
     return select((whole >= dtype.limits[0]) & (whole <= dtype.limits[1]), whole, 0)
 
 
 @op("Cast", since=6)
-def cast_to(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+def cast_to(x: Tensor, *, node: NodeContext, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     dtype = dtype_from_onnx(to)
     if dtype.is_float and dtype.bits < 32 and x.dtype not in (dtype, STRING):
         return elementwise(lambda value: narrowed(value, dtype, bool(saturate), round_mode), x, dtype=dtype)
     if x.dtype.is_float and dtype.is_integer and dtype.bits < 8:
-        return elementwise(lambda value: _small_integer(value, dtype), x, dtype=dtype)
+        rounds = node.follows_onnxruntime(f"whether a float is truncated or rounded on its way to {dtype}")
+        return elementwise(partial(call, "round") if rounds else partial(_truncated, dtype), x, dtype=dtype)
     return converted(x, dtype)
 
 
 @op("Cast")
-def cast_to_named_type(x: Tensor, *, to: str) -> Tensor:
+def cast_to_named_type(x: Tensor, *, node: NodeContext, to: str) -> Tensor:
     if to.upper() not in onnx.TensorProto.DataType.keys():  # noqa: SIM118  (an enum wrapper, not a dict)
         raise InvalidModelError(f"to is {to!r}, which names no element type")
-    return cast_to(x, to=onnx.TensorProto.DataType.Value(to.upper()))
+    return cast_to(x, node=node, to=onnx.TensorProto.DataType.Value(to.upper()))
 
 
 @op("CastLike")
-def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return cast_to(x, to=like.dtype.onnx, saturate=saturate, round_mode=round_mode)
+def cast_like(x: Tensor, like: Tensor, *, node: NodeContext, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return cast_to(x, node=node, to=like.dtype.onnx, saturate=saturate, round_mode=round_mode)
 
 
 @op("BitCast")

@@ -10,9 +10,11 @@ from emx_cgen.ir import (
     FLOAT64,
     INT64,
     STRING,
+    UINT64,
     Expr,
     Status,
     Tensor,
+    absolute,
     as_expr,
     call,
     cast,
@@ -25,6 +27,7 @@ from emx_cgen.ir import (
     not_equal,
     pick,
     require,
+    select,
     to_index,
 )
 from emx_cgen.ops.common import indices, require_rank, scalar_of
@@ -84,6 +87,7 @@ def _step_count(first: Expr, last: Expr, step: Expr) -> Expr:
     if step.is_const and not (last - first).reads and not (last - first).is_const and abs(step.value) < 2**20:
         span = to_index(last - first) * (1 if step.value > 0 else -1)
         return as_expr((span + abs(step.value) - 1) // abs(step.value))
-    span = last - first
-    inexact = not_equal(call("rem", span, step), 0) & ~((span < 0) ^ (step < 0))
-    return to_index(span / step + cast(inexact, INT64))
+    # Unsigned, because the distance between two int64 values may not be one.
+    low, high = select(step > 0, first, last), select(step > 0, last, first)
+    distance, stride = cast(high, UINT64) - cast(low, UINT64), cast(absolute(step), UINT64)
+    return to_index(select(low < high, (distance - 1) / stride + 1, 0))

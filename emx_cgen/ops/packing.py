@@ -31,7 +31,7 @@ from emx_cgen.ops.registry import op
 
 def regrouped(read: Callable[[Expr], Expr], count: Extent, width: int, position: Expr, new_width: int) -> Expr:
     """Field `position` of `new_width` bits in a stream of `count` fields of `width` bits. Zeros follow the stream."""
-    start, mask = position * new_width, 2**new_width - 1
+    start, mask = position * new_width, (1 << new_width) - 1
     if width % new_width == 0:
         word, per_word = read(position // (width // new_width)), width // new_width
         return cast((word >> cast(position % per_word * new_width, word.dtype)) & mask, UINT64)

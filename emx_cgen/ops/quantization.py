@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from emx_cgen.ir import (
+    FLOAT16,
     FLOAT32,
     FLOAT64,
     INT32,
@@ -30,6 +31,7 @@ from emx_cgen.ir import (
 )
 from emx_cgen.ops.casts import narrowed
 from emx_cgen.ops.common import axis_of, elementwise, replaced, require_shape, scalar_of
+from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.registry import op
 
 
@@ -78,12 +80,18 @@ def parameter_reader(
     return lambda i: parameter[replaced(i, along, i[along] // block_size) if block_size else i[along]]
 
 
+def _require_quantized(dtype: DType) -> None:
+    is_code = dtype.bits <= 8 if dtype.is_float else dtype.is_integer and (dtype.bits < 32 or dtype is INT32)
+    require(is_code, f"{dtype} is not a quantised type")
+
+
 @op("QuantizeLinear")
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
     zero: Tensor | None = None,
     *,
+    node: NodeContext,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
@@ -92,10 +100,11 @@ def quantize_linear(
 ) -> Tensor:
     dtype = dtype_from_onnx(output_dtype) if output_dtype else zero.dtype if zero else UINT8
     require(not zero or zero.dtype is dtype, f"output_dtype is {dtype}, but the zero point is {zero}")
-    is_code = dtype.bits <= 8 if dtype.is_float else dtype.is_integer and (dtype.bits < 32 or dtype is INT32)
-    require(is_code, f"{dtype} is not a quantised type")
+    _require_quantized(dtype)
     division = dtype_from_onnx(precision) if precision else scale.dtype
     division = FLOAT64 if not division.is_float else FLOAT32 if division.bits < 16 else division
+    if division is FLOAT16 and not precision and node.follows_onnxruntime("the precision of a division by a float16"):
+        division = FLOAT32
     scale_at = parameter_reader(scale, "the scale", x, axis, block_size)
     zero_at = parameter_reader(zero, "the zero point", x, axis, block_size)
 
@@ -111,6 +120,7 @@ def dequantize_linear(
     x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Tensor:
     dtype = dtype_from_onnx(output_dtype) if output_dtype else scale.dtype
+    _require_quantized(x.dtype)
     require(dtype.is_float and dtype.bits >= 16, f"the result cannot be of type {dtype}; set output_dtype")
     scale_at = parameter_reader(scale, "the scale", x, axis, block_size)
     zero_at = parameter_reader(zero, "the zero point", x, axis, block_size)

@@ -40,10 +40,11 @@ def test_qlinear_family(dtype):
     for last in (0, 1):
         add("QLinearGlobalAveragePool", x, *a, *b, channels_last=last)
         window = {"kernel_shape": [2, 3], "pads": [1, 1, 0, 1], "count_include_pad": last}
+        window |= {"strides": [2, 2], "ceil_mode": 1}
         add("QLinearAveragePool", x, *a, *y, channels_last=last, **window)
         w = Weight(codes(I8, 4, 6 if last else 3, 2, 2))
         add("QLinearConv", x, *a, w, Weight(0.002, "f"), Weight(I8(0)), *y, channels_last=last)
-    assert_within_a_step(nodes.run(), nodes.run_onnxruntime())
+    assert_within_a_step(nodes.run(semantics="onnxruntime"), nodes.run_onnxruntime())
 
 
 def test_qlinear_reduce_mean():
@@ -99,6 +100,8 @@ def test_transformer_fusions():
     tables = [codes(U8, *table.shape, seed=n) for n, table in enumerate((words, positions, segments, gamma, beta))]
     grids = [*np.linspace(0.01, 0.02, 5, dtype="f"), *np.arange(120, 125, dtype=U8)]
     add("QEmbedLayerNormalization", ids, ids % 2, *tables, mask, *grids, outputs=2)
+    projection = (Weight(codes(I8, 8, 24) // 2), floats(24), np.float32(0.01), Weight(0.01, "f"))
+    add("QAttention", codes(U8, 2, 5, 8), *projection, mask, U8(128), Weight(I8(0)), num_heads=2)
     assert_within_a_step(nodes.run(), nodes.run_onnxruntime())
 
 

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from numerics_support import Nodes, Weight, assert_identical, assert_within_a_step, codes
 from onnx.reference import ReferenceEvaluator
-from support import floats
+from support import floats, parse_model, run_compiled, run_onnxruntime
 
+import emx_cgen
 from emx_cgen import CompileError
 from emx_cgen.ops.block_formats import _FORMATS
 
@@ -45,6 +46,24 @@ def test_integer_products(constant):
             "QLinearMatMul", a, scale, constant(U8(128)), b, constant(scales(11)), constant(codes(dtype, 11)), *output
         )
     assert_within_a_step(nodes.run(), nodes.run_onnxruntime())
+
+
+def test_where_onnx_and_onnxruntime_disagree():
+    model = parse_model(
+        """g (float16[999] x) => (q, y) {
+        q = QuantizeLinear(x, scale)
+        small = Cast<to = 22>(x)
+        y = Cast<to = 1>(small)
+    }""",
+        weights={"scale": np.float16(0.0371)},
+    )
+    inputs = {"x": (floats(999) * 4).astype(np.float16)}
+    expected = {"onnx": ReferenceEvaluator(model).run(None, inputs), "onnxruntime": run_onnxruntime(model, inputs)}
+    assert all((a != b).any() for a, b in zip(*expected.values()))
+    assert sum("disagree" in warning for warning in emx_cgen.compile(model).report.warnings) == 2
+    for semantics, outputs in expected.items():
+        for got, want in zip(run_compiled(model, inputs, semantics=semantics), outputs, strict=True):
+            assert_identical(got, want)
 
 
 def test_zero_points_of_each_row():

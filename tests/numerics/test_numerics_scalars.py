@@ -90,7 +90,8 @@ def test_powers_of_mixed_types():
 def test_activations_at_both_ends_of_their_range():
     x = np.tile(np.array([-1e30, -200, -20, -3, -1e-6, 0, 1e-6, 0.5, 3, 20, 200, 1e30], "f"), 4)
     nodes = Nodes(22)
-    for name in ["Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "Mish", "Selu", "Sigmoid", "Softplus", "Softsign", "Shrink", "Tanh", "Erf"]:
+    names = "Celu Elu Gelu HardSigmoid HardSwish Mish Selu Sigmoid Softplus Softsign Shrink Tanh Erf"
+    for name in names.split():
         nodes.add(name, x)
     nodes.add("Gelu", x, approximate="tanh").add("Clip", x, np.float32(2), np.float32(1))
     for got, want in zip(nodes.run(), nodes.run_onnxruntime(), strict=True):
@@ -98,13 +99,14 @@ def test_activations_at_both_ends_of_their_range():
 
 
 def test_ranges():
-    cases = [(10, 4, -2), (0, 0, 1), (3, 9, -1), (-5, 6, 4)]
+    cases, widest = [(10, 4, -2), (0, 0, 1), (3, 9, -1), (-5, 6, 4)], (-(2**63), 2**63 - 1, 2**62)
     for folded in (False, True):
         nodes = Nodes(folded=folded)
         for dtype in (np.int16, np.int64, np.float32):
             for case in cases:
                 nodes.add("Range", *map(dtype, case))
-        assert [got.tolist() for got in nodes.run()] == [list(range(*case)) for case in cases] * 3
+        nodes.add("Range", *map(np.int64, widest))
+        assert [got.tolist() for got in nodes.run()] == [list(range(*case)) for case in [*cases * 3, widest]]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from emx_cgen.errors import UnsupportedError
@@ -40,7 +40,7 @@ from emx_cgen.ops.quantization import dynamic_quantize_linear
 from emx_cgen.ops.quantized_products import matmul_integer, requantized, rescaled
 from emx_cgen.ops.reshaping import moved_axis, reshaped
 
-_FUSABLE = {
+_FUSABLE: dict[str, Callable[..., Expr]] = {
     "": lambda x: x,
     "Clip": clamp,
     "Tanh": lambda x: call("tanh", x),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from emx_cgen.ir import Tensor, require, select
@@ -12,7 +13,7 @@ from emx_cgen.ops.common import axes_of, axis_of, elementwise, require_rank, sca
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.microsoft.signatures import CONVOLUTION, POOLING, Codes, Flags, Floats, check, contrib
 from emx_cgen.ops.pooling import average_pool, max_pool
-from emx_cgen.ops.quantization import dequantize_linear, quantize_linear
+from emx_cgen.ops.quantization import dequantize_linear, quantize, quantize_linear
 from emx_cgen.ops.quantized_products import qlinear_conv
 from emx_cgen.ops.reductions import reduced
 from emx_cgen.ops.reshaping import flatten, moved_axis, reshaped
@@ -31,8 +32,9 @@ def real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
 
 
 def _coded(y: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor) -> Tensor:
-    scalar_of(scale)
-    return quantize_linear(y, scale, zero, output_dtype=like.dtype.onnx)
+    require(not zero or zero.dtype is like.dtype, f"the output's zero point {zero} must be of type {like.dtype}")
+    step, offset = scalar_of(scale), scalar_of(zero) if zero else 0
+    return elementwise(lambda value: quantize(value, step, offset, like.dtype), y, dtype=like.dtype)
 
 
 def _channels_first(x: Tensor, channels_last: int, apply: Callable[[Tensor], Tensor]) -> Tensor:
@@ -119,7 +121,9 @@ def qlinear_average_pool(
     **window: Any,
 ) -> Tensor:
     def pool(values: Tensor) -> Tensor:
-        return average_pool(values, node=node, kernel_shape=kernel_shape, **window)
+        # Unlike its AveragePool, this operator of onnxruntime's counts an overhang as ONNX does.
+        standard = replace(node, options=replace(node.options, semantics="onnx"), warnings=[])
+        return average_pool(values, node=standard, kernel_shape=kernel_shape, **window)
 
     return _coded(_channels_first(real(x, scale, zero), channels_last, pool), y_scale, y_zero, x)
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import onnx
 
 from emx_cgen.errors import InvalidModelError
 from emx_cgen.ir import INT32, Expr, Status, Tensor, cast, compute, equal, reduce_over, require, to_index, within
 from emx_cgen.ops.activations import gelu, swish
+from emx_cgen.ops.attention import packed_attention
 from emx_cgen.ops.common import (
     broadcast_at,
     converted,
@@ -19,7 +21,7 @@ from emx_cgen.ops.common import (
     require_shape,
 )
 from emx_cgen.ops.context import NodeContext
-from emx_cgen.ops.microsoft.products import with_bias
+from emx_cgen.ops.microsoft.products import matmul_integer_to_float, with_bias
 from emx_cgen.ops.microsoft.qlinear import real
 from emx_cgen.ops.microsoft.signatures import Codes, Floats, Integers, check, contrib
 from emx_cgen.ops.normalisation import layer_normalization
@@ -80,6 +82,34 @@ def skip_simplified_layer_normalization(
     x: Floats, skip: Floats, gamma: Floats, bias: Floats | None = None, *, node: NodeContext, epsilon: float = 1e-12
 ) -> list[Tensor]:
     return skip_layer_normalization(x, skip, gamma, None, bias, node=node, epsilon=epsilon)
+
+
+_ATTENTION = {
+    **dict.fromkeys(("unidirectional", "do_rotary", "past_present_share_buffer"), "int"),
+    **dict.fromkeys(("scale", "mask_filter_value"), "float"),
+}
+
+
+@contrib("QAttention", further=_ATTENTION)
+def quantized_attention(
+    x: Codes,
+    w: Codes,
+    bias: Floats,
+    x_scale: Floats,
+    w_scale: Floats,
+    mask: Integers | None = None,
+    x_zero: Codes | None = None,
+    w_zero: Codes | None = None,
+    past: Floats | None = None,
+    *,
+    num_heads: int,
+    **attributes: Any,
+) -> list[Tensor | None]:
+    require_rank(x, "the input", 3)
+    require_rank(w, "the weights", 2)
+    projected = matmul_integer_to_float(x, w, x_scale, w_scale, x_zero, w_zero, bias)
+    results = packed_attention(projected, mask, past, num_heads=num_heads, **attributes)
+    return [result and converted(result, bias.dtype) for result in results]
 
 
 def _embedded(table: Tensor, ids: Tensor, like: Tensor) -> Tensor:
