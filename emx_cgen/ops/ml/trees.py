@@ -1,0 +1,156 @@
+"""The tree ensemble operators."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from emx_cgen.errors import InvalidModelError
+from emx_cgen.ir import FLOAT32, FLOAT64, Tensor, accumulator_for, constant, require
+from emx_cgen.ops.common import converted, elementwise, fixed, require_choice, required_constant
+from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.ml.forest import Forest, Test, Votes
+from emx_cgen.ops.ml.scores import (
+    TRANSFORMS,
+    as_rows,
+    best_label,
+    both_classes,
+    class_labels,
+    label_above,
+    regression,
+    require_onnx_semantics,
+    transformed,
+)
+from emx_cgen.ops.registry import ML, op
+from emx_cgen.ops.slicing import sliced
+
+# In the order in which TreeEnsemble numbers them.
+_MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
+_AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
+
+Attributes = Mapping[str, Any]
+Trees = tuple[Sequence[Hashable], dict[Hashable, Test], dict[Hashable, Votes]]
+
+
+def _list(attributes: Attributes, name: str) -> list[Any]:
+    value = attributes.get(f"{name}_as_tensor") or attributes.get(name) or []
+    return list(required_constant(value, name).ravel().tolist() if isinstance(value, Tensor) else value)
+
+
+def _records(attributes: Attributes, stem: str, *fields: str) -> list[tuple[Any, ...]]:
+    lists = [_list(attributes, f"{stem}_{field}") for field in fields]
+    if stem == "nodes":
+        lists.append(_list(attributes, "nodes_missing_value_tracks_true") or [0] * len(lists[0]))
+    if len(set(map(len, lists))) > 1:
+        raise InvalidModelError(f"the attributes {stem}_* differ in length")
+    return list(zip(*lists))
+
+
+def _numbered(number: Any, name: str, choices: Sequence[str]) -> str:
+    require_choice(number, name, range(len(choices)))
+    return choices[int(number)]
+
+
+def _trees_by_id(attributes: Attributes, stem: str) -> Trees:
+    votes: defaultdict[Hashable, list[tuple[int, float]]] = defaultdict(list)
+    for tree, own, target, weight in _records(attributes, stem, "treeids", "nodeids", "ids", "weights"):
+        votes[tree, own].append((target, weight))
+    tests: dict[Hashable, Test] = {}
+    leaves: dict[Hashable, Votes] = {}
+    fields = ("treeids", "nodeids", "modes", "featureids", "values", "truenodeids", "falsenodeids")
+    records = _records(attributes, "nodes", *fields)
+    for mode in sorted({record[2] for record in records}):
+        require_choice(mode, "a node's mode", ["LEAF", *(f"BRANCH_{known}" for known in _MODES[:-1])])
+    for tree, own, mode, feature, value, yes, no, missing in records:
+        if mode == "LEAF":
+            leaves[tree, own] = tuple(votes[tree, own])
+        else:
+            tests[tree, own] = Test(mode.removeprefix("BRANCH_"), feature, [value], (tree, yes), (tree, no), missing)
+    require(len(tests.keys() | leaves.keys()) == len(records), "a tree has two nodes of one id")
+    children = {child for test in tests.values() for child in (test.if_true, test.if_false)}
+    roots: dict[int, Hashable] = {}
+    for tree, own, *_ in records:
+        if (tree, own) not in children:
+            roots.setdefault(tree, (tree, own))
+    require(len(roots) == len({record[0] for record in records}), "a tree has a cycle")
+    return list(roots.values()), tests, leaves
+
+
+def _scores(x: Tensor, trees: Trees, targets: int, aggregate: str, base: list[float], node: NodeContext) -> Tensor:
+    require_choice(aggregate, "aggregate_function", _AGGREGATES)
+    require(targets > 0, "n_targets must be positive")
+    require(len(base) in (0, 1, targets), f"base_values has {len(base)} entries for {targets} targets")
+    roots, tests, leaves = trees
+    unequal = {key: test for key, test in tests.items() if test.mode == "NEQ" and not test.nan_is_true}
+    if unequal and node.follows_onnxruntime("where BRANCH_NEQ sends a NaN"):
+        tests = tests | {key: test._replace(nan_is_true=True) for key, test in unequal.items()}
+    dtype = FLOAT64 if x.dtype is FLOAT64 else FLOAT32
+    combine = aggregate.lower() if aggregate in ("MIN", "MAX") else "add"
+    forest = Forest(roots, tests, leaves, dtype)
+    scores = forest.scores(converted(as_rows(x), dtype), targets, combine, dtype, accumulator_for(dtype))
+    if aggregate == "AVERAGE":
+        scores = elementwise(lambda total: total / max(len(roots), 1), scores)
+    return elementwise(lambda score, start: score + start, scores, constant(base, dtype, "base")) if base else scores
+
+
+@op("TreeEnsembleRegressor", domain=ML)
+def regressor(
+    x: Tensor, *, node: NodeContext, aggregate_function: str, post_transform: str, n_targets: int = 1, **attributes: Any
+) -> Tensor:
+    trees, base = _trees_by_id(attributes, "target"), _list(attributes, "base_values")
+    return regression(_scores(x, trees, n_targets, aggregate_function, base, node), post_transform, node)
+
+
+@op("TreeEnsembleClassifier", domain=ML)
+def classifier(x: Tensor, *, node: NodeContext, post_transform: str, **attributes: Any) -> list[Tensor]:
+    labels, trees, base = class_labels(attributes), _trees_by_id(attributes, "class"), _list(attributes, "base_values")
+    count, voted = fixed(labels.size, "the number of classes"), set(_list(attributes, "class_ids"))
+    if count == 2 and (voted != {0} or len(base) > 1):
+        require_onnx_semantics(node, "a two-class ensemble that has more than one score for class 0")
+    if count != 2 or len(voted) != 1:
+        scores = _scores(x, trees, count, "SUM", base, node)
+        return [best_label(scores, labels), transformed(scores, post_transform)]
+    # Exporters give two classes one score, that of the second, whichever id its votes carry.
+    own = min(voted)
+    score = sliced(_scores(x, trees, own + 1, "SUM", base[: own + 1], node), 1, own, 1)
+    positive = min(_list(attributes, "class_weights")) >= 0
+    at_half = positive and (
+        post_transform in ("NONE", "PROBIT") or node.follows_onnxruntime("the label when no leaf's weight is negative")
+    )
+    return [label_above(score, 0.5 if at_half else 0, labels), both_classes(score, post_transform, positive, node)]
+
+
+@op("TreeEnsemble", since=5, domain=ML)
+def ensemble(
+    x: Tensor,
+    *,
+    node: NodeContext,
+    aggregate_function: int,
+    post_transform: int,
+    tree_roots: list[int],
+    n_targets: int = 1,
+    **attributes: Any,
+) -> Tensor:
+    sets: list[list[float]] = [[]]
+    for value in _list(attributes, "membership_values"):
+        if value == value:
+            sets[-1].append(value)
+        else:
+            sets.append([])
+    members = iter(sets)
+    tests: dict[Hashable, Test] = {}
+    fields = ("modes", "featureids", "splits", "truenodeids", "trueleafs", "falsenodeids", "falseleafs")
+    for own, record in enumerate(_records(attributes, "nodes", *fields)):
+        number, feature, split, yes, yes_is_leaf, no, no_is_leaf, missing = record
+        mode = _numbered(number, "a node's mode", _MODES)
+        values = next(members, None) if mode == "MEMBER" else [split]
+        if values is None:
+            raise InvalidModelError("membership_values has fewer sets than there are BRANCH_MEMBER nodes")
+        sides = ("leaf", yes) if yes_is_leaf else yes, ("leaf", no) if no_is_leaf else no
+        tests[own] = Test(mode, feature, values, *sides, missing)
+    votes = _records(attributes, "leaf", "targetids", "weights")
+    leaves: dict[Hashable, Votes] = {("leaf", own): (vote,) for own, vote in enumerate(votes)}
+    aggregate = _numbered(aggregate_function, "aggregate_function", _AGGREGATES)
+    scores = _scores(x, (tree_roots, tests, leaves), n_targets, aggregate, [], node)
+    return regression(scores, _numbered(post_transform, "post_transform", TRANSFORMS), node, x.dtype)

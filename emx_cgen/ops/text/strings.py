@@ -1,0 +1,144 @@
+"""Joining, splitting, normalising and matching strings."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from emx_cgen.errors import UnsupportedError
+from emx_cgen.ir import (
+    BOOL,
+    INT32,
+    INT64,
+    STRING,
+    UINT8,
+    UINT16,
+    Expr,
+    Extent,
+    Scalar,
+    Tensor,
+    compute,
+    const,
+    constant,
+    define_extent,
+    guard,
+    helper,
+    maximum,
+    nest,
+    reduce_over,
+    require_equal,
+    to_index,
+)
+from emx_cgen.limits import MAX_EXTENT
+from emx_cgen.ops.common import broadcast_at, broadcast_shapes, require_choice, require_rank
+from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.lookup import positions_in
+from emx_cgen.ops.registry import op
+from emx_cgen.ops.reshaping import reshaped
+from emx_cgen.ops.string_casts import written_by
+from emx_cgen.ops.text.automata import automaton_for
+
+_USUAL_MOST_PARTS = 64  # a string of the default capacity has no more
+_CASED_BELOW = 0x20000
+_OWN_CASE_RULES = ("tr", "az", "lt")
+
+
+@op("StringConcat")
+def concat(a: Tensor, b: Tensor) -> Tensor:
+    shape = broadcast_shapes(a.shape, b.shape)
+    return written_by("emx_string_concat", shape, lambda *i: [broadcast_at(a, i, shape), broadcast_at(b, i, shape)])
+
+
+@op("StringSplit")
+def split(x: Tensor, *, node: NodeContext, delimiter: str = "", maxsplit: int = -1) -> list[Tensor]:
+    most = min(maxsplit + 1, MAX_EXTENT) if maxsplit >= 0 else MAX_EXTENT
+    doubt = "whether an empty string has one part or none" if delimiter else "whether whitespace is more than blanks"
+    details: list[Scalar] = [most, node.follows_onnxruntime(doubt), *[delimiter] * bool(delimiter)]
+    function = "emx_string_split" if delimiter else "emx_string_split_words"
+    if x.size == 0:
+        return [compute((*x.shape, 0), lambda *_: "", STRING), compute(x.shape, lambda *_: 0, INT64)]
+    with nest() as n:
+        counts, nowhere = n.tensor(INT64, x.shape, "counts"), n.tensor(STRING, [1])
+        with n.loops(x.shape) as i:
+            n.store(counts, i, n.call(function, nowhere.address(), 0, x[i], *details, writes=[nowhere], returns=INT64))
+    longest = compute((), lambda: maximum(reduce_over("max", x.shape, lambda *i: counts[i]), 0))
+    capacity = node.options.max_extent or node.options.string_capacity or _USUAL_MOST_PARTS
+    width = define_extent(to_index(longest[()]), min(most, capacity), "parts", counted=True)
+    with nest() as n:
+        parts = n.tensor(STRING, (*x.shape, width))
+        with n.loops(x.shape) as i:
+            with n.loop(width, "part") as part:
+                n.store(parts, (*i, part), "")
+            n.call(function, parts.address((*i, 0)), width, x[i], *details, writes=[parts])
+    return [parts, counts]
+
+
+def _changed(character: str, upper: bool) -> str:
+    """Unicode's simple mapping, of one character to one."""
+    if not upper:
+        return character.lower()[0]
+    return next((text for text in (character.upper(), character.title()) if len(text) == 1), character)
+
+
+@cache
+def _case_runs(upper: bool) -> list[list[int]]:
+    runs: list[list[int]] = []
+    for code in range(_CASED_BELOW):
+        if change := ord(_changed(chr(code), upper)) - code:
+            first, last, step, known = runs[-1] if runs else (0, 0, 0, 0)
+            if change == known and (code - last == step or (first == last and code - last == 2)):
+                runs[-1][1:3] = code, code - last
+            else:
+                runs.append([code, code, 1, change])
+    return runs
+
+
+def _in_case(x: Tensor, upper: bool) -> Tensor:
+    runs = constant(_case_runs(upper), INT32, "case_runs")
+    return written_by("emx_string_change_case", x.shape, lambda *i: [x[i], runs.address(), runs.shape[0]])
+
+
+def _without(words: Tensor, stops: Tensor) -> tuple[Tensor, Extent]:
+    with nest() as n:
+        kept, total, count = n.tensor(STRING, words.shape), n.tensor(INT64, ()), n.variable(0, "count")
+        with n.loop(words.size) as i, n.when(stops[i] < 0):
+            n.store(kept, count, words[i])
+            n.assign(count, count + 1)
+        n.store(total, (), count)
+    return kept, define_extent(to_index(total[()]), words.size, "words", counted=True)
+
+
+@op("StringNormalizer")
+def normalize(
+    x: Tensor,
+    *,
+    case_change_action: str,
+    is_case_sensitive: int,
+    locale: str = "",
+    stopwords: list[str] | None = None,
+) -> Tensor:
+    require_choice(case_change_action, "case_change_action", ["LOWER", "UPPER", "NONE"])
+    require_rank(x, "X", 1, 2)
+    if x.rank == 2:
+        require_equal(x.shape[0], 1, "the number of rows and the one that is allowed")
+    if locale.replace("-", "_").partition("_")[0] in _OWN_CASE_RULES:
+        raise UnsupportedError(
+            f"the locale {locale!r} has case rules of its own; only Unicode's defaults are supported"
+        )
+    words, count = reshaped(x, x.shape[-1:]), x.shape[-1]
+    if stopwords and count != 0:
+        if not is_case_sensitive:
+            stopwords = ["".join(_changed(character, False) for character in word) for word in stopwords]
+        words, count = _without(words, positions_in(words if is_case_sensitive else _in_case(words, False), stopwords))
+    out = compute((*[1] * (x.rank - 1), maximum(count, 1)), lambda *i: guard(i[-1] < count, words[i[-1]], const("")))
+    return out if case_change_action == "NONE" else _in_case(out, case_change_action == "UPPER")
+
+
+@op("RegexFullMatch")
+def full_match(x: Tensor, *, pattern: str = "") -> Tensor:
+    automaton = automaton_for(pattern)
+    classes, rows = constant(automaton.classes, UINT8, "byte_classes"), constant(automaton.rows, UINT16, "automaton")
+
+    def element(*i: Expr) -> Expr:
+        return helper("emx_string_matches", BOOL, x[i], classes.address(), rows.address(), rows.shape[1])
+
+    return compute(x.shape, element)
