@@ -133,7 +133,7 @@ EMX_VECTOR emx_f32xN emx_exp_normal_xN(emx_f32xN x)
 EMX_VECTOR emx_f32xN emx_expm1_xN(emx_f32xN x)
 {
     const emx_f32xN bounded = emx_at_most_xN(emx_at_least_xN(x, emx_splat_xN(-20.0f)), emx_splat_xN(89.0f));
-    const emx_f32xN shifted = emx_select_xN(emx_fabs_xN(x) < 0.6f, emx_splat_xN(0.0f), bounded) * 1.44269502f + 12583038.0f;
+    const emx_f32xN shifted = bounded * 1.44269502f + 12583038.0f;
     const emx_f32xN n = shifted - 12583038.0f;
     const emx_f32xN exact = bounded - n * 0.693359375f;
     const emx_f32xN r = exact + n * 2.12194442e-4f;
