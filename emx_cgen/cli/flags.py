@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import gc
 import math
 import re
 from collections.abc import Callable
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from emx_cgen.compiler import Compilation
     from emx_cgen.frontend.loading import Model
 
+_GC_ALLOCATIONS = 100_000  # a large graph is many small objects, and collecting every 700 takes a fifth of the time
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
 
 
@@ -137,6 +139,7 @@ def load_and_compile(args: argparse.Namespace, options: Options) -> tuple[Model,
         from emx_cgen.compiler import compile_model
         from emx_cgen.frontend.loading import load_model
 
+        gc.set_threshold(_GC_ALLOCATIONS)
         model = load_model(resolve(args, args.model))
         compilation = compile_model(model, options, begin)
     for warning in compilation.report.warnings:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from fractions import Fraction
 from functools import reduce
 
 from emx_cgen.codegen.memory import Buffer, MemoryPlan
 from emx_cgen.codegen.signature import Signature
-from emx_cgen.ir.expr import Expr, Extent, as_expr
-from emx_cgen.ir.index import polynomial
+from emx_cgen.ir.expr import Extent, as_expr
 
 # An upper bound, as a polynomial in the dims' C names with no negative coefficient. `|` takes the larger of each.
 Bound = Counter[tuple[str, ...]]
@@ -34,24 +32,32 @@ def addressable_test(signature: Signature, plan: MemoryPlan) -> str:
 
 
 def _bound(extent: Extent, signature: Signature) -> Bound:
-    total = Bound()
-    for atoms, factor in polynomial(as_expr(extent)).items():
-        total += reduce(_times, (_atom_bound(atom, signature) for atom in atoms), Bound({(): abs(factor)}))
-    return total
+    """Of the magnitude of an extent, or of any number on the way to one: exporters compute some through floats."""
+    expr = as_expr(extent)
+    if expr in signature.dims:
+        return Bound({(signature.dims[expr],): 1})
+    most = max(expr.hi, -expr.lo)
+    if expr.is_const:
+        return _constant(abs(float(expr.value)))
+    if most <= 2**16:
+        return _constant(most)
+    parts = [_bound(arg, signature) for arg in expr.args]
+    if expr.op == "sum":
+        offset, factors = expr.attr
+        return sum((_times(part, _constant(abs(n))) for part, n in zip(parts, factors)), _constant(abs(offset)))
+    if expr.op in ("product", "mul"):
+        return reduce(_times, parts)
+    if expr.op in ("floordiv", "div"):
+        return _times(parts[0], _constant(1 / expr.args[1].lo if expr.args[1].lo > 0 else 1)) + _constant(1)
+    if expr.op in ("min", "floormod"):
+        return min(parts[-1:] if expr.op == "floormod" else parts, key=lambda part: part.total())
+    if expr.op in ("max", "select", "guard"):
+        return parts[-2] | parts[-1]
+    return sum(parts, _constant(1))  # sums, casts and roundings
 
 
-def _atom_bound(atom: Expr, signature: Signature) -> Bound:
-    if atom in signature.dims:
-        return Bound({(signature.dims[atom],): 1})
-    if atom.op == "floordiv":
-        divisor = Fraction(1, int(max(atom.args[1].lo, 1)))
-        return _times(_bound(atom.args[0], signature), Bound({(): divisor})) + Bound({(): 1})  # type: ignore[dict-item]
-    if max(atom.hi, -atom.lo) > 2**16:
-        if atom.op in ("min", "max", "select", "guard"):
-            return _bound(atom.args[-2], signature) | _bound(atom.args[-1], signature)
-        if atom.op == "floormod":
-            return _bound(atom.args[1], signature)
-    return Bound({(): int(min(max(atom.hi, -atom.lo), 2**29))})
+def _constant(value: float) -> Bound:
+    return Bound({(): min(value, 2**35)})  # type: ignore[dict-item]  # a Counter holds floats just as well
 
 
 def _times(a: Bound, b: Bound) -> Bound:

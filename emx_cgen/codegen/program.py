@@ -33,6 +33,7 @@ class Program:
     weights: Weights
     workspace_bytes: int | None  # None if an unbounded dim decides it
     link_flags: tuple[str, ...]
+    code: str  # the helpers and functions of the main C file, without its weights
 
 
 def emit_program(graph: Graph, target: Target, options: Options) -> Program:
@@ -57,20 +58,20 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     helpers = helper_source(code + weights.declarations(), generated)
     workspace = workspace_bytes(plan, target.alignment) if plan.is_static else None
     banner = _banner(graph, signature, target) + "\n"
-    header = banner + header_source(signature, workspace, weights.file_bytes, generated["EMX_SEED"] in helpers)
+    header = header_source(signature, workspace, weights.file_bytes, generated["EMX_SEED"] in helpers)
     # The header is repeated here, so that the C file builds alone wherever it is copied.
-    opening = [header, "\n#include <math.h>\n#include <string.h>\n\n", _section_macros(prefix)]
+    opening = [banner, "#include <math.h>\n#include <string.h>\n\n", header, "\n", _section_macros(prefix)]
     declared = [weights.refusal(), weights.declarations(), "\n"]
     constants = declared if options.emit_data_file else weights.definitions("static ")
     files: dict[str, str | bytes] = {f"{stem}.c": _joined(opening, [helpers, "\n"], constants, [code])}
-    files[f"{stem}.h"] = header
+    files[f"{stem}.h"] = banner + header
     if options.emit_data_file:
         types = helper_source(weights.declarations(), generated)
         start = [DATA_FILE_MARK, *opening, types, weights.declarations(), "\n"]
         files[f"{stem}_data.c"] = _joined(start, weights.definitions(""))
     if weights.file_bytes:
         files[f"{signature.name}.bin"] = weights.file()
-    return Program(files, signature, plan, weights, workspace, link_flags(helpers))
+    return Program(files, signature, plan, weights, workspace, link_flags(helpers), helpers + code)
 
 
 def _joined(*parts: Iterable[str]) -> str:

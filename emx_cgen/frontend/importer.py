@@ -207,7 +207,11 @@ class Importer:
     def _rebuild(self, scope: Scope, output: str, given: Mapping[str, Any]) -> Any:
         """Builds `output` once more, with other values under the `given` names."""
         inner = scope.nested(values=scope.values.new_child(dict(given)))
-        return self._run_nodes(nodes_behind(output, scope.nodes, given), [output], inner)[0]
+        for node in in_running_order(nodes_behind(output, scope.nodes, given), inner.values):
+            self.run_node(node, inner)
+        if output not in inner.values:
+            raise InvalidModelError(f"nothing defines {output!r}")
+        return inner.values[output]
 
     def _attribute_value(self, attribute: AttributeProto, scope: Scope) -> Any:
         if attribute.ref_attr_name or attribute.type == AttributeProto.UNDEFINED:

@@ -109,6 +109,12 @@ def test_negative_and_huge_dimensions_give_a_status(tmp_path):
     run_main(tmp_path, source, "model.c", *SANITIZERS)
 
 
+def test_extents_that_pass_through_floats_are_not_taken_for_huge():
+    weights = {"scales": np.array([1, 1, 0.4, 1.7], np.float32)}
+    model = parse_model('g (float[N, 3, H, W] x) => (y) { t = Resize(x, "", scales) y = Softmax(t) }', weights=weights)
+    assert_matches_onnxruntime(model, {"x": floats(2, 3, 10, 7)})
+
+
 def test_buffers_of_unbounded_dims_never_overlap():
     """Which buffer is the largest changes with the dims, and one build serves them all."""
     text = """g (float[A, B] p, float[B, C] q, float[C, D] r) => (y) {

@@ -74,7 +74,7 @@ def test_every_truncation_is_refused():
         ("y = Thing(x)", "no operator Thing"),
         ("s = Constant<value_ints = [1000000, 1000000]>() y = ConstantOfShape(s)", "past the limit"),
         (
-            "s = Constant<value_ints = [400000000, 4]>() t = Expand(x, s) u = Softmax<axis = 0>(t) y = Mul(u, t)",
+            "s = Constant<value_ints = [400000000, 4]>() t = Expand(x, s) u = Softmax<axis = 0>(t) y = Softmax(u)",
             "past the limit",
         ),
     ],
