@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -106,18 +107,26 @@ def reshape(
     inferred = [equal(extent, -1) for extent in wanted]
     require(sum((select(test, 1, 0) for test in inferred), const(0)) <= 1, problem)
     stated = [select(test, 1, extent) for test, extent in zip(inferred, wanted)]
+    require(math.prod(abs(extent.value) for extent in stated if extent.is_const) < 2**62, problem)
     if any(extent.reads for extent in stated):
-        known = to_index(checked_size(stated))
-        rest = x.size // maximum(known, 1)
+        rest = x.size // maximum(to_index(checked_size(stated)), 1)
     else:
-        known = as_expr(product(stated))
-        rest = x.size // known
-        if known.lo <= 0 and rest * known != x.size:
-            rest = x.size // maximum(known, 1)
+        rest = _remaining_extent(x.shape, stated)
     result = node.shape([select(test, rest, extent) for test, extent in zip(inferred, wanted)], size=x.size)
     if product(result) != x.size:
         require(equal(checked_size(result), x.size), problem)
     return reshaped(x, result)
+
+
+def _remaining_extent(shape: Shape, stated: Sequence[Expr]) -> Expr:
+    """What -1 stands for. Extents that divide the size exactly cancel first, which keeps a dynamic result simple."""
+    size, divisor = as_expr(product(shape)), const(1)
+    for extent in sorted(stated, key=lambda extent: extent.is_const):
+        if extent != 0 and size // extent * extent == size:
+            size = size // extent
+        else:
+            divisor = divisor * extent
+    return size // maximum(divisor, 1)
 
 
 def _with_zero_copied(extent: Expr, own: Shape, problem: str) -> Expr:
@@ -168,6 +177,7 @@ def squeeze(x: Tensor, named: Tensor | None = None, *, node: NodeContext, axes: 
         for extent in x.shape:
             require(True if extent == 1 else ~equal(extent, 1), "a dynamic dimension is 1, which would change the rank")
         return reshaped(x, [extent for extent in x.shape if extent != 1])
+    require(len(given) <= x.rank, f"it names {len(given)} axes of {x}")
     dropped = run_time_axes(given, x.rank)
     for axis in dropped:
         require_equal(pick(axis, x.shape), 1, "the extent of a squeezed axis and 1")

@@ -37,6 +37,7 @@ from emx_cgen.ir import (
     unravel,
     within,
 )
+from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.ops.common import converted, fixed, indices, require_choice, require_each, require_rank, require_shape
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.convolution import convolve, with_channel_bias
@@ -246,6 +247,7 @@ def deform_conv(
     require_rank(x, "X", 3, -1)
     require_rank(w, "W", x.rank)
     features, members, *kernel = (fixed(extent, "an extent of the weights") for extent in w.shape)
+    require(0 < group <= MAX_EXTENT, f"the channels do not form {group} groups")
     channels, taps, rank = members * group, product(kernel), x.rank - 2
     require_equal(x.shape[1], channels, "the channels of the input and of the weights")
     require(offset_group > 0 and channels % offset_group == 0, f"the channels do not form {offset_group} offset groups")

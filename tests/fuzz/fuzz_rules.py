@@ -169,7 +169,7 @@ def resize(g, x):
 @rule(2)
 def pad(g, x):
     axes, mode = g.axes(x), g.pick("constant", "edge", "reflect", "wrap")
-    pads = g.list_of(g.ints(2 * len(axes), -1 if mode == "constant" else 0, 3), 0.1)
+    pads = g.list_of(g.ints(2 * len(axes), -1 if mode == "constant" else 0, 3), 0.2 * (len(axes) < 3))
     return g.add("Pad", x, pads, g.weight() if g.chance() else "", g.list_of(axes), mode=mode)
 
 

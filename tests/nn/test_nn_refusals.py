@@ -27,6 +27,8 @@ MALFORMED = {
     "k must be": case("TopK", IMAGE, i64(5), outputs=2),
     "number of blocks": case("Col2Im", floats(1, 4, 5), i64(3, 3), i64(2, 2)),
     "the updates": case("ScatterND", IMAGE, i64([0]), f32(1)),
+    "names 1 axes": case("Squeeze", np.float32(1), i64(0)),
+    "cannot take the shape": case("Reshape", IMAGE, i64(-1, *[2**40] * 3)),
     "num_heads": case("Attention", floats(1, 2, 3), floats(3, 6), domain="com.microsoft"),
 }
 OUT_OF_RANGE = [
