@@ -33,6 +33,7 @@ from emx_cgen.ir.dtypes import FLOAT8E8M0
 from emx_cgen.ops.common import converted, elementwise, require_choice
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.registry import op
+from emx_cgen.ops.string_casts import from_text, to_text
 
 _FRACTION_BITS = 23
 _ROUNDING_INCREMENTS = {"up": 2**_FRACTION_BITS - 1, "nearest": 2 ** (_FRACTION_BITS - 1), "down": 0}
@@ -80,7 +81,13 @@ def _truncated(dtype: DType, value: Expr) -> Expr:
 @op("Cast", since=6)
 def cast_to(x: Tensor, *, node: NodeContext, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     dtype = dtype_from_onnx(to)
-    if dtype.is_float and dtype.bits < 32 and x.dtype not in (dtype, STRING):
+    if x.dtype is dtype:
+        return x
+    if dtype is STRING:
+        return to_text(x, node)
+    if x.dtype is STRING:
+        x = from_text(x, FLOAT64 if dtype.is_float and dtype.bits <= 8 else dtype)
+    if dtype.is_float and dtype.bits < 32 and x.dtype is not dtype:
         return elementwise(lambda value: narrowed(value, dtype, bool(saturate), round_mode), x, dtype=dtype)
     if x.dtype.is_float and dtype.is_integer and dtype.bits < 8:
         rounds = node.follows_onnxruntime(f"whether a float is truncated or rounded on its way to {dtype}")

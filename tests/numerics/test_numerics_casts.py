@@ -145,6 +145,12 @@ def test_bit_cast_keeps_the_bits(folded):
         np.testing.assert_array_equal(got.astype("d"), want.astype("d"))
 
 
+def test_text_saturates_on_its_way_to_float8():
+    nodes = Nodes().add("Cast", np.array(["1e9", "-0.26"], object), to=17).add("Cast", np.array([12, -3]), to=8)
+    small, text = nodes.run()
+    assert (small.astype("f").tolist(), text.tolist()) == ([448, -0.25], ["12", "-3"])
+
+
 def test_cast_of_opset_1_names_its_type():
     assert_identical(Nodes(1).add("Cast", np.array([1.5], "f"), to="INT32").run()[0], np.array([1], np.int32))
 
