@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import networks
+from peer import peer_program
 from tabulate import tabulate
 
 import emx_cgen
@@ -30,6 +31,7 @@ VARIANTS = {
     "generic": ("generic", "gcc", ("-march=native", "-ffp-contract=fast")),
     "x86-64-v3": ("x86-64-v3", "gcc", ()),
 }
+PEER = "emx-onnx-cgen"
 
 
 def selected(args: argparse.Namespace) -> Iterator[networks.Network]:
@@ -44,10 +46,11 @@ def measure(network: networks.Network, args: argparse.Namespace) -> tuple[dict[s
     """Seconds a call for each contender, and the multiply-accumulates."""
     wanted = network.outputs or run_reference(network.model, "onnxruntime", [(network.inputs, "")]).outputs
     contenders: dict[str, Callable[[], float]] = {}
-    for name in args.variant or ["gcc"]:
-        target, cc, flags = VARIANTS[name]
+    for name in [*(args.variant or ["gcc"]), *([PEER] if args.peer else [])]:
+        target, cc, flags = VARIANTS["generic" if name == PEER else name]
         compiled = emx_cgen.compile(network.model, target=target, input_dims=() if args.dynamic else network.pins)
-        timed = TimedModel(compiled.program, compiled.target, BuildOptions(cc, cflags=flags), network.inputs)
+        program = peer_program(args.peer, network, compiled.program) if name == PEER else compiled.program
+        timed = TimedModel(program, compiled.target, BuildOptions(cc, cflags=flags), network.inputs)
         timed.round()
         if not (verdict := compare(timed.outputs, list(wanted), network.tolerance)).passed:
             raise SystemExit(f"{network.name} is wrong under {name}: {verdict.description}")
@@ -62,6 +65,7 @@ def main() -> None:
     parser.add_argument("--large", action="store_true")
     parser.add_argument("--only", default="", metavar="REGEX", help="of the models' names")
     parser.add_argument("--variant", action="append", choices=VARIANTS, help="repeatable (default: gcc)")
+    parser.add_argument("--peer", metavar="COMMAND", help=f"adds {PEER}, built as `generic` is")
     parser.add_argument("--dynamic", action="store_true", help="leave the dimensions unpinned")
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
@@ -75,7 +79,9 @@ def main() -> None:
         share = f"{macs / first / peak:.0%}" if macs else ""
         row = {"Model": network.name, "onnxruntime µs": f"{reference * 1e6:,.1f}", "Ours µs": f"{first * 1e6:,.1f}"}
         rows.append({**row, "Of peak": share, **{name: seconds / reference for name, seconds in times.items()}})
-    means = {name: statistics.geometric_mean(row[name] for row in rows) for name in rows[0] if name in VARIANTS}
+    means = {
+        name: statistics.geometric_mean(row[name] for row in rows) for name in rows[0] if name in (*VARIANTS, PEER)
+    }
     print(tabulate([*rows, {"Model": "geometric mean", **means}], "keys", "github", floatfmt=".2f"))
     print(f"\nThe last columns are times over onnxruntime's. Peak: {2 * peak / 1e9:.0f} float32 GFLOP/s.")
 

@@ -52,7 +52,8 @@ def describe_node(node: Node) -> str:
     """Its ONNX nodes, for a comment."""
     names = [f'{origin.op_type} "{_shortened(origin.name)}"' for origin in node.origins]
     more = f" and {len(names) - _LISTED_NODES} more" if len(names) > _LISTED_NODES else ""
-    return ", ".join(names[:_LISTED_NODES]) + more or "Copy"
+    staging = "An operand for " if isinstance(node, Map) and node.is_staging else ""
+    return staging + ", ".join(names[:_LISTED_NODES]) + more or "Copy"
 
 
 def _shortened(name: str) -> str:
@@ -69,7 +70,7 @@ def _purpose(node: Node) -> str:
     operators = [name for name in operators if name not in _UNREMARKABLE] or operators
     name = "_".join(map(_snake_case, operators[:_NAMED_OPERATORS])) or "copy"
     if isinstance(node, Map) and node.is_staging:
-        return f"{_snake_case(operators[-1])}_operand" if operators else name
+        return f"{_snake_case(operators[0])}_operand" if operators else name
     return f"check_{name}" if isinstance(node, Check) else name
 
 
@@ -135,4 +136,5 @@ def _summary(node: Map | Nest | Check) -> str:
         return f"{describe_node(node)}: fails if {node.reason}"
     operands = _shapes(tensor for tensor in node.reads() if tensor not in node.writes()) or "constants"
     kernel = f"\nKernel: {node.kernel}" if node.kernel else ""
-    return f"{describe_node(node)}\n{operands} -> {_shapes(node.writes())}{kernel}"
+    shapes = node.operands or f"{operands} -> {_shapes(node.writes())}"
+    return f"{describe_node(node)}\n{shapes}{kernel}"

@@ -108,13 +108,20 @@ def axes_for(shape: Sequence[Extent], names: Sequence[str] = ()) -> Index:
     return tuple(shared[key] for key in keys)
 
 
-def compute(shape: Sequence[Extent], element: Callable[..., Scalar], dtype: DType | None = None) -> Tensor:
+def spatial_names(count: int) -> tuple[str, ...]:
+    return ("d", "h", "w")[3 - count :] if count <= 3 else tuple(f"p{axis}" for axis in range(count))
+
+
+def compute(
+    shape: Sequence[Extent], element: Callable[..., Scalar], dtype: DType | None = None, names: Sequence[str] = ()
+) -> Tensor:
     """The tensor whose element at (i, j, ...) is `element(i, j, ...)`, cast to `dtype` if one is given.
 
-    The C loops are named after the function's parameters.
+    The C loops take the `names`, or else those of the function's parameters.
     """
     shape = tuple(map(as_extent, shape))
-    names = element.__code__.co_varnames[: element.__code__.co_argcount] if inspect.isfunction(element) else ()
+    if not names and inspect.isfunction(element):
+        names = element.__code__.co_varnames[: element.__code__.co_argcount]
     axes = axes_for(shape, names)
     body = as_expr(element(*axes), dtype)
     body = cast(body, dtype or (INT64 if body.dtype is INDEX else body.dtype))

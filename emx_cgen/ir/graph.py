@@ -24,6 +24,7 @@ class Origin:
 @dataclass(eq=False)
 class Node:
     origins: tuple[Origin, ...] = field(default=(), kw_only=True)
+    operands: str = field(default="", kw_only=True)  # their shapes before a kernel packed them
     kernel: str = field(default="", kw_only=True)  # for the report, as is `macs`
     macs: Extent = field(default=0, kw_only=True)
 

@@ -63,9 +63,12 @@ class NestBuilder:
             yield index
 
     @contextmanager
-    def loops(self, shape: Sequence[Extent], name: str = "i", unroll: st.Unroll = None) -> Iterator[Index]:
+    def loops(
+        self, shape: Sequence[Extent], name: str | Sequence[str] = "i", unroll: st.Unroll = None
+    ) -> Iterator[Index]:
         with ExitStack() as stack:
-            names = [name] if len(shape) == 1 else [f"{name}{axis}" for axis in range(len(shape))]
+            numbered = [f"{name}{axis if len(shape) > 1 else ''}" for axis in range(len(shape))]
+            names = numbered if isinstance(name, str) else name
             yield tuple(
                 stack.enter_context(self.loop(extent, name, unroll=unroll)) for extent, name in zip(shape, names)
             )

@@ -134,6 +134,8 @@ def exact_span(name: str, args: Sequence[Expr], dtype: DType) -> Span | None:
         span = index.product_span((a.lo, a.hi), (b.lo, b.hi))
     elif name == "div" and b.lo > 0 and a.lo >= 0:
         span = (a.lo / b.hi, a.hi / b.lo) if dtype.is_float else (a.lo // b.hi, a.hi // b.lo)
+    elif name == "rem" and b.lo > 0 and a.lo >= 0 and not dtype.is_float:
+        span = 0, min(a.hi, b.hi - 1)
     elif name in ("max", "min"):
         pick = max if name == "max" else min
         span = pick(a.lo, b.lo), pick(a.hi, b.hi)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from emx_cgen.ir import Expr, Index, ceil_div, compute, nest, ravel
+from emx_cgen.ir.build import spatial_names
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.extents import typical
 from emx_cgen.kernels.operands import padded_source, set_channels_last, window_position
@@ -39,7 +40,7 @@ def depthwise(node: Contraction, arithmetic: Arithmetic, largest: Tile) -> None:
     unroll = typical(kernel[-1]) <= _MOST_UNROLLED_TAPS
     with (
         nest() as n,
-        n.loops((node.out.shape[0], *node.out.shape[2:-1])) as (batch, *leading),
+        n.loops((node.out.shape[0], *node.out.shape[2:-1]), ("n", *spatial_names(len(kernel)))) as (batch, *leading),
         n.loop(blocks, "block") as block,
         n.loop(width, "row", step=tile.rows) as first_row,
     ):

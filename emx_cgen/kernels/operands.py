@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from emx_cgen.ir import DType, Expr, Extent, Index, Shape, Tensor, all_of, as_expr, as_extent, cast, compute, guard
-from emx_cgen.ir.build import laid_out
+from emx_cgen.ir.build import laid_out, spatial_names
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.index import ceil_div, product, ravel, round_up, unravel
 from emx_cgen.ir.scalar import maximum, within
@@ -38,6 +38,7 @@ def _matrix_product(node: Contraction, source_type: DType, group: int) -> Produc
     *leading, depth = x.shape
     run = round_up(depth, group)
     source = laid_out(compute((*leading, run), lambda *i: guard(i[-1] < depth, cast(x[i], source_type), 0)))
+    source.name = f"{x.name or 'input'}_rows"
     batched = w.rank - 2
     outer, rows = tuple(leading[:batched]), tuple(leading[batched:])
     return Product(
@@ -68,7 +69,10 @@ def padded_source(node: Convolution, dtype: DType, spare: int = 0) -> Tensor:
         inside = all_of(map(within, place, x.shape[2:]))
         return guard(inside, cast(x[(i[0], i[-1], *place)], dtype), cast(node.x_zero, dtype))
 
-    return laid_out(compute((x.shape[0], *extents, node.w.shape[1] * node.groups), element))
+    shape = (x.shape[0], *extents, node.w.shape[1] * node.groups)
+    source = compute(shape, element, names=("n", *spatial_names(len(extents)), "c"))
+    source.name = f"{x.name or 'input'}_padded"
+    return laid_out(source)
 
 
 def window_position(node: Convolution, pixel: Sequence[Extent], tap: Sequence[Extent]) -> Index:

@@ -26,7 +26,7 @@ from emx_cgen.ir import (
     ravel,
     reduce_over,
 )
-from emx_cgen.ir.build import laid_out
+from emx_cgen.ir.build import laid_out, spatial_names
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import vector_of
 from emx_cgen.ir.evaluate import constant_value
@@ -68,7 +68,7 @@ def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callab
         outer = loops.enter_context(n.loops(problem.outer, "g"))
         if panels_outside:
             panel = loops.enter_context(n.loop(panels, "panel"))
-        leading = loops.enter_context(n.loops(problem.rows[:-1]))
+        leading = loops.enter_context(n.loops(problem.rows[:-1], ("n", *spatial_names(len(problem.rows) - 1))))
         first_row = loops.enter_context(n.loop(problem.rows[-1], "row", step=tile.rows))
         if not panels_outside:
             panel = loops.enter_context(n.loop(panels, "panel"))

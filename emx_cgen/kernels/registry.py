@@ -12,6 +12,7 @@ from functools import cache
 from emx_cgen.ir.build import building
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import DType
+from emx_cgen.ir.expr import Expr, walk
 from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes
 from emx_cgen.options import Options
 from emx_cgen.targets import FP, INT, Target
@@ -64,6 +65,14 @@ def choose_kernel(node: Contraction, target: Target) -> Kernel | None:
     return next((kernel for kernel in all_kernels() if kernel.serves(node, target)), None)
 
 
+def _name_constants(epilogue: Expr) -> None:
+    for expr in walk(epilogue):
+        if role := {"add": "bias", "mul": "scale"}.get(expr.op):
+            for operand in expr.args:
+                if operand.op == "load" and operand.attr.is_constant:
+                    operand.attr.role = operand.attr.role or role
+
+
 def apply_kernels(graph: Graph, target: Target, options: Options) -> None:
     """Replaces each contraction by its kernel's nodes, or by a plain map where no kernel serves."""
 
@@ -75,10 +84,12 @@ def apply_kernels(graph: Graph, target: Target, options: Options) -> None:
             return [
                 Map(node.out, node.axes, node.plain_body(node.axes), origins=node.origins, macs=node.multiplications)
             ]
+        _name_constants(node.epilogue)
         with building(options, node.origins) as nodes:
             kernel.build(node, target)
         main = next(built for built in reversed(nodes) if node.out in built.writes())
         main.kernel, main.macs = kernel.name, node.multiplications
+        main.operands = f"{node.x}, {node.w} -> {node.out}"
         for built in nodes:
             if isinstance(built, Map) and built is not main:
                 built.is_staging = True

@@ -6,6 +6,7 @@ from onnx.helper import make_node
 from support import assert_close, floats, make_model, run_compiled, run_onnxruntime
 
 import emx_cgen
+from emx_cgen import backend
 from emx_cgen.errors import MissingDependencyError
 from emx_cgen.ir import FLOAT32, FLOAT64, INT32
 from emx_cgen.kernels import registry
@@ -121,8 +122,6 @@ def test_chosen_kernels_stay_inside_their_buffers(accumulator, target):
 
 @pytest.mark.parametrize("target", ["generic", "native"])
 def test_dynamic_extents_use_the_kernels_at_every_size(target):
-    from emx_cgen import backend
-
     nodes = [
         make_node("Conv", ["x", "w"], ["c"], pads=[1, 1, 1, 1]),
         make_node("Conv", ["c", "d"], ["y"], group=20, pads=[1, 1, 1, 1], strides=[2, 2]),

@@ -1,0 +1,28 @@
+"""`bench` reports what it measured. How fast anything is belongs in benchmarks/."""
+
+import json
+from pathlib import Path
+
+import pytest
+from onnx import numpy_helper, save_tensor
+from support import floats
+
+from emx_cgen.cli import main
+
+MODEL = str(Path(__file__).parents[2] / "examples" / "shapes.onnx")
+
+
+def test_latency_comes_with_onnxruntime_s_and_with_each_layer_s(capsys):
+    assert main(["bench", MODEL, "--input-dim", "batch=1", "--rounds", "1", "--per-layer", "--json"]) == 0
+    figures = json.loads(capsys.readouterr().out)
+    assert figures["ratio"] == pytest.approx(figures["microseconds"] / figures["onnxruntime_microseconds"])
+    assert figures["macs"] == 93184
+    assert any("Softmax" in layer["nodes"] for layer in figures["layers"])
+
+
+def test_a_wrong_result_is_not_timed(tmp_path, capsys):
+    save_tensor(numpy_helper.from_array(floats(1, 1, 16, 16)), tmp_path / "input_0.pb")
+    save_tensor(numpy_helper.from_array(floats(1, 4)), tmp_path / "output_0.pb")
+    assert main(["bench", MODEL, "--test-data-dir", str(tmp_path)]) == 1
+    printed = capsys.readouterr()
+    assert "output 0" in printed.err and not printed.out

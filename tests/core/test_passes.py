@@ -1,0 +1,135 @@
+"""What the passes achieve, and that the results stay right."""
+
+import numpy as np
+import pytest
+from support import assert_matches_onnxruntime, floats, parse_model, run_compiled
+
+import emx_cgen
+
+
+def layers_of(model, **options):
+    """The ONNX operators of each step that does work."""
+    steps = emx_cgen.compile(model, **options).program.plan.steps
+    return [[origin.op_type for origin in step.origins] for step in steps if not getattr(step, "is_staging", False)]
+
+
+def workspace_of(model, **options):
+    return emx_cgen.compile(model, **options).program.plan.peak
+
+
+def test_an_elementwise_diamond_is_one_loop_with_no_workspace():
+    model = parse_model("g (float[4,50] x) => (y) { a = Neg(x) b = Sigmoid(a) c = Mul(a, b) y = Transpose(c) }")
+    assert layers_of(model) == [["Neg", "Sigmoid", "Mul", "Transpose"]]
+    assert workspace_of(model) == 0
+    assert len(layers_of(model, optimize=False)) == 5
+    assert_matches_onnxruntime(model, {"x": floats(4, 50)})
+
+
+def test_costly_work_is_not_repeated_through_a_broadcast():
+    model = parse_model("g (float[50] x, float[40,50] z) => (y) { e = Exp(x) y = Add(e, z) }")
+    assert layers_of(model) == [["Exp"], ["Add"]]
+
+
+def test_batch_norm_bias_residual_and_relu_join_the_convolution():
+    weights = {"w": floats(8, 8, 3, 3), "b": floats(8), "s": floats(8, seed=1), "m": floats(8, seed=2)}
+    model = parse_model(
+        """g (float[1,8,6,6] x) => (y) {
+            c = Conv<pads=[1,1,1,1]>(x, w, b) n = BatchNormalization(c, s, b, m, v) r = Add(n, x) a = Relu(r)
+            y = Transpose<perm=[0,2,3,1]>(a) }""",
+        weights={**weights, "v": np.abs(floats(8, seed=3)) + 0.5},
+    )
+    assert layers_of(model) == [["Conv", "BatchNormalization", "Add", "Relu", "Transpose"]]
+    assert emx_cgen.compile(model).report.weight_bytes == weights["w"].nbytes + 8 * 4
+    assert_matches_onnxruntime(model, {"x": floats(1, 8, 6, 6)}, atol=1e-4)
+
+
+def test_channels_last_transposes_cancel_and_concat_copies_nothing():
+    model = parse_model(
+        """g (float[1,6,6,8] x) => (y) {
+            t = Transpose<perm=[0,3,1,2]>(x) a = Conv(t, w) b = Conv(t, v) c = Concat<axis=1>(a, b)
+            d = Conv(c, u) y = Transpose<perm=[0,2,3,1]>(d) }""",
+        weights={"w": floats(8, 8, 1, 1), "v": floats(4, 8, 1, 1), "u": floats(8, 12, 1, 1)},
+    )
+    assert len(emx_cgen.compile(model).program.plan.steps) == 3
+    assert workspace_of(model) == 6 * 6 * 12 * 4
+    assert_matches_onnxruntime(model, {"x": floats(1, 6, 6, 8)}, atol=1e-4)
+
+
+@pytest.mark.parametrize("target", ["generic", "native"])
+def test_a_tensor_embedded_in_one_result_stays_right_for_its_other_readers(target):
+    model = parse_model(
+        """g (float[1,8,6,6] x) => (y, z, q) {
+            a = Conv(x, w) b = Conv<pads=[1,1,1,1]>(a, k) c = Concat<axis=1>(a, b, a) y = Conv(c, u)
+            z = Concat<axis=3>(b, a) e = Exp(c) q = Mul(e, e) }""",
+        weights={"w": floats(8, 8, 1, 1) / 4, "k": floats(8, 8, 3, 3) / 9, "u": floats(8, 24, 1, 1)},
+    )
+    assert_matches_onnxruntime(model, {"x": floats(1, 8, 6, 6)}, atol=1e-4, target=target, sanitize=True)
+
+
+def test_a_map_overwrites_only_an_operand_that_is_dead():
+    text = "g (float[16,32] x) => (y) { a = MatMul(x, w) m = ReduceMax(a) b = Div(a, m) c = MatMul(b, w) y = %s }"
+    weights = {"w": floats(32, 32)}
+    dead, live = (parse_model(text % last, weights=weights) for last in ("Relu(c)", "Add(c, a)"))
+    assert workspace_of(dead) < 1.1 * 16 * 32 * 4 < workspace_of(live)
+    for model in (dead, live):
+        assert_matches_onnxruntime(model, {"x": floats(16, 32)}, atol=1e-4)
+
+
+def test_shape_arithmetic_leaves_no_code():
+    model = parse_model(
+        """g (float[n,m,8] x) => (y) {
+            s = Shape(x) a = Gather(s, zero) b = Gather(s, one) c = Mul(a, b) t = Concat<axis=0>(c, rest)
+            r = Reshape(x, t) y = Relu(r) }""",
+        weights={"zero": [0], "one": [1], "rest": [2, 4]},
+    )
+    assert [layer for layer in layers_of(model) if "Relu" in layer] == [["Reshape", "Relu"]]
+    assert workspace_of(model) == 0
+    assert_matches_onnxruntime(model, {"x": floats(3, 5, 8)})
+
+
+def test_a_large_expansion_is_computed_and_not_stored():
+    model = parse_model(
+        "g (float[500,400] x) => (y) { e = Expand(row, shape) y = Add(x, e) }",
+        weights={"row": floats(400), "shape": [500, 400]},
+    )
+    assert emx_cgen.compile(model).report.weight_bytes == 400 * 4
+
+
+QUANTIZED = """g (int8[4,64] q) => (y) {
+    x = DequantizeLinear(q, scale, zero) w = DequantizeLinear<axis=%d>(k, scales) y = MatMul(x, w) }"""
+
+
+@pytest.mark.parametrize(("axis", "stays_int8"), [(1, True), (0, False)])
+def test_weights_stay_int8_unless_their_scale_varies_along_the_sum(axis, stays_int8):
+    random = np.random.default_rng(0)
+    weights = {"scale": np.float32(0.1), "zero": np.int8(5), "scales": np.abs(floats(64)) / 50}
+    model = parse_model(QUANTIZED % axis, weights={**weights, "k": random.integers(-128, 128, (64, 64), np.int8)})
+    assert (emx_cgen.compile(model).report.weight_bytes < 2 * 64 * 64) == stays_int8
+    assert_matches_onnxruntime(model, {"q": random.integers(-128, 128, (4, 64), np.int8)}, atol=1e-3)
+
+
+def test_equal_layers_share_one_function():
+    model = parse_model(
+        "g (float[8,32] x) => (y) { a = MatMul(x, w) b = MatMul(a, v) y = MatMul(b, w) }",
+        weights={"w": floats(32, 32), "v": floats(32, 32, seed=1)},
+    )
+    assert emx_cgen.compile(model).files["model.c"].count("EMX_LAYER void") == 1
+
+
+@pytest.mark.parametrize(("strategy", "want"), [("simple", 0), ("fp64", 300)])
+def test_float32_accumulation_strategy(strategy, want):
+    x = np.float32([[2**24, *[1] * 300, -(2**24)]])
+    model = parse_model(
+        "g (float[1,302] x) => (y, z) { y = MatMul(x, w) z = ReduceSum(x) }", weights={"w": np.ones((302, 4), "f")}
+    )
+    y, z = run_compiled(model, [x], target="generic", fp32_accumulation_strategy=strategy)
+    assert (y == want).all() and z == want
+
+
+@pytest.mark.parametrize(("strategy", "want"), [("simple", 2048), ("fp32", 3000)])
+def test_float16_accumulation_strategy(strategy, want):
+    model = parse_model(
+        "g (float16[1,3000] x) => (y, z) { y = MatMul(x, w) z = ReduceSum(x) }", weights={"w": np.ones((3000, 4), "e")}
+    )
+    y, z = run_compiled(model, [np.ones((1, 3000), "e")], fp16_accumulation_strategy=strategy)
+    assert (y == want).all() and z == want

@@ -1,0 +1,74 @@
+"""Whatever goes wrong in a build or a run reaches the caller as an error that says so."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from support import floats, parse_model
+
+import emx_cgen
+from emx_cgen import backend
+from emx_cgen.errors import BuildError, RunError
+from emx_cgen.runner.cache import BuildCache
+from emx_cgen.runner.executable import Executable
+from emx_cgen.runner.toolchain import BuildOptions
+
+RELU = parse_model("g (float[3] x) => (y) { y = Relu(x) }")
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("EMX_CGEN_CACHE", str(tmp_path))
+    return tmp_path / "builds"
+
+
+def sabotaged(statement, **options):
+    compiled = emx_cgen.compile(RELU)
+    source = compiled.files["model.c"].replace("    return MODEL_OK;", f"    {statement}\n    return MODEL_OK;")
+    program = dataclasses.replace(compiled.program, files={"model.c": source})
+    return Executable(program, compiled.target, BuildOptions(**options))
+
+
+def test_a_crash_is_an_error():
+    with pytest.raises(RunError, match="SIGSEGV"):
+        sabotaged("*(volatile int *)8 = 1;").run([floats(3)])
+
+
+def test_a_hang_is_an_error():
+    with pytest.raises(RunError, match="time limit"):
+        sabotaged("for (volatile int spin = 1; spin;) {}", timeout=0.3).run([floats(3)])
+
+
+def test_no_compiler_says_what_to_install(monkeypatch):
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(BuildError, match="install"):
+        backend.prepare(RELU)
+
+
+def test_a_failing_compiler_gives_no_result(monkeypatch):
+    monkeypatch.setenv("CC", "false")
+    with pytest.raises(BuildError):
+        backend.run_model(RELU, [floats(3)])
+
+
+@pytest.mark.parametrize("inputs", [[floats(4)], [floats(3).astype("d")], [], {"z": floats(3)}], ids=str)
+def test_inputs_that_do_not_fit_are_refused(inputs):
+    with pytest.raises(RunError, match="model"):
+        backend.run_model(RELU, inputs)
+
+
+def test_a_corrupt_cache_entry_is_built_again(cache_folder):
+    backend.prepare(RELU)
+    (entry,) = cache_folder.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-100])
+    np.testing.assert_array_equal(backend.run_model(RELU, [np.float32([-1, 0, 2])])[0], [0, 0, 2])
+
+
+def test_the_cache_drops_its_oldest_entries(cache_folder, monkeypatch):
+    monkeypatch.setenv("EMX_CGEN_CACHE_MB", "1")
+    cache = BuildCache()
+    for number in range(12):
+        cache.put(str(number), bytes(200_000))
+    assert sum(entry.stat().st_size for entry in cache_folder.iterdir()) <= 2**20
+    assert cache.get("11") is not None and cache.get("0") is None
