@@ -8,7 +8,7 @@ import os
 import numpy as np
 from fuzz_graphs import grow, reference
 from fuzz_rules import RULES
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 from support import assert_close
 
@@ -39,6 +39,8 @@ def check(graph, configurations=CONFIGURATIONS):
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
-@given(st.randoms(use_true_random=True).map(lambda random: grow(random, RULES)))
-def test_random_graphs_match_onnxruntime(graph):
+@given(st.randoms(use_true_random=True))
+def test_random_graphs_match_onnxruntime(random):
+    graph = grow(random, RULES)
+    note(repr(graph))
     check(graph)

@@ -1,0 +1,47 @@
+"""What the fuzzer has found, each cut down to its cause."""
+
+import numpy as np
+import pytest
+from support import assert_matches_onnxruntime, floats, parse_model
+
+
+def i64(*values):
+    return np.array(values, np.int64)
+
+
+# The input's declared and actual shapes, the nodes, and the weights.
+FINDS = {
+    "a product of depth 1": ("N, 1", (5, 1), "y = MatMul(x, w)", {"w": floats(1, 8)}),
+    "an integer product of depth 1": (
+        "12, 1",
+        (12, 1),
+        "q = QuantizeLinear(x, s)  a = DequantizeLinear(q, s)  b = DequantizeLinear(w, s)  y = MatMul(a, b)",
+        {"s": np.float32(0.125), "w": np.arange(16, dtype=np.int8)[None]},
+    ),
+    "a slice to the end of a grown axis": (
+        "N, 2, W",
+        (2, 2, 5),
+        "wide = Pad(x, pads)  cut = Slice(wide, start, end, axis, step)  y = Conv(cut, w)",
+        {
+            "pads": i64(1, 0, 2, 0, 0, 3),
+            "start": i64(2**62),
+            "end": i64(0),
+            "axis": i64(2),
+            "step": i64(-1),
+            "w": floats(4, 2, 3),
+        },
+    ),
+    "extents that come from floats": (
+        "N, 2, H, W",
+        (1, 2, 4, 7),
+        'b = Resize<keep_aspect_ratio_policy = "not_larger", axes = [2, 3], mode = "linear">(x, , , s)  y = Neg(b)',
+        {"s": i64(6, 14)},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FINDS)
+def test_a_find_stays_fixed(name):
+    declared, shape, nodes, weights = FINDS[name]
+    model = parse_model(f"g (float[{declared}] x) => (y) {{ {nodes} }}", weights=weights)
+    assert_matches_onnxruntime(model, {"x": floats(*shape)})
