@@ -198,7 +198,7 @@ class _Lanes:
 
     def _int_function(self, expr: Expr, vectors: list[Expr]) -> Expr:
         if expr.op in _BITWISE:
-            return infix(_BITWISE[expr.op], *vectors[:2])
+            return infix(_BITWISE[expr.op], vectors[0], vectors[1])
         if expr.op == "not":
             return infix("==", vectors[0], const(0, INT32))
         if expr.op in ("max", "min"):
