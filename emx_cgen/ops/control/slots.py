@@ -47,7 +47,7 @@ def form_of(value: Value) -> Form:
     if isinstance(value, SequenceValue):
         return SequenceForm(value.dtype, value.length, form_of_items(value))
     if isinstance(value, OptionalValue):
-        return OptionalForm(value.payload and form_of(value.payload))
+        return OptionalForm(form_of(value.payload) if value.payload else None)
     raise UnsupportedError(f"a {value} cannot be the result of a branch or the state of a loop")
 
 
@@ -89,7 +89,8 @@ def new_slot(form: Form, name: str) -> Value:
     if isinstance(form, TensorForm):
         return mutable_tensor(form.dtype, form.shape, name)
     if isinstance(form, OptionalForm):
-        return OptionalValue(mutable_tensor(BOOL, (), f"{name}_present"), form.payload and new_slot(form.payload, name))
+        payload = new_slot(form.payload, name) if form.payload else None
+        return OptionalValue(mutable_tensor(BOOL, (), f"{name}_present"), payload)
     items = form.items
     data = mutable_tensor(form.dtype, (form.length, *items.bounds), name)
     shapes = mutable_tensor(INT64, (form.length, len(items.bounds)), f"{name}_shapes") if items.varying else None

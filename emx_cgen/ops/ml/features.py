@@ -35,7 +35,7 @@ from emx_cgen.ops.common import converted, elementwise, require_choice, require_
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.control.stacks import blank
 from emx_cgen.ops.lookup import index_at, numbers_of, positions_in
-from emx_cgen.ops.ml.scores import as_rows, given_list
+from emx_cgen.ops.ml.scores import as_rows, given_list, require_onnx_semantics
 from emx_cgen.ops.registry import ML, op
 from emx_cgen.ops.reshaping import reshaped
 from emx_cgen.ops.slicing import concatenated, padded
@@ -239,6 +239,8 @@ def cast_map(x: Any, *, node: NodeContext, cast_to: str, map_form: str, max_map:
     keys, dtype = _as_map(x).keys, types[cast_to]
     require(keys.dtype.is_integer, f"the keys cannot be of type {keys.dtype}")
     if dtype is STRING:
+        if x.values.dtype.is_float:
+            require_onnx_semantics(node, "how many digits the text of a map's value has")
         values = to_text(x.values)
     else:
         values = from_text(x.values, dtype) if x.values.dtype is STRING else converted(x.values, dtype)

@@ -24,7 +24,6 @@ from emx_cgen.ir import (
     as_expr,
     call,
     cast,
-    ceil_div,
     compute,
     constant,
     equal,
@@ -70,7 +69,7 @@ class Forest:
         done = {key: _Entry(votes=votes) for key, votes in leaves.items()}
         with np.errstate(all="ignore"):
             tops = [self._tree(root, tests, done) for root in roots]
-        self._lanes = ceil_div(len(tops), ceil_div(len(tops), _LANES)) if tops else 1
+        self._lanes = math.ceil(len(tops) / math.ceil(len(tops) / _LANES)) if tops else 1
         tops += [_Entry()] * (-len(tops) % self._lanes if tops else 1)
         self._first_root = len(self._table)
         self._table += tops
@@ -167,9 +166,12 @@ class Forest:
             out = n.tensor(accumulator, (rows, targets), "scores")
             with n.loops(out.shape) as i:
                 n.store(out, i, _NEUTRAL[combine])
-            with n.loop(rows, "block", step=_ROWS_AT_ONCE) as block, n.loop(len(self._depths), "group") as group:
-                with n.loop(minimum(block + _ROWS_AT_ONCE, rows), "row", start=block) as row:
-                    ballots.count(n, out, row, walk(n, row, group))
+            with (
+                n.loop(rows, "block", step=_ROWS_AT_ONCE) as block,
+                n.loop(len(self._depths), "group") as group,
+                n.loop(minimum(block + _ROWS_AT_ONCE, rows), "row", start=block) as row,
+            ):
+                ballots.count(n, out, row, walk(n, row, group))
         if combine == "add":
             return out
         return compute(out.shape, lambda *i: select(equal(out[i], _NEUTRAL[combine]), 0, out[i]))

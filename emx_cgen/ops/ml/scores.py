@@ -55,9 +55,9 @@ def as_rows(x: Tensor) -> Tensor:
 
 
 def require_onnx_semantics(node: NodeContext, disagreement: str) -> None:
-    """For where onnxruntime's results follow no rule that a model could rely on."""
+    """For where onnxruntime's results are not reproduced."""
     if node.follows_onnxruntime(disagreement):
-        raise UnsupportedError(f"onnxruntime is erratic in {disagreement}; use --semantics onnx")
+        raise UnsupportedError(f"onnxruntime cannot be followed on {disagreement}; use --semantics onnx")
 
 
 def _probit(p: Expr) -> Expr:

@@ -70,8 +70,9 @@ def _trees_by_id(attributes: Attributes, stem: str) -> Trees:
     require(len(tests.keys() | leaves.keys()) == len(records), "a tree has two nodes of one id")
     children = {child for test in tests.values() for child in (test.if_true, test.if_false)}
     roots: dict[int, Hashable] = {}
-    for tree, own, *_ in records:
-        if (tree, own) not in children:
+    branching = {tree for tree, _, mode, *_ in records if mode != "LEAF"}
+    for tree, own, mode, *_ in records:
+        if (tree, own) not in children and (mode != "LEAF" or tree not in branching):
             roots.setdefault(tree, (tree, own))
     require(len(roots) == len({record[0] for record in records}), "a tree has a cycle")
     return list(roots.values()), tests, leaves
@@ -94,11 +95,22 @@ def _scores(x: Tensor, trees: Trees, targets: int, aggregate: str, base: list[fl
     return elementwise(lambda score, start: score + start, scores, constant(base, dtype, "base")) if base else scores
 
 
+def _certain_targets(leaves: Mapping[Any, Votes]) -> set[int]:
+    """Those for which every leaf of some tree votes."""
+    by_tree: dict[int, set[int]] = {}
+    for (tree, _), votes in leaves.items():
+        targets = {target for target, _ in votes}
+        by_tree[tree] = by_tree.get(tree, targets) & targets
+    return {target for targets in by_tree.values() for target in targets}
+
+
 @op("TreeEnsembleRegressor", domain=ML)
 def regressor(
     x: Tensor, *, node: NodeContext, aggregate_function: str, post_transform: str, n_targets: int = 1, **attributes: Any
 ) -> Tensor:
     trees, base = _trees_by_id(attributes, "target"), _list(attributes, "base_values")
+    if n_targets > 1 and any(base) and len(_certain_targets(trees[2])) < n_targets:
+        require_onnx_semantics(node, "whether a target that gets no vote keeps its base value")
     return regression(_scores(x, trees, n_targets, aggregate_function, base, node), post_transform, node)
 
 
