@@ -57,7 +57,7 @@ def _bound(extent: Extent, signature: Signature) -> Bound:
 
 
 def _constant(value: float) -> Bound:
-    return Bound({(): min(value, 2**35)})  # type: ignore[dict-item]  # a Counter holds floats just as well
+    return Bound({(): min(value, 2**35)})  # a Counter holds floats just as well
 
 
 def _times(a: Bound, b: Bound) -> Bound:

@@ -49,7 +49,7 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     entry = EntryPoints(signature, plan, namer, target.alignment)
     functions = [*layers.definitions, loader_source(signature, weights, target), entry.dim_test(), entry.size()]
     functions += [entry.run(body, layers, weights), entry.shaped()]
-    code = "\n".join(filter(None, [*functions, options.emit_testbench and testbench_source(signature)]))
+    code = "\n".join(filter(None, [*functions, testbench_source(signature) if options.emit_testbench else ""]))
 
     generated = {
         "EMX_STRING_CAPACITY": f"#define EMX_STRING_CAPACITY {signature.string_capacity}\n",

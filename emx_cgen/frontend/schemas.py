@@ -61,6 +61,7 @@ def complete_attributes(node: onnx.NodeProto, schema: defs.OpSchema | None) -> d
 
 
 def check_operands(node: onnx.NodeProto, schema: defs.OpSchema, inputs: Sequence[Any]) -> None:
+    inputs = [*inputs, *[None] * (min(len(node.input), schema.min_input) - len(inputs))]  # as in Loop(n, "")
     for what, count, least, most in (
         ("inputs", len(inputs), schema.min_input, schema.max_input),
         ("outputs", len(node.output), schema.min_output, schema.max_output),

@@ -162,6 +162,12 @@ def test_nested_branches_capture_outer_values():
         check(body, {"x": x, "p": np.array(p, bool), "q": np.array(q, bool)}, {"y": y}, {"w": w})
 
 
+def test_a_loop_with_nothing_but_a_trip_count():
+    body = """y = Loop(n, "") <body = b (int64 i, bool go) => (bool more, float[2] u) {
+        more = Identity(go) u = Neg(x) }>"""
+    check(body, {"x": f32(1, 2)}, {"y": f32([-1, -2], [-1, -2])}, {"n": 2})
+
+
 def test_local_functions_forward_attributes():
     header = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'
     functions = f"""

@@ -1,0 +1,86 @@
+"""The manual's commands run, its C compiles, and its links lead somewhere.
+
+In a ```sh block, the lines that use emx-cgen, cc, an example or a program built from one are run, in a folder that
+holds examples/. A ```c block is compiled, with the folders of the headers written so far on the include path, and a
+```python block that calls emx_cgen.compile is run. `<!-- not run -->` on the line before a block exempts it.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from c_support import build
+
+from emx_cgen.cli import build_parser, main
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
+BLOCK = re.compile(r"^(<!-- not run -->\n+)?```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+RUNNABLE = re.compile(r"emx-cgen (?!conformance)|cc |\./|python examples/")
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def run_line(line, capsys):
+    words = shlex.split(line, comments=True)
+    if words[0] == "emx-cgen" and not {"|", ">", "&&"} & set(words):  # in this process, which saves a second
+        status, output = main(words[1:]), "".join(capsys.readouterr())
+    else:
+        python = shlex.quote(sys.executable)
+        script = f'python() {{ {python} "$@"; }}; emx-cgen() {{ python -m emx_cgen "$@"; }}; {line}'
+        result = subprocess.run(["bash", "-o", "pipefail", "-c", script], capture_output=True, text=True)
+        status, output = result.returncode, result.stdout + result.stderr
+    if status and (missing := re.search(r".*was not found; install it.*", output)):
+        pytest.skip(missing[0])
+    assert status == 0, f"{line}\n{output}"
+
+
+@each_page
+def test_commands_run_and_code_compiles(page, tmp_path, monkeypatch, capsys):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    for exempt, language, text in BLOCK.findall(page.read_text(encoding="utf-8")):
+        if language == "sh" and not exempt:
+            for line in filter(RUNNABLE.match, text.replace("\\\n", "").splitlines()):
+                run_line(line, capsys)
+        elif language == "c" and not exempt:
+            Path("block.c").write_text(text)
+            includes = sorted({f"-I{header.parent}" for header in Path().rglob("*.h")})
+            build(tmp_path, "-Wno-unused-function", *includes, "-c", "block.c")
+        elif language == "python" and not exempt and "emx_cgen.compile(" in text:
+            exec(text, {})
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    text = BLOCK.sub("", page.read_text(encoding="utf-8"))
+    targets = re.findall(r"\]\((?!\w+:|#)([^)#\s]+)", re.sub(r"`[^`\n]*`", "", text))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("command", ["compile", "verify", "check"])
+def test_every_flag_is_in_the_manual(command, capsys):
+    with pytest.raises(SystemExit):
+        build_parser().parse_args([command, "--help"])
+    flags = set(re.findall(r"(?:^  |, )(--[\w-]+)", capsys.readouterr().out, re.MULTILINE))
+    manual = set(re.findall(r"--[\w-]+", (ROOT / "docs/command-line.md").read_text(encoding="utf-8")))
+    assert len(flags) > 15 and flags <= manual
+
+
+def test_the_example_program_sees_a_triangle(tmp_path, monkeypatch, capsys):
+    """With the model in the repository, and with one that the script has just trained."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    *steps, program = re.findall(r"^ \*   (.*)", Path("examples/classify.c").read_text(), re.MULTILINE)
+    for retrain in (False, True):
+        if retrain:
+            command = [sys.executable, "examples/train_shapes.py", "--steps=300"]
+            printed = subprocess.check_output(command, text=True, env={**os.environ, "OPENBLAS_NUM_THREADS": "1"})
+            assert float(re.search(r"([\d.]+)%", printed)[1]) > 85
+        for line in steps:
+            run_line(line, capsys)
+        assert float(re.search(r"triangle +([\d.]+)%", subprocess.check_output(program, text=True))[1]) > 50
