@@ -104,6 +104,15 @@ def test_nested_loops_capture_outer_values():
     check(text, *(feed(x=floats(n, 4), w=floats(4, 4)) for n in (1, 5)))
 
 
+def test_attention_over_a_growing_cache():
+    text = """g (float[2,P,4] k, float[T,2,1,4] xs) => (float[2,?,4] y, float[?,2,1,4] z) {
+        s = Shape(xs) n = Gather(s, zero)
+        y, z = Loop (n, yes, k) <body = f (int64 i, bool c, float[2,?,4] p) => (bool d, u, v) {
+            d = Identity(c) q = Gather(xs, i) u = Concat<axis=1>(p, q) t = Transpose<perm=[0,2,1]>(u)
+            a = MatMul(q, t) w = Softmax(a) v = MatMul(w, u) }> }"""
+    check(text, *(feed(k=floats(2, p, 4), xs=floats(n, 2, 1, 4)) for p, n in ((0, 3), (5, 20))))
+
+
 def test_body_ends_a_loop_without_condition_only_for_onnxruntime():
     text = """g (int64 m, float x) => (float y) {
         y = Loop (m, "", x) <body = f (int64 i, bool c, float p) => (bool d, q) { d = Less(i, one) q = Add(p, p) }> }"""

@@ -193,7 +193,8 @@ def forest(stem, trees, depth, votes, modes=MODES):
                 test = f"BRANCH_{rng.choice(modes)}", rng.integers(4), rng.choice(LEVELS)
                 nodes.append((tree, own, *test, len(depths), len(depths) + 1, rng.integers(2)))
                 depths += [level + 1] * 2
-    names = ["treeids", "nodeids", "modes", "featureids", "values", "truenodeids", "falsenodeids", "missing_value_tracks_true"]
+    names = ["treeids", "nodeids", "modes", "featureids", "values", "truenodeids", "falsenodeids"]
+    names.append("missing_value_tracks_true")
     attributes = {f"nodes_{name}": list(column) for name, column in zip(names, zip(*nodes))}
     return attributes | {
         f"{stem}_{name}": list(c) for name, c in zip(("treeids", "nodeids", "ids", "weights"), zip(*leaves))
@@ -301,7 +302,13 @@ def test_tree_ensemble_with_sets():
         "leaf_weights": tensor(floats(6)),
         "n_targets": 2,
     }
-    check([ml("TreeEnsemble", aggregate_function=k, post_transform=k, **trees) for k in range(4)], {"x": samples()}, 5)
+    inputs = {"x": np.trunc(samples())}
+    check([ml("TreeEnsemble", aggregate_function=k, post_transform=k, **trees) for k in range(4)], inputs, 5)
+    specs = [ml("TreeEnsemble", post_transform=k, **trees) for k in range(3)]
+    scores, softmax, logistic = run_compiled(model_of(specs, inputs, 5), inputs)
+    assert_close(
+        [softmax, logistic], [np.exp(scores) / np.exp(scores).sum(1, keepdims=True), 1 / (1 + np.exp(-scores))]
+    )
 
 
 @pytest.mark.parametrize(

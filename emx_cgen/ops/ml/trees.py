@@ -165,4 +165,6 @@ def ensemble(
     leaves: dict[Hashable, Votes] = {("leaf", own): (vote,) for own, vote in enumerate(votes)}
     aggregate = _numbered(aggregate_function, "aggregate_function", _AGGREGATES)
     scores = _scores(x, (tree_roots, tests, leaves), n_targets, aggregate, [], node)
+    if post_transform in (1, 2) and node.follows_onnxruntime("which of post_transform 1 and 2 is SOFTMAX"):
+        post_transform = 3 - post_transform
     return regression(scores, _numbered(post_transform, "post_transform", TRANSFORMS), node, x.dtype)
