@@ -18,11 +18,11 @@ from tabulate import tabulate
 UNARY = ("Relu", "Tanh", "Sigmoid", "Abs")
 
 
-def save(path, nodes, weights, width):
+def save(path, nodes, weights, width, batch=1):
     import onnx
     from onnx import helper, numpy_helper
 
-    x, y = (helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [1, width]) for n in ("t0", nodes[-1][2]))
+    x, y = (helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [batch, width]) for n in ("t0", nodes[-1][2]))
     protos = [helper.make_node(operator, inputs, [output]) for operator, inputs, output in nodes]
     initializers = [numpy_helper.from_array(value.astype("float32"), name) for name, value in weights.items()]
     graph = helper.make_graph(protos, "scale", [x], [y], initializers)
@@ -43,7 +43,7 @@ def chain(path, count):
     save(path, nodes, weights, 16)
 
 
-def residual(path, count, width=16):
+def residual(path, count, width=16, batch=1):
     """Blocks of five nodes: MatMul, bias, activation, residual Add and Softmax."""
     from numpy.random import default_rng
 
@@ -53,7 +53,11 @@ def residual(path, count, width=16):
         weights |= {f"w{n}": random.normal(size=(width, width)), f"b{n}": random.normal(size=width)}
         steps = [("MatMul", [f"w{n}"]), ("Add", [f"b{n}"]), (UNARY[n % 4], []), ("Add", [f"t{n}"]), ("Softmax", [])]
         nodes += [(operator, [f"t{k}", *more], f"t{k + 1}") for k, (operator, more) in enumerate(steps, n)]
-    save(path, nodes, weights, width)
+    save(path, nodes, weights, width, batch)
+
+
+def dynamic(path, count):
+    residual(path, count, batch="batch")
 
 
 def varied(path, count):
@@ -81,6 +85,8 @@ ROWS = {
     "chain, 5,000 nodes": (chain, 5000, (), (10, None, 60)),
     "residual blocks, 500 nodes": (residual, 500, (), (10, None, 60)),
     "residual blocks, 5,000 nodes": (residual, 5000, (), (10, None, 60)),
+    "the same, dynamic batch, 500 nodes": (dynamic, 500, (), (10, None, 60)),
+    "the same, dynamic batch, 5,000 nodes": (dynamic, 5000, (), (10, None, 60)),
     "varied layers, 500 nodes": (varied, 500, (), (10, None, 60)),
     "varied layers, 5,000 nodes": (varied, 5000, (), (10, None, 60)),
     "5 MB of weights, external": (dense, 5, (), (5, 400, None)),

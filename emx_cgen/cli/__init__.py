@@ -43,9 +43,20 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = build_parser()
+    args, rest = parser.parse_known_args(argv)
+    # argparse gives up on an optional positional once it has passed a flag, as in `compile MODEL --json OUT.c`.
+    if rest and args.command == "compile" and args.output is None and not rest[0].startswith("-"):
+        args.output = rest.pop(0)
+    if rest:
+        parser.exit(2, f"error: unrecognized arguments: {' '.join(rest)}; see emx-cgen {args.command} --help\n")
+    return args
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        args = build_parser().parse_args(argv)
+        args = _parse(argv)
     except SystemExit as request:
         return int(request.code or 0)
     console = Console.of(args)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import onnx
 
-from emx_cgen.errors import UnsupportedError
 from emx_cgen.frontend.dims import dim_name, is_dynamic, resolve_settings
 from emx_cgen.frontend.ordering import all_nodes
 from emx_cgen.harness.cases import fed_inputs
@@ -102,8 +101,11 @@ class _Maker:
             return self.value(name, declared.optional_type.elem_type)
         if declared.HasField("sequence_type"):
             return [self.value(name, declared.sequence_type.elem_type) for _ in range(2)]
-        if not declared.HasField("tensor_type"):
-            raise UnsupportedError(f"no random value can be made for the input {name!r}; give --test-data-dir")
+        if declared.HasField("map_type"):
+            stated = (a.strings or a.ints for node, _ in self._uses.of(name) for a in node.attribute)
+            keys = [key.decode() if isinstance(key, bytes) else key for key in next(filter(None, stated), ())]
+            keys = keys or list(_WORDS if declared.map_type.key_type == onnx.TensorProto.STRING else range(3))
+            return {key: self.value(name, declared.map_type.value_type).item() for key in keys}
         tensor = declared.tensor_type
         shape = tuple(self._extent(name, axis, dim) for axis, dim in enumerate(tensor.shape.dim))
         dtype = dtype_from_onnx(tensor.elem_type)

@@ -35,7 +35,7 @@ def test_it_writes_beside_the_model_and_prints_the_costs(cli):
 
 
 def test_json_and_notes(cli):
-    result = cli("compile", EXAMPLE, "a/b/net.c", "--json", "--large-weight-threshold", "1K", "--model-name", "cnn")
+    result = cli("compile", EXAMPLE, "--json", "a/b/net.c", "--large-weight-threshold", "1K", "--model-name", "cnn")
     figures = json.loads(result.out)
     assert figures["files"] == ["a/b/net.c", "a/b/net.h", "a/b/cnn.bin"] and figures["ram_bytes"] is None
     assert figures["checksum"] == hashlib.sha256(Path("a/b/net.c").read_bytes()).hexdigest()

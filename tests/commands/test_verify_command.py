@@ -129,6 +129,17 @@ def test_it_finds_sizes_that_the_model_takes(cli):
     assert "B=1, L=64" in cli("verify", "m.onnx").out
 
 
+def test_it_makes_maps_sequences_and_strings(cli):
+    save("""g (map(string, float) m, seq(float[2]) s, string[2] t) => (float[1, 2] a, b, c) {
+        a = ai.onnx.ml.DictVectorizer<string_vocabulary = ["x", "y"]>(m)
+        b = ConcatFromSequence<axis = 0>(s) c = StringConcat(t, t) }""")
+    model = onnx.load("m.onnx")
+    model.opset_import.add(domain="ai.onnx.ml", version=3)
+    onnx.save(model, "m.onnx")
+    figures = json.loads(cli("verify", "m.onnx", "--per-node-accuracy", "--json").out)
+    assert (figures["status"], figures["reference"], len(figures["nodes"])) == ("ok", "onnxruntime", 3)
+
+
 def test_random_inputs_are_valid():
     text = """g (int64[B, T] ids, int64[B, T] pad_mask, int32[50] kinds, int32[50] d, float[50] p) => (a, b, c, e) {
         a = Gather(words, ids) k = Cast<to = 7>(kinds) b = Gather<axis = 1>(table, k) c = Div(d, d) e = Log(p) }"""
