@@ -195,7 +195,11 @@ def _pad(
     named = run_time_axes(axes, x.rank)
     before = [for_axis(axis, named, pads[: len(axes)], 0) for axis in range(x.rank)]
     after = [for_axis(axis, named, pads[len(axes) :], 0) for axis in range(x.rank)]
-    shape = node.shape([extent + a + b for extent, a, b in zip(x.shape, before, after)])
+    grown = [extent + a + b for extent, a, b in zip(x.shape, before, after)]
+    if node.declared_shape() is None:  # pads from data get their room on top of the input's
+        room = [old + node.fallback_capacity if isinstance(old, int) else None for old in x.shape]
+        grown = list(map(node.extent, grown, room))
+    shape = node.shape(grown)
     if mode == "constant":
         return padded(x, before, shape, fill)
     # Negative pads crop first, and the border is made of what is left.

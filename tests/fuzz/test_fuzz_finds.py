@@ -45,3 +45,8 @@ def test_a_find_stays_fixed(name):
     declared, shape, nodes, weights = FINDS[name]
     model = parse_model(f"g (float[{declared}] x) => (y) {{ {nodes} }}", weights=weights)
     assert_matches_onnxruntime(model, {"x": floats(*shape)})
+
+
+def test_pads_from_data_have_room_beyond_the_input():
+    graph = "g (float[33] x, int64[2] pads) => (y) { wide = Pad(x, pads)  y = MatMul(wide, w) }"
+    assert_matches_onnxruntime(parse_model(graph, weights={"w": floats(37, 2)}), {"x": floats(33), "pads": i64(2, 2)})
