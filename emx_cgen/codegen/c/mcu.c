@@ -17,7 +17,21 @@
 #define EMX_EXPANDED static inline
 #endif
 
-#define EMX_STORE_4(to, a, b, c, d) ((to)[0] = (a), (to)[1] = (b), (to)[2] = (c), (to)[3] = (d))
+EMX_EXPANDED void emx_store_sums(int32_t *to, const int32_t *sums, ptrdiff_t count)
+{
+    EMX_UNROLL
+    for (ptrdiff_t i = 0; i < count; ++i) {
+        to[i] = sums[i];
+    }
+}
+
+/* A byte as the number that it stands for, less the zero point. `flip` is 128 for signed bytes, and 0 otherwise. */
+EMX_EXPANDED int16_t emx_centred(uint8_t byte, int32_t flip, int32_t zero)
+{
+    const uint32_t biased = (uint32_t)byte ^ (uint32_t)flip;
+    const int32_t centred = (int32_t)biased - zero;
+    return (int16_t)centred;
+}
 
 /* Copies one window, less the zero point, into every `rows`th element. A negative tap is padding. */
 EMX_SHARED void emx_gather(int16_t *window, const void *input, const int32_t *taps, ptrdiff_t tap_count,
@@ -34,7 +48,7 @@ EMX_SHARED void emx_gather(int16_t *window, const void *input, const int32_t *ta
         } else {
             const uint8_t *x = &bytes[taps[tap]];
             for (; at != end; at += rows) {
-                window[at] = (int16_t)(((int32_t)*x ^ flip) - zero);
+                window[at] = emx_centred(*x, flip, zero);
                 ++x;
             }
         }
@@ -50,8 +64,9 @@ EMX_SHARED void emx_gather_runs(int16_t *window, const void *input, const int32_
     for (ptrdiff_t tap = 0; tap < tap_count; ++tap) {
         const ptrdiff_t start = taps[tap];
         for (ptrdiff_t channel = 0; channel < channels; ++channel) {
-            const int32_t value = (start < 0) ? 0 : (((int32_t)bytes[start + channel] ^ flip) - zero);
-            window[k + ((k & -run) * (rows - 1))] = (int16_t)value;
+            const size_t whole_runs = (size_t)k & (0u - (size_t)run);
+            window[k + ((ptrdiff_t)whole_runs * (rows - 1))] =
+                (start < 0) ? 0 : emx_centred(bytes[start + channel], flip, zero);
             ++k;
         }
     }
@@ -67,9 +82,9 @@ EMX_EXPANDED void emx_multiply(int32_t *sums, const int16_t *windows, const int8
         int32_t s[16] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
         const int16_t *x = windows;
         do {
-#pragma GCC unroll 4
+            EMX_UNROLL
             for (ptrdiff_t k = 0; k < 4; ++k) {
-#pragma GCC unroll 16
+                EMX_UNROLL
                 for (ptrdiff_t i = 0; i < (rows * columns); ++i) {
                     const ptrdiff_t row = i / columns;
                     const ptrdiff_t column = i % columns;
@@ -79,10 +94,7 @@ EMX_EXPANDED void emx_multiply(int32_t *sums, const int16_t *windows, const int8
             w = &w[4 * columns];
             x = &x[4 * rows];
         } while (x != end);
-#pragma GCC unroll 16
-        for (ptrdiff_t i = 0; i < (rows * columns); ++i) {
-            sums[(channel * rows) + i] = s[i];
-        }
+        emx_store_sums(&sums[channel * rows], s, rows * columns);
     }
 }
 
@@ -126,7 +138,7 @@ EMX_EXPANDED void emx_depthwise_of(bool is_signed, int32_t *sums, const void *in
         do {
             if (*tap >= 0) {
                 const uint8_t *const x = &bytes[*tap];
-#pragma GCC unroll 4
+                EMX_UNROLL
                 for (ptrdiff_t lane = 0; lane < 4; ++lane) {
                     s[lane] += ((is_signed ? (int32_t)(int8_t)x[lane] : (int32_t)x[lane]) - zero) * w[lane];
                 }
@@ -134,7 +146,7 @@ EMX_EXPANDED void emx_depthwise_of(bool is_signed, int32_t *sums, const void *in
             w = &w[4];
             ++tap;
         } while (tap != end);
-        EMX_STORE_4(&sums[channel], s[0], s[1], s[2], s[3]);
+        emx_store_sums(&sums[channel], s, 4);
     }
 }
 

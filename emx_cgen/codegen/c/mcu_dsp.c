@@ -7,6 +7,11 @@ EMX_EXPANDED uint32_t emx_word_at(const void *address)
     return word;
 }
 
+EMX_EXPANDED void emx_put_word(void *address, uint32_t word)
+{
+    (void)memcpy(address, &word, sizeof word);
+}
+
 /* Adds the products of the low halves and of the high halves. Being volatile keeps these in their order. */
 EMX_EXPANDED int32_t emx_dot_pair(int32_t sum, uint32_t a, uint32_t b)
 {
@@ -17,11 +22,11 @@ EMX_EXPANDED int32_t emx_dot_pair(int32_t sum, uint32_t a, uint32_t b)
 
 /* Bytes 0 and 2 as signed halves, and bytes 1 and 3. */
 #define EMX_WIDEN(even, odd, word) \
-    __asm__ volatile("sxtb16 %0, %2\n\tsxtb16 %1, %2, ror #8" : "=&r"(even), "=r"(odd) : "r"(word))
+    __asm__ volatile("sxtb16 %0, %2\n\tsxtb16 %1, %2, ror 8" : "=&r"(even), "=r"(odd) : "r"(word))
 
 /* The same for unsigned bytes, each added to a half of `addend`. */
 #define EMX_WIDEN_ADD(even, odd, word, addend) \
-    __asm__ volatile("uxtab16 %0, %3, %2\n\tuxtab16 %1, %3, %2, ror #8" : "=&r"(even), "=r"(odd) : "r"(word), "r"(addend))
+    __asm__ volatile("uxtab16 %0, %3, %2\n\tuxtab16 %1, %3, %2, ror 8" : "=&r"(even), "=r"(odd) : "r"(word), "r"(addend))
 
 /* Copies one window, less the zero point, four channels at a time. A negative tap is padding. */
 EMX_SHARED void emx_gather_dsp(int16_t *window, const void *input, const int32_t *taps, ptrdiff_t tap_count,
@@ -37,14 +42,14 @@ EMX_SHARED void emx_gather_dsp(int16_t *window, const void *input, const int32_t
         uint32_t odd = 0u;
         if (taps[tap] < 0) {
             for (; at != end; at += 2 * rows) {
-                (void)memcpy(&window[at], &even, sizeof even);
+                emx_put_word(&window[at], even);
             }
         } else {
             const uint8_t *x = &bytes[taps[tap]];
             for (; at != end; at += 4 * rows) {
                 EMX_WIDEN_ADD(even, odd, emx_word_at(x) ^ flips, addend);
-                (void)memcpy(&window[at], &even, sizeof even);
-                (void)memcpy(&window[at + (2 * rows)], &odd, sizeof odd);
+                emx_put_word(&window[at], even);
+                emx_put_word(&window[at + (2 * rows)], odd);
                 x = &x[4];
             }
         }
@@ -57,7 +62,7 @@ EMX_EXPANDED void emx_dsp_step_4x2(int32_t *s, const int16_t *x, const int8_t *w
     uint32_t first;
     uint32_t second;
     EMX_WIDEN(first, second, emx_word_at(w));
-#pragma GCC unroll 4
+    EMX_UNROLL
     for (ptrdiff_t row = 0; row < 4; ++row) {
         const uint32_t pair = emx_word_at(&x[2 * row]);
         s[row] = emx_dot_pair(s[row], pair, first);
@@ -79,8 +84,7 @@ EMX_SHARED void emx_multiply_dsp_4x2(int32_t *sums, const int16_t *windows, cons
             w = &w[8];
             x = &x[16];
         } while (x != end);
-        EMX_STORE_4(&sums[4 * channel], s[0], s[1], s[2], s[3]);
-        EMX_STORE_4(&sums[(4 * channel) + 4], s[4], s[5], s[6], s[7]);
+        emx_store_sums(&sums[4 * channel], s, 8);
     }
 }
 
@@ -88,7 +92,7 @@ EMX_SHARED void emx_multiply_dsp_4x2(int32_t *sums, const int16_t *windows, cons
 EMX_EXPANDED void emx_dsp_step_1x8(int32_t *s, const int16_t *x, const int8_t *w)
 {
     const uint32_t pair = emx_word_at(x);
-#pragma GCC unroll 4
+    EMX_UNROLL
     for (ptrdiff_t channel = 0; channel < 8; channel += 2) {
         uint32_t first;
         uint32_t second;
@@ -112,8 +116,7 @@ EMX_SHARED void emx_multiply_dsp_1x8(int32_t *sums, const int16_t *windows, cons
             w = &w[32];
             x = &x[4];
         } while (x != end);
-        EMX_STORE_4(&sums[channel], s[0], s[1], s[2], s[3]);
-        EMX_STORE_4(&sums[channel + 4], s[4], s[5], s[6], s[7]);
+        emx_store_sums(&sums[channel], s, 8);
     }
 }
 
@@ -131,19 +134,22 @@ EMX_SHARED void emx_depthwise_dsp(int32_t *sums, const void *input, const int32_
     const int32_t *const end = &taps[tap_count];
     for (ptrdiff_t channel = 0; channel < channels; channel += 4) {
         const uint8_t *const bytes = &((const uint8_t *)input)[channel];
-        int32_t s0 = 0, s1 = 0, s2 = 0, s3 = 0;
+        int32_t s[4] = {0, 0, 0, 0};
         const int32_t *tap = taps;
         do {
             if (*tap >= 0) {
-                uint32_t x_even, x_odd, w_even, w_odd;
+                uint32_t x_even;
+                uint32_t x_odd;
+                uint32_t w_even;
+                uint32_t w_odd;
                 EMX_WIDEN_ADD(x_even, x_odd, emx_word_at(&bytes[*tap]) ^ flips, addend);
                 EMX_WIDEN(w_even, w_odd, emx_word_at(w));
-                EMX_MULTIPLY_HALVES(s0, s2, x_even, w_even);
-                EMX_MULTIPLY_HALVES(s1, s3, x_odd, w_odd);
+                EMX_MULTIPLY_HALVES(s[0], s[2], x_even, w_even);
+                EMX_MULTIPLY_HALVES(s[1], s[3], x_odd, w_odd);
             }
             w = &w[4];
             ++tap;
         } while (tap != end);
-        EMX_STORE_4(&sums[channel], s0, s1, s2, s3);
+        emx_store_sums(&sums[channel], s, 4);
     }
 }

@@ -1,0 +1,60 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from firmware_support import require_target, small_classifier
+
+import emx_cgen
+from emx_cgen.runner.executable import write_files
+
+ROOT = Path(__file__).parents[2]
+
+
+def require_tools(*tools):
+    for tool in tools:
+        if not shutil.which(tool):
+            pytest.skip(f"{tool} is not installed")
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a command in a copy of examples/firmware."""
+    require_target("cortex-m4")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("build"))
+    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+    def run(*command):
+        options = {"env": environment, "stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
+        result = subprocess.run(command, cwd=tmp_path / "examples/firmware", timeout=300, **options)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    return run
+
+
+def test_one_command_builds_and_runs_the_firmware(run):
+    require_tools("make")
+    assert "I see a square" in run("make")
+
+
+def test_cmake_writes_the_c_anew_only_when_the_model_changes(run, tmp_path):
+    require_tools("cmake", "make")
+    run("cmake", "-B", "build")
+    assert "I see a square" in run("cmake", "--build", "build", "--target", "run")
+    assert "to C" not in run("cmake", "--build", "build")
+    (tmp_path / "examples/shapes.onnx").touch()
+    assert "shapes.onnx to C" in run("cmake", "--build", "build")
+
+
+def test_every_misra_finding_is_documented(tmp_path):
+    require_tools("cppcheck")
+    write_files(tmp_path, emx_cgen.compile(small_classifier().model(), target="cortex-m4").files)
+    command = "cppcheck --addon=misra --enable=style --std=c99 --quiet -D__GNUC__=12 --template={id} model.c"
+    output = subprocess.run(command.split(), cwd=tmp_path, capture_output=True, text=True).stderr
+    found = set(re.findall(r"misra-c2012-([\d.]+)", output))
+    assert found, output
+    assert found <= set(re.findall(r"^\| ([\d.]+) ", (ROOT / "docs/misra.md").read_text(), re.MULTILINE))

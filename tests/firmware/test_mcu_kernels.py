@@ -1,0 +1,91 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from firmware_support import Quantized, codes, compile_folder, require_target, small_classifier, tensor_in
+from onnx.reference import ReferenceEvaluator
+from support import assert_close, run_compiled, run_onnxruntime
+
+import emx_cgen
+from emx_cgen.kernels.registry import all_kernels
+from emx_cgen.runner.counting import count_instructions
+from emx_cgen.runner.executable import Executable
+from emx_cgen.runner.sizes import linked_sizes
+from emx_cgen.runner.toolchain import BuildOptions
+
+CONVOLUTIONS = [
+    ((2, 3, 7, 5), (5, 3, 3, 2), {"pads": [1, 0, 2, 1], "strides": [2, 1]}),
+    ((1, 8, 5, 5), (19, 8, 3, 3), {"pads": [2, 2, 2, 2], "dilations": [2, 2]}),
+    ((1, 16, 3, 3), (70, 8, 3, 3), {"group": 2}),
+    ((1, 72, 4, 3), (72, 1, 3, 3), {"group": 72, "pads": [1, 1, 1, 1]}),
+    ((2, 12, 9), (12, 1, 5), {"group": 12, "strides": [2], "pads": [3, 0]}),
+    ((1, 3, 2, 3, 3), (6, 1, 2, 2, 2), {"group": 3}),
+]
+PRODUCTS = [((1, 37), (37, 75)), ((2, 3, 12), (12, 7))]
+# CMSIS-NN's instructions on Cortex-M4 and M3, KiB of RAM, and the bytes of the model's weights and biases.
+MLPERF = {
+    "kws": (7_753_560, 10_396_600, 20, 24_368),
+    "resnet8": (31_181_560, 42_986_800, 50, 78_744),
+    "vww": (24_668_640, 32_008_560, 58, 219_064),
+    "ad": (579_480, 952_840, 3, 270_880),
+}
+
+
+def products(dtype):
+    """Raw sums, with zero points at both ends of the range and one that is an input."""
+    q, limits = Quantized(), np.iinfo(dtype)
+    zeros = [q.constant(dtype(limits.min)), q.constant(dtype(limits.max)), q.raw(np.array(17, dtype))]
+    cases = [("ConvInteger", *case) for case in CONVOLUTIONS] + [("MatMulInteger", *case, {}) for case in PRODUCTS]
+    for position, (op, x, w, attributes) in enumerate(cases):
+        operands = q.raw(codes(*x, dtype=dtype)), q.constant(codes(*w)), zeros[position % 3]
+        q.outputs.append(q.op(op, *operands, **attributes))
+    return q
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("target", ["cortex-m0", "cortex-m3", "cortex-m4", "cortex-m55", "rv32imac"])
+def test_sums_are_exact(target, dtype):
+    require_target(target)
+    q = products(dtype)
+    want = ReferenceEvaluator(q.model()).run(None, q.inputs)
+    assert_close(run_compiled(q.model(), q.inputs, target=target), want, 0, 0)
+
+
+def test_those_cases_reach_every_microcontroller_kernel():
+    targets = ("cortex-m0", "cortex-m3", "cortex-m4", "cortex-m55", "rv32imac")
+    reports = [emx_cgen.compile(products(np.int8).model(), target=target).report for target in targets]
+    used = {layer.kernel for report in reports for layer in report.layers}
+    assert {kernel.name for kernel in all_kernels() if "mcu" in kernel.features} <= used
+
+
+@pytest.mark.parametrize(("target", "level"), [("cortex-m7", "-O0"), ("cortex-m55", "-O0"), ("cortex-m4", "-Os")])
+def test_a_network_with_a_dynamic_batch_at_other_optimisation_levels(target, level):
+    require_target(target)
+    q = small_classifier()
+    model, inputs = q.model(dims={"x0": ["N", 3, 12, 12]}), {"x0": codes(3, 3, 12, 12)}
+    assert_close(run_compiled(model, inputs, target=target, cflags=(level,)), run_onnxruntime(model, inputs), 0, 1)
+
+
+def test_the_plain_kernels_stay_inside_their_buffers():
+    """They are ISO C, so the host's sanitizers can watch them."""
+    q = products(np.int8)
+    compilation = emx_cgen.compile(q.model(), target="cortex-m3")
+    host = replace(compilation.target, name="generic", flags=())
+    got = Executable(compilation.program, host, BuildOptions(sanitize=True)).run(list(q.inputs.values()))
+    assert_close(got, run_compiled(q.model(), q.inputs, optimize=False), 0, 0)
+
+
+@pytest.mark.parametrize("name", MLPERF)
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m3"])
+def test_mlperf_models_beat_cmsis_nn_within_their_memory(target, name):
+    require_target(target)
+    compilation, data_sets = compile_folder(f"mlperf_{name}_int8", target=target)
+    on_m4, on_m3, ram_kib, weights = MLPERF[name]
+    build = compilation.program, compilation.target, BuildOptions()
+    counts = count_instructions(*build, [tensor_in(data_sets[0], "input")])
+    assert_close(counts.outputs, [tensor_in(data_sets[0], "output")], 0, 1)
+    assert counts.total <= 0.9 * (on_m4 if target == "cortex-m4" else on_m3)
+    if target == "cortex-m4":
+        sizes = linked_sizes(*build)
+        assert sizes.data_bytes + sizes.bss_bytes + counts.stack_bytes <= compilation.report.ram_bytes <= ram_kib * 1024
+        assert sizes.flash_bytes <= weights + 40 * 1024

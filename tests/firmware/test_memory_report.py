@@ -1,0 +1,110 @@
+import json
+import subprocess
+import xml.etree.ElementTree as ET
+
+import onnx
+import pytest
+from firmware_support import MODELS, compile_folder, require_target, small_classifier
+from support import floats, parse_model
+
+import emx_cgen
+from emx_cgen.cli import main
+from emx_cgen.errors import UnsupportedError
+from emx_cgen.runner.counting import count_instructions
+from emx_cgen.runner.executable import write_files
+from emx_cgen.runner.sizes import linked_sizes
+from emx_cgen.runner.toolchain import BuildOptions
+
+
+def float_network():
+    graph = """g (float[1, 4, 10, 10] x) => (float[1, 8, 8, 8] y) {
+        [widen] a = Conv<pads = [1, 1, 1, 1]>(x, u) b = Tanh(a) [narrow] c = Conv(b, v) y = Softmax<axis = 1>(c) }"""
+    return parse_model(graph, weights={"u": floats(24, 4, 3, 3), "v": floats(8, 24, 3, 3)}), [floats(1, 4, 10, 10)]
+
+
+def int8_network():
+    q = small_classifier()
+    return q.model(), list(q.inputs.values())
+
+
+@pytest.mark.parametrize(
+    ("network", "target"), [(int8_network, "cortex-m4"), (float_network, "cortex-m4"), (int8_network, "rv32imac")]
+)
+def test_figures_hold_against_the_linker_and_a_painted_stack(network, target):
+    require_target(target)
+    model, inputs = network()
+    compilation = emx_cgen.compile(model, target=target)
+    report, build = compilation.report, (compilation.program, compilation.target, BuildOptions())
+    sizes, stack = linked_sizes(*build), count_instructions(*build, inputs).stack_bytes
+    assert 0 <= sizes.bss_bytes - report.workspace_bytes < 16
+    assert abs(sizes.constant_bytes - report.weight_bytes) < 300  # libm and libgcc have small tables
+    assert 0.5 < report.code_bytes / sizes.code_bytes < 2
+    assert 64 < stack <= report.stack_bytes <= stack + 400
+    assert sum(layer.flash_bytes for layer in report.layers) == report.weight_bytes
+    assert sum(layer.macs for layer in report.layers) == report.macs
+
+
+def test_the_limits_are_exact_and_name_the_layers():
+    model, _ = float_network()
+    report = emx_cgen.compile(model, target="cortex-m4").report
+    emx_cgen.compile(model, target="cortex-m4", max_ram=report.ram_bytes, max_flash=report.flash_bytes)
+    with pytest.raises(UnsupportedError, match=rf"needs {report.ram_bytes:,} bytes of RAM.*The peak is at .*Conv"):
+        emx_cgen.compile(model, target="cortex-m4", max_ram=report.ram_bytes - 1)
+    with pytest.raises(UnsupportedError, match=r'most weights are in step \d+ \(6,912 bytes: Conv "narrow"'):
+        emx_cgen.compile(model, target="cortex-m4", max_flash=report.flash_bytes - 1)
+
+
+def test_no_ram_limit_holds_for_an_unbounded_dimension():
+    model = parse_model("g (float[N, 4] x) => (float[N, N] y) { s = Softmax(x) t = Transpose(s) y = MatMul(s, t) }")
+    with pytest.raises(UnsupportedError, match="--input-dim"):
+        emx_cgen.compile(model, max_ram=10**9)
+    assert emx_cgen.compile(model, max_ram=10**9, input_dims=["N<=8"]).report.ram_bytes < 10**5
+
+
+def test_the_command_gives_text_json_and_a_picture(tmp_path, capsys):
+    model, _ = float_network()
+    model.graph.node[0].name = model.graph.node[1].output[0] = model.graph.node[2].input[0] = '<script>"&'
+    onnx.save(model, tmp_path / "m.onnx")
+    command = ["report", str(tmp_path / "m.onnx"), "--target", "cortex-m4"]
+    assert main([*command, "--json"]) == 0
+    figures = json.loads(capsys.readouterr().out)
+    assert figures["macs"] == 24 * 100 * 36 + 8 * 64 * 216
+    assert main([*command, "--html", str(tmp_path / "plan.html")]) == 0
+    assert f"{figures['ram_bytes']:,} bytes" in capsys.readouterr().out
+    page = (tmp_path / "plan.html").read_text()
+    assert "<script>" not in page
+    picture = ET.fromstring(page[page.index("<svg") : page.index("</svg>") + 6])
+    assert len(picture.findall("g/rect")) == len(figures["buffers"]) > 0
+    assert main([*command, "--html", str(tmp_path / "m.onnx")]) != 0
+    assert onnx.load(tmp_path / "m.onnx") == model
+
+
+def test_the_command_measures(tmp_path, capsys):
+    require_target("cortex-m3")
+    onnx.save(small_classifier().model(), tmp_path / "m.onnx")
+    assert main(["report", str(tmp_path / "m.onnx"), "--target", "cortex-m3", "--measure", "--json"]) == 0
+    figures = json.loads(capsys.readouterr().out)
+    assert figures["workspace_bytes"] < figures["measured"]["ram_bytes"] <= figures["ram_bytes"]
+
+
+def test_macros_place_the_weights_and_the_workspace(tmp_path):
+    require_target("cortex-m4")
+    compilation = emx_cgen.compile(small_classifier().model(), target="cortex-m4")
+    write_files(tmp_path, compilation.files)
+    macros = [
+        f'-DMODEL_{what}_SECTION=__attribute__((section(".{what.lower()}")))' for what in ("WEIGHTS", "WORKSPACE")
+    ]
+    flags = [*compilation.target.flags, "-O2", "-Werror", *macros]
+    subprocess.run(["arm-none-eabi-gcc", *flags, "-c", "model.c"], cwd=tmp_path, check=True)
+    listing = subprocess.check_output(["arm-none-eabi-size", "-A", "model.o"], cwd=tmp_path, text=True)
+    sizes = {line.split()[0]: int(line.split()[1]) for line in listing.splitlines() if line.startswith(".")}
+    assert 0 <= sizes[".weights"] - compilation.report.weight_bytes < 32
+    assert 0 <= sizes[".workspace"] - compilation.report.workspace_bytes < 8
+    assert sizes[".bss"] == sizes[".data"] == sizes.get(".rodata", 0) == 0
+
+
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in MODELS.glob("*/model.onnx")) or ["any model"])
+def test_the_workspace_is_near_its_lower_bound(name):
+    for target in ("x86-64-v3", "cortex-m4"):
+        report = compile_folder(name, target=target)[0].report
+        assert report.workspace_bytes <= 1.1 * report.workspace_lower_bound
