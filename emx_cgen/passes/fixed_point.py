@@ -16,24 +16,55 @@ from emx_cgen.ir.build import constant
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from emx_cgen.ir.expr import Expr, as_expr, const
-from emx_cgen.ir.graph import Graph, Map
+from emx_cgen.ir.graph import Graph, Map, Node, walk_nodes
 from emx_cgen.ir.index import product
 from emx_cgen.ir.scalar import cast, clamp, guard, maximum, reduction, select, to_index
+from emx_cgen.ir.tensor import Tensor
 from emx_cgen.options import Options
 from emx_cgen.passes.affine import ONE, Affine, FixedPoint, NotAffineError
+from emx_cgen.passes.pruning import prune
 from emx_cgen.passes.tables import Table, replace_float_work, tabulate, use_tables
 from emx_cgen.targets import FP, INT, Target
 
 _MOST_ERROR = 0.125  # steps
+_MOST_WEIGHT = 2000  # of an expression
+_FAR = 2**20  # stands for the infinity that the maximum of nothing is
 _UNIT_BITS = 30  # of a softmax's exponentials and probabilities
 
 
 def lower_quantized_work(graph: Graph, target: Target, options: Options) -> None:
     """Tables pay everywhere. Fixed point serves the INT profile, and microcontrollers, whose FPUs round slowly."""
+    if not target.admits(FP):
+        _inline_floats(graph)
     if target.admits(INT):
         use_tables(graph, options)
         if "mcu" in target.features or not target.admits(FP):
             replace_float_work(graph, options, lambda node: _Converter(node).integer)
+
+
+def _inline_floats(graph: Graph) -> None:
+    """Where no float may be stored, each reader computes it anew, even if fusion found that too dear."""
+    floats: dict[Tensor, Map] = {}
+
+    def inlined(expr: Expr, reader: Node) -> Expr:
+        loads = {
+            load: floats[load.attr] for load in rewrite.loads_in(expr) if load.op == "load" and load.attr in floats
+        }
+        result = rewrite.replace(expr, {load: producer.at(load.args) for load, producer in loads.items()})
+        if result.weight > _MOST_WEIGHT:
+            return expr
+        for producer in loads.values():
+            reader.absorb(producer)
+        return result
+
+    for node in walk_nodes(graph.nodes):
+        if isinstance(node, Contraction):
+            node.epilogue = inlined(node.epilogue, node)
+        elif isinstance(node, Map) and not node.out.is_constant:
+            node.body = inlined(node.body, node)
+            if node.out.dtype.is_float and not node.out.is_pinned:
+                floats[node.out] = node
+    prune(graph)
 
 
 class _Converter:
@@ -123,8 +154,8 @@ class _Converter:
         ((atom, weight),) = value.terms.items()
         if function == "add" and count * max(-atom.lo, atom.hi) < 2**31:
             return Affine({_reduced(expr, atom): weight}, error=value.error * count)
-        if function != "add" and self._fixed.values(weight).min() > 0:
-            return Affine({_reduced(expr, atom): weight}, error=value.error)
+        if function != "add" and self._fixed.values(weight).min() > 0 and max(-atom.lo, atom.hi) < _FAR:
+            return Affine({clamp(_reduced(expr, atom), -_FAR, _FAR): weight}, error=value.error)
         raise NotAffineError
 
     def _softmax(self, numerator: Expr, total: Expr) -> Affine:

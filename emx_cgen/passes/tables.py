@@ -41,10 +41,6 @@ class Table:
         return cast(clamp(cast(self.source, INT32) + shift, least, most), dtype)
 
 
-def uses_floats(expr: Expr) -> bool:
-    return any(inner.dtype.is_float for inner in walk(expr))
-
-
 def tabulate(expr: Expr) -> Table | None:
     """Every value of `expr`, if all that it depends on is one integer of a small range."""
     converted = [inner.args[0] for inner in walk(expr) if inner.op == "cast" and inner.dtype.is_float]

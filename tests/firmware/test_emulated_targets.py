@@ -129,7 +129,7 @@ def test_an_older_x86_host_emulates_avx2(monkeypatch):
     ],
 )
 def test_instruction_counts_are_exact(target, loop):
-    """The model's run function gets a loop of two instructions, which its input repeats. The timer wraps in the last."""
+    """model_run gets a loop of two instructions, which its input repeats. The timer wraps in the last."""
     require_target(target)
     compilation = emx_cgen.compile(parse_model("g (int32[1] x) => (int32[1] y) { y = Neg(x) }"), target=target)
     extra = f'int32_t n = x[0]; __asm__ volatile("1: {loop}" : "+r"(n) : : "cc"); return MODEL_OK;'

@@ -81,8 +81,9 @@ def test_the_refusal_names_what_admits_the_node(graph, base, addition):
 
 def test_every_node_outside_is_listed_and_no_other():
     model = parse_model(
-        """g (int32[2] i, double[2] d, int64[2] l, float[1, 1, 1, 1, 1, 1, 2] r) => (int32[2] a, double[2] b, int64[2] c,
-              float[1, 1, 1, 1, 1, 1, 2] e) { [fine] a = Neg(i) [wide] b = Neg(d) [long] c = Neg(l) [deep] e = Neg(r) }"""
+        """g (int32[2] i, double[2] d, int64[2] l, float[1, 1, 1, 1, 1, 1, 2] r)
+          => (int32[2] a, double[2] b, int64[2] c, float[1, 1, 1, 1, 1, 1, 2] e)
+          { [fine] a = Neg(i) [wide] b = Neg(d) [long] c = Neg(l) [deep] e = Neg(r) }"""
     )
     with pytest.raises(ProfileError) as refusal:
         emx_cgen.compile(model, profile="TOSA-1.0+FP+8k")
