@@ -113,7 +113,7 @@ def _array_bytes(step: Node, program: Program) -> int:
 
 
 def _code_bytes(program: Program) -> int:
-    code = _COMMENT.sub("", str(next(iter(program.files.values()))))
+    code = _COMMENT.sub("", program.code)
     return _ENTRY_POINT_BYTES + sum(size * code.count(mark) for mark, size in _CODE_BYTES.items())
 
 

@@ -9,7 +9,7 @@ from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.dtypes import DType
 from emx_cgen.ir.expr import as_expr, walk
-from emx_cgen.ir.graph import Branch, Graph, Node, Origin, Repeat, SetExtent, walk_nodes
+from emx_cgen.ir.graph import Branch, Graph, Node, Origin, Repeat, walk_nodes
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.targets.profiles import FP, INT, Profile
 
@@ -58,6 +58,7 @@ class ProfileCheck:
     def __init__(self, graph: Graph, profile: Profile | None) -> None:
         self._profile = profile
         self._needs: dict[Origin | None, dict[str, str]] = {}
+        self._scratch = _scratch_tensors(graph) if profile else set()
         for node in walk_nodes(graph.nodes) if profile else ():
             narrow = [t.dtype for t in (*node.reads(), *node.writes()) if t.dtype.wide is not t.dtype]
             self._note(node.origins, [need for dtype in narrow for need in _type_needs(dtype) if need[0] != FP])
@@ -77,7 +78,9 @@ class ProfileCheck:
         touched: set[Tensor] = set()
         for node in walk_nodes(graph.nodes):
             if not (node.writes() and all(tensor.is_constant for tensor in node.writes())):
-                self._note(node.origins, [*_node_needs(node), *(_level_excesses(node) if profile.is_8k else ())])
+                values = [tensor for tensor in (*node.reads(), *node.writes()) if tensor not in self._scratch]
+                excesses = _level_excesses(node, values) if profile.is_8k else ()
+                self._note(node.origins, [*_node_needs(node, values), *excesses])
                 touched.update(node.reads(), node.writes())
         for port in (*graph.inputs, *graph.outputs):
             needs = [need for tensor in port.tensors if tensor not in touched for need in _type_needs(tensor.dtype)]
@@ -101,8 +104,20 @@ def _type_needs(dtype: DType) -> list[tuple[str, str]]:
     return [(_TYPES[dtype.name], f"the type {dtype}")] if dtype.name in _TYPES else []
 
 
-def _node_needs(node: Node) -> Iterator[tuple[str, str]]:
-    for tensor in (*node.reads(), *node.writes()):
+def _scratch_tensors(graph: Graph) -> set[Tensor]:
+    """Those that never leave their ONNX node. Like an accumulator, they may be wider than the profile's types."""
+    users: dict[Tensor, set[tuple[Origin, ...]]] = {}
+    for node in walk_nodes(graph.nodes):
+        for tensor in (*node.reads(), *node.writes()):
+            users.setdefault(tensor, set()).add(node.origins)
+    written = {tensor for node in walk_nodes(graph.nodes) for tensor in node.writes()}
+    return {tensor for tensor in written if len(users[tensor]) == 1}.difference(graph.output_tensors)
+
+
+def _node_needs(node: Node, values: list[Tensor]) -> Iterator[tuple[str, str]]:
+    for tensor in values:
+        if any(size.attr.role == "extent" for extent in tensor.shape for size in as_expr(extent).variables):
+            yield "shape", "a shape that depends on data"
         if not (tensor.is_constant and tensor.dtype.is_integer):  # tables of indices and offsets may be wide
             yield from _type_needs(tensor.dtype)
     if any(expr.dtype.is_float for expr in walk(*node.expressions())):
@@ -113,12 +128,10 @@ def _node_needs(node: Node) -> Iterator[tuple[str, str]]:
             yield "int16", "a product of 16-bit activations"
     if isinstance(node, Branch | Repeat):
         yield "cf", "control flow"
-    if isinstance(node, SetExtent) and not node.extent.attr.is_data:
-        yield "shape", "a shape that depends on data"
 
 
-def _level_excesses(node: Node) -> Iterator[tuple[str, str]]:
-    if any(tensor.rank > _8K_RANK for tensor in (*node.reads(), *node.writes())):
+def _level_excesses(node: Node, values: list[Tensor]) -> Iterator[tuple[str, str]]:
+    if any(tensor.rank > _8K_RANK for tensor in values):
         yield _NOTHING, f"a rank above {_8K_RANK}"
     if isinstance(node, Convolution):
         spans = [as_expr(taps).hi * gap for taps, gap in zip(node.w.shape[2:], node.dilations)]

@@ -21,8 +21,9 @@ def assert_integer_only_and_close(q, most_differing=0.002):
     source = re.sub(r"/\*.*?\*/", "", emx_cgen.compile(q.model(), profile=INT).files["model.c"], flags=re.DOTALL)
     assert not re.search(r"\b(float|double)\b", source)
     got, want = run_compiled(q.model(), q.inputs, profile=INT, sanitize=True), run_onnxruntime(q.model(), q.inputs)
-    assert_close(got, want, 0, 1)
-    for name, ours, theirs in zip(q.outputs, got, want):
+    for name, ours, theirs in zip(q.outputs, got, want, strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), name
+        assert np.abs(ours.astype(int) - theirs).max() <= 1, name
         assert np.mean(ours != theirs) <= most_differing, name
         assert len(np.unique(theirs)) > 2, name
 
