@@ -64,7 +64,7 @@ class ProfileCheck:
             self._note(node.origins, [need for dtype in narrow for need in _type_needs(dtype) if need[0] != FP])
             for origin in node.origins:
                 if origin.op_type in _OPERATORS:
-                    self._note((origin,), [(_OPERATORS[origin.op_type], "the operator")])
+                    self._note((origin,), [(_OPERATORS[origin.op_type], "this operator")])
 
     def _note(self, origins: tuple[Origin | None, ...], needs: list[tuple[str, str]]) -> None:
         for origin in origins or (None,):

@@ -147,7 +147,9 @@ def test_the_layers_add_up_to_the_whole(target):
         "g (float[8, 16] x) => (float[8, 16] y) { p = MatMul(x, w) y = Softmax(p) }", weights={"w": floats(16, 16)}
     )
     compilation = emx_cgen.compile(model, target=target, trace_layers=True)
-    counts = count_instructions(compilation.program, compilation.target, BuildOptions(), [floats(8, 16)])
+    counts = count_instructions(
+        compilation.program, compilation.target, BuildOptions(strict_warnings=True), [floats(8, 16)]
+    )
     assert set(counts.layers) == {layer.step for layer in compilation.report.layers}
     assert min(counts.layers.values()) > 100
     assert abs(sum(counts.layers.values()) - counts.total) < 60

@@ -38,15 +38,15 @@ EMX_SHARED void emx_gather_dsp(int16_t *window, const void *input, const int32_t
     ptrdiff_t at = 0;
     for (ptrdiff_t tap = 0; tap < tap_count; ++tap) {
         const ptrdiff_t end = at + (channels * rows);
-        uint32_t even = 0u;
-        uint32_t odd = 0u;
         if (taps[tap] < 0) {
             for (; at != end; at += 2 * rows) {
-                emx_put_word(&window[at], even);
+                emx_put_word(&window[at], 0u);
             }
         } else {
             const uint8_t *x = &bytes[taps[tap]];
             for (; at != end; at += 4 * rows) {
+                uint32_t even;
+                uint32_t odd;
                 EMX_WIDEN_ADD(even, odd, emx_word_at(x) ^ flips, addend);
                 emx_put_word(&window[at], even);
                 emx_put_word(&window[at + (2 * rows)], odd);

@@ -8,7 +8,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#define EMX_PROBE static __attribute__((noinline, noclone))
+#define EMX_PROBE static __attribute__((noinline, noclone, unused))
 #define EMX_PROBE_PAINT 0xA5C3E187u
 enum { emx_probe_empty = -1, emx_probe_whole = -2, emx_probe_stack = -3, emx_probe_painted_words = 16384 };
 
