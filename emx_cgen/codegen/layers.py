@@ -35,7 +35,7 @@ class Buffers:
     def of(self, tensor: Tensor) -> Tensor:
         root = tensor.root
         if root not in self._buffers:
-            self._buffers[root] = Tensor(root.dtype, (MAX_EXTENT,), root.name, order=(0,))
+            self._buffers[root] = Tensor(root.dtype, (_buffer_length(root),), root.name, order=(0,))
             self.roots[self._buffers[root]] = root
         return self._buffers[root]
 
@@ -46,6 +46,11 @@ class Buffers:
             return make(inner.op, (inner.attr.locate(inner.args),), inner.dtype, self.of(inner.attr))
 
         return rewrite(expr, flat, only=lambda inner: inner.reads)
+
+
+def _buffer_length(root: Tensor) -> int:
+    """At least 2, since a subscript of an axis of 1 is taken to be 0."""
+    return int(min(max(as_expr(root.size).hi, 2), MAX_EXTENT))
 
 
 def describe_node(node: Node) -> str:

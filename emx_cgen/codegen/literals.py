@@ -49,7 +49,7 @@ def initializer_lines(values: Array, dtype: DType) -> Iterator[str]:
 
 def _bulk_form(chunk: Array, dtype: DType) -> tuple[str, list[Any]]:
     if dtype is FLOAT32 and np.isfinite(chunk).all():
-        return "%.8ef,", chunk.tolist()  # nine digits tell any two floats apart
+        return "%#.9gf,", chunk.tolist()  # nine digits tell any two floats apart
     if dtype.is_float and dtype.wide is not dtype:
         return "0x%Xu,", _bits(chunk).tolist()
     if dtype.is_integer and dtype.bits < 32:

@@ -161,6 +161,8 @@ class _Lanes:
     def _load(self, expr: Expr) -> Expr:
         stride = stride_along(expr.args[0], self._index)
         element = replace(expr, {self._index: self._first})
+        if expr.attr.shape[0] < self._lanes:
+            raise _ScalarOnlyError  # the loop is bound to be shorter, whatever its extent says
         if stride == 1:
             vector = widened_load(element, self._lanes)
             return infix("!=", vector, const(0, INT32)) if expr.dtype is BOOL else vector

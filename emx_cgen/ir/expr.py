@@ -7,6 +7,7 @@ import math
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -199,6 +200,8 @@ def make(
 
 def const(value: Any, dtype: DType | None = None) -> Expr:
     """A constant, rounded to `dtype`. Without one, an int is an index and a float is a float32."""
+    if type(value) is int and dtype in (None, INDEX):
+        return _index_const(value)
     if dtype is None:
         kinds = ((bool | np.bool_, BOOL), (int | np.integer, INDEX), (str, STRING))
         dtype = next((found for kind, found in kinds if isinstance(value, kind)), FLOAT32)
@@ -212,6 +215,11 @@ def const(value: Any, dtype: DType | None = None) -> Expr:
         raise TypeError(f"{value!r} is not a value of {dtype}")
     value = bool(value) if dtype is BOOL else int(value)
     return make("const", (), dtype, value, (value, value))
+
+
+@lru_cache(maxsize=4096)
+def _index_const(value: int) -> Expr:
+    return make("const", (), INDEX, value, (value, value))
 
 
 def as_expr(value: Scalar, dtype: DType | None = None) -> Expr:
@@ -237,18 +245,21 @@ def loop_index(name: str, extent: Extent) -> Expr:
     return make("var", (), INDEX, Variable(name, "local", extent if stable else None), (0, max(bound.hi - 1, 0)))
 
 
-def walk(*roots: Expr) -> Iterator[Expr]:
-    """Each distinct subexpression once, operands first."""
+def walk(*roots: Expr, only_reads: bool = False) -> Iterator[Expr]:
+    """Each distinct subexpression once, operands first. `only_reads` leaves out those that touch no tensor."""
     seen: set[Expr] = set()
     stack = [(root, False) for root in reversed(roots)]
     while stack:
         expr, expanded = stack.pop()
         if expanded:
             yield expr
-        elif expr not in seen:
+        elif expr not in seen and (expr.reads or not only_reads):
             seen.add(expr)
-            stack.append((expr, True))
-            stack.extend((arg, False) for arg in reversed(expr.args))
+            if expr.args:
+                stack.append((expr, True))
+                stack += [(arg, False) for arg in reversed(expr.args)]
+            else:
+                yield expr
 
 
 def describe(expr: Extent | str) -> str:

@@ -71,7 +71,8 @@ def replace(expr: Expr, replacements: Mapping[Expr, Extent]) -> Expr:
 
 
 def loads_in(*exprs: Expr) -> list[Expr]:
-    return [inner for inner in walk(*(expr for expr in exprs if expr.reads)) if inner.op in ("load", "address")]
+    reading = walk(*exprs, only_reads=True)
+    return [inner for inner in reading if inner.op in ("load", "address")]
 
 
 def tensors_in(*exprs: Expr) -> list[Tensor]:
