@@ -25,6 +25,7 @@ from emx_cgen.ir.build import building, on_behalf_of
 from emx_cgen.ir.graph import Graph, Origin
 from emx_cgen.limits import MAX_NESTING, MAX_NODES
 from emx_cgen.ops.context import Declared, NodeContext, Subgraph
+from emx_cgen.ops.control.branches import for_each_rank
 from emx_cgen.ops.registry import Definition, find_definition
 from emx_cgen.options import Options
 
@@ -147,7 +148,11 @@ class Importer:
             inputs.pop()
         try:
             with on_behalf_of(origin):
-                results = self._build(node, inputs, scope, origin)
+                results = for_each_rank(
+                    lambda operands: self._build(node, operands, scope, origin),
+                    inputs,
+                    lambda message: self.graph.warnings.append(f"{node_label(node)}: {message}"),
+                )
             for name, value in itertools.zip_longest(node.output, results):
                 if name and value is None:
                     raise UnsupportedError(f"it has no value for the output {name!r}")
