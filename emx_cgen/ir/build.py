@@ -16,7 +16,7 @@ from emx_cgen.errors import InvalidModelError
 from emx_cgen.ir import rewrite
 from emx_cgen.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT64, DType, dtype_from_numpy
 from emx_cgen.ir.evaluate import can_evaluate, constant_value
-from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, Variable, as_expr, as_extent, const, loop_index, make
+from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, Variable, as_expr, as_extent, const, loop_index, make, walk
 from emx_cgen.ir.extents import capacity_of, is_run_time, run_time_extent
 from emx_cgen.ir.graph import Check, Copy, Map, Node, Origin, SetExtent
 from emx_cgen.ir.scalar import call, cast, equal, reduce_over
@@ -140,7 +140,7 @@ def _learn_contents(node: Map) -> None:
     if out.is_constant:
         constant_value(out)
         return
-    if out.size == 0 or out.rank > 2 or node.body.weight > _MOST_ITEM_WEIGHT:
+    if out.size == 0 or out.rank > 2 or not _is_short(node.body):
         return
     if out.dtype.is_float and not all(source.is_constant or source.items for source in node.reads()):
         return
@@ -148,12 +148,13 @@ def _learn_contents(node: Map) -> None:
     items = tuple(_unrolled(node.at(index)) for index in itertools.product(*map(range, shape)))
     if all(item.is_const for item in items):
         out.data, out.is_constant = np.array([item.value for item in items], out.dtype.numpy).reshape(shape), True
-    elif all(item.weight <= _MOST_ITEM_WEIGHT and not _is_costly(item) for item in items):
+    elif all(_is_short(item) and all(part.op not in ("reduce", "helper") for part in walk(item)) for item in items):
         out.items = items
 
 
-def _is_costly(item: Expr) -> bool:
-    return item.op in ("reduce", "helper") or any(map(_is_costly, item.args))
+def _is_short(expr: Expr) -> bool:
+    """Extents repeat their parts many times over, so for them it is the distinct parts that count."""
+    return expr.weight <= _MOST_ITEM_WEIGHT or (not expr.reads and sum(1 for _ in walk(expr)) <= _MOST_ITEM_WEIGHT)
 
 
 def _unrolled(expr: Expr) -> Expr:

@@ -1,7 +1,10 @@
 /* Scalar arithmetic that is defined for every operand. */
 
 /* Each layer stays a function of its own: builds are quicker, and a profile or a map file shows it by name. */
-#if defined(__GNUC__)
+#if defined(__GNUC__) && !defined(__clang__) && defined(__ARM_FEATURE_MVE)
+/* GCC's vectors for Helium spill a register tile, which doubles its instructions. */
+#define EMX_LAYER static __attribute__((noinline, optimize("no-tree-vectorize")))
+#elif defined(__GNUC__)
 #define EMX_LAYER static __attribute__((noinline))
 #else
 #define EMX_LAYER static
