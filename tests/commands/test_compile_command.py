@@ -111,9 +111,9 @@ def test_flags_reach_the_compiler(cli):
         return Path("net.c").read_text()
 
     plain = source()
-    assert "[restrict" in plain and "double" not in plain
+    assert "[restrict" in plain and "(double)" not in plain
     assert "restrict" not in source("--no-restrict-arrays")
-    assert "double" in source("--fp32-accumulation-strategy", "fp64")
+    assert "(double)" in source("--fp32-accumulation-strategy", "fp64")
     assert source("--no-optimize") != plain
 
 
