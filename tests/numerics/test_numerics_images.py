@@ -64,6 +64,18 @@ def test_other_bytes_give_a_status(data, decode):
         decode(data)
 
 
+def test_damaged_headers_decode_or_give_a_status(decode):
+    random, outcomes = np.random.default_rng(0), set()
+    for file in [file for file in FILES if file[0] in ("BMP", "PPM")] * 6:
+        data = bytearray(encoded(*file))
+        data[random.integers(2, 30)] = random.choice([0, 1, 3, 16, 53, 255])
+        try:
+            outcomes.add(decode(bytes(data)).shape[2])
+        except StatusError:
+            outcomes.add("status")
+    assert outcomes == {3, "status"}
+
+
 def test_an_image_past_the_bound_gives_a_status(decode):
     with pytest.raises(StatusError, match="status 2"):
         decode(b"P5 17 1 255\n" + bytes(17))

@@ -128,7 +128,8 @@ static bool emx_decode_webp(emx_image *image)
 {
     int width = 0;
     int height = 0;
-    if (!WebPGetInfo(image->data, image->size, &width, &height) || !emx_image_sized(image, (uint64_t)height, (uint64_t)width)) {
+    if (!WebPGetInfo(image->data, image->size, &width, &height)
+        || !emx_image_sized(image, (uint64_t)height, (uint64_t)width)) {
         return false;
     }
     const size_t bytes = image->height * image->width * 3u;
@@ -269,7 +270,8 @@ static bool emx_jpeg2000_pixels(emx_image *image, const opj_image_t *decoded)
 {
     static const double from_chroma[3][2] = {{0.0, 1.402}, {-0.344136, -0.714136}, {1.772, 0.0}};
     const bool has_chroma = (decoded->color_space == OPJ_CLRSPC_SYCC) && (decoded->numcomps >= 3u);
-    bool valid = (decoded->numcomps > 0u) && (decoded->color_space != OPJ_CLRSPC_CMYK) && (decoded->color_space != OPJ_CLRSPC_EYCC);
+    bool valid = (decoded->numcomps > 0u) && (decoded->color_space != OPJ_CLRSPC_CMYK)
+                 && (decoded->color_space != OPJ_CLRSPC_EYCC);
     for (size_t c = 0u; c < decoded->numcomps; ++c) {
         valid = valid && (decoded->comps[c].data != NULL) && (decoded->comps[c].w > 0u) && (decoded->comps[c].h > 0u);
     }

@@ -66,8 +66,9 @@ static bool emx_decode_bmp(emx_image *image)
     const uint64_t row_bytes = (((width * bits) + 31u) / 32u) * 4u;
     const bool indexed = (bits == 1u) || (bits == 4u) || (bits == 8u);
     const bool direct = (bits == 16u) || (bits == 24u) || (bits == 32u);
-    if ((!old && (header < 40u)) || !((indexed && (compression == 0u)) || (direct && ((compression == 0u) || (compression == 3u))))
-        || !emx_image_sized(image, height, width) || ((start + (row_bytes * height)) > image->size)) {
+    const bool known = (compression == 0u) ? (indexed || direct) : ((compression == 3u) && direct); /* 3: masks */
+    if ((!old && (header < 40u)) || !known || !emx_image_sized(image, height, width)
+        || ((start + (row_bytes * height)) > image->size)) {
         return false;
     }
     for (uint32_t c = 0u; (c < 3u) && (image->rgb != NULL); ++c) {
@@ -82,7 +83,8 @@ static bool emx_decode_bmp(emx_image *image)
                     const uint32_t entry = (pixel >> (8u - bits - ((x * bits) % 8u))) & ((1u << bits) - 1u);
                     pixel = emx_bmp_field(image, UINT64_C(14) + header + (entry * (old ? 3u : 4u)), 3u);
                 }
-                image->rgb[(((y * width) + x) * 3u) + c] = (mask == 0u) ? 0u : emx_image_level((pixel & mask) / unit, mask / unit);
+                const uint8_t level = (mask == 0u) ? 0u : emx_image_level((pixel & mask) / unit, mask / unit);
+                image->rgb[(((y * width) + x) * 3u) + c] = level;
             }
         }
     }
@@ -117,7 +119,10 @@ static int32_t emx_pnm_binary(emx_image *image, bool is_bit, int32_t most, size_
     }
     const uint8_t *const sample = &image->data[image->at];
     image->at += (!is_bit || ((x % 8u) == 7u) || ((x + 1u) == image->width)) ? bytes : 0u;
-    return is_bit ? ((sample[0] >> (7u - (x % 8u))) & 1) : ((bytes == 2u) ? (((int32_t)sample[0] * 256) + sample[1]) : sample[0]);
+    if (is_bit) {
+        return (sample[0] >> (7u - (x % 8u))) & 1;
+    }
+    return (bytes == 2u) ? (((int32_t)sample[0] * 256) + sample[1]) : sample[0];
 }
 
 /* P1 to P3 are bits, grey and colour as text, and P4 to P6 the same in binary. */

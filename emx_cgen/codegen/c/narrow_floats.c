@@ -135,7 +135,8 @@ static inline uint8_t emx_float_to_float8_e8m0fnu(float x)
 static inline uint8_t emx_narrow_finite(float x, uint32_t sign, uint32_t digits, uint32_t bias)
 {
     const uint32_t sign_bit = UINT32_C(1) << sign;
-    return (uint8_t)(emx_sign_at(x, sign) ^ (emx_has_nan_bits(x) ? sign_bit : emx_narrow(x, digits, bias, sign_bit - 1u)));
+    const uint32_t code = emx_has_nan_bits(x) ? sign_bit : emx_narrow(x, digits, bias, sign_bit - 1u);
+    return (uint8_t)(emx_sign_at(x, sign) ^ code);
 }
 
 static inline float emx_float6_e2m3fn_to_float(uint8_t code)
