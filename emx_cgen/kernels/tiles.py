@@ -107,26 +107,19 @@ def store_tile(
 ) -> None:
     """Applies the epilogue and stores. `place(row)(column)` is an index of the result, for a row of the tile."""
     operations = [expr for expr in walk(node.epilogue) if expr.dtype is not INDEX and expr.args]
+    is_light = len(operations) <= _LIGHT_EPILOGUE and not any(map(is_costly, operations))
+    unroll = is_light and as_expr(columns).lo >= tile.lanes
+    if not unroll:
+        sums = _spilled(n, tile, sums)
     is_vector = sums.dtype.lanes > 1
-    light = (
-        len(operations) <= _LIGHT_EPILOGUE and not any(map(is_costly, operations)) and as_expr(columns).lo >= tile.lanes
-    )
-    stack_bytes = tile.rows * tile.blocks * tile.lanes * 4
-    if not light and stack_bytes <= 2 * current_options().large_temp_threshold:
-        # Rolled loops must read a copy, or the accumulators themselves would have to live in memory.
-        held, sums = sums, n.array(sums.dtype, [int(as_expr(extent).value) for extent in sums.shape], "sums")
-        with each_cell(n, tile, held) as cell:
-            n.store(sums, cell, held[cell])
-    unroll = sums.name != "sums"
     with n.loop(tile.rows, "r", unroll=unroll) as r:
         in_row = place(r)
         with n.loop(tile.blocks, "b", unroll=unroll) as b:
             first = n.let(tile.column(first_block + b, columns), "column")
 
             def store_lanes(count: Extent, independent: bool) -> None:
-                with n.loop(
-                    count, "lane", independent=independent, unroll=None if is_vector or not unroll else tile.lane_loops
-                ) as lane:
+                hint = tile.lane_loops if unroll and not is_vector else None
+                with n.loop(count, "lane", independent=independent, unroll=hint) as lane:
                     total = lane_of(sums[r, b], lane) if is_vector else sums[r, b, lane]
                     n.store(node.out, in_row(first + lane), node.finish(total, in_row(first + lane)))
 
@@ -134,3 +127,16 @@ def store_tile(
                 store_lanes(tile.lanes, True)
             with n.otherwise():
                 store_lanes(columns, False)
+
+
+def _spilled(n: NestBuilder, tile: Tile, sums: Tensor) -> Tensor:
+    """A copy for loops that stay rolled. If they read the accumulators, those would have to live in memory."""
+    dtype, shape = sums.dtype.element, (tile.rows, tile.blocks, tile.lanes)
+    on_stack = math.prod(shape) * dtype.numpy.itemsize <= current_options().large_temp_threshold
+    copy = (n.array if on_stack else n.tensor)(dtype, shape, "sums")
+    with each_cell(n, tile, sums) as cell:
+        if sums.dtype.lanes > 1:
+            n.store_vector(copy, (*cell, 0), sums[cell])
+        else:
+            n.store(copy, cell, sums[cell])
+    return copy

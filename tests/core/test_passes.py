@@ -133,3 +133,20 @@ def test_float16_accumulation_strategy(strategy, want):
     )
     y, z = run_compiled(model, [np.ones((1, 3000), "e")], fp16_accumulation_strategy=strategy)
     assert (y == want).all() and z == want
+
+
+def test_an_extent_stays_symbolic_however_long_it_grows():
+    steps = "".join(
+        f"p{n} = Slice(x{n}, one, last) c{n} = Concat<axis=0>(p{n}, x{n}) s{n} = Shape(c{n}) x{n + 1} = Reshape(c{n}, s{n}) "
+        for n in range(4)
+    )
+    model = parse_model(f"g (float[n] x0) => (x4) {{ {steps} }}", weights={"one": [1], "last": [-1]})
+    assert not emx_cgen.compile(model).program.signature.extent_names
+    assert_matches_onnxruntime(model, {"x0": floats(5)})
+
+
+@pytest.mark.parametrize(("threshold", "is_on_stack"), [(4096, True), (64, False)])
+def test_a_kernel_s_scratch_heeds_the_large_temp_threshold(threshold, is_on_stack):
+    model = parse_model("g (float[12,32] x) => (y) { p = MatMul(x, w) y = Tanh(p) }", weights={"w": floats(32, 32)})
+    assert (workspace_of(model, large_temp_threshold=threshold) == 0) == is_on_stack
+    assert_matches_onnxruntime(model, {"x": floats(12, 32)}, large_temp_threshold=threshold)

@@ -1,0 +1,197 @@
+/*
+ * classifier: an ONNX model.
+ * Written by emx-cgen 1.0.0 for the target generic.
+ */
+#include <math.h>
+#include <string.h>
+
+#ifndef CLASSIFIER_EMX_H
+#define CLASSIFIER_EMX_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* What classifier and classifier_run return. */
+#define CLASSIFIER_OK 0
+#define CLASSIFIER_INDEX_OUT_OF_RANGE 1
+#define CLASSIFIER_CAPACITY_EXCEEDED 2
+#define CLASSIFIER_SHAPE_MISMATCH 3
+#define CLASSIFIER_WEIGHTS_NOT_LOADED 4
+#define CLASSIFIER_INVALID_VALUE 5
+
+#define CLASSIFIER_WORKSPACE_BYTES 47u
+
+/* Input "features": float32[1, 16] */
+#define CLASSIFIER_FEATURES_RANK 2
+#define CLASSIFIER_FEATURES_DIM0 1
+#define CLASSIFIER_FEATURES_DIM1 16
+#define CLASSIFIER_FEATURES_ELEMENTS 16
+
+/* Output "probabilities": float32[1, 8] */
+#define CLASSIFIER_PROBABILITIES_RANK 2
+#define CLASSIFIER_PROBABILITIES_DIM0 1
+#define CLASSIFIER_PROBABILITIES_DIM1 8
+#define CLASSIFIER_PROBABILITIES_ELEMENTS 8
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/*
+ * Runs the model in a static workspace, so it is not reentrant. Define CLASSIFIER_NO_STATIC_WORKSPACE to leave
+ * it out.
+ */
+#if defined(__cplusplus)
+int classifier(const float features[1][16], float probabilities[1][8]);
+#else
+int classifier(const float features[restrict 1][16], float probabilities[restrict 1][8]);
+#endif
+
+/* Reentrant: each concurrent call needs its own classifier_workspace_bytes bytes, at any address. */
+int classifier_run(void *workspace, const float *features, float *probabilities);
+size_t classifier_workspace_bytes(void);
+
+/* The weights are in the program, so these two do nothing and return true. */
+bool classifier_load(const char *path);
+bool classifier_bind(const void *weights, size_t bytes);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+
+/* Define these as __attribute__((section("..."))) to place the weights and the static workspace. */
+#ifndef CLASSIFIER_WEIGHTS_SECTION
+#define CLASSIFIER_WEIGHTS_SECTION
+#endif
+#ifndef CLASSIFIER_WORKSPACE_SECTION
+#define CLASSIFIER_WORKSPACE_SECTION
+#endif
+
+/* Each layer stays a function of its own: builds are quicker, and a profile or a map file shows it by name. */
+#if defined(__GNUC__) && !defined(__clang__) && defined(__ARM_FEATURE_MVE)
+/* GCC's vectors for Helium spill a register tile, which doubles its instructions. */
+#define EMX_LAYER static __attribute__((noinline, optimize("no-tree-vectorize")))
+#elif defined(__GNUC__)
+#define EMX_LAYER static __attribute__((noinline))
+#else
+#define EMX_LAYER static
+#endif
+
+/* Unlike fmaxf, it passes NaN on. */
+static inline float emx_maxf(float a, float b)
+{
+    return ((a < b) || (b != b)) ? b : a;
+}
+
+/* weights float32[16, 8] */
+static const float classifier_w1_weights[128] CLASSIFIER_WEIGHTS_SECTION = {
+    -0.750000000f, -0.500000000f, -0.250000000f, 0.00000000f, 0.250000000f, 0.500000000f,
+    0.750000000f, -0.750000000f, -0.500000000f, -0.250000000f, 0.00000000f, 0.250000000f,
+    0.500000000f, 0.750000000f, -0.750000000f, -0.500000000f, -0.250000000f, 0.00000000f,
+    0.250000000f, 0.500000000f, 0.750000000f, -0.750000000f, -0.500000000f, -0.250000000f,
+    0.00000000f, 0.250000000f, 0.500000000f, 0.750000000f, -0.750000000f, -0.500000000f,
+    -0.250000000f, 0.00000000f, 0.250000000f, 0.500000000f, 0.750000000f, -0.750000000f,
+    -0.500000000f, -0.250000000f, 0.00000000f, 0.250000000f, 0.500000000f, 0.750000000f,
+    -0.750000000f, -0.500000000f, -0.250000000f, 0.00000000f, 0.250000000f, 0.500000000f,
+    0.750000000f, -0.750000000f, -0.500000000f, -0.250000000f, 0.00000000f, 0.250000000f,
+    0.500000000f, 0.750000000f, -0.750000000f, -0.500000000f, -0.250000000f, 0.00000000f,
+    0.250000000f, 0.500000000f, 0.750000000f, -0.750000000f, -0.500000000f, -0.250000000f,
+    0.00000000f, 0.250000000f, 0.500000000f, 0.750000000f, -0.750000000f, -0.500000000f,
+    -0.250000000f, 0.00000000f, 0.250000000f, 0.500000000f, 0.750000000f, -0.750000000f,
+    -0.500000000f, -0.250000000f, 0.00000000f, 0.250000000f, 0.500000000f, 0.750000000f,
+    -0.750000000f, -0.500000000f, -0.250000000f, 0.00000000f, 0.250000000f, 0.500000000f,
+    0.750000000f, -0.750000000f, -0.500000000f, -0.250000000f, 0.00000000f, 0.250000000f,
+    0.500000000f, 0.750000000f, -0.750000000f, -0.500000000f, -0.250000000f, 0.00000000f,
+    0.250000000f, 0.500000000f, 0.750000000f, -0.750000000f, -0.500000000f, -0.250000000f,
+    0.00000000f, 0.250000000f, 0.500000000f, 0.750000000f, -0.750000000f, -0.500000000f,
+    -0.250000000f, 0.00000000f, 0.250000000f, 0.500000000f, 0.750000000f, -0.750000000f,
+    -0.500000000f, -0.250000000f, 0.00000000f, 0.250000000f, 0.500000000f, 0.750000000f,
+    -0.750000000f, -0.500000000f,
+};
+
+/* bias float32[8] */
+static const float classifier_w2_bias[8] CLASSIFIER_WEIGHTS_SECTION = {
+    -0.750000000f, -0.500000000f, -0.250000000f, 0.00000000f, 0.250000000f, 0.500000000f,
+    0.750000000f, -0.750000000f,
+};
+
+/*
+ * Gemm "dense"
+ * float32[1, 16], float32[16, 8], float32[8] -> float32[1, 8]
+ */
+EMX_LAYER void layer1_gemm(const float *restrict in, const float *restrict weights, const float *restrict weights_2,
+        float *restrict out)
+{
+    for (ptrdiff_t i1 = 0; i1 < 8; ++i1) {
+        float sum = 0.0f;
+        for (ptrdiff_t k = 0; k < 16; ++k) {
+            sum += in[k] * weights[k * 8 + i1];
+        }
+        out[i1] = sum + weights_2[i1];
+    }
+}
+
+/*
+ * Softmax "softmax"
+ * float32[1, 8] -> float32[1, 8]
+ */
+EMX_LAYER void layer2_softmax(const float *restrict in, float *restrict out)
+{
+    float greatest = -INFINITY;
+    for (ptrdiff_t k = 0; k < 8; ++k) {
+        greatest = emx_maxf(greatest, in[k]);
+    }
+    float sum = 0.0f;
+    for (ptrdiff_t k = 0; k < 8; ++k) {
+        sum += expf(in[k] - greatest);
+    }
+    for (ptrdiff_t i1 = 0; i1 < 8; ++i1) {
+        out[i1] = expf(in[i1] - greatest) / sum;
+    }
+}
+
+bool classifier_load(const char *path)
+{
+    (void)path; /* The weights are in the program. */
+    return true;
+}
+
+bool classifier_bind(const void *weights, size_t bytes)
+{
+    (void)weights;
+    (void)bytes;
+    return true;
+}
+
+size_t classifier_workspace_bytes(void)
+{
+    return 47u;
+}
+
+int classifier_run(void *workspace, const float *features, float *probabilities)
+{
+    unsigned char *const base = workspace;
+    unsigned char *const arena = &base[(0u - (uintptr_t)base) & 15u];
+    float *const logits = (void *)&arena[0];
+
+    /* Gemm "dense" */
+    layer1_gemm(features, classifier_w1_weights, classifier_w2_bias, logits);
+
+    /* Softmax "softmax" */
+    layer2_softmax(logits, probabilities);
+    return CLASSIFIER_OK;
+}
+
+#ifndef CLASSIFIER_NO_STATIC_WORKSPACE
+int classifier(const float features[restrict 1][16], float probabilities[restrict 1][8])
+{
+    static union {
+        unsigned char bytes[47u];
+        float as_float[(47u + sizeof(float) - 1u) / sizeof(float)];
+    } workspace CLASSIFIER_WORKSPACE_SECTION;
+    return classifier_run(workspace.bytes, (const float *)features, (float *)probabilities);
+}
+#endif

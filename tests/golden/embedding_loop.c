@@ -1,0 +1,251 @@
+/*
+ * embedding_loop: an ONNX model.
+ * Written by emx-cgen 1.0.0 for the target generic.
+ */
+#include <math.h>
+#include <string.h>
+
+#ifndef EMBEDDING_LOOP_EMX_H
+#define EMBEDDING_LOOP_EMX_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* What embedding_loop and embedding_loop_run return. */
+#define EMBEDDING_LOOP_OK 0
+#define EMBEDDING_LOOP_INDEX_OUT_OF_RANGE 1
+#define EMBEDDING_LOOP_CAPACITY_EXCEEDED 2
+#define EMBEDDING_LOOP_SHAPE_MISMATCH 3
+#define EMBEDDING_LOOP_WEIGHTS_NOT_LOADED 4
+#define EMBEDDING_LOOP_INVALID_VALUE 5
+
+#define EMBEDDING_LOOP_WORKSPACE_BYTES 47u
+
+/* Input "ids": int64[tokens] */
+#define EMBEDDING_LOOP_IDS_RANK 1
+#define EMBEDDING_LOOP_IDS_ELEMENTS(tokens) ((ptrdiff_t)(tokens))
+
+/* Input "rounds": int64[] */
+#define EMBEDDING_LOOP_ROUNDS_RANK 0
+#define EMBEDDING_LOOP_ROUNDS_ELEMENTS 1
+
+/* Output "state": float32[3] */
+#define EMBEDDING_LOOP_STATE_RANK 1
+#define EMBEDDING_LOOP_STATE_DIM0 3
+#define EMBEDDING_LOOP_STATE_ELEMENTS 3
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/*
+ * Runs the model in a static workspace, so it is not reentrant. Define EMBEDDING_LOOP_NO_STATIC_WORKSPACE to
+ * leave it out.
+ */
+#if defined(__cplusplus) || defined(__TINYC__)
+int embedding_loop(int tokens, const int64_t ids[], const int64_t rounds[1], float state[3]);
+#else
+int embedding_loop(int tokens, const int64_t ids[restrict tokens], const int64_t rounds[restrict 1],
+        float state[restrict 3]);
+#endif
+
+/* Reentrant: each concurrent call needs its own embedding_loop_workspace_bytes bytes, at any address. */
+int embedding_loop_run(void *workspace, int tokens, const int64_t *ids, const int64_t *rounds, float *state);
+size_t embedding_loop_workspace_bytes(int tokens);
+
+/* The weights are in the program, so these two do nothing and return true. */
+bool embedding_loop_load(const char *path);
+bool embedding_loop_bind(const void *weights, size_t bytes);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+
+/* Define these as __attribute__((section("..."))) to place the weights and the static workspace. */
+#ifndef EMBEDDING_LOOP_WEIGHTS_SECTION
+#define EMBEDDING_LOOP_WEIGHTS_SECTION
+#endif
+#ifndef EMBEDDING_LOOP_WORKSPACE_SECTION
+#define EMBEDDING_LOOP_WORKSPACE_SECTION
+#endif
+
+/* Each layer stays a function of its own: builds are quicker, and a profile or a map file shows it by name. */
+#if defined(__GNUC__) && !defined(__clang__) && defined(__ARM_FEATURE_MVE)
+/* GCC's vectors for Helium spill a register tile, which doubles its instructions. */
+#define EMX_LAYER static __attribute__((noinline, optimize("no-tree-vectorize")))
+#elif defined(__GNUC__)
+#define EMX_LAYER static __attribute__((noinline))
+#else
+#define EMX_LAYER static
+#endif
+
+/* Data as an index. No extent reaches the clamp, and sums of clamped values cannot overflow. */
+static inline ptrdiff_t emx_index(int64_t x)
+{
+    const int64_t limit = INT64_C(1) << 29;
+    return (ptrdiff_t)((x > limit) ? limit : ((x < -limit) ? -limit : x));
+}
+
+static inline bool emx_addressable(uint64_t bytes)
+{
+    return (bytes < ((uint64_t)1 << 34)) && (bytes <= (uint64_t)PTRDIFF_MAX);
+}
+
+/* The product, taking a dimension of 0 as 1. It stops growing at 2^35, which is past every limit. */
+static inline uint64_t emx_times(uint64_t size, int dimension)
+{
+    const uint64_t most = (uint64_t)1 << 35;
+    const uint64_t product = ((size < most) ? size : most - 1u) * (uint64_t)((dimension > 1) ? dimension : 1);
+    return (product < most) ? product : most;
+}
+
+/* table float32[5, 3] */
+static const float embedding_loop_w1_table[15] EMBEDDING_LOOP_WEIGHTS_SECTION = {
+    -0.750000000f, -0.500000000f, -0.250000000f, 0.00000000f, 0.250000000f, 0.500000000f,
+    0.750000000f, -0.750000000f, -0.500000000f, -0.250000000f, 0.00000000f, 0.250000000f,
+    0.500000000f, 0.750000000f, -0.750000000f,
+};
+
+/* Gather "embed": fails if an index is out of range for an axis of extent 5 */
+EMX_LAYER int layer1_check_gather(ptrdiff_t tokens, const int64_t *restrict in)
+{
+    bool all = true;
+    for (ptrdiff_t k = 0; k < tokens; ++k) {
+        all = all && ((0 <= emx_index(in[k]) + 5) && (emx_index(in[k]) + 5 < 10));
+    }
+    if (!all) {
+        return EMBEDDING_LOOP_INDEX_OUT_OF_RANGE;
+    }
+    return EMBEDDING_LOOP_OK;
+}
+
+/*
+ * Gather "embed", ReduceMean "pool", Loop "settle"
+ * int64[tokens], float32[5, 3] -> float32[3]
+ */
+EMX_LAYER void layer2_gather_reduce_mean_loop(ptrdiff_t tokens, const int64_t *restrict in,
+        const float *restrict weights, float *restrict out)
+{
+    for (ptrdiff_t i = 0; i < 3; ++i) {
+        float sum = 0.0f;
+        for (ptrdiff_t k = 0; k < tokens; ++k) {
+            const ptrdiff_t at = emx_index(in[k]);
+            sum += weights[((at < 0) ? at + 5 : at) * 3 + i];
+        }
+        out[i] = sum / (float)tokens;
+    }
+}
+
+/*
+ * Loop "settle", Tanh "squash"
+ * float32[3] -> float32[3]
+ */
+EMX_LAYER void layer3_loop_tanh(const float *restrict in, float *restrict out)
+{
+    for (ptrdiff_t i = 0; i < 3; ++i) {
+        out[i] = tanhf(in[i]);
+    }
+}
+
+/*
+ * Copy
+ * float32[3] -> float32[3]
+ */
+EMX_LAYER void layer4_copy(const float *restrict in, float *restrict out)
+{
+    for (ptrdiff_t i = 0; i < 3; ++i) {
+        out[i] = in[i];
+    }
+}
+
+bool embedding_loop_load(const char *path)
+{
+    (void)path; /* The weights are in the program. */
+    return true;
+}
+
+bool embedding_loop_bind(const void *weights, size_t bytes)
+{
+    (void)weights;
+    (void)bytes;
+    return true;
+}
+
+static bool embedding_loop_fits(int tokens)
+{
+    return (tokens >= 0) && (tokens <= 536870911) &&
+           emx_addressable(32u + emx_times(8u, tokens));
+}
+
+size_t embedding_loop_workspace_bytes(int tokens)
+{
+    (void)tokens;
+    return 47u;
+}
+
+int embedding_loop_run(void *workspace, int tokens, const int64_t *ids, const int64_t *rounds, float *state)
+{
+    if (!embedding_loop_fits(tokens)) {
+        return (tokens < 0) ? EMBEDDING_LOOP_SHAPE_MISMATCH : EMBEDDING_LOOP_CAPACITY_EXCEEDED;
+    }
+    unsigned char *const base = workspace;
+    unsigned char *const arena = &base[(0u - (uintptr_t)base) & 15u];
+    int status;
+    float *const start = (void *)&arena[0];
+    float *const new_t = (void *)&arena[0];
+    float *const state0 = (void *)&arena[16];
+    ptrdiff_t trips = 0;
+    ptrdiff_t count = 0;
+
+    /* Gather "embed" */
+    status = layer1_check_gather((ptrdiff_t)tokens, ids);
+    if (status != EMBEDDING_LOOP_OK) {
+        return status;
+    }
+    const ptrdiff_t at = emx_index(rounds[0]);
+    trips = (at > 0) ? at : 0;
+
+    /* Gather "embed", ReduceMean "pool", Loop "settle" */
+    layer2_gather_reduce_mean_loop((ptrdiff_t)tokens, ids, embedding_loop_w1_table, start);
+    for (ptrdiff_t i = 0; i < 3; ++i) {
+        state0[i] = start[i];
+    }
+    count = 0;
+
+    /* Loop "settle" */
+    for (;;) {
+        if (trips <= count) {
+            break;
+        }
+
+        /* Loop "settle", Tanh "squash" */
+        layer3_loop_tanh(state0, new_t);
+        for (ptrdiff_t i = 0; i < 3; ++i) {
+            state0[i] = new_t[i];
+        }
+        count = count + 1;
+    }
+
+    /* Copy */
+    layer4_copy(state0, state);
+    return EMBEDDING_LOOP_OK;
+}
+
+#ifndef EMBEDDING_LOOP_NO_STATIC_WORKSPACE
+#if defined(__TINYC__)
+int embedding_loop(int tokens, const int64_t ids[], const int64_t rounds[1], float state[3])
+#else
+int embedding_loop(int tokens, const int64_t ids[restrict tokens], const int64_t rounds[restrict 1],
+        float state[restrict 3])
+#endif
+{
+    static union {
+        unsigned char bytes[47u];
+        float as_float[(47u + sizeof(float) - 1u) / sizeof(float)];
+    } workspace EMBEDDING_LOOP_WORKSPACE_SECTION;
+    return embedding_loop_run(workspace.bytes, tokens, (const int64_t *)ids, (const int64_t *)rounds, (float *)state);
+}
+#endif

@@ -1,0 +1,365 @@
+/*
+ * quantized_conv: an ONNX model.
+ * Written by emx-cgen 1.0.0 for the target x86-64-v3 (avx2, vector).
+ */
+#include <math.h>
+#include <string.h>
+
+#ifndef QUANTIZED_CONV_EMX_H
+#define QUANTIZED_CONV_EMX_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* What quantized_conv and quantized_conv_run return. */
+#define QUANTIZED_CONV_OK 0
+#define QUANTIZED_CONV_INDEX_OUT_OF_RANGE 1
+#define QUANTIZED_CONV_CAPACITY_EXCEEDED 2
+#define QUANTIZED_CONV_SHAPE_MISMATCH 3
+#define QUANTIZED_CONV_WEIGHTS_NOT_LOADED 4
+#define QUANTIZED_CONV_INVALID_VALUE 5
+
+#define QUANTIZED_CONV_WORKSPACE_BYTES 383u
+
+/* Input "image": int8[1, 4, 4, 4] */
+#define QUANTIZED_CONV_IMAGE_RANK 4
+#define QUANTIZED_CONV_IMAGE_DIM0 1
+#define QUANTIZED_CONV_IMAGE_DIM1 4
+#define QUANTIZED_CONV_IMAGE_DIM2 4
+#define QUANTIZED_CONV_IMAGE_DIM3 4
+#define QUANTIZED_CONV_IMAGE_ELEMENTS 64
+#define QUANTIZED_CONV_IMAGE_SCALE (0.05f) /* real = scale * (value - zero point) */
+#define QUANTIZED_CONV_IMAGE_ZERO_POINT (-8)
+
+/* Output "features": int8[1, 4, 4, 8] */
+#define QUANTIZED_CONV_FEATURES_RANK 4
+#define QUANTIZED_CONV_FEATURES_DIM0 1
+#define QUANTIZED_CONV_FEATURES_DIM1 4
+#define QUANTIZED_CONV_FEATURES_DIM2 4
+#define QUANTIZED_CONV_FEATURES_DIM3 8
+#define QUANTIZED_CONV_FEATURES_ELEMENTS 128
+#define QUANTIZED_CONV_FEATURES_SCALE (0.05f) /* real = scale * (value - zero point) */
+#define QUANTIZED_CONV_FEATURES_ZERO_POINT (-8)
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/*
+ * Runs the model in a static workspace, so it is not reentrant. Define QUANTIZED_CONV_NO_STATIC_WORKSPACE to
+ * leave it out.
+ */
+#if defined(__cplusplus)
+int quantized_conv(const int8_t image[1][4][4][4], int8_t features[1][4][4][8]);
+#else
+int quantized_conv(const int8_t image[restrict 1][4][4][4], int8_t features[restrict 1][4][4][8]);
+#endif
+
+/* Reentrant: each concurrent call needs its own quantized_conv_workspace_bytes bytes, at any address. */
+int quantized_conv_run(void *workspace, const int8_t *image, int8_t *features);
+size_t quantized_conv_workspace_bytes(void);
+
+/* The weights are in the program, so these two do nothing and return true. */
+bool quantized_conv_load(const char *path);
+bool quantized_conv_bind(const void *weights, size_t bytes);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+
+/* Define these as __attribute__((section("..."))) to place the weights and the static workspace. */
+#ifndef QUANTIZED_CONV_WEIGHTS_SECTION
+#define QUANTIZED_CONV_WEIGHTS_SECTION
+#endif
+#ifndef QUANTIZED_CONV_WORKSPACE_SECTION
+#define QUANTIZED_CONV_WORKSPACE_SECTION
+#endif
+
+/* Each layer stays a function of its own: builds are quicker, and a profile or a map file shows it by name. */
+#if defined(__GNUC__) && !defined(__clang__) && defined(__ARM_FEATURE_MVE)
+/* GCC's vectors for Helium spill a register tile, which doubles its instructions. */
+#define EMX_LAYER static __attribute__((noinline, optimize("no-tree-vectorize")))
+#elif defined(__GNUC__)
+#define EMX_LAYER static __attribute__((noinline))
+#else
+#define EMX_LAYER static
+#endif
+
+typedef int32_t emx_i32x8 __attribute__((vector_size(32), aligned(1), may_alias));
+
+/* A register tile stays in registers only if the loops over it are unrolled. */
+#if defined(__clang__) || (defined(__GNUC__) && (__GNUC__ >= 8))
+#define EMX_UNROLL _Pragma("GCC unroll 32")
+#else
+#define EMX_UNROLL
+#endif
+
+/* Vectors wider than the machine's are passed only between static functions, so their ABI does not matter. */
+#pragma GCC diagnostic ignored "-Wpragmas"
+#pragma GCC diagnostic ignored "-Wpsabi"
+#define EMX_VECTOR static inline __attribute__((always_inline))
+
+EMX_VECTOR emx_i32x8 emx_splat_int_x8(int32_t x)
+{
+    return x + (emx_i32x8){0};
+}
+
+#if defined(__clang__) || (defined(__GNUC__) && (__GNUC__ >= 8))
+#define EMX_NO_UNROLL _Pragma("GCC unroll 1")
+#else
+#define EMX_NO_UNROLL
+#endif
+
+/* Four bytes in every lane. */
+EMX_VECTOR emx_i32x8 emx_splat_word_x8(const void *source)
+{
+    int32_t word;
+    memcpy(&word, source, sizeof word);
+    return emx_splat_int_x8(word);
+}
+
+#if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512VL__)
+#define EMX_X86_LANES 16
+#elif defined(__AVX2__)
+#define EMX_X86_LANES 8
+#else
+#define EMX_X86_LANES 0
+#endif
+
+typedef uint32_t emx_u32x8 __attribute__((vector_size(32), aligned(1), may_alias));
+
+/* Adds to each lane the products of its two int16. */
+EMX_VECTOR emx_i32x8 emx_dot_pairs_x8(emx_i32x8 sum, emx_i32x8 a, emx_i32x8 b)
+{
+#if EMX_X86_LANES == 16 && defined(__AVX512VNNI__)
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#elif EMX_X86_LANES >= 8
+    emx_i32x8 products;
+    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(a), "v"(b));
+    return sum;
+#else
+    const emx_i32x8 low = ((emx_i32x8)((emx_u32x8)a << 16) >> 16) * ((emx_i32x8)((emx_u32x8)b << 16) >> 16);
+    return (emx_i32x8)((emx_u32x8)sum + (emx_u32x8)low + (emx_u32x8)((a >> 16) * (b >> 16)));
+#endif
+}
+
+typedef int16_t emx_i16x8 __attribute__((vector_size(16), aligned(1), may_alias));
+
+typedef int8_t emx_i8x16 __attribute__((vector_size(16), aligned(1), may_alias));
+
+typedef int16_t emx_i16x16 __attribute__((vector_size(32), aligned(1), may_alias));
+
+/* Two int8 for each lane, as two int16. */
+EMX_VECTOR emx_i32x8 emx_load_pairs_x8(const void *source)
+{
+#if EMX_X86_LANES >= 8 && !defined(__SANITIZE_ADDRESS__)
+    emx_i32x8 result;
+    __asm__("vpmovsxbw %1, %0" : "=v"(result) : "m"(*(const emx_i16x8 *)source));
+    return result;
+#else
+    return (emx_i32x8)__builtin_convertvector(*(const emx_i8x16 *)source, emx_i16x16);
+#endif
+}
+
+typedef uint8_t emx_u8x8 __attribute__((vector_size(8), aligned(1), may_alias));
+
+typedef int32_t emx_i32x4 __attribute__((vector_size(16), aligned(1), may_alias));
+
+typedef uint16_t emx_u16x8 __attribute__((vector_size(16), aligned(1), may_alias));
+
+/* Stores the low byte of each lane. */
+EMX_VECTOR void emx_store_bytes_x8(void *target, emx_i32x8 x)
+{
+#if EMX_X86_LANES == 16 && !defined(__SANITIZE_ADDRESS__)
+    __asm__("vpmovdb %1, %0" : "=m"(*(emx_u8x8 *)target) : "v"(x));
+#elif EMX_X86_LANES == 8 && 8 == 8
+    const emx_i32x8 bytes = x & 0xFF;
+    const emx_i32x4 *const halves = (const emx_i32x4 *)&bytes;
+    emx_i32x4 packed;
+    __asm__("vpackusdw %2, %1, %0\n\tvpackuswb %0, %0, %0" : "=x"(packed) : "x"(halves[0]), "x"(halves[1]));
+    memcpy(target, &packed, 8u);
+#else
+    *(emx_u8x8 *)target = __builtin_convertvector(__builtin_convertvector(x, emx_u16x8), emx_u8x8);
+#endif
+}
+
+typedef float emx_f32x8 __attribute__((vector_size(32), aligned(1), may_alias));
+
+EMX_VECTOR emx_i32x8 emx_select_int_x8(emx_i32x8 mask, emx_i32x8 a, emx_i32x8 b)
+{
+    return (mask & a) | (~mask & b);
+}
+
+EMX_VECTOR emx_f32x8 emx_select_x8(emx_i32x8 mask, emx_f32x8 a, emx_f32x8 b)
+{
+    return (emx_f32x8)emx_select_int_x8(mask, (emx_i32x8)a, (emx_i32x8)b);
+}
+
+/* x where it is NaN. */
+EMX_VECTOR emx_f32x8 emx_at_most_x8(emx_f32x8 x, emx_f32x8 bound)
+{
+#if EMX_X86_LANES >= 8
+    emx_f32x8 result;
+    __asm__("vminps %2, %1, %0" : "=v"(result) : "v"(bound), "v"(x));
+    return result;
+#else
+    return emx_select_x8(bound < x, bound, x);
+#endif
+}
+
+/* x where it is NaN. */
+EMX_VECTOR emx_f32x8 emx_at_least_x8(emx_f32x8 x, emx_f32x8 bound)
+{
+#if EMX_X86_LANES >= 8
+    emx_f32x8 result;
+    __asm__("vmaxps %2, %1, %0" : "=v"(result) : "v"(bound), "v"(x));
+    return result;
+#else
+    return emx_select_x8(x < bound, bound, x);
+#endif
+}
+
+/* For bounds under 2^22. NaN becomes the lower one. Adding 1.5 * 2^23 leaves the rounded value in the low bits. */
+EMX_VECTOR emx_i32x8 emx_round_clamp_x8(emx_f32x8 x, emx_f32x8 lo, emx_f32x8 hi)
+{
+    const emx_f32x8 inside = emx_at_most_x8(emx_at_least_x8(lo, x), hi);
+    return (emx_i32x8)(inside + 12582912.0f) - 0x4B400000;
+}
+
+EMX_VECTOR emx_f32x8 emx_splat_x8(float x)
+{
+    return x - (emx_f32x8){0};
+}
+
+/* weights_packed int8[1, 1, 3, 6, 1, 8, 2] */
+static const int8_t quantized_conv_w1_weights_packed[288] __attribute__((aligned(64))) QUANTIZED_CONV_WEIGHTS_SECTION = {
+    -3, -1, -2, 0, -1, 1, 0, 2, 1, 3, 2, -3, 3, -2, -3, -1,
+    1, 3, 2, -3, 3, -2, -3, -1, -2, 0, -1, 1, 0, 2, 1, 3,
+    -2, 0, -1, 1, 0, 2, 1, 3, 2, -3, 3, -2, -3, -1, -2, 0,
+    2, -3, 3, -2, -3, -1, -2, 0, -1, 1, 0, 2, 1, 3, 2, -3,
+    -1, 1, 0, 2, 1, 3, 2, -3, 3, -2, -3, -1, -2, 0, -1, 1,
+    3, -2, -3, -1, -2, 0, -1, 1, 0, 2, 1, 3, 2, -3, 3, -2,
+    0, 2, 1, 3, 2, -3, 3, -2, -3, -1, -2, 0, -1, 1, 0, 2,
+    -3, -1, -2, 0, -1, 1, 0, 2, 1, 3, 2, -3, 3, -2, -3, -1,
+    1, 3, 2, -3, 3, -2, -3, -1, -2, 0, -1, 1, 0, 2, 1, 3,
+    -2, 0, -1, 1, 0, 2, 1, 3, 2, -3, 3, -2, -3, -1, -2, 0,
+    2, -3, 3, -2, -3, -1, -2, 0, -1, 1, 0, 2, 1, 3, 2, -3,
+    -1, 1, 0, 2, 1, 3, 2, -3, 3, -2, -3, -1, -2, 0, -1, 1,
+    3, -2, -3, -1, -2, 0, -1, 1, 0, 2, 1, 3, 2, -3, 3, -2,
+    0, 2, 1, 3, 2, -3, 3, -2, -3, -1, -2, 0, -1, 1, 0, 2,
+    -3, -1, -2, 0, -1, 1, 0, 2, 1, 3, 2, -3, 3, -2, -3, -1,
+    1, 3, 2, -3, 3, -2, -3, -1, -2, 0, -1, 1, 0, 2, 1, 3,
+    -2, 0, -1, 1, 0, 2, 1, 3, 2, -3, 3, -2, -3, -1, -2, 0,
+    2, -3, 3, -2, -3, -1, -2, 0, -1, 1, 0, 2, 1, 3, 2, -3,
+};
+
+/* weights_offsets int32[8] */
+static const int32_t quantized_conv_w2_weights_offsets[8] __attribute__((aligned(64))) QUANTIZED_CONV_WEIGHTS_SECTION = {
+    24, 16, 8, 0, -8, -16,
+    -24, 24,
+};
+
+/*
+ * An operand for Transpose "to_nchw", Conv "conv", Relu "relu", QuantizeLinear "requantize"
+ * int8[1, 4, 4, 4] -> int16[1, 6, 6, 4]
+ */
+EMX_LAYER void layer1_conv_operand(const int8_t *restrict in, int16_t *restrict out)
+{
+    for (ptrdiff_t i = 0; i < 24; ++i) {
+        out[i] = -8;
+    }
+    for (ptrdiff_t h = 0; h < 4; ++h) {
+        for (ptrdiff_t c = 0; c < 4; ++c) {
+            out[h * 24 + c + 24] = -8;
+        }
+        for (ptrdiff_t i = 0; i < 16; ++i) {
+            out[h * 24 + i + 28] = (int16_t)in[h * 16 + i];
+        }
+        for (ptrdiff_t c = 0; c < 4; ++c) {
+            out[h * 24 + c + 44] = -8;
+        }
+    }
+    for (ptrdiff_t i = 0; i < 24; ++i) {
+        out[i + 120] = -8;
+    }
+}
+
+/*
+ * Conv "conv", Relu "relu", QuantizeLinear "requantize", Transpose "to_nhwc"
+ * int8[1, 4, 4, 4], int8[8, 4, 3, 3] -> int8[1, 8, 4, 4]
+ * Kernel: AVX2 int8 tile
+ */
+EMX_LAYER void layer2_conv_relu_quantize_linear(const int16_t *restrict in, const int8_t *restrict weights,
+        const int32_t *restrict offsets, int8_t *restrict out)
+{
+    for (ptrdiff_t h = 0; h < 4; ++h) {
+        emx_i32x8 acc[4];
+        EMX_UNROLL
+        for (ptrdiff_t r = 0; r < 4; ++r) {
+            acc[r] = emx_splat_int_x8(0);
+        }
+        for (ptrdiff_t tap = 0; tap < 3; ++tap) {
+            EMX_NO_UNROLL
+            for (ptrdiff_t k = 0; k < 6; ++k) {
+                EMX_UNROLL
+                for (ptrdiff_t r = 0; r < 4; ++r) {
+                    const emx_i32x8 x = emx_splat_word_x8(&in[h * 24 + tap * 24 + r * 4 + k * 2]);
+                    acc[r] = emx_dot_pairs_x8(acc[r], x, emx_load_pairs_x8(&weights[tap * 96 + k * 16]));
+                }
+            }
+        }
+        EMX_UNROLL
+        for (ptrdiff_t r = 0; r < 4; ++r) {
+            emx_store_bytes_x8(&out[h * 32 + r * 8],
+                    emx_round_clamp_x8(__builtin_convertvector((emx_i32x8)((emx_u32x8)acc[r] - (emx_u32x8)*(const emx_i32x8 *)&offsets[0]), emx_f32x8) * 0.050000004f, emx_splat_x8(0.0f), emx_splat_x8(135.0f)) + emx_splat_int_x8(-8));
+        }
+    }
+}
+
+bool quantized_conv_load(const char *path)
+{
+    (void)path; /* The weights are in the program. */
+    return true;
+}
+
+bool quantized_conv_bind(const void *weights, size_t bytes)
+{
+    (void)weights;
+    (void)bytes;
+    return true;
+}
+
+size_t quantized_conv_workspace_bytes(void)
+{
+    return 383u;
+}
+
+int quantized_conv_run(void *workspace, const int8_t *image, int8_t *features)
+{
+    unsigned char *const base = workspace;
+    unsigned char *const arena = &base[(0u - (uintptr_t)base) & 63u];
+    int16_t *const input_padded = (void *)&arena[0];
+
+    /* An operand for Transpose "to_nchw", Conv "conv", Relu "relu", QuantizeLinear "requantize" */
+    layer1_conv_operand(image, input_padded);
+
+    /* Conv "conv", Relu "relu", QuantizeLinear "requantize", Transpose "to_nhwc" */
+    layer2_conv_relu_quantize_linear(input_padded, quantized_conv_w1_weights_packed, quantized_conv_w2_weights_offsets,
+            features);
+    return QUANTIZED_CONV_OK;
+}
+
+#ifndef QUANTIZED_CONV_NO_STATIC_WORKSPACE
+int quantized_conv(const int8_t image[restrict 1][4][4][4], int8_t features[restrict 1][4][4][8])
+{
+    static union {
+        unsigned char bytes[383u];
+        int16_t as_int16[(383u + sizeof(int16_t) - 1u) / sizeof(int16_t)];
+    } workspace QUANTIZED_CONV_WORKSPACE_SECTION;
+    return quantized_conv_run(workspace.bytes, (const int8_t *)image, (int8_t *)features);
+}
+#endif
