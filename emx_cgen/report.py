@@ -71,7 +71,7 @@ def _at_most(extent: Extent) -> int | None:
     return int(capacity.hi) if all(dim.attr.capacity is not None for dim in capacity.variables) else None
 
 
-def make_report(graph: Graph, program: Program, target: Target | None = None) -> Report:
+def make_report(graph: Graph, program: Program, target: Target) -> Report:
     workspace, weights, plan = program.workspace_bytes, program.weights, program.plan
     layers = tuple(_layers(program, target))
     stack, code = max((layer.stack_bytes for layer in layers), default=0), _code_bytes(program)
@@ -93,15 +93,16 @@ def make_report(graph: Graph, program: Program, target: Target | None = None) ->
     )
 
 
-def _layers(program: Program, target: Target | None) -> Iterable[Layer]:
-    plan, counted = program.plan, set()
+def _layers(program: Program, target: Target) -> Iterable[Layer]:
+    plan = program.plan
+    counted: set[str] = set()
     for position, (step, live) in enumerate(zip(plan.steps, plan.live_bytes)):
         roots = {tensor.root for tensor in (*step.reads(), *step.writes())}
         sizes = {w.name: w.size for w in map(program.weights.of.get, roots) if w and w.name not in counted}
         counted.update(sizes)
         if step.writes() or sizes:
             operators = tuple(dict.fromkeys(origin.op_type for origin in step.origins))
-            word = 4 if target and target.bare_metal else 16
+            word = 4 if target.bare_metal else 16
             stack = word * (_FRAME_WORDS + 2 * len(roots)) + _array_bytes(step, program)
             costs = _at_most(step.macs), sum(sizes.values()), live if plan.is_static else None, stack
             yield Layer(position, describe_node(step), operators, step.kernel, *costs)
@@ -133,7 +134,8 @@ def enforce_limits(report: Report, options: Options) -> None:
             f"The peak is at {_named(at_peak)}; {way_out}"
         )
     if options.max_flash is not None and report.flash_bytes > options.max_flash:
-        largest = sorted(((layer.flash_bytes, layer) for layer in report.layers), key=lambda entry: -entry[0])
+        weighty = [(layer.flash_bytes, layer) for layer in report.layers if layer.flash_bytes]
+        largest = sorted(weighty, key=lambda entry: -entry[0])
         problems.append(
             f"the model needs {report.flash_bytes:,} bytes of flash ({report.flash_bytes - report.code_bytes:,} of "
             f"weights, about {report.code_bytes:,} of code), but --max-flash is {options.max_flash:,}. "

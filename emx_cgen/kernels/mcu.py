@@ -100,7 +100,7 @@ def _saturation(expr: Expr) -> Expr | None:
     if expr.op == "min" and expr.dtype is INT32 and expr.args[0].op == "max":
         (value, lo), hi = expr.args[0].args, expr.args[1]
         for dtype in (INT8, UINT8):
-            if (lo, hi) == dtype.limits:
+            if lo == dtype.limits[0] and hi == dtype.limits[1]:
                 return make("helper", (value,), INT32, f"emx_saturate_{dtype}", dtype.limits)
     return None
 
@@ -148,7 +148,7 @@ def _build_product(node: Contraction, tile: _Tile) -> None:
     depth = round_up(windows.taps * windows.channels, tile.depth_step)
     block = min(_MOST_SUMS // rows, int(as_expr(round_up(windows.features, tile.columns)).hi))
     gather = _gatherer(tile, windows.channels)
-    layout = (rows, tile.run) if gather == "emx_gather_runs" else (rows,)
+    layout: tuple[int, ...] = (rows, tile.run) if gather == "emx_gather_runs" else (rows,)
     with nest() as n, n.loops(windows.batch, "image") as batch, n.loop(pixels, "next", step=rows) as following:
         taps, patches = n.tensor(INT32, (windows.taps,), "taps"), n.tensor(INT16, (rows * depth,), "windows")
         sums = n.tensor(INT32, (block, rows), "sums")
@@ -161,8 +161,8 @@ def _build_product(node: Contraction, tile: _Tile) -> None:
             with n.loop(rows, "row") as row:
                 windows.find_taps(n, taps, unravel(first + row, windows.place))
                 source = windows.start_of(x, batch, group * windows.channels)
-                arguments = source, taps.address(), windows.taps, windows.channels, *windows.centring(), *layout
-                n.call(gather, patches.address(row * tile.run), *arguments, writes=[patches])
+                arguments = source, taps.address(), windows.taps, windows.channels, *windows.centring()
+                n.call(gather, patches.address(row * tile.run), *arguments, *layout, writes=[patches])
             with n.loop(ceil_div(windows.features, block), "block") as b:
                 count = minimum(windows.features - b * block, block)
                 panel = weights.address((group, b * (block // tile.columns), *[0] * (weights.rank - 2)))
