@@ -55,6 +55,7 @@ class _Cell:
     clip: float | None
     linear_before_reset: bool
     input_forget: bool
+    product: Callable[[str, Tensor], Tensor] | None  # multiplies by "W" or "R" in another way, for quantised weights
 
     def activate(self, which: int, value: Expr) -> Expr:
         return self.activations[which](value if self.clip is None else clamp(value, -self.clip, self.clip))
@@ -94,7 +95,7 @@ def _gru(cell: _Cell, projected: Tensor, h: Tensor) -> list[Tensor]:
 
 
 def _lstm(cell: _Cell, projected: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-    gates = _plus(matrix_product(h, cell.recurrence), projected)
+    gates = _plus(cell.product("R", h) if cell.product else matrix_product(h, cell.recurrence), projected)
 
     def gate(number: int, watched: Tensor, b: Expr, j: Expr) -> Expr:
         value = cell.gate(gates, number, b, j)
@@ -176,6 +177,7 @@ def recurrent(
     node: NodeContext,
     direction: str,
     layout: int = 0,
+    product: Callable[[int, str, Tensor], Tensor] | None = None,
     **settings: Any,
 ) -> list[Tensor | None]:
     advance, gates, usual = _KINDS[node.op_type]
@@ -218,6 +220,7 @@ def recurrent(
             settings.get("clip"),
             bool(settings.get("linear_before_reset")),
             bool(settings.get("input_forget")),
+            partial(product, way) if product else None,
         )
         projected = _projected(x, _part(w, way), biases, cell)
         state = [_part(part, way) for part in initial]
@@ -235,7 +238,8 @@ def _projected(x: Tensor, w: Tensor, biases: Tensor, cell: _Cell) -> Tensor:
     """The input's share of every gate at every step, with each bias that the reset gate does not scale."""
     added = 2 * cell.size if cell.linear_before_reset else cell.bias.size
     bias = compute(cell.bias.shape, lambda j: biases[j] + select(j < added, cell.bias[j], 0))
-    return _plus(matrix_product(converted(x, w.dtype), moved_axis(w, 0, 1)), bias)
+    rows = cell.product("W", x) if cell.product else matrix_product(converted(x, w.dtype), moved_axis(w, 0, 1))
+    return _plus(rows, bias)
 
 
 def _joined(ways: Sequence[Tensor | None], layout: int, x: Tensor) -> Tensor | None:
