@@ -105,6 +105,16 @@ def test_transformer_fusions():
     assert_within_a_step(nodes.run(), nodes.run_onnxruntime())
 
 
+def test_dynamic_quantize_lstm():
+    nodes, add = contrib_nodes()
+    for direction, ways, columns, lengths in [("bidirectional", 2, (), None), ("forward", 1, (16,), np.int32([5, 3]))]:
+        w, r = Weight(codes(I8, ways, 3, 16) // 2), Weight(codes(I8, ways, 4, 16) // 2)
+        grid = Weight(np.abs(floats(ways, *columns)) / 99 + 0.01), Weight(np.zeros((ways, *columns), I8))
+        operands = (floats(5, 2, 3), w, r, floats(ways, 32), lengths, floats(ways, 2, 4), None, None, *grid, *grid)
+        add("DynamicQuantizeLSTM", *operands, direction=direction, hidden_size=4, outputs=3)
+    assert_within_a_step(nodes.run(), nodes.run_onnxruntime())
+
+
 def test_bias_split_gelu():
     (nodes, add), x, bias = contrib_nodes(), floats(2, 3, 8), floats(8)
     add("BiasSplitGelu", x, bias)

@@ -26,6 +26,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "float": ("a float", lambda v: isinstance(v, float)),
     "str": ("a string", lambda v: isinstance(v, str)),
     "list[int]": ("a list of integers", lambda v: isinstance(v, list) and all(isinstance(n, int) for n in v)),
+    "list[str]": ("a list of strings", lambda v: isinstance(v, list) and all(isinstance(n, str) for n in v)),
     "list[float]": ("a list of floats", lambda v: isinstance(v, list) and all(isinstance(n, float) for n in v)),
 }
 _WINDOW = {"auto_pad": "str", "kernel_shape": "list[int]", "pads": "list[int]", "strides": "list[int]"}
