@@ -197,8 +197,10 @@ def _pad(
     after = [for_axis(axis, named, pads[len(axes) :], 0) for axis in range(x.rank)]
     grown = [extent + a + b for extent, a, b in zip(x.shape, before, after)]
     if node.declared_shape() is None:  # pads from data get their room on top of the input's
-        room = [old + node.fallback_capacity if isinstance(old, int) else None for old in x.shape]
-        grown = list(map(node.extent, grown, room))
+        grown = [
+            minimum(new, old + node.extent(maximum(new - old, 0))) if as_expr(new).reads else new
+            for old, new in zip(x.shape, grown)
+        ]
     shape = node.shape(grown)
     if mode == "constant":
         return padded(x, before, shape, fill)

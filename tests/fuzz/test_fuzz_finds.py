@@ -47,6 +47,7 @@ def test_a_find_stays_fixed(name):
     assert_matches_onnxruntime(model, {"x": floats(*shape)})
 
 
-def test_pads_from_data_have_room_beyond_the_input():
-    graph = "g (float[33] x, int64[2] pads) => (y) { wide = Pad(x, pads)  y = MatMul(wide, w) }"
+@pytest.mark.parametrize("length", ["33", "N"])
+def test_pads_from_data_have_room_beyond_the_input(length):
+    graph = f"g (float[{length}] x, int64[2] pads) => (y) {{ wide = Pad(x, pads)  y = MatMul(wide, w) }}"
     assert_matches_onnxruntime(parse_model(graph, weights={"w": floats(37, 2)}), {"x": floats(33), "pads": i64(2, 2)})
