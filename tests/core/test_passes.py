@@ -137,7 +137,8 @@ def test_float16_accumulation_strategy(strategy, want):
 
 def test_an_extent_stays_symbolic_however_long_it_grows():
     steps = "".join(
-        f"p{n} = Slice(x{n}, one, last) c{n} = Concat<axis=0>(p{n}, x{n}) s{n} = Shape(c{n}) x{n + 1} = Reshape(c{n}, s{n}) "
+        f"p{n} = Slice(x{n}, one, last) c{n} = Concat<axis=0>(p{n}, x{n}) "
+        f"s{n} = Shape(c{n}) x{n + 1} = Reshape(c{n}, s{n}) "
         for n in range(4)
     )
     model = parse_model(f"g (float[n] x0) => (x4) {{ {steps} }}", weights={"one": [1], "last": [-1]})
