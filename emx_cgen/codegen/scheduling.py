@@ -184,5 +184,6 @@ class _Scope:
             step = make(function, (total, value), expr.dtype)  # on the way, it is outside the range of the result
         else:
             step = cast(call(function, total, value), expr.dtype)
-        scope.statements.append(st.Assign(total, step))
+        if step is not total:
+            scope.statements.append(st.Assign(total, step))
         return total

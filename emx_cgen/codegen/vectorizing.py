@@ -180,7 +180,11 @@ class _Lanes:
 
     def _reduce(self, expr: Expr) -> Expr:
         function, axes = expr.attr
-        vector = reduction(function, list(zip(axes, expr.args[1:])), self.of(expr.args[0]))
+        term, scalar = self.of(expr.args[0]), expr.args[0]
+        if scalar.op == "mul" and scalar.dtype is FLOAT32 and scalar.args[0].op == "cast":
+            # Averages of dequantised values often tie exactly, and a fused multiply-add would tip them differently.
+            term = vector_call("rounded", self._floats, term)
+        vector = reduction(function, list(zip(axes, expr.args[1:])), term)
         if expr.dtype in _NARROW and function != "add":  # over nothing, it gives the narrow type's limit
             return combined(function, vector, self._uniform(const(expr.dtype.limits[function == "min"], expr.dtype)))
         return vector

@@ -198,7 +198,6 @@ class Importer:
                 declared=[scope.declared.get(name) for name in node.output],
                 fallback_capacity=self._fallback_capacity,
                 warnings=self.graph.warnings,
-                value_of=scope.values.get,
             )
         if "rebuild" in definition.signature.parameters:
             keywords["rebuild"] = partial(self._rebuild, scope)

@@ -33,8 +33,11 @@ def has_capacity(extent: Extent) -> bool:
     return typical(extent, dim=1) < MAX_EXTENT // 16
 
 
-def typical(extent: Extent, dim: int = 61) -> int:
-    """A number to compare sizes by: the capacity, with `dim` for each unbounded dim."""
+def typical(extent: Extent, dim: int = 8191) -> int:
+    """A number to compare sizes by: the capacity, with `dim` for each unbounded dim.
+
+    The default is large, so that something is left of it after a network's strides and crops.
+    """
     if isinstance(extent, int):
         return extent
     capacity = as_expr(capacity_of(extent))

@@ -36,6 +36,12 @@ def call(name: str, *operands: Scalar) -> Expr:
     dtype = args[0].dtype
     if dtype is INDEX and name in _INDEX_RULES:
         return _INDEX_RULES[name](*args)
+    if (
+        dtype is INDEX
+        and name in (*_COMPARISONS, "max", "min")
+        and (known := _decide_by_range(name, *args)) is not None
+    ):
+        return known
     if dtype is BOOL and name in ("max", "min"):
         return call("or" if name == "max" else "and", *args)
     if dtype.kind not in function.kinds:
@@ -78,7 +84,7 @@ def _simplify_float(name: str, args: tuple[Expr, ...]) -> Expr | None:
 
 def _simplify_exact(name: str, args: tuple[Expr, ...]) -> Expr | None:
     a, b = args[0], args[-1]
-    if a.dtype is STRING or a.dtype.lanes > 1:
+    if a.dtype in (STRING, INDEX) or a.dtype.lanes > 1:
         return None
     if name in (*_COMPARISONS, "max", "min"):
         return _decide_by_range(name, a, b)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from emx_cgen.ir import FLOAT32, FLOAT64, INT32, as_expr, cast
 from emx_cgen.ir.contraction import Contraction
-from emx_cgen.ir.extents import typical
 from emx_cgen.kernels.depthwise import depthwise, is_depthwise
 from emx_cgen.kernels.operands import Product
 from emx_cgen.kernels.products import Arithmetic, tiled_product
 from emx_cgen.kernels.registry import Kernel, register
-from emx_cgen.kernels.tiles import Tile, even_rows
+from emx_cgen.kernels.tiles import Tile, even_rows, likely
 from emx_cgen.targets import Target
 
 _ACCUMULATORS = (FLOAT32, FLOAT64, INT32)
@@ -36,7 +35,7 @@ def _largest_tile(target: Target) -> Tile:
 
 def _product(node: Contraction, target: Target) -> None:
     def choose_tile(problem: Product) -> Tile:
-        largest, width = _largest_tile(target), typical(problem.columns, 96)
+        largest, width = _largest_tile(target), likely(problem.columns)
         rows = even_rows(problem.rows[-1], largest.rows)
         lanes = min(largest.lanes, 1 << (width.bit_length() - 1))
         blocks = min(largest.rows // rows, 4, width // lanes)  # few rows leave registers for more columns
@@ -52,7 +51,7 @@ def _depthwise(node: Contraction, target: Target) -> None:
 def has_columns(node: Contraction, _: Target) -> bool:
     """A tile gains nothing on a single column, nor on a handful of multiplications."""
     groups = getattr(node, "groups", 1)
-    return as_expr(node.out.shape[node.channel_axis]).hi >= 2 * groups and typical(node.multiplications) >= 256
+    return as_expr(node.out.shape[node.channel_axis]).hi >= 2 * groups and as_expr(node.multiplications).hi >= 256
 
 
 register(Kernel("portable tile", _ACCUMULATORS, has_columns, _product))

@@ -34,7 +34,7 @@ from emx_cgen.ir.extents import typical
 from emx_cgen.ir.rewrite import replace as substitute
 from emx_cgen.ir.vectors import splat
 from emx_cgen.kernels.operands import Product, as_product
-from emx_cgen.kernels.tiles import Tile, each_cell, store_tile
+from emx_cgen.kernels.tiles import Tile, each_cell, likely, store_tile
 
 _CACHE_LINE = 64
 _STREAMED_WEIGHTS = 2**19
@@ -61,9 +61,9 @@ def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callab
     weights = packed_weights(_packed(problem, tile, arithmetic), node.w)
     node = without_zero_point(node, arithmetic.bias)
     panels = weights.shape[len(problem.outer)]
-    panels_outside = typical(weights.size) * weights.dtype.numpy.itemsize > CACHED_WEIGHTS * typical(
-        product(problem.outer)
-    )
+    weight_bytes = math.prod(map(likely, weights.shape[len(problem.outer) :])) * weights.dtype.numpy.itemsize
+    panels_outside = weight_bytes > CACHED_WEIGHTS
+    passes = math.prod(map(likely, problem.rows[:-1])) * math.ceil(likely(problem.rows[-1]) / tile.rows)
     with nest() as n, ExitStack() as loops:
         outer = loops.enter_context(n.loops(problem.outer, "g"))
         if panels_outside:
@@ -82,10 +82,11 @@ def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callab
 
         sums = zeroed_tile(n, tile, node.accumulator, arithmetic.is_vector)
         with n.loops(problem.taps, "tap") as tap, n.loop(problem.run // arithmetic.group, "k", unroll=False) as k:
-            if panels_outside and arithmetic.is_vector:
-                passes = (*problem.rows[:-1], ceil_div(problem.rows[-1], tile.rows))
-                now = ravel((*leading, first_row // tile.rows), passes)
-                _prefetch_next_panel(n, weights, (*outer, panel), (*tap, k), now, product(passes))
+            if arithmetic.is_vector and weight_bytes >= _STREAMED_WEIGHTS and passes > 1:
+                now = ravel(
+                    (*leading, first_row // tile.rows), (*problem.rows[:-1], ceil_div(problem.rows[-1], tile.rows))
+                )
+                _prefetch_next_panel(n, weights, (*outer, panel), (*tap, k), now, passes)
             multiply_tile(
                 n,
                 arithmetic,
@@ -97,14 +98,12 @@ def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callab
         store_tile(n, node, tile, sums, problem.columns, panel * tile.blocks, place)
 
 
-def _prefetch_next_panel(n: NestBuilder, weights: Tensor, panel: Index, step: Index, now: Expr, passes: Extent) -> None:
+def _prefetch_next_panel(n: NestBuilder, weights: Tensor, panel: Index, step: Index, now: Expr, passes: int) -> None:
     """Large weights come from far away. Each pass of the rows over one panel fetches its share of the next one."""
     steps = weights.shape[len(panel) : -3]
     step_bytes = typical(product(weights.shape[-3:])) * weights.dtype.numpy.itemsize
-    if typical(passes) == 1 or typical(weights.size) * weights.dtype.numpy.itemsize < _STREAMED_WEIGHTS:
-        return
-    lines = math.ceil(step_bytes / _CACHE_LINE / typical(passes))
-    pace = min(lines * _CACHE_LINE, math.ceil(step_bytes / typical(passes)))
+    lines = math.ceil(step_bytes / _CACHE_LINE / passes)
+    pace = min(lines * _CACHE_LINE, math.ceil(step_bytes / passes))
     ahead = product(steps) * step_bytes + (now * product(steps) + ravel(step, steps)) * pace
     for line in range(lines):
         n.call(

@@ -51,15 +51,20 @@ class Tile:
         return minimum(block * self.lanes, maximum(count - self.lanes, 0))
 
 
+def likely(extent: Extent) -> int:
+    """What a tile is tuned for. An extent that is not fixed is taken to be moderate."""
+    return extent if isinstance(extent, int) else max(min(typical(extent), 96), 1)
+
+
 def even_rows(rows: Extent, most: int) -> int:
     """The height of tile that covers the rows with the least work."""
-    height = typical(rows, 96)
+    height = likely(rows)
     return min(range(1, min(height, most) + 1), key=lambda count: math.ceil(height / count) * (count + 2))
 
 
 def choose_vector_tile(rows: Extent, columns: Extent, depth: int, lanes: int, registers: int) -> Tile:
     """The tile that a simple model of the machine finds fastest: two multiply-adds and two loads a cycle."""
-    height, width = typical(rows, 96), typical(columns, 96)
+    height, width = likely(rows), likely(columns)
     while lanes > 4 and lanes > width:
         lanes //= 2
     needed = math.ceil(width / lanes)

@@ -9,14 +9,13 @@ from emx_cgen.ir import FLOAT32, INT8, INT16, INT32, UINT8, Expr, const, helper,
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import POINTER, vector_of
 from emx_cgen.ir.expr import make
-from emx_cgen.ir.extents import typical
 from emx_cgen.ir.vectors import infix, vector_call, widened_load
 from emx_cgen.kernels.depthwise import depthwise, is_depthwise
 from emx_cgen.kernels.operands import Product
 from emx_cgen.kernels.portable import has_columns
 from emx_cgen.kernels.products import Arithmetic, tiled_product
 from emx_cgen.kernels.registry import Kernel, Tier, register
-from emx_cgen.kernels.tiles import Tile, choose_vector_tile
+from emx_cgen.kernels.tiles import Tile, choose_vector_tile, likely
 from emx_cgen.targets import Target
 
 _SIGN_BITS = const(-0x7F7F7F80, INT32)  # 0x80808080: flipping them adds 128 to each int8
@@ -93,7 +92,7 @@ def _tiled(
         arithmetic = arithmetic_for(node)
 
         def choose_tile(problem: Product) -> Tile:
-            depth = typical(product((*problem.taps, problem.run))) // arithmetic.group
+            depth = likely(product((*problem.taps, problem.run))) // arithmetic.group
             lanes = target.vector_bytes // 4
             return choose_vector_tile(problem.rows[-1], problem.columns, depth, lanes, target.registers - spare)
 

@@ -41,7 +41,6 @@ class NodeContext:
     declared: Sequence[Declared | None]  # for each output
     fallback_capacity: int  # for a run-time extent that nothing else bounds
     warnings: list[str]
-    value_of: Callable[[str], Any]  # any value in scope, by its ONNX name
 
     @property
     def op_type(self) -> str:

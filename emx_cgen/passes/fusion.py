@@ -36,7 +36,7 @@ class _Read:
     @property
     def repeats(self) -> bool:
         """Whether it may visit an element more than once."""
-        if math.prod(extent for _, extent in self.loops) <= typical(self.load.attr.size):
+        if 0 < math.prod(extent for _, extent in self.loops) <= typical(self.load.attr.size):
             return False
         # Concat and Pad loop over more than their operand, but their guards skip the rest.
         plain = all(len(i.variables) <= 1 and i.op in ("var", "const", "sum") for i in self.load.args)

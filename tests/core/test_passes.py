@@ -151,3 +151,27 @@ def test_a_kernel_s_scratch_heeds_the_large_temp_threshold(threshold, is_on_stac
     model = parse_model("g (float[12,32] x) => (y) { p = MatMul(x, w) y = Tanh(p) }", weights={"w": floats(32, 32)})
     assert (workspace_of(model, large_temp_threshold=threshold) == 0) == is_on_stack
     assert_matches_onnxruntime(model, {"x": floats(12, 32)}, large_temp_threshold=threshold)
+
+
+@pytest.mark.parametrize("stride", [128, 20_000])
+def test_convolutions_after_a_long_stride_are_not_nested_in_each_other(stride):
+    model = parse_model(
+        f"""g (float[n,1,length] x) => (y) {{
+            a = Conv<strides=[{stride}]>(x, w) b = Conv<pads=[1,1]>(a, v)
+            c = Conv(b, u) y = Conv<pads=[1,1]>(c, t) }}""",
+        weights={"w": floats(8, 1, stride), "v": floats(1, 8, 3), "u": floats(1, 1, 1), "t": floats(8, 1, 3)},
+    )
+    layers = [layer.count("Conv") for layer in layers_of(model) if "Conv" in layer]
+    assert len(layers) >= 3 and layers[0] == 1
+
+
+def test_a_quantised_average_breaks_ties_as_the_graph_is_written():
+    model = parse_model(
+        """g (int8[1,8,8,640] q) => (y) {
+            t = Transpose<perm=[0,3,1,2]>(q) x = DequantizeLinear(t, scale, zero)
+            a = AveragePool<kernel_shape=[8,8]>(x) y = QuantizeLinear(a, scale, zero) }""",
+        weights={"scale": np.float32(0.1271), "zero": np.int8(-128)},
+    )
+    q = np.random.default_rng(0).integers(-120, 60, (1, 8, 8, 640))
+    q[:, 0, 0] += (32 - q.sum((1, 2))) % 64  # every mean lies half way between two codes
+    assert_matches_onnxruntime(model, {"q": q.astype(np.int8)}, rtol=0, atol=0)

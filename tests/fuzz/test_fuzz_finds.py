@@ -31,6 +31,12 @@ FINDS = {
             "w": floats(4, 2, 3),
         },
     ),
+    "an extent that is 0 at the typical size": (
+        "1, 16, 3, W",
+        (1, 16, 3, 9010),
+        "tail = Slice(x, start, end, axis)  a = Conv<group = 16>(tail, w)  y = Conv(a, v)",
+        {"start": i64(9000), "end": i64(2**62), "axis": i64(3), "w": floats(16, 1, 3, 1), "v": floats(16, 16, 1, 1)},
+    ),
     "extents that come from floats": (
         "N, 2, H, W",
         (1, 2, 4, 7),

@@ -88,6 +88,17 @@ EMX_VECTOR emx_f32xN emx_fabs_xN(emx_f32xN x)
     return (emx_f32xN)((emx_i32xN)x & INT32_MAX);
 }
 
+/* x itself, but a product in it is not fused with a later addition. */
+EMX_VECTOR emx_f32xN emx_rounded_xN(emx_f32xN x)
+{
+#if EMX_X86_LANES >= LANES
+    __asm__("" : "+v"(x));
+#elif defined(__aarch64__) && LANES == 4
+    __asm__("" : "+w"(x));
+#endif
+    return x;
+}
+
 EMX_VECTOR emx_f32xN emx_neg_xN(emx_f32xN x)
 {
     return -x;
