@@ -8,13 +8,14 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from emx_cgen.errors import InvalidModelError
-from emx_cgen.ir import BOOL, INT8, UINT8, Tensor
+from emx_cgen.ir import BOOL, INT8, STRING, UINT8, Tensor
 from emx_cgen.ops.registry import MICROSOFT, Builder, op
 
 Floats: TypeAlias = Tensor
 Integers: TypeAlias = Tensor
 Codes: TypeAlias = Tensor
 Flags: TypeAlias = Tensor
+Texts: TypeAlias = Tensor
 
 _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "Tensor": ("a tensor of numbers", lambda v: isinstance(v, Tensor) and (v.dtype.is_float or v.dtype.is_integer)),
@@ -22,6 +23,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "Integers": ("a tensor of integers", lambda v: isinstance(v, Tensor) and v.dtype.is_integer),
     "Codes": ("a tensor of int8 or uint8", lambda v: isinstance(v, Tensor) and v.dtype in (INT8, UINT8)),
     "Flags": ("a tensor of booleans", lambda v: isinstance(v, Tensor) and v.dtype is BOOL),
+    "Texts": ("a tensor of strings", lambda v: isinstance(v, Tensor) and v.dtype is STRING),
     "int": ("an integer", lambda v: isinstance(v, int)),
     "float": ("a float", lambda v: isinstance(v, float)),
     "str": ("a string", lambda v: isinstance(v, str)),

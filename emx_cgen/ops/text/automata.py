@@ -37,6 +37,7 @@ _EDGE, _NEWLINE, _WORD, _OTHER = range(4)  # what an assertion sees on either si
 class Automaton:
     classes: Array  # of each byte
     rows: Array  # for each state, its successor for each class, then whether it accepts; state 0 is the start
+    looks_around: bool  # the pattern has an assertion, such as ^ or \b
 
 
 @dataclass
@@ -167,7 +168,7 @@ def automaton_for(pattern: str) -> Automaton:
             raise _too_large()
     table = _minimal(np.array(rows, np.int32))
     columns, merged = _distinct_rows(table[:, :-1].T)
-    return Automaton(merged[classes], table[:, [*columns, -1]])
+    return Automaton(merged[classes], table[:, [*columns, -1]], asserts)
 
 
 def _distinct_rows(table: Array) -> tuple[Array, Array]:

@@ -54,6 +54,13 @@ def split(x: Tensor, *, node: NodeContext, delimiter: str = "", maxsplit: int = 
     doubt = "whether an empty string has one part or none" if delimiter else "whether whitespace is more than blanks"
     details: list[Scalar] = [most, node.follows_onnxruntime(doubt), *[delimiter] * bool(delimiter)]
     function = "emx_string_split" if delimiter else "emx_string_split_words"
+    return parts_of(x, function, details, node, most)
+
+
+def parts_of(
+    x: Tensor, function: str, details: list[Scalar], node: NodeContext, most: int = MAX_EXTENT, padding: str = ""
+) -> list[Tensor]:
+    """Each string's parts along a new axis, and their counts. The C function runs twice: to count, and to store."""
     if x.size == 0:
         return [compute((*x.shape, 0), lambda *_: "", STRING), compute(x.shape, lambda *_: 0, INT64)]
     with nest() as n:
@@ -67,7 +74,7 @@ def split(x: Tensor, *, node: NodeContext, delimiter: str = "", maxsplit: int = 
         parts = n.tensor(STRING, (*x.shape, width))
         with n.loops(x.shape) as i:
             with n.loop(width, "part") as part:
-                n.store(parts, (*i, part), "")
+                n.store(parts, (*i, part), padding)
             n.call(function, parts.address((*i, 0)), width, x[i], *details, writes=[parts])
     return [parts, counts]
 
