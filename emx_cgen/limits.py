@@ -11,3 +11,5 @@ MAX_NODES = 200_000
 MAX_NESTING = 24
 MAX_FILE_BYTES = 2**31  # protobuf's own
 NEWEST_IR_VERSION = 14
+# The least room that is made for an extent which only the data decides, and nothing bounds.
+LEAST_CAPACITY = 16

@@ -23,13 +23,11 @@ from emx_cgen.frontend.tensors import read_sparse_tensor, read_tensor
 from emx_cgen.ir import Tensor
 from emx_cgen.ir.build import building, on_behalf_of
 from emx_cgen.ir.graph import Graph, Origin
-from emx_cgen.limits import MAX_NESTING, MAX_NODES
+from emx_cgen.limits import LEAST_CAPACITY, MAX_NESTING, MAX_NODES
 from emx_cgen.ops.context import Declared, NodeContext, Subgraph
 from emx_cgen.ops.control.branches import for_each_rank
 from emx_cgen.ops.registry import Definition, find_definition
 from emx_cgen.options import Options
-
-_LEAST_CAPACITY = 16
 
 
 def import_model(model: Model, options: Options) -> Graph:
@@ -71,7 +69,7 @@ class Importer:
         self._positions = itertools.count()
         ports = _declarations([*model.proto.graph.input, *model.proto.graph.output], False).values()
         stated = [extent or 0 for declared in ports for extent in declared.shape]
-        self._fallback_capacity = options.max_extent or max([_LEAST_CAPACITY, *stated])
+        self._fallback_capacity = options.max_extent or max([LEAST_CAPACITY, *stated])
 
     def top_scope(self) -> Scope:
         proto = self._model.proto

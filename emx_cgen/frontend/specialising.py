@@ -11,8 +11,7 @@ from onnx import helper
 
 from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.ports import OPEN_RANK
-
-_LEAST_EXTENT = 16
+from emx_cgen.limits import LEAST_CAPACITY
 
 
 def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
@@ -27,7 +26,7 @@ def largest_declared_extent(graph: onnx.GraphProto) -> int:
     infos = [*graph.input, *graph.output, *graph.value_info]
     inner = [attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")]
     extents = [dim.dim_value for info in infos for dim in info.type.tensor_type.shape.dim]
-    return max([_LEAST_EXTENT, *extents, *map(largest_declared_extent, inner)])
+    return max([LEAST_CAPACITY, *extents, *map(largest_declared_extent, inner)])
 
 
 def _payload_type(info: onnx.ValueInfoProto) -> onnx.TypeProto:

@@ -29,6 +29,15 @@ _ADAPTERS = {
 }
 _REASON_WIDTH = 200
 
+_RANDOM_OPERATORS = {
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+}
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -156,7 +165,8 @@ def measured(entry: Entry, comparison: Comparison) -> Result:
     """The result of a case that ran to the end, which `entry` describes."""
     entry = replace(entry, max_ulp=comparison.max_ulp, max_abs_error=_rounded(comparison.max_abs_error, 2))
     if not comparison.passed:
-        entry = replace(entry, status="fail", stage="compare", reason=clean_reason(comparison.cause))
+        excuse = "; the specification does not define the random stream" if _RANDOM_OPERATORS & {*entry.ops} else ""
+        entry = replace(entry, status="fail", stage="compare", reason=clean_reason(comparison.cause + excuse))
     elif comparison.max_ulp:
         entry = replace(entry, sum_abs_error=_rounded(comparison.sum_abs_error, 7))
     return Result(entry, _rounded(comparison.noise, 3) or 0.0, comparison.max_ulp_above_noise)

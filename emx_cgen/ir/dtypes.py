@@ -119,10 +119,6 @@ def dtype_from_numpy(dtype: np.dtype[Any]) -> DType:
     return _BY_NUMPY[dtype]
 
 
-def integer_type(bits: int, signed: bool) -> DType:
-    return _BY_NUMPY[np.dtype(f"{'' if signed else 'u'}int{bits}")]
-
-
 @cache
 def vector_of(dtype: DType, lanes: int) -> DType:
     name = f"{dtype.kind[0]}{dtype.bits}x{lanes}"

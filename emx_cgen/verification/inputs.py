@@ -29,11 +29,6 @@ _WORDS = ("a", "the", "Cat", "sat on", "mat", "42")
 Use = tuple[onnx.NodeProto, int]
 
 
-def random_inputs(model: onnx.ModelProto, input_dims: Sequence[str] = (), seed: int = 0) -> list[Any]:
-    """The likeliest of `candidate_inputs`."""
-    return next(candidate_inputs(model, input_dims, seed))[0]
-
-
 def candidate_inputs(
     model: onnx.ModelProto, input_dims: Sequence[str], seed: int
 ) -> Iterator[tuple[list[Any], dict[str, int]]]:

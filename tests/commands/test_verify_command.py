@@ -11,7 +11,7 @@ from support import floats, parse_model
 
 from emx_cgen.harness import adapters
 from emx_cgen.ops import registry
-from emx_cgen.verification.inputs import random_inputs
+from emx_cgen.verification.inputs import candidate_inputs
 
 CHAIN = """g (float[N, 3] x) => (float[N, 3] y) {
     [first] a = Neg(x) [second] b = Abs(a) [third] y = Add(b, x) }"""
@@ -144,8 +144,8 @@ def test_random_inputs_are_valid():
     text = """g (int64[B, T] ids, int64[B, T] pad_mask, int32[50] kinds, int32[50] d, float[50] p) => (a, b, c, e) {
         a = Gather(words, ids) k = Cast<to = 7>(kinds) b = Gather<axis = 1>(table, k) c = Div(d, d) e = Log(p) }"""
     model = parse_model(text, weights={"words": floats(1000, 2), "table": floats(9, 3)})
-    ids, mask, kinds, divisors, positive = random_inputs(model, ["B=3", "T<=12"], seed=1)
+    ids, mask, kinds, divisors, positive = next(candidate_inputs(model, ["B=3", "T<=12"], seed=1))[0]
     assert ids.shape == mask.shape == (3, 12) and 0 <= ids.min() < 100 < ids.max() < 1000
     assert set(mask.flat) == {0, 1} and mask[:, 0].all() and (np.diff(mask) <= 0).all()
     assert set(kinds) == {0, 1, 2} and divisors.all() and positive.min() > 0
-    assert not np.array_equal(ids, random_inputs(model, ["B=3", "T<=12"], seed=2)[0])
+    assert not np.array_equal(ids, next(candidate_inputs(model, ["B=3", "T<=12"], seed=2))[0][0])

@@ -175,3 +175,56 @@ def test_a_quantised_average_breaks_ties_as_the_graph_is_written():
     q = np.random.default_rng(0).integers(-120, 60, (1, 8, 8, 640))
     q[:, 0, 0] += (32 - q.sum((1, 2))) % 64  # every mean lies half way between two codes
     assert_matches_onnxruntime(model, {"q": q.astype(np.int8)}, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("step", ["Mul(a, m)", "Transpose(a)", "Softmax(a)"])
+def test_work_in_place_touches_each_element_once(step):
+    model = parse_model(
+        f"""g (float[21,21] x) => (y) {{
+            a = MatMul(x, w) m = ReduceMax(a) b = {step} c = Add(b, m) y = MatMul(c, w) }}""",
+        weights={"w": floats(21, 21)},
+    )
+    assert_matches_onnxruntime(model, {"x": floats(21, 21)}, atol=1e-3)
+
+
+def test_a_loop_does_not_overwrite_what_its_next_iteration_reads():
+    model = parse_model(
+        """g (float[8,8] x) => (y) {
+            a = Softmax(x)
+            y = Loop<body = b (int64 i, bool go, float[8,8] old) => (bool on, float[8,8] new) {
+                on = Identity(go) c = Add(a, old) d = MatMul(c, c) e = MatMul(d, c) f = MatMul(e, d) new = Tanh(f)
+            }>(three, "", x) }""",
+        weights={"three": np.int64(3)},
+    )
+    assert_matches_onnxruntime(model, {"x": floats(8, 8) / 9}, atol=1e-4)
+
+
+def test_a_tensor_that_is_cropped_while_it_is_padded_keeps_its_own_memory():
+    model = parse_model(
+        "g (float[8,32] x) => (y, z) { a = MatMul(x, w) y = Pad(a, pads) z = Softmax(a) }",
+        weights={"w": floats(32, 32), "pads": [1, -3, 0, 1]},
+    )
+    assert_matches_onnxruntime(model, {"x": floats(8, 32)}, atol=1e-4, sanitize=True)
+
+
+def test_a_scale_stays_out_of_the_weights_if_the_unscaled_sum_is_needed_too():
+    model = parse_model(
+        "g (float[8,32] x) => (y) { a = MatMul(x, w) b = Mul(a, s) c = Sigmoid(b) y = Mul(a, c) }",
+        weights={"w": floats(32, 32), "s": floats(32)},
+    )
+    assert_matches_onnxruntime(model, {"x": floats(8, 32)}, atol=1e-4)
+
+
+def test_a_clip_becomes_the_quantiser_s_bounds():
+    model = parse_model(
+        """g (int8[16,32] q) => (y) {
+            x = DequantizeLinear(q, scale) w = DequantizeLinear(k, scale) p = MatMul(x, w) c = Clip(p, lo, hi)
+            y = QuantizeLinear(c, scale) }""",
+        weights={
+            "scale": np.float32(0.125),
+            "k": (floats(32, 32) * 9).astype("b"),
+            "lo": np.float32(-1.3),
+            "hi": np.float32(6),
+        },
+    )
+    assert_matches_onnxruntime(model, {"q": (floats(16, 32) * 9).astype("b")}, rtol=0, atol=0)

@@ -31,3 +31,20 @@ def test_error_stays_within_the_scalar_table_s_bound(flags):
         np.testing.assert_array_equal(got[~finite], rounded[~finite])
         assert (np.signbit(got) == np.signbit(rounded))[finite].all(), name
         assert error.max() <= SCALAR_FUNCTIONS[name.lower()].ulp, name
+
+
+def test_nan_wins_in_every_lane_and_on_either_side():
+    x = np.where(np.eye(37), np.nan, np.arange(37)).astype(np.float32)
+    nodes = [
+        make_node("Max", ["x", "z"], ["left"]),
+        make_node("Min", ["z", "x"], ["right"]),
+        make_node("ReduceMax", ["x"], ["rows"], axes=[1]),
+        make_node("ReduceMin", ["x"], ["columns"], axes=[0]),
+        make_node("Relu", ["x"], ["relu"]),
+    ]
+    inputs = {"x": x, "z": np.ones_like(x)}
+    model = make_model(nodes, inputs, ["left", "right", "rows", "columns", "relu"], opset=13)
+    left, right, rows, columns, relu = run_compiled(model, inputs)
+    for got, want in ((left, np.maximum(x, 1)), (right, np.minimum(x, 1)), (relu, x)):
+        np.testing.assert_array_equal(got, want)
+    assert np.isnan(rows).all() and np.isnan(columns).all()
