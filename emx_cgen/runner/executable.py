@@ -39,7 +39,7 @@ class Executable:
     ) -> None:
         self._program, self._target, self._options = program, target, options
         self._toolchain = find_toolchain(target, options)
-        self._toolchain.machine.require_room(program)
+        self._toolchain.machine.require_room(program, options.timeout)
         if folder is None:
             folder = Path(tempfile.mkdtemp(prefix="emx-cgen-"))
             weakref.finalize(self, _remove, folder, os.getpid())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import platform
 import shutil
@@ -14,6 +15,7 @@ from emx_cgen.errors import MissingDependencyError, UnsupportedError
 from emx_cgen.targets import Target
 from emx_cgen.targets.presets import host_cpu_flags
 
+_EMULATED_MACS_PER_SECOND = 20_000_000  # about what QEMU manages where it computes floats in software
 _MIB = 2**20
 _HEADLESS = ("-display", "none", "-monitor", "none", "-serial", "none", "-nic", "none")
 _SEMIHOSTING = ("-semihosting-config", "enable=on,target=native")
@@ -69,7 +71,7 @@ class Machine:
         image = [*_HEADLESS, *_SEMIHOSTING, "-kernel"] if self.board else []
         return [find_tool(program, self.emulator.package), *flags, *emulator_flags, *image, str(executable)]
 
-    def require_room(self, program: Program) -> None:
+    def require_room(self, program: Program, seconds: float = math.inf) -> None:
         """Refuses what is certain not to link or run, before any time goes into building it."""
         if self.emulator and program.link_flags:
             libraries = " ".join(program.link_flags)
@@ -77,6 +79,12 @@ class Machine:
         weights = program.weights.embedded_bytes + program.weights.file_bytes
         if self.board and weights + (program.workspace_bytes or 0) > self.board.memory_bytes:
             raise self.too_large("its weights and workspace")
+        macs = sum(step.macs for step in program.plan.steps if isinstance(step.macs, int))
+        if self.emulator and macs > seconds * _EMULATED_MACS_PER_SECOND:
+            raise UnsupportedError(
+                f"the model does not fit the time limit on the emulated {self.name}: it has {macs:,} "
+                "multiply-accumulates; give the backend a longer timeout"
+            )
         if self.emulator:
             find_tool(self.emulator.command[0], self.emulator.package)
 

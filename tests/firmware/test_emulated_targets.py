@@ -153,3 +153,10 @@ def test_the_layers_add_up_to_the_whole(target):
     assert set(counts.layers) == {layer.step for layer in compilation.report.layers}
     assert min(counts.layers.values()) > 100
     assert abs(sum(counts.layers.values()) - counts.total) < 60
+
+
+def test_what_cannot_finish_in_time_is_refused():
+    require_target("powerpc")
+    model = parse_model("g (float[400,400] x) => (y) { y = MatMul(x, x) }")
+    with pytest.raises(emx_cgen.CompileError, match="time limit"):
+        run_compiled(model, [floats(400, 400)], target="powerpc", timeout=1)
