@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,9 +30,27 @@ from emx_cgen.ops.control.branches import for_each_rank
 from emx_cgen.ops.registry import Definition, find_definition
 from emx_cgen.options import Options
 
+_CAPACITY_GROWTHS = (2, 8, 64, 1024)
+
 
 def import_model(model: Model, options: Options) -> Graph:
-    return Importer(model, options).run()
+    importer = Importer(model, options)
+    try:
+        return importer.run()
+    except InvalidModelError as error:
+        if not any("--max-extent" in warning for warning in importer.graph.warnings):
+            raise
+        # Shapes may fail to fit only because a bound on some extent was too small, stated or of our own choosing.
+        for growth in _CAPACITY_GROWTHS:
+            roomier = replace(options, max_extent=importer.fallback_capacity * growth)
+            with contextlib.suppress(CompileError):
+                graph = Importer(model, roomier).run()
+                break
+        else:
+            raise
+        if options.max_extent:
+            raise UnsupportedError(f"{error}; the model needs a larger --max-extent") from error
+        return graph
 
 
 @dataclass(frozen=True)
@@ -69,7 +88,7 @@ class Importer:
         self._positions = itertools.count()
         ports = _declarations([*model.proto.graph.input, *model.proto.graph.output], False).values()
         stated = [extent or 0 for declared in ports for extent in declared.shape]
-        self._fallback_capacity = options.max_extent or max([LEAST_CAPACITY, *stated])
+        self.fallback_capacity = options.max_extent or max([LEAST_CAPACITY, *stated])
 
     def top_scope(self) -> Scope:
         proto = self._model.proto
@@ -194,7 +213,7 @@ class Importer:
                 opset=opset,
                 options=self._options,
                 declared=[scope.declared.get(name) for name in node.output],
-                fallback_capacity=self._fallback_capacity,
+                fallback_capacity=self.fallback_capacity,
                 warnings=self.graph.warnings,
             )
         if "rebuild" in definition.signature.parameters:

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from support import assert_matches_onnxruntime, floats, parse_model
 
+import emx_cgen
+
 
 def i64(*values):
     return np.array(values, np.int64)
@@ -57,3 +59,11 @@ def test_a_find_stays_fixed(name):
 def test_pads_from_data_have_room_beyond_the_input(length):
     graph = f"g (float[{length}] x, int64[2] pads) => (y) {{ wide = Pad(x, pads)  y = MatMul(wide, w) }}"
     assert_matches_onnxruntime(parse_model(graph, weights={"w": floats(37, 2)}), {"x": floats(33), "pads": i64(2, 2)})
+
+
+def test_a_fixed_extent_may_be_larger_than_the_bound_that_was_assumed():
+    graph = "g (float[2,6] x, int64[2] repeats) => (y) { wide = Tile(x, repeats)  y = MatMul(wide, w) }"
+    model = parse_model(graph, weights={"w": floats(42, 2)})
+    assert_matches_onnxruntime(model, {"x": floats(2, 6), "repeats": i64(1, 7)})
+    with pytest.raises(emx_cgen.CompileError, match="larger --max-extent"):
+        emx_cgen.compile(model, max_extent=20)
