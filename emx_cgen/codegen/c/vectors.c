@@ -18,6 +18,13 @@
 #pragma GCC diagnostic ignored "-Wpsabi"
 #define EMX_VECTOR static inline __attribute__((always_inline))
 
+/* Clang keeps an inlined polynomial's constants in registers, at the expense of a kernel's accumulators. */
+#if defined(__clang__)
+#define EMX_POLYNOMIAL static __attribute__((noinline))
+#else
+#define EMX_POLYNOMIAL EMX_VECTOR
+#endif
+
 EMX_VECTOR emx_f32xN emx_splat_xN(float x)
 {
     return x - (emx_f32xN){0};
@@ -117,7 +124,7 @@ EMX_VECTOR emx_i32xN emx_round_clamp_xN(emx_f32xN x, emx_f32xN lo, emx_f32xN hi)
 }
 
 /* exp(x) = 2^n * exp(r), with r = x - n * ln 2 small. 2^n comes in two halves, so that denormal results are right. */
-EMX_VECTOR emx_f32xN emx_exp_xN(emx_f32xN x)
+EMX_POLYNOMIAL emx_f32xN emx_exp_xN(emx_f32xN x)
 {
     const emx_f32xN bounded = emx_at_most_xN(emx_at_least_xN(x, emx_splat_xN(-104.0f)), emx_splat_xN(89.0f));
     const emx_f32xN shifted = bounded * 1.44269502f + 12582912.0f;
@@ -141,7 +148,7 @@ EMX_VECTOR emx_f32xN emx_exp_normal_xN(emx_f32xN x)
 }
 
 /* 2^n * expm1(r) + (2^n - 1), at half scale so that 2^n itself cannot overflow. */
-EMX_VECTOR emx_f32xN emx_expm1_xN(emx_f32xN x)
+EMX_POLYNOMIAL emx_f32xN emx_expm1_xN(emx_f32xN x)
 {
     const emx_f32xN bounded = emx_at_most_xN(emx_at_least_xN(x, emx_splat_xN(-20.0f)), emx_splat_xN(89.0f));
     const emx_f32xN shifted = bounded * 1.44269502f + 12583038.0f;
@@ -158,7 +165,7 @@ EMX_VECTOR emx_f32xN emx_expm1_xN(emx_f32xN x)
     return emx_copysign_xN(emx_select_xN(n == 0.0f, exact + rest, (sum + (lost + half * rest)) * 2.0f), x);
 }
 
-EMX_VECTOR emx_f32xN emx_tanh_xN(emx_f32xN x)
+EMX_POLYNOMIAL emx_f32xN emx_tanh_xN(emx_f32xN x)
 {
     const emx_f32xN a = emx_at_most_xN(emx_fabs_xN(x), emx_splat_xN(10.0f));
     const emx_f32xN s = a * a;
@@ -168,7 +175,7 @@ EMX_VECTOR emx_f32xN emx_tanh_xN(emx_f32xN x)
 }
 
 /* Under 1, an odd polynomial. Above, 1 - exp(q), with a polynomial q for the logarithm of erfc. */
-EMX_VECTOR emx_f32xN emx_erf_xN(emx_f32xN x)
+EMX_POLYNOMIAL emx_f32xN emx_erf_xN(emx_f32xN x)
 {
     const emx_f32xN a = emx_at_most_xN(emx_fabs_xN(x), emx_splat_xN(4.0f));
     const emx_f32xN s = a * a;
