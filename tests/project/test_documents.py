@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 from c_support import build
 
+import emx_cgen
 from emx_cgen.cli import build_parser, main
 
 ROOT = Path(__file__).parents[2]
@@ -84,3 +85,8 @@ def test_the_example_program_sees_a_triangle(tmp_path, monkeypatch, capsys):
         for line in steps:
             run_line(line, capsys)
         assert float(re.search(r"triangle +([\d.]+)%", subprocess.check_output(program, text=True))[1]) > 50
+
+
+def test_the_readme_shows_real_output():
+    (shown,) = re.findall(r"```c\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.DOTALL)
+    assert shown in emx_cgen.compile(ROOT / "examples/shapes.onnx", input_dims={"batch": 1}).files["model.c"]

@@ -151,7 +151,11 @@ function operatorTable(cases) {
     return wanted && !groupsWithCases.has(group) ? [rowWithoutCases(group)] : [];
   });
   if (!rows.length) return element("p", { className: "faint" }, "No case matches.");
-  return table(["Operator", "Opsets", "Types passed", "Worst ULP", ...data.columns], rows);
+  // The main backend's other targets go by their own names, or the table would not fit the page.
+  const prefix = `${data.columns[0].split(" (")[0]} (`;
+  const headings = data.columns.map((name, column) =>
+    column && name.startsWith(prefix) ? name.slice(prefix.length, -1) : name);
+  return table(["Operator", "Opsets", "Types passed", "Worst ULP", ...headings], rows);
 }
 
 function heatCell(group, type, cases) {
