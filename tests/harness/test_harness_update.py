@@ -1,13 +1,12 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 from harness_support import MAIN, cli, failing, passing, run_of, snapshot
 
-from emx_cgen.harness import store
+from emx_cgen.harness import files, store
 from emx_cgen.harness.cases import SUITE_TOLERANCE
 from emx_cgen.harness.compare import compare
 from emx_cgen.harness.execute import clean_reason, measured
@@ -87,14 +86,14 @@ def test_concurrent_updates_lose_nothing(folder):
 
 
 def test_a_full_disk_changes_no_file(folder, monkeypatch):
-    before, write_bytes = snapshot(folder.parent), Path.write_bytes
+    before, encoded = snapshot(folder.parent), files.encoded
 
-    def fail_on_the_matrix(path, data):
-        if data.startswith(b"# ONNX"):
+    def fail_on_the_matrix(content):
+        if content.startswith("# ONNX"):
             raise OSError(28, "No space left on device")
-        return write_bytes(path, data)
+        return encoded(content)
 
-    monkeypatch.setattr(Path, "write_bytes", fail_on_the_matrix)
+    monkeypatch.setattr(files, "encoded", fail_on_the_matrix)
     with pytest.raises(HarnessError, match="No space left"):
         record(folder, [run_of({"a": failing()}, size=3)])
     assert snapshot(folder.parent) == before
