@@ -1,5 +1,7 @@
 """Every kernel of the registry, on every problem that it accepts: packing, edges, epilogues and stores."""
 
+import shutil
+
 import numpy as np
 import pytest
 from onnx.helper import make_node
@@ -7,7 +9,6 @@ from support import assert_close, floats, make_model, run_compiled, run_onnxrunt
 
 import emx_cgen
 from emx_cgen import backend
-from emx_cgen.errors import MissingDependencyError
 from emx_cgen.ir import FLOAT32, FLOAT64, INT32
 from emx_cgen.kernels import registry
 from emx_cgen.targets import find_target
@@ -100,10 +101,7 @@ def test_kernel_agrees_with_onnxruntime(kernel, accumulator, target, monkeypatch
     model, inputs = quantized_model() if accumulator is INT32 else float_model(np.float32)
     options = {"target": target, "fp32_accumulation_strategy": "fp64" if accumulator is FLOAT64 else "simple"}
     assert kernel.name in {step.kernel for step in emx_cgen.compile(model, **options).program.plan.steps}
-    try:
-        got = run_compiled(model, inputs, **options)
-    except MissingDependencyError as error:
-        pytest.skip(str(error))
+    got = run_compiled(model, inputs, **options)
     want = run_onnxruntime(model, inputs)
     if accumulator is INT32:
         assert_close(got, want, rtol=0, atol=1)
@@ -149,6 +147,8 @@ def test_large_weights_are_streamed_in_panels():
 def test_native_code_is_right_without_the_instructions_it_was_tuned_for(flags):
     if flags and "avx2" not in find_target("native").features:
         pytest.skip("needs an x86-64 host")
+    if not shutil.which("gcc" if flags else "clang"):
+        pytest.skip("needs gcc and clang")
     model, inputs = quantized_model()
     got = run_compiled(model, inputs, cflags=flags, cc="gcc" if flags else "clang")
     assert_close(got, run_onnxruntime(model, inputs), rtol=0, atol=1)

@@ -174,7 +174,10 @@ def test_a_quantised_average_breaks_ties_as_the_graph_is_written():
     )
     q = np.random.default_rng(0).integers(-120, 60, (1, 8, 8, 640))
     q[:, 0, 0] += (32 - q.sum((1, 2))) % 64  # every mean lies half way between two codes
-    assert_matches_onnxruntime(model, {"q": q.astype(np.int8)}, rtol=0, atol=0)
+    real = (q + 128).astype(np.float32).reshape(64, 640) * np.float32(0.1271)
+    want = np.rint(real.cumsum(0)[-1] / 64 / np.float32(0.1271)) - 128
+    (y,) = run_compiled(model, [q.astype(np.int8)])
+    np.testing.assert_array_equal(y.ravel(), want)
 
 
 @pytest.mark.parametrize("step", ["Mul(a, m)", "Transpose(a)", "Softmax(a)"])
