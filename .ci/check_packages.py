@@ -55,7 +55,8 @@ def main():
         run(sys.executable, "-m", "build", "--outdir", dist, ROOT, cwd=dist)
         (wheel,), (sdist,) = Path(dist).glob("*.whl"), Path(dist).glob("*.tar.gz")
         try_out(wheel.as_uri(), f"onnx=={oldest}")
-        for source in (wheel.as_uri(), sdist.as_uri(), f"git+{ROOT.as_uri()}"):
+        repository = ROOT.as_uri().replace("file://", "git+file://localhost")  # older pips want a host
+        for source in (wheel.as_uri(), sdist.as_uri(), repository):
             try_out(source)
 
 
