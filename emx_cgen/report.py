@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from emx_cgen.codegen.layers import describe_node
 from emx_cgen.codegen.program import Program
 from emx_cgen.errors import UnsupportedError
-from emx_cgen.ir.expr import Extent, as_expr
-from emx_cgen.ir.extents import capacity_of
+from emx_cgen.ir.extents import fixed_capacity
 from emx_cgen.ir.graph import Graph, Nest, Node
 from emx_cgen.ir.statements import DeclareArray, walk_statements
 from emx_cgen.options import Options
@@ -66,11 +65,6 @@ class Report:
     buffers: tuple[PlacedBuffer, ...]  # empty if an unbounded dimension decides their places
 
 
-def _at_most(extent: Extent) -> int | None:
-    capacity = as_expr(capacity_of(extent))
-    return int(capacity.hi) if all(dim.attr.capacity is not None for dim in capacity.variables) else None
-
-
 def make_report(graph: Graph, program: Program, target: Target) -> Report:
     workspace, weights, plan = program.workspace_bytes, program.weights, program.plan
     layers = tuple(_layers(program, target))
@@ -85,7 +79,7 @@ def make_report(graph: Graph, program: Program, target: Target) -> Report:
         flash_bytes=weights.embedded_bytes + code,
         weight_bytes=sum(weight.size for weight in weights.all),
         weight_file_bytes=weights.file_bytes,
-        macs=_at_most(sum(step.macs for step in plan.steps)),
+        macs=fixed_capacity(sum(step.macs for step in plan.steps)),
         link_flags=("-lm", *program.link_flags),
         warnings=tuple(graph.warnings),
         layers=layers,
@@ -104,7 +98,7 @@ def _layers(program: Program, target: Target) -> Iterable[Layer]:
             operators = tuple(dict.fromkeys(origin.op_type for origin in step.origins))
             word = 4 if target.bare_metal else 16
             stack = word * (_FRAME_WORDS + 2 * len(roots)) + _array_bytes(step, program)
-            costs = _at_most(step.macs), sum(sizes.values()), live if plan.is_static else None, stack
+            costs = fixed_capacity(step.macs), sum(sizes.values()), live if plan.is_static else None, stack
             yield Layer(position, describe_node(step), operators, step.kernel, *costs)
 
 

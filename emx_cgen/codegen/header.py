@@ -10,6 +10,7 @@ from emx_cgen.codegen.printer import call_lines, comment_lines
 from emx_cgen.codegen.signature import Parameter, Signature
 from emx_cgen.ir.dtypes import FLOAT32, STRING
 from emx_cgen.ir.expr import as_expr
+from emx_cgen.ir.extents import fixed_capacity
 from emx_cgen.ir.graph import Port
 from emx_cgen.ir.statements import Status
 from emx_cgen.ir.tensor import format_shape
@@ -77,8 +78,8 @@ def _tensor_macros(signature: Signature, parameter: Parameter) -> list[str]:
     lines += [f"#define {macro}_DIM{axis} {n}" for axis, n in enumerate(tensor.shape) if isinstance(n, int)]
     capacity = as_expr(parameter.capacity)
     text = signature.extent_text(capacity, "(ptrdiff_t)({})") if capacity.weight < 400 else "emx_"
-    if capacity.is_const or all(dim.attr.capacity is not None for dim in capacity.variables):
-        lines.append(f"#define {macro}_ELEMENTS {int(capacity.hi)}")
+    if (most := fixed_capacity(capacity)) is not None:
+        lines.append(f"#define {macro}_ELEMENTS {most}")
     elif "emx_" not in text:  # the header has no helpers
         lines.append(f"#define {macro}_ELEMENTS({', '.join(signature.dims.values())}) ({text})")
     return lines

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from emx_cgen.errors import UnsupportedError
-from emx_cgen.ir.expr import Extent, as_expr, as_extent
-from emx_cgen.ir.extents import capacity_of, typical
+from emx_cgen.ir.expr import Extent
+from emx_cgen.ir.extents import capacity_of, fixed_capacity, typical
 from emx_cgen.ir.graph import Graph, Node, Repeat
 from emx_cgen.ir.index import round_up
 from emx_cgen.ir.tensor import Tensor
@@ -57,11 +57,10 @@ def plan_memory(graph: Graph, element_bytes: Callable[[Tensor], int], alignment:
     buffers = [buffer for root, buffer in found.items() if root not in outside and root.data is None]
     live = [0] * (len(steps) + 1)
     for buffer in buffers:
-        elements = as_expr(capacity_of(buffer.tensor.size))
-        bounded = all(dim.attr.capacity is not None for dim in elements.variables)
-        size = (int(elements.hi) if bounded else as_extent(elements)) * element_bytes(buffer.tensor)
+        most = fixed_capacity(buffer.tensor.size)
+        size = (capacity_of(buffer.tensor.size) if most is None else most) * element_bytes(buffer.tensor)
         buffer.size = round_up(size, alignment)
-        buffer.span = max(typical(buffer.size), 0 if bounded else alignment)
+        buffer.span = max(typical(buffer.size), alignment if most is None else 0)
         live[buffer.first] += buffer.span
         live[buffer.last + 1] -= buffer.span
     live = list(itertools.accumulate(live))

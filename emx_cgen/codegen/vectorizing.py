@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from dataclasses import replace as with_fields
 
 from emx_cgen.ir import statements as st
-from emx_cgen.ir.dtypes import BOOL, FLOAT32, INDEX, INT8, INT16, INT32, POINTER, UINT8, UINT32, vector_of
+from emx_cgen.ir.dtypes import BOOL, FLOAT32, INDEX, INT8, INT16, INT32, UINT8, UINT32, vector_of
 from emx_cgen.ir.expr import Expr, const, loop_index, make, variable, walk
 from emx_cgen.ir.index import stride_along
 from emx_cgen.ir.rewrite import replace, rewrite, tensors_in
 from emx_cgen.ir.scalar import call, cast, exact_span, helper, reduction, select
-from emx_cgen.ir.vectors import combined, infix, splat, vector_call, widened_load
+from emx_cgen.ir.vectors import OPERATORS, address_of, combined, infix, splat, vector_call, widened_load
 
 _LEAST_LANES = 4
 _NARROW = (INT8, UINT8, INT16, BOOL)
@@ -116,7 +116,7 @@ class _Lanes:
             raise _ScalarOnlyError
         if value.op == "cast" and value.args[0].dtype.is_integer:
             value = value.args[0]  # the store keeps the low byte
-        address = make("address", element.args, POINTER, element.attr)
+        address = address_of(element)
         return st.Call(helper(f"emx_store_bytes_x{self._lanes}", BOOL, address, self.of(value)), (element.attr,))
 
     def of(self, expr: Expr) -> Expr:
@@ -168,7 +168,7 @@ class _Lanes:
             return infix("!=", vector, const(0, INT32)) if expr.dtype is BOOL else vector
         if stride is None or expr.dtype is not FLOAT32 or not self._may_gather:
             raise _ScalarOnlyError
-        return vector_call("gather", self._floats, make("address", element.args, POINTER, element.attr), stride)
+        return vector_call("gather", self._floats, address_of(element), stride)
 
     def _cast(self, source: Expr, expr: Expr) -> Expr:
         fits = expr.dtype.limits[0] <= source.lo and source.hi <= expr.dtype.limits[1]
@@ -194,10 +194,10 @@ class _Lanes:
             return vector_call("at_least" if expr.op == "max" else "at_most", self._floats, *vectors)
         if expr.op in ("max", "min"):
             return combined(expr.op, *vectors)
-        if expr.op in ("add", "sub", "mul", "div"):
+        if expr.op in OPERATORS:
             # An operator spreads a scalar operand by itself, which reads better.
             a, b = (vector if self._index in arg.variables else arg for arg, vector in zip(expr.args, vectors))
-            return infix({"add": "+", "sub": "-", "mul": "*", "div": "/"}[expr.op], a, b, self._floats)
+            return infix(OPERATORS[expr.op], a, b, self._floats)
         if expr.op in _FLOAT_FUNCTIONS:
             return vector_call(expr.op, self._floats, *vectors)
         raise _ScalarOnlyError

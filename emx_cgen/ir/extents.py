@@ -61,6 +61,12 @@ def capacity_of(extent: Extent) -> Extent:
     return int(min(extent.hi, MAX_EXTENT))
 
 
+def fixed_capacity(extent: Extent) -> int | None:
+    """The capacity as a number, or None if an unbounded dim decides it."""
+    capacity = as_expr(capacity_of(extent))
+    return int(capacity.hi) if all(dim.attr.capacity is not None for dim in capacity.variables) else None
+
+
 def _term_capacity(monomial: tuple[Expr, ...], factor: int) -> Extent:
     term = as_expr(product(monomial)) * factor
     if not is_run_time(term):

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from emx_cgen.ir import FLOAT32, INT8, INT16, INT32, UINT8, Expr, const, helper, product
 from emx_cgen.ir.contraction import Contraction
-from emx_cgen.ir.dtypes import POINTER, vector_of
+from emx_cgen.ir.dtypes import vector_of
 from emx_cgen.ir.expr import make
-from emx_cgen.ir.vectors import infix, vector_call, widened_load
+from emx_cgen.ir.vectors import address_of, infix, vector_call, widened_load
 from emx_cgen.kernels.depthwise import depthwise, is_depthwise
 from emx_cgen.kernels.operands import Product
 from emx_cgen.kernels.portable import has_columns
@@ -21,12 +21,8 @@ from emx_cgen.targets import Target
 _SIGN_BITS = const(-0x7F7F7F80, INT32)  # 0x80808080: flipping them adds 128 to each int8
 
 
-def _address(element: Expr) -> Expr:
-    return make("address", element.args, POINTER, element.attr)
-
-
 def _integers(name: str) -> Callable[[Expr, int], Expr]:
-    return lambda element, lanes: vector_call(name, vector_of(INT32, lanes), _address(element))
+    return lambda element, lanes: vector_call(name, vector_of(INT32, lanes), address_of(element))
 
 
 def _words(element: Expr, lanes: int) -> Expr:
@@ -65,7 +61,7 @@ def _long_products(_: Contraction) -> Arithmetic:
         INT16,
         INT8,
         left=lambda x, _: x,
-        right=lambda w, _: helper("emx_load_halves", vector_of(INT16, 4), _address(w)),
+        right=lambda w, _: helper("emx_load_halves", vector_of(INT16, 4), address_of(w)),
         step=lambda total, x, w: helper("emx_multiply_long", total.dtype, total, x, w),
     )
 
