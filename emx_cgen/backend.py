@@ -15,19 +15,22 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from emx_cgen.compiler import Compilation, compile_model
 from emx_cgen.errors import BuildError, CompileError, NeedsFixedExtentError, RunError, StatusError
+from emx_cgen.files import write_folder
 from emx_cgen.frontend.loading import Model, ModelSource, load_model
-from emx_cgen.frontend.specialising import exceeds_open_rank, fed_inputs, largest_declared_extent, with_input_sizes
+from emx_cgen.frontend.specialising import exceeds_open_rank, largest_declared_extent, with_input_sizes
 from emx_cgen.ir.dtypes import dtype_from_numpy
 from emx_cgen.ir.statements import Status
 from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.options import Options
-from emx_cgen.runner.executable import Executable, write_files
+from emx_cgen.protos import fed_inputs
+from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.marshal import BoundError
 from emx_cgen.runner.toolchain import BuildOptions
 
 __all__ = ["EmxBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 ISOLATED = True  # tells the harness that a crash or a hang in a model cannot reach the caller
+REFUSES_IN_PREPARE = True  # and that `is_compatible`, which compiles the model once more, has nothing to add
 _GROWTH = 4
 _MOST_GROWTHS = 10
 _MOST_TEXT = 2**16  # bytes; only a longer input raises the string capacity past it
@@ -57,11 +60,8 @@ class CompiledModel(BackendRep):
                 break
             except StatusError as error:
                 # The bounds that we chose ourselves grow until the data fits; stated ones hold.
-                if (
-                    error.status != Status.CAPACITY_EXCEEDED
-                    or isinstance(error, BoundError)
-                    or growths == _MOST_GROWTHS
-                ):
+                may_grow = error.status == Status.CAPACITY_EXCEEDED and not isinstance(error, BoundError)
+                if not may_grow or growths == _MOST_GROWTHS:
                     raise
                 options, before = self._grown(options, compilation, values), compilation.files
                 try:
@@ -76,14 +76,12 @@ class CompiledModel(BackendRep):
 
     def save_artifacts(self, folder: Path) -> None:
         if self._compilation:
-            write_files(folder, self._compilation.files)
+            write_folder(folder, self._compilation.files)
 
     def _grown(self, options: Options, compilation: Compilation, values: Sequence[Any]) -> Options:
         extent = _GROWTH * (options.max_extent or largest_declared_extent(self._model.proto.graph))
         capacity = self._stated.string_capacity
-        if capacity is None and any(
-            "emx_string" in text for text in compilation.files.values() if isinstance(text, str)
-        ):
+        if capacity is None and "emx_string" in compilation.program.code:
             known, needed = compilation.program.signature.string_capacity, _longest_text(values) + 1
             capacity = 1 << needed.bit_length() if needed > known else max(known, min(known * _GROWTH, _MOST_TEXT))
         extent = self._stated.max_extent or min(extent, MAX_EXTENT)

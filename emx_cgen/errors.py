@@ -49,3 +49,11 @@ class StatusError(RunError):
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
+
+
+class HarnessError(Exception):
+    """Test data, expectations or results cannot be used. The message is complete, and is shown without a traceback."""
+
+
+class NoReferenceError(Exception):
+    """Neither onnxruntime nor onnx.reference can run the model."""

@@ -1,67 +1,25 @@
-"""The `emx-cgen` command. Every module here with a `register(subparsers)` is a subcommand.
+"""The `emx-cgen` command. Each subcommand is the module of its name, which is imported only when it runs."""
 
-Importing onnx takes a second, which `--help` must not pay: these modules import the compiler inside their functions.
-"""
-
-from __future__ import annotations
-
-import argparse
 import importlib
 import os
-import pkgutil
 import sys
 import traceback
 from collections.abc import Sequence
 
+from emx_cgen.cli.arguments import parse
 from emx_cgen.cli.console import Console
-from emx_cgen.errors import BuildError, CompileError, OptionError, RunError
+from emx_cgen.errors import BuildError, CompileError, HarnessError, NoReferenceError, OptionError, RunError
 from emx_cgen.version import VERSION
-
-_FIRST = ("compile", "verify", "check")
-_EXAMPLES = """\
-examples:
-  emx-cgen compile model.onnx out/model.c    write out/model.c and out/model.h
-  emx-cgen verify model.onnx                 build the C, and compare it with onnxruntime
-  emx-cgen check model.onnx                  list whatever stands in the way
-  emx-cgen compile --help                    the flags of one command
-
-exit status: 0 success, 1 a refused model or a failed check, 2 wrong usage"""
-
-
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="emx-cgen",
-        description="Compile ONNX models to portable C99 that needs no heap, operating system or runtime.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--version", action="version", version=f"emx-cgen {VERSION}")
-    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name in dict.fromkeys([*_FIRST, *(module.name for module in pkgutil.iter_modules(__path__))]):
-        if register := getattr(importlib.import_module(f"{__name__}.{name}"), "register", None):
-            register(subparsers)
-    return parser
-
-
-def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = build_parser()
-    args, rest = parser.parse_known_args(argv)
-    # argparse gives up on an optional positional once it has passed a flag, as in `compile MODEL --json OUT.c`.
-    if rest and args.command == "compile" and args.output is None and not rest[0].startswith("-"):
-        args.output = rest.pop(0)
-    if rest:
-        parser.exit(2, f"error: unrecognized arguments: {' '.join(rest)}; see emx-cgen {args.command} --help\n")
-    return args
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        args = _parse(argv)
+        args = parse(argv)
     except SystemExit as request:
         return int(request.code or 0)
     console = Console.of(args)
     try:
-        status: int = args.run(args)
+        status: int = importlib.import_module(f"{__name__}.{args.command}").run(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
@@ -75,10 +33,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _explain(error: Exception, verbose: bool) -> str:
-    from emx_cgen.harness.files import HarnessError
-
     if isinstance(error, CompileError | BuildError | RunError | HarnessError):
         return str(error)
+    if isinstance(error, NoReferenceError):
+        return f"{error}; give inputs and expected outputs with --test-data-dir"
     if isinstance(error, OSError):
         return f"{error.filename}: {error.strerror}" if error.filename else str(error)
     if isinstance(error, MemoryError):

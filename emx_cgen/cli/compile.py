@@ -1,57 +1,28 @@
 """`emx-cgen compile`: a model to its C files."""
 
-from __future__ import annotations
-
 import argparse
-import hashlib
 import os
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from emx_cgen.cli import flags
 from emx_cgen.cli.console import Console
+from emx_cgen.cli.job import Job
+from emx_cgen.codegen.program import DATA_FILE_MARK
+from emx_cgen.codegen.weights import MAGIC
+from emx_cgen.compiler import Compilation
 from emx_cgen.errors import OptionError
+from emx_cgen.files import write_files
+from emx_cgen.frontend.tensors import external_files
 
-if TYPE_CHECKING:
-    from emx_cgen.compiler import Compilation
-
-_EXAMPLES = """\
-  emx-cgen compile model.onnx                               model.c and model.h, beside the model
-  emx-cgen compile model.onnx out/net.c --target native     tuned for this machine
-  emx-cgen compile model.onnx --input-dim batch=1 --input-dim 'length<=128'
-  emx-cgen compile model.onnx --target cortex-m4 --max-ram 64K"""
 _FIGURES = ("ram_bytes", "flash_bytes", "macs", "workspace_bytes", "weight_bytes", "weight_file_bytes", "link_flags")
 
 
-def register(subparsers: Any) -> None:
-    parser = flags.add_model_command(subparsers, "compile", "write a model as C", _EXAMPLES, _run)
-    parser.usage = "%(prog)s MODEL [OUT.c] [flags]"
-    parser.add_argument("output", metavar="OUT.c", nargs="?", help="default: the model's path, ending in .c")
-    parser.add_argument("--emit-testbench", action="store_true", help="add a main() that prints the results as JSON")
-    parser.add_argument("--emit-data-file", action="store_true", help="put the constants in OUT_data.c")
-
-
-def checksum(compilation: Compilation) -> str:
-    """The SHA-256 of the main C file."""
-    from emx_cgen.harness.files import encoded
-
-    digest = hashlib.sha256()
-    for piece in encoded(next(iter(compilation.files.values()))):
-        digest.update(piece)
-    return digest.hexdigest()
-
-
-def _run(args: argparse.Namespace) -> int:
-    from emx_cgen.frontend.tensors import external_files
-    from emx_cgen.harness.files import write_files
-
-    console, output = Console.of(args), _output_path(args)
-    model, compilation = flags.load_and_compile(
-        args, flags.options_of(args, model_name=output.stem, file_stem=output.stem)
-    )
+def run(args: argparse.Namespace) -> int:
+    output = _output_path(args)
+    job = Job(args, model_name=output.stem, file_stem=output.stem)
+    console, compilation = job.console, job.compile()
     paths = [output, *(output.with_name(name) for name in list(compilation.files)[1:])]
-    sources = {path.resolve() for path in (flags.resolve(args, args.model), *external_files(model))}
+    sources = {path.resolve() for path in (job.model_path, *external_files(job.model))}
     for path in paths:
         if path.resolve() in sources:
             raise OptionError(f"{path} is part of the model; write to another folder, or choose another --model-name")
@@ -69,12 +40,12 @@ def _run(args: argparse.Namespace) -> int:
     report = compilation.report
     figures = {name: getattr(report, name) for name in (*_FIGURES, "warnings")}
     about = {"status": "ok", "name": compilation.program.signature.name, "target": compilation.target.name}
-    console.result({**about, "files": list(map(str, paths)), "checksum": checksum(compilation), **figures})
+    console.result({**about, "files": list(map(str, paths)), "checksum": compilation.program.checksum, **figures})
     return 0
 
 
 def _output_path(args: argparse.Namespace) -> Path:
-    model = flags.resolve(args, args.model)
+    model = Path(args.model_base_dir or "", args.model)
     if not args.output:
         return model.parent / f"{model.stem}.c"
     if args.output.endswith(("/", os.sep)) or os.path.isdir(args.output):
@@ -89,8 +60,6 @@ def _output_path(args: argparse.Namespace) -> Path:
 
 def _earlier_companions(output: Path, name: str) -> list[Path]:
     """The weight and data files of the build that is being replaced. Nobody else's files are among them."""
-    from emx_cgen.codegen.program import DATA_FILE_MARK
-    from emx_cgen.codegen.weights import MAGIC
 
     def start_of(path: Path, size: int) -> bytes:
         if not path.is_file():

@@ -46,8 +46,12 @@ class Console:
     def warn(self, text: str) -> None:
         self._write(sys.stderr, "warning:", "yellow", text)
 
-    def fail(self, text: str) -> None:
+    def error(self, text: str) -> None:
         self._write(sys.stderr, "error:", "red", text)
+
+    def fail(self, text: str) -> None:
+        """An error that is also the result."""
+        self.error(text)
         self.result({"status": "error", "error": text})
 
     def _write(self, stream: TextIO, label: str, colour: str, text: str) -> None:

@@ -1,50 +1,31 @@
 """`emx-cgen report`: what each layer costs, and where each buffer lies."""
 
-from __future__ import annotations
-
 import argparse
 import dataclasses
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from emx_cgen.cli import flags
-from emx_cgen.cli.console import Console
+import jinja2
+from tabulate import tabulate
+
+from emx_cgen.cli.job import Job
+from emx_cgen.compiler import Compilation
 from emx_cgen.errors import OptionError
+from emx_cgen.files import write_files
+from emx_cgen.report import Report
+from emx_cgen.runner.counting import count_instructions
+from emx_cgen.runner.sizes import linked_sizes
 
-if TYPE_CHECKING:
-    from emx_cgen.compiler import Compilation
-    from emx_cgen.frontend.loading import Model
-    from emx_cgen.options import Options
-    from emx_cgen.report import Report
-
-_EXAMPLES = """\
-  emx-cgen report model.onnx --target cortex-m4
-  emx-cgen report model.onnx --target cortex-m4 --html plan.html    with a picture of the memory plan
-  emx-cgen report model.onnx --target cortex-m4 --measure --json    with the linker's figures"""
 _COLUMNS = ("Step", "Operators", "Kernel", "MACs", "Weights", "Live RAM", "Stack")
 _WIDTH, _HEIGHT = 960, 380  # of the picture's plot
 _LETTER_WIDTH = 6.5
 
 
-def register(subparsers: Any) -> None:
-    job = "show each layer's costs and the memory plan"
-    parser = flags.add_model_command(subparsers, "report", job, _EXAMPLES, _run)
-    parser.add_argument("--html", metavar="FILE", type=Path, help="also write a page that draws the memory plan")
-    parser.add_argument("--measure", action="store_true", help="link and run for a microcontroller, for exact sizes")
-    flags.add_run_flags(parser)
-
-
-def _run(args: argparse.Namespace) -> int:
-    from tabulate import tabulate
-
-    from emx_cgen.harness.files import write_files
-
-    console, options = Console.of(args), flags.options_of(args)
-    if args.html and (args.html.is_dir() or args.html.resolve() == flags.resolve(args, args.model).resolve()):
+def run(args: argparse.Namespace) -> int:
+    job = Job(args)
+    if args.html and (args.html.is_dir() or args.html.resolve() == job.model_path.resolve()):
         raise OptionError(f"--html names {args.html}, which is a folder or the model; name a file such as plan.html")
-    model, compilation = flags.load_and_compile(args, options)
+    console, compilation = job.console, job.compile()
     report, target = compilation.report, compilation.target
-    measured = _measured(args, model, options, compilation) if args.measure else None
+    measured = _measured(job, compilation) if args.measure else None
     totals, rows = _totals(report, measured), _rows(report)
     title = f"{compilation.program.signature.name} on {target.name}{f' under {target.profile}' * bool(target.profile)}"
 
@@ -68,19 +49,13 @@ def _run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _measured(args: argparse.Namespace, model: Model, options: Options, compilation: Compilation) -> dict[str, int]:
-    from emx_cgen.runner.counting import count_instructions
-    from emx_cgen.runner.sizes import linked_sizes
-    from emx_cgen.runner.toolchain import BuildOptions
-    from emx_cgen.verification.references import make_trial
-
+def _measured(job: Job, compilation: Compilation) -> dict[str, int]:
     if compilation.report.ram_bytes is None:
         raise OptionError("--measure needs a bound on every dimension; give one with --input-dim")
-    build, test_data = BuildOptions(cc=args.cc), args.test_data_dir and flags.resolve(args, args.test_data_dir)
-    with Console.of(args).progress("Measuring"):
-        sizes = linked_sizes(compilation.program, compilation.target, build)
-        inputs = make_trial(model, options, "onnxruntime", test_data, args.seed).inputs
-        stack = count_instructions(compilation.program, compilation.target, build, inputs).stack_bytes or 0
+    inputs = job.trial().inputs
+    with job.console.progress("Measuring"):
+        sizes = linked_sizes(compilation.program, compilation.target, job.build)
+        stack = count_instructions(compilation.program, compilation.target, job.build, inputs).stack_bytes or 0
     ram = sizes.data_bytes + sizes.bss_bytes + stack + compilation.report.weight_file_bytes
     return {"ram_bytes": ram, "stack_bytes": stack, "flash_bytes": sizes.flash_bytes, "code_bytes": sizes.code_bytes}
 
@@ -120,8 +95,6 @@ def _totals(report: Report, measured: dict[str, int] | None) -> list[tuple[str, 
 
 def _page(title: str, report: Report, totals: list[tuple[str, str, str]], rows: list[list[str]]) -> str:
     """Steps run from left to right, and addresses upwards."""
-    import jinja2
-
     steps = max([*(layer.step for layer in report.layers), *(b.last_step for b in report.buffers)], default=0) + 1
     peak = max((buffer.offset + buffer.bytes for buffer in report.buffers), default=0) or 1
     across, up = _WIDTH / steps, _HEIGHT / peak

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from emx_cgen.codegen.printer import comment_lines
 from emx_cgen.codegen.signature import Signature, describe_signature
 from emx_cgen.codegen.testbench import testbench_source
 from emx_cgen.codegen.weights import Weights
+from emx_cgen.files import encoded
 from emx_cgen.ir.graph import Graph
 from emx_cgen.options import Options
 from emx_cgen.targets import Target
@@ -34,6 +36,14 @@ class Program:
     workspace_bytes: int | None  # None if an unbounded dim decides it
     link_flags: tuple[str, ...]
     code: str  # the helpers and functions of the main C file, without its weights
+
+    @property
+    def checksum(self) -> str:
+        """The SHA-256 of the main C file."""
+        digest = hashlib.sha256()
+        for piece in encoded(next(iter(self.files.values()))):
+            digest.update(piece)
+        return digest.hexdigest()
 
 
 def emit_program(graph: Graph, target: Target, options: Options) -> Program:

@@ -11,17 +11,9 @@ from emx_cgen.errors import OptionError
 from emx_cgen.ir import Expr, Extent, Shape
 from emx_cgen.ir.extents import input_dim
 from emx_cgen.limits import MAX_EXTENT
+from emx_cgen.protos import dim_key, dim_name, is_dynamic
 
 _SETTING = re.compile(r"(?P<name>.+?)\s*(?P<relation><=|=)\s*(?P<size>[0-9]{1,30})\s*", re.DOTALL)
-
-
-def is_dynamic(dim: onnx.TensorShapeProto.Dimension) -> bool:
-    """Some exporters write -1 for a dimension that they do not know."""
-    return not dim.HasField("dim_value") or dim.dim_value < 0
-
-
-def dim_name(dim: onnx.TensorShapeProto.Dimension) -> str:
-    return dim.dim_param if dim.dim_param != "?" else ""
 
 
 def resolve_settings(settings: Sequence[str], inputs: Sequence[onnx.ValueInfoProto]) -> dict[str, tuple[str, int]]:
@@ -56,7 +48,7 @@ class InputDims:
 
     def shape(self, input_name: str, shape: onnx.TensorShapeProto) -> Shape:
         return tuple(
-            self.extent(dim_name(dim) or f"{input_name}:{axis}") if is_dynamic(dim) else dim.dim_value
+            self.extent(dim_key(input_name, axis, dim)) if is_dynamic(dim) else dim.dim_value
             for axis, dim in enumerate(shape.dim)
         )
 

@@ -9,9 +9,9 @@ import onnx
 from onnx import defs, helper
 
 from emx_cgen.errors import UnsupportedError
-from emx_cgen.frontend.ordering import all_nodes, subgraphs_of
 from emx_cgen.ir import Tensor
 from emx_cgen.limits import MAX_NESTING, MAX_NODES
+from emx_cgen.protos import all_nodes, subgraphs_of
 
 
 def require_bounded_expansion(

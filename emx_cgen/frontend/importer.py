@@ -15,9 +15,9 @@ from onnx import AttributeProto, helper
 
 from emx_cgen.errors import CompileError, InvalidModelError, UnsupportedError
 from emx_cgen.frontend import functions, schemas
-from emx_cgen.frontend.dims import InputDims, is_dynamic
+from emx_cgen.frontend.dims import InputDims
 from emx_cgen.frontend.loading import Model
-from emx_cgen.frontend.ordering import in_running_order, node_label, node_name, nodes_behind, require_single_definitions
+from emx_cgen.frontend.ordering import in_running_order, nodes_behind, require_single_definitions
 from emx_cgen.frontend.ports import input_port, output_port
 from emx_cgen.frontend.quantized_ports import input_quantization, output_quantization
 from emx_cgen.frontend.tensors import read_sparse_tensor, read_tensor
@@ -29,6 +29,7 @@ from emx_cgen.ops.context import Declared, NodeContext, Subgraph
 from emx_cgen.ops.control.branches import for_each_rank
 from emx_cgen.ops.registry import Definition, find_definition
 from emx_cgen.options import Options
+from emx_cgen.protos import canonical_domain, is_dynamic, node_label, node_name
 
 _CAPACITY_GROWTHS = (2, 8, 64, 1024)
 
@@ -129,7 +130,7 @@ class Importer:
 
     def resolve(self, node: onnx.NodeProto, scope: Scope) -> _Operator:
         """All that is known of a node before its operands are."""
-        domain = schemas.canonical_domain(node.domain)
+        domain = canonical_domain(node.domain)
         if domain not in scope.opsets:
             raise InvalidModelError(f"the model imports no opset of the domain {domain or 'ai.onnx'!r}")
         opset = scope.opsets[domain]
@@ -292,7 +293,7 @@ def _contradicts(value: Tensor, element_type: int, declared: Declared | None) ->
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {schemas.canonical_domain(entry.domain): entry.version for entry in imports}
+    return {canonical_domain(entry.domain): entry.version for entry in imports}
 
 
 def _declarations(infos: Iterable[onnx.ValueInfoProto], is_binding: bool) -> dict[str, Declared]:

@@ -4,46 +4,12 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 
 import onnx
 
 from emx_cgen.errors import InvalidModelError
-
-
-def node_name(node: onnx.NodeProto) -> str:
-    return node.name or next((output for output in node.output if output), "")
-
-
-def node_label(node: onnx.NodeProto) -> str:
-    return f"node {node_name(node)!r} ({node.op_type})"
-
-
-def subgraphs_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield attribute.g
-        yield from attribute.graphs
-
-
-def all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """These, and those in their subgraphs."""
-    for node in nodes:
-        yield node
-        for graph in subgraphs_of(node):
-            yield from all_nodes(graph.node)
-
-
-def names_read(node: onnx.NodeProto) -> list[str]:
-    """Its inputs, and the outer values that its subgraphs capture."""
-    names = [name for name in node.input if name]
-    for graph in subgraphs_of(node):
-        own = {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
-        own.update(sparse.values.name for sparse in graph.sparse_initializer)
-        own.update(name for inner in graph.node for name in inner.output)
-        used = [*(name for inner in graph.node for name in names_read(inner)), *(out.name for out in graph.output)]
-        names += [name for name in used if name not in own]
-    return names
+from emx_cgen.protos import given_names, names_read, node_label, weight_names
 
 
 def nodes_behind(output: str, nodes: Sequence[onnx.NodeProto], given: Container[str]) -> list[onnx.NodeProto]:
@@ -58,10 +24,8 @@ def nodes_behind(output: str, nodes: Sequence[onnx.NodeProto], given: Container[
 
 
 def require_single_definitions(graph: onnx.GraphProto) -> None:
-    inputs = [info.name for info in graph.input]
-    weights = [*(dense.name for dense in graph.initializer), *(s.values.name for s in graph.sparse_initializer)]
-    written = [name for node in graph.node for name in node.output if name]
-    for names in (inputs, weights, [*dict.fromkeys([*inputs, *weights]), *dict.fromkeys(written)]):
+    written = {name for node in graph.node for name in node.output if name}
+    for names in ([info.name for info in graph.input], weight_names(graph), sorted([*given_names(graph), *written])):
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InvalidModelError(f"{repeated[0]!r} is defined twice; each value needs a name of its own")
 

@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 
 from emx_cgen.errors import NeedsFixedExtentError, UnsupportedError
-from emx_cgen.frontend.dims import InputDims, is_dynamic
+from emx_cgen.frontend.dims import InputDims
 from emx_cgen.ir import (
     BOOL,
     INT64,
@@ -42,6 +42,7 @@ from emx_cgen.ir.values import (
 )
 from emx_cgen.ops.context import Declared
 from emx_cgen.ops.control.stacks import stacked
+from emx_cgen.protos import is_dynamic
 
 OPEN_RANK = 4  # the items of a sequence that declares no rank may have any up to this
 

@@ -21,10 +21,6 @@ _ONNX_NAMES = {f"tensor({name.lower()})": t for name, code in _CODES.items() for
 _Option = defs.OpSchema.FormalParameterOption
 
 
-def canonical_domain(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
-
-
 @cache
 def find_schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
     if opset > _NEWEST_OPSETS.get(domain, opset):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,13 @@ from onnx import helper
 from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.ports import OPEN_RANK
 from emx_cgen.limits import LEAST_CAPACITY
-
-
-def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
-    """The inputs that have no initializer."""
-    weights = {tensor.name for tensor in model.graph.initializer}
-    weights.update(sparse.values.name for sparse in model.graph.sparse_initializer)
-    return [info for info in model.graph.input if info.name not in weights]
+from emx_cgen.protos import fed_inputs, subgraphs_of
 
 
 def largest_declared_extent(graph: onnx.GraphProto) -> int:
     """No bound that the compiler chooses by itself is larger."""
     infos = [*graph.input, *graph.output, *graph.value_info]
-    inner = [attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")]
+    inner = [subgraph for node in graph.node for subgraph in subgraphs_of(node)]
     extents = [dim.dim_value for info in infos for dim in info.type.tensor_type.shape.dim]
     return max([LEAST_CAPACITY, *extents, *map(largest_declared_extent, inner)])
 
@@ -57,7 +52,7 @@ def with_input_sizes(model: Model, values: Sequence[Any]) -> tuple[Model, tuple[
             lengths.append(f"{info.name}:0={len(value)}")
             if declared.sequence_type.elem_type.HasField("tensor_type"):
                 _fill_in(declared.sequence_type.elem_type.tensor_type, [np.shape(item) for item in value])
-    return Model(proto, model.folder), tuple(lengths)
+    return replace(model, proto=proto), tuple(lengths)
 
 
 def _fill_in(declared: onnx.TypeProto.Tensor, shapes: list[tuple[int, ...]]) -> None:

@@ -10,12 +10,11 @@ from typing import Any
 import onnx
 
 from emx_cgen.errors import CompileError, InvalidModelError, NeedsFixedExtentError, UnsupportedError
-from emx_cgen.frontend.dims import dim_name, is_dynamic
 from emx_cgen.frontend.importer import Importer, Scope
 from emx_cgen.frontend.loading import Model
-from emx_cgen.frontend.ordering import all_nodes, names_read, node_name
 from emx_cgen.ir import Tensor, dtype_from_onnx
 from emx_cgen.options import Options
+from emx_cgen.protos import all_nodes, dim_name, is_dynamic, names_read, node_name
 
 _WAYS_OUT: dict[type[Exception], str] = {
     NeedsFixedExtentError: "pin the dynamic dimensions with --input-dim NAME=N",

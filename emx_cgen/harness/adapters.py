@@ -3,13 +3,13 @@
 import ctypes
 import re
 import warnings
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from emx_cgen.harness.cases import fed_inputs
+from emx_cgen.protos import fed_inputs
 
 # onnxruntime opens many messages with a file, a line and a C++ signature, which would crowd out the reason.
 _SOURCE_LOCATION = re.compile(r"/\S+:\d+ .*?\((?:[^()]|\([^()]*\))*\)(?: const)? ")
@@ -21,32 +21,40 @@ class MissingLocaleError(Exception):
     missing_dependency = True
 
 
-class Reference:
+class _Adapter:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._model = model
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto) -> Self:
+        return cls(model)
+
+    def _feeds(self, inputs: list[Any]) -> dict[str, Any]:
+        return {value.name: data for value, data in zip(fed_inputs(self._model), inputs)}
+
+
+class Reference(_Adapter):
     """The evaluator that ships with onnx."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         from onnx.reference import ReferenceEvaluator
 
+        super().__init__(model)
         self._evaluator = ReferenceEvaluator(model)
-        self._model = model
-
-    @classmethod
-    def prepare(cls, model: onnx.ModelProto) -> "Reference":
-        return cls(model)
 
     def run(self, inputs: list[Any]) -> tuple[Any, ...]:
-        feeds = {value.name: data for value, data in zip(fed_inputs(self._model), inputs)}
         with warnings.catch_warnings(action="ignore"):
-            return tuple(self._evaluator.run(None, feeds))
+            return tuple(self._evaluator.run(None, self._feeds(inputs)))
 
 
-class OnnxRuntime:
+class OnnxRuntime(_Adapter):
     """onnxruntime's CPU provider, on one thread."""
 
     def __init__(self, model: onnx.ModelProto, optimize: bool = True) -> None:
         import onnxruntime
         from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
+        super().__init__(model)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 4
@@ -59,15 +67,9 @@ class OnnxRuntime:
                 raise MissingLocaleError("onnxruntime's StringNormalizer needs the locale en_US.UTF-8") from refusal
             raise NotImplementedError(_SOURCE_LOCATION.sub("", str(refusal).split(" : ", 3)[-1])) from refusal
         self._values = onnxruntime.OrtValue
-        self._model = model
-
-    @classmethod
-    def prepare(cls, model: onnx.ModelProto) -> "OnnxRuntime":
-        return cls(model)
 
     def run(self, inputs: list[Any]) -> tuple[Any, ...]:
-        feeds = {value.name: data for value, data in zip(fed_inputs(self._model), inputs)}
-        graph = self._model.graph
+        feeds, graph = self._feeds(inputs), self._model.graph
         if not any(_is_narrow(value.type.tensor_type.elem_type) for value in [*graph.input, *graph.output]):
             return tuple(self._session.run(None, feeds))
         # Its numpy interface knows none of the ml_dtypes types, so those travel as bytes.

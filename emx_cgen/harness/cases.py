@@ -10,10 +10,12 @@ from typing import Any
 
 import onnx
 
+from emx_cgen.errors import HarnessError
 from emx_cgen.harness import values
 from emx_cgen.harness.compare import Tolerance
 from emx_cgen.harness.entries import OFFICIAL_SUITES, suite_group
-from emx_cgen.harness.files import HarnessError, read_bytes, read_json
+from emx_cgen.harness.json_files import read_bytes, read_json
+from emx_cgen.protos import fed_inputs
 
 # What onnx's own runner applies where a case states nothing, including its two steps for bfloat16.
 SUITE_TOLERANCE = Tolerance(rtol=1e-3, atol=1e-7, bfloat16_rtol=2**-6)
@@ -31,13 +33,6 @@ class Case:
 class DataSet:
     inputs: list[Any]  # for the graph inputs that have no initializer, in order
     outputs: list[Any] | None  # None when the folder holds no output files
-
-
-def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
-    """The graph inputs that a caller supplies: those with an initializer are weights."""
-    weights = {tensor.name for tensor in model.graph.initializer}
-    weights |= {sparse.values.name for sparse in model.graph.sparse_initializer}
-    return [value for value in model.graph.input if value.name not in weights]
 
 
 def load_data_set(folder: Path, model: onnx.ModelProto) -> DataSet:

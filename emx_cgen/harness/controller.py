@@ -11,14 +11,15 @@ from typing import Any
 import onnx
 import pytest
 
+from emx_cgen.errors import HarnessError
+from emx_cgen.files import write_files
 from emx_cgen.harness import store
 from emx_cgen.harness.cases import Case
 from emx_cgen.harness.describe import standard_operators
 from emx_cgen.harness.entries import STATUSES, suite_of
 from emx_cgen.harness.execute import load_backend
-from emx_cgen.harness.files import HarnessError, write_files
 from emx_cgen.harness.markdown import shorten
-from emx_cgen.harness.plan import Plan, all_cases, backend_options, base_command, option_path
+from emx_cgen.harness.plan import Plan, all_cases, base_command, option_path
 from emx_cgen.harness.runs import Run
 from emx_cgen.harness.store import Subject
 from emx_cgen.harness.update import record
@@ -58,7 +59,7 @@ class Controller:
         self._run = Run(subject, expectations.main.subject, onnx.__version__)
         with suppress(metadata.PackageNotFoundError):
             self._run.version = metadata.version(re.split("[.:]", backend)[0])
-        self._run.options = json.dumps(backend_options(config), sort_keys=True)
+        self._run.options = json.dumps(dict(config.option.backend_option), sort_keys=True)
         self._run.suite_sizes = dict(Counter(suite_of(case.group) for case in self.cases))
 
     def _check_names(self, cases: list[Case]) -> None:
@@ -106,7 +107,7 @@ class Controller:
         if exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             try:
                 self._write()
-            except HarnessError as error:
+            except (HarnessError, OSError) as error:
                 self._problems.append(str(error))
         elif option.update_expectations or option.results:
             # Ctrl-C also reaches the backend's compiler, so the last results may be false errors.

@@ -1,12 +1,12 @@
 """What a model uses, and what the standard defines: the facts that the matrix is arranged by."""
 
-from collections.abc import Iterable, Iterator
-
 import onnx
+
+from emx_cgen.protos import all_nodes, canonical_domain
 
 
 def _qualify(domain: str, name: str) -> str:
-    return name if domain in ("", "ai.onnx") else f"{domain}.{name}"
+    return f"{domain}.{name}" if canonical_domain(domain) else name
 
 
 def qualified_name(node: onnx.NodeProto) -> str:
@@ -23,12 +23,12 @@ def standard_operators() -> dict[str, list[int]]:
 
 def operators_of(model: onnx.ModelProto) -> tuple[str, ...]:
     nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
-    return tuple(sorted({qualified_name(node) for node in _with_nested(nodes)}))
+    return tuple(sorted({qualified_name(node) for node in all_nodes(nodes)}))
 
 
 def opset_of(model: onnx.ModelProto) -> int | None:
     """The version of the default domain, or of the model's only other one."""
-    imports = sorted(model.opset_import, key=lambda opset: opset.domain not in ("", "ai.onnx"))
+    imports = sorted(model.opset_import, key=lambda opset: canonical_domain(opset.domain) != "")
     return imports[0].version if imports else None
 
 
@@ -38,14 +38,6 @@ def element_types_of(model: onnx.ModelProto) -> tuple[str, ...]:
     known = codes & set(onnx.helper.get_all_tensor_dtypes())
     names = (onnx.helper.tensor_dtype_to_np_dtype(code).name for code in known)
     return tuple(sorted("string" if name == "object" else name for name in names))
-
-
-def _with_nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            for graph in (attribute.g, *attribute.graphs):
-                yield from _with_nested(graph.node)
 
 
 def _element_type(declared: onnx.TypeProto) -> int:

@@ -87,9 +87,9 @@ def _kind(before: Entry | None, after: Entry | None) -> str:
         return "changed" if after.outcome != before.outcome else ""
     if before.status != "pass":
         return "fix"
-    if (after.max_ulp or 0) > ulp_limit(before.max_ulp or 0):
+    if after.ulp > ulp_limit(before.ulp):
         return "ulp_grown"
-    return "ulp_changed" if (after.max_ulp or 0) != (before.max_ulp or 0) else ""
+    return "ulp_changed" if after.ulp != before.ulp else ""
 
 
 def to_json(result: Diff) -> dict[str, Any]:
@@ -170,7 +170,7 @@ def _section(kind: str, changes: list[Change], most_rows: int) -> Iterator[str]:
 def _state(entry: Entry | None) -> str:
     if entry is None:
         return "–"
-    return f"pass, {entry.max_ulp or 0} ULP" if entry.status == "pass" else literal(entry.outcome)
+    return f"pass, {entry.ulp} ULP" if entry.status == "pass" else literal(entry.outcome)
 
 
 def _note(change: Change) -> str:

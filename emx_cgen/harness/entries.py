@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
-from emx_cgen.harness.files import JsonFile
+from emx_cgen.harness.json_files import JsonFile
 
 OFFICIAL_SUITES = ("node", "simple", "real")
 STATUSES = ("pass", "fail", "unsupported", "error")
@@ -43,6 +43,14 @@ class Entry:
     def outcome(self) -> str:
         """The status, and where it came about."""
         return f"{self.status} at {self.stage}" if self.stage and self.status != "pass" else self.status
+
+    @property
+    def explanation(self) -> str:
+        return f"{self.outcome}: {self.reason}"
+
+    @property
+    def ulp(self) -> int:
+        return self.max_ulp or 0
 
     @property
     def severity(self) -> int:

@@ -13,11 +13,11 @@ from typing import Any
 
 import onnx
 
+from emx_cgen.errors import HarnessError
 from emx_cgen.harness import describe
 from emx_cgen.harness.cases import Case, DataSet
 from emx_cgen.harness.compare import Comparison, combine, compare_outputs
 from emx_cgen.harness.entries import Entry
-from emx_cgen.harness.files import HarnessError
 from emx_cgen.harness.markdown import shorten
 from emx_cgen.harness.official import load_case
 from emx_cgen.harness.verdicts import Result
@@ -28,15 +28,7 @@ _ADAPTERS = {
     "onnx.reference": "emx_cgen.harness.adapters:Reference",
 }
 _REASON_WIDTH = 200
-
-_RANDOM_OPERATORS = {
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-}
+_RANDOM_OPERATORS = ("Bernoulli", "Multinomial", "Random")  # how their names start
 
 
 @dataclass(frozen=True)
@@ -129,7 +121,9 @@ class Executor:
         raise NotImplementedError("is_compatible() is false")
 
     def _is_compatible(self, model: onnx.ModelProto) -> bool:
-        return not hasattr(self._backend, "is_compatible") or bool(self._backend.is_compatible(model))
+        if getattr(self._backend, "REFUSES_IN_PREPARE", False) is True or not hasattr(self._backend, "is_compatible"):
+            return True
+        return bool(self._backend.is_compatible(model))
 
     def _classify(self, case: Case, model: onnx.ModelProto, error: BaseException) -> Attempt:
         if _lacks_dependency(error):
@@ -165,7 +159,8 @@ def measured(entry: Entry, comparison: Comparison) -> Result:
     """The result of a case that ran to the end, which `entry` describes."""
     entry = replace(entry, max_ulp=comparison.max_ulp, max_abs_error=_rounded(comparison.max_abs_error, 2))
     if not comparison.passed:
-        excuse = "; the specification does not define the random stream" if _RANDOM_OPERATORS & {*entry.ops} else ""
+        is_random = any(name.startswith(_RANDOM_OPERATORS) for name in entry.ops)
+        excuse = "; the specification does not define the random stream" if is_random else ""
         entry = replace(entry, status="fail", stage="compare", reason=clean_reason(comparison.cause + excuse))
     elif comparison.max_ulp:
         entry = replace(entry, sum_abs_error=_rounded(comparison.sum_abs_error, 7))

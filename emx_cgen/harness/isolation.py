@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from emx_cgen.errors import HarnessError
 from emx_cgen.harness.cases import Case
 from emx_cgen.harness.execute import Attempt, Executor, OutOfTime, failure, load_backend
-from emx_cgen.harness.files import HarnessError
 from emx_cgen.harness.official import load_case
 
 _TOO_SLOW = "no result within the time limit"

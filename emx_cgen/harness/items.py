@@ -8,15 +8,16 @@ from typing import Any
 import onnx
 import pytest
 
+from emx_cgen.errors import HarnessError
+from emx_cgen.files import write_folder
 from emx_cgen.harness.cases import Case, case_files
 from emx_cgen.harness.controller import REPORT_KEY
 from emx_cgen.harness.entries import Entry, suite_of
 from emx_cgen.harness.execute import Attempt
-from emx_cgen.harness.files import HarnessError, write_files
 from emx_cgen.harness.isolation import ChildExecutor, TimedExecutor, make_executor
 from emx_cgen.harness.official import load_case
 from emx_cgen.harness.options import in_shard
-from emx_cgen.harness.plan import Plan, backend_options, option_path
+from emx_cgen.harness.plan import Plan, option_path
 from emx_cgen.harness.store import safe_name
 from emx_cgen.harness.verdicts import Result, contradiction
 
@@ -70,7 +71,7 @@ class Judge:
             )
         if self._executor is None:
             subject = self._plan.subject
-            options = backend_options(self._config) | ({"target": subject.target} if subject.target else {})
+            options = dict(self._config.option.backend_option) | ({"target": subject.target} if subject.target else {})
             self._executor = make_executor(subject.backend, options, self._config.option.case_timeout)
         return self._executor.run(case)
 
@@ -84,11 +85,11 @@ class Judge:
         if problem := self._problem(case, result):
             raise HarnessError(self._explain(case, problem, result.entry, attempt.detail))
         if result.entry.status != "pass":
-            pytest.xfail(f"{result.entry.outcome}: {result.entry.reason}")
+            pytest.xfail(result.entry.explanation)
 
     def _problem(self, case: Case, result: Result) -> str:
         if self._config.option.expect_pass:
-            return "" if result.entry.status == "pass" else f"{result.entry.outcome}: {result.entry.reason}"
+            return "" if result.entry.status == "pass" else result.entry.explanation
         if self._config.option.update_expectations:
             return ""
         return contradiction(self._plan.expected.get(case.name), result)
@@ -116,7 +117,7 @@ class Judge:
         try:
             files = case_files(*load_case(case))
             files["data.json"] = json.dumps({"rtol": case.tolerance.rtol, "atol": case.tolerance.atol}).encode()
-            write_files({folder / name: data for name, data in files.items()})
+            write_folder(folder, files)
             if self._executor is not None:
                 self._executor.save_artifacts(folder)
         except Exception as error:  # the verdict matters more than its evidence

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from emx_cgen.harness import summary
 from emx_cgen.harness.entries import OFFICIAL_SUITES, STATUSES, Entry
-from emx_cgen.harness.files import read_bytes
+from emx_cgen.harness.json_files import read_bytes
 from emx_cgen.harness.markdown import literal, shorten, table
 from emx_cgen.harness.store import Expectations, Subject
 from emx_cgen.harness.verdicts import HEADROOM
@@ -130,8 +130,7 @@ def _not_passing(expectations: Expectations, reason_width: int) -> list[str]:
             if entry.status != "pass"
         ]
         if rows:
-            title = (
-                "Cases that do not pass" if is_main else f"Further cases that do not pass on {literal(subject.target)}"
-            )
-            sections += [f"## {title}", table(["Case", "Status", "Stage", "Reason"], rows)]
+            further = f"## Further cases that do not pass on {literal(subject.target)}"
+            sections.append("## Cases that do not pass" if is_main else further)
+            sections.append(table(["Case", "Status", "Stage", "Reason"], rows))
     return sections

@@ -22,20 +22,12 @@ from typing import Any, TypeVar
 import ml_dtypes
 import numpy as np
 import onnx
-import platformdirs
 
-from emx_cgen.harness.cases import (
-    SUITE_TOLERANCE,
-    Case,
-    DataSet,
-    case_files,
-    fed_inputs,
-    load_case_folder,
-    read_data_set,
-)
+from emx_cgen.files import cache_folder, write_files
+from emx_cgen.harness.cases import SUITE_TOLERANCE, Case, DataSet, case_files, load_case_folder, read_data_set
 from emx_cgen.harness.describe import qualified_name
 from emx_cgen.harness.entries import OFFICIAL_SUITES, suite_group
-from emx_cgen.harness.files import HarnessError, write_files
+from emx_cgen.protos import fed_inputs
 
 _LAYOUT = 1  # raise it when the archive's content changes
 _ARCHIVES_KEPT = 4
@@ -64,7 +56,7 @@ class CaseArchive:
             self._archive = self._archive or zipfile.ZipFile(io.BytesIO(self._path.read_bytes()))
             return extract(self._archive)
         data = _pack(self._generate())
-        with suppress(HarnessError, OSError):  # a cache that cannot be written only costs time
+        with suppress(OSError):  # a cache that cannot be written only costs time
             write_files({self._path: data})
             _prune(self._path.parent)
         self._archive = zipfile.ZipFile(io.BytesIO(data))
@@ -93,8 +85,7 @@ def _official_archive() -> CaseArchive:
         [os.environ.get(name) for name in ("NPY_DISABLE_CPU_FEATURES", "NPY_ENABLE_CPU_FEATURES", "OPENBLAS_CORETYPE")],
     )
     key = hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
-    cache = Path(os.environ.get("EMX_CGEN_CACHE") or platformdirs.user_cache_dir("emx-cgen"))
-    return CaseArchive(cache / "cases" / f"onnx-{onnx.__version__}-{key}.zip", _generate_official)
+    return CaseArchive(cache_folder() / "cases" / f"onnx-{onnx.__version__}-{key}.zip", _generate_official)
 
 
 def _zip(members: dict[str, bytes]) -> bytes:

@@ -5,13 +5,12 @@ import os
 import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import pytest
 
+from emx_cgen.errors import HarnessError
 from emx_cgen.harness.cases import Case, find_cases
 from emx_cgen.harness.entries import Entry, suite_of
-from emx_cgen.harness.files import HarnessError
 from emx_cgen.harness.official import official_cases
 from emx_cgen.harness.store import Subject
 
@@ -39,10 +38,6 @@ class Plan:
 
 def option_path(config: pytest.Config, text: str) -> Path:
     return config.invocation_params.dir / os.path.expanduser(text)  # a shell leaves the ~ of --option=~/x alone
-
-
-def backend_options(config: pytest.Config) -> dict[str, Any]:
-    return dict(config.option.backend_option)
 
 
 def base_command(config: pytest.Config, suite_folder: Path) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from emx_cgen.harness.files import HarnessError
+from emx_cgen.errors import HarnessError
 from emx_cgen.harness.options import add_options
 from emx_cgen.harness.store import Subject
 

@@ -3,8 +3,8 @@
 import subprocess
 from pathlib import Path
 
+from emx_cgen.errors import HarnessError
 from emx_cgen.harness import store
-from emx_cgen.harness.files import HarnessError
 
 
 def load_folder_or_revision(source: str, folder: Path) -> store.Expectations:

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from emx_cgen.errors import HarnessError
 from emx_cgen.harness import store
 from emx_cgen.harness.entries import parse_entry
-from emx_cgen.harness.files import HarnessError, JsonFile, read_json
+from emx_cgen.harness.json_files import JsonFile, read_json
 from emx_cgen.harness.store import Subject
 from emx_cgen.harness.verdicts import Result
 
@@ -58,13 +59,13 @@ def load_run(path: Path) -> Run:
     return Run(
         subject=store.read_subject(file),
         main_subject=store.read_subject(file, "main_"),
-        onnx=store.read_text(file, "onnx"),
-        version=store.read_text(file, "version"),
-        options=store.read_text(file, "options"),
-        operators=store.read_member(file, "operators", dict, list),
-        suite_sizes=store.read_member(file, "suite_sizes", dict, int),
+        onnx=file.string("onnx"),
+        version=file.string("version"),
+        options=file.string("options"),
+        operators=file.collection("operators", dict, list),
+        suite_sizes=file.collection("suite_sizes", dict, int),
         results={name: _parse_result(file, name, members) for name, members in cases.items()},
-        skipped=store.read_member(file, "skipped", dict, str),
+        skipped=file.collection("skipped", dict, str),
     )
 
 
@@ -98,5 +99,5 @@ def _worse(name: str, first: Result, second: Result) -> Result:
     """Where two machines ran a case, the entry must hold on both."""
     if first.entry.outcome != second.entry.outcome:
         raise HarnessError(f"{name} is {first.entry.outcome} in one file and {second.entry.outcome} in another")
-    worse = max(first, second, key=lambda result: (result.entry.max_ulp or 0, json.dumps(result.to_json())))
+    worse = max(first, second, key=lambda result: (result.entry.ulp, json.dumps(result.to_json())))
     return replace(worse, max_ulp_above_noise=max(first.max_ulp_above_noise, second.max_ulp_above_noise))

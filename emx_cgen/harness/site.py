@@ -7,9 +7,9 @@ from typing import Any
 
 import jinja2
 
+from emx_cgen.files import write_files
 from emx_cgen.harness import summary
 from emx_cgen.harness.entries import Entry
-from emx_cgen.harness.files import write_files
 from emx_cgen.harness.store import Expectations
 from emx_cgen.harness.verdicts import HEADROOM
 

@@ -9,13 +9,14 @@ backends/NAME.json    another backend's entries, for comparison
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from emx_cgen.errors import HarnessError
 from emx_cgen.harness.entries import Entry, parse_entry
-from emx_cgen.harness.files import HarnessError, JsonFile, parse_json, read_bytes
+from emx_cgen.harness.json_files import JsonFile, parse_json, read_bytes
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -97,17 +98,17 @@ def parse(files: Mapping[str, bytes], prefix: str = "") -> Expectations:
     for path in sorted(files):
         file = parse_json(prefix + path, files[path])
         if "/" in path:
-            column = Column(read_subject(file), read_text(file, "onnx"), read_entries(file))
-            column.version = read_text(file, "version")
-            column.unrecorded = set(read_member(file, "unrecorded", list, str))
+            column = Column(read_subject(file), file.string("onnx"), read_entries(file))
+            column.version = file.string("version")
+            column.unrecorded = set(file.collection("unrecorded", list, str))
             if path.partition("/")[2] != _file_name(column.subject, path.startswith("targets/")):
                 raise file.error(f"the file's name does not match its backend and target, {column.subject}", "backend")
             expectations.others[column.subject] = column
             continue
         if path == MANIFEST:
-            main.subject, main.onnx = read_subject(file), read_text(file, "onnx")
-            expectations.operators = read_member(file, "operators", dict, list)
-            expectations.retired = read_member(file, "retired", dict, str)
+            main.subject, main.onnx = read_subject(file), file.string("onnx")
+            expectations.operators = file.collection("operators", dict, list)
+            expectations.retired = file.collection("retired", dict, str)
         for name, entry in read_entries(file).items():
             if name in main.entries:
                 raise file.error(f"{name} is also in {main.entries[name].group}.json; keep one", name)
@@ -127,24 +128,8 @@ def read_entries(file: JsonFile) -> dict[str, Entry]:
     return {name: parse_entry(file, name, members) for name, members in read_cases(file).items()}
 
 
-def read_text(file: JsonFile, key: str) -> str:
-    if not isinstance(value := file.content.get(key, ""), str):
-        raise file.error(f"{key} must be text, not {value!r}", key)
-    return value
-
-
 def read_subject(file: JsonFile, prefix: str = "") -> Subject:
-    return Subject(read_text(file, f"{prefix}backend"), read_text(file, f"{prefix}target"))
-
-
-def read_member(file: JsonFile, key: str, container: type, item: type) -> Any:
-    """An optional list or object whose items all have one type."""
-    value: Any = file.content.get(key, container())
-    items: Iterable[Any] = value.values() if isinstance(value, dict) else value
-    if type(value) is not container or not all(isinstance(member, item) for member in items):
-        shape = "an object" if container is dict else "a list"
-        raise file.error(f"{key} must be {shape} of {item.__name__} values", key)
-    return value
+    return Subject(file.string(f"{prefix}backend"), file.string(f"{prefix}target"))
 
 
 def render(expectations: Expectations) -> dict[str, str]:

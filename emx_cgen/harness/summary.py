@@ -48,7 +48,7 @@ def totals(expectations: Expectations) -> list[dict[str, Any]]:
 
 
 def worst_ulp(entries: Iterable[Entry]) -> int | None:
-    return max((entry.max_ulp or 0 for entry in entries if entry.status == "pass"), default=None)
+    return max((entry.ulp for entry in entries if entry.status == "pass"), default=None)
 
 
 def causes(entries: Iterable[Entry]) -> list[tuple[str, str, int]]:

@@ -39,8 +39,7 @@ def contradiction(expected: Entry | None, result: Result) -> str:
     if expected.status == "pass" and got.status == "pass":
         if not _ulp_grew(expected, result):
             return ""
-        recorded = expected.max_ulp or 0
-        return f"ULP grew from {recorded} to {got.max_ulp}, past the limit of {ulp_limit(recorded)}"
+        return f"ULP grew from {expected.ulp} to {got.ulp}, past the limit of {ulp_limit(expected.ulp)}"
     if expected.outcome == got.outcome:
         return ""
     if got.status == "pass":
@@ -68,13 +67,13 @@ def _same_arithmetic(recorded: Entry, got: Entry) -> bool:
 
 
 def _ulp_grew(recorded: Entry, result: Result) -> bool:
-    measured = result.entry.max_ulp if _same_arithmetic(recorded, result.entry) else result.max_ulp_above_noise
-    return (measured or 0) > ulp_limit(recorded.max_ulp or 0)
+    measured = result.entry.ulp if _same_arithmetic(recorded, result.entry) else result.max_ulp_above_noise
+    return measured > ulp_limit(recorded.ulp)
 
 
 def _ulp_fell(recorded: Entry, result: Result) -> bool:
     got = result.entry
-    if not (recorded.status == got.status == "pass" and (recorded.max_ulp or 0) > ulp_limit(got.max_ulp or 0)):
+    if not (recorded.status == got.status == "pass" and recorded.ulp > ulp_limit(got.ulp)):
         return False
     if recorded.sum_abs_error is None or _same_arithmetic(recorded, got):
         return True

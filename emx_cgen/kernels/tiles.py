@@ -7,18 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from emx_cgen.ir import (
-    INDEX,
-    Expr,
-    Extent,
-    Index,
-    NestBuilder,
-    Tensor,
-    as_expr,
-    current_options,
-    maximum,
-    minimum,
-)
+from emx_cgen.ir import INDEX, Expr, Extent, Index, NestBuilder, Tensor, as_expr, current_options, maximum, minimum
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.expr import walk
 from emx_cgen.ir.extents import typical

@@ -4,28 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from emx_cgen.ir import (
-    FLOAT32,
-    INT8,
-    INT16,
-    INT32,
-    Expr,
-    Index,
-    Shape,
-    Tensor,
-    cast,
-    compute,
-    constant_value,
-    require,
-)
-from emx_cgen.ops.common import (
-    broadcast_at,
-    converted,
-    require_broadcasts_to,
-    require_rank,
-    require_shape,
-    scalar_of,
-)
+from emx_cgen.ir import FLOAT32, INT8, INT16, INT32, Expr, Index, Shape, Tensor, cast, compute, constant_value, require
+from emx_cgen.ops.common import broadcast_at, converted, require_broadcasts_to, require_rank, require_shape, scalar_of
 from emx_cgen.ops.convolution import convolve
 from emx_cgen.ops.matrices import matrix_product
 from emx_cgen.ops.quantization import parameter_reader, quantize, uniform_value

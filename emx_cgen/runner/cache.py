@@ -6,11 +6,10 @@ import contextlib
 import hashlib
 import os
 import random
-import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import platformdirs
+from emx_cgen.files import cache_folder, write_files
 
 _DEFAULT_MEGABYTES = 1024
 _DIGEST_BYTES = 32
@@ -27,7 +26,7 @@ class BuildCache:
     """An entry appears whole or not at all, and carries a digest of itself. A cache that fails is merely a miss."""
 
     def __init__(self) -> None:
-        self._folder = Path(os.environ.get("EMX_CGEN_CACHE") or platformdirs.user_cache_dir("emx-cgen")) / "builds"
+        self._folder = cache_folder() / "builds"
         megabytes = os.environ.get("EMX_CGEN_CACHE_MB", "")
         self._capacity = (int(megabytes) if megabytes.isdigit() else _DEFAULT_MEGABYTES) * 2**20
 
@@ -45,13 +44,19 @@ class BuildCache:
 
     def put(self, key: str, content: bytes) -> None:
         with contextlib.suppress(OSError):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self._folder, prefix="partial-", delete=False) as file:
-                file.write(_digest(key, content) + content)
-            os.replace(file.name, self._folder / key)
+            write_files({self._folder / key: _digest(key, content) + content})
             # Listing the folder is slow, so it happens about once for each hundredth of the capacity written.
             if random.SystemRandom().random() * self._capacity <= 100 * len(content):
                 self._evict()
+
+    def provide(self, path: Path, key: str, build: Callable[[], None]) -> None:
+        """Makes the file at `path`, from the cache or else with `build`."""
+        if (built := self.get(key)) is None:
+            build()
+            self.put(key, path.read_bytes())
+        else:
+            path.write_bytes(built)
+            path.chmod(0o755)
 
     def _evict(self) -> None:
         entries = []

@@ -5,18 +5,18 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from emx_cgen.codegen.program import Program
 from emx_cgen.errors import OptionError, RunError
-from emx_cgen.runner.driver import RESPONSE, driver_source
+from emx_cgen.runner.driver import RESPONSE, driver_source, probe_source
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.machines import Board, machine_for
 from emx_cgen.runner.marshal import Exchange
-from emx_cgen.runner.toolchain import BuildOptions, board_file
+from emx_cgen.runner.toolchain import BuildOptions
 from emx_cgen.targets import Target
 
 _RECORDS, _LOG = "counts.bin", "blocks.log"
@@ -37,10 +37,9 @@ def is_emulated(target: Target) -> bool:
 
 
 def count_instructions(program: Program, target: Target, options: BuildOptions, inputs: Sequence[Any]) -> Counts:
-    """Builds at -O3, unless `options.cflags` says otherwise. The total is from a build without the layers' hooks."""
+    """The total is from a build without the layers' hooks."""
     if not is_emulated(target):
         raise OptionError(f"instructions are counted under an emulator, and {target.name} runs directly on this host")
-    options = replace(options, cflags=("-O3", *options.cflags))
     exchange = Exchange.of(program.signature, inputs, target.big_endian)
     whole, outputs = _measure(program, target, options, exchange, by_layer=False)
     traced = any(isinstance(text, str) and "EMX_BEFORE_LAYER(" in text for text in program.files.values())
@@ -52,14 +51,11 @@ def _measure(
     program: Program, target: Target, options: BuildOptions, exchange: Exchange, by_layer: bool
 ) -> tuple[Counter[int], list[Any]]:
     board = machine_for(target).board
-    settings = {
-        "COUNTERS": f"{board.counters if board else 0:#x}u",
-        "ON_BOARD": int(board is not None),
-        "LAYERS": int(by_layer),
-        "FILE": f'"{_RECORDS}"',
-    }
-    probe = "".join(f"#define EMX_PROBE_{name} {value}\n" for name, value in settings.items()) + board_file("probe.c")
-    executable = Executable(program, target, options, driver=driver_source(program, probe))
+    counters = f"{board.counters if board else 0:#x}u"
+    probe = probe_source(
+        "probe", counters=counters, on_board=int(bool(board)), layers=int(by_layer), file=f'"{_RECORDS}"'
+    )
+    executable = Executable(program, target, options.for_measuring(), driver=driver_source(program, probe))
     flags = ["-d", "in_asm,exec,nochain", "-D", _LOG]
     if board:
         flags = ["-icount", f"shift={_SHIFT if board.counters else 0},sleep=off"]

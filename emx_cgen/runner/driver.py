@@ -7,6 +7,7 @@ the status and the run-time extents; then the outputs.
 from __future__ import annotations
 
 from emx_cgen.codegen.program import Program
+from emx_cgen.runner.toolchain import board_file
 
 REQUEST, RESPONSE, WEIGHTS = "request.bin", "response.bin", "weights.bin"
 OUT_OF_MEMORY = "out of memory"
@@ -86,3 +87,9 @@ def driver_source(program: Program, probe: str = _PLAIN_CALL) -> str:
         response=RESPONSE,
         weights=WEIGHTS,
     )
+
+
+def probe_source(name: str, **settings: object) -> str:
+    """boards/NAME.c, with each setting as a macro EMX_NAME_SETTING."""
+    macros = "".join(f"#define EMX_{name.upper()}_{key.upper()} {value}\n" for key, value in settings.items())
+    return macros + board_file(f"{name}.c")

@@ -8,13 +8,14 @@ import signal
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from emx_cgen.codegen.program import Program
 from emx_cgen.errors import RunError
+from emx_cgen.files import write_folder
 from emx_cgen.runner.cache import BuildCache, cache_key
 from emx_cgen.runner.driver import OUT_OF_MEMORY, REQUEST, RESPONSE, WEIGHTS, driver_source
 from emx_cgen.runner.faults import describe_fault
@@ -23,12 +24,6 @@ from emx_cgen.runner.toolchain import BuildOptions, find_toolchain
 from emx_cgen.targets import Target
 
 _PROGRAM = "model.exe" if os.name == "nt" else "model.run"
-
-
-def write_files(folder: Path, files: Mapping[str, str | bytes]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 class Executable:
@@ -55,14 +50,8 @@ class Executable:
         libraries = [*self._program.link_flags, "-lm"]
         key = cache_key([*self._toolchain.command, self._toolchain.identity, *libraries, *map(str, files.values())])
         files.update((WEIGHTS, content) for _, content in others if isinstance(content, bytes))
-        write_files(self.folder, files)
-        cache, path = BuildCache(), self.path
-        if (built := cache.get(key)) is not None:
-            path.write_bytes(built)
-            path.chmod(0o755)
-        else:
-            self._toolchain.build(self.folder, sources, libraries, _PROGRAM)
-            cache.put(key, path.read_bytes())
+        write_folder(self.folder, files)
+        BuildCache().provide(self.path, key, lambda: self._toolchain.build(self.folder, sources, libraries, _PROGRAM))
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         exchange = Exchange.of(self._program.signature, inputs, self._target.big_endian)

@@ -94,12 +94,11 @@ class Exchange:
         return array.astype(self._stored_type(dtype), copy=False).tobytes()
 
     def results(self, response: bytes) -> list[Any]:
-        status, *extents = np.frombuffer(
-            response, f"{self.byte_order}i4", 1 + len(self.signature.extent_names)
-        ).tolist()
+        header = np.frombuffer(response, f"{self.byte_order}i4", 1 + len(self.signature.extent_names))
+        status, *extents = header.tolist()
         if status != Status.OK:
             raise status_error(status)
-        offset = 4 * (1 + len(extents))
+        offset = header.nbytes
         arrays = []
         for parameter in self.signature.outputs:
             dtype = parameter.tensor.dtype

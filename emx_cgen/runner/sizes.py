@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 import subprocess
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from emx_cgen.codegen.program import Program
 from emx_cgen.errors import OptionError
-from emx_cgen.runner.executable import write_files
+from emx_cgen.files import write_folder
 from emx_cgen.runner.machines import find_tool
 from emx_cgen.runner.toolchain import BuildOptions, board_file, find_toolchain
 from emx_cgen.targets import Target
@@ -30,17 +30,17 @@ class LinkedSizes:
 
 
 def linked_sizes(program: Program, target: Target, options: BuildOptions) -> LinkedSizes:
-    """Of NAME, its static workspace, and all that it calls. At -O3, unless `options.cflags` says otherwise."""
+    """Of NAME, its static workspace, and all that it calls."""
     if not target.bare_metal:
         raise OptionError(f"sizes are measured for microcontrollers, not for {target.name}; choose one with --target")
-    toolchain = find_toolchain(target, replace(options, cflags=("-O3", *options.cflags)))
+    toolchain = find_toolchain(target, options.for_measuring())
     cross, signature = toolchain.machine.cross, program.signature
     assert cross
     toolchain.machine.require_room(program)
     sources = [text for name, text in program.files.items() if name.endswith(".c")]
     files = {f"part{position}.c": text for position, text in enumerate(sources)}
     with tempfile.TemporaryDirectory(prefix="emx-cgen-") as name:
-        write_files(Path(name), {**files, "sizes.ld": board_file("sizes.ld")})
+        write_folder(Path(name), {**files, "sizes.ld": board_file("sizes.ld")})
         flags = ["-nostartfiles", "-T", "sizes.ld", "-ffunction-sections", f"-Wl,--gc-sections,-e,{signature.name}"]
         toolchain.invoke(Path(name), [*flags, f"-D{signature.macro_prefix}_NO_LOAD", *files, "-lm"], "model.elf")
 

@@ -5,16 +5,15 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from emx_cgen.codegen.program import Program
-from emx_cgen.runner.driver import RESPONSE, driver_source
+from emx_cgen.runner.driver import RESPONSE, driver_source, probe_source
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.marshal import Exchange
-from emx_cgen.runner.toolchain import BuildOptions, board_file
+from emx_cgen.runner.toolchain import BuildOptions
 from emx_cgen.targets import Target
 
 ROUND_SECONDS = 0.05
@@ -23,17 +22,15 @@ _TIMES = "times.bin"
 
 
 class TimedModel:
-    """Builds at -O3. A program compiled with `trace_layers` is timed layer by layer."""
+    """A program compiled with `trace_layers` is timed layer by layer."""
 
     def __init__(
         self, program: Program, target: Target, options: BuildOptions, inputs: Sequence[Any], by_layer: bool = False
     ) -> None:
-        settings = {"SECONDS": ROUND_SECONDS, "STEPS": len(program.plan.steps) * by_layer, "FILE": f'"{_TIMES}"'}
-        probe = "".join(f"#define EMX_TIMER_{name} {value}\n" for name, value in settings.items())
-        options = replace(options, cflags=("-O3", *options.cflags))
-        self._executable = Executable(
-            program, target, options, driver=driver_source(program, probe + board_file("timer.c"))
+        probe = probe_source(
+            "timer", seconds=ROUND_SECONDS, steps=len(program.plan.steps) * by_layer, file=f'"{_TIMES}"'
         )
+        self._executable = Executable(program, target, options.for_measuring(), driver=driver_source(program, probe))
         self._exchange = Exchange.of(program.signature, inputs, target.big_endian)
         self.outputs: list[Any] = []
 

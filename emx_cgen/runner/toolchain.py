@@ -8,7 +8,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -17,6 +17,7 @@ from emx_cgen.errors import BuildError
 from emx_cgen.runner.cache import BuildCache, cache_key
 from emx_cgen.runner.machines import Machine, find_tool, machine_for, missing_tool
 from emx_cgen.targets import Target
+from emx_cgen.targets.presets import host_cpu_flags
 
 _INSTALL = "install one (Debian: apt-get install gcc; macOS: xcode-select --install), or name it with $CC or --cc"
 _SANITIZERS = ("-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
@@ -35,6 +36,10 @@ class BuildOptions:
     strict_warnings: bool = False
     cflags: tuple[str, ...] = ()
     timeout: float = 300.0  # seconds for one run of the model
+
+    def for_measuring(self) -> BuildOptions:
+        """At -O3, unless `cflags` says otherwise."""
+        return replace(self, cflags=("-O3", *self.cflags))
 
 
 @dataclass(frozen=True)
@@ -73,13 +78,9 @@ class Toolchain:
         """The machine's linker script and start-up code, which is compiled once for each command."""
         if not self.machine.startup:
             return []
-        cache, key = BuildCache(), cache_key(["startup", *self.command, self.identity])
-        if (built := cache.get(key)) is not None:
-            (folder / "startup.o").write_bytes(built)
-        else:
-            (folder / "startup.c").write_text(board_file(self.machine.startup))
-            self.invoke(folder, ["-c", "startup.c"], "startup.o")
-            cache.put(key, (folder / "startup.o").read_bytes())
+        (folder / "startup.c").write_text(board_file(self.machine.startup))
+        key = cache_key(["startup", *self.command, self.identity])
+        BuildCache().provide(folder / "startup.o", key, lambda: self.invoke(folder, ["-c", "startup.c"], "startup.o"))
         if not self.machine.linker_script:
             return ["startup.o"]
         (folder / "board.ld").write_text(board_file(self.machine.linker_script))
@@ -98,7 +99,9 @@ def find_toolchain(target: Target, options: BuildOptions) -> Toolchain:
     flags += (_TRAPS if machine.emulator else _SANITIZERS) if options.sanitize else ()
     flags += _STRICT if options.strict_warnings else ()
     startup = [board_file(name) for name in (machine.startup, machine.linker_script) if name]
-    identity = f"{_version(compiler)} {sorted(target.features)} {target.profile} {machine.link_flags} {startup}"
+    # -march=native means something else on each CPU, and machines may share a cache.
+    cpu = sorted(host_cpu_flags()) if "-march=native" in flags else []
+    identity = f"{_version(compiler)} {cpu} {target.profile} {machine.link_flags} {startup}"
     return Toolchain((*compiler, *flags, *options.cflags), identity, machine)
 
 
@@ -115,15 +118,10 @@ def _host_compiler(named: str | None) -> tuple[str, ...]:
     for candidate in [command] if command else [["cc"], ["gcc"], ["clang"]]:
         if path := shutil.which(candidate[0]):
             return (os.path.abspath(path), *candidate[1:])
-    raise BuildError(
-        f"the C compiler {command[0]!r} was not found; {_INSTALL}"
-        if command
-        else f"no C compiler was found; {_INSTALL}"
-    )
+    problem = f"the C compiler {command[0]!r} was not found" if command else "no C compiler was found"
+    raise BuildError(f"{problem}; {_INSTALL}")
 
 
 @cache
 def _version(compiler: tuple[str, ...]) -> str:
-    return subprocess.run(
-        [*compiler, "--version"], capture_output=True, text=True, errors="replace", check=False
-    ).stdout
+    return subprocess.run([*compiler, "--version"], capture_output=True, text=True, errors="replace").stdout

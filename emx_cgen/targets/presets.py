@@ -83,6 +83,7 @@ def _native() -> Target:
     return replace(target, features=frozenset({"vector"}), vector_bytes=16)
 
 
+@cache
 def host_cpu_flags() -> set[str]:
     try:
         lines = Path("/proc/cpuinfo").read_text().splitlines()

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from emx_cgen.frontend.dims import dim_name, is_dynamic, resolve_settings
-from emx_cgen.frontend.ordering import all_nodes
-from emx_cgen.harness.cases import fed_inputs
+from emx_cgen.frontend.dims import resolve_settings
 from emx_cgen.ir.dtypes import Array, DType, dtype_from_onnx
+from emx_cgen.protos import all_nodes, dim_key, fed_inputs, is_dynamic
 
 # Sizes to try for open dimensions: those of a first axis, and the others. Models seldom say which sizes they take.
 _SIZES = ((2, 16), (1, 32), (1, 1), (1, 64), (1, 224), (3, 3))
@@ -109,7 +108,7 @@ class _Maker:
     def _extent(self, name: str, axis: int, dim: onnx.TensorShapeProto.Dimension) -> int:
         if not is_dynamic(dim):
             return dim.dim_value
-        key, size = dim_name(dim) or f"{name}:{axis}", self._sizes[min(axis, 1)]
+        key, size = dim_key(name, axis, dim), self._sizes[min(axis, 1)]
         relation, stated = self._settings.get(key, ("<=", size))
         return stated if relation == "=" else self.dims.setdefault(key, min(size, stated))
 

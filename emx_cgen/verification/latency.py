@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from emx_cgen.harness.cases import fed_inputs
+from emx_cgen.protos import fed_inputs
 from emx_cgen.runner.toolchain import BuildOptions, board_file, find_toolchain
 from emx_cgen.targets import find_target
 

@@ -11,11 +11,11 @@ import onnx
 
 from emx_cgen.compiler import compile_model
 from emx_cgen.frontend.loading import Model
-from emx_cgen.frontend.ordering import node_label, node_name
 from emx_cgen.harness.compare import Comparison, Criterion, Tolerance, combine, compare
 from emx_cgen.harness.ulp import epsilon, is_float
 from emx_cgen.ir.dtypes import Array
 from emx_cgen.options import Options
+from emx_cgen.protos import node_label, node_name
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.toolchain import BuildOptions
 from emx_cgen.verification.references import reference_form, run_reference

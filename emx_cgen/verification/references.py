@@ -10,19 +10,17 @@ from typing import Any
 import numpy as np
 import onnx
 
+from emx_cgen.errors import NoReferenceError
 from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.ordering import in_running_order
 from emx_cgen.frontend.tensors import self_contained
 from emx_cgen.harness.adapters import OnnxRuntime, Reference
 from emx_cgen.harness.cases import load_data_set
 from emx_cgen.options import Options
+from emx_cgen.protos import given_names
 from emx_cgen.verification.inputs import candidate_inputs
 
 _OLDER_IR_VERSION = 10
-
-
-class NoReferenceError(Exception):
-    """Neither runtime can run the model."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +49,7 @@ def reference_form(model: Model) -> onnx.ModelProto:
     """A copy as the runtimes want it: its nodes in order, its data inside it, and no hints that may be stale."""
     proto = self_contained(model)
     graph = proto.graph
-    defined = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
-    defined.update(sparse.values.name for sparse in graph.sparse_initializer)
-    ordered = onnx.GraphProto(node=in_running_order(graph.node, defined))
+    ordered = onnx.GraphProto(node=in_running_order(graph.node, given_names(graph)))
     del graph.node[:]
     del graph.value_info[:]
     graph.node.extend(ordered.node)

@@ -14,7 +14,7 @@ import pytest
 from c_support import build
 from support import floats, parse_model
 
-from emx_cgen.cli import build_parser
+from emx_cgen.cli.arguments import build_parser
 from emx_cgen.options import Options
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "shapes.onnx"

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
-from onnx import numpy_helper, save_tensor
-from support import floats
+from onnx import helper, numpy_helper, save, save_tensor
+from support import floats, make_model
 
 from emx_cgen.cli import main
 
@@ -26,3 +26,11 @@ def test_a_wrong_result_is_not_timed(tmp_path, capsys):
     assert main(["bench", MODEL, "--test-data-dir", str(tmp_path)]) == 1
     printed = capsys.readouterr()
     assert "output 0" in printed.err and not printed.out
+
+
+@pytest.mark.parametrize("command", [["bench"], ["report", "--measure", "--target", "cortex-m4"]])
+def test_a_model_that_no_reference_runs_is_told_what_to_give(command, tmp_path, capsys):
+    node = helper.make_node("cbrt", ["x"], ["y"], domain="mlir.math")
+    save(make_model([node], {"x": floats(3)}), tmp_path / "m.onnx")
+    assert main([*command, str(tmp_path / "m.onnx")]) == 1
+    assert "--test-data-dir" in (complaint := capsys.readouterr().err) and "internal error" not in complaint

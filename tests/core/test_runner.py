@@ -9,9 +9,11 @@ from support import floats, parse_model
 import emx_cgen
 from emx_cgen import backend
 from emx_cgen.errors import BuildError, RunError
+from emx_cgen.runner import toolchain
 from emx_cgen.runner.cache import BuildCache
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.toolchain import BuildOptions
+from emx_cgen.targets import find_target
 
 RELU = parse_model("g (float[3] x) => (y) { y = Relu(x) }")
 
@@ -63,6 +65,15 @@ def test_a_corrupt_cache_entry_is_built_again(cache_folder):
     (entry,) = cache_folder.iterdir()
     entry.write_bytes(entry.read_bytes()[:-100])
     np.testing.assert_array_equal(backend.run_model(RELU, [np.float32([-1, 0, 2])])[0], [0, 0, 2])
+
+
+def test_another_cpu_does_not_get_a_native_build_from_the_cache(monkeypatch):
+    target = dataclasses.replace(find_target("generic"), flags=("-march=native",))
+    identities = set()
+    for flags in ({"avx2"}, {"avx2", "gfni"}):
+        monkeypatch.setattr(toolchain, "host_cpu_flags", flags.copy)
+        identities.add(toolchain.find_toolchain(target, BuildOptions()).identity)
+    assert len(identities) == 2
 
 
 def test_the_cache_drops_its_oldest_entries(cache_folder, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 from firmware_support import require_target, small_classifier
 
 import emx_cgen
-from emx_cgen.runner.executable import write_files
+from emx_cgen.files import write_folder
 
 ROOT = Path(__file__).parents[2]
 
@@ -52,7 +52,7 @@ def test_cmake_writes_the_c_anew_only_when_the_model_changes(run, tmp_path):
 
 def test_every_misra_finding_is_documented(tmp_path):
     require_tools("cppcheck")
-    write_files(tmp_path, emx_cgen.compile(small_classifier().model(), target="cortex-m4").files)
+    write_folder(tmp_path, emx_cgen.compile(small_classifier().model(), target="cortex-m4").files)
     command = "cppcheck --addon=misra --enable=style --std=c99 --quiet -D__GNUC__=12 --template={id} model.c"
     output = subprocess.run(command.split(), cwd=tmp_path, capture_output=True, text=True).stderr
     found = set(re.findall(r"misra-c2012-([\d.]+)", output))

@@ -10,8 +10,8 @@ from support import floats, parse_model
 import emx_cgen
 from emx_cgen.cli import main
 from emx_cgen.errors import UnsupportedError
+from emx_cgen.files import write_folder
 from emx_cgen.runner.counting import count_instructions
-from emx_cgen.runner.executable import write_files
 from emx_cgen.runner.sizes import linked_sizes
 from emx_cgen.runner.toolchain import BuildOptions
 
@@ -90,7 +90,7 @@ def test_the_command_measures(tmp_path, capsys):
 def test_macros_place_the_weights_and_the_workspace(tmp_path):
     require_target("cortex-m4")
     compilation = emx_cgen.compile(small_classifier().model(), target="cortex-m4")
-    write_files(tmp_path, compilation.files)
+    write_folder(tmp_path, compilation.files)
     macros = [
         f'-DMODEL_{what}_SECTION=__attribute__((section(".{what.lower()}")))' for what in ("WEIGHTS", "WORKSPACE")
     ]

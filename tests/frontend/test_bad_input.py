@@ -163,6 +163,10 @@ def test_external_data_may_be_in_a_subfolder_or_a_download_cache(tmp_path):
         (tmp_path / "snapshot" / name).symlink_to(tmp_path / "blobs" / name)
     for model in (path, tmp_path / "snapshot/m.onnx"):
         assert_close(run_compiled(model, [W]), [2 * W])
+    shapeless = onnx.load(path, load_external_data=False)
+    shapeless.graph.input[0].type.tensor_type.ClearField("shape")  # so it is compiled anew once the input is known
+    path.write_bytes(shapeless.SerializeToString())
+    assert_close(run_compiled(tmp_path / "snapshot/m.onnx", [W]), [2 * W])
 
 
 @pytest.mark.parametrize("raw", [False, True])

@@ -1,6 +1,5 @@
 """Builders shared by the harness's tests."""
 
-import argparse
 import json
 import os
 import shutil
@@ -11,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, helper
 
-from emx_cgen.cli.conformance import register
+from emx_cgen.cli import main
+from emx_cgen.files import write_files
 from emx_cgen.harness import store
 from emx_cgen.harness.cases import DataSet, case_files
 from emx_cgen.harness.entries import Entry
-from emx_cgen.harness.files import write_files
 from emx_cgen.harness.runs import Run
 from emx_cgen.harness.store import Subject
 from emx_cgen.harness.verdicts import Result
@@ -51,10 +50,7 @@ def snapshot(folder):
 
 
 def cli(*arguments):
-    parser = argparse.ArgumentParser()
-    register(parser.add_subparsers())
-    args = parser.parse_args(["conformance", *map(str, arguments)])
-    return args.run(args)
+    return main(["conformance", *map(str, arguments)])
 
 
 def identity_model(name="identity", declared=None):

@@ -2,6 +2,7 @@ import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -10,10 +11,11 @@ import pytest
 from harness_support import identity_model, write_case
 from onnx import TensorProto, helper, numpy_helper
 
+from emx_cgen.errors import HarnessError
 from emx_cgen.harness.cases import SUITE_TOLERANCE, Case, DataSet, find_cases, load_case_folder, load_data_set
 from emx_cgen.harness.compare import Tolerance, UlpLimit, compare
 from emx_cgen.harness.entries import suite_of
-from emx_cgen.harness.files import HarnessError
+from emx_cgen.harness.execute import Executor
 from emx_cgen.harness.official import CaseArchive, load_case, official_cases
 from emx_cgen.harness.options import in_shard
 
@@ -162,3 +164,12 @@ def test_shards_are_disjoint_complete_and_even():
 def test_loading_and_comparing_need_neither_pytest_nor_the_compiler():
     code = "import sys, emx_cgen.harness.official; print(sorted({'pytest', 'emx_cgen.compiler'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize(("refuses_in_prepare", "status"), [(True, "pass"), (False, "unsupported")])
+def test_is_compatible_is_asked_unless_prepare_answers_for_it(refuses_in_prepare, status):
+    absolute = SimpleNamespace(run=lambda inputs: [np.abs(inputs[0])])
+    backend = SimpleNamespace(prepare=lambda _: absolute, is_compatible=lambda _: False)
+    backend.REFUSES_IN_PREPARE = refuses_in_prepare
+    case = next(case for case in official_cases() if case.name == "test_abs")
+    assert Executor(backend, {}).run(case).result.entry.status == status

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from harness_support import MAIN, cli, failing, passing, run_of, snapshot
 
-from emx_cgen.harness import files, store
+from emx_cgen import files
+from emx_cgen.errors import HarnessError
+from emx_cgen.harness import store
 from emx_cgen.harness.cases import SUITE_TOLERANCE
 from emx_cgen.harness.compare import compare
 from emx_cgen.harness.execute import clean_reason, measured
-from emx_cgen.harness.files import HarnessError
 from emx_cgen.harness.store import Subject
 from emx_cgen.harness.update import record
 from emx_cgen.harness.verdicts import contradiction, settle
@@ -94,7 +95,7 @@ def test_a_full_disk_changes_no_file(folder, monkeypatch):
         return encoded(content)
 
     monkeypatch.setattr(files, "encoded", fail_on_the_matrix)
-    with pytest.raises(HarnessError, match="No space left"):
+    with pytest.raises(OSError, match="No space left"):
         record(folder, [run_of({"a": failing()}, size=3)])
     assert snapshot(folder.parent) == before
 

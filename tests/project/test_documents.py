@@ -17,7 +17,8 @@ import pytest
 from c_support import build
 
 import emx_cgen
-from emx_cgen.cli import build_parser, main
+from emx_cgen.cli import main
+from emx_cgen.cli.arguments import build_parser
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/**/*.md"))]

@@ -10,16 +10,7 @@ import numpy as np
 
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir import Array
-from emx_cgen.ops.text.patterns import (
-    LAST_CODE,
-    Assertion,
-    Chain,
-    Characters,
-    Choice,
-    Pattern,
-    Ranges,
-    parse_pattern,
-)
+from emx_cgen.ops.text.patterns import LAST_CODE, Assertion, Chain, Characters, Choice, Pattern, Ranges, parse_pattern
 
 _MOST_STATES = 20_000
 _MOST_STEPS = 3_000_000

@@ -1,19 +1,13 @@
-"""Reading JSON that people edit, and writing files so that a kill never leaves half of one."""
+"""Reading JSON that people edit, with errors that name the file and the line."""
 
 import json
-import os
 import re
-import sys
-import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-
-class HarnessError(Exception):
-    """Bad input or wrong use. The message is complete, and is shown without a traceback."""
+from emx_cgen.errors import HarnessError
 
 
 @dataclass(frozen=True)
@@ -26,6 +20,20 @@ class JsonFile:
 
     def error(self, problem: str, key: str = "") -> HarnessError:
         return HarnessError(f"{self.name}, line {_line_of(self.text, key)}: {problem}")
+
+    def string(self, key: str) -> str:
+        if not isinstance(value := self.content.get(key, ""), str):
+            raise self.error(f"{key} must be text, not {value!r}", key)
+        return value
+
+    def collection(self, key: str, container: type, item: type) -> Any:
+        """An optional list or object whose items all have one type."""
+        value: Any = self.content.get(key, container())
+        items: Iterable[Any] = value.values() if isinstance(value, dict) else value
+        if type(value) is not container or not all(isinstance(member, item) for member in items):
+            shape = "an object" if container is dict else "a list"
+            raise self.error(f"{key} must be {shape} of {item.__name__} values", key)
+        return value
 
 
 def _line_of(text: str, key: str) -> int:
@@ -72,52 +80,3 @@ def read_bytes(path: Path) -> bytes:
 
 def read_json(path: Path) -> JsonFile:
     return parse_json(str(path), read_bytes(path))
-
-
-def encoded(content: str | bytes, step: int = 2**20) -> Iterator[bytes]:
-    """In pieces, so that a large text is never in memory twice."""
-    for start in range(0, len(content), step):
-        piece = content[start : start + step]
-        yield piece.encode("utf-8", "replace") if isinstance(piece, str) else piece
-
-
-def write_files(contents: Mapping[Path, str | bytes | None]) -> None:
-    """Replace the files, deleting those mapped to None. A full disk changes none: all are staged first."""
-    staged: dict[Path, Path] = {}
-    try:
-        for path, content in contents.items():
-            if content is not None:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                staged[path] = path.with_name(f".{uuid.uuid4().hex}.tmp")
-                with staged[path].open("wb") as file:
-                    file.writelines(encoded(content))
-        for path in contents:
-            if path in staged:
-                staged[path].replace(path)
-            else:
-                path.unlink(missing_ok=True)
-    except OSError as error:
-        raise HarnessError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        for temporary in staged.values():
-            temporary.unlink(missing_ok=True)
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep other processes' updates out of a folder. The lock leaves no file, and dies with its holder."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise HarnessError(f"cannot create the folder {folder}: {error.strerror}") from None
-    if sys.platform == "win32":  # folders cannot be locked there; each file is still replaced whole
-        yield
-        return
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

@@ -1,0 +1,253 @@
+"""The grammar of the command line. It imports little, so that `--help` answers at once.
+
+Each field of `Options` is the flag of the same name.
+"""
+
+import argparse
+import math
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from emx_cgen.options import CHOICES, Options
+from emx_cgen.targets import TARGET_NAMES
+from emx_cgen.version import VERSION
+
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
+_OVERVIEW = """\
+examples:
+  emx-cgen compile model.onnx out/model.c    write out/model.c and out/model.h
+  emx-cgen verify model.onnx                 build the C, and compare it with onnxruntime
+  emx-cgen check model.onnx                  list whatever stands in the way
+  emx-cgen compile --help                    the flags of one command
+
+exit status: 0 success, 1 a refused model or a failed check, 2 wrong usage"""
+_EXAMPLES = {
+    "compile": """\
+  emx-cgen compile model.onnx                               model.c and model.h, beside the model
+  emx-cgen compile model.onnx out/net.c --target native     tuned for this machine
+  emx-cgen compile model.onnx --input-dim batch=1 --input-dim 'length<=128'
+  emx-cgen compile model.onnx --target cortex-m4 --max-ram 64K""",
+    "verify": """\
+  emx-cgen verify model.onnx                                 random inputs, against onnxruntime
+  emx-cgen verify model.onnx --test-data-dir test_data_set_0
+  emx-cgen verify model.onnx --target cortex-m4 --rtol 1e-3 --atol 1e-5
+  emx-cgen verify model.onnx --per-node-accuracy --sanitize""",
+    "check": """\
+  emx-cgen check model.onnx
+  emx-cgen check model.onnx --target cortex-m0 --profile TOSA-1.0+INT --max-ram 32K
+  emx-cgen check model.onnx --json""",
+    "bench": """\
+  emx-cgen bench model.onnx --input-dim batch=1    on this machine, beside onnxruntime
+  emx-cgen bench model.onnx --per-layer            and where the time goes
+  emx-cgen bench model.onnx --target cortex-m4     exact instruction counts, under QEMU""",
+    "report": """\
+  emx-cgen report model.onnx --target cortex-m4
+  emx-cgen report model.onnx --target cortex-m4 --html plan.html    with a picture of the memory plan
+  emx-cgen report model.onnx --target cortex-m4 --measure --json    with the linker's figures""",
+    "diff": """\
+  emx-cgen conformance diff origin/main          the working tree against a branch
+  emx-cgen conformance diff v1.0 v1.1 --json     two revisions
+  emx-cgen conformance diff old/ new/            two folders""",
+    "matrix": """\
+  emx-cgen conformance report                    write ONNX_SUPPORT.md
+  emx-cgen conformance report --check            fail if it is stale
+  emx-cgen conformance report --html site        also write the site""",
+    "merge": """\
+  pytest conformance --shard 1/2 --results 1.json
+  pytest conformance --shard 2/2 --results 2.json
+  emx-cgen conformance merge 1.json 2.json""",
+}
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = build_parser()
+    args, rest = parser.parse_known_args(argv)
+    # argparse gives up on an optional positional once it has passed a flag, as in `compile MODEL --json OUT.c`.
+    if rest and args.command == "compile" and args.output is None and not rest[0].startswith("-"):
+        args.output = rest.pop(0)
+    if rest:
+        parser.exit(2, f"error: unrecognized arguments: {' '.join(rest)}; see emx-cgen {args.command} --help\n")
+    return args
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="emx-cgen",
+        description="Compile ONNX models to portable C99 that needs no heap, operating system or runtime.",
+        epilog=_OVERVIEW,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"emx-cgen {VERSION}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    _add_compile(commands)
+    _add_verify(commands)
+    _model_command(commands, "check", "list every node that cannot be compiled, and why")
+    _add_report(commands)
+    _add_bench(commands)
+    _add_conformance(commands)
+    return parser
+
+
+def _command(commands: Any, name: str, job: str, examples: str) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name,
+        help=job,
+        description=f"{job[0].upper()}{job[1:]}.",
+        epilog=f"examples:\n{examples}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    return parser
+
+
+def _add_compile(commands: Any) -> None:
+    parser = _model_command(commands, "compile", "write a model as C")
+    parser.usage = "%(prog)s MODEL [OUT.c] [flags]"
+    parser.add_argument("output", metavar="OUT.c", nargs="?", help="default: the model's path, ending in .c")
+    parser.add_argument("--emit-testbench", action="store_true", help="add a main() that prints the results as JSON")
+    parser.add_argument("--emit-data-file", action="store_true", help="put the constants in OUT_data.c")
+
+
+def _add_verify(commands: Any) -> None:
+    parser = _model_command(commands, "verify", "build the C, run it, and compare it with a reference")
+    _add_run_flags(parser)
+    add = parser.add_argument_group("judging").add_argument
+    add("--runtime", choices=("onnxruntime", "onnx-reference"), default="onnxruntime", help="default: onnxruntime")
+    add("--max-ulp", metavar="N", type=whole_number, help="the most steps a float may be off (default: 100)")
+    add("--atol-eps", metavar="X", type=number, help="this many epsilons of difference count as 0 (default: 1)")
+    add("--rtol", metavar="X", type=number, help="judge by |got - want| <= atol + rtol * |want|, not by ULP")
+    add("--atol", metavar="X", type=number, help="the same; the one that is left out is 0")
+    add("--expected-checksum", metavar="SHA256", help="print CHECKSUM and stop if the C has this digest")
+    add("--sanitize", action="store_true", help="build with ASan and UBSan")
+    add("--per-node-accuracy", action="store_true", help="compare every node, and name the first that diverges")
+    add = parser.add_argument_group("where it builds").add_argument
+    add("--temp-dir-root", metavar="DIR", type=Path, help="make the temporary folder here")
+    add("--temp-dir", metavar="DIR", type=Path, help="use this folder; what it holds already is left alone")
+    add("--keep-temp-dir", action="store_true", help="keep the C and the program")
+
+
+def _add_report(commands: Any) -> None:
+    parser = _model_command(commands, "report", "show each layer's costs and the memory plan")
+    parser.add_argument("--html", metavar="FILE", type=Path, help="also write a page that draws the memory plan")
+    parser.add_argument("--measure", action="store_true", help="link and run for a microcontroller, for exact sizes")
+    _add_run_flags(parser)
+
+
+def _add_bench(commands: Any) -> None:
+    job = "measure latency beside onnxruntime, or count instructions on an emulated target"
+    parser = _model_command(commands, "bench", job)
+    _add_run_flags(parser)
+    add = parser.add_argument_group("measuring (--target is native by default here)").add_argument
+    add("--per-layer", action="store_true", help="also list each layer's share; instruction counts always do")
+    add("--rounds", metavar="N", type=whole_number, default=9, help="of 50 ms for each side (default: 9)")
+    add("--rtol", metavar="X", type=number, help="of the check that comes first (default: 1e-3)")
+    add("--atol", metavar="X", type=number, help="the same (default: 1e-4 of the largest value; 1 for 8 bits)")
+
+
+def _add_conformance(commands: Any) -> None:
+    examples = "\n".join(_EXAMPLES[name] for name in ("diff", "matrix", "merge"))
+    parser = _command(commands, "conformance", "gate on, publish and merge the results of the ONNX suite", examples)
+    actions = parser.add_subparsers(dest="action", metavar="COMMAND", required=True)
+
+    def action(name: str, job: str, examples: str) -> Callable[..., Any]:
+        add = _command(actions, name, job, examples).add_argument
+        add("--expectations", metavar="DIR", type=Path, default=Path("expectations"), help="default: expectations")
+        add("--json", action="store_true", help="print JSON")
+        return add
+
+    add = action("diff", "list what changed, as Markdown; exit 1 on a regression", _EXAMPLES["diff"])
+    add("base", metavar="BASE", help="a folder or a git revision")
+    add("head", metavar="HEAD", nargs="?", help="the same (default: the folder of expectations)")
+    add = action("report", "write the support matrix, and the site", _EXAMPLES["matrix"])
+    add("--check", action="store_true", help="leave ONNX_SUPPORT.md alone, and exit 1 if it is stale")
+    add("--html", metavar="DIR", type=Path, help="write the static site and its badge here")
+    add = action("merge", "turn the results of shards or machines into expectations", _EXAMPLES["merge"])
+    add("files", metavar="FILE", nargs="+", type=Path, help="written by pytest's --results")
+
+
+def _model_command(commands: Any, name: str, job: str) -> argparse.ArgumentParser:
+    """A command with MODEL, the flags of the console, and those that steer the compiler."""
+    parser = _command(commands, name, job, _EXAMPLES[name])
+    parser.usage = "%(prog)s MODEL [flags]"
+    add = parser.add_argument
+    add("model", metavar="MODEL", type=Path, help="an ONNX file")
+    add("-B", "--model-base-dir", metavar="DIR", type=Path, help="the folder that MODEL and test data are relative to")
+    add("--json", action="store_true", help="print the result as JSON")
+    add("--color", choices=("auto", "always", "never"), default="auto", help="auto: on a terminal, unless NO_COLOR")
+    add("-v", "--verbose", action="store_true", help="also print how long each step takes")
+    _add_shape_flags(parser.add_argument_group("shapes").add_argument)
+    _add_code_flags(parser.add_argument_group("generated code").add_argument)
+    _add_memory_flags(parser.add_argument_group("memory (BYTES may end in K, M or G)").add_argument)
+    return parser
+
+
+def _add_shape_flags(add: Callable[..., Any]) -> None:
+    add(
+        "--input-dim",
+        dest="input_dims",
+        metavar="SETTING",
+        action="append",
+        help="pin (NAME=N, INPUT:AXIS=N) or bound ('NAME<=N') a dynamic dimension; repeatable",
+    )
+    add("--max-extent", metavar="N", type=whole_number, help="bound the extents that only the data decides")
+    add("--string-capacity", metavar="BYTES", type=byte_count, help="room for each string, with its NUL (default: 64)")
+
+
+def _add_code_flags(add: Callable[..., Any]) -> None:
+    def choice(name: str, about: str) -> None:
+        add(f"--{name.replace('_', '-')}", choices=CHOICES[name], help=f"{about} (default: {getattr(Options, name)})")
+
+    add("--model-name", metavar="NAME", help="the prefix of every symbol (default: the file's stem)")
+    add("--target", metavar="T", help=f"{', '.join(TARGET_NAMES)} (default: generic, which is ISO C99)")
+    add("--profile", metavar="SPEC", help="keep to a TOSA profile, such as TOSA-1.0+INT")
+    choice("semantics", "whom to follow where the two disagree")
+    choice("fp32_accumulation_strategy", "the accumulator of float32 sums")
+    choice("fp16_accumulation_strategy", "the accumulator of float16 sums")
+    switch = argparse.BooleanOptionalAction
+    add("--optimize", action=switch, help="fuse nodes, choose layouts and work in place (default: on)")
+    add("--restrict-arrays", action=switch, help="mark array parameters `restrict` (default: on)")
+    add("--truncate-weights-after", metavar="N", type=whole_number, help="shorten weights, for reading; will not build")
+
+
+def _add_memory_flags(add: Callable[..., Any]) -> None:
+    def size(*names: str, about: str) -> None:
+        add(*names, metavar="BYTES", type=byte_count, help=about)
+
+    size(
+        "--large-weight-threshold",
+        about="weights past this total go to NAME.bin; 0 embeds all (default: 102400, and 0 on bare metal)",
+    )
+    size(
+        "--large-temp-threshold",
+        "--large-temp-threshold-bytes",
+        about="larger temporaries are never on the stack (default: 1024)",
+    )
+    size("--max-ram", about="refuse a model that needs more RAM")
+    size("--max-flash", about="refuse a model that needs more flash")
+
+
+def _add_run_flags(parser: argparse.ArgumentParser) -> None:
+    """For the commands that build the C and feed it inputs."""
+    add = parser.add_argument_group("building and running").add_argument
+    add("--cc", metavar="CMD", help="the C compiler command (default: $CC, then cc, gcc, clang)")
+    add("--test-data-dir", metavar="DIR", type=Path, help="holds input_i.pb, and perhaps output_i.pb as the reference")
+    add("--seed", metavar="N", type=whole_number, default=0, help="of the random inputs (default: 0)")
+
+
+def whole_number(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,30}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+def byte_count(text: str) -> int:
+    if not (match := re.fullmatch(r"([0-9]{1,30}) ?(?:([kmg])i?)?b?", text.lower())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 4096, 256K or 2M")
+    return int(match[1]) * _UNITS[match[2] or ""]
+
+
+def number(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of 0 or more")
+    return float(text)

@@ -1,0 +1,52 @@
+"""What the commands that take a model start from."""
+
+import argparse
+import dataclasses
+import gc
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from emx_cgen.cli.console import Console
+from emx_cgen.compiler import Compilation, compile_model
+from emx_cgen.frontend.loading import Model, load_model
+from emx_cgen.options import Options
+from emx_cgen.runner.toolchain import BuildOptions
+from emx_cgen.verification.references import Trial, make_trial
+
+_GC_ALLOCATIONS = 100_000  # a large graph is many small objects, and collecting every 700 takes a fifth of the time
+
+
+class Job:
+    """A command line, resolved. `defaults` stand in for the flags that were not given."""
+
+    def __init__(self, args: argparse.Namespace, **defaults: Any) -> None:
+        given = {name: value for name, value in vars(args).items() if value is not None}
+        steering = {field.name: given[field.name] for field in dataclasses.fields(Options) if field.name in given}
+        base = Path(args.model_base_dir or "")
+        self.args, self.console = args, Console.of(args)
+        self.options = Options.from_keywords(**{"model_name": args.model.stem, **defaults, **steering})
+        self.build = BuildOptions(cc=given.get("cc"), sanitize=given.get("sanitize", False))
+        self.model_path: Path = base / args.model
+        self.test_data: Path | None = base / args.test_data_dir if "test_data_dir" in given else None
+        gc.set_threshold(_GC_ALLOCATIONS)
+
+    @cached_property
+    def model(self) -> Model:
+        return load_model(self.model_path)
+
+    def compile(self) -> Compilation:
+        """Shows the progress, and prints the warnings."""
+        with self.console.progress("Compiling") as begin:
+            begin("loading the model")
+            compilation = compile_model(self.model, self.options, begin)
+        for warning in compilation.report.warnings:
+            self.console.warn(warning)
+        return compilation
+
+    def trial(self, runtime: str = "onnxruntime") -> Trial:
+        with self.console.progress("Running the reference"):
+            trial = make_trial(self.model, self.options, runtime, self.test_data, self.args.seed)
+        for warning in trial.warnings:
+            self.console.warn(warning)
+        return trial
