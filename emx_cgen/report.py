@@ -12,7 +12,7 @@ from emx_cgen.codegen.program import Program
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.extents import fixed_capacity
 from emx_cgen.ir.graph import Graph, Nest, Node
-from emx_cgen.ir.statements import DeclareArray, walk_statements
+from emx_cgen.ir.statements import arrays_in
 from emx_cgen.options import Options
 from emx_cgen.targets import Target
 
@@ -91,7 +91,7 @@ def _layers(program: Program, target: Target) -> Iterable[Layer]:
     plan = program.plan
     counted: set[str] = set()
     for position, (step, live) in enumerate(zip(plan.steps, plan.live_bytes)):
-        roots = {tensor.root for tensor in (*step.reads(), *step.writes())}
+        roots = {tensor.root for tensor in step.tensors()}
         sizes = {w.name: w.size for w in map(program.weights.of.get, roots) if w and w.name not in counted}
         counted.update(sizes)
         if step.writes() or sizes:
@@ -103,7 +103,7 @@ def _layers(program: Program, target: Target) -> Iterable[Layer]:
 
 
 def _array_bytes(step: Node, program: Program) -> int:
-    arrays = [s for s in walk_statements(step.body) if isinstance(s, DeclareArray)] if isinstance(step, Nest) else []
+    arrays = arrays_in(step.body) if isinstance(step, Nest) else []
     return sum(array.size * program.signature.element_bytes(array.tensor.dtype) for array in arrays)
 
 

@@ -9,14 +9,24 @@ from emx_cgen.codegen.layers import Layers, describe_node
 from emx_cgen.codegen.loader import union_members
 from emx_cgen.codegen.memory import Buffer, MemoryPlan
 from emx_cgen.codegen.names import Namer, short_name
-from emx_cgen.codegen.printer import INDENT, DeclarePointer, Invoke, ReturnSize, StatementPrinter, call_lines, indented
+from emx_cgen.codegen.printer import (
+    INDENT,
+    DeclarePointer,
+    Invoke,
+    ReturnSize,
+    StatementPrinter,
+    call_lines,
+    function_text,
+    indented,
+    return_if,
+)
 from emx_cgen.codegen.scheduling import schedule
 from emx_cgen.codegen.signature import Parameter, Signature
 from emx_cgen.codegen.weights import Weights
 from emx_cgen.ir import graph as g
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import INDEX, INT32, POINTER, STRING
-from emx_cgen.ir.expr import Expr, as_expr, const, loop_index, make, variable, walk
+from emx_cgen.ir.expr import Expr, as_expr, const, loop_index, make, variable
 from emx_cgen.ir.rewrite import tensors_in
 from emx_cgen.ir.scalar import cast, maximum
 from emx_cgen.ir.tensor import Tensor
@@ -30,7 +40,7 @@ def _statements_for(node: g.Node, layers: Layers) -> list[st.Statement]:
     flatten = layers.buffers.flatten
     about = st.Comment(describe_node(node))
     match node:
-        case g.Check(value, status, reason) if all(inner.op != "reduce" for inner in walk(value)):
+        case g.Check(value, status, reason) if not value.contains("reduce"):
             return [st.Comment(f"{about.text}: fails if {reason}"), st.If(~flatten(value), [st.Fail(status)])]
         case g.Map() | g.Nest() | g.Check():
             return [about, layers.invoke(node)]
@@ -83,14 +93,14 @@ class EntryPoints:
         if not signature.is_bounded:
             tests.append(addressable_test(signature, self._plan))
         head = call_lines(f"static bool {self._name}_fits", signature.dim_declarations(), "")
-        return _function(head, indented(("return " + " &&\n       ".join(tests) + ";").splitlines()))
+        return function_text(head, indented(("return " + " &&\n       ".join(tests) + ";").splitlines()))
 
     def _dim_checks(self, failure: str = "") -> list[str]:
         names = list(self._signature.dims.values())
         negative = " || ".join(f"({name} < 0)" for name in names)
         negative = f"({negative})" if len(names) > 1 else negative
         status = f"{negative} ? {self._prefix}_SHAPE_MISMATCH : {self._prefix}_CAPACITY_EXCEEDED"
-        return _return_if(f"!{self._name}_fits({', '.join(names)})", failure or status) if names else []
+        return return_if(f"!{self._name}_fits({', '.join(names)})", failure or status) if names else []
 
     def _layout(self) -> tuple[list[st.Statement], dict[Buffer, Expr], Expr]:
         """Each buffer's offset, and the total. With an unbounded dim, a buffer starts where those under it end."""
@@ -123,7 +133,7 @@ class EntryPoints:
         used = {layers.buffers.roots[buffer]: buffer for buffer in buffers_used(body)}
         lines = self._dim_checks()
         if weights.file_bytes:
-            lines += _return_if(f"{self._name}_weights == NULL", f"{self._prefix}_WEIGHTS_NOT_LOADED")
+            lines += return_if(f"{self._name}_weights == NULL", f"{self._prefix}_WEIGHTS_NOT_LOADED")
         for parameter in signature.parameters:
             if parameter.tensor not in used:
                 lines.append(f"(void){parameter.name};")
@@ -158,21 +168,20 @@ class EntryPoints:
                 names[result] = name
                 results.append(st.Store(result[0], cast(as_expr(parameter.tensor.shape[axis]), INT32)))
         body = [*body, *results]
-        extents = {v for e in st.expressions_in(body) for v in e.variables if v.attr.role == "extent"}
-        declared = [st.Declare(extent, const(0), True) for extent in sorted(extents, key=lambda e: e.attr.serial)]
+        declared = [st.Declare(extent, const(0), True) for extent in st.free_extents(body) if extent.attr.role != "dim"]
         printed = self._printer(names, namer).block(schedule([*layout, *declared, *body]))
         head = call_lines(f"int {self._name}_run", ["void *workspace", *signature.flat_declarations()], "")
-        return _function(head, [*indented(lines), *printed, f"{INDENT}return {self._prefix}_OK;"])
+        return function_text(head, [*indented(lines), *printed, f"{INDENT}return {self._prefix}_OK;"])
 
     def size(self) -> str:
         head = call_lines(f"size_t {self._name}_workspace_bytes", self._signature.dim_declarations() or ["void"], "")
         if self._plan.is_static:
             lines = [f"(void){name};" for name in self._signature.dims.values()]
-            return _function(head, indented([*lines, f"return {workspace_bytes(self._plan, self._alignment)}u;"]))
+            return function_text(head, indented([*lines, f"return {workspace_bytes(self._plan, self._alignment)}u;"]))
         layout, _, total = self._layout()
         printer = self._printer({}, Namer(self._namer.taken))
         body = schedule([*layout, ReturnSize(total + self._alignment - 1)])
-        return _function(head, [*indented(self._dim_checks("1u")), *printer.block(body)])
+        return function_text(head, [*indented(self._dim_checks("1u")), *printer.block(body)])
 
     def shaped(self) -> str:
         signature, name = self._signature, self._name
@@ -184,11 +193,11 @@ class EntryPoints:
             lines = ["static union {", *indented(members), f"}} workspace {self._prefix}_WORKSPACE_SECTION;"]
         else:
             lines = [f"const size_t workspace_bytes = {name}_workspace_bytes({', '.join(dims)});"]
-            lines += _return_if(f"workspace_bytes > {self._prefix}_STACK_LIMIT", f"{self._prefix}_CAPACITY_EXCEEDED")
+            lines += return_if(f"workspace_bytes > {self._prefix}_STACK_LIMIT", f"{self._prefix}_CAPACITY_EXCEEDED")
             lines.append("unsigned char workspace[workspace_bytes];")
         memory = "workspace.bytes" if self._plan.is_static else "workspace"
         lines += call_lines(f"return {name}_run", [memory, *dims, *tensors, *signature.extent_names], ";")
-        function = _function(signature.shaped_heads(""), indented(lines))
+        function = function_text(signature.shaped_heads(""), indented(lines))
         return f"#ifndef {self._prefix}_NO_STATIC_WORKSPACE\n{function}#endif\n"
 
 
@@ -196,11 +205,3 @@ def _as_elements(parameter: Parameter) -> str:
     if parameter.tensor.dtype is not STRING:
         return parameter.name
     return f"(({'' if parameter.is_output else 'const '}emx_string *){parameter.name})"
-
-
-def _return_if(condition: str, result: str) -> list[str]:
-    return [f"if ({condition}) {{", f"{INDENT}return {result};", "}"]
-
-
-def _function(head: list[str], body: list[str]) -> str:
-    return "\n".join([*head, "{", *body, "}", ""])

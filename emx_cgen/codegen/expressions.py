@@ -75,29 +75,26 @@ class ExpressionPrinter:
     def text(self, expr: Expr) -> str:
         return self.code(expr).text
 
-    def place(self, element: Expr) -> str:
-        """An element, as the left side of an assignment."""
-        return self.text(element).replace(
-            "*(const ", "*(", element.op == "load" and element.dtype is not element.attr.dtype
-        )
+    def place(self, element: Expr, qualifier: str = "") -> Code:
+        """A variable or an element, which may be the first of a vector's."""
+        if element.op == "var":
+            return Code(self._names[element])
+        scalar = f"{self._names[element.attr]}[{self.text(element.args[0])}]"
+        if element.op == "address":
+            return Code(f"&{scalar}", Binding.UNARY)
+        if element.dtype is element.attr.dtype:
+            return Code(scalar)
+        return Code(f"*({qualifier}{element.dtype.c_type} *)&{scalar}", Binding.UNARY)
 
     def code(self, expr: Expr) -> Code:
         op, dtype = expr.op, expr.dtype
         if op == "const":
             text = literal(expr.value, dtype)
-            return Code(f"(emx_string){text}" if dtype is STRING else text, Binding(4 - text.startswith("-")))
-        if op == "var":
-            return Code(self._names[expr])
+            text = f"(emx_string){text}" if dtype is STRING else text
+            return Code(text, Binding.UNARY if text.startswith("-") else Binding.ATOM)
+        if op in ("var", "load", "address"):
+            return self.place(expr, "const ")
         args = [self.code(arg) for arg in expr.args]
-        if op in ("load", "address"):
-            element = f"{self._names[expr.attr]}[{args[0].text}]"
-            if op == "address":
-                return Code(f"&{element}", Binding.UNARY)
-            return (
-                Code(element)
-                if dtype is expr.attr.dtype
-                else Code(f"*(const {dtype.c_type} *)&{element}", Binding.UNARY)
-            )
         if op == "sum":
             return _sum(expr, args)
         if op == "product":
@@ -144,7 +141,7 @@ def _cast(value: Expr, target: DType, code: Code) -> Code:
         low = binary(code, "&", Code(str(2**target.bits - 1)))
         sign = Code(str(2 ** (target.bits - 1)))
         return converted(target.c_type, binary(binary(low, "^", sign), "-", sign) if target.kind == "int" else low)
-    if source.is_float and target.is_integer and not target.limits[0] <= value.lo <= value.hi <= target.limits[1]:
+    if source.is_float and target.is_integer and not target.holds(value.lo, value.hi):
         name = f"emx_to_{'signed' if target.kind == 'int' else 'unsigned'}{'f' if source.bits == 32 else ''}"
         code = called(name, code, Code(literal(target.limits[1], INT64 if target.kind == "int" else UINT64)))
     return converted(target.c_type, code)

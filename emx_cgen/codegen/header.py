@@ -16,6 +16,7 @@ from emx_cgen.ir.statements import Status
 from emx_cgen.ir.tensor import format_shape
 
 _STACK_BYTES = 7 * 2**20  # a little under the usual stack of a desktop's main thread
+_ABOUT_SEED = "/* Picks the random numbers: equal seeds give equal results. The model only reads it. */"
 
 
 def header_source(signature: Signature, workspace: int | None, weight_file_bytes: int, is_random: bool) -> str:
@@ -34,11 +35,7 @@ def header_source(signature: Signature, workspace: int | None, weight_file_bytes
             *call_lines(f"size_t {name}_workspace_bytes", signature.dim_declarations() or ["void"], ";"),
         ],
         _loading(signature, weight_file_bytes),
-        [
-            "/* Picks the random numbers: equal seeds give equal results. The model only reads it. */",
-            f"extern uint64_t {name}_seed;",
-        ]
-        * is_random,
+        [_ABOUT_SEED, f"extern uint64_t {name}_seed;"] if is_random else [],
         ["#ifdef __cplusplus", "}", "#endif"],
         ["#endif"],
     ]

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from emx_cgen.codegen.loops import Loop, loops_for
 from emx_cgen.codegen.names import Namer
-from emx_cgen.codegen.printer import INDENT, Invoke, StatementPrinter, call_lines, comment_lines
+from emx_cgen.codegen.printer import INDENT, Invoke, StatementPrinter, call_lines, comment_lines, function_text
 from emx_cgen.codegen.scheduling import schedule
 from emx_cgen.codegen.vectorizing import vectorize
 from emx_cgen.ir import statements as st
@@ -89,40 +89,35 @@ class Layers:
         self.buffers = Buffers()
         self.traced_steps: dict[Node, int] = {}
         self._namer, self._macro_prefix = namer, macro_prefix
-        self._lanes = target.vector_bytes // 4 if options.optimize else 0
+        self._lanes = target.lanes if options.optimize else 0
         self._restrict = "restrict " if options.restrict_arrays else ""
         self._emitted: dict[tuple[str, ...], str] = {}
 
     def invoke(self, node: Map | Nest | Check) -> Invoke:
         body = self._statements(node)
         body = schedule(vectorize(body, self._lanes) if self._lanes else body)
-        expressions = st.expressions_in(body)
-        statements = list(st.walk_statements(body))
-        arrays = {statement.tensor for statement in statements if isinstance(statement, st.DeclareArray)}
-        written = st.written_in(body)
-        buffers = sorted((b for b in tensors_in(*expressions) if b not in arrays), key=written.__contains__)
-        extents = {v for expr in expressions for v in expr.variables if v.attr.role != "local"}
-        scalars = sorted(extents, key=lambda extent: extent.attr.serial)
-        may_fail = any(isinstance(statement, st.Fail) for statement in statements)
+        arrays, written = {array.tensor for array in st.arrays_in(body)}, st.written_in(body)
+        buffers = sorted((b for b in tensors_in(*st.expressions_in(body)) if b not in arrays), key=written.__contains__)
+        scalars, may_fail = st.free_extents(body), st.may_fail(body)
 
         namer = Namer()
         names: dict[Expr | Tensor, str] = {scalar: namer.fresh(scalar.attr.name, "dim") for scalar in scalars}
         parameters = [f"ptrdiff_t {name}" for name in names.values()]
         for buffer in buffers:
             root = self.buffers.roots[buffer]
-            names[buffer] = namer.fresh(
-                root.role or ("out" if buffer in written else "weights" if root.is_constant else "in")
-            )
+            role = "out" if buffer in written else "weights" if root.is_constant else "in"
+            names[buffer] = namer.fresh(root.role or role)
             constness = "" if buffer in written else "const "
             parameters.append(f"{constness}{buffer.dtype.c_type} *{self._restrict}{names[buffer]}")
         lines = StatementPrinter(names, namer, self._macro_prefix).block(body)
-        lines += [f"{INDENT}return {self._macro_prefix}_OK;"] * may_fail
+        if may_fail:
+            lines.append(f"{INDENT}return {self._macro_prefix}_OK;")
 
         key = (*parameters, *lines)
         if key not in self._emitted:
             name = self._emitted[key] = self._namer.fresh(f"layer{len(self._emitted) + 1}_{_purpose(node)}")
             head = call_lines(f"EMX_LAYER {'int' if may_fail else 'void'} {name}", parameters or ["void"], "")
-            self.definitions.append("\n".join([*comment_lines(_summary(node)), *head, "{", *lines, "}", ""]))
+            self.definitions.append(function_text([*comment_lines(_summary(node)), *head], lines))
         return Invoke(self._emitted[key], (*scalars, *buffers), may_fail, self.traced_steps.get(node))
 
     def _statements(self, node: Map | Nest | Check) -> list[st.Statement]:
@@ -131,7 +126,7 @@ class Layers:
             return [st.If(~flatten(node.value), [st.Fail(node.status)])]
         if isinstance(node, Nest):
             return st.map_expressions(node.body, flatten, self.buffers.of)
-        loops = [Loop(axis, extent) for axis, extent in zip(node.axes, node.out.shape) if not axis.is_const]
+        loops = [Loop(axis, extent) for axis, extent in node.loops.items()]
         element = make("load", tuple(map(as_expr, node.axes)), node.out.dtype, node.out)
         return loops_for(loops, flatten(element), flatten(node.body))
 

@@ -7,7 +7,6 @@ a comment of the form `link: -lfoo` in it names a library that it needs.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
@@ -19,13 +18,7 @@ _EACH_LANE = re.compile(r"EACH_LANE\((.*)\)")
 _DECLARATOR = re.compile(r"#\s*define\s+((?:emx|EMX)_\w+)|\b((?:emx|EMX)_\w+)\s*[(\[;=]")
 
 
-@dataclass(frozen=True)
-class Helper:
-    text: str
-    uses: tuple[str, ...]
-
-
-def names_in(code: str) -> list[str]:
+def _names_in(code: str) -> list[str]:
     return list(dict.fromkeys(_NAME.findall(_NOT_CODE.sub("", code))))
 
 
@@ -49,45 +42,42 @@ def _defined_name(definition: str) -> str | None:
 
 
 @cache
-def _helpers() -> dict[str, Helper]:
-    helpers: dict[str, Helper] = {}
+def _helpers() -> dict[str, str]:
+    helpers: dict[str, str] = {}
     for path in sorted((files(__package__) / "c").iterdir(), key=lambda path: path.name):
         for definition in _definitions(path.read_text(encoding="utf-8")) if path.name.endswith(".c") else ():
             if name := _defined_name(definition):
                 assert name not in helpers, f"{name} is defined twice"
-                helpers[name] = Helper(definition, tuple(names_in(definition)))
+                helpers[name] = definition
     return helpers
 
 
-def _instance(name: str) -> Helper | None:
+def _instance(name: str) -> str | None:
     """A template of vectors.c for some number of lanes. Conditions on that number are settled here."""
     stem, _, digits = name.rpartition("_x")
     if not digits.isdigit() or (template := _helpers().get(f"{stem}_xN")) is None:
         return None
-    lanes, text = int(digits), template.text
+    lanes, text = int(digits), template
     text = _WIDE_OR_NARROW.sub(lambda match: match[1] if lanes > 4 else match[2], text)
     text = _EACH_LANE.sub(lambda match: _wrapped([match[1].replace("LANE", str(n)) for n in range(lanes)]), text)
     for word, count in (("xN", lanes), ("xHALF", lanes // 2), ("xDOUBLE", lanes * 2)):
         text = re.sub(rf"{word}\b", f"x{count}", text)
-    text = re.sub(r"\bLANES\b", digits, text)
-    return Helper(text, tuple(names_in(text)))
+    return re.sub(r"\bLANES\b", digits, text)
 
 
 def _wrapped(items: list[str]) -> str:
     return ",".join("\n        " + ", ".join(items[start : start + 4]) for start in range(0, len(items), 4))
 
 
-def _vector_type(name: str) -> Helper | None:
+def _vector_type(name: str) -> str | None:
     if not (match := _VECTOR.fullmatch(name)):
         return None
     kind, bits, lanes = match[1], int(match[2]), int(match[3])
     element = {32: "float", 64: "double"}[bits] if kind == "f" else f"{'u' if kind == 'u' else ''}int{bits}_t"
-    return Helper(
-        f"typedef {element} {name} __attribute__((vector_size({bits * lanes // 8}), aligned(1), may_alias));\n", ()
-    )
+    return f"typedef {element} {name} __attribute__((vector_size({bits * lanes // 8}), aligned(1), may_alias));\n"
 
 
-def helper_source(code: str, generated: dict[str, str] | None = None) -> str:
+def helper_source(code: str, generated: dict[str, str]) -> str:
     """The helpers that `code` needs, each after those that it needs itself. `generated` holds further ones."""
     ordered: list[str] = []
     seen: set[str] = set()
@@ -96,17 +86,12 @@ def helper_source(code: str, generated: dict[str, str] | None = None) -> str:
         if name in seen:
             return
         seen.add(name)
-        own = (generated or {}).get(name)
-        if (
-            helper := Helper(own, tuple(names_in(own)))
-            if own
-            else _helpers().get(name) or _instance(name) or _vector_type(name)
-        ):
-            for used in helper.uses:
+        if text := generated.get(name) or _helpers().get(name) or _instance(name) or _vector_type(name):
+            for used in _names_in(text):
                 include(used)
-            ordered.append(helper.text)
+            ordered.append(text)
 
-    for name in names_in(code):
+    for name in _names_in(code):
         include(name)
     return "\n".join(ordered)
 

@@ -90,11 +90,8 @@ def _nest(loops: list[Loop], store: st.Store) -> list[st.Statement]:
     loop, *inner = loops
     if not (cuts := _cuts(loop, store.value)):
         inside = _nest(inner, store)
-        return (
-            [*body, st.For(loop.index, const(0), as_expr(loop.extent), 1, inside, independent=not inner)]
-            if inside
-            else []
-        )
+        whole = st.For(loop.index, const(0), as_expr(loop.extent), 1, inside, independent=not inner)
+        return [*body, whole] if inside else []
     for start, stop in itertools.pairwise([0, *cuts, loop.extent]):
         index = const(0) if stop - start == 1 else loop_index(loop.index.attr.name, stop - start)
         piece = [] if index.is_const else [Loop(index, stop - start)]

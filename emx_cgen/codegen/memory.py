@@ -84,7 +84,7 @@ def _find_lifetimes(nodes: list[Node], steps: list[Node], found: dict[Tensor, Bu
     for node in nodes:
         start = len(steps)
         steps.append(node)
-        for root in (tensor.root for tensor in (*node.reads(), *node.writes())):
+        for root in (tensor.root for tensor in node.tensors()):
             found.setdefault(root, Buffer(root, start, start)).last = start
         for block in node.blocks():
             _find_lifetimes(block, steps, found)

@@ -14,6 +14,7 @@ from emx_cgen.ir.tensor import Tensor
 
 INDENT = "    "
 WIDTH = 116
+_UNROLL_HINTS = {True: "EMX_UNROLL", False: "EMX_NO_UNROLL", "lanes": "EMX_LANE_LOOP"}
 
 
 @dataclass
@@ -64,6 +65,14 @@ def indented(lines: Sequence[str]) -> list[str]:
     return [INDENT + line if line else "" for line in lines]
 
 
+def return_if(condition: str, result: str) -> list[str]:
+    return [f"if ({condition}) {{", f"{INDENT}return {result};", "}"]
+
+
+def function_text(head: list[str], body: list[str]) -> str:
+    return "\n".join([*head, "{", *body, "}", ""])
+
+
 class StatementPrinter:
     """`names` holds the parameters and globals. Locals are named as they are declared."""
 
@@ -90,9 +99,8 @@ class StatementPrinter:
         text = self._text
         match statement:
             case st.For(index, start, stop, step, body, unroll):
-                yield from {None: [], True: ["EMX_UNROLL"], False: ["EMX_NO_UNROLL"], "lanes": ["EMX_LANE_LOOP"]}[
-                    unroll
-                ]
+                if unroll is not None:
+                    yield _UNROLL_HINTS[unroll]
                 bounds = text(start), self._expressions.code(stop).at_least(Binding.SUM)
                 i = self._declare(index)
                 advance = f"++{i}" if step == 1 else f"{i} += {step}"
@@ -117,7 +125,7 @@ class StatementPrinter:
             case st.DeclareArray(tensor, size):
                 yield f"{tensor.dtype.c_type} {self._declare(tensor)}[{size}];"
             case st.Assign(target, value) | st.Store(target, value):
-                yield self._assignment(self._expressions.place(target), text(value), value)
+                yield self._assignment(self._expressions.place(target).text, text(value), value)
             case st.Call(call, _, result):
                 declared = "" if result is None else f"const {result.dtype.c_type} {self._declare(result)} = "
                 yield from call_lines(declared + call.attr, [text(arg) for arg in call.args], ";")
@@ -152,4 +160,4 @@ class StatementPrinter:
         if invoke.traced_step is not None:
             yield f"EMX_AFTER_LAYER({invoke.traced_step});"
         if invoke.may_fail:
-            yield from (f"if (status != {self._macro_prefix}_OK) {{", f"{INDENT}return status;", "}")
+            yield from return_if(f"status != {self._macro_prefix}_OK", "status")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace as with_fields
 
 from emx_cgen.ir import statements as st
-from emx_cgen.ir.dtypes import INDEX, STRING, DType
+from emx_cgen.ir.dtypes import INDEX, DType
 from emx_cgen.ir.expr import Expr, Scalar, const, make, variable, walk
 from emx_cgen.ir.rewrite import is_costly
 from emx_cgen.ir.scalar import call, cast, identity_of
@@ -95,7 +95,7 @@ def invariants(expr: Expr, varying: Iterable[Expr], worthwhile: Callable[[Expr],
                 found[inner] = None
             return
         for arg in inner.args[:1] if inner.op == "guard" else inner.args:
-            search(arg, bound.union(inner.attr[1]) if inner.op == "reduce" else bound)
+            search(arg, bound.union(inner.loops) if inner.op == "reduce" else bound)
 
     search(expr, frozenset(varying))
     return list(found)
@@ -103,7 +103,7 @@ def invariants(expr: Expr, varying: Iterable[Expr], worthwhile: Callable[[Expr],
 
 def name_for(expr: Expr) -> str:
     if expr.op == "reduce":
-        return _ACCUMULATORS[expr.attr[0]]
+        return _ACCUMULATORS[expr.combiner]
     return "at" if expr.dtype is INDEX else "holds" if expr.dtype.kind == "bool" else "t"
 
 
@@ -123,7 +123,7 @@ class _Scope:
     def operands_lowered(self, expr: Expr) -> Expr:
         """Lowers an expression, but never names it as a whole: it may be the place that a store writes."""
         if expr.op == "reduce":
-            span = (expr.lo, expr.hi) if expr.attr[0] == "add" else None
+            span = (expr.lo, expr.hi) if expr.combiner == "add" else None
             return self.accumulate(expr, variable(name_for(expr), expr.dtype, span))
         if expr.op == "guard":
             return self._guard(expr)
@@ -158,7 +158,7 @@ class _Scope:
             return make("guard", (condition, *values), expr.dtype, span=(expr.lo, expr.hi))
         chosen = variable("chosen", expr.dtype, (expr.lo, expr.hi))
         then, otherwise = ([*side.statements, st.Assign(chosen, value)] for side, value in zip(sides, values))
-        initial = values[1] if values[1].is_const else _filled("" if expr.dtype is STRING else 0, expr.dtype)
+        initial = values[1] if values[1].is_const else _filled(expr.dtype.blank, expr.dtype)
         self.statements.append(st.Declare(chosen, initial, mutable=True))
         self.statements.append(st.If(condition, then, [] if values[1].is_const else otherwise))
         return chosen

@@ -19,6 +19,8 @@ DEFAULT_STRING_CAPACITY = 64
 _OWN_SUFFIXES = ("", "_run", "_load", "_bind", "_workspace_bytes", "_weights", "_digest", "_fits", "_seed")
 _OWN_LOCALS = ("workspace", "arena", "base", "status", "workspace_bytes")
 
+_PLAIN = ("const", "var", "sum", "product", "floordiv", "floormod", "max", "min", "select", "equal", "less")
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -121,9 +123,6 @@ class Signature:
         elif self.restrict:
             extents[0] = f"restrict {extents[0]}"
         return self._flat(parameter).replace("*", "") + "".join(f"[{extent}]" for extent in extents)
-
-
-_PLAIN = ("const", "var", "sum", "product", "floordiv", "floormod", "max", "min", "select", "equal", "less")
 
 
 def describe_signature(graph: Graph, options: Options) -> Signature:

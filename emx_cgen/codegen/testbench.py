@@ -6,7 +6,7 @@ import json
 
 from emx_cgen.codegen.expressions import ExpressionPrinter
 from emx_cgen.codegen.names import string_literal
-from emx_cgen.codegen.printer import INDENT, call_lines, indented
+from emx_cgen.codegen.printer import INDENT, call_lines, function_text, indented, return_if
 from emx_cgen.codegen.signature import Parameter, Signature
 from emx_cgen.ir.dtypes import BOOL, FLOAT32, STRING, DType
 from emx_cgen.ir.evaluate import evaluate_extent
@@ -32,7 +32,7 @@ def _print(text: str) -> list[str]:
 
 
 def _fail_if(condition: str, problem: str, subject: str = '""') -> list[str]:
-    return [f"if ({condition}) {{", f"{INDENT}return emx_test_fail({string_literal(problem)}, {subject});", "}"]
+    return return_if(condition, f"emx_test_fail({string_literal(problem)}, {subject})")
 
 
 class _Testbench:
@@ -67,7 +67,7 @@ class _Testbench:
             "return fflush(stdout) != 0;",
         ]
         lines = [line for parameter in signature.parameters for line in self._declare(parameter)]
-        return "\n".join([*lines, "int main(int emx_argc, char **emx_argv)", "{", *indented(body), "}", ""])
+        return function_text([*lines, "int main(int emx_argc, char **emx_argv)"], indented(body))
 
     def _count(self, parameter: Parameter) -> int:
         return evaluate_extent(parameter.capacity, self._dims)

@@ -10,7 +10,7 @@ from dataclasses import replace as with_fields
 
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import BOOL, FLOAT32, INDEX, INT8, INT16, INT32, UINT8, UINT32, vector_of
-from emx_cgen.ir.expr import Expr, const, loop_index, make, variable, walk
+from emx_cgen.ir.expr import Expr, const, loop_index, make, variable
 from emx_cgen.ir.index import stride_along
 from emx_cgen.ir.rewrite import replace, rewrite, tensors_in
 from emx_cgen.ir.scalar import call, cast, exact_span, helper, reduction, select
@@ -76,12 +76,12 @@ def _vector_loops(loop: st.For, widest: int) -> list[st.Statement] | None:
 
 def _with_vector_reductions(expr: Expr, widest: int) -> Expr:
     def split(inner: Expr) -> Expr | None:
-        if inner.op != "reduce" or inner.dtype is not FLOAT32 or inner.attr[0] not in ("add", "max", "min"):
+        if inner.dtype is not FLOAT32 or inner.combiner not in ("add", "max", "min"):
             return None
-        function, (*axes, axis) = inner.attr
-        term, *extents, extent = inner.args
+        function, term, outer = inner.combiner, inner.args[0], inner.loops
+        axis, extent = outer.popitem()
         lanes = _lanes_for(extent, widest)
-        if lanes < _LEAST_LANES or not extent.variables.isdisjoint(axes):
+        if lanes < _LEAST_LANES or not extent.variables.isdisjoint(outer):
             return None
         whole, rest = extent // lanes, extent % lanes
         block, tail = const(0) if whole == 1 else loop_index("k", whole), loop_index("k", rest)
@@ -89,14 +89,14 @@ def _with_vector_reductions(expr: Expr, widest: int) -> Expr:
             vector = _Lanes(axis, block * lanes, lanes, may_gather=False).of(term)
         except _ScalarOnlyError:
             return None
-        loops = [*zip(axes, extents), *([] if whole == 1 else [(block, whole)])]
+        loops = outer if whole == 1 else {**outer, block: whole}
         total = helper(f"emx_{function}_lanes_x{lanes}", FLOAT32, reduction(function, loops, vector))
         if rest == 0:
             return total
         left = replace(term, {axis: whole * lanes + tail})
-        return call(function, total, reduction(function, [*zip(axes, extents), (tail, rest)], left))
+        return call(function, total, reduction(function, {**outer, tail: rest}, left))
 
-    return rewrite(expr, split) if any(inner.op == "reduce" for inner in walk(expr)) else expr
+    return rewrite(expr, split) if expr.contains("reduce") else expr
 
 
 class _Lanes:
@@ -108,7 +108,7 @@ class _Lanes:
         self._done: dict[Expr, Expr] = {}
 
     def store(self, store: st.Store) -> st.Statement:
-        self._may_gather = all(inner.op != "reduce" for inner in walk(store.value))
+        self._may_gather = not store.value.contains("reduce")
         element, value = replace(store.element, {self._index: self._first}), store.value
         if element.dtype in (FLOAT32, INT32):
             return st.Store(widened_load(element, self._lanes), self.of(value))
@@ -143,8 +143,8 @@ class _Lanes:
         if op in ("select", "guard") and self._index not in args[0].variables:
             then, otherwise = self.of(args[1]), self.of(args[2])
             return make("guard", (args[0], then, otherwise), then.dtype)
-        if op == "reduce" and expr.attr[0] in ("add", "max", "min") and expr.dtype is not BOOL:
-            exact = expr.dtype is FLOAT32 or expr.attr[0] != "add" or (expr.lo, expr.hi) != expr.dtype.limits
+        if expr.combiner in ("add", "max", "min") and expr.dtype is not BOOL:
+            exact = expr.dtype is FLOAT32 or expr.combiner != "add" or (expr.lo, expr.hi) != expr.dtype.limits
             if exact and all(self._index not in extent.variables for extent in args[1:]):
                 return self._reduce(expr)
         if op in ("var", "lane", "guard", "reduce", "helper", "bitcast"):
@@ -171,20 +171,18 @@ class _Lanes:
         return vector_call("gather", self._floats, address_of(element), stride)
 
     def _cast(self, source: Expr, expr: Expr) -> Expr:
-        fits = expr.dtype.limits[0] <= source.lo and source.hi <= expr.dtype.limits[1]
-        if not fits:
+        if not expr.dtype.holds(source.lo, source.hi):
             raise _ScalarOnlyError
         vector = infix("&", self.of(source), const(1, INT32)) if source.dtype is BOOL else self.of(source)
         target = self._floats if expr.dtype is FLOAT32 else self._ints
         return vector if vector.dtype is target else make("cast", (vector,), target)
 
     def _reduce(self, expr: Expr) -> Expr:
-        function, axes = expr.attr
-        term, scalar = self.of(expr.args[0]), expr.args[0]
+        function, term, scalar = expr.combiner, self.of(expr.args[0]), expr.args[0]
         if scalar.op == "mul" and scalar.dtype is FLOAT32 and scalar.args[0].op == "cast":
             # Averages of dequantised values often tie exactly, and a fused multiply-add would tip them differently.
             term = vector_call("rounded", self._floats, term)
-        vector = reduction(function, list(zip(axes, expr.args[1:])), term)
+        vector = reduction(function, expr.loops, term)
         if expr.dtype in _NARROW and function != "add":  # over nothing, it gives the narrow type's limit
             return combined(function, vector, self._uniform(const(expr.dtype.limits[function == "min"], expr.dtype)))
         return vector

@@ -28,6 +28,7 @@ from emx_cgen.limits import LEAST_CAPACITY, MAX_NESTING, MAX_NODES
 from emx_cgen.ops.context import Declared, NodeContext, Subgraph
 from emx_cgen.ops.control.branches import for_each_rank
 from emx_cgen.ops.registry import Definition, find_definition
+from emx_cgen.ops.signatures import check_arguments
 from emx_cgen.options import Options
 from emx_cgen.protos import canonical_domain, is_dynamic, node_label, node_name
 
@@ -219,10 +220,7 @@ class Importer:
             )
         if "rebuild" in definition.signature.parameters:
             keywords["rebuild"] = partial(self._rebuild, scope)
-        try:
-            definition.signature.bind(*inputs, **keywords)
-        except TypeError as error:
-            raise UnsupportedError(f"its inputs and attributes do not fit: {error}") from error
+        check_arguments(definition.signature, inputs, keywords)
         results = definition.build(*inputs, **keywords)
         return results if isinstance(results, list | tuple) else [results]
 

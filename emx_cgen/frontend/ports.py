@@ -12,12 +12,10 @@ from emx_cgen.frontend.dims import InputDims
 from emx_cgen.ir import (
     BOOL,
     INT64,
-    DType,
     Extent,
     Tensor,
     all_of,
     as_expr,
-    compute,
     dtype_from_onnx,
     equal,
     reduce_over,
@@ -28,6 +26,7 @@ from emx_cgen.ir import (
 from emx_cgen.ir.build import pinned_copy
 from emx_cgen.ir.extents import is_run_time
 from emx_cgen.ir.graph import Port
+from emx_cgen.ir.tensor import dense_tensor
 from emx_cgen.ir.values import (
     NO_AXIS,
     Either,
@@ -42,6 +41,7 @@ from emx_cgen.ir.values import (
 )
 from emx_cgen.ops.context import Declared
 from emx_cgen.ops.control.stacks import stacked
+from emx_cgen.ops.movement import with_shape
 from emx_cgen.protos import is_dynamic
 
 OPEN_RANK = 4  # the items of a sequence that declares no rank may have any up to this
@@ -53,23 +53,19 @@ def input_port(info: onnx.ValueInfoProto, dims: InputDims) -> tuple[Port, Any]:
     return _port(info.name, value), value
 
 
-def _given(dtype: DType, *shape: Extent) -> Tensor:
-    return Tensor(dtype, shape, order=tuple(range(len(shape))))
-
-
 def _input(name: str, declared: onnx.TypeProto, dims: InputDims) -> Value:
     if declared.HasField("tensor_type"):
         tensor = declared.tensor_type
         if not tensor.HasField("shape"):
             raise NeedsFixedExtentError(f"input {name!r} has no shape; declare at least its rank in the model")
-        return _given(dtype_from_onnx(tensor.elem_type), *dims.shape(name, tensor.shape))
+        return dense_tensor(dtype_from_onnx(tensor.elem_type), dims.shape(name, tensor.shape))
     if declared.HasField("optional_type") and not declared.optional_type.elem_type.HasField("optional_type"):
-        return OptionalValue(_given(BOOL), _input(name, declared.optional_type.elem_type, dims))
+        return OptionalValue(dense_tensor(BOOL, ()), _input(name, declared.optional_type.elem_type, dims))
     if declared.sequence_type.elem_type.HasField("tensor_type"):
         return _sequence_input(name, declared.sequence_type.elem_type.tensor_type, dims)
     if declared.map_type.value_type.HasField("tensor_type"):
         types = (declared.map_type.key_type, declared.map_type.value_type.tensor_type.elem_type)
-        return MapValue(*(_given(dtype_from_onnx(code), dims.extent(f"{name}:0")) for code in types))
+        return MapValue(*(dense_tensor(dtype_from_onnx(code), [dims.extent(f"{name}:0")]) for code in types))
     raise UnsupportedError(f"input {name!r} is not a tensor, a sequence of tensors, a map, or an optional one of those")
 
 
@@ -81,8 +77,8 @@ def _sequence_input(name: str, item: onnx.TypeProto.Tensor, dims: InputDims) -> 
     stated += [None] * (max(ranks) - len(stated))
     bounds = tuple(dims.extent(f"{name}:{axis}") if n is None else n for axis, n in enumerate(stated, 1))
     form = ItemForm(bounds, frozenset(axis for axis, n in enumerate(stated) if n is None), frozenset(ranks))
-    shapes = _given(INT64, length, len(bounds)) if form.varying else None
-    return SequenceValue(dtype, Stack(form, _given(dtype, length, *bounds), shapes))
+    shapes = dense_tensor(INT64, (length, len(bounds))) if form.varying else None
+    return SequenceValue(dtype, Stack(form, dense_tensor(dtype, (length, *bounds)), shapes))
 
 
 def _require_valid_shapes(name: str, stack: Stack, present: Tensor | None) -> None:
@@ -144,4 +140,4 @@ def _with_declared_extents(x: Tensor, declared: Declared | None) -> Tensor:
         else extent
         for extent, stated in zip(x.shape, declared.shape)
     ]
-    return x if tuple(shape) == x.shape else compute(shape, lambda *i: x[i])
+    return with_shape(x, shape)

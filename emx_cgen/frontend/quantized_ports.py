@@ -12,7 +12,7 @@ from emx_cgen.ir import Tensor, constant_value
 Quantization = tuple[float, int]
 
 _KEEP_SCALE = {"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze", "MaxPool", "Slice", "Gather"}
-_BINARY = ("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul", "QGemm")
+_BINARY = ("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul")
 _UNARY = ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
 # Where an operator takes the scale of its result; the zero point follows. An operand's two follow the operand.
 _RESULT_SCALE = {"QuantizeLinear": 1, "QLinearConcat": 0, **dict.fromkeys(_BINARY, 6), "QGemm": 7}

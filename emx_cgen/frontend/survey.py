@@ -12,7 +12,8 @@ import onnx
 from emx_cgen.errors import CompileError, InvalidModelError, NeedsFixedExtentError, UnsupportedError
 from emx_cgen.frontend.importer import Importer, Scope
 from emx_cgen.frontend.loading import Model
-from emx_cgen.ir import Tensor, dtype_from_onnx
+from emx_cgen.ir import dtype_from_onnx
+from emx_cgen.ir.tensor import dense_tensor
 from emx_cgen.options import Options
 from emx_cgen.protos import all_nodes, dim_name, is_dynamic, names_read, node_name
 
@@ -105,9 +106,8 @@ class _Surveyor(Importer):
                 super().run_node(node, scope)
                 return
             except Exception as error:
-                first = Obstacle.of(
-                    error.__cause__ if isinstance(error.__cause__, CompileError) else error, node, operands
-                )
+                cause = error.__cause__ if isinstance(error.__cause__, CompileError) else error
+                first = Obstacle.of(cause, node, operands)
             obstacles = self.bad_operators([node], scope)
             if not any(obstacle.cause in first.cause for obstacle in obstacles):
                 obstacles.insert(0, first)
@@ -142,6 +142,5 @@ class _Surveyor(Importer):
         if any(is_dynamic(dim) and not dims.knows(dim_name(dim)) for dim in declared.shape.dim):
             return _UNKNOWN
         with contextlib.suppress(CompileError):
-            shape = dims.shape(name, declared.shape)
-            return Tensor(dtype_from_onnx(declared.elem_type), shape, name, order=tuple(range(len(shape))))
+            return dense_tensor(dtype_from_onnx(declared.elem_type), dims.shape(name, declared.shape), name)
         return _UNKNOWN

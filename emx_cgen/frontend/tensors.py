@@ -129,7 +129,7 @@ def read_sparse_tensor(proto: onnx.SparseTensorProto, model: Model) -> Tensor:
     positions = indices.data
     if positions is None or indices.dtype is not INT64 or values.rank != 1 or indices.shape[:1] != values.shape:
         raise InvalidModelError(problem)
-    dense = np.full(shape, "" if values.dtype is STRING else 0, values.dtype.numpy)
+    dense = np.full(shape, values.dtype.blank, values.dtype.numpy)
     try:
         flat = np.ravel_multi_index(tuple(positions.T), shape) if positions.ndim == 2 else positions
         dense[np.unravel_index(flat, shape)] = values.data

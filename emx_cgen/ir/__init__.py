@@ -5,8 +5,10 @@ from emx_cgen.ir.build import (
     accumulator_for,
     compute,
     constant,
+    copied,
     current_options,
     define_extent,
+    filled,
     held,
     require,
     require_equal,
@@ -34,13 +36,14 @@ from emx_cgen.ir.dtypes import (
     dtype_from_onnx,
 )
 from emx_cgen.ir.evaluate import constant_value
-from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, Shape, as_expr, as_extent, const
+from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, Shape, as_expr, as_extent, blank, const
 from emx_cgen.ir.index import ceil_div, product, ravel, unravel
 from emx_cgen.ir.nest import NestBuilder, nest
 from emx_cgen.ir.scalar import (
     absolute,
     all_of,
     any_of,
+    as_float,
     bitcast,
     call,
     cast,
@@ -48,6 +51,7 @@ from emx_cgen.ir.scalar import (
     equal,
     guard,
     helper,
+    is_nan,
     maximum,
     minimum,
     not_equal,
@@ -92,7 +96,9 @@ __all__ = [
     "any_of",
     "as_expr",
     "as_extent",
+    "as_float",
     "bitcast",
+    "blank",
     "call",
     "cast",
     "ceil_div",
@@ -101,13 +107,16 @@ __all__ = [
     "const",
     "constant",
     "constant_value",
+    "copied",
     "current_options",
     "define_extent",
     "dtype_from_onnx",
     "equal",
+    "filled",
     "guard",
     "held",
     "helper",
+    "is_nan",
     "maximum",
     "minimum",
     "nest",

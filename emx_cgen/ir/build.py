@@ -19,9 +19,10 @@ from emx_cgen.ir.evaluate import can_evaluate, constant_value
 from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, Variable, as_expr, as_extent, const, loop_index, make, walk
 from emx_cgen.ir.extents import capacity_of, is_run_time, run_time_extent
 from emx_cgen.ir.graph import Check, Copy, Map, Node, Origin, SetExtent
+from emx_cgen.ir.rewrite import reads_only_constants
 from emx_cgen.ir.scalar import call, cast, equal, reduce_over
 from emx_cgen.ir.statements import Status
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.tensor import Tensor, dense_tensor
 from emx_cgen.options import Options
 
 _MOST_ITEMS = 32  # shapes, pads and axes are no longer than this
@@ -93,7 +94,7 @@ def constant(values: Any, dtype: DType | None = None, name: str = "") -> Tensor:
     data = np.asarray(values, dtype.numpy if dtype else None)
     dtype = dtype or dtype_from_numpy(data.dtype)
     data = data.astype(dtype.numpy, copy=False)
-    return Tensor(dtype, data.shape, name, data, is_constant=True, order=tuple(range(data.ndim)))
+    return dense_tensor(dtype, data.shape, name, data=data, is_constant=True)
 
 
 def axes_for(shape: Sequence[Extent], names: Sequence[str] = ()) -> Index:
@@ -148,7 +149,7 @@ def _learn_contents(node: Map) -> None:
     items = tuple(_unrolled(node.at(index)) for index in itertools.product(*map(range, shape)))
     if all(item.is_const for item in items):
         out.data, out.is_constant = np.array([item.value for item in items], out.dtype.numpy).reshape(shape), True
-    elif all(_is_short(item) and all(part.op not in ("reduce", "helper") for part in walk(item)) for item in items):
+    elif all(_is_short(item) and not item.contains("reduce", "helper") for item in items):
         out.items = items
 
 
@@ -170,11 +171,20 @@ def _unrolled(expr: Expr) -> Expr:
     return rewrite.rewrite(expr, unroll)
 
 
+def filled(shape: Sequence[Extent], value: Scalar, dtype: DType | None = None) -> Tensor:
+    return compute(shape, lambda *_: value, dtype)
+
+
+def copied(x: Tensor, shape: Sequence[Extent] | None = None, dtype: DType | None = None) -> Tensor:
+    """A map of its own with the same elements. No extent of `shape` may be larger than that of `x`."""
+    return compute(x.shape if shape is None else shape, lambda *i: x[i], dtype)
+
+
 def row_major(x: Tensor) -> Tensor:
     """The same values, certain to lie in memory in row-major order. It costs a copy only if they did not."""
     if x.order == tuple(range(x.rank)):
         return x
-    return laid_out(compute(x.shape, lambda *i: x[i]))
+    return laid_out(copied(x))
 
 
 def laid_out(x: Tensor, order: Sequence[int] | None = None) -> Tensor:
@@ -185,7 +195,7 @@ def laid_out(x: Tensor, order: Sequence[int] | None = None) -> Tensor:
 
 def pinned_copy(x: Tensor) -> Tensor:
     """A snapshot in memory of its own, which no later write to `x` changes."""
-    out = Tensor(x.dtype, x.shape, x.name, order=tuple(range(x.rank)), is_pinned=True)
+    out = dense_tensor(x.dtype, x.shape, x.name, is_pinned=True)
     axes = axes_for(x.shape)
     add_node(Map(out, axes, x[axes]))
     return out
@@ -193,7 +203,7 @@ def pinned_copy(x: Tensor) -> Tensor:
 
 def mutable_tensor(dtype: DType, shape: Sequence[Extent], name: str = "") -> Tensor:
     """A tensor that `copy_into` fills: the result of a branch, or the state of a loop."""
-    return Tensor(dtype, tuple(shape), name, order=tuple(range(len(shape))), is_pinned=True, is_mutable=True)
+    return dense_tensor(dtype, shape, name, is_pinned=True, is_mutable=True)
 
 
 def copy_into(target: Tensor, source: Tensor, offset: Extent = 0) -> None:
@@ -204,7 +214,7 @@ def copy_into(target: Tensor, source: Tensor, offset: Extent = 0) -> None:
 def require(condition: Scalar, reason: str, status: Status = Status.SHAPE_MISMATCH) -> None:
     """Refuses the model if the condition is false now; otherwise the C returns `status` if it is false then."""
     test = as_expr(condition, BOOL)
-    if not test.is_const and not test.variables and all(t.is_constant for t in rewrite.tensors_in(test)):
+    if not test.is_const and not test.variables and reads_only_constants(test):
         test = compute((), lambda: test)[()]
     if test.is_const:
         if not test.value:

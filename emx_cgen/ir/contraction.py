@@ -9,7 +9,7 @@ from emx_cgen.ir.dtypes import DType
 from emx_cgen.ir.expr import Expr, Extent, Index, Shape, as_expr
 from emx_cgen.ir.graph import Node
 from emx_cgen.ir.index import product
-from emx_cgen.ir.rewrite import replace, tensors_in
+from emx_cgen.ir.rewrite import moving, replace, tensors_in
 from emx_cgen.ir.scalar import all_of, cast, guard, reduce_over, within
 from emx_cgen.ir.tensor import Tensor
 
@@ -54,8 +54,7 @@ class Contraction(Node):
 
     def finish(self, total: Expr, index: Sequence[Extent]) -> Expr:
         """The value to store at `index`, given its sum."""
-        axes = {axis: i for axis, i in zip(self.axes, index) if not axis.is_const}
-        return replace(self.epilogue, {**axes, self.total: total})
+        return replace(self.epilogue, {**moving(self.axes, index), self.total: total})
 
     def plain_body(self, index: Index) -> Expr:
         """The whole computation of one element, as the body of a map."""
@@ -116,6 +115,11 @@ class Convolution(Contraction):
     @property
     def depth(self) -> Shape:
         return (*self.w.shape[2:], self.w.shape[1])
+
+    @property
+    def channels_last(self) -> tuple[int, ...]:
+        """The memory order in which kernels read `x` and write `out`."""
+        return (0, *range(2, self.out.rank), 1)
 
     def term(self, index: Index, k: Index) -> Expr:
         batch, feature, *place = index

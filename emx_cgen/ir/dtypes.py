@@ -37,6 +37,11 @@ class DType:
     def is_integer(self) -> bool:
         return self.kind in ("int", "uint", "index")
 
+    @property
+    def blank(self) -> int | str:
+        """What fills an element that has no value."""
+        return "" if self.kind == "string" else 0
+
     @cached_property
     def wide(self) -> DType:
         """The type that arithmetic happens in. Types that C lacks are for storage only, one element a byte or more."""
@@ -59,6 +64,9 @@ class DType:
         if self.kind in ("uint", "bool"):
             return 0, 2**self.bits - 1
         return -math.inf, math.inf
+
+    def holds(self, least: float, most: float) -> bool:
+        return self.limits[0] <= least and most <= self.limits[1]
 
 
 def _define(name: str, onnx: int, kind: str, bits: int, c_type: str = "", numpy: Any = None) -> DType:
@@ -94,7 +102,7 @@ BOOL = _define("bool", 9, "bool", 1, "bool")
 # A struct around NUL-padded UTF-8, so that moving a string is an assignment like any other.
 STRING = _define("string", 8, "string", 0, "emx_string", object)
 
-ELEMENT_TYPES = tuple(value for value in list(globals().values()) if isinstance(value, DType))
+ELEMENT_TYPES = tuple(value for value in list(globals().values()) if isinstance(value, DType))  # all of the above
 
 # Extents and subscripts: exact integers that never wrap, and are never stored in a tensor.
 INDEX = _define("index", 0, "index", 64, "ptrdiff_t", np.int64)

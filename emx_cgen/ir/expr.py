@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -76,6 +76,16 @@ class Expr:
         return frozenset((self,)) if self.op == "var" else self.free
 
     @property
+    def combiner(self) -> str:
+        """The function with which a reduction combines its terms; empty for any other expression."""
+        return str(self.attr[0]) if self.op == "reduce" else ""
+
+    @property
+    def loops(self) -> dict[Expr, Expr]:
+        """The extent of each of a reduction's indices, outermost first."""
+        return dict(zip(self.attr[1], self.args[1:]))
+
+    @property
     def key(self) -> tuple[Any, ...]:
         """A total order that does not depend on addresses or hashes."""
         if self._key is None:
@@ -83,6 +93,9 @@ class Expr:
             label = f"{detail:020}" if self.op in ("var", "load", "address") else repr(detail)
             self._key = (self.op != "var", self.op, label, self.dtype.name, *(arg.key for arg in self.args))
         return self._key
+
+    def contains(self, *ops: str) -> bool:
+        return any(inner.op in ops for inner in walk(self))
 
     def __repr__(self) -> str:
         return describe(self)
@@ -169,10 +182,10 @@ class Expr:
         return scalar.call("shift_right", self, other)
 
 
-Extent: TypeAlias = "int | Expr"
-Scalar: TypeAlias = "Expr | int | float | bool | str"
-Shape: TypeAlias = "tuple[Extent, ...]"
-Index: TypeAlias = "tuple[Expr, ...]"
+Extent = int | Expr
+Scalar = Expr | int | float | bool | str
+Shape = tuple[Extent, ...]
+Index = tuple[Expr, ...]
 
 
 def make(
@@ -211,7 +224,7 @@ def const(value: Any, dtype: DType | None = None) -> Expr:
         with np.errstate(all="ignore"):
             value = float(dtype.numpy.type(value))
         return make("const", (), dtype, value, (value, value) if math.isfinite(value) else None)
-    if dtype is not BOOL and (value != int(value) or not dtype.limits[0] <= int(value) <= dtype.limits[1]):
+    if dtype is not BOOL and (value != int(value) or not dtype.holds(int(value), int(value))):
         raise TypeError(f"{value!r} is not a value of {dtype}")
     value = bool(value) if dtype is BOOL else int(value)
     return make("const", (), dtype, value, (value, value))
@@ -224,6 +237,10 @@ def _index_const(value: int) -> Expr:
 
 def as_expr(value: Scalar, dtype: DType | None = None) -> Expr:
     return value if isinstance(value, Expr) else const(value, dtype)
+
+
+def blank(dtype: DType) -> Expr:
+    return const(dtype.blank, dtype)
 
 
 def as_extent(value: Extent) -> Extent:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from emx_cgen.ir.expr import Expr, Extent, Index, as_expr
-from emx_cgen.ir.rewrite import replace, tensors_in
-from emx_cgen.ir.statements import DeclareArray, Statement, Status, expressions_in, walk_statements, written_in
+from emx_cgen.ir.rewrite import moving, replace, tensors_in
+from emx_cgen.ir.statements import Statement, Status, arrays_in, expressions_in, written_in
 from emx_cgen.ir.tensor import Tensor
 
 
@@ -37,6 +37,9 @@ class Node:
     def writes(self) -> list[Tensor]:
         return []
 
+    def tensors(self) -> list[Tensor]:
+        return [*self.reads(), *self.writes()]
+
     def blocks(self) -> list[list[Node]]:
         return []
 
@@ -53,6 +56,10 @@ class Map(Node):
     axes: Index  # an axis of extent 1 is the constant 0
     body: Expr
     is_staging: bool = False  # it only lays out an operand for its origin's kernel
+
+    @property
+    def loops(self) -> dict[Expr, Extent]:
+        return moving(self.axes, self.out.shape)
 
     def at(self, index: Sequence[Extent]) -> Expr:
         return replace(self.body, {axis: i for axis, i in zip(self.axes, index) if not axis.is_const and axis is not i})
@@ -81,7 +88,7 @@ class Nest(Node):
         return self._outside(super().reads())
 
     def _outside(self, tensors: list[Tensor]) -> list[Tensor]:
-        arrays = {statement.tensor for statement in walk_statements(self.body) if isinstance(statement, DeclareArray)}
+        arrays = {array.tensor for array in arrays_in(self.body)}
         return [tensor for tensor in tensors if tensor not in arrays]
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.build import add_node
-from emx_cgen.ir.dtypes import BOOL, INDEX, DType
+from emx_cgen.ir.dtypes import BOOL, INDEX, INT64, DType
 from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, as_expr, const, loop_index, make, variable
 from emx_cgen.ir.graph import Nest
-from emx_cgen.ir.scalar import cast, helper
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.scalar import cast, helper, to_index
+from emx_cgen.ir.tensor import Tensor, dense_tensor
 
 
 class NestBuilder:
@@ -23,7 +23,7 @@ class NestBuilder:
 
     def tensor(self, dtype: DType, shape: Sequence[Extent], name: str = "") -> Tensor:
         """A result or scratch space, in the workspace. It starts out holding anything."""
-        return Tensor(dtype, tuple(shape), name, order=tuple(range(len(shape))), role=name)
+        return dense_tensor(dtype, shape, name, role=name)
 
     def array(self, dtype: DType, shape: Sequence[int], name: str) -> Tensor:
         """Scratch space on the stack. The caller keeps it under `large_temp_threshold`."""
@@ -115,9 +115,22 @@ class NestBuilder:
     def assign(self, held: Expr, value: Scalar) -> None:
         self.body.append(st.Assign(held, cast(value, held.dtype)))
 
+    def increase(self, held: Expr, step: Scalar = 1) -> None:
+        self.assign(held, held + step)
+
     def store(self, tensor: Tensor, index: Extent | Sequence[Extent], value: Scalar) -> None:
         if 0 not in tensor.shape:
             self.body.append(st.Store(tensor[index], cast(value, tensor.dtype)))
+
+    def fill(self, tensor: Tensor, element: Scalar | Callable[..., Scalar]) -> Tensor:
+        """Stores one value, or `element(i, j, ...)`, everywhere."""
+        with self.loops(tensor.shape) as i:
+            self.store(tensor, i, element(*i) if callable(element) else element)
+        return tensor
+
+    def result(self, index: Expr) -> Expr:
+        """A variable's value now, for use after the nest."""
+        return to_index(self.fill(self.tensor(INT64, ()), index)[()])
 
     def store_vector(self, tensor: Tensor, index: Sequence[Extent], vector: Expr) -> None:
         """Stores to consecutive elements of a tensor of scalars."""

@@ -29,7 +29,7 @@ def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
     if op in ("select", "guard"):
         return (scalar.select if op == "select" else scalar.guard)(*args)
     if op == "reduce":
-        return scalar.reduction(expr.attr[0], list(zip(expr.attr[1], args[1:])), args[0])
+        return scalar.reduction(expr.combiner, dict(zip(expr.loops, args[1:])), args[0])
     if op in SCALAR_FUNCTIONS:
         return scalar.call(op, *args)
     return make(op, tuple(args), expr.dtype, expr.attr)
@@ -70,6 +70,11 @@ def replace(expr: Expr, replacements: Mapping[Expr, Extent]) -> Expr:
     return visit(expr)
 
 
+def moving(axes: Sequence[Expr], values: Sequence[Extent]) -> dict[Expr, Extent]:
+    """Pairs each axis with its value, but for those of extent 1, which are the constant 0."""
+    return {axis: value for axis, value in zip(axes, values) if not axis.is_const}
+
+
 def loads_in(*exprs: Expr) -> list[Expr]:
     reading = walk(*exprs, only_reads=True)
     return [inner for inner in reading if inner.op in ("load", "address")]
@@ -77,6 +82,10 @@ def loads_in(*exprs: Expr) -> list[Expr]:
 
 def tensors_in(*exprs: Expr) -> list[Tensor]:
     return list(dict.fromkeys(load.attr for load in loads_in(*exprs)))
+
+
+def reads_only_constants(expr: Expr) -> bool:
+    return all(tensor.is_constant for tensor in tensors_in(expr))
 
 
 def is_costly(expr: Expr) -> bool:

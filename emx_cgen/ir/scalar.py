@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -27,6 +27,7 @@ _INDEX_RULES: dict[str, Callable[..., Expr]] = {
     "floormod": lambda a, b: index.floormod(a, b),
 }
 _COMPARISONS = ("less", "less_equal", "equal", "not_equal")
+_ORDERINGS = (*_COMPARISONS, "max", "min")
 
 
 def call(name: str, *operands: Scalar) -> Expr:
@@ -36,11 +37,7 @@ def call(name: str, *operands: Scalar) -> Expr:
     dtype = args[0].dtype
     if dtype is INDEX and name in _INDEX_RULES:
         return _INDEX_RULES[name](*args)
-    if (
-        dtype is INDEX
-        and name in (*_COMPARISONS, "max", "min")
-        and (known := _decide_by_range(name, *args)) is not None
-    ):
+    if dtype is INDEX and name in _ORDERINGS and (known := _decide_by_range(name, *args)) is not None:
         return known
     if dtype is BOOL and name in ("max", "min"):
         return call("or" if name == "max" else "and", *args)
@@ -86,7 +83,7 @@ def _simplify_exact(name: str, args: tuple[Expr, ...]) -> Expr | None:
     a, b = args[0], args[-1]
     if a.dtype in (STRING, INDEX) or a.dtype.lanes > 1:
         return None
-    if name in (*_COMPARISONS, "max", "min"):
+    if name in _ORDERINGS:
         return _decide_by_range(name, a, b)
     if name in ("and", "or"):
         if a.is_const or b.is_const:
@@ -155,7 +152,7 @@ def exact_span(name: str, args: Sequence[Expr], dtype: DType) -> Span | None:
         return None
     if dtype.is_float:
         return _rounded_span(span)
-    return span if dtype.limits[0] <= span[0] and span[1] <= dtype.limits[1] else None
+    return span if dtype.holds(*span) else None
 
 
 def _rounded_span(span: Span) -> Span | None:
@@ -190,14 +187,13 @@ def cast(value: Scalar, dtype: DType) -> Expr:
     span: Span | None = None
     if dtype.is_float:
         span = _rounded_span((value.lo, value.hi)) if dtype.wide is dtype else None
-    elif dtype.limits[0] <= value.lo and value.hi <= dtype.limits[1]:
+    elif dtype.holds(value.lo, value.hi):
         span = (math.trunc(value.lo), math.trunc(value.hi)) if source.is_float else (value.lo, value.hi)
     return make("cast", (value,), dtype, span=span)
 
 
 def _keeps_value(value: Expr, dtype: DType) -> bool:
-    fits = dtype.limits[0] <= value.lo and value.hi <= dtype.limits[1]
-    return value.dtype.is_integer and value.dtype.wide is value.dtype and fits
+    return value.dtype.is_integer and value.dtype.wide is value.dtype and dtype.holds(value.lo, value.hi)
 
 
 def bitcast(value: Expr, dtype: DType) -> Expr:
@@ -290,23 +286,23 @@ def reduce_over(
     names = ["k"] if len(extents) == 1 else [f"k{axis}" for axis in range(len(extents))]
     axes = [const(0) if extent == 1 else loop_index(name, extent) for name, extent in zip(names, extents)]
     body = as_expr(term(*axes))
-    loops = [(axis, as_expr(extent)) for axis, extent in zip(axes, extents) if not axis.is_const]
+    loops = {axis: as_expr(extent) for axis, extent in zip(axes, extents) if not axis.is_const}
     return reduction(function, loops, cast(body, dtype or body.dtype.wide))
 
 
-def reduction(function: str, loops: Sequence[tuple[Expr, Expr]], body: Expr) -> Expr:
-    if any(extent.hi <= 0 for _, extent in loops):
+def reduction(function: str, loops: Mapping[Expr, Expr], body: Expr) -> Expr:
+    if any(extent.hi <= 0 for extent in loops.values()):
         return const(identity_of(function, body.dtype), body.dtype)
     if not loops:
         return body
-    axes, extents = zip(*loops)
+    axes, extents = zip(*loops.items())
     span = None
     if body.dtype.is_integer and function in ("max", "min"):
         empty = [identity_of(function, body.dtype)] if any(extent.lo <= 0 for extent in extents) else []
         span = min([body.lo, *empty]), max([body.hi, *empty])
     elif body.dtype.is_integer and function == "add":
         lo, hi = index.product_span((body.lo, body.hi), (0, math.prod(extent.hi for extent in extents)))
-        span = (lo, hi) if body.dtype.limits[0] <= lo and hi <= body.dtype.limits[1] else None
+        span = (lo, hi) if body.dtype.holds(lo, hi) else None
     return make("reduce", (body, *extents), body.dtype, (function, axes), span)
 
 
@@ -324,6 +320,14 @@ def clamp(x: Scalar, lo: Scalar, hi: Scalar) -> Expr:
 
 def absolute(x: Expr) -> Expr:
     return call("fabs", x) if x.dtype.is_float else select(x < 0, -x, cast(x, x.dtype.wide))
+
+
+def as_float(x: Expr) -> Expr:
+    return x if x.dtype.is_float else cast(x, FLOAT64)
+
+
+def is_nan(x: Expr) -> Expr:
+    return call("isnan", x) if x.dtype.is_float else const(False)
 
 
 def equal(a: Scalar, b: Scalar) -> Expr:

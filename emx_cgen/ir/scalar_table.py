@@ -68,6 +68,10 @@ def _integer_power(base: int, exponent: int) -> int:
     return pow(base, exponent, 2**64)
 
 
+def _trailing_zeros(x: int, bits: int) -> int:
+    return (x & -x).bit_length() - 1 if x else bits
+
+
 def _on_bits(function: Callable[..., int], sized: bool = True) -> Callable[..., Any]:
     """Applies a function of Python ints to each element, and wraps what it returns."""
 
@@ -138,14 +142,7 @@ _FUNCTIONS = (
     _F("ipow", 2, INTEGERS, _by_kind("", "emx_pow_signed", "emx_pow_unsigned"), _on_bits(_integer_power, False)),
     _F("ctpop", 1, INTEGERS, "emx_count_ones", _on_bits(lambda x, bits: x.bit_count()), sized=True),
     _F("ctlz", 1, INTEGERS, "emx_leading_zeros", _on_bits(lambda x, bits: bits - x.bit_length()), sized=True),
-    _F(
-        "cttz",
-        1,
-        INTEGERS,
-        "emx_trailing_zeros",
-        _on_bits(lambda x, n: ((x & -x) - 1 & 2**n - 1).bit_length()),
-        sized=True,
-    ),
+    _F("cttz", 1, INTEGERS, "emx_trailing_zeros", _on_bits(_trailing_zeros), sized=True),
     _F("isnan", 1, FLOATS, "emx_isnan{f}", np.isnan, result=BOOL),
     # Clamps to whole-numbered bounds (NaN to the lower one), then rounds half to even: the heart of quantising.
     _F("round_clamp", 3, FLOATS, "emx_round_clamp{f}", _round_clamp, result=INT32),

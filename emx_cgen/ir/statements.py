@@ -121,6 +121,20 @@ def expressions_in(body: Sequence[Statement]) -> list[Expr]:
     return [expr for statement in walk_statements(body) for expr in statement.expressions()]
 
 
+def free_extents(body: Sequence[Statement]) -> list[Expr]:
+    """The dims and run-time extents that it names, in the order of their making."""
+    variables = {variable for expr in expressions_in(body) for variable in expr.variables}
+    return sorted((v for v in variables if v.attr.role != "local"), key=lambda v: v.attr.serial)
+
+
+def arrays_in(body: Sequence[Statement]) -> list[DeclareArray]:
+    return [statement for statement in walk_statements(body) if isinstance(statement, DeclareArray)]
+
+
+def may_fail(body: Sequence[Statement]) -> bool:
+    return any(isinstance(statement, Fail) for statement in walk_statements(body))
+
+
 def written_in(body: Sequence[Statement]) -> list[Tensor]:
     written: list[Tensor] = []
     for statement in walk_statements(body):

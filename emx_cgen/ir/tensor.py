@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from emx_cgen.errors import InvalidModelError, UnsupportedError
-from emx_cgen.ir.dtypes import INDEX, POINTER, STRING, Array, DType
-from emx_cgen.ir.expr import Expr, Extent, Shape, as_expr, as_extent, const, describe, make, next_serial
+from emx_cgen.ir.dtypes import INDEX, POINTER, Array, DType
+from emx_cgen.ir.expr import Expr, Extent, Shape, as_expr, as_extent, blank, const, describe, make, next_serial
 from emx_cgen.ir.index import offset_of, product, ravel, row_major_strides
 from emx_cgen.limits import MAX_ELEMENTS, MAX_EXTENT, MAX_RANK
 
@@ -99,7 +99,7 @@ class Tensor:
         """Reads an element. The index must be in range wherever the result is used."""
         subscripts = self._subscripts(index)
         if 0 in self.shape:
-            return const("" if self.dtype is STRING else 0, self.dtype)  # nothing can reach it
+            return blank(self.dtype)  # nothing can reach it
         known = self.data is not None or self.items is not None
         if known and all(i.is_const and 0 <= i.value < as_expr(n).lo for i, n in zip(subscripts, self.shape)):
             if self.data is not None:
@@ -131,6 +131,11 @@ class Tensor:
         if any(i.dtype is not INDEX for i in subscripts):
             raise TypeError("a subscript that comes from data must go through to_index")
         return tuple(const(0) if extent == 1 else i for i, extent in zip(subscripts, self.shape))
+
+
+def dense_tensor(dtype: DType, shape: Sequence[Extent], name: str = "", **facts: Any) -> Tensor:
+    """One that lies in memory in row-major order."""
+    return Tensor(dtype, tuple(shape), name, order=tuple(range(len(shape))), **facts)
 
 
 def format_shape(shape: Sequence[Extent | str]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from emx_cgen.ir.dtypes import DType
 from emx_cgen.ir.expr import Expr, Extent, Shape, as_expr, as_extent, const
@@ -109,7 +109,7 @@ class Either:
         return self.then if holds else self.otherwise
 
 
-Value: TypeAlias = "Tensor | SequenceValue | OptionalValue | MapValue | MapRows | Either"
+Value = Tensor | SequenceValue | OptionalValue | MapValue | MapRows | Either
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,5 @@ class PortLayout:
             "map": "a map: its keys, then its values",
             "rows": f"a map in each row; the columns have the keys {', '.join(map(repr, self.keys))}",
         }
-        return (
-            f"a flag that says whether it is present, then {parts[self.kind]}" if self.is_optional else parts[self.kind]
-        )
+        flag = "a flag that says whether it is present, then " if self.is_optional else ""
+        return flag + parts[self.kind]

@@ -29,7 +29,7 @@ def depthwise(node: Contraction, arithmetic: Arithmetic, largest: Tile) -> None:
         lanes //= 2
     tile = Tile(even_rows(width, largest.rows), 1, lanes, largest.lane_loops)
     source = padded_source(node, arithmetic.source_type)
-    set_channels_last(node.out)
+    set_channels_last(node)
     kernel, blocks = w.shape[2:], ceil_div(channels, lanes)
 
     def weight(block: Expr, *rest: Expr) -> Expr:

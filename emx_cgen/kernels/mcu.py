@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from emx_cgen.ir.build import compute, laid_out
+from emx_cgen.ir.build import compute, copied, laid_out
 from emx_cgen.ir.contraction import Contraction, Convolution, MatMul
 from emx_cgen.ir.dtypes import INT8, INT16, INT32, UINT8
 from emx_cgen.ir.expr import Expr, Extent, Index, Shape, as_expr, const, make
@@ -52,7 +52,7 @@ class _Windows:
         if isinstance(node, Convolution):
             self.groups, self.batch, self.place = node.groups, node.out.shape[:1], node.out.shape[2:]
             self.kernel: Shape = node.w.shape[2:]
-            self.order = (0, *range(2, node.x.rank), 1)
+            self.order = node.channels_last
         else:
             self.groups, self.batch, self.place, self.kernel = 1, (), node.out.shape[:-1], ()
             self.order = tuple(range(node.x.rank))
@@ -64,7 +64,7 @@ class _Windows:
     def input(self) -> Tensor:
         x, out = self.node.x, self.node.out
         out.order = out.order or self.order
-        return laid_out(compute(x.shape, lambda *i: x[i]), self.order)
+        return laid_out(copied(x), self.order)
 
     def start_of(self, x: Tensor, batch: Index, channel: Extent) -> Expr:
         return x.address((*batch, channel, *[0] * len(self.kernel)) if batch else None)
@@ -108,7 +108,7 @@ def _saturation(expr: Expr) -> Expr | None:
 def _accepts(node: Contraction) -> bool:
     shared_weights = isinstance(node, Convolution) or (isinstance(node, MatMul) and node.w.rank == 2)
     types = node.x.dtype in (INT8, UINT8) and node.w.dtype is INT8
-    centred = node.x.dtype.limits[0] <= node.x_zero.lo and node.x_zero.hi <= node.x.dtype.limits[1]
+    centred = node.x.dtype.holds(node.x_zero.lo, node.x_zero.hi)
     return shared_weights and types and centred and node.w.is_static and as_expr(product(node.depth)).hi < _MOST_DEPTH
 
 

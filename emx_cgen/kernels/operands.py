@@ -80,8 +80,8 @@ def window_position(node: Convolution, pixel: Sequence[Extent], tap: Sequence[Ex
     return tuple(as_expr(p * s + t * d) for p, t, s, d in zip(pixel, tap, node.strides, node.dilations))
 
 
-def set_channels_last(out: Tensor) -> None:
-    out.order = out.order or (0, *range(2, out.rank), 1)
+def set_channels_last(node: Convolution) -> None:
+    node.out.order = node.out.order or node.channels_last
 
 
 def _convolution(node: Convolution, source_type: DType, group: int) -> Product:
@@ -93,7 +93,7 @@ def _convolution(node: Convolution, source_type: DType, group: int) -> Product:
     depth = channels * (kernel[-1] if joined else 1)
     run = round_up(depth, group)
     source = padded_source(node, source_type, int(as_expr(ceil_div(run - depth, channels * node.groups)).value))
-    set_channels_last(out)
+    set_channels_last(node)
     pixels = (out.shape[0], *out.shape[2:])
     flat = source.shape[:-1] == pixels and set(node.strides) == {1}
 

@@ -83,9 +83,8 @@ def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callab
         sums = zeroed_tile(n, tile, node.accumulator, arithmetic.is_vector)
         with n.loops(problem.taps, "tap") as tap, n.loop(problem.run // arithmetic.group, "k", unroll=False) as k:
             if arithmetic.is_vector and weight_bytes >= _STREAMED_WEIGHTS and passes > 1:
-                now = ravel(
-                    (*leading, first_row // tile.rows), (*problem.rows[:-1], ceil_div(problem.rows[-1], tile.rows))
-                )
+                grid = (*problem.rows[:-1], ceil_div(problem.rows[-1], tile.rows))
+                now = ravel((*leading, first_row // tile.rows), grid)
                 _prefetch_next_panel(n, weights, (*outer, panel), (*tap, k), now, passes)
             multiply_tile(
                 n,
@@ -105,10 +104,9 @@ def _prefetch_next_panel(n: NestBuilder, weights: Tensor, panel: Index, step: In
     lines = math.ceil(step_bytes / _CACHE_LINE / passes)
     pace = min(lines * _CACHE_LINE, math.ceil(step_bytes / passes))
     ahead = product(steps) * step_bytes + (now * product(steps) + ravel(step, steps)) * pace
+    start = weights.address((*panel, *[0] * (weights.rank - len(panel))))
     for line in range(lines):
-        n.call(
-            "emx_prefetch", weights.address((*panel, *[0] * (weights.rank - len(panel)))), ahead + line * _CACHE_LINE
-        )
+        n.call("emx_prefetch", start, ahead + line * _CACHE_LINE)
 
 
 def multiply_tile(

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 
+from emx_cgen.discovery import import_all
 from emx_cgen.ir.build import building
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import DType
@@ -53,9 +52,7 @@ def register(kernel: Kernel) -> None:
 @cache
 def all_kernels() -> tuple[Kernel, ...]:
     """Best first. Every module of this package may declare some."""
-    package = importlib.import_module(__name__.rpartition(".")[0])
-    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-        importlib.import_module(module.name)
+    import_all(__package__)
     return tuple(sorted(_kernels, key=lambda kernel: (-kernel.tier, -kernel.boost, kernel.name)))
 
 
@@ -81,9 +78,8 @@ def apply_kernels(graph: Graph, target: Target, options: Options) -> None:
             return [node]
         kernel = choose_kernel(node, target) if options.optimize else None
         if kernel is None:
-            return [
-                Map(node.out, node.axes, node.plain_body(node.axes), origins=node.origins, macs=node.multiplications)
-            ]
+            body = node.plain_body(node.axes)
+            return [Map(node.out, node.axes, body, origins=node.origins, macs=node.multiplications)]
         _name_constants(node.epilogue)
         with building(options, node.origins) as nodes:
             kernel.build(node, target)

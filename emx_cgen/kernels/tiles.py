@@ -65,11 +65,8 @@ def choose_vector_tile(rows: Extent, columns: Extent, depth: int, lanes: int, re
         from_l2 = tile.blocks * lanes / 32 if depth * tile.blocks * lanes * 4 > 2**15 else 0
         step = max(cells / 2, loads / 2, 4) + from_l2 + loads / 16 + 0.25
         spills_l2 = 1.25 if depth * tile.blocks * lanes * 4 > 2**19 and height > tile.rows else 1
-        return (
-            math.ceil(height / tile.rows)
-            * math.ceil(needed / tile.blocks)
-            * (depth * step * spills_l2 + 2 * cells + 12)
-        )
+        count = math.ceil(height / tile.rows) * math.ceil(needed / tile.blocks)
+        return count * (depth * step * spills_l2 + 2 * cells + 12)
 
     tiles = [
         Tile(count, blocks, lanes)

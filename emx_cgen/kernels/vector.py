@@ -89,7 +89,7 @@ def _tiled(
 
         def choose_tile(problem: Product) -> Tile:
             depth = likely(product((*problem.taps, problem.run))) // arithmetic.group
-            lanes = target.vector_bytes // 4
+            lanes = target.lanes
             return choose_vector_tile(problem.rows[-1], problem.columns, depth, lanes, target.registers - spare)
 
         tiled_product(node, arithmetic, choose_tile)
@@ -98,7 +98,7 @@ def _tiled(
 
 
 def _depthwise(node: Contraction, target: Target) -> None:
-    depthwise(node, _lanewise(node, target), Tile(8 if target.registers > 16 else 6, 1, target.vector_bytes // 4))
+    depthwise(node, _lanewise(node, target), Tile(8 if target.registers > 16 else 6, 1, target.lanes))
 
 
 def _is_narrow(node: Contraction) -> bool:

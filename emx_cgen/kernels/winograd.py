@@ -79,12 +79,12 @@ def _transformed_weights(w: Tensor, tile: Tile) -> Tensor:
 def _build(node: Contraction, target: Target) -> None:
     assert isinstance(node, Convolution)
     batch, features, height, width = node.out.shape
-    channels, lanes = node.w.shape[1], target.vector_bytes // 4
+    channels, lanes = node.w.shape[1], target.lanes
     grid = (batch, ceil_div(height, 2), ceil_div(width, 2))
     patches = product(grid)
     tile = choose_vector_tile(patches, features, typical(channels), lanes, target.registers)
     source, weights = padded_source(node, FLOAT32), _transformed_weights(node.w, tile)
-    set_channels_last(node.out)
+    set_channels_last(node)
     # Weights that do not stay in the cache are fetched once, for many patches.
     tiles = 1 if typical(weights.size) * 4 <= 2 * CACHED_WEIGHTS else min(8, -(-typical(patches) // tile.rows))
     chunk = tiles * tile.rows
@@ -149,7 +149,7 @@ def _accepts(node: Contraction, target: Target) -> bool:
     if not (plain and isinstance(height, int) and isinstance(width, int) and min(height, width) >= 2):
         return False
     narrowest = min(map(typical, node.w.shape[:2]))
-    return narrowest >= max(_LEAST_CHANNELS, target.vector_bytes // 4) and height * width >= 4 * _LEAST_PATCHES
+    return narrowest >= max(_LEAST_CHANNELS, target.lanes) and height * width >= 4 * _LEAST_PATCHES
 
 
 register(Kernel("vector Winograd", (FLOAT32,), _accepts, _build, frozenset({"vector"}), Tier.VECTOR, boost=1))

@@ -5,21 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from emx_cgen.ir import FLOAT64, Expr, Tensor, absolute, call, cast, clamp, compute, maximum, minimum, select
-from emx_cgen.ops.common import (
-    broadcast_at,
-    converted,
-    elementwise,
-    require_broadcasts_to,
-    require_choice,
-    require_shape,
-    scalar_of,
-)
+from emx_cgen.ir import FLOAT64, Expr, Tensor, absolute, as_float, call, cast, clamp, compute, maximum, minimum, select
+from emx_cgen.ops.broadcasting import broadcast_at, converted, elementwise, require_broadcasts_to
+from emx_cgen.ops.common import require_choice, require_shape, scalar_of
 from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.movement import unsqueezed
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import reshaped
 
-ACTIVATIONS: dict[str, Callable[..., Expr]] = {}
+# Recurrent and fused operators name these. The first four are no operators of their own here.
+ACTIVATIONS: dict[str, Callable[..., Expr]] = {
+    "Affine": lambda x, alpha, beta: alpha * x + beta,
+    "ParametricSoftplus": lambda x, alpha, beta: alpha * softplus(beta * x),
+    "ScaledTanh": lambda x, alpha, beta: alpha * call("tanh", beta * x),
+    "Tanh": lambda x: call("tanh", x),
+}
 
 
 def _activation(name: str) -> Callable[[Callable[..., Expr]], Callable[..., Expr]]:
@@ -108,7 +107,7 @@ def gelu(x: Expr, approximate: str = "none") -> Expr:
 
 @_activation("Shrink")
 def shrink(x: Expr, bias: float, lambd: float) -> Expr:
-    x = x if x.dtype.is_float else cast(x, FLOAT64)
+    x = as_float(x)
     return select(x < -lambd, x + bias, select(x > lambd, x - bias, 0))
 
 
@@ -124,7 +123,7 @@ def gated(gate: Tensor, linear: Tensor, *, node: NodeContext, **attributes: floa
 @op("PRelu")
 def prelu(x: Tensor, slope: Tensor, *, node: NodeContext) -> Tensor:
     if node.opset < 7 and slope.rank == 1 and x.rank > 2:  # before broadcasting, a slope was one for each channel
-        slope = reshaped(slope, slope.shape + (1,) * (x.rank - 2))
+        slope = unsqueezed(slope, slope.rank, x.rank - 2)
     require_broadcasts_to(slope, x.shape)
     return compute(x.shape, lambda *i: select(x[i] < 0, x[i] * broadcast_at(slope, i, x.shape), x[i]), x.dtype)
 

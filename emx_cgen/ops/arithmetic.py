@@ -15,18 +15,21 @@ from emx_cgen.ir import (
     Expr,
     Tensor,
     absolute,
+    as_float,
     call,
     cast,
     equal,
+    is_nan,
     maximum,
     minimum,
     not_equal,
     require,
     select,
 )
-from emx_cgen.ops.common import axis_of, elementwise, require_choice
+from emx_cgen.ops.broadcasting import elementwise
+from emx_cgen.ops.common import axis_of, require_choice
+from emx_cgen.ops.movement import unsqueezed
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import reshaped
 
 
 def _sign(x: Expr) -> Expr:
@@ -34,7 +37,7 @@ def _sign(x: Expr) -> Expr:
 
 
 def _of_floats(name: str, x: Expr) -> Expr:
-    return call(name, x if x.dtype.is_float else cast(x, FLOAT64))
+    return call(name, as_float(x))
 
 
 def _power(base: Expr, exponent: Expr) -> Expr:
@@ -86,7 +89,7 @@ def _register_binary(name: str, function: Callable[[Expr, Expr], Expr]) -> None:
         if broadcast and axis is not None and b.size != 1:  # before opset 7, `axis` says where b lines up
             trailing = a.rank - axis_of(axis, a.rank) - b.rank
             require(trailing >= 0, f"{b} does not fit into {a} from axis {axis}")
-            b = reshaped(b, b.shape + (1,) * trailing)
+            b = unsqueezed(b, b.rank, trailing)
         return elementwise(function, a, b, dtype=BOOL if name in _COMPARISONS else None)
 
 
@@ -132,8 +135,8 @@ def bit_shift(x: Tensor, y: Tensor, *, direction: str) -> Tensor:
 
 
 @op("IsNaN")
-def is_nan(x: Tensor) -> Tensor:
-    return elementwise(partial(call, "isnan"), x, dtype=BOOL)
+def find_nans(x: Tensor) -> Tensor:
+    return elementwise(is_nan, x, dtype=BOOL)
 
 
 @op("IsInf")

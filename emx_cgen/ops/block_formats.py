@@ -33,8 +33,8 @@ from emx_cgen.ir import (
     to_index,
 )
 from emx_cgen.ops.common import require_choice, require_shape
+from emx_cgen.ops.movement import reshaped
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import reshaped
 
 _NONLINEAR_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 _DOUBLED_E2M1 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)

@@ -24,13 +24,15 @@ from emx_cgen.ir import (
     clamp,
     dtype_from_onnx,
     equal,
+    is_nan,
     minimum,
     not_equal,
     require,
     select,
 )
 from emx_cgen.ir.dtypes import FLOAT8E8M0
-from emx_cgen.ops.common import converted, elementwise, require_choice
+from emx_cgen.ops.broadcasting import converted, elementwise
+from emx_cgen.ops.common import require_choice
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.registry import op
 from emx_cgen.ops.string_casts import from_text, to_text
@@ -68,8 +70,8 @@ def _power_of_two(value: Expr, saturate: bool, round_mode: str) -> Expr:
     # The two least powers are a subnormal and the least normal float32, whose bits are not evenly spaced.
     stays_least = {"up": size <= least, "nearest": size < 1.5 * least, "down": size < 2 * least}[round_mode]
     code = select(stays_least, 0, minimum(code, 254))
-    is_nan = call("isnan", size) if saturate else ~((size >= least) & (size <= most))
-    return bitcast(cast(select(is_nan, 255, code), UINT8), FLOAT8E8M0)
+    is_invalid = is_nan(size) if saturate else ~((size >= least) & (size <= most))
+    return bitcast(cast(select(is_invalid, 255, code), UINT8), FLOAT8E8M0)
 
 
 def _truncated(dtype: DType, value: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""Small pieces that many operator families share: broadcasting, axes, and operands that hold shapes."""
+"""Reading and checking what operators are given: axes, ranks, choices, and operands that hold shapes or indices."""
 
 from __future__ import annotations
 
@@ -7,22 +7,20 @@ from typing import TypeVar
 
 from emx_cgen.errors import InvalidModelError, NeedsFixedExtentError, UnsupportedError
 from emx_cgen.ir import (
+    FLOAT64,
     Array,
-    DType,
     Expr,
     Extent,
-    Index,
-    Scalar,
-    Shape,
     Status,
     Tensor,
     as_expr,
     as_extent,
     cast,
-    compute,
+    const,
     constant_value,
     equal,
     held,
+    product,
     reduce_over,
     require,
     require_equal,
@@ -36,57 +34,6 @@ from emx_cgen.ir.tensor import format_shape
 
 Item = TypeVar("Item")
 _LONGEST_LIST = 1024  # of Split's lengths; shapes, axes and pads are far shorter
-
-
-def broadcast_shapes(*shapes: Shape) -> Shape:
-    rank = max(map(len, shapes))
-    result: list[Extent] = [1] * rank
-    for shape in shapes:
-        for axis, extent in enumerate(shape, rank - len(shape)):
-            known = result[axis]
-            if known == 1 or known == extent:
-                result[axis] = extent
-            elif extent != 1:
-                fits = equal(known, extent) | equal(known, 1) | equal(extent, 1)
-                require(fits, f"shapes {' and '.join(map(format_shape, shapes))} do not broadcast")
-                fixed = [side for side in (known, extent) if as_expr(side).lo > 1 or side == 0]
-                result[axis] = fixed[0] if fixed else as_extent(select(equal(known, 1), extent, known))
-    return tuple(result)
-
-
-def broadcast_index(source: Shape, index: Sequence[Expr], shape: Shape) -> Index:
-    """Where in `source` the element at `index` of the broadcast `shape` comes from."""
-    skip = len(shape) - len(source)
-    return tuple(
-        i if extent == whole else i * select(equal(extent, 1), 0, 1)
-        for extent, whole, i in zip(source, shape[skip:], index[skip:])
-    )
-
-
-def broadcast_at(x: Tensor, index: Sequence[Expr], shape: Shape) -> Expr:
-    """Reads `x` as if it had `shape`, which it must be known to broadcast to."""
-    return x[broadcast_index(x.shape, index, shape)]
-
-
-def require_broadcasts_to(x: Tensor, shape: Shape) -> None:
-    reason = f"{x} does not broadcast to {format_shape(shape)}"
-    require(x.rank <= len(shape), reason)
-    for extent, whole in zip(reversed(x.shape), reversed(shape)):
-        require(equal(extent, whole) | equal(extent, 1), reason)
-
-
-def elementwise(function: Callable[..., Scalar], *operands: Tensor, dtype: DType | None = None) -> Tensor:
-    """Applies a function of scalars with numpy's broadcasting. The result has the first operand's type by default."""
-    shape = broadcast_shapes(*(operand.shape for operand in operands))
-    return compute(
-        shape,
-        lambda *i: function(*(broadcast_at(operand, i, shape) for operand in operands)),
-        dtype or operands[0].dtype,
-    )
-
-
-def converted(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype is dtype else elementwise(lambda value: cast(value, dtype), x, dtype=dtype)
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -138,6 +85,17 @@ def fixed(extent: Extent, what: str) -> int:
     raise NeedsFixedExtentError(f"{what} is {extent}, but must be fixed; pin it with --input-dim")
 
 
+def checked_size(shape: Sequence[Extent]) -> Expr:
+    """For comparing: a product of extents from data is taken in float64, where it cannot wrap."""
+    size = as_expr(product(shape))
+    if max(-size.lo, size.hi) < 2**31 or not is_run_time(size):
+        return size
+    total = const(1, FLOAT64)
+    for extent in shape:
+        total = total * cast(extent, FLOAT64)
+    return total
+
+
 def require_rank(x: Tensor, what: str, least: int, most: int | None = None) -> None:
     """`most` is `least` by default; pass -1 for no limit."""
     most = least if most is None else most
@@ -171,10 +129,25 @@ def indices(x: Tensor) -> list[Extent]:
     return [held(to_index(element), x.name or "operand") for element in elements(x)]
 
 
+def operand_or_attribute(operand: Tensor | None, attribute: Sequence[int] | None = None) -> list[Extent] | None:
+    """Many attributes became inputs in some opset."""
+    return indices(operand) if operand else None if attribute is None else [as_extent(to_index(n)) for n in attribute]
+
+
 def scalar_of(x: Tensor) -> Expr:
     """The one element of a tensor of any rank."""
     require_equal(x.size, 1, f"the size of {x} and that of a scalar")
     return x[(0,) * x.rank]
+
+
+def known_scalar(x: Tensor) -> Expr:
+    """As `scalar_of`, but a constant wherever folding can tell."""
+    constant_value(x)
+    return scalar_of(x)
+
+
+def index_of(x: Tensor) -> Expr:
+    return to_index(scalar_of(x))
 
 
 def required_constant(x: Tensor, what: str) -> Array:
@@ -186,6 +159,17 @@ def required_constant(x: Tensor, what: str) -> Array:
 
 def require_each(x: Tensor, condition: Callable[[Expr], Expr], reason: str, status: Status) -> None:
     require(reduce_over("and", x.shape, lambda *i: condition(x[i])), reason, status)
+
+
+def require_below(x: Tensor, limit: Extent, reason: str, status: Status = Status.INDEX_OUT_OF_RANGE) -> None:
+    """Each element is from 0 up to `limit`, exclusive."""
+    require_each(x, lambda value: within(to_index(value), limit), reason, status)
+
+
+def require_lengths(lengths: Tensor, batch: Extent, steps: Extent) -> None:
+    require_shape(lengths, "sequence_lens", (batch,))
+    reason = "a sequence length is negative, or more than the number of steps"
+    require_below(lengths, steps + 1, reason, Status.INVALID_VALUE)
 
 
 def require_indices(positions: Tensor, extent: Extent) -> None:

@@ -6,12 +6,23 @@ from typing import Any
 
 from emx_cgen.ir import DType, Scalar, Tensor, as_expr, as_extent, compute, maximum, minimum, require, require_equal
 from emx_cgen.ir.contraction import Convolution
-from emx_cgen.ops.common import converted, fixed, require_rank, require_shape
+from emx_cgen.ops.broadcasting import converted
+from emx_cgen.ops.common import fixed, require_rank, require_shape
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.matrices import contract
+from emx_cgen.ops.movement import sliced
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.slicing import sliced
 from emx_cgen.ops.windows import sliding_window
+
+
+def weight_extents(x: Tensor, w: Tensor, kernel_shape: list[int] | None) -> list[int]:
+    """What every kind of convolution asks of its weights."""
+    require_rank(x, "X", 3, -1)
+    require_rank(w, "W", x.rank)
+    extents = [fixed(extent, "an extent of the weights") for extent in w.shape]
+    require(0 not in extents[2:], f"the kernel of {w} is empty")
+    require(not kernel_shape or kernel_shape == extents[2:], f"kernel_shape {kernel_shape} is not that of {w}")
+    return extents
 
 
 def convolve(
@@ -25,12 +36,8 @@ def convolve(
     **geometry: Any,
 ) -> Tensor:
     """Takes Conv's attributes. The result is unrounded: it has the operands' wide type, or `accumulator`."""
-    require_rank(x, "X", 3, -1)
-    require_rank(w, "W", x.rank)
-    features, channels, *kernel = (fixed(extent, "an extent of the weights") for extent in w.shape)
-    require(0 not in kernel, f"the kernel of {w} is empty")
+    features, channels, *kernel = weight_extents(x, w, kernel_shape)
     require(group > 0 and features % group == 0, f"{features} output channels do not divide into {group} groups")
-    require(not kernel_shape or list(kernel_shape) == kernel, f"kernel_shape {kernel_shape} is not that of {w}")
     require_equal(x.shape[1], channels * group, "the channels of the input and of the weights")
     window = sliding_window(x.shape[2:], kernel, **geometry)
     for axis, before in enumerate(map(as_expr, window.before), 2):

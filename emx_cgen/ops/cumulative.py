@@ -8,7 +8,6 @@ from emx_cgen.ir import (
     DType,
     Expr,
     Extent,
-    Status,
     Tensor,
     absolute,
     accumulator_for,
@@ -26,22 +25,13 @@ from emx_cgen.ir import (
     require,
     select,
     to_index,
-    within,
 )
 from emx_cgen.ir.scalar import identity_of
-from emx_cgen.ops.common import (
-    axis_of,
-    converted,
-    replaced,
-    require_each,
-    require_rank,
-    require_shape,
-    run_time_axes,
-    scalar_of,
-)
+from emx_cgen.ops.broadcasting import converted
+from emx_cgen.ops.common import axis_of, index_of, replaced, require_lengths, require_rank, run_time_axes
 from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.movement import raveled, reshaped
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import reshaped
 
 _MOST_SUMMED_ANEW = 8  # elements of a list that may be a shape, and so is worth keeping as a map
 
@@ -57,7 +47,7 @@ def _scanned(
     """Running results, kept in `dtype`. Given a `start`, each leaves its own element out."""
     parts = [(product(x.shape[:a]), x.shape[a], product(x.shape[a + 1 :])) for a in range(x.rank)]
     rows, length, width = (as_extent(pick(axis, choices)) for choices in zip(*parts))
-    flat = reshaped(x, [x.size])
+    flat = raveled(x)
     with nest() as n:
         out = n.tensor(dtype, flat.shape)
         with n.when(as_expr(length) > 0), n.loop(rows, "row") as row:
@@ -76,16 +66,14 @@ def _scanned(
 @op("CumSum", "CumProd")
 def cumulative(x: Tensor, named: Tensor, *, node: NodeContext, exclusive: int, reverse: int) -> Tensor:
     require_rank(x, "the input", 1, -1)
-    (axis,) = run_time_axes([to_index(scalar_of(named))], x.rank)
+    (axis,) = run_time_axes([index_of(named)], x.rank)
     function, dtype = ("add", accumulator_for(x.dtype)) if node.op_type == "CumSum" else ("mul", x.dtype.wide)
     start = identity_of(function, dtype)
     if x.rank == 1 and isinstance(length := x.shape[0], int) and length <= _MOST_SUMMED_ANEW and x.dtype.is_integer:
 
         def element(i: Expr) -> Expr:
-            least = 1 if exclusive else 0
-            return reduce_over(
-                function, [length], lambda k: select((k - i if reverse else i - k) >= least, x[k], start)
-            )
+            least, way = 1 if exclusive else 0, -1 if reverse else 1
+            return reduce_over(function, [length], lambda k: select((i - k) * way >= least, x[k], start))
 
         return compute(x.shape, element, x.dtype)
     return _scanned(x, axis, lambda a, b: call(function, a, b), dtype, start if exclusive else None, bool(reverse))
@@ -98,12 +86,6 @@ def log_cum_sum_exp(x: Tensor, *, axis: int) -> Tensor:
         return maximum(a, b) + call("log1p", call("exp", -gap))
 
     return _scanned(x, axis_of(axis, x.rank), log_add_exp, x.dtype.wide)
-
-
-def require_lengths(lengths: Tensor, batch: Extent, steps: Extent) -> None:
-    require_shape(lengths, "sequence_lens", (batch,))
-    reason = "a sequence length is negative, or more than the number of steps"
-    require_each(lengths, lambda length: within(to_index(length), steps + 1), reason, Status.INVALID_VALUE)
 
 
 @op("ReverseSequence")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from emx_cgen.ir import Tensor, absolute, call, nest, not_equal, require_equal
+from emx_cgen.ir import Tensor, absolute, is_nan, nest, not_equal, require_equal
 from emx_cgen.ops.common import require_rank
 from emx_cgen.ops.registry import op
 
@@ -14,14 +14,13 @@ def det(x: Tensor) -> Tensor:
     with nest() as n:
         out, matrix = n.tensor(x.dtype, x.shape[:-2]), n.tensor(x.dtype.wide, (size, size), "matrix")
         with n.loops(out.shape) as batch:
-            with n.loops(matrix.shape) as i:
-                n.store(matrix, i, x[batch + i])
+            n.fill(matrix, lambda *i: x[batch + i])
             result = n.variable(1, "determinant", matrix.dtype)
             with n.loop(size, "step") as step:
                 best = n.variable(step, "best")
                 with n.loop(size, "row", start=step + 1) as row:
                     candidate = matrix[row, step]
-                    with n.when((absolute(candidate) > absolute(matrix[best, step])) | call("isnan", candidate)):
+                    with n.when((absolute(candidate) > absolute(matrix[best, step])) | is_nan(candidate)):
                         n.assign(best, row)
                 with n.when(not_equal(best, step)):
                     n.assign(result, -result)

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from emx_cgen.errors import InvalidModelError
 from emx_cgen.ir import Expr, Extent, Tensor, compute, product, require, require_equal, sum_over
-from emx_cgen.ops.common import broadcast_at, broadcast_shapes, converted
+from emx_cgen.ops.broadcasting import broadcast_at, broadcast_shapes, converted
 from emx_cgen.ops.matrices import matrix_product
+from emx_cgen.ops.movement import reshaped
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import reshaped
 
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 

@@ -75,8 +75,8 @@ class _Butterfly:
                 n.assign(turn, select(turn + bin < radix, turn + bin, turn + bin - radix))
                 cosine, sine = (self.roots[turn * self.done * self.rest, part] for part in range(2))
                 for part in range(2):
-                    n.assign(even[part], even[part] + cosine * (self.read(term, part) + self.read(radix - term, part)))
-                    n.assign(odd[part], odd[part] + sine * (self.read(term, part) - self.read(radix - term, part)))
+                    n.increase(even[part], cosine * (self.read(term, part) + self.read(radix - term, part)))
+                    n.increase(odd[part], sine * (self.read(term, part) - self.read(radix - term, part)))
             self.write(bin, even[0] - odd[1], even[1] + odd[0])
             with n.when(bin > 0):
                 self.write(radix - bin, even[0] + odd[1], even[1] - odd[0])
@@ -91,7 +91,7 @@ def transform(n: NestBuilder, roots: Tensor, data: Tensor) -> Expr:
     done, rest = n.variable(1, "done"), n.variable(data.shape[1], "rest")
     with n.repeat_while(rest > 1):
         with n.repeat_while(rest % maximum(radix, 2) > 0):
-            n.assign(radix, radix + 1)
+            n.increase(radix)
         n.assign(rest, rest // maximum(radix, 2))
         with n.loop(done, "k") as k, n.loop(rest, "i") as i:
             butterfly = _Butterfly(n, roots, data, side, radix, done, rest, k, i)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from emx_cgen.ir import Expr, Tensor, as_expr, compute, require, require_equal
 from emx_cgen.ops.common import axis_of, fixed, replaced, require_indices, require_rank, wrapped
+from emx_cgen.ops.movement import sliced
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.slicing import sliced
 
 
 @op("Gather")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from emx_cgen.errors import InvalidModelError
 from emx_cgen.ir import (
     FLOAT32,
     FLOAT64,
@@ -23,6 +22,7 @@ from emx_cgen.ir import (
     constant,
     dtype_from_onnx,
     equal,
+    filled,
     maximum,
     not_equal,
     pick,
@@ -37,8 +37,7 @@ from emx_cgen.ops.registry import op
 
 @op("Constant")
 def constant_from_attribute(**attributes: Any) -> Tensor:
-    if len(attributes) != 1:
-        raise InvalidModelError("it needs exactly one value attribute")
+    require(len(attributes) == 1, "it needs exactly one value attribute")
     ((name, value),) = attributes.items()
     if isinstance(value, Tensor):
         return value
@@ -48,7 +47,7 @@ def constant_from_attribute(**attributes: Any) -> Tensor:
 @op("ConstantOfShape")
 def constant_of_shape(shape: Tensor, *, node: NodeContext, value: Tensor | None = None) -> Tensor:
     fill = scalar_of(value) if value else const(0.0)
-    return compute(node.shape(indices(shape)), lambda *_: fill)
+    return filled(node.shape(indices(shape)), fill)
 
 
 @op("Shape")

@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
 
 from emx_cgen.errors import UnsupportedError
-from emx_cgen.ir import Expr, Extent, Scalar, Tensor, call, cast, compute, equal, require, select, sum_over
+from emx_cgen.ir import (
+    Expr,
+    Extent,
+    Scalar,
+    Tensor,
+    call,
+    cast,
+    compute,
+    copied,
+    equal,
+    filled,
+    require,
+    select,
+    sum_over,
+)
 from emx_cgen.ir.rewrite import replace, tensors_in
-from emx_cgen.ops.common import converted, elementwise
-from emx_cgen.ops.optimizers import TRAINING
-from emx_cgen.ops.registry import op
+from emx_cgen.ops.broadcasting import added, converted
+from emx_cgen.ops.registry import TRAINING, op
 
 Loops = Mapping[Expr, Extent]
 
@@ -52,7 +65,7 @@ def _refusal(what: str) -> UnsupportedError:
 
 def _variable(x: Tensor) -> Tensor:
     """A copy that folding cannot see through, so that each use of it stays a read of it."""
-    copy = compute(x.shape, lambda *i: x[i])
+    copy = copied(x)
     copy.is_constant, copy.data, copy.items = False, None, None
     return copy
 
@@ -76,8 +89,8 @@ def _flows(expr: Expr, adjoint: Expr, loops: Loops, varying: set[Tensor]) -> Ite
         return
     if expr.op == "load":
         yield expr, adjoint, loops
-    elif expr.op == "reduce" and expr.attr[0] == "add":
-        yield from _flows(expr.args[0], adjoint, {**loops, **dict(zip(expr.attr[1], expr.args[1:]))}, varying)
+    elif expr.combiner == "add":
+        yield from _flows(expr.args[0], adjoint, {**loops, **expr.loops}, varying)
     elif expr.op == "select":
         for side, taken in zip(expr.args[1:], (expr.args[0], ~expr.args[0])):
             for read, flow, around in _flows(side, adjoint, loops, varying):
@@ -127,17 +140,13 @@ def gradient(
         if tensor.definition and not varying.isdisjoint(tensor.definition.reads()):
             varying.add(tensor)
     shares: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
-    shares[result].append(compute(result.shape, lambda *_: 1.0, result.dtype.wide))
+    shares[result].append(filled(result.shape, 1.0, result.dtype.wide))
 
     def total(tensor: Tensor) -> Tensor:
-        found, *rest = shares[tensor] or [compute(tensor.shape, lambda *_: 0.0, tensor.dtype.wide)]
-        for share in rest:
-            found = elementwise(operator.add, found, share)
-        return found
+        return reduce(added, shares[tensor] or [filled(tensor.shape, 0.0, tensor.dtype.wide)])
 
     for tensor in reversed(between):
         if shares[tensor] and (step := tensor.definition):
-            loops = {axis: extent for axis, extent in zip(step.axes, tensor.shape) if not axis.is_const}
-            for read, flow, around in _flows(step.body, total(tensor)[step.axes], loops, varying):
+            for read, flow, around in _flows(step.body, total(tensor)[step.axes], step.loops, varying):
                 shares[read.attr].append(_gathered(read, flow, around))
     return [converted(total(x), x.dtype) for x in variables[: len(xs)]]

@@ -17,11 +17,11 @@ from emx_cgen.ir import (
     Expr,
     NestBuilder,
     Tensor,
-    call,
     cast,
-    compute,
     constant,
     equal,
+    filled,
+    is_nan,
     nest,
     select,
 )
@@ -60,18 +60,15 @@ class Dictionary:
                 n.assign(first, select(key < self._keys[first + half], first, first + half))
                 n.assign(span, span - half)
             found = select(equal(key, self._keys[first]), index_at(self._numbers, first), MISSING)
-        return n.let(found if self._for_nan is None else select(call("isnan", key), self._for_nan, found), "found")
+        return n.let(found if self._for_nan is None else select(is_nan(key), self._for_nan, found), "found")
 
 
 def numbers_of(x: Tensor, numbers: Mapping[Any, int]) -> Tensor:
     """For each element the number that it is the key of, or MISSING."""
     if not numbers or x.size == 0:
-        return compute(x.shape, lambda *_: MISSING, INT32)
+        return filled(x.shape, MISSING, INT32)
     with nest() as n:
-        out = n.tensor(INT32, x.shape, "numbers")
-        with n.loops(x.shape) as i:
-            n.store(out, i, Dictionary(numbers, x.dtype).find(n, x[i]))
-    return out
+        return n.fill(n.tensor(INT32, x.shape, "numbers"), lambda *i: Dictionary(numbers, x.dtype).find(n, x[i]))
 
 
 def positions_in(x: Tensor, keys: Sequence[Any]) -> Tensor:

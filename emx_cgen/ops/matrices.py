@@ -8,9 +8,10 @@ from emx_cgen.ir import FLOAT64, DType, Expr, Scalar, Shape, Tensor, accumulator
 from emx_cgen.ir.build import add_node, axes_for
 from emx_cgen.ir.contraction import Contraction, MatMul
 from emx_cgen.ir.expr import variable
-from emx_cgen.ops.common import broadcast_at, broadcast_shapes, converted, require_broadcasts_to, require_rank
+from emx_cgen.ops.broadcasting import broadcast_at, broadcast_shapes, converted, require_broadcasts_to
+from emx_cgen.ops.common import require_rank
+from emx_cgen.ops.movement import expanded, moved_axis, reshaped, unsqueezed, with_shape
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import expanded, moved_axis, reshaped
 
 _MOST_FOLDED = 2**24  # multiplications
 
@@ -33,22 +34,17 @@ def matrix_product(a: Tensor, b: Tensor, accumulator: DType | None = None, a_zer
     """numpy's matmul, unrounded: the result has the operands' wide type, or `accumulator`."""
     require_rank(a, "A", 1, -1)
     require_rank(b, "B", 1, -1)
-    left = reshaped(a, (1, *a.shape)) if a.rank == 1 else a
-    right = reshaped(b, (*b.shape, 1)) if b.rank == 1 else b
+    left = unsqueezed(a, 0) if a.rank == 1 else a
+    right = unsqueezed(b, b.rank) if b.rank == 1 else b
     depth = require_equal(left.shape[-1], right.shape[-2], "the inner extents")
     rows, columns = left.shape[-2], right.shape[-1]
     batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    left = expanded(_with_shape(left, (*left.shape[:-1], depth)), (*batch, rows, depth))
-    right = _with_shape(right, (*right.shape[:-2], depth, columns))
+    left = expanded(with_shape(left, (*left.shape[:-1], depth)), (*batch, rows, depth))
+    right = with_shape(right, (*right.shape[:-2], depth, columns))
     shared = all(extent == 1 for extent in right.shape[:-2])
     right = reshaped(right, (depth, columns)) if shared else expanded(right, (*batch, depth, columns))
     result = contract(MatMul, (*batch, rows, columns), left, right, accumulator, a_zero)
     return reshaped(result, (*batch, *(rows,) * (a.rank > 1), *(columns,) * (b.rank > 1)))
-
-
-def _with_shape(x: Tensor, shape: Shape) -> Tensor:
-    """The same tensor under other names for extents that were checked to be equal."""
-    return x if x.shape == shape else compute(shape, lambda *i: x[i])
 
 
 @op("MatMul")

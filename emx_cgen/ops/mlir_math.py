@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from emx_cgen.ir import FLOAT64, Expr, Tensor, absolute, call, cast, maximum, minimum, require
 from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS
-from emx_cgen.ops.common import elementwise
+from emx_cgen.ops.broadcasting import elementwise
 from emx_cgen.ops.registry import op
 
 DOMAIN = "mlir.math"
@@ -45,9 +45,8 @@ MATH_FUNCTIONS = {
 }
 
 
-def _build(function: MathFunction, *operands: Any) -> Tensor:
-    complete = len(operands) == function.arity and all(isinstance(x, Tensor) for x in operands)
-    require(complete, f"it takes {function.arity} tensors")
+def _build(function: MathFunction, *operands: Tensor) -> Tensor:
+    require(len(operands) == function.arity, f"it takes {function.arity} tensors")
     dtype = operands[0].dtype
     fits = dtype.is_float if function.on_floats else dtype.is_integer and dtype.bits >= 8
     wanted = "floats" if function.on_floats else "integers of 8 bits or more"

@@ -24,21 +24,12 @@ from emx_cgen.ir import (
     select,
     sum_over,
 )
-from emx_cgen.ops.common import (
-    axes_of,
-    axis_of,
-    broadcast_at,
-    converted,
-    replaced,
-    require_broadcasts_to,
-    require_choice,
-    require_rank,
-    require_shape,
-)
+from emx_cgen.ops.broadcasting import broadcast_at, converted, require_broadcasts_to
+from emx_cgen.ops.common import axes_of, axis_of, replaced, require_choice, require_rank, require_shape
 from emx_cgen.ops.context import NodeContext
-from emx_cgen.ops.pooling import lp_norm
+from emx_cgen.ops.movement import reshaped, unsqueezed
+from emx_cgen.ops.reductions import lp_norm
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import reshaped
 
 
 def _kept(x: Tensor, axes: Sequence[int]) -> Shape:
@@ -88,7 +79,7 @@ def batch_normalization(
     training_mode: int = 0,
 ) -> list[Tensor]:
     require_rank(x, "X", 1, -1)
-    shape, x = x.shape, reshaped(x, (*x.shape, 1)) if x.rank == 1 else x
+    shape, x = x.shape, unsqueezed(x, x.rank) if x.rank == 1 else x
     end = 2 if spatial or scale.rank == 1 else x.rank
     for name, operand in {"scale": scale, "B": bias, "the mean": mean, "the variance": variance}.items():
         require_shape(operand, name, x.shape[1:end])
@@ -110,18 +101,17 @@ def batch_normalization(
     return [reshaped(compute(x.shape, element, x.dtype), shape), *extras]
 
 
-@op("LayerNormalization", "RMSNormalization")
-def layer_normalization(
+def normalized_rows(
     x: Tensor,
     scale: Tensor,
-    bias: Tensor | None = None,
-    *,
-    node: NodeContext,
+    bias: Tensor | None,
+    centred: bool,
+    statistics: int,
     epsilon: float,
-    axis: int = -1,
-    stash_type: int = 1,
+    axis: int,
+    stash_type: int,
 ) -> list[Tensor]:
-    centred = node.op_type != "RMSNormalization"
+    """The result, then so many of the mean and the inverse deviation. Unless `centred`, the mean is taken to be 0."""
     axes, dtype = range(axis_of(axis, x.rank), x.rank), _working_type(x, stash_type)
     for operand in filter(None, (scale, bias)):
         require_broadcasts_to(operand, x.shape)
@@ -138,7 +128,22 @@ def layer_normalization(
     def statistic(which: int) -> Tensor:
         return compute(_kept(x, axes), lambda *i: mean_and_factor(i)[which], dtype_from_onnx(stash_type))
 
-    return [compute(x.shape, element, scale.dtype), *map(statistic, range(node.output_count - 1))]
+    return [compute(x.shape, element, scale.dtype), *map(statistic, range(statistics))]
+
+
+@op("LayerNormalization", "RMSNormalization")
+def layer_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    node: NodeContext,
+    epsilon: float,
+    axis: int = -1,
+    stash_type: int = 1,
+) -> list[Tensor]:
+    centred = node.op_type == "LayerNormalization"
+    return normalized_rows(x, scale, bias, centred, node.output_count - 1, epsilon, axis, stash_type)
 
 
 def _by_channel(x: Tensor, mean: Tensor, variance: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:

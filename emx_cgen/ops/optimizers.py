@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from emx_cgen.ir import FLOAT64, Expr, Tensor, call, cast, compute, require, select
-from emx_cgen.ops.common import elementwise, require_choice, scalar_of
-from emx_cgen.ops.registry import op
-
-TRAINING = "ai.onnx.preview.training"
+from emx_cgen.ops.broadcasting import elementwise
+from emx_cgen.ops.common import require_choice, scalar_of
+from emx_cgen.ops.registry import TRAINING, op
 
 
 def _step(

@@ -22,9 +22,8 @@ from emx_cgen.ir import (
     reduce_over,
     require,
     require_equal,
-    to_index,
 )
-from emx_cgen.ops.common import axis_of, replaced, scalar_of
+from emx_cgen.ops.common import axis_of, index_of, replaced
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.registry import op
 
@@ -99,7 +98,7 @@ def unpack(
 ) -> Tensor:
     require(x.dtype in (UINT8, UINT32), f"the words are {x.dtype}, but must be uint8 or uint32")
     axis, (powers, radix, digits, width) = axis_of(axis, x.rank), _code_layout(bits, radix, group_size)
-    words, length = x.shape[axis], to_index(scalar_of(count))
+    words, length = x.shape[axis], index_of(count)
     most = words * x.dtype.bits // width * digits
     require(length <= most, f"{x} holds fewer codes than count")
     shape = node.shape(replaced(x.shape, axis, call("min", length, most)))

@@ -12,16 +12,15 @@ from emx_cgen.ir import (
     Index,
     Shape,
     Tensor,
-    absolute,
     all_of,
     as_expr,
     as_extent,
-    call,
     cast,
     ceil_div,
     clamp,
     compute,
     equal,
+    is_nan,
     maximum,
     minimum,
     product,
@@ -35,7 +34,7 @@ from emx_cgen.ir import (
 )
 from emx_cgen.ops.common import require_choice, require_rank
 from emx_cgen.ops.context import NodeContext
-from emx_cgen.ops.reductions import Read, reduced
+from emx_cgen.ops.reductions import Read, lp_norm, reduced
 from emx_cgen.ops.registry import op
 from emx_cgen.ops.windows import Window, sliding_window
 
@@ -79,6 +78,15 @@ def _padded_taps(window: Window, spatial: Shape, place: Index) -> list[Extent]:
     ]
 
 
+def averaged(x: Tensor, window: Window, counts_padding: bool, counts_overhang: bool = True) -> Tensor:
+    def average(counts: Shape, read: Read, place: Index) -> Expr:
+        with_padding = window.kernel if counts_overhang else _padded_taps(window, x.shape[2:], place)
+        divisor = maximum(product(with_padding if counts_padding else counts), 1)
+        return sum_over(counts, read, x.dtype) / cast(divisor, x.dtype.wide)
+
+    return pooled(x, window, average)
+
+
 @op("AveragePool")
 def average_pool(x: Tensor, *, node: NodeContext, count_include_pad: int = 0, **geometry: Any) -> Tensor:
     window = pooling_window(x, node=node, **geometry)
@@ -87,13 +95,7 @@ def average_pool(x: Tensor, *, node: NodeContext, count_include_pad: int = 0, **
         last = tuple(as_expr(count - 1) for count in window.output)
         fits = all_of(map(equal, _padded_taps(window, x.shape[2:], last), window.kernel))
         stops_at_padding = fits.lo == 0 and node.follows_onnxruntime("whether a window's overhang counts as padding")
-
-    def average(counts: Shape, read: Read, place: Index) -> Expr:
-        padded = _padded_taps(window, x.shape[2:], place) if stops_at_padding else window.kernel
-        divisor = maximum(product(padded if count_include_pad else counts), 1)
-        return sum_over(counts, read, x.dtype) / cast(divisor, x.dtype.wide)
-
-    return pooled(x, window, average)
+    return averaged(x, window, bool(count_include_pad), not stops_at_padding)
 
 
 @op("MaxPool")
@@ -113,7 +115,7 @@ def _positions_of(greatest: Tensor, x: Tensor, window: Window, column_major: boo
 
         def candidate(*k: Expr) -> Expr:
             value = x[(n, c, *source(*k))]
-            matches = equal(value, greatest[(n, c, *place)]) | (call("isnan", value) if x.dtype.is_float else False)
+            matches = equal(value, greatest[(n, c, *place)]) | is_nan(value)
             return select(matches, ravel(source(*k), spatial), product(spatial))
 
         return clamp(reduce_over("min", counts, candidate), 0, maximum(product(spatial) - 1, 0))
@@ -126,12 +128,6 @@ def _positions_of(greatest: Tensor, x: Tensor, window: Window, column_major: boo
         return ravel(i[:2], x.shape[:2]) * product(spatial) + found
 
     return compute(greatest.shape, position, INT64)
-
-
-def lp_norm(extents: Shape, read: Read, x: Tensor, p: float) -> Expr:
-    require(p > 0, f"p is {p}, but must be positive")
-    total = sum_over(extents, lambda *k: call("pow", absolute(read(*k)), float(p)), x.dtype)
-    return call("sqrt", total) if p == 2 else call("pow", total, 1 / p)
 
 
 @op("LpPool")

@@ -29,10 +29,12 @@ from emx_cgen.ir import (
     require,
     select,
 )
+from emx_cgen.ops.broadcasting import elementwise
 from emx_cgen.ops.casts import narrowed
-from emx_cgen.ops.common import axis_of, elementwise, replaced, require_shape, scalar_of
+from emx_cgen.ops.common import axis_of, replaced, require_shape, scalar_of
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.registry import op
+from emx_cgen.ops.signatures import Numbers
 
 
 def dequantize(q: Expr, scale: Expr, zero: Scalar) -> Expr:
@@ -87,9 +89,9 @@ def _require_quantized(dtype: DType) -> None:
 
 @op("QuantizeLinear")
 def quantize_linear(
-    x: Tensor,
-    scale: Tensor,
-    zero: Tensor | None = None,
+    x: Numbers,
+    scale: Numbers,
+    zero: Numbers | None = None,
     *,
     node: NodeContext,
     axis: int = 1,
@@ -117,7 +119,13 @@ def quantize_linear(
 
 @op("DequantizeLinear")
 def dequantize_linear(
-    x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+    x: Numbers,
+    scale: Numbers,
+    zero: Numbers | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
 ) -> Tensor:
     dtype = dtype_from_onnx(output_dtype) if output_dtype else scale.dtype
     _require_quantized(x.dtype)

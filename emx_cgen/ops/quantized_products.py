@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from emx_cgen.ir import FLOAT32, INT8, INT16, INT32, Expr, Index, Shape, Tensor, cast, compute, constant_value, require
-from emx_cgen.ops.common import broadcast_at, converted, require_broadcasts_to, require_rank, require_shape, scalar_of
+from emx_cgen.ops.broadcasting import broadcast_at, converted, require_broadcasts_to
+from emx_cgen.ops.common import require_rank, require_shape, scalar_of
+from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.convolution import convolve
 from emx_cgen.ops.matrices import matrix_product
+from emx_cgen.ops.movement import unsqueezed
 from emx_cgen.ops.quantization import parameter_reader, quantize, uniform_value
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import reshaped
 
 
 def spread(parameter: Tensor, index: Index, shape: Shape) -> Expr:
@@ -23,7 +25,7 @@ def spread(parameter: Tensor, index: Index, shape: Shape) -> Expr:
 
 def _along(parameter: Tensor, trailing_axes: int) -> Tensor:
     """Lines a vector up with the axis that so many others follow."""
-    return reshaped(parameter, parameter.shape + (1,) * trailing_axes) if parameter.rank == 1 else parameter
+    return unsqueezed(parameter, parameter.rank, trailing_axes) if parameter.rank == 1 else parameter
 
 
 def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
@@ -34,20 +36,20 @@ def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
     dtype = FLOAT32 if x.dtype.is_float else INT16
     result = compute(x.shape, lambda *i: cast(x[i], dtype) - cast(spread(zero, i, x.shape) if zero else 0, dtype))
     values = constant_value(result) if dtype is INT16 else None
-    fits = values is not None and values.size > 0 and values.min() >= -128 and values.max() <= 127
+    fits = values is not None and values.size > 0 and INT8.holds(values.min(), values.max())
     return converted(result, INT8) if fits else result
 
 
 @op("MatMulInteger")
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
     weights, offset = _centred(b, b_zero), uniform_value(a_zero)
-    if a.dtype.is_float or b.dtype.is_float:
-        return matrix_product(
-            converted(_centred(a, a_zero and _along(a_zero, 1)), FLOAT32), converted(weights, FLOAT32)
-        )
-    if offset is None or a.dtype.bits != 8:
-        return matrix_product(_centred(a, a_zero and _along(a_zero, 1)), weights, INT32)
-    return matrix_product(a, weights, INT32, offset)
+    is_exact = not (a.dtype.is_float or b.dtype.is_float)
+    if is_exact and offset is not None and a.dtype.bits == 8:
+        return matrix_product(a, weights, INT32, offset)
+    rows = _centred(a, a_zero and _along(a_zero, 1))
+    if is_exact:
+        return matrix_product(rows, weights, INT32)
+    return matrix_product(converted(rows, FLOAT32), converted(weights, FLOAT32))
 
 
 def rescaled(total: Tensor, a_scale: Tensor, b_scale: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -84,12 +86,18 @@ def qlinear_matmul(
 
 @op("ConvInteger")
 def conv_integer(
-    x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **attributes: Any
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    *,
+    node: NodeContext,
+    **attributes: Any,
 ) -> Tensor:
     require(x.dtype.bits == 8, f"{x} is not of an 8-bit type")
     require_rank(w, "W", 3, -1)
     weights = _centred(w, w_zero and _along(w_zero, w.rank - 1))
-    return convolve(x, weights, INT32, scalar_of(x_zero) if x_zero else 0, **attributes)
+    return convolve(x, weights, INT32, scalar_of(x_zero) if x_zero else 0, node=node, **attributes)
 
 
 @op("QLinearConv")
@@ -103,9 +111,11 @@ def qlinear_conv(
     y_scale: Tensor,
     y_zero: Tensor,
     bias: Tensor | None = None,
+    *,
+    node: NodeContext,
     **attributes: Any,
 ) -> Tensor:
-    total = conv_integer(x, w, x_zero, w_zero, **attributes)
+    total = conv_integer(x, w, x_zero, w_zero, node=node, **attributes)
     w_scale_at = parameter_reader(w_scale, "w_scale", total, 1)
     if bias:
         require_shape(bias, "the bias", total.shape[1:2])

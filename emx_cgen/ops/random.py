@@ -26,7 +26,9 @@ from emx_cgen.ir import (
     compute,
     const,
     constant,
+    copied,
     dtype_from_onnx,
+    filled,
     helper,
     nest,
     ravel,
@@ -124,7 +126,7 @@ def multinomial(logits: Tensor, *, sample_size: int, dtype: int, seed: float | N
             peak = n.let(reduce_over("max", [classes], lambda c: logits[row, c]), "peak")
             total = n.variable(0.0, "total", FLOAT64)
             with n.loop(classes, "c") as c:
-                n.assign(total, total + call("exp", logits[row, c] - peak))
+                n.increase(total, call("exp", logits[row, c] - peak))
                 n.store(running, c, total)
             with n.loop(sample_size, "sample") as sample:
                 target = n.let(_unit(key, row * sample_size + sample, FLOAT64) * total, "target")
@@ -141,7 +143,7 @@ def multinomial(logits: Tensor, *, sample_size: int, dtype: int, seed: float | N
 
 def _dropped(x: Tensor, ratio: Expr, training: Expr, seed: int | None, mask_type: DType) -> tuple[Tensor, Tensor]:
     if training == 0 or ratio == 0 or x.size == 0:
-        return x, compute(x.shape, lambda *_: const(True), mask_type)
+        return x, filled(x.shape, const(True), mask_type)
     require(~training | ((ratio >= 0) & (ratio < 1)), "ratio must be at least 0 and below 1", Status.INVALID_VALUE)
     key, ratio = _next_key(seed), select(training, cast(ratio, FLOAT64), 0)
     with nest() as n:
@@ -149,14 +151,14 @@ def _dropped(x: Tensor, ratio: Expr, training: Expr, seed: int | None, mask_type
         n.call("emx_dropout_mask", key, ratio, x.size, state.address(), mask.address(), writes=(state, mask))
     scale = cast(1 / (1 - ratio), x.dtype.wide)
     y = compute(x.shape, lambda *i: x[i] * cast(mask[i], x.dtype.wide) * scale, x.dtype)
-    return y, compute(x.shape, lambda *i: mask[i], mask_type)
+    return y, copied(mask, dtype=mask_type)
 
 
 @op("Dropout")
 def dropout_by_attributes(x: Tensor, *, node: NodeContext, ratio: float, is_test: int = 1) -> tuple[Tensor, Tensor]:
     y, mask = _dropped(x, const(ratio), const(not is_test), None, x.dtype if node.opset < 10 else BOOL)
     if node.opset >= 7 and node.wants(1) and node.follows_onnxruntime("whether the mask of inference is true or false"):
-        mask = compute(x.shape, lambda *_: const(False), mask.dtype)
+        mask = filled(x.shape, const(False), mask.dtype)
     return y, mask
 
 

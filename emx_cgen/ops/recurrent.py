@@ -5,32 +5,42 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TypedDict, Unpack
 
-from emx_cgen.ir import Expr, Extent, Tensor, as_expr, call, clamp, compute, require, select, to_index
+from emx_cgen.ir import Expr, Shape, Tensor, as_expr, clamp, compute, filled, require, select, to_index
 from emx_cgen.ops.activations import ACTIVATIONS
-from emx_cgen.ops.common import converted, elementwise, fixed, require_choice, require_rank, require_shape
+from emx_cgen.ops.broadcasting import added, converted, elementwise
+from emx_cgen.ops.common import fixed, require_choice, require_lengths, require_rank, require_shape
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.control.repeating import Step, repeat
-from emx_cgen.ops.cumulative import require_lengths
 from emx_cgen.ops.matrices import matrix_product
+from emx_cgen.ops.movement import concatenated, moved_axis, row_of, sliced, unsqueezed
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import moved_axis, reshaped
-from emx_cgen.ops.slicing import concatenated, sliced
 
 Activation = Callable[[Expr], Expr]
 
-# Each function, and the parameters that it takes from activation_alpha and activation_beta, with their defaults.
-_FUNCTIONS: dict[str, tuple[Callable[..., Expr], tuple[float, ...]]] = {
-    **{name.lower(): (ACTIVATIONS[name], ()) for name in ("Relu", "Sigmoid", "Softsign", "Softplus")},
-    "tanh": (lambda x: call("tanh", x), ()),
-    "affine": (lambda x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
-    "scaledtanh": (lambda x, alpha, beta: alpha * call("tanh", beta * x), (1.0, 1.0)),
-    "leakyrelu": (ACTIVATIONS["LeakyRelu"], (0.01,)),
-    "thresholdedrelu": (ACTIVATIONS["ThresholdedRelu"], (1.0,)),
-    "hardsigmoid": (ACTIVATIONS["HardSigmoid"], (0.2, 0.5)),
-    "elu": (ACTIVATIONS["Elu"], (1.0,)),
+# The defaults of what each activation takes from activation_alpha and activation_beta.
+_DEFAULTS: dict[str, tuple[float, ...]] = {
+    **dict.fromkeys(("Relu", "Sigmoid", "Softsign", "Softplus", "Tanh"), ()),
+    "Affine": (1.0, 0.0),
+    "ScaledTanh": (1.0, 1.0),
+    "LeakyRelu": (0.01,),
+    "ThresholdedRelu": (1.0,),
+    "HardSigmoid": (0.2, 0.5),
+    "Elu": (1.0,),
 }
+_FUNCTIONS = {name.lower(): (ACTIVATIONS[name], defaults) for name, defaults in _DEFAULTS.items()}
+
+
+class Settings(TypedDict, total=False):
+    activation_alpha: list[float]
+    activation_beta: list[float]
+    activations: list[str]
+    clip: float
+    hidden_size: int
+    input_forget: int
+    linear_before_reset: int
+    output_sequence: int  # of opset 1; the outputs that are named say the same
 
 
 def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
@@ -64,19 +74,14 @@ class _Cell:
         return gates[row, number * self.size + column]
 
 
-def _plus(a: Tensor, b: Tensor) -> Tensor:
-    return elementwise(Expr.__add__, a, b)
-
-
 def _rnn(cell: _Cell, projected: Tensor, h: Tensor) -> list[Tensor]:
-    return [elementwise(partial(cell.activate, 0), _plus(matrix_product(h, cell.recurrence), projected))]
+    return [elementwise(partial(cell.activate, 0), added(matrix_product(h, cell.recurrence), projected))]
 
 
 def _gru(cell: _Cell, projected: Tensor, h: Tensor) -> list[Tensor]:
     size = cell.size
-    recurred = matrix_product(
-        h, cell.recurrence if cell.linear_before_reset else sliced(cell.recurrence, 1, 0, 2 * size)
-    )
+    recurrence = cell.recurrence if cell.linear_before_reset else sliced(cell.recurrence, 1, 0, 2 * size)
+    recurred = matrix_product(h, recurrence)
 
     def gate(number: int, b: Expr, j: Expr) -> Expr:
         return cell.activate(0, cell.gate(recurred, number, b, j) + cell.gate(projected, number, b, j))
@@ -95,13 +100,13 @@ def _gru(cell: _Cell, projected: Tensor, h: Tensor) -> list[Tensor]:
 
 
 def _lstm(cell: _Cell, projected: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-    gates = _plus(cell.product("R", h) if cell.product else matrix_product(h, cell.recurrence), projected)
+    gates = added(cell.product("R", h) if cell.product else matrix_product(h, cell.recurrence), projected)
 
     def gate(number: int, watched: Tensor, b: Expr, j: Expr) -> Expr:
         value = cell.gate(gates, number, b, j)
-        return cell.activate(
-            0, value + cell.peepholes[number * cell.size + j] * watched[b, j] if cell.peepholes else value
-        )
+        if cell.peepholes:
+            value += cell.peepholes[number * cell.size + j] * watched[b, j]
+        return cell.activate(0, value)
 
     def remembered(b: Expr, j: Expr) -> Expr:
         admit = gate(0, c, b, j)
@@ -117,10 +122,6 @@ _KINDS: dict[str, tuple[Callable[..., list[Tensor]], int, list[str]]] = {  # the
     "GRU": (_gru, 3, ["Sigmoid", "Tanh"]),
     "LSTM": (_lstm, 4, ["Sigmoid", "Tanh", "Tanh"]),
 }
-
-
-def _part(x: Tensor, position: Extent) -> Tensor:
-    return compute(x.shape[1:], lambda *i: x[(position, *i)], x.dtype.wide)
 
 
 def _run(
@@ -146,25 +147,25 @@ def _run(
 
     def body(iteration: Expr, old: list[Tensor]) -> Step:
         now = time(iteration)
-        new = [while_running(now, *pair) for pair in zip(advance(_part(projected, now), *old), old)]
+        new = [while_running(now, *pair) for pair in zip(advance(row_of(projected, now), *old), old)]
         return Step(new, [while_running(now, new[0])] if node.wants(0) else [])
 
     every = None
     if steps == 1:
         step = body(as_expr(0), state)
-        state, every = list(step.state), reshaped(step.gathered[0], (1, *state[0].shape)) if step.gathered else None
+        state, every = list(step.state), unsqueezed(step.gathered[0], 0) if step.gathered else None
     elif steps != 0:
         state, stacks = repeat(body, state, steps, node)
         if stacks:
             (stacked,) = stacks[0].tensors
             every = compute((steps, *state[0].shape), lambda t, b, j: stacked[time(t), b, j])
     else:
-        every = compute((0, *state[0].shape), lambda *_: 0, projected.dtype)
+        every = filled((0, *state[0].shape), 0, projected.dtype)
     return [every, *(while_running(as_expr(0), last) for last in state)]
 
 
-@op(*_KINDS)
 def recurrent(
+    kind: str,
     x: Tensor,
     w: Tensor,
     r: Tensor,
@@ -178,9 +179,9 @@ def recurrent(
     direction: str,
     layout: int = 0,
     product: Callable[[int, str, Tensor], Tensor] | None = None,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> list[Tensor | None]:
-    advance, gates, usual = _KINDS[node.op_type]
+    advance, gates, usual = _KINDS[kind]
     direction = "forward" if direction == "foward" else direction  # the default of GRU-1 is misspelt
     require_choice(direction, "direction", ("forward", "reverse", "bidirectional"))
     require_choice(layout, "layout", (0, 1))
@@ -188,10 +189,10 @@ def recurrent(
     require_rank(r, "R", 3)
     x, ways = moved_axis(x, layout, 0), 2 if direction == "bidirectional" else 1
     (steps, batch, features), size = x.shape, fixed(r.shape[2], "the hidden size")
-    width = gates * size
+    width, wide = gates * size, x.dtype.wide
     require(settings.get("hidden_size", size) == size, f"hidden_size is not that of R, {r}")
     require(settings.get("clip", 1) > 0, "clip must be positive")
-    bias = bias or compute((ways, 2 * width), lambda *_: 0, x.dtype)
+    bias = bias or filled((ways, 2 * width), 0, x.dtype)
     require_shape(w, "W", (ways, width, features))
     require_shape(r, "R", (ways, width, size))
     require_shape(bias, "B", (ways, 2 * width))
@@ -199,52 +200,54 @@ def recurrent(
         require_shape(peepholes, "P", (ways, 3 * size))
     if lengths:
         require_lengths(lengths, batch, steps)
-    initial = []
-    for given in (initial_h, initial_c)[: 2 if node.op_type == "LSTM" else 1]:
-        if given:
-            require_shape(given, "an initial state", (batch, ways, size) if layout else (ways, batch, size))
-        initial.append(_initial_state(given, (ways, batch, size), layout, x))
+    given = (initial_h, initial_c) if kind == "LSTM" else (initial_h,)
+    initial = [_initial_state(state, (ways, batch, size), layout, x) for state in given]
     names = settings.get("activations") or usual * ways
     require(len(names) in (ways * len(usual), 2 * len(usual)), f"it needs {len(usual)} activations for each direction")
     functions = _activations(names, settings.get("activation_alpha", ()), settings.get("activation_beta", ()))
 
     results = []
     for way in range(ways):
-        biases = _part(bias, way)
+        biases = row_of(bias, way, wide)
         cell = _Cell(
             size,
-            moved_axis(_part(r, way), 0, 1),
+            moved_axis(row_of(r, way, wide), 0, 1),
             sliced(biases, 0, width, width),
-            _part(peepholes, way) if peepholes else None,
+            row_of(peepholes, way, wide) if peepholes else None,
             functions[way * len(usual) :],
             settings.get("clip"),
             bool(settings.get("linear_before_reset")),
             bool(settings.get("input_forget")),
             partial(product, way) if product else None,
         )
-        projected = _projected(x, _part(w, way), biases, cell)
-        state = [_part(part, way) for part in initial]
-        results.append(
-            _run(partial(advance, cell), projected, state, lengths, way == 1 or direction == "reverse", node)
-        )
+        projected = _projected(x, row_of(w, way, wide), biases, cell)
+        state = [row_of(part, way, wide) for part in initial]
+        backwards = way == 1 or direction == "reverse"
+        results.append(_run(partial(advance, cell), projected, state, lengths, backwards, node))
     return [_joined(parts, layout, x) for parts in zip(*results)]
 
 
-def _initial_state(given: Tensor | None, shape: Sequence[Extent], layout: int, x: Tensor) -> Tensor:
+for _kind in _KINDS:
+    op(_kind)(partial(recurrent, _kind))
+
+
+def _initial_state(given: Tensor | None, shape: Shape, layout: int, x: Tensor) -> Tensor:
+    if given:
+        require_shape(given, "an initial state", (shape[1], shape[0], shape[2]) if layout else shape)
     return compute(shape, lambda way, b, j: given[(b, way, j) if layout else (way, b, j)] if given else 0, x.dtype)
 
 
 def _projected(x: Tensor, w: Tensor, biases: Tensor, cell: _Cell) -> Tensor:
     """The input's share of every gate at every step, with each bias that the reset gate does not scale."""
-    added = 2 * cell.size if cell.linear_before_reset else cell.bias.size
-    bias = compute(cell.bias.shape, lambda j: biases[j] + select(j < added, cell.bias[j], 0))
+    unscaled = 2 * cell.size if cell.linear_before_reset else cell.bias.size
+    bias = compute(cell.bias.shape, lambda j: biases[j] + select(j < unscaled, cell.bias[j], 0))
     rows = cell.product("W", x) if cell.product else matrix_product(converted(x, w.dtype), moved_axis(w, 0, 1))
-    return _plus(rows, bias)
+    return added(rows, bias)
 
 
 def _joined(ways: Sequence[Tensor | None], layout: int, x: Tensor) -> Tensor | None:
     """One output, from its part for each direction."""
-    parts = [reshaped(part, (*part.shape[:-2], 1, *part.shape[-2:])) for part in ways if part]
+    parts = [unsqueezed(part, part.rank - 2) for part in ways if part]
     if not parts:
         return None
     joined = converted(concatenated(parts, parts[0].rank - 3), x.dtype)

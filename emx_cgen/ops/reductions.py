@@ -16,10 +16,12 @@ from emx_cgen.ir import (
     any_of,
     as_expr,
     as_extent,
+    as_float,
     call,
     cast,
     compute,
     equal,
+    is_nan,
     maximum,
     product,
     reduce_over,
@@ -27,11 +29,11 @@ from emx_cgen.ir import (
     select,
     sum_over,
 )
-from emx_cgen.ir.scalar import reduction
-from emx_cgen.ops.common import axis_of, replaced, run_time_axes
+from emx_cgen.ops.common import axis_of, operand_or_attribute, replaced, run_time_axes
 from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.movement import reshaped
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import operand_or_attribute, reshaped, without_axes
+from emx_cgen.ops.reshaping import without_axes
 
 Read = Callable[..., Expr]
 Reducer = Callable[[Shape, Read, Tensor], Expr]  # from the reduced extents, a way to read an element, and the input
@@ -39,10 +41,6 @@ Reducer = Callable[[Shape, Read, Tensor], Expr]  # from the reduced extents, a w
 
 def _sum_of(term: Callable[[Expr], Expr]) -> Reducer:
     return lambda extents, read, x: sum_over(extents, lambda *k: term(read(*k)), x.dtype)
-
-
-def _as_float(value: Expr) -> Expr:
-    return value if value.dtype.is_float else cast(value, FLOAT64)
 
 
 def _mean(extents: Shape, read: Read, x: Tensor) -> Expr:
@@ -54,34 +52,30 @@ def _mean(extents: Shape, read: Read, x: Tensor) -> Expr:
 
 def _norm(extents: Shape, read: Read, x: Tensor) -> Expr:
     dtype = x.dtype if x.dtype.is_float else FLOAT64
-    return call("sqrt", sum_over(extents, lambda *k: _as_float(read(*k)) * _as_float(read(*k)), dtype))
+    return call("sqrt", sum_over(extents, lambda *k: as_float(read(*k)) * as_float(read(*k)), dtype))
 
 
-def log_of_sum(total: Expr) -> Expr:
-    """The logarithm of a sum of exponentials. Terms of 1 are counted apart, so that they swallow no small ones."""
-    if total.op != "reduce":
-        return call("log", total)
-    term, loops = total.args[0], list(zip(total.attr[1], total.args[1:]))
-    ones = reduction("add", loops, cast(equal(term, 1), term.dtype))
-    rest = reduction("add", loops, select(equal(term, 1), 0, term))
-    return select(ones > 0, call("log1p", rest + (ones - 1)), call("log", rest))
+def lp_norm(extents: Shape, read: Read, x: Tensor, p: float) -> Expr:
+    require(p > 0, f"p is {p}, but must be positive")
+    total = sum_over(extents, lambda *k: call("pow", absolute(read(*k)), float(p)), x.dtype)
+    return call("sqrt", total) if p == 2 else call("pow", total, 1 / p)
 
 
-def log_sum_exp(extents: Shape, read: Read, x: Tensor) -> Expr:
-    peak = reduce_over("max", extents, lambda *k: _as_float(read(*k)))
+def _log_sum_exp(extents: Shape, read: Read, x: Tensor) -> Expr:
+    peak = reduce_over("max", extents, lambda *k: as_float(read(*k)))
     shift = select(absolute(peak) < math.inf, peak, 0)
     dtype = x.dtype if x.dtype.is_float else FLOAT64
-    return shift + call("log", sum_over(extents, lambda *k: call("exp", _as_float(read(*k)) - shift), dtype))
+    return shift + call("log", sum_over(extents, lambda *k: call("exp", as_float(read(*k)) - shift), dtype))
 
 
-REDUCERS: dict[str, Reducer] = {
+_REDUCERS: dict[str, Reducer] = {
     "ReduceSum": _sum_of(lambda value: value),
     "ReduceL1": _sum_of(absolute),
     "ReduceSumSquare": _sum_of(lambda value: value * value),
     "ReduceMean": _mean,
     "ReduceL2": _norm,
-    "ReduceLogSum": lambda extents, read, x: call("log", _as_float(sum_over(extents, read, x.dtype))),
-    "ReduceLogSumExp": log_sum_exp,
+    "ReduceLogSum": lambda extents, read, x: call("log", as_float(sum_over(extents, read, x.dtype))),
+    "ReduceLogSumExp": _log_sum_exp,
     "ReduceProd": lambda extents, read, _: reduce_over("mul", extents, read),
     "ReduceMax": lambda extents, read, _: reduce_over("max", extents, read),
     "ReduceMin": lambda extents, read, _: reduce_over("min", extents, read),
@@ -105,10 +99,10 @@ def _reduce_to(x: Tensor, shape: Sequence[Extent], extents: Sequence[Extent], re
 def reduced(x: Tensor, axes: Sequence[int], name: str) -> Tensor:
     """Applies the operator `name` over fixed axes, which stay with extent 1."""
     shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
-    return _reduce_to(x, shape, [extent if axis in axes else 1 for axis, extent in enumerate(x.shape)], REDUCERS[name])
+    return _reduce_to(x, shape, [extent if axis in axes else 1 for axis, extent in enumerate(x.shape)], _REDUCERS[name])
 
 
-@op(*REDUCERS)
+@op(*_REDUCERS)
 def reduce_axes(
     x: Tensor,
     named: Tensor | None = None,
@@ -123,9 +117,8 @@ def reduce_axes(
     tests = [any_of(equal(other, axis) for other in chosen) for axis in range(x.rank)]
     kept = [select(test, 1, extent) for test, extent in zip(tests, x.shape)]
     extents = [as_extent(select(test, extent, 1)) for test, extent in zip(tests, x.shape)]
-    result = _reduce_to(
-        x, node.shape(kept) if keepdims else list(map(node.extent, kept)), extents, REDUCERS[node.op_type]
-    )
+    shape = node.shape(kept) if keepdims else list(map(node.extent, kept))
+    result = _reduce_to(x, shape, extents, _REDUCERS[node.op_type])
     return result if keepdims else reshaped(result, node.shape(without_axes(x.shape, chosen), size=result.size))
 
 
@@ -138,7 +131,7 @@ def position_of_extreme(x: Tensor, axis: int, function: str, last: bool = False)
 
         def candidate(k: Expr) -> Expr:
             value = x[replaced(i, axis, k)]
-            matches = equal(value, best) | (call("isnan", value) if x.dtype.is_float else False)
+            matches = equal(value, best) | is_nan(value)
             return select(matches, k, 0 if last else maximum(extent - 1, 0))
 
         return reduce_over("max" if last else "min", [extent], candidate)

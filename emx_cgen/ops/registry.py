@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
-import pkgutil
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
+from emx_cgen.discovery import import_all
+
 ML = "ai.onnx.ml"
+TRAINING = "ai.onnx.preview.training"
 MICROSOFT = "com.microsoft"
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
@@ -24,7 +25,10 @@ class Definition:
 
     @cached_property
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self.build)
+        try:
+            return inspect.signature(self.build, eval_str=True)
+        except NameError:  # an annotation that only a type checker can resolve
+            return inspect.signature(self.build)
 
 
 _definitions: defaultdict[tuple[str, str], list[Definition]] = defaultdict(list)
@@ -34,8 +38,8 @@ def op(*names: str, since: int = 1, domain: str = "") -> Callable[[Builder], Bui
     """Registers a builder, which serves from opset `since` until a later definition takes over.
 
     Inputs arrive by position, None for one left out. Attributes arrive as keywords, with the schema's defaults, and
-    one that the builder does not take is refused. A keyword named `node` receives the `NodeContext`. The builder
-    returns its output, or a sequence of them (a list or a tuple), with None for any that nobody wants.
+    one that the builder does not take, or that contradicts its annotation, is refused. A keyword named `node` receives
+    the `NodeContext`. The builder returns its output, or a list or tuple of them, with None for any that nobody wants.
     """
 
     def register(build: Builder) -> Builder:
@@ -50,10 +54,7 @@ def op(*names: str, since: int = 1, domain: str = "") -> Callable[[Builder], Bui
 
 @cache
 def all_definitions() -> dict[tuple[str, str], list[Definition]]:
-    """Every module of this package is an operator family, so a new one needs no list to be kept."""
-    package = importlib.import_module(__name__.rpartition(".")[0])
-    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-        importlib.import_module(module.name)
+    import_all(__package__)
     return _definitions
 
 

@@ -6,82 +6,41 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from emx_cgen.errors import InvalidModelError
 from emx_cgen.ir import (
-    FLOAT64,
     Expr,
     Extent,
-    Index,
     Shape,
     Status,
     Tensor,
     any_of,
     as_expr,
-    as_extent,
-    cast,
     compute,
     const,
     equal,
     maximum,
     pick,
     product,
-    ravel,
     require,
     require_equal,
     select,
     to_index,
-    unravel,
 )
-from emx_cgen.ir.extents import is_run_time
 from emx_cgen.ir.tensor import format_shape
 from emx_cgen.limits import INDEX_LIMIT
 from emx_cgen.ops.common import (
     axes_of,
     axis_of,
-    broadcast_at,
+    checked_size,
+    index_of,
     indices,
+    operand_or_attribute,
     require_choice,
     require_rank,
     run_time_axes,
-    scalar_of,
 )
 from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.movement import expanded, reshaped, transposed
 from emx_cgen.ops.registry import op
-
-
-def reshaped(x: Tensor, shape: Sequence[Extent]) -> Tensor:
-    """The sizes must be known to agree."""
-    shape = tuple(map(as_extent, shape))
-    return x if shape == x.shape else compute(shape, lambda *i: x[_source_index(i, shape, x.shape)])
-
-
-def _source_index(index: Index, shape: Shape, source: Shape) -> Index:
-    """Axes that both shapes end with keep their index, which spares the simplifier, and the reader, a division."""
-    moving = [(i, extent) for i, extent in zip(index, shape) if extent != 1]
-    rest = list(source)
-    tail: list[Expr] = []
-    while rest and (rest[-1] == 1 or (moving and moving[-1][1] == rest[-1])):
-        tail.insert(0, const(0) if rest.pop() == 1 else moving.pop()[0])
-    return (*unravel(ravel([i for i, _ in moving], [extent for _, extent in moving]), rest), *tail)
-
-
-def transposed(x: Tensor, perm: Sequence[int]) -> Tensor:
-    return compute([x.shape[axis] for axis in perm], lambda *i: x[[i[perm.index(axis)] for axis in range(x.rank)]])
-
-
-def moved_axis(x: Tensor, source: int, target: int) -> Tensor:
-    perm = [axis for axis in range(x.rank) if axis != source % x.rank]
-    perm.insert(target % x.rank, source % x.rank)
-    return transposed(x, perm)
-
-
-def expanded(x: Tensor, shape: Shape) -> Tensor:
-    return x if shape == x.shape else compute(shape, lambda *i: broadcast_at(x, i, shape))
-
-
-def operand_or_attribute(operand: Tensor | None, attribute: Sequence[int] | None) -> list[Extent] | None:
-    """Many attributes became inputs in some opset."""
-    return indices(operand) if operand else None if attribute is None else [as_extent(to_index(n)) for n in attribute]
 
 
 @op("Identity")
@@ -136,17 +95,6 @@ def _with_zero_copied(extent: Expr, own: Shape, problem: str) -> Expr:
     if own and extent != own[0]:
         require(~equal(extent, 0) | equal(own[0], 0), problem)
     return extent
-
-
-def checked_size(shape: Sequence[Extent]) -> Expr:
-    """For comparing: a product of extents from data is taken in float64, where it cannot wrap."""
-    size = as_expr(product(shape))
-    if max(-size.lo, size.hi) < 2**31 or not is_run_time(size):
-        return size
-    total = const(1, FLOAT64)
-    for extent in shape:
-        total = total * cast(extent, FLOAT64)
-    return total
 
 
 @op("Flatten")
@@ -222,8 +170,8 @@ def _tiled(x: Tensor, repeats: Sequence[Extent], node: NodeContext) -> Tensor:
 
 @op("Tile")
 def tile_one_axis(x: Tensor, tiles: Tensor, axis: Tensor, *, node: NodeContext) -> Tensor:
-    (along,) = run_time_axes([to_index(scalar_of(axis))], x.rank)
-    return _tiled(x, [select(equal(along, own), to_index(scalar_of(tiles)), 1) for own in range(x.rank)], node)
+    (along,) = run_time_axes([index_of(axis)], x.rank)
+    return _tiled(x, [select(equal(along, own), index_of(tiles), 1) for own in range(x.rank)], node)
 
 
 @op("Tile", since=6)
@@ -232,8 +180,7 @@ def tile(x: Tensor, repeats: Tensor, *, node: NodeContext) -> Tensor:
 
 
 def _whole_blocks(extent: Extent, size: int) -> Extent:
-    if size < 1:
-        raise InvalidModelError("blocksize must be positive")
+    require(size > 0, "blocksize must be positive")
     require(equal(extent % size, 0), f"an extent of {extent} is not a multiple of {size}")
     return extent // size
 

@@ -42,7 +42,8 @@ from emx_cgen.ir import (
     to_index,
     within,
 )
-from emx_cgen.ops.common import axes_of, converted, elements, elementwise, indices, replaced, require_choice
+from emx_cgen.ops.broadcasting import converted, elementwise
+from emx_cgen.ops.common import axes_of, elements, indices, replaced, require_choice
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.registry import op
 
@@ -108,9 +109,8 @@ class _Axis:
 
 
 def _nearest_places(axis: _Axis, rounding: str, node: NodeContext) -> Callable[[Expr], Expr]:
-    repeats = (
-        rounding == "floor" if axis.transform == "asymmetric" else axis.transform in _CENTRED and "round" in rounding
-    )
+    is_centred = axis.transform in _CENTRED and "round" in rounding
+    repeats = is_centred or (axis.transform, rounding) == ("asymmetric", "floor")
     if repeats and (factor := axis.factor):
         return lambda place: place // factor
 
@@ -192,15 +192,13 @@ def _moving(axes: Sequence[_Axis], antialias: bool, node: NodeContext) -> list[_
     moving = [axis for axis in axes if not axis.is_unchanged]
     any_changes = any(axis.new != axis.old for axis in moving)
     fewer = [axis for axis in moving if axis.new != axis.old or (any_changes and not antialias and axis.factor != 1)]
-    differ = len(fewer) < len(moving)
-    return (
-        fewer if differ and node.follows_onnxruntime("whether an axis that keeps its extent is resampled") else moving
-    )
+    disagreement = "whether an axis that keeps its extent is resampled"
+    return fewer if len(fewer) < len(moving) and node.follows_onnxruntime(disagreement) else moving
 
 
 def _from_sizes(old: Sequence[Extent], sizes: Sequence[Extent], policy: str) -> tuple[Sequence[Extent], list[Expr]]:
     for size in sizes:
-        require(as_expr(size) >= 0, "a size is negative", Status.INVALID_VALUE)
+        require(size >= 0, "a size is negative", Status.INVALID_VALUE)
     ratios = [cast(size, FLOAT32) / cast(maximum(extent, 1), FLOAT32) for size, extent in zip(sizes, old)]
     if policy == "stretch":
         return sizes, ratios

@@ -15,13 +15,12 @@ from emx_cgen.ir import (
     Expr,
     Extent,
     Index,
-    Status,
     Tensor,
-    as_expr,
     call,
     cast,
     compute,
     equal,
+    filled,
     guard,
     nest,
     require,
@@ -29,24 +28,23 @@ from emx_cgen.ir import (
     to_index,
     within,
 )
+from emx_cgen.ops.broadcasting import converted, elementwise
 from emx_cgen.ops.common import (
     axis_of,
-    converted,
-    elementwise,
+    index_of,
     indices,
     replaced,
+    require_below,
     require_choice,
-    require_each,
     require_rank,
     require_shape,
-    scalar_of,
     wrapped,
 )
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.gathering import require_element_indices, require_tuple_indices
+from emx_cgen.ops.movement import raveled, reshaped
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import reshaped
-from emx_cgen.ops.windows import per_axis
+from emx_cgen.ops.windows import padding_for, per_axis
 
 Target = Callable[[Index], Sequence[Extent]]  # where the update at an index goes
 
@@ -61,15 +59,14 @@ def scattered(x: Tensor, updates: Tensor, target: Target, reduction: str = "none
     function = {"add": "or", "mul": "and"}.get(reduction, reduction) if x.dtype is BOOL else reduction
     with nest() as n:
         out = n.tensor(x.dtype if reduction == "none" else x.dtype.wide, x.shape)
-        with n.loops(x.shape) as i:
-            n.store(out, i, x[i])
+        n.fill(out, lambda *i: x[i])
         with n.loops(updates.shape) as i:
             n.store(out, target(i), updates[i] if reduction == "none" else call(function, out[target(i)], updates[i]))
     return converted(out, x.dtype)
 
 
 def _scattered_mean(x: Tensor, updates: Tensor, target: Target) -> Tensor:
-    one_each, one_per_update = (compute(part.shape, lambda *_: 1, INT32) for part in (x, updates))
+    one_each, one_per_update = (filled(part.shape, 1, INT32) for part in (x, updates))
     counts = scattered(one_each, one_per_update, target, "add")
     if x.dtype.is_float:
         total = scattered(converted(x, FLOAT64), converted(updates, FLOAT64), target, "add")
@@ -79,10 +76,8 @@ def _scattered_mean(x: Tensor, updates: Tensor, target: Target) -> Tensor:
     def total_of(function: str) -> Tensor:
         """Quotients and remainders are summed apart, so that no sum overflows."""
         own = compute(x.shape, lambda *i: call(function, cast(x[i], exact), cast(counts[i], exact)))
-        added = compute(
-            updates.shape, lambda *i: call(function, cast(updates[i], exact), cast(counts[target(i)], exact))
-        )
-        return scattered(own, added, target, "add")
+        new = compute(updates.shape, lambda *i: call(function, cast(updates[i], exact), cast(counts[target(i)], exact)))
+        return scattered(own, new, target, "add")
 
     def mean(whole: Expr, rest: Expr, count: Expr) -> Expr:
         count = cast(count, exact)
@@ -118,14 +113,12 @@ def tensor_scatter(cache: Tensor, update: Tensor, starts: Tensor | None = None, 
     room, length = cache.shape[axis], update.shape[axis]
     require(axis > 0, "axis names the batch")
     require_shape(update, "the update", replaced(cache.shape, axis, length))
-    require(as_expr(length) <= room, "the update is longer than the cache")
+    require(length <= room, "the update is longer than the cache")
     if starts:
         require_shape(starts, "write_indices", cache.shape[:1])
     if starts and mode == "linear":
         reason = "the update does not fit into the cache"
-        require_each(
-            starts, lambda start: within(to_index(start), room - length + 1), reason, Status.INDEX_OUT_OF_RANGE
-        )
+        require_below(starts, room - length + 1, reason)
 
     def element(*i: Expr) -> Expr:
         position = i[axis]
@@ -146,17 +139,17 @@ def max_unpool(
     require_shape(positions, "the indices", x.shape)
     rank = x.rank - 2
     kernel, strides = (per_axis(geometry.get(name), name, rank, 1) for name in ("kernel_shape", "strides"))
-    pads = per_axis(geometry.get("pads"), "pads", 2 * rank, 0)
+    pads = padding_for(geometry.get("pads"), rank)
     spatial = [(x.shape[2 + a] - 1) * strides[a] + kernel[a] - pads[a] - pads[rank + a] for a in range(rank)]
     if output_shape:
         stated = indices(output_shape)
         require(len(stated) == x.rank, f"output_shape must have {x.rank} elements")
         require(equal(stated[0], x.shape[0]) & equal(stated[1], x.shape[1]), "output_shape changes N or C")
         spatial = stated[2:]
-    zeros = compute(node.shape([*x.shape[:2], *spatial]), lambda *_: 0, x.dtype)
+    zeros = filled(node.shape([*x.shape[:2], *spatial]), 0, x.dtype)
     reason = "an index is outside the output"
-    require_each(positions, lambda position: within(to_index(position), zeros.size), reason, Status.INDEX_OUT_OF_RANGE)
-    flat = scattered(reshaped(zeros, [zeros.size]), x, lambda i: [to_index(positions[i])])
+    require_below(positions, zeros.size, reason)
+    flat = scattered(raveled(zeros), x, lambda i: [to_index(positions[i])])
     return reshaped(flat, zeros.shape)
 
 
@@ -164,13 +157,12 @@ def max_unpool(
 def one_hot(positions: Tensor, depth: Tensor, values: Tensor, *, node: NodeContext, axis: int) -> Tensor:
     require_shape(values, "values", (2,))
     axis = axis_of(axis, positions.rank + 1)
-    shape = node.shape([*positions.shape[:axis], to_index(scalar_of(depth)), *positions.shape[axis:]])
+    shape = node.shape([*positions.shape[:axis], index_of(depth), *positions.shape[axis:]])
     wraps = node.opset >= 11 or node.follows_onnxruntime("whether a negative index counts from the end before opset 11")
 
     def element(*i: Expr) -> Expr:
         position = positions[replaced(i, axis)]
-        return select(
-            equal(wrapped(position, shape[axis]) if wraps else to_index(position), i[axis]), values[1], values[0]
-        )
+        hot = wrapped(position, shape[axis]) if wraps else to_index(position)
+        return select(equal(hot, i[axis]), values[1], values[0])
 
     return compute(shape, element)

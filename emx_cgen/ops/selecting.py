@@ -10,6 +10,7 @@ from emx_cgen.ir import (
     Status,
     Tensor,
     as_expr,
+    blank,
     compute,
     constant,
     constant_value,
@@ -18,33 +19,31 @@ from emx_cgen.ir import (
     not_equal,
     pick,
     reduce_over,
-    require,
     select,
     to_index,
     unravel,
 )
-from emx_cgen.ops.common import axis_of, replaced, require_rank
+from emx_cgen.ops.common import axis_of, require_each, require_rank
 from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.movement import raveled, reshaped, taken
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import reshaped
-from emx_cgen.ops.slicing import zero_of
 
 
 def _nonzero_positions(x: Tensor) -> Tensor:
     """In row-major order."""
     if x.definition and (body := x.definition.body).is_const and body.value:  # how old exporters write a range
         return compute([x.size], lambda i: i, INT64)
-    flat = reshaped(x, [x.size])
-    flags = compute(flat.shape, lambda i: not_equal(flat[i], zero_of(x)))
+    flat = raveled(x)
+    flags = compute(flat.shape, lambda i: not_equal(flat[i], blank(x.dtype)))
     if (known := constant_value(flags)) is not None:
         return constant(np.flatnonzero(known), INT64)
     total = reduce_over("add", flags.shape, lambda k: select(flags[k], 1, 0))
     count = define_extent(to_index(compute((), lambda: total)[()]), x.size, "count", counted=True)
     with nest() as n:
-        positions, filled = n.tensor(INT64, [count]), n.variable(0, "filled")
+        positions, found = n.tensor(INT64, [count]), n.variable(0, "filled")
         with n.loop(x.size) as i, n.when(flags[i]):
-            n.store(positions, filled, i)
-            n.assign(filled, filled + 1)
+            n.store(positions, found, i)
+            n.increase(found)
     return positions
 
 
@@ -63,10 +62,9 @@ def nonzero(x: Tensor, *, node: NodeContext) -> Tensor:
 @op("Compress")
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     require_rank(condition, "the condition", 1)
-    x, along = (reshaped(x, [x.size]), 0) if axis is None else (x, axis_of(axis, x.rank))
+    x, along = (raveled(x), 0) if axis is None else (x, axis_of(axis, x.rank))
     extent, positions = x.shape[along], _nonzero_positions(condition)
     if not (as_expr(condition.size) <= extent).lo:
-        fits = reduce_over("and", positions.shape, lambda k: to_index(positions[k]) < extent)
-        require(fits, "the condition selects past the end of the axis", Status.INDEX_OUT_OF_RANGE)
-    shape = replaced(x.shape, along, *positions.shape)
-    return compute(shape, lambda *i: x[replaced(i, along, to_index(positions[i[along]]))])
+        reason = "the condition selects past the end of the axis"
+        require_each(positions, lambda position: to_index(position) < extent, reason, Status.INDEX_OUT_OF_RANGE)
+    return taken(x, along, positions.size, lambda k: to_index(positions[k]))

@@ -28,19 +28,18 @@ from emx_cgen.ir import (
     require,
     require_equal,
     select,
-    to_index,
 )
-from emx_cgen.ops.common import fixed, for_axis, require_choice, require_rank, run_time_axes, scalar_of
+from emx_cgen.ops.common import fixed, for_axis, index_of, require_choice, require_rank, run_time_axes, scalar_of
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.fourier import roots_of_unity, transform
+from emx_cgen.ops.movement import raveled, reshaped, unsqueezed
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import reshaped
 
 _COSINE_SUMS = {"HannWindow": (0.5, -0.5), "BlackmanWindow": (0.42, -0.5, 0.08)}
 
 
 def _positive(operand: Tensor | Extent, what: str) -> Expr:
-    value = as_expr(held(to_index(scalar_of(operand)), what) if isinstance(operand, Tensor) else operand)
+    value = as_expr(held(index_of(operand), what) if isinstance(operand, Tensor) else operand)
     require(value > 0, f"{what} must be positive", Status.INVALID_VALUE)
     return maximum(value, 1)
 
@@ -93,7 +92,7 @@ def dft(
     require(
         not onesided or parts == 1 + to_real, f"a one-sided transform needs {'complex' if inverse else 'real'} input"
     )
-    (along,) = run_time_axes([to_index(scalar_of(named_axis)) if named_axis else axis], x.rank)
+    (along,) = run_time_axes([index_of(named_axis) if named_axis else axis], x.rank)
     require(along < x.rank - 1, "the last axis holds the parts of a number, and is no signal", Status.INVALID_VALUE)
     extents = list(enumerate(x.shape[:-1]))
     given = reduce(lambda found, item: select(equal(along, item[0]), item[1], found), extents[1:], as_expr(x.shape[0]))
@@ -103,7 +102,7 @@ def dft(
     length = define_extent(wanted, 2 * reduce(maximum, shape), "length")
     outers = held(product([select(a < along, extent, 1) for a, extent in extents]), "outers")
     inners = held(product([select(a > along, extent, 1) for a, extent in extents]), "inners")
-    flat = reshaped(x, (x.size,))
+    flat = raveled(x)
 
     def sample(outer: Expr, t: Expr, inner: Expr, part: int) -> Expr | float:
         if part >= parts:
@@ -126,7 +125,7 @@ def stft(
     node: NodeContext,
     onesided: int,
 ) -> Tensor:
-    x = reshaped(x, (*x.shape, 1)) if x.rank == 2 else x  # PyTorch leaves out the last axis of a real signal
+    x = unsqueezed(x, x.rank) if x.rank == 2 else x  # PyTorch leaves out the last axis of a real signal
     require_rank(x, "the signal", 3)
     parts, step = _parts(x), _positive(frame_step, "frame_step")
     require(not onesided or parts == 1, "a one-sided transform needs real input; set onesided to 0")
@@ -167,7 +166,7 @@ def cosine_window(
     alpha: float = 25 / 46,
     beta: float = 21 / 46,
 ) -> Tensor:
-    (length,) = node.shape([to_index(scalar_of(size))])
+    (length,) = node.shape([index_of(size)])
     offset, *factors = _COSINE_SUMS.get(node.op_type, (alpha, -beta))
 
     def element(i: Expr) -> Expr:
@@ -190,7 +189,7 @@ def mel_weight_matrix(
     output_datatype: int,
 ) -> Tensor:
     length, rate = _positive(dft_length, "dft_length"), cast(_positive(sample_rate, "sample_rate"), FLOAT64)
-    shape = node.shape([length // 2 + 1, to_index(scalar_of(bands))])
+    shape = node.shape([length // 2 + 1, index_of(bands)])
     low, high = (call("log10", 1 + cast(scalar_of(edge), FLOAT64) / 700) for edge in (lower_edge, upper_edge))
     step = (high - low) / cast(shape[1] + 2, FLOAT64)
 

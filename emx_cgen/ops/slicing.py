@@ -5,25 +5,20 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from emx_cgen.errors import InvalidModelError
 from emx_cgen.ir import (
-    STRING,
     Expr,
     Extent,
-    Index,
-    Shape,
     Status,
     Tensor,
-    all_of,
     as_expr,
     as_extent,
+    blank,
     cast,
     ceil_div,
     clamp,
     compute,
     const,
     equal,
-    guard,
     held,
     maximum,
     minimum,
@@ -39,7 +34,9 @@ from emx_cgen.ops.common import (
     axes_of,
     axis_of,
     for_axis,
+    index_of,
     indices,
+    operand_or_attribute,
     replaced,
     require_choice,
     require_rank,
@@ -47,49 +44,8 @@ from emx_cgen.ops.common import (
     scalar_of,
 )
 from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.movement import concatenated, padded, sliced
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import operand_or_attribute
-
-_MOST_PARTS = 16  # of one map; more are joined in rounds
-
-
-def sliced(x: Tensor, axis: int, start: Extent, length: Extent) -> Tensor:
-    return compute(replaced(x.shape, axis, length), lambda *i: x[replaced(i, axis, i[axis] + start)])
-
-
-def concatenated(parts: Sequence[Tensor], axis: int) -> Tensor:
-    shape = parts[0].shape
-    for part in parts:
-        require_rank(part, "an input", len(shape))
-        shape = tuple(
-            known if own_axis == axis else require_equal(known, own, f"the inputs' extents along axis {own_axis}")
-            for own_axis, (known, own) in enumerate(zip(shape, part.shape))
-        )
-    parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
-    if len(parts) > _MOST_PARTS:
-        rounds = range(0, len(parts), _MOST_PARTS)
-        return concatenated([concatenated(parts[first : first + _MOST_PARTS], axis) for first in rounds], axis)
-    starts = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
-
-    def element(index: Index, first: int, last: int) -> Expr:
-        if last - first == 1:
-            return parts[first][replaced(index, axis, index[axis] - starts[first])]
-        middle = (first + last) // 2
-        return guard(index[axis] < starts[middle], element(index, first, middle), element(index, middle, last))
-
-    return compute(replaced(shape, axis, starts[-1]), lambda *i: element(i, 0, len(parts)))
-
-
-def zero_of(x: Tensor) -> Expr:
-    return const("" if x.dtype is STRING else 0, x.dtype)
-
-
-def padded(x: Tensor, before: Sequence[Extent], shape: Shape, fill: Expr | None = None) -> Tensor:
-    def element(*index: Expr) -> Expr:
-        source = [i - offset for i, offset in zip(index, before)]
-        return guard(all_of(map(within, source, x.shape)), x[source], zero_of(x) if fill is None else fill)
-
-    return compute(shape, element)
 
 
 @op("Concat")
@@ -148,9 +104,7 @@ def _slice(
     for axis, extent in enumerate(x.shape):
         step = as_expr(for_axis(axis, named, steps, 1))
         require(not_equal(step, 0), "a step is 0", Status.INVALID_VALUE)
-        start, end = (
-            as_expr(for_axis(axis, named, given, default)) for given, default in ((starts, 0), (ends, extent))
-        )
+        start, end = as_expr(for_axis(axis, named, starts, 0)), as_expr(for_axis(axis, named, ends, extent))
         if end == INDEX_LIMIT and step.hi < 0 and node.follows_onnxruntime("the greatest end with a negative step"):
             end = -end
         start, end = _from_front(start, extent), _from_front(end, extent)
@@ -181,17 +135,15 @@ def slice_by_operands(
     *,
     node: NodeContext,
 ) -> Tensor:
-    return _slice(
-        x, indices(starts), indices(ends), indices(axes) if axes else None, indices(steps) if steps else None, node
-    )
+    first, last = indices(starts), indices(ends)
+    return _slice(x, first, last, operand_or_attribute(axes), operand_or_attribute(steps), node)
 
 
 def _pad(
     x: Tensor, pads: list[Extent], axes: Sequence[Extent], mode: str, fill: Expr | None, node: NodeContext
 ) -> Tensor:
     require_choice(mode, "mode", ("constant", "reflect", "edge", "wrap"))
-    if len(pads) != 2 * len(axes):
-        raise InvalidModelError(f"it has {len(pads)} pads for {len(axes)} axes")
+    require(len(pads) == 2 * len(axes), f"it has {len(pads)} pads for {len(axes)} axes")
     named = run_time_axes(axes, x.rank)
     before = [for_axis(axis, named, pads[: len(axes)], 0) for axis in range(x.rank)]
     after = [for_axis(axis, named, pads[len(axes) :], 0) for axis in range(x.rank)]
@@ -257,9 +209,9 @@ def center_crop_pad(x: Tensor, target: Tensor, *, node: NodeContext, axes: list[
 @op("Trilu")
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int) -> Tensor:
     require_rank(x, "the input", 2, -1)
-    shift = to_index(scalar_of(k)) if k else 0
+    shift = index_of(k) if k else 0
 
     def element(*i: Expr) -> Expr:
-        return select(i[-1] >= i[-2] + shift if upper else i[-1] <= i[-2] + shift, x[i], zero_of(x))
+        return select(i[-1] >= i[-2] + shift if upper else i[-1] <= i[-2] + shift, x[i], blank(x.dtype))
 
     return compute(x.shape, element)

@@ -22,9 +22,10 @@ from emx_cgen.ir import (
 )
 from emx_cgen.ops.common import axis_of, replaced
 from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.movement import reshaped
 from emx_cgen.ops.reductions import position_of_extreme
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import flatten, reshaped
+from emx_cgen.ops.reshaping import flatten
 
 
 def softmax(x: Tensor, axis: int, may_be_masked: bool = False, stepwise: bool = False) -> Tensor:

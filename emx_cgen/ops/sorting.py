@@ -1,4 +1,4 @@
-"""Operators that rank elements. They share one heap, which gives the first k of n in O(n + k log n)."""
+"""TopK and Unique, and the heap that orders their elements. It gives the first k of n in O(n + k log n)."""
 
 from __future__ import annotations
 
@@ -15,16 +15,12 @@ from emx_cgen.ir import (
     Status,
     Tensor,
     as_expr,
-    as_extent,
-    call,
     cast,
-    clamp,
     compute,
-    const,
     define_extent,
     equal,
     guard,
-    maximum,
+    is_nan,
     minimum,
     nest,
     product,
@@ -34,11 +30,10 @@ from emx_cgen.ir import (
     to_index,
     within,
 )
-from emx_cgen.ops.common import axis_of, replaced, require_choice, require_rank, require_shape, scalar_of
+from emx_cgen.ops.common import axis_of, replaced, scalar_of
 from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.movement import moved_axis, raveled, reshaped, sliced, taken
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import moved_axis, reshaped
-from emx_cgen.ops.slicing import sliced
 
 Order = Callable[[Expr, Expr], Expr]  # whether the first item comes strictly before the second
 
@@ -63,7 +58,7 @@ def in_order(n: NestBuilder, heap: Tensor, count: Extent, precedes: Order) -> It
         with n.repeat_while(parent < size - 1 - parent):
             child = n.variable(2 * parent + 1, "child")
             with n.when(child + 1 < size), n.when(precedes(item(child + 1, "right"), item(child, "left"))):
-                n.assign(child, child + 1)
+                n.increase(child)
             rising = item(child, "rising")
             with n.when(~precedes(rising, sinking)):
                 n.leave()
@@ -73,18 +68,15 @@ def in_order(n: NestBuilder, heap: Tensor, count: Extent, precedes: Order) -> It
 
 
 def _numbered(n: NestBuilder, count: Extent) -> Tensor:
-    heap = n.tensor(INT32, [count], "heap")
-    with n.loop(count) as i:
-        n.store(heap, i, i)
-    return heap
+    return n.fill(n.tensor(INT32, [count], "heap"), lambda i: i)
 
 
 def _is_less(a: Expr, b: Expr) -> Expr:
     """NaN is the greatest value, and equal to itself."""
-    return (a < b) | (call("isnan", b) & ~call("isnan", a)) if a.dtype.is_float else a < b
+    return (a < b) | (is_nan(b) & ~is_nan(a))
 
 
-def _by_value(value: Callable[[Expr], Expr], descending: bool) -> Order:
+def by_value(value: Callable[[Expr], Expr], descending: bool) -> Order:
     """Of equal values, the lower index comes first."""
 
     def precedes(a: Expr, b: Expr) -> Expr:
@@ -113,10 +105,10 @@ def top_k(
         positions = n.tensor(INT64, shape)
         with n.when(as_expr(shape[axis]) > 0), n.loops(replaced(shape, axis, 1)) as row:
             rank = n.variable(0, "rank")
-            order = _by_value(lambda item: x[replaced(row, axis, item)], bool(largest))
+            order = by_value(lambda item: x[replaced(row, axis, item)], bool(largest))
             with in_order(n, _numbered(n, extent), extent, order) as item:
                 n.store(positions, replaced(row, axis, rank), item)
-                n.assign(rank, rank + 1)
+                n.increase(rank)
                 with n.when(rank >= shape[axis]):
                     n.leave()
     return [compute(shape, lambda *i: x[replaced(i, axis, to_index(positions[i]))]), positions]
@@ -136,27 +128,25 @@ def _row_order(rows: Tensor) -> tuple[Order, Callable[[Expr, Expr], Expr]]:
         column = first_difference(a, b)
         return guard(column < width, _is_less(rows[a, column], rows[b, column]), a < b)
 
-    return _by_value(
-        lambda a: rows[a, 0], False
-    ) if width == 1 else precedes, lambda a, b: first_difference(a, b) < width
+    order = by_value(lambda a: rows[a, 0], False) if width == 1 else precedes
+    return order, lambda a, b: first_difference(a, b) < width
 
 
 @op("Unique")
 def unique(x: Tensor, *, sorted: int, axis: int | None = None) -> list[Tensor]:
-    x, axis = (reshaped(x, [x.size]), 0) if axis is None else (x, axis_of(axis, x.rank))
+    x, axis = (raveled(x), 0) if axis is None else (x, axis_of(axis, x.rank))
     extent = x.shape[axis]
     precedes, differ = _row_order(reshaped(moved_axis(x, axis, 0), (extent, product(replaced(x.shape, axis)))))
     with nest() as n:
         firsts, inverse, counts = (n.tensor(INT64, [extent]) for _ in range(3))
         leaders = n.tensor(INT32, [extent], "leaders")  # where each element's value first occurs
-        total = n.tensor(INT64, ())
         groups, leader = n.variable(0, "groups"), n.variable(-1, "leader")
 
         def open_group(first: Expr) -> None:
             n.store(firsts, groups, first)
             n.store(counts, groups, 0)
             n.store(inverse, first, groups)
-            n.assign(groups, groups + 1)
+            n.increase(groups)
 
         with in_order(n, _numbered(n, extent), extent, precedes) as item:
             with n.when(guard(leader < 0, True, differ(leader, item))):
@@ -170,70 +160,7 @@ def unique(x: Tensor, *, sorted: int, axis: int | None = None) -> list[Tensor]:
             group = n.let(to_index(inverse[to_index(leaders[i])]), "group")
             n.store(inverse, i, group)
             n.store(counts, group, counts[group] + 1)
-        n.store(total, (), groups)
-    count = define_extent(to_index(total[()]), extent, "unique_count", counted=True)
-    values = compute(replaced(x.shape, axis, count), lambda *i: x[replaced(i, axis, to_index(firsts[i[axis]]))])
+        total = n.result(groups)
+    count = define_extent(total, extent, "unique_count", counted=True)
+    values = taken(x, axis, count, lambda k: to_index(firsts[k]))
     return [values, sliced(firsts, 0, 0, count), inverse, sliced(counts, 0, 0, count)]
-
-
-def _corners(boxes: Tensor, centred: bool) -> Tensor:
-    """Each box as its two least coordinates and then its two greatest."""
-
-    def element(image: Expr, box: Expr, side: Expr) -> Expr:
-        a, b = boxes[image, box, side % 2], boxes[image, box, side % 2 + 2]
-        return select(side < 2, *((a - b / 2, a + b / 2) if centred else (minimum(a, b), maximum(a, b))))
-
-    return compute(boxes.shape, element)
-
-
-def _overlap(corners: Tensor, image: Expr, a: Expr, b: Expr) -> Expr:
-    """Intersection over union."""
-    one, other = ([corners[image, box, side] for side in range(4)] for box in (a, b))
-    height, width = (maximum(minimum(one[s + 2], other[s + 2]) - maximum(one[s], other[s]), 0) for s in range(2))
-    own_area, other_area = ((box[2] - box[0]) * (box[3] - box[1]) for box in (one, other))
-    return select(height * width > 0, height * width / (own_area + other_area - height * width), 0)
-
-
-@op("NonMaxSuppression")
-def non_max_suppression(
-    boxes: Tensor,
-    scores: Tensor,
-    most: Tensor | None = None,
-    iou_threshold: Tensor | None = None,
-    score_threshold: Tensor | None = None,
-    *,
-    center_point_box: int,
-) -> Tensor:
-    require_choice(center_point_box, "center_point_box", (0, 1))
-    require_rank(scores, "scores", 3)
-    images, classes, candidates = scores.shape
-    require_shape(boxes, "boxes", (images, candidates, 4))
-    corners = _corners(boxes, bool(center_point_box))
-    limit = clamp(to_index(scalar_of(most)), 0, candidates) if most else const(0)
-    allowed = cast(scalar_of(iou_threshold), corners.dtype) if iou_threshold else 0
-    capacity = as_extent(images * classes * (candidates if limit.reads else limit))
-    with nest() as n:
-        selected, total = n.tensor(INT64, (capacity, 3)), n.tensor(INT64, ())
-        heap = n.tensor(INT32, [candidates], "heap")
-        count = n.variable(0, "count")
-        with n.when(limit > 0), n.loop(images, "image") as image, n.loop(classes, "label") as label:
-            first, contenders = n.let(count, "first"), n.variable(0, "contenders")
-            with n.loop(candidates, "box") as box:
-                score = scores[image, label, box]
-                with n.when(score > cast(scalar_of(score_threshold), score.dtype) if score_threshold else True):
-                    n.store(heap, contenders, box)
-                    n.assign(contenders, contenders + 1)
-            with in_order(n, heap, contenders, _by_value(lambda item: scores[image, label, item], True)) as box:
-                rival = n.variable(first, "rival")
-                with n.repeat_while(rival < count):
-                    with n.when(_overlap(corners, image, box, to_index(selected[rival, 2])) > allowed):
-                        n.leave()
-                    n.assign(rival, rival + 1)
-                with n.when(equal(rival, count)):
-                    for column, value in enumerate((image, label, box)):
-                        n.store(selected, (count, column), value)
-                    n.assign(count, count + 1)
-                with n.when(count - first >= limit):
-                    n.leave()
-        n.store(total, (), count)
-    return sliced(selected, 0, 0, define_extent(to_index(total[()]), capacity, "selected_count", counted=True))

@@ -24,7 +24,7 @@ from emx_cgen.ir import (
     const,
     nest,
 )
-from emx_cgen.ops.common import converted, elementwise
+from emx_cgen.ops.broadcasting import converted, elementwise
 from emx_cgen.ops.context import NodeContext
 
 _ONNXRUNTIME_DIGITS = 8

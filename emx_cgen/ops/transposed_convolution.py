@@ -32,13 +32,12 @@ from emx_cgen.ir import (
     within,
 )
 from emx_cgen.ir.contraction import Convolution
-from emx_cgen.ops.common import fixed, indices, require_rank
+from emx_cgen.ops.common import checked_size, indices, require_rank
 from emx_cgen.ops.context import NodeContext
-from emx_cgen.ops.convolution import with_channel_bias
+from emx_cgen.ops.convolution import weight_extents, with_channel_bias
 from emx_cgen.ops.matrices import contract
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import checked_size
-from emx_cgen.ops.windows import per_axis, require_auto_pad
+from emx_cgen.ops.windows import SHORT_WINDOWS, padding_for, per_axis
 
 
 @dataclass(frozen=True)
@@ -62,11 +61,8 @@ class _Blocks:
 
             def by_tap(tap: Expr) -> tuple[Expr, Expr, Expr]:
                 start = position - tap * self.dilation
-                return (
-                    start // self.stride,
-                    tap,
-                    equal(start % self.stride, 0) & within(start, self.count * self.stride),
-                )
+                lands = equal(start % self.stride, 0) & within(start, self.count * self.stride)
+                return start // self.stride, tap, lands
 
             return self.taps, by_tap
         first = maximum(last - self.count + 1, 0)
@@ -108,17 +104,13 @@ def conv_transpose(
     Along an axis whose stride divides the kernel, the convolution sums the taps and has a channel for each phase of the
     output. Along any other it has a channel for each tap, and the sum is taken afterwards.
     """
-    require_rank(x, "X", 3, -1)
-    require_rank(w, "W", x.rank)
-    require_auto_pad(auto_pad)
     rank = x.rank - 2
-    channels, features, *kernel = (fixed(extent, "an extent of the weights") for extent in w.shape)
+    channels, features, *kernel = weight_extents(x, w, kernel_shape)
     require(group > 0 and channels % group == 0, f"{channels} input channels do not divide into {group} groups")
-    require(0 not in kernel and kernel_shape in (None, kernel), f"{w} does not fit kernel_shape {kernel_shape}")
     require_equal(x.shape[1], channels, "the channels of the input and of the weights")
     strides, dilations = (per_axis(geometry.get(name), name, rank, 1) for name in ("strides", "dilations"))
     extra = per_axis(geometry.get("output_padding"), "output_padding", rank, 0)
-    pads = per_axis(geometry.get("pads") if auto_pad in ("NOTSET", "") else None, "pads", 2 * rank, 0)
+    pads = padding_for(geometry.get("pads"), rank, auto_pad)
     if output_shape and len(output_shape) == x.rank:  # some exporters include the batch and the channels
         output_shape = output_shape[2:]
     stated = per_axis(output_shape, "output_shape", rank, 0)
@@ -130,14 +122,12 @@ def conv_transpose(
         if output_shape:
             wanted, before = stated[axis], _crop(maximum(full - stated[axis], 0), auto_pad)
         elif auto_pad.startswith("SAME"):
-            stays_short = bool(as_expr(full) < extent * stride) and node.follows_onnxruntime(
-                "SAME with a stride past the kernel"
-            )
-            wanted = full if stays_short else extent * stride
+            is_short = bool(as_expr(full) < extent * stride)
+            wanted = full if is_short and node.follows_onnxruntime(SHORT_WINDOWS) else extent * stride
             before = _crop(full - wanted, auto_pad)
         else:
             wanted, before = full - pads[axis] - pads[rank + axis], pads[axis]
-        require(as_expr(wanted) >= 0, f"the pads of axis {axis + 2} are larger than the output")
+        require(wanted >= 0, f"the pads of axis {axis + 2} are larger than the output")
         output.append(as_extent(maximum(wanted, 0)))
         by_phase = taps % stride == 0 and 1 in (stride, dilation)
         summed.append(taps // stride if by_phase else 1)
@@ -177,7 +167,7 @@ def col2im(x: Tensor, image_shape: Tensor, block_shape: Tensor, *, node: NodeCon
     rank = len(image)
     require(len(block) == rank > 0, "image_shape and block_shape must have one length, of at least 1")
     strides, dilations = (per_axis(geometry.get(name), name, rank, 1) for name in ("strides", "dilations"))
-    pads = per_axis(geometry.get("pads"), "pads", 2 * rank, 0)
+    pads = padding_for(geometry.get("pads"), rank)
     for taps in block:
         require(within(taps - 1, x.shape[1]), "block_shape does not fit the input", Status.INVALID_VALUE)
     require(checked_size(block) <= x.shape[1], "block_shape does not fit the input")

@@ -4,12 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 from emx_cgen.errors import InvalidModelError
 from emx_cgen.ir import Expr, Extent, Shape, as_expr, as_extent, ceil_div, current_options, maximum, minimum, require
 from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.ops.common import require_choice
 from emx_cgen.ops.context import NodeContext
+
+SHORT_WINDOWS = "SAME with a stride past the kernel"  # a disagreement of onnx and onnxruntime
+
+
+class _WindowAttributes(TypedDict, total=False):
+    auto_pad: str
+    dilations: list[int]
+    pads: list[int]
+    strides: list[int]
+
+
+class ConvolutionAttributes(_WindowAttributes, total=False):
+    group: int
+    kernel_shape: list[int]
+
+
+class PoolingAttributes(_WindowAttributes, total=False):
+    ceil_mode: int
 
 
 @dataclass(frozen=True)
@@ -32,8 +51,10 @@ def per_axis(values: Sequence[int] | None, what: str, count: int, default: int) 
     return tuple(values)
 
 
-def require_auto_pad(auto_pad: str) -> None:
+def padding_for(pads: Sequence[int] | None, rank: int, auto_pad: str = "NOTSET") -> tuple[int, ...]:
+    """Before each axis, then after each. An `auto_pad` takes the place of stated ones."""
     require_choice(auto_pad, "auto_pad", ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"))
+    return per_axis(pads if auto_pad in ("NOTSET", "") else None, "pads", 2 * rank, 0)
 
 
 def _follows_onnxruntime(node: NodeContext | None, disagreement: str) -> bool:
@@ -44,7 +65,7 @@ def _same_padding(total: Expr, lower: bool, is_pool: bool, node: NodeContext | N
     """Where the windows do not reach the end of the axis, onnxruntime moves them towards its middle."""
     needed, shift = maximum(total, 0), maximum(-total - int(lower) - int(not is_pool), 0) // 2
     before = needed - needed // 2 if lower else needed // 2
-    shifts = shift != 0 and _follows_onnxruntime(node, "SAME with a stride past the kernel")
+    shifts = shift != 0 and _follows_onnxruntime(node, SHORT_WINDOWS)
     return as_extent(before - shift if shifts else before), as_extent(needed - before)
 
 
@@ -60,11 +81,10 @@ def sliding_window(
     dilations: Sequence[int] | None = None,
     ceil_mode: int = 0,
 ) -> Window:
-    require_auto_pad(auto_pad)
     rank = len(spatial)
     kernel, steps = per_axis(kernel_shape, "kernel_shape", rank, 1), per_axis(strides, "strides", rank, 1)
     gaps = per_axis(dilations, "dilations", rank, 1)
-    padding: list[Extent] = list(per_axis(pads if auto_pad in ("NOTSET", "") else None, "pads", 2 * rank, 0))
+    padding: list[Extent] = list(padding_for(pads, rank, auto_pad))
     output = []
     for axis, (extent, taps, step) in enumerate(zip(spatial, kernel, steps)):
         reach = (taps - 1) * gaps[axis] + 1

@@ -12,9 +12,10 @@ from emx_cgen.ir.build import compute, constant, region
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import FLOAT64, INT32, INT64, Array, DType
 from emx_cgen.ir.evaluate import constant_value
-from emx_cgen.ir.expr import Expr, Scalar, as_expr, const, walk
+from emx_cgen.ir.expr import Expr, Scalar, as_expr, const
 from emx_cgen.ir.graph import Map
 from emx_cgen.ir.index import product
+from emx_cgen.ir.rewrite import reads_only_constants
 from emx_cgen.ir.scalar import cast, clamp
 
 ZERO, ONE = const(0, FLOAT64), const(1, FLOAT64)
@@ -61,8 +62,7 @@ class FixedPoint:
             self._magnitudes[node.total] = min(as_expr(product(node.depth)).hi * 255 * largest, 2**31)
 
     def is_known(self, expr: Expr) -> bool:
-        constants = all(tensor.is_constant for tensor in rewrite.tensors_in(expr))
-        return constants and expr.variables <= self._extents.keys() and all(e.op != "helper" for e in walk(expr))
+        return reads_only_constants(expr) and expr.variables <= self._extents.keys() and not expr.contains("helper")
 
     def values(self, known: Expr) -> Array:
         """With one dimension for each axis that it depends on."""
@@ -92,9 +92,7 @@ class FixedPoint:
         factor = cast(factor, FLOAT64)
         if value.is_clipped and (not factor.is_const or factor == 0):
             value = self.single(value)
-        lo, hi = (
-            sorted((value.lo * factor.value, value.hi * factor.value)) if value.is_clipped else (value.lo, value.hi)
-        )
+        lo, hi = sorted(bound * (factor.value if value.is_clipped else 1) for bound in (value.lo, value.hi))
         terms = {atom: weight * factor for atom, weight in value.terms.items()}
         offset = ZERO if value.offset == 0 else value.offset * factor
         return Affine(terms, offset, value.error and value.error * self.largest(factor), lo, hi)

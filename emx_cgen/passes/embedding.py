@@ -65,6 +65,6 @@ def _destination(node: Map, load: Expr, own: Index) -> Index | None:
             if axis in shift.variables:
                 return None
             found[axis] = position - shift
-    if any(not axis.is_const and axis not in found for axis in node.axes):
+    if not found.keys() >= node.loops.keys():
         return None
     return tuple(found.get(axis, axis) for axis in node.axes)

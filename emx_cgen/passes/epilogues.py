@@ -16,7 +16,7 @@ from emx_cgen.ir.dtypes import FLOAT32, FLOAT64
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.expr import Expr, const, walk
 from emx_cgen.ir.graph import Graph, Node, replace_nodes
-from emx_cgen.ir.rewrite import replace, rewrite, tensors_in
+from emx_cgen.ir.rewrite import reads_only_constants, replace, rewrite
 from emx_cgen.ir.scalar import call, cast, maximum, minimum
 from emx_cgen.options import Options
 
@@ -87,7 +87,7 @@ def _next_step(expr: Expr, chain: dict[Expr, _Affine], channel: Expr) -> _Affine
     a, b = expr.args
     if b in chain and expr.op in ("add", "mul"):
         a, b = b, a
-    if a not in chain or not b.variables <= {channel} or not all(tensor.is_constant for tensor in tensors_in(b)):
+    if a not in chain or not b.variables <= {channel} or not reads_only_constants(b):
         return None
     known, operand = chain[a], cast(b, FLOAT64)
     scale = known.scale if expr.op in ("add", "sub") else call(expr.op, known.scale, operand)

@@ -109,7 +109,7 @@ class _Converter:
         match expr.op:
             case "cast" if args[0].dtype.is_float:
                 return self._affine(args[0])
-            case "cast" if args[0].lo >= -(2**31) and args[0].hi < 2**31:
+            case "cast" if INT32.holds(args[0].lo, args[0].hi):
                 return Affine({cast(args[0], INT32): ONE})
             case "add" | "sub":
                 second = fixed.scaled(self._unclipped(args[1]), 1 if expr.op == "add" else -1)
@@ -128,7 +128,7 @@ class _Converter:
                 return replace(value, lo=pick(value.lo, args[1].value), hi=pick(value.hi, args[1].value))
             case "select" | "guard":
                 return self._choice(*args)
-            case "reduce" if expr.attr[0] in ("add", "max", "min"):
+            case "reduce" if expr.combiner in ("add", "max", "min"):
                 return self._reduction(expr)
         raise NotAffineError
 
@@ -147,7 +147,7 @@ class _Converter:
         return Affine(terms, b.offset, max(a.error, b.error))
 
     def _reduction(self, expr: Expr) -> Affine:
-        function, count = expr.attr[0], as_expr(product(expr.args[1:])).hi
+        function, count = expr.combiner, as_expr(product(expr.args[1:])).hi
         value = self._affine(expr.args[0])
         if len(value.terms) != 1 or value.offset != 0 or value.is_clipped:
             value = self._fixed.single(value, 16)
@@ -160,15 +160,15 @@ class _Converter:
 
     def _softmax(self, numerator: Expr, total: Expr) -> Affine:
         """exp(x - peak) / sum(exp(x - peak)). A table holds the exponential of each distance below the peak."""
-        if total.op != "reduce" or total.attr[0] != "add" or not _is_term_of(numerator, total):
+        if total.combiner != "add" or not _is_term_of(numerator, total):
             raise NotAffineError
         term = total.args[0]
         if term.op != "exp" or term.args[0].op != "sub":
             raise NotAffineError
         element, peak = term.args[0].args
-        if peak.op != "reduce" or peak.attr[0] != "max" or peak.args[1:] != total.args[1:]:
+        if peak.combiner != "max" or peak.args[1:] != total.args[1:]:
             raise NotAffineError
-        if rewrite.replace(peak.args[0], dict(zip(peak.attr[1], total.attr[1]))) is not element:
+        if rewrite.replace(peak.args[0], dict(zip(peak.loops, total.loops))) is not element:
             raise NotAffineError
         (own, unit), (each, _), (other, _) = map(self._code, (numerator.args[0].args[0], element, peak.args[0]))
         distances = np.arange(int(each.hi - each.lo) + 1)
@@ -191,7 +191,7 @@ class _Converter:
 
 
 def _reduced(like: Expr, term: Expr) -> Expr:
-    return reduction(like.attr[0], list(zip(like.attr[1], like.args[1:])), term)
+    return reduction(like.combiner, like.loops, term)
 
 
 def _is_term_of(value: Expr, total: Expr) -> bool:

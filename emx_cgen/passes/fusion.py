@@ -12,7 +12,7 @@ from emx_cgen.ir.expr import Expr, Index, const, walk
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes, walk_nodes
 from emx_cgen.ir.index import ravel, unravel
-from emx_cgen.ir.rewrite import is_costly, loads_in, replace
+from emx_cgen.ir.rewrite import is_costly, loads_in, moving, replace
 from emx_cgen.ir.scalar import cast
 from emx_cgen.ir.tensor import Tensor
 
@@ -44,7 +44,7 @@ class _Read:
 
 
 def _reads(node: Map) -> Iterator[_Read]:
-    loops = tuple((axis, typical(extent)) for axis, extent in zip(node.axes, node.out.shape) if not axis.is_const)
+    loops = tuple((axis, typical(extent)) for axis, extent in node.loops.items())
     pending, seen = [(node.body, loops, False)], set()
     while pending:
         expr, loops, guarded = place = pending.pop()
@@ -58,10 +58,6 @@ def _reads(node: Map) -> Iterator[_Read]:
             outer = [loop for loop in loops if loop[0] in expr.variables]
             loops = (*outer, *zip(expr.attr[1], map(typical, expr.args[1:])))
         pending += [(arg, loops, guarded or expr.op == "guard") for arg in expr.args]
-
-
-def _divides(expr: Expr) -> bool:
-    return any(inner.op in ("floordiv", "floormod") for inner in walk(expr))
 
 
 def _only_moves(node: Map) -> bool:
@@ -144,12 +140,12 @@ class _Fusion:
     def _pays(self, producer: Map, reads: list[_Read], same_block: bool) -> bool:
         once = len({read.load for read in reads}) == 1 and not any(read.repeats for read in reads)
         if _only_moves(producer) or _only_widens(producer):
-            return once or not _divides(producer.body)
+            return once or not producer.body.contains("floordiv", "floormod")
         return once and same_block and len(self._readers[producer.out]) == 1
 
     def _attach_to_contraction(self, node: Map, block: list[Node]) -> list[Node]:
         """The nodes that take the map's place: itself, or a contraction that does its work as an epilogue."""
-        if _only_moves(node) or any(expr.op in ("reduce", "guard") for expr in walk(node.body)):
+        if _only_moves(node) or node.body.contains("reduce", "guard"):
             return [node]
         # The latest producer is the one that can take the others' results as operands without moving.
         for tensor, reads in sorted(self._reads_by_tensor(node).items(), key=lambda item: -item[0].serial):
@@ -168,8 +164,7 @@ class _Fusion:
         self._leave(old)
         self._leave(node)
         self.dropped.add(old)
-        axes = {axis: i for axis, i in zip(node.axes, index) if not axis.is_const}
-        epilogue = cast(replace(node.body, {**axes, load: old.epilogue}), node.out.dtype)
+        epilogue = cast(replace(node.body, {**moving(node.axes, index), load: old.epilogue}), node.out.dtype)
         in_place = index == old.axes and not node.out.is_pinned and node.out.order is None
         out = node.out if in_place else Tensor(node.out.dtype, old.out.shape, node.out.name)
         merged = type(old)(**{**vars(old), "out": out, "epilogue": epilogue})
@@ -190,6 +185,6 @@ def _consumer_index(node: Map, load: Expr, producer: Contraction) -> Index | Non
             return producer.axes
         return unravel(ravel(producer.axes, producer.out.shape), node.out.shape)
     sources = {i: axis for i, axis in zip(load.args, producer.axes) if not i.is_const}
-    if set(sources) != {axis for axis in node.axes if not axis.is_const}:
+    if sources.keys() != node.loops.keys():
         return None
     return tuple(sources.get(axis, const(0)) for axis in node.axes)

@@ -10,7 +10,7 @@ from emx_cgen.ir.tensor import Placement, Tensor
 def reuse_operands(graph: Graph) -> None:
     last_use: dict[Tensor, Node] = {}
     for node in walk_nodes(graph.nodes):
-        last_use.update((tensor.root, node) for tensor in (*node.reads(), *node.writes()))
+        last_use.update((tensor.root, node) for tensor in node.tensors())
     _visit(graph.nodes, last_use)
 
 

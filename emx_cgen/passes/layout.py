@@ -96,8 +96,7 @@ def _takes_over_source(node: Map, written: dict[Tensor, Node]) -> bool:
 def _inherited_order(node: Map) -> tuple[int, ...]:
     """The order in which the largest operand is read straight through."""
     loads = [load for load in loads_in(node.body) if not load.attr.is_constant]
-    moving = {axis for axis in node.axes if not axis.is_const}
-    candidates = [load for load in loads if moving <= load.variables]
+    candidates = [load for load in loads if load.variables.issuperset(node.loops)]
     if not candidates:
         return tuple(range(node.out.rank))
     load = max(candidates, key=lambda load: typical(load.attr.size))

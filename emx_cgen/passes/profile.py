@@ -60,7 +60,7 @@ class ProfileCheck:
         self._needs: dict[Origin | None, dict[str, str]] = {}
         self._scratch = _scratch_tensors(graph) if profile else set()
         for node in walk_nodes(graph.nodes) if profile else ():
-            narrow = [t.dtype for t in (*node.reads(), *node.writes()) if t.dtype.wide is not t.dtype]
+            narrow = [t.dtype for t in node.tensors() if t.dtype.wide is not t.dtype]
             self._note(node.origins, [need for dtype in narrow for need in _type_needs(dtype) if need[0] != FP])
             for origin in node.origins:
                 if origin.op_type in _OPERATORS:
@@ -78,10 +78,10 @@ class ProfileCheck:
         touched: set[Tensor] = set()
         for node in walk_nodes(graph.nodes):
             if not (node.writes() and all(tensor.is_constant for tensor in node.writes())):
-                values = [tensor for tensor in (*node.reads(), *node.writes()) if tensor not in self._scratch]
+                values = [tensor for tensor in node.tensors() if tensor not in self._scratch]
                 excesses = _level_excesses(node, values) if profile.is_8k else ()
                 self._note(node.origins, [*_node_needs(node, values), *excesses])
-                touched.update(node.reads(), node.writes())
+                touched.update(node.tensors())
         for port in (*graph.inputs, *graph.outputs):
             needs = [need for tensor in port.tensors if tensor not in touched for need in _type_needs(tensor.dtype)]
             self._note((None,), [(name, f"{what} of {port.name!r}") for name, what in needs])
@@ -108,7 +108,7 @@ def _scratch_tensors(graph: Graph) -> set[Tensor]:
     """Those that never leave their ONNX node. Like an accumulator, they may be wider than the profile's types."""
     users: dict[Tensor, set[tuple[Origin, ...]]] = {}
     for node in walk_nodes(graph.nodes):
-        for tensor in (*node.reads(), *node.writes()):
+        for tensor in node.tensors():
             users.setdefault(tensor, set()).add(node.origins)
     written = {tensor for node in walk_nodes(graph.nodes) for tensor in node.writes()}
     return {tensor for tensor in written if len(users[tensor]) == 1}.difference(graph.output_tensors)

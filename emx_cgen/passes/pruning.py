@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from emx_cgen.ir.graph import Graph, Nest, Node, replace_nodes, walk_nodes
-from emx_cgen.ir.statements import Fail, walk_statements
+from emx_cgen.ir.statements import may_fail
 from emx_cgen.ir.tensor import Tensor
 
 
@@ -14,7 +14,7 @@ def prune(graph: Graph) -> None:
         written = [tensor for tensor in node.writes() if tensor.size != 0]
         for tensor in written:
             writers.setdefault(tensor, []).append(node)
-        if not node.writes() or _may_fail(node):
+        if not node.writes() or (isinstance(node, Nest) and may_fail(node.body)):
             pending.append(node)
     pending += [node for tensor in graph.output_tensors for node in writers.pop(tensor, ())]
     needed: set[Node] = set()
@@ -24,7 +24,3 @@ def prune(graph: Graph) -> None:
             needed.add(node)
             pending += [writer for tensor in node.reads() for writer in writers.pop(tensor, ())]
     replace_nodes(graph.nodes, lambda node: [node] if node in needed else [])
-
-
-def _may_fail(node: Node) -> bool:
-    return isinstance(node, Nest) and any(isinstance(statement, Fail) for statement in walk_statements(node.body))

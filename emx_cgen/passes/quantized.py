@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from emx_cgen.ir import rewrite
-from emx_cgen.ir.build import axes_for, building, compute
+from emx_cgen.ir.build import axes_for, building, compute, copied
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import FLOAT32, INT8, INT16, INT32
 from emx_cgen.ir.evaluate import constant_value
@@ -32,7 +32,7 @@ class _Dequantized:
     scale: Expr
 
     def at(self, part: Expr, index: Index) -> Expr:
-        return rewrite.replace(part, {axis: i for axis, i in zip(self.axes, index) if not axis.is_const})
+        return rewrite.replace(part, rewrite.moving(self.axes, index))
 
 
 def use_integer_products(graph: Graph, options: Options) -> None:
@@ -60,7 +60,7 @@ def _as_integers(node: Contraction) -> Contraction | None:
     least, most = (-255, 255) if values is None else (int(values.min()), int(values.max()))
     if as_expr(product(node.depth)).hi * 255 * max(-least, most) >= 2**31:
         return None
-    weights = compute(centred.shape, lambda *i: centred[i], INT8) if least >= -128 and most < 128 else centred
+    weights = copied(centred, dtype=INT8) if INT8.holds(least, most) else centred
     stored = compute(node.x.shape, lambda *i: x.at(x.stored, i))
     columns = node.w.shape[node.weight_channel_axis]
     scale = x.scale * w.scale
@@ -85,7 +85,11 @@ def _dequantized(tensor: Tensor) -> _Dequantized | None:
         if stored.args[0].lo < stored.lo:
             return None  # the cast wraps
         stored = stored.args[0]
-    least, most = stored.dtype.limits
-    if stored.op != "load" or stored.dtype.bits > 8 or zero.dtype is not INT32 or zero.lo < least or zero.hi > most:
+    if (
+        stored.op != "load"
+        or stored.dtype.bits > 8
+        or zero.dtype is not INT32
+        or not stored.dtype.holds(zero.lo, zero.hi)
+    ):
         return None
     return _Dequantized(axes, stored, zero, scale)

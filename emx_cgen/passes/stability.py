@@ -5,8 +5,7 @@ from __future__ import annotations
 from emx_cgen.ir.expr import Expr
 from emx_cgen.ir.graph import Graph, Map, walk_nodes
 from emx_cgen.ir.rewrite import rewrite
-from emx_cgen.ir.scalar import cast
-from emx_cgen.ops.reductions import log_of_sum
+from emx_cgen.ir.scalar import call, cast, equal, reduction, select
 
 
 def stabilise_logarithms(graph: Graph) -> None:
@@ -30,6 +29,14 @@ def _definition(expr: Expr) -> Expr:
 
 
 def _stable_form(expr: Expr) -> Expr | None:
-    if expr.op != "log" or (total := _definition(expr.args[0])).op != "reduce" or total.attr[0] != "add":
+    if expr.op != "log" or (total := _definition(expr.args[0])).combiner != "add":
         return None
-    return cast(log_of_sum(total), expr.dtype) if _definition(total.args[0]).op == "exp" else None
+    return cast(_log_of_sum(total), expr.dtype) if _definition(total.args[0]).op == "exp" else None
+
+
+def _log_of_sum(total: Expr) -> Expr:
+    """The logarithm of a sum of exponentials. Terms of 1 are counted apart, so that they swallow no small ones."""
+    term, loops = total.args[0], total.loops
+    ones = reduction("add", loops, cast(equal(term, 1), term.dtype))
+    rest = reduction("add", loops, select(equal(term, 1), 0, term))
+    return select(ones > 0, call("log1p", rest + (ones - 1)), call("log", rest))

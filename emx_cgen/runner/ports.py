@@ -18,7 +18,7 @@ _TENSOR = PortLayout("tensor")
 
 
 def blank_array(tensor: Tensor, shape: list[int]) -> Array:
-    return np.full(shape, "" if tensor.dtype is STRING else 0, tensor.dtype.numpy)
+    return np.full(shape, tensor.dtype.blank, tensor.dtype.numpy)
 
 
 def has_type_of(array: Array, tensor: Tensor) -> bool:

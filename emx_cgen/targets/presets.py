@@ -23,6 +23,11 @@ class Target:
     flags: tuple[str, ...] = ()  # what the C compiler needs to build for it
     profile: Profile | None = None
 
+    @property
+    def lanes(self) -> int:
+        """Of 32 bits, in one vector."""
+        return self.vector_bytes // 4
+
     def admits(self, *profiles: str) -> bool:
         """Whether code that serves any of these TOSA profiles may be used."""
         return self.profile is None or any(map(self.profile.has, profiles))

@@ -2,9 +2,11 @@
 
 import re
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pytest
 from onnx.helper import make_node
 from support import assert_close, floats, make_model, run_compiled
 
@@ -16,15 +18,37 @@ PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding=
 OPERATOR, KERNEL = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
-def test_the_operator(monkeypatch):
+@pytest.fixture
+def row_normalize(monkeypatch):
     definitions = defaultdict(list, operators.all_definitions())
     monkeypatch.setattr(operators, "_definitions", definitions)
     monkeypatch.setattr(operators, "all_definitions", lambda: definitions)
     exec(OPERATOR, {})
+    return partial(make_node, "RowNormalize", outputs=["y"], domain="com.example")
+
+
+def test_the_operator(row_normalize):
     x = floats(5, 37)
-    node = make_node("RowNormalize", ["x"], ["y"], domain="com.example", epsilon=0.5)
-    (y,) = run_compiled(make_model([node], {"x": x}, dims={"x": ["n", "m"]}), [x])
+    (y,) = run_compiled(make_model([row_normalize(["x"], epsilon=0.5)], {"x": x}, dims={"x": ["n", "m"]}), [x])
     assert_close(y, x / np.sqrt((x * x).sum(1, keepdims=True) + 0.5))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "attributes", "complaint"),
+    [
+        (["x"], {"epsilon": "small"}, "epsilon must be a float, but is 'small'"),
+        (["x"], {"epsilon": [0.5]}, "epsilon must be a float"),
+        (["x"], {"gamma": 0.5}, "unexpected keyword argument 'gamma'"),
+        (["x", "x"], {}, "too many"),
+        ([], {}, "input x is missing"),
+        (["codes"], {}, r"x must be a tensor of floats, but is int8\[2, 3\]"),
+        (["items"], {}, "x must be a tensor of floats, but is sequence"),
+    ],
+)
+def test_its_annotations_are_its_schema(row_normalize, inputs, attributes, complaint):
+    nodes = [make_node("SequenceConstruct", ["x"], ["items"]), row_normalize(inputs, **attributes)]
+    with pytest.raises(emx_cgen.CompileError, match=complaint):
+        emx_cgen.compile(make_model(nodes, {"x": floats(2, 3), "codes": np.ones((2, 3), np.int8)}))
 
 
 def test_the_kernel(monkeypatch):

@@ -69,3 +69,23 @@ def test_float16_softmax_rounds_each_step_or_once():
         terms = np.exp(values - values.max(-1, keepdims=True))
         wanted = (terms / terms.sum(-1, keepdims=True)).astype(np.float16)
         assert_close(results_of(case("Softmax", x), semantics=semantics), [wanted], rtol=0, atol=0)
+
+
+CODES, ONE, ZERO = np.arange(10, dtype=np.uint8).reshape(1, 1, 1, 10), np.float32(1), np.uint8(0)
+UNIT = np.ones((1, 1, 1, 1), np.uint8)
+SPARSE = {"strides": [1, 5], "auto_pad": "SAME_LOWER"}
+MICROSOFT = {**SPARSE, "domain": "com.microsoft"}
+SPARSE_WINDOWS = [
+    case("ConvInteger", CODES, UNIT, **SPARSE),
+    case("QLinearConv", CODES, ONE, ZERO, UNIT, ONE, ZERO, ONE, ZERO, **SPARSE),
+    case("QLinearConv", CODES, ONE, ZERO, UNIT, ONE, ZERO, ONE, ZERO, **MICROSOFT),
+    case("FusedConv", ramp(1, 1, 1, 10), f32([[[1]]]), activation="Relu", **MICROSOFT),
+    case("QLinearAveragePool", CODES, ONE, ZERO, ONE, ZERO, kernel_shape=[1, 1], **MICROSOFT),
+]
+
+
+@pytest.mark.parametrize("node", SPARSE_WINDOWS, ids=[node[0] for node in SPARSE_WINDOWS])
+def test_quantised_and_fused_windows_are_treated_as_plain_ones(node):
+    assert any("--semantics" in warning for warning in emx_cgen.compile(model_of(node)[0]).report.warnings)
+    assert results_of(node)[0].ravel().tolist() == [0, 5]
+    assert_like_onnxruntime(node)

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from emx_cgen.errors import InvalidModelError, NeedsFixedExtentError
-from emx_cgen.ir import Expr, Status, Tensor, compute, const, constant_value
+from emx_cgen.ir import Expr, Status, Tensor, const, filled
 from emx_cgen.ir.build import add_node, pinned_copy, region
 from emx_cgen.ir.extents import is_run_time
 from emx_cgen.ir.graph import Branch, Check, Node
 from emx_cgen.ir.values import Either
-from emx_cgen.ops.common import scalar_of
+from emx_cgen.ops.common import known_scalar
 from emx_cgen.ops.context import NodeContext, Subgraph
 from emx_cgen.ops.control.slots import Joiner, assign, form_of, new_slot
 from emx_cgen.ops.registry import op
@@ -47,7 +47,7 @@ def choose(test: Expr, sides: Sequence[Callable[[], Sequence[Any]]], warn: Calla
                 raise NeedsFixedExtentError(
                     f"a result is {first} if {test}, and else {last}; decide it with --input-dim"
                 )
-            flag = flag or pinned_copy(compute((), lambda: test))
+            flag = flag or pinned_copy(filled((), test))
             slots = [new_slot(form_of(value), name) for value in values]
             outputs.append(Either(flag, *slots))
         else:
@@ -81,8 +81,7 @@ def branch(condition: Tensor, *, node: NodeContext, then_branch: Subgraph, else_
     for name, graph in (("then_branch", then_branch), ("else_branch", else_branch)):
         if len(graph.proto.output) != node.output_count:
             raise InvalidModelError(f"{name} has {len(graph.proto.output)} outputs, but the node {node.output_count}")
-    constant_value(condition)
-    test = scalar_of(condition)
+    test = known_scalar(condition)
     if test.is_const:
         return then_branch() if test.value else else_branch()
     return choose(test, [then_branch, else_branch], node.warn)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -17,39 +18,28 @@ from emx_cgen.ir import (
     Status,
     Tensor,
     as_expr,
-    compute,
     constant,
-    constant_value,
     define_extent,
     dtype_from_onnx,
+    filled,
     require,
     require_equal,
     to_index,
 )
 from emx_cgen.ir.values import OptionalValue, SequenceValue, Value
 from emx_cgen.limits import MAX_EXTENT
-from emx_cgen.ops.common import axis_of, require_rank, require_shape, scalar_of
+from emx_cgen.ops.common import axis_of, known_scalar, require_rank, require_shape
 from emx_cgen.ops.context import NodeContext, Subgraph
 from emx_cgen.ops.control.optionals import payload_of
 from emx_cgen.ops.control.repeating import Step, repeat
-from emx_cgen.ops.control.sequences import as_sequence
 from emx_cgen.ops.control.stacks import as_tensor, item_at, stacked
+from emx_cgen.ops.movement import moved_axis, padded, row_of, sliced, taken
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import moved_axis
-from emx_cgen.ops.slicing import padded, sliced
+from emx_cgen.ops.signatures import Flags, Integers, check
 
 
-def _tensor(value: Any, what: str) -> Tensor:
-    if not isinstance(value, Tensor):
-        raise InvalidModelError(f"{what} must be a tensor")
-    return value
-
-
-def _scalar(value: Any, what: str, kind: str) -> Expr:
-    if _tensor(value, what).dtype.kind != kind:
-        raise InvalidModelError(f"{what} cannot be of type {value.dtype}")
-    constant_value(value)
-    return scalar_of(value)
+def _reversed(x: Tensor) -> Tensor:
+    return taken(x, 0, x.shape[0], lambda row: x.shape[0] - 1 - row)
 
 
 def _require_outputs(body: Subgraph, node: NodeContext, least: int, own: int = 0) -> None:
@@ -60,37 +50,29 @@ def _require_outputs(body: Subgraph, node: NodeContext, least: int, own: int = 0
 
 @op("Loop")
 def loop(
-    limit: Tensor | None = None, condition: Tensor | None = None, *initial: Value, node: NodeContext, body: Subgraph
+    limit: Integers | None = None, condition: Flags | None = None, *initial: Value, node: NodeContext, body: Subgraph
 ) -> list[Value]:
     _require_outputs(body, node, len(initial), own=1)
-    trips = None if limit is None else to_index(_scalar(limit, "the trip count", "int"))
+    trips = None if limit is None else to_index(known_scalar(limit))
     ranks = [len(info.type.tensor_type.shape.dim) for info in body.proto.input[:1]]
     following: list[Value] = []
 
     def step(iteration: Expr, state: list[Any]) -> Step:
-        number = compute((1,) * sum(ranks), lambda *_: iteration, INT64)
-        going, *following[:] = body(
-            number, constant(np.ones((1,) * (condition.rank if condition else 0), bool)), *state
-        )
-        proceed: Scalar = _scalar(going, "the body's condition", "bool")
+        number = filled((1,) * sum(ranks), iteration, INT64)
+        holds = constant(np.ones((1,) * (condition.rank if condition else 0), bool))
+        going, *following[:] = body(number, holds, *state)
+        check("the body's condition", going, Flags)
+        proceed: Scalar = known_scalar(going)
         ignorable = condition is None and limit is not None and proceed != 1
         if ignorable and not node.follows_onnxruntime("whether the body can end a loop that is given no condition"):
             proceed = True
         return Step(following[: len(state)], following[len(state) :], proceed)
 
-    first = True if condition is None else _scalar(condition, "the condition", "bool")
+    first = True if condition is None else known_scalar(condition)
     # Exporters write a while loop with the largest trip count there is.
     state, stacks = repeat(step, initial, None if trips is None or trips.lo > MAX_EXTENT else trips, node, first)
     finals = [last if isinstance(new, OptionalValue) else payload_of(last) for last, new in zip(state, following)]
     return [*finals, *map(as_tensor, stacks)]
-
-
-def _row(x: Tensor, position: Extent) -> Tensor:
-    return compute(x.shape[1:], lambda *i: x[position, *i])
-
-
-def _reversed(x: Tensor) -> Tensor:
-    return compute(x.shape, lambda row, *i: x[x.shape[0] - 1 - row, *i])
 
 
 def _common_length(lengths: Sequence[Extent], what: str) -> Extent:
@@ -105,11 +87,10 @@ def _one_each(values: list[int] | None, count: int, name: str) -> list[int]:
     return values or [0] * count
 
 
-def _split_operands(operands: Sequence[Any], scanned: int, body: Subgraph, node: NodeContext) -> list[list[Tensor]]:
+def _split_operands(operands: Sequence[Tensor], scanned: int, body: Subgraph, node: NodeContext) -> list[list[Tensor]]:
     require(1 <= scanned <= len(operands), f"num_scan_inputs is {scanned}, but it has {len(operands)} inputs")
     _require_outputs(body, node, len(operands) - scanned)
-    tensors = [_tensor(operand, "an input") for operand in operands]
-    return [tensors[:-scanned], tensors[-scanned:]]
+    return [list(operands[:-scanned]), list(operands[-scanned:])]
 
 
 def _scan_rows(
@@ -118,7 +99,7 @@ def _scan_rows(
     length = _common_length([x.shape[0] for x in inputs], "the lengths of the scanned inputs")
 
     def step(iteration: Expr, state: list[Any]) -> Step:
-        rows = [_row(x, length - 1 - iteration if back else iteration) for x, back in zip(inputs, directions)]
+        rows = [row_of(x, length - 1 - iteration if back else iteration) for x, back in zip(inputs, directions)]
         results = body(*state, *rows)
         return Step(results[: len(state)], results[len(state) :])
 
@@ -128,7 +109,7 @@ def _scan_rows(
 
 @op("Scan", since=9)
 def scan(
-    *operands: Any,
+    *operands: Tensor,
     node: NodeContext,
     body: Subgraph,
     num_scan_inputs: int,
@@ -151,7 +132,7 @@ def scan(
 @op("Scan", since=8)
 def batched_scan(
     lengths: Tensor | None,
-    *operands: Any,
+    *operands: Tensor,
     node: NodeContext,
     body: Subgraph,
     num_scan_inputs: int,
@@ -170,17 +151,19 @@ def batched_scan(
         length = to_index(lengths[item]) if lengths else as_expr(longest)
         require(length <= longest, "a sequence length is past the inputs' extent", Status.INVALID_VALUE)
         own = define_extent(length, longest, "length") if lengths else longest
-        rows = [sliced(_row(x, item), 0, 0, own) for x in inputs]
-        finals, outputs = _scan_rows([_row(x, item) for x in initial], rows, backwards, body, node)
+        rows = [sliced(row_of(x, item), 0, 0, own) for x in inputs]
+        finals, outputs = _scan_rows([row_of(x, item) for x in initial], rows, backwards, body, node)
         return Step([], [*finals, *(padded(y, [0] * y.rank, (longest, *y.shape[1:])) for y in outputs)])
 
     return list(map(as_tensor, repeat(step, [], batch, node)[1]))
 
 
 @op("SequenceMap")
-def sequence_map(first: Any, *others: Any, node: NodeContext, body: Subgraph) -> list[SequenceValue]:
+def sequence_map(
+    first: SequenceValue, *others: SequenceValue | Tensor, node: NodeContext, body: Subgraph
+) -> list[SequenceValue]:
     _require_outputs(body, node, 0)
-    operands = [as_sequence(first), *others]
+    operands = [first, *others]
     sequences = [x for x in operands if isinstance(x, SequenceValue)]
     length = _common_length([x.length for x in sequences], "the lengths of the sequences")
     if length == 0:
@@ -188,7 +171,9 @@ def sequence_map(first: Any, *others: Any, node: NodeContext, body: Subgraph) ->
     if not any(x.stack for x in sequences) and any(len({item.shape for item in x.tail}) > 1 for x in sequences):
         # Known items of different shapes or ranks each get code for their own.
         columns = [x.tail if isinstance(x, SequenceValue) else [x] * len(first.tail) for x in operands]
-        rows = [[_tensor(y, "an output of the body") for y in body(*items)] for items in zip(*columns)]
+        rows = [body(*items) for items in zip(*columns)]
+        for y in itertools.chain(*rows):
+            check("an output of the body", y, Tensor)
         return [SequenceValue(items[0].dtype, None, items) for items in zip(*rows)]
     stacks = [stacked(x) if isinstance(x, SequenceValue) else None for x in operands]
     types = [info.type.tensor_type for info in body.proto.input]

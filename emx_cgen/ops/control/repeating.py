@@ -7,8 +7,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from emx_cgen.errors import InvalidModelError, UnsupportedError
-from emx_cgen.ir import BOOL, Expr, Extent, Scalar, Tensor, as_expr, as_extent, compute, const, held, maximum, minimum
+from emx_cgen.errors import UnsupportedError
+from emx_cgen.ir import (
+    BOOL,
+    Expr,
+    Extent,
+    Scalar,
+    Tensor,
+    as_expr,
+    as_extent,
+    const,
+    copied,
+    filled,
+    held,
+    maximum,
+    minimum,
+)
 from emx_cgen.ir.build import add_node, mutable_tensor, region, set_extent
 from emx_cgen.ir.extents import capacity_of, has_capacity, is_run_time, run_time_extent
 from emx_cgen.ir.graph import Exit, Repeat, SetExtent
@@ -16,6 +30,7 @@ from emx_cgen.ir.values import SequenceValue, Stack, Value
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.control.slots import Joiner, SequenceForm, assign, form_of, new_slot
 from emx_cgen.ops.control.stacks import form_of_item, larger
+from emx_cgen.ops.signatures import check
 
 _MOST_WIDENINGS = 2  # of one extent, before it counts as growing without end
 
@@ -111,38 +126,28 @@ def repeat(
     going = [mutable_tensor(BOOL, (), "proceed")] * may_stop
     slots = [*state, *stacks, *going]
 
-    assign(slots, [*initial, *(SequenceValue(s.dtype) for s in stacks), *(_flag(proceed) for _ in going)])
+    assign(slots, [*initial, *(SequenceValue(s.dtype) for s in stacks), *(filled((), proceed) for _ in going)])
     add_node(SetExtent(const(0), count))
     with region() as start:
         add_node(Exit((const(False) if trips is None else count >= trips) | (~going[0][()] if going else False)))
         add_node(SetExtent(count, iteration))
     with region() as end:
         longer = [stack.appended(item) for stack, item in zip(stacks, step.gathered)]
-        assign(slots, [*step.state, *longer, *(_flag(step.proceed) for _ in going)])
+        assign(slots, [*step.state, *longer, *(filled((), step.proceed) for _ in going)])
         if trips is None:
             set_extent(count, count + 1)
         else:
             add_node(SetExtent(count + 1, count))
     add_node(Repeat([*start, *nodes, *end]))
-    length = None if may_stop or most is None else trips
-    return state, [_with_length(sequence.stack, length) for sequence in stacks if sequence.stack]
-
-
-def _flag(test: Scalar) -> Tensor:
-    return compute((), lambda: test)
+    gathered = [sequence.stack for sequence in stacks if sequence.stack]
+    if may_stop or trips is None or most is None:
+        return state, gathered
+    return state, [Stack(stack.form, *(copied(x, (trips, *x.shape[1:])) for x in stack.tensors)) for stack in gathered]
 
 
 def _new_stack(item: Any, room: Extent, name: str) -> SequenceValue:
-    if not isinstance(item, Tensor):
-        raise InvalidModelError(f"the body gives a {item}, where a tensor is needed")
+    check("what the body gathers", item, Tensor)
     length = run_time_extent(f"{name}_length", room, counted=True)
     slot = new_slot(SequenceForm(item.dtype, length, form_of_item(item)), name)
     assert isinstance(slot, SequenceValue)
     return slot
-
-
-def _with_length(stack: Stack, length: Extent | None) -> Stack:
-    def renamed(x: Tensor, length: Extent) -> Tensor:
-        return compute((length, *x.shape[1:]), lambda *i: x[i])
-
-    return stack if length is None else Stack(stack.form, *(renamed(x, length) for x in stack.tensors))

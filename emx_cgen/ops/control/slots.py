@@ -8,16 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from emx_cgen.errors import InvalidModelError, UnsupportedError
-from emx_cgen.ir import BOOL, INT64, DType, Expr, Extent, Shape, Tensor, as_expr, constant, product
+from emx_cgen.ir import BOOL, INT64, DType, Expr, Extent, Shape, Tensor, as_expr, blank, constant, filled, product
 from emx_cgen.ir.build import add_node, copy_into, mutable_tensor, pinned_copy, set_extent
 from emx_cgen.ir.extents import capacity_of, is_run_time, run_time_extent
 from emx_cgen.ir.graph import SetExtent
 from emx_cgen.ir.tensor import format_shape
 from emx_cgen.ir.values import ItemForm, OptionalValue, SequenceValue, Stack, Value
-from emx_cgen.ops.control.stacks import filled, form_of_items, joined_items, larger, pieces
+from emx_cgen.ops.control.stacks import form_of_items, joined_items, larger, pieces
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class OptionalForm:
     payload: Form | None
 
 
-Form: TypeAlias = "TensorForm | SequenceForm | OptionalForm"
+Form = TensorForm | SequenceForm | OptionalForm
 
 
 def form_of(value: Value) -> Form:
@@ -78,10 +77,14 @@ class Joiner:
         raise InvalidModelError(f"a value is a {kinds[0]} on one path and a {kinds[1]} on another")
 
 
+def _emptied_shape(shape: Shape) -> Shape:
+    return tuple(0 if is_run_time(extent) else extent for extent in shape)
+
+
 def _emptied(form: Form) -> Form:
     """The form of what stands in for an absent payload."""
     if isinstance(form, TensorForm):
-        return TensorForm(form.dtype, tuple(0 if is_run_time(extent) else extent for extent in form.shape))
+        return TensorForm(form.dtype, _emptied_shape(form.shape))
     return SequenceForm(form.dtype, 0, form.items) if isinstance(form, SequenceForm) else form
 
 
@@ -112,7 +115,7 @@ class _Assignment:
             self._add_sequence(slot, value if isinstance(value, SequenceValue) else SequenceValue(slot.dtype))
         elif isinstance(slot, Tensor) and value is not slot:
             if not isinstance(value, Tensor):
-                value = filled(slot.dtype, [0 if is_run_time(extent) else extent for extent in slot.shape])
+                value = filled(_emptied_shape(slot.shape), blank(slot.dtype))
             self.copies.append((slot, pinned_copy(value), 0))
             self._add_extents(slot.shape, value.shape)
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 
 from emx_cgen.errors import InvalidModelError, NeedsFixedExtentError
 from emx_cgen.ir import (
     INT64,
-    STRING,
-    DType,
     Expr,
     Extent,
     Status,
@@ -17,8 +15,9 @@ from emx_cgen.ir import (
     all_of,
     as_expr,
     as_extent,
+    blank,
     compute,
-    const,
+    copied,
     define_extent,
     equal,
     guard,
@@ -29,7 +28,7 @@ from emx_cgen.ir import (
 )
 from emx_cgen.ir.extents import capacity_of, is_run_time
 from emx_cgen.ir.values import NO_AXIS, ItemForm, SequenceValue, Stack
-from emx_cgen.ops.slicing import concatenated
+from emx_cgen.ops.movement import concatenated
 
 
 def larger(a: Extent, b: Extent) -> Extent:
@@ -41,14 +40,6 @@ def larger(a: Extent, b: Extent) -> Extent:
     known = candidates(as_expr(a))
     news = [new for new in candidates(as_expr(b)) if all(maximum(old, new) is not old for old in known)]
     return as_extent(reduce(maximum, news, as_expr(a)))
-
-
-def blank(dtype: DType) -> Expr:
-    return const("" if dtype is STRING else 0, dtype)
-
-
-def filled(dtype: DType, shape: Sequence[Extent]) -> Tensor:
-    return compute(shape, lambda *_: blank(dtype))
 
 
 def form_of_item(item: Tensor) -> ItemForm:
@@ -162,4 +153,4 @@ def as_tensor(stack: Stack) -> Tensor:
     if not stack.form.varying:
         return stack.data
     shape = [common_extent(stack, axis) for axis in range(item_rank(stack.form))]
-    return compute((stack.length, *shape), lambda *i: stack.data[i])
+    return copied(stack.data, (stack.length, *shape))

@@ -4,58 +4,29 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Unpack
 
 from emx_cgen.errors import UnsupportedError
-from emx_cgen.ir import (
-    FLOAT32,
-    UINT8,
-    Expr,
-    Status,
-    Tensor,
-    call,
-    cast,
-    clamp,
-    compute,
-    require,
-    require_equal,
-    to_index,
-    within,
-)
-from emx_cgen.ops.activations import ACTIVATIONS, softplus
-from emx_cgen.ops.common import (
-    broadcast_at,
-    converted,
-    elementwise,
-    require_broadcasts_to,
-    require_choice,
-    require_each,
-    require_rank,
-)
+from emx_cgen.ir import FLOAT32, UINT8, Expr, Tensor, cast, clamp, compute, filled, require, require_equal, to_index
+from emx_cgen.ops.activations import ACTIVATIONS
+from emx_cgen.ops.broadcasting import converted, elementwise, with_bias
+from emx_cgen.ops.common import require_below, require_choice, require_rank
+from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.convolution import convolve, with_channel_bias
 from emx_cgen.ops.matrices import gemm, matrix_product
-from emx_cgen.ops.microsoft.signatures import CONVOLUTION, Codes, Floats, Integers, contrib
+from emx_cgen.ops.movement import moved_axis, reshaped, unsqueezed
 from emx_cgen.ops.packing import regrouped
 from emx_cgen.ops.quantization import dynamic_quantize_linear
 from emx_cgen.ops.quantized_products import matmul_integer, requantized, rescaled
-from emx_cgen.ops.reshaping import moved_axis, reshaped
+from emx_cgen.ops.registry import MICROSOFT, op
+from emx_cgen.ops.signatures import Codes, Floats, Integers, Numbers
+from emx_cgen.ops.windows import ConvolutionAttributes
 
 _FUSABLE: dict[str, Callable[..., Expr]] = {
     "": lambda x: x,
     "Clip": clamp,
-    "Tanh": lambda x: call("tanh", x),
-    "ScaledTanh": lambda x, alpha, beta: alpha * call("tanh", beta * x),
-    "ParametricSoftplus": lambda x, alpha, beta: alpha * softplus(beta * x),
-    **{name: function for name, function in ACTIVATIONS.items() if name not in ("Gelu", "Shrink")},
+    **{name: function for name, function in ACTIVATIONS.items() if name not in ("Affine", "Gelu", "Shrink")},
 }
-
-
-def with_bias(x: Tensor, bias: Tensor | None) -> Tensor:
-    """The sum is left unrounded."""
-    if bias is None:
-        return converted(x, x.dtype.wide)
-    require_broadcasts_to(bias, x.shape)
-    return compute(x.shape, lambda *i: x[i] + broadcast_at(bias, i, x.shape), x.dtype.wide)
 
 
 def _activated(x: Tensor, name: str, parameters: Sequence[float]) -> Tensor:
@@ -73,7 +44,7 @@ def _matrices(x: Tensor, transpose: int, batch_inside: int = 0) -> Tensor:
     return moved_axis(x, x.rank - 1, x.rank - 2) if transpose else x
 
 
-@contrib("FusedConv", further=CONVOLUTION)
+@op("FusedConv", domain=MICROSOFT)
 def fused_conv(
     x: Floats,
     w: Floats,
@@ -82,13 +53,14 @@ def fused_conv(
     *,
     activation: str = "",
     activation_params: list[float] | None = None,
-    **window: Any,
+    node: NodeContext,
+    **window: Unpack[ConvolutionAttributes],
 ) -> Tensor:
-    result = with_bias(with_channel_bias(convolve(x, w, **window), bias, x.dtype.wide), residual)
+    result = with_bias(with_channel_bias(convolve(x, w, node=node, **window), bias, x.dtype.wide), residual)
     return converted(_activated(result, activation, activation_params or []), x.dtype)
 
 
-@contrib("FusedGemm")
+@op("FusedGemm", domain=MICROSOFT)
 def fused_gemm(
     a: Floats,
     b: Floats,
@@ -107,7 +79,7 @@ def fused_gemm(
     return _activated(gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB), activation, parameters)
 
 
-@contrib("FusedMatMul", "TransposeMatMul")
+@op("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
 def fused_matmul(
     a: Floats,
     b: Floats,
@@ -122,7 +94,7 @@ def fused_matmul(
     return elementwise(lambda value: value * alpha, result, dtype=a.dtype)
 
 
-@contrib("QGemm")
+@op("QGemm", domain=MICROSOFT)
 def qgemm(
     a: Codes,
     a_scale: Floats,
@@ -146,7 +118,7 @@ def qgemm(
     return requantized(result, y_scale, y_zero) if y_scale and y_zero else result
 
 
-@contrib("MatMulIntegerToFloat")
+@op("MatMulIntegerToFloat", domain=MICROSOFT)
 def matmul_integer_to_float(
     a: Codes,
     b: Codes,
@@ -157,11 +129,11 @@ def matmul_integer_to_float(
     bias: Floats | None = None,
 ) -> Tensor:
     if a_scale.size != 1 and a_scale.rank == 1:  # a vector runs along the columns here, not along the rows
-        a_scale = reshaped(a_scale, (1, *a_scale.shape))
+        a_scale = unsqueezed(a_scale, 0)
     return converted(with_bias(rescaled(matmul_integer(a, b, a_zero, b_zero), a_scale, b_scale), bias), a_scale.dtype)
 
 
-@contrib("DynamicQuantizeMatMul")
+@op("DynamicQuantizeMatMul", domain=MICROSOFT)
 def dynamic_quantize_matmul(
     a: Floats, b: Codes, b_scale: Floats, b_zero: Codes | None = None, bias: Floats | None = None
 ) -> Tensor:
@@ -175,12 +147,12 @@ def _rows(x: Tensor, what: str, rows: int, length: int) -> Tensor:
     return reshaped(x, (rows, length))
 
 
-@contrib("MatMulNBits")
+@op("MatMulNBits", domain=MICROSOFT)
 def matmul_n_bits(
     a: Floats,
     b: Codes,
     scales: Floats,
-    zeros: Tensor | None = None,
+    zeros: Numbers | None = None,
     groups: Integers | None = None,
     bias: Floats | None = None,
     *,
@@ -198,7 +170,7 @@ def matmul_n_bits(
     )
     require(K >= 0 and N >= 0 and b.dtype is UINT8, f"{b} is no packed matrix of {K} x {N}")
     if 0 in b.shape:  # an omitted projection
-        return converted(with_bias(compute((*a.shape[:-1], N), lambda *_: 0.0, a.dtype), bias), a.dtype)
+        return converted(with_bias(filled((*a.shape[:-1], N), 0.0, a.dtype), bias), a.dtype)
     blocks = -(-K // block_size)
     b, scales = _rows(b, "B", N, blocks * block_size * bits // 8), _rows(scales, "the scales", N, blocks)
     if zeros:
@@ -207,7 +179,7 @@ def matmul_n_bits(
     if groups:
         require_rank(groups, "g_idx", 1)
         require(groups.shape[0] >= K, f"g_idx is {groups}, but needs {K} entries")
-        require_each(groups, lambda g: within(to_index(g), blocks), "g_idx names no block", Status.INDEX_OUT_OF_RANGE)
+        require_below(groups, blocks, "g_idx names no block")
 
     def code(packed: Tensor, row: Expr, position: Expr) -> Expr:
         return cast(cast(regrouped(lambda k: packed[row, k], packed.shape[1], 8, position, bits), UINT8), FLOAT32)

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
 from emx_cgen.ir import Tensor, require, select
 from emx_cgen.ops.activations import leaky_relu, sigmoid
-from emx_cgen.ops.common import axes_of, axis_of, elementwise, require_rank, scalar_of
+from emx_cgen.ops.broadcasting import elementwise
+from emx_cgen.ops.common import axes_of, axis_of, require_rank, scalar_of
 from emx_cgen.ops.context import NodeContext
-from emx_cgen.ops.microsoft.signatures import CONVOLUTION, POOLING, Codes, Flags, Floats, check, contrib
-from emx_cgen.ops.pooling import average_pool, max_pool
+from emx_cgen.ops.movement import moved_axis, reshaped
+from emx_cgen.ops.pooling import averaged, max_pool, pooling_window
 from emx_cgen.ops.quantization import dequantize_linear, quantize, quantize_linear
 from emx_cgen.ops.quantized_products import qlinear_conv
 from emx_cgen.ops.reductions import reduced
-from emx_cgen.ops.reshaping import flatten, moved_axis, reshaped
+from emx_cgen.ops.registry import MICROSOFT, op
+from emx_cgen.ops.reshaping import flatten
+from emx_cgen.ops.signatures import Codes, Flags, Floats, Numbers, check
 from emx_cgen.ops.slicing import concat
 from emx_cgen.ops.softmax import softmax
+from emx_cgen.ops.windows import ConvolutionAttributes, PoolingAttributes
 
-contrib("DequantizeLinear")(dequantize_linear)
-contrib("QuantizeLinear")(quantize_linear)
+op("DequantizeLinear", domain=MICROSOFT)(dequantize_linear)
+op("QuantizeLinear", domain=MICROSOFT)(quantize_linear)
 
 
 def real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
@@ -42,7 +45,7 @@ def _channels_first(x: Tensor, channels_last: int, apply: Callable[[Tensor], Ten
     return moved_axis(apply(moved_axis(x, x.rank - 1, 1)), 1, x.rank - 1) if channels_last else apply(x)
 
 
-@contrib("QLinearAdd", "QLinearMul")
+@op("QLinearAdd", "QLinearMul", domain=MICROSOFT)
 def binary(
     a: Codes,
     a_scale: Floats,
@@ -59,21 +62,21 @@ def binary(
     return _coded(elementwise(function, real(a, a_scale, a_zero), real(b, b_scale, b_zero)), y_scale, y_zero, a)
 
 
-@contrib("QLinearSigmoid")
+@op("QLinearSigmoid", domain=MICROSOFT)
 def qlinear_sigmoid(
     x: Codes, scale: Floats, zero: Codes | None, y_scale: Floats, y_zero: Codes | None = None
 ) -> Tensor:
     return _coded(elementwise(sigmoid, real(x, scale, zero)), y_scale, y_zero, x)
 
 
-@contrib("QLinearLeakyRelu")
+@op("QLinearLeakyRelu", domain=MICROSOFT)
 def qlinear_leaky_relu(
     x: Codes, scale: Floats, zero: Codes | None, y_scale: Floats, y_zero: Codes | None = None, *, alpha: float = 0.01
 ) -> Tensor:
     return _coded(elementwise(lambda value: leaky_relu(value, alpha), real(x, scale, zero)), y_scale, y_zero, x)
 
 
-@contrib("QLinearSoftmax")
+@op("QLinearSoftmax", domain=MICROSOFT)
 def qlinear_softmax(
     x: Codes, scale: Floats, zero: Codes | None, y_scale: Floats, y_zero: Codes, *, opset: int, axis: int = -1
 ) -> Tensor:
@@ -82,7 +85,7 @@ def qlinear_softmax(
     return _coded(result, y_scale, y_zero, x)
 
 
-@contrib("QLinearReduceMean")
+@op("QLinearReduceMean", domain=MICROSOFT)
 def qlinear_reduce_mean(
     x: Codes,
     scale: Floats,
@@ -99,7 +102,7 @@ def qlinear_reduce_mean(
     return _coded(reshaped(mean, shape), y_scale, y_zero, x)
 
 
-@contrib("QLinearGlobalAveragePool")
+@op("QLinearGlobalAveragePool", domain=MICROSOFT)
 def qlinear_global_average_pool(
     x: Codes, scale: Floats, zero: Codes, y_scale: Floats, y_zero: Codes, *, channels_last: int = 0
 ) -> Tensor:
@@ -107,7 +110,7 @@ def qlinear_global_average_pool(
     return _coded(mean, y_scale, y_zero, x)
 
 
-@contrib("QLinearAveragePool", further={**POOLING, "count_include_pad": "int"})
+@op("QLinearAveragePool", domain=MICROSOFT)
 def qlinear_average_pool(
     x: Codes,
     scale: Floats,
@@ -118,22 +121,24 @@ def qlinear_average_pool(
     node: NodeContext,
     kernel_shape: list[int],
     channels_last: int = 0,
-    **window: Any,
+    count_include_pad: int = 0,
+    **window: Unpack[PoolingAttributes],
 ) -> Tensor:
     def pool(values: Tensor) -> Tensor:
         # Unlike its AveragePool, this operator of onnxruntime's counts an overhang as ONNX does.
-        standard = replace(node, options=replace(node.options, semantics="onnx"), warnings=[])
-        return average_pool(values, node=standard, kernel_shape=kernel_shape, **window)
+        return averaged(values, pooling_window(values, kernel_shape, node=node, **window), bool(count_include_pad))
 
     return _coded(_channels_first(real(x, scale, zero), channels_last, pool), y_scale, y_zero, x)
 
 
-@contrib("NhwcMaxPool", further=POOLING)
-def nhwc_max_pool(x: Codes, *, node: NodeContext, kernel_shape: list[int], **window: Any) -> Tensor:
+@op("NhwcMaxPool", domain=MICROSOFT)
+def nhwc_max_pool(
+    x: Codes, *, node: NodeContext, kernel_shape: list[int], **window: Unpack[PoolingAttributes]
+) -> Tensor:
     return _channels_first(x, 1, lambda codes: max_pool(codes, node=node, kernel_shape=kernel_shape, **window)[0])
 
 
-@contrib("QLinearConv", further=CONVOLUTION)
+@op("QLinearConv", domain=MICROSOFT)
 def qlinear_conv_in_either_layout(
     x: Codes,
     x_scale: Floats,
@@ -143,26 +148,27 @@ def qlinear_conv_in_either_layout(
     w_zero: Codes,
     y_scale: Floats,
     y_zero: Codes,
-    bias: Tensor | None = None,
+    bias: Numbers | None = None,
     *,
+    node: NodeContext,
     channels_last: int = 0,
-    **window: Any,
+    **window: Unpack[ConvolutionAttributes],
 ) -> Tensor:
     operands = (x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias)
-    return _channels_first(x, channels_last, lambda codes: qlinear_conv(codes, *operands, **window))
+    return _channels_first(x, channels_last, lambda codes: qlinear_conv(codes, *operands, node=node, **window))
 
 
-@contrib("QLinearConcat")
-def qlinear_concat(y_scale: Floats, y_zero: Codes, *operands: Tensor, axis: int) -> Tensor:
+@op("QLinearConcat", domain=MICROSOFT)
+def qlinear_concat(y_scale: Floats, y_zero: Codes, *operands: Numbers, axis: int) -> Tensor:
     require(len(operands) > 0 and len(operands) % 3 == 0, "each tensor needs a scale and a zero point after it")
     parts = []
     for x, scale, zero in zip(operands[::3], operands[1::3], operands[2::3]):
-        check("each tensor", x, "Codes")
+        check("each tensor", x, Codes)
         parts.append(_coded(real(x, scale, zero), y_scale, y_zero, y_zero))
     return concat(*parts, axis=axis)
 
 
-@contrib("QLinearWhere")
+@op("QLinearWhere", domain=MICROSOFT)
 def qlinear_where(
     condition: Flags,
     a: Codes,

@@ -2,43 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
-
-import onnx
-
 from emx_cgen.errors import InvalidModelError
-from emx_cgen.ir import INT32, Expr, Status, Tensor, cast, compute, equal, reduce_over, require, to_index, within
+from emx_cgen.ir import FLOAT32, INT32, Expr, Tensor, cast, compute, equal, reduce_over, require, to_index
 from emx_cgen.ops.activations import gelu, swish
-from emx_cgen.ops.attention import packed_attention
-from emx_cgen.ops.common import (
-    broadcast_at,
-    converted,
-    elementwise,
-    require_broadcasts_to,
-    require_each,
-    require_rank,
-    require_shape,
-)
+from emx_cgen.ops.broadcasting import broadcast_at, converted, elementwise, require_broadcasts_to, with_bias
+from emx_cgen.ops.common import require_below, require_rank, require_shape
 from emx_cgen.ops.context import NodeContext
-from emx_cgen.ops.microsoft.products import matmul_integer_to_float, with_bias
 from emx_cgen.ops.microsoft.qlinear import real
-from emx_cgen.ops.microsoft.signatures import Codes, Floats, Integers, check, contrib
-from emx_cgen.ops.normalisation import layer_normalization
+from emx_cgen.ops.normalisation import normalized_rows
+from emx_cgen.ops.registry import MICROSOFT, op
+from emx_cgen.ops.signatures import Codes, Floats, Integers, Numbers, check
 
 
-@contrib("Gelu", "BiasGelu", "FastGelu")
+@op("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
 def bias_gelu(x: Floats, bias: Floats | None = None, *, node: NodeContext) -> Tensor:
     approximate = "tanh" if node.op_type == "FastGelu" else "none"
     return elementwise(lambda value: gelu(value, approximate), with_bias(x, bias), dtype=x.dtype)
 
 
-@contrib("QuickGelu")
+@op("QuickGelu", domain=MICROSOFT)
 def quick_gelu(x: Floats, *, alpha: float = 1.702) -> Tensor:
     return elementwise(lambda value: swish(value, alpha), x)
 
 
-@contrib("BiasSplitGelu")
+@op("BiasSplitGelu", domain=MICROSOFT)
 def bias_split_gelu(x: Floats, bias: Floats) -> Tensor:
     require_rank(x, "X", 3)
     require(equal(x.shape[2] % 2, 0), f"the last axis of {x} does not split in two")
@@ -49,20 +36,17 @@ def bias_split_gelu(x: Floats, bias: Floats) -> Tensor:
 def _normalized(
     x: Tensor, gamma: Tensor, beta: Tensor | None, node: NodeContext, epsilon: float, axis: int = -1
 ) -> list[Tensor]:
-    """The result, the mean and the inverse deviation. The "simplified" operators take the mean to be 0."""
-    op_type = "RMSNormalization" if "Simplified" in node.op_type else "LayerNormalization"
-    standard = replace(node, proto=onnx.NodeProto(op_type=op_type, output=["y", "mean", "inverse_deviation"]))
-    return layer_normalization(x, gamma, beta, node=standard, epsilon=epsilon, axis=axis)
+    return normalized_rows(x, gamma, beta, "Simplified" not in node.op_type, 2, epsilon, axis, FLOAT32.onnx)
 
 
-@contrib("SimplifiedLayerNormalization", domain="")
+@op("SimplifiedLayerNormalization")
 def simplified_layer_normalization(
     x: Floats, scale: Floats, *, node: NodeContext, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> list[Tensor]:
     return _normalized(x, scale, None, node, epsilon, axis)[::2]
 
 
-@contrib("SkipLayerNormalization")
+@op("SkipLayerNormalization", domain=MICROSOFT)
 def skip_layer_normalization(
     x: Floats,
     skip: Floats,
@@ -77,46 +61,18 @@ def skip_layer_normalization(
     return [*_normalized(total, gamma, beta, node, epsilon), converted(total, x.dtype)]
 
 
-@contrib("SkipSimplifiedLayerNormalization")
+@op("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
 def skip_simplified_layer_normalization(
     x: Floats, skip: Floats, gamma: Floats, bias: Floats | None = None, *, node: NodeContext, epsilon: float = 1e-12
 ) -> list[Tensor]:
     return skip_layer_normalization(x, skip, gamma, None, bias, node=node, epsilon=epsilon)
 
 
-_ATTENTION = {
-    **dict.fromkeys(("unidirectional", "do_rotary", "past_present_share_buffer"), "int"),
-    **dict.fromkeys(("scale", "mask_filter_value"), "float"),
-}
-
-
-@contrib("QAttention", further=_ATTENTION)
-def quantized_attention(
-    x: Codes,
-    w: Codes,
-    bias: Floats,
-    x_scale: Floats,
-    w_scale: Floats,
-    mask: Integers | None = None,
-    x_zero: Codes | None = None,
-    w_zero: Codes | None = None,
-    past: Floats | None = None,
-    *,
-    num_heads: int,
-    **attributes: Any,
-) -> list[Tensor | None]:
-    require_rank(x, "the input", 3)
-    require_rank(w, "the weights", 2)
-    projected = matmul_integer_to_float(x, w, x_scale, w_scale, x_zero, w_zero, bias)
-    results = packed_attention(projected, mask, past, num_heads=num_heads, **attributes)
-    return [result and converted(result, bias.dtype) for result in results]
-
-
 def _embedded(table: Tensor, ids: Tensor, like: Tensor) -> Tensor:
     require_rank(table, "an embedding table", 2)
     require_broadcasts_to(ids, like.shape)
     reason = f"an id is out of range for the table {table}"
-    require_each(ids, lambda i: within(to_index(i), table.shape[0]), reason, Status.INDEX_OUT_OF_RANGE)
+    require_below(ids, table.shape[0], reason)
 
     def element(n: Expr, s: Expr, d: Expr) -> Expr:
         return table[to_index(broadcast_at(ids, (n, s), like.shape)), d]
@@ -124,7 +80,7 @@ def _embedded(table: Tensor, ids: Tensor, like: Tensor) -> Tensor:
     return compute((*like.shape, table.shape[1]), element)
 
 
-@contrib("EmbedLayerNormalization")
+@op("EmbedLayerNormalization", domain=MICROSOFT)
 def embed_layer_normalization(
     ids: Integers,
     segment_ids: Integers | None,
@@ -156,7 +112,7 @@ def embed_layer_normalization(
     return [result, compute(ids.shape[:1], length, INT32), converted(total, words.dtype)]
 
 
-@contrib("QEmbedLayerNormalization")
+@op("QEmbedLayerNormalization", domain=MICROSOFT)
 def quantized_embed_layer_normalization(
     ids: Integers,
     segment_ids: Integers | None,
@@ -166,7 +122,7 @@ def quantized_embed_layer_normalization(
     gamma: Codes,
     beta: Codes,
     mask: Integers | None,
-    *parameters: Tensor | None,
+    *parameters: Numbers | None,
     node: NodeContext,
     epsilon: float = 1e-12,
 ) -> list[Tensor]:
@@ -175,7 +131,7 @@ def quantized_embed_layer_normalization(
     def table(codes: Tensor, position: int) -> Tensor:
         if (scale := parameters[position]) is None:
             raise InvalidModelError(f"the scale of {codes} is missing")
-        check("each scale", scale, "Floats")
+        check("each scale", scale, Floats)
         return real(codes, scale, parameters[5 + position])
 
     tables = (table(words, 0), table(positions, 1), segments and table(segments, 2), table(gamma, 3), table(beta, 4))

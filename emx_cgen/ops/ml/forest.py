@@ -20,6 +20,7 @@ from emx_cgen.ir import (
     Expr,
     NestBuilder,
     Tensor,
+    accumulator_for,
     any_of,
     as_expr,
     call,
@@ -118,12 +119,10 @@ class Forest:
         if not members:
             return outside
         middle = len(members) // 2
-        under, over = (
-            self._membership(column, part, inside, outside) for part in (members[:middle], members[middle + 1 :])
-        )
-        return self._split(
-            column, members[middle], False, self._split(column, members[middle], True, under, inside), over
-        )
+        under = self._membership(column, members[:middle], inside, outside)
+        over = self._membership(column, members[middle + 1 :], inside, outside)
+        up_to_middle = self._split(column, members[middle], True, under, inside)
+        return self._split(column, members[middle], False, up_to_middle, over)
 
     def _columns(self, x: Tensor) -> tuple[Tensor, list[int]]:
         """The matrix that the tests read, and each entry's column in it."""
@@ -138,14 +137,14 @@ class Forest:
         numbers = {column: number for number, column in enumerate(used)}
         return matrix, [numbers[entry.column] for entry in self._table]
 
-    def scores(self, x: Tensor, targets: int, combine: str, dtype: DType, accumulator: DType) -> Tensor:
+    def scores(self, x: Tensor, targets: int, combine: str) -> Tensor:
         """Combines the votes of each row's leaves with add, min or max. A target without a vote gets 0."""
         matrix, numbers = self._columns(x)
         columns = compact_table(numbers, "columns")
         thresholds = constant([entry.threshold for entry in self._table], self._dtype, "thresholds")
         children = compact_table([own if e.child < 0 else e.child for own, e in enumerate(self._table)], "children")
         depths, rows = compact_table(self._depths, "depths"), x.shape[0]
-        ballots = _Ballots([entry.votes for entry in self._table], targets, combine, dtype)
+        ballots = _Ballots([entry.votes for entry in self._table], targets, combine, self._dtype)
 
         def walk(n: NestBuilder, row: Expr, group: Expr) -> list[Expr]:
             nodes = [n.variable(self._first_root + group * self._lanes + k, f"node{k}") for k in range(self._lanes)]
@@ -163,9 +162,7 @@ class Forest:
             return nodes
 
         with nest() as n:
-            out = n.tensor(accumulator, (rows, targets), "scores")
-            with n.loops(out.shape) as i:
-                n.store(out, i, _NEUTRAL[combine])
+            out = n.fill(n.tensor(accumulator_for(self._dtype), (rows, targets), "scores"), _NEUTRAL[combine])
             with (
                 n.loop(rows, "block", step=_ROWS_AT_ONCE) as block,
                 n.loop(len(self._depths), "group") as group,
@@ -181,9 +178,8 @@ class _Ballots:
     """The leaves' votes: one weight and its target for each node, or where leaves vote more often, shared rows."""
 
     def __init__(self, votes: list[Votes], targets: int, combine: str, dtype: DType) -> None:
-        require(
-            all(0 <= target < targets for own in set(votes) for target, _ in own), "a leaf's target is out of range"
-        )
+        voted = {target for own in set(votes) for target, _ in own}
+        require(all(0 <= target < targets for target in voted), "a leaf's target is out of range")
         self._combine, self._targets = combine, targets
         self._is_single = all(len(own) <= 1 for own in votes)
         if self._is_single:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from emx_cgen.errors import InvalidModelError, UnsupportedError
+from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir import (
     FLOAT32,
     INT64,
@@ -20,12 +20,15 @@ from emx_cgen.ir import (
     constant,
     equal,
     reduce_over,
+    require,
     select,
     sum_over,
 )
-from emx_cgen.ops.common import converted, elementwise, require_choice, require_rank, required_constant
+from emx_cgen.ops.activations import sigmoid
+from emx_cgen.ops.broadcasting import converted, elementwise
+from emx_cgen.ops.common import require_choice, require_rank, required_constant
 from emx_cgen.ops.context import NodeContext
-from emx_cgen.ops.reshaping import reshaped
+from emx_cgen.ops.movement import reshaped
 from emx_cgen.ops.softmax import softmax
 
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")  # as TreeEnsemble numbers them
@@ -37,8 +40,7 @@ _WINITZKI = 0.147
 def given_list(attributes: Mapping[str, Any], stem: str) -> tuple[list[Any], DType]:
     """The one list that is given among `stem_ints`, `stem_strings`, `stem_tensor` and their like."""
     names = [name for name, value in attributes.items() if name.startswith(f"{stem}_") and value]
-    if len(names) != 1:
-        raise InvalidModelError(f"exactly one of the attributes {stem}_* must be given")
+    require(len(names) == 1, f"exactly one of the attributes {stem}_* must be given")
     value = attributes[names[0]]
     if isinstance(value, Tensor):
         return required_constant(value, names[0]).ravel().tolist(), value.dtype
@@ -89,7 +91,7 @@ def transformed(scores: Tensor, transform: str, dtype: DType = FLOAT32) -> Tenso
     elif transform == "SOFTMAX_ZERO":
         scores = _softmax_of_nonzero(scores)
     elif transform != "NONE":
-        scores = elementwise(_probit if transform == "PROBIT" else lambda s: 1 / (1 + call("exp", -s)), scores)
+        scores = elementwise(_probit if transform == "PROBIT" else sigmoid, scores)
     return converted(scores, dtype)
 
 

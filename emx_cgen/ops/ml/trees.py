@@ -7,8 +7,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from emx_cgen.errors import InvalidModelError
-from emx_cgen.ir import FLOAT32, FLOAT64, Tensor, accumulator_for, constant, require
-from emx_cgen.ops.common import converted, elementwise, fixed, require_choice, required_constant
+from emx_cgen.ir import FLOAT32, FLOAT64, Tensor, constant, require
+from emx_cgen.ops.broadcasting import added, converted, elementwise
+from emx_cgen.ops.common import fixed, require_choice, required_constant
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.ml.forest import Forest, Test, Votes
 from emx_cgen.ops.ml.scores import (
@@ -22,8 +23,8 @@ from emx_cgen.ops.ml.scores import (
     require_onnx_semantics,
     transformed,
 )
+from emx_cgen.ops.movement import sliced
 from emx_cgen.ops.registry import ML, op
-from emx_cgen.ops.slicing import sliced
 
 # In the order in which TreeEnsemble numbers them.
 _MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
@@ -89,10 +90,10 @@ def _scores(x: Tensor, trees: Trees, targets: int, aggregate: str, base: list[fl
     dtype = FLOAT64 if x.dtype is FLOAT64 else FLOAT32
     combine = aggregate.lower() if aggregate in ("MIN", "MAX") else "add"
     forest = Forest(roots, tests, leaves, dtype)
-    scores = forest.scores(converted(as_rows(x), dtype), targets, combine, dtype, accumulator_for(dtype))
+    scores = forest.scores(converted(as_rows(x), dtype), targets, combine)
     if aggregate == "AVERAGE":
         scores = elementwise(lambda total: total / max(len(roots), 1), scores)
-    return elementwise(lambda score, start: score + start, scores, constant(base, dtype, "base")) if base else scores
+    return added(scores, constant(base, dtype, "base")) if base else scores
 
 
 def _certain_targets(leaves: Mapping[Any, Votes]) -> set[int]:

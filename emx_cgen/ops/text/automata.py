@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from emx_cgen.errors import UnsupportedError
-from emx_cgen.ir import Array
+from emx_cgen.ir import UINT8, UINT16, Array, Scalar, constant
 from emx_cgen.ops.text.patterns import LAST_CODE, Assertion, Chain, Characters, Choice, Pattern, Ranges, parse_pattern
 
 _MOST_STATES = 20_000
@@ -29,6 +29,11 @@ class Automaton:
     classes: Array  # of each byte
     rows: Array  # for each state, its successor for each class, then whether it accepts; state 0 is the start
     looks_around: bool  # the pattern has an assertion, such as ^ or \b
+
+    def operands(self) -> list[Scalar]:
+        """As the C helpers take it."""
+        classes, rows = constant(self.classes, UINT8, "byte_classes"), constant(self.rows, UINT16, "automaton")
+        return [classes.address(), rows.address(), rows.shape[1]]
 
 
 @dataclass

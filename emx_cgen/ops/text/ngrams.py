@@ -12,16 +12,17 @@ from emx_cgen.ir import (
     STRING,
     Tensor,
     cast,
-    compute,
     constant,
     equal,
+    filled,
     guard,
     minimum,
     nest,
     require,
     select,
 )
-from emx_cgen.ops.common import converted, require_choice, require_rank
+from emx_cgen.ops.broadcasting import converted
+from emx_cgen.ops.common import require_choice, require_rank
 from emx_cgen.ops.lookup import MISSING, Dictionary, index_at, numbers_of
 from emx_cgen.ops.registry import op
 
@@ -67,9 +68,8 @@ def vectorize(
                 reached = edges.setdefault(reached * len(tokens) + tokens[token], len(edges) + 1)
             ends[reached] = number
     rows, length, width = x.shape[:-1], x.shape[-1], max(ngram_indexes) + 1
-    zeros = compute((*rows, width), lambda *_: 0, FLOAT32)
     if not ends or length == 0:
-        return zeros
+        return filled((*rows, width), 0, FLOAT32)
     columns, scales = np.full(len(edges) + 1, MISSING, np.int32), np.ones(len(edges) + 1, np.float32)
     columns[list(ends)] = [ngram_indexes[number] for number in ends.values()]
     if weights and mode != "TF":
@@ -78,9 +78,7 @@ def vectorize(
     known, longest = numbers_of(x if x.dtype is STRING else converted(x, INT64), tokens), len(ngram_counts)
 
     with nest() as n:
-        out = n.tensor(FLOAT32, zeros.shape)
-        with n.loops(zeros.shape) as i:
-            n.store(out, i, 0)
+        out = n.fill(n.tensor(FLOAT32, (*rows, width)), 0)
         distances = minimum(min(max_skip_count + 1, 2**28) if longest > 1 else 1, length)
         with n.loops(rows, "row") as row, n.loop(distances, "skip") as skip, n.loop(length, "start") as start:
             node, position = n.variable(0, "node"), n.variable(start, "position")
@@ -93,5 +91,5 @@ def vectorize(
                 with n.when((column >= 0) & (equal(skip, 0) | (position > start))):  # a 1-gram counts once
                     scale = scale_of[node] if (scales != 1).any() else cast(1, FLOAT32)
                     n.store(out, (*row, column), select(mode == "IDF", scale, out[*row, column] + scale))
-                n.assign(position, position + skip + 1)
+                n.increase(position, skip + 1)
     return out

@@ -9,12 +9,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
-from typing import NoReturn, TypeAlias
+from typing import NoReturn
 
 from emx_cgen.errors import InvalidModelError, UnsupportedError
 
 LAST_CODE = 0x10FFFF
-_CASED_BELOW = 0x20000
+CASED_BELOW = 0x20000
 _MOST_REPEATS = 1000
 _MOST_DEPTH = 60
 _CONTROLS = {"a": 7, "f": 12, "n": 10, "r": 13, "t": 9, "v": 11}
@@ -38,7 +38,7 @@ _POSIX_CLASSES = {
 _COUNT = "(0|[1-9][0-9]{0,8})"
 _REPETITION = rf"(?:([*+?])|\{{{_COUNT}(,{_COUNT}?)?\}})\??"
 
-Ranges: TypeAlias = "tuple[tuple[int, int], ...]"  # of code points: sorted, apart, and with both ends included
+Ranges = tuple[tuple[int, int], ...]  # of code points: sorted, apart, and with both ends included
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Repetition:
     most: int | None
 
 
-Pattern: TypeAlias = "Characters | Assertion | Chain | Choice | Repetition"
+Pattern = Characters | Assertion | Chain | Choice | Repetition
 
 
 def _merged(ranges: Iterable[tuple[int, int]]) -> Ranges:
@@ -105,7 +105,7 @@ def _categories() -> dict[str, Ranges]:
 @cache
 def _case_groups() -> list[list[int]]:
     groups: defaultdict[str, list[int]] = defaultdict(list)
-    for code in range(_CASED_BELOW):
+    for code in range(CASED_BELOW):
         groups[chr(code).casefold()].append(code)
     return [group for group in groups.values() if len(group) > 1]
 
@@ -192,7 +192,7 @@ class _Parser:
 
     def _cased(self, ranges: Ranges, negated: bool = False) -> Ranges:
         if "i" in self._flags:
-            members = {code for first, last in ranges for code in range(first, min(last + 1, _CASED_BELOW))}
+            members = {code for first, last in ranges for code in range(first, min(last + 1, CASED_BELOW))}
             others = [(code, code) for group in _case_groups() if not members.isdisjoint(group) for code in group]
             ranges = _merged([*ranges, *others])
         return _complement(ranges) if negated else ranges

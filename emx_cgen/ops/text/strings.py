@@ -10,9 +10,6 @@ from emx_cgen.ir import (
     INT32,
     INT64,
     STRING,
-    UINT8,
-    UINT16,
-    Expr,
     Extent,
     Scalar,
     Tensor,
@@ -20,6 +17,7 @@ from emx_cgen.ir import (
     const,
     constant,
     define_extent,
+    filled,
     guard,
     helper,
     maximum,
@@ -29,16 +27,17 @@ from emx_cgen.ir import (
     to_index,
 )
 from emx_cgen.limits import MAX_EXTENT
-from emx_cgen.ops.common import broadcast_at, broadcast_shapes, require_choice, require_rank
+from emx_cgen.ops.broadcasting import broadcast_at, broadcast_shapes
+from emx_cgen.ops.common import require_choice, require_rank
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.lookup import positions_in
+from emx_cgen.ops.movement import reshaped
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.reshaping import reshaped
 from emx_cgen.ops.string_casts import written_by
 from emx_cgen.ops.text.automata import automaton_for
+from emx_cgen.ops.text.patterns import CASED_BELOW
 
 _USUAL_MOST_PARTS = 64  # a string of the default capacity has no more
-_CASED_BELOW = 0x20000
 _OWN_CASE_RULES = ("tr", "az", "lt")
 
 
@@ -62,11 +61,12 @@ def parts_of(
 ) -> list[Tensor]:
     """Each string's parts along a new axis, and their counts. The C function runs twice: to count, and to store."""
     if x.size == 0:
-        return [compute((*x.shape, 0), lambda *_: "", STRING), compute(x.shape, lambda *_: 0, INT64)]
+        return [filled((*x.shape, 0), "", STRING), filled(x.shape, 0, INT64)]
     with nest() as n:
         counts, nowhere = n.tensor(INT64, x.shape, "counts"), n.tensor(STRING, [1])
-        with n.loops(x.shape) as i:
-            n.store(counts, i, n.call(function, nowhere.address(), 0, x[i], *details, writes=[nowhere], returns=INT64))
+        n.fill(
+            counts, lambda *i: n.call(function, nowhere.address(), 0, x[i], *details, writes=[nowhere], returns=INT64)
+        )
     longest = compute((), lambda: maximum(reduce_over("max", x.shape, lambda *i: counts[i]), 0))
     capacity = node.options.max_extent or node.options.string_capacity or _USUAL_MOST_PARTS
     width = define_extent(to_index(longest[()]), min(most, capacity), "parts", counted=True)
@@ -89,7 +89,7 @@ def _changed(character: str, upper: bool) -> str:
 @cache
 def _case_runs(upper: bool) -> list[list[int]]:
     runs: list[list[int]] = []
-    for code in range(_CASED_BELOW):
+    for code in range(CASED_BELOW):
         if change := ord(_changed(chr(code), upper)) - code:
             first, last, step, known = runs[-1] if runs else (0, 0, 0, 0)
             if change == known and (code - last == step or (first == last and code - last == 2)):
@@ -106,12 +106,12 @@ def _in_case(x: Tensor, upper: bool) -> Tensor:
 
 def _without(words: Tensor, stops: Tensor) -> tuple[Tensor, Extent]:
     with nest() as n:
-        kept, total, count = n.tensor(STRING, words.shape), n.tensor(INT64, ()), n.variable(0, "count")
+        kept, count = n.tensor(STRING, words.shape), n.variable(0, "count")
         with n.loop(words.size) as i, n.when(stops[i] < 0):
             n.store(kept, count, words[i])
-            n.assign(count, count + 1)
-        n.store(total, (), count)
-    return kept, define_extent(to_index(total[()]), words.size, "words", counted=True)
+            n.increase(count)
+        total = n.result(count)
+    return kept, define_extent(total, words.size, "words", counted=True)
 
 
 @op("StringNormalizer")
@@ -142,10 +142,5 @@ def normalize(
 
 @op("RegexFullMatch")
 def full_match(x: Tensor, *, pattern: str = "") -> Tensor:
-    automaton = automaton_for(pattern)
-    classes, rows = constant(automaton.classes, UINT8, "byte_classes"), constant(automaton.rows, UINT16, "automaton")
-
-    def element(*i: Expr) -> Expr:
-        return helper("emx_string_matches", BOOL, x[i], classes.address(), rows.address(), rows.shape[1])
-
-    return compute(x.shape, element)
+    automaton = automaton_for(pattern).operands()
+    return compute(x.shape, lambda *i: helper("emx_string_matches", BOOL, x[i], *automaton))
