@@ -22,7 +22,7 @@ from emx_cgen.ir.dtypes import dtype_from_numpy
 from emx_cgen.ir.statements import Status
 from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.options import Options
-from emx_cgen.protos import fed_inputs
+from emx_cgen.protos import canonical_domain, fed_inputs
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.marshal import BoundError
 from emx_cgen.runner.toolchain import BuildOptions
@@ -169,18 +169,29 @@ class EmxBackend(Backend):
     def run_node(
         cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
     ) -> tuple[Any, ...]:
-        names = [name for name in node.input if name]
-        given = dict(inputs) if isinstance(inputs, Mapping) else dict(zip(names, inputs))
-        feeds = {name: _plain(value) for name, value in given.items()}
+        feeds = _node_feeds(node, inputs)
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
         for output, (dtype, shape) in zip(outputs, outputs_info or ()):
             output.type.CopyFrom(helper.make_tensor_type_proto(dtype_from_numpy(np.dtype(dtype)).onnx, shape))
         infos = [helper.make_value_info(name, _type_of(value)) for name, value in feeds.items()]
         newest = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
-        opsets = {**newest, node.domain: kwargs.pop("opset_version", newest.get(node.domain, 1))}
+        domain = canonical_domain(node.domain)
+        opsets = {**newest, domain: kwargs.pop("opset_version", newest.get(domain, 1))}
         graph = helper.make_graph([node], "node", infos, outputs)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()])
         return cls.run_model(model, feeds, device, **kwargs)
+
+
+def _node_feeds(node: onnx.NodeProto, inputs: Any) -> dict[str, Any]:
+    """A list may skip the inputs that the node leaves out, or hold anything in their places."""
+    names = [name for name in node.input if name]
+    if isinstance(inputs, Mapping):
+        given = dict(inputs)
+    else:
+        given = dict(zip(node.input if len(inputs) == len(node.input) else names, inputs))
+    if not given.keys() >= set(names) or (not isinstance(inputs, Mapping) and len(inputs) > len(node.input)):
+        raise RunError(f"{len(inputs)} inputs were given, but the node's are {names}")
+    return {name: _plain(value) for name, value in given.items() if name}
 
 
 def _type_of(value: Any) -> onnx.TypeProto:

@@ -1,8 +1,21 @@
 """What can go wrong. `stage`, `refusal` and `missing_dependency` tell a harness how to record it."""
 
 
-class CompileError(Exception):
-    """The model was refused. The message names the cause."""
+class ExplainedError(Exception):
+    """The message names the cause. It may say what to do after a semicolon; `way_out` says so for those that do not."""
+
+    way_out = "this is a fault in emx-cgen; please report it with the model"
+
+    @property
+    def states_way_out(self) -> bool:
+        return "; " in str(self).partition("\n")[0]
+
+    def with_way_out(self) -> str:
+        return str(self) if self.states_way_out else f"{self}\n  way out: {self.way_out}"
+
+
+class CompileError(ExplainedError):
+    """The model was refused."""
 
     stage = "compile"
     refusal = True
@@ -11,24 +24,33 @@ class CompileError(Exception):
 class InvalidModelError(CompileError):
     """The file or the graph breaks the ONNX specification."""
 
+    way_out = "this breaks the ONNX specification; mend it in the exporter, or export again"
+
 
 class UnsupportedError(CompileError):
     """The model is valid, but cannot be compiled under these options."""
+
+    way_out = "change the flags, or export without it; ONNX_SUPPORT.md lists what compiles"
 
 
 class NeedsFixedExtentError(UnsupportedError):
     """The model compiles only once a dynamic dimension is pinned."""
 
+    way_out = "pin the dynamic dimensions with --input-dim NAME=N"
+
 
 class OptionError(CompileError, ValueError):
     """An option has a value that makes no sense, or does not fit the model."""
 
+    way_out = "correct the flag; --help describes each one"
 
-class BuildError(RuntimeError):
+
+class BuildError(ExplainedError, RuntimeError):
     """The C compiler is missing, or rejected the code."""
 
     stage = "build"
     missing_dependency = False
+    way_out = "name a working C99 compiler with --cc or $CC; if this is one, please report it with the model"
 
 
 class MissingDependencyError(BuildError):
@@ -37,23 +59,28 @@ class MissingDependencyError(BuildError):
     missing_dependency = True
 
 
-class RunError(RuntimeError):
+class RunError(ExplainedError, RuntimeError):
     """The compiled model crashed, hung, or was given inputs that do not fit."""
 
     stage = "run"
+    way_out = "check the inputs; if they fit the model, run `emx-cgen verify --sanitize`, and report what it prints"
 
 
 class StatusError(RunError):
     """The compiled model returned a status other than 0."""
+
+    way_out = "give inputs that the model accepts with --test-data-dir; comments in the C say when each check fails"
 
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
 
 
-class HarnessError(Exception):
-    """Test data, expectations or results cannot be used. The message is complete, and is shown without a traceback."""
+class HarnessError(ExplainedError):
+    """Test data, expectations or results cannot be used."""
+
+    way_out = "mend that file, or name another; docs/conformance.md describes the formats"
 
 
-class NoReferenceError(Exception):
+class NoReferenceError(ExplainedError):
     """Neither onnxruntime nor onnx.reference can run the model."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from emx_cgen.cli.arguments import parse
 from emx_cgen.cli.console import Console
-from emx_cgen.errors import BuildError, CompileError, HarnessError, NoReferenceError, OptionError, RunError
+from emx_cgen.errors import ExplainedError, NoReferenceError, OptionError
 from emx_cgen.version import VERSION
 
 
@@ -33,12 +33,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _explain(error: Exception, verbose: bool) -> str:
-    if isinstance(error, CompileError | BuildError | RunError | HarnessError):
-        return str(error)
     if isinstance(error, NoReferenceError):
         return f"{error}; give inputs and expected outputs with --test-data-dir"
+    if isinstance(error, ExplainedError):
+        return error.with_way_out()
     if isinstance(error, OSError):
-        return f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        return f"{cause}; check the path, its permissions and the free space"
     if isinstance(error, MemoryError):
         return "out of memory; pin or bound the dimensions with --input-dim, or use a larger machine"
     frames = traceback.extract_tb(error.__traceback__)

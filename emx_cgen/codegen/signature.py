@@ -166,5 +166,5 @@ def _string_capacity(graph: Graph, options: Options) -> int:
         raise UnsupportedError("a string constant holds a NUL character")
     needed = max((len(text.encode()) + 1 for text in texts), default=1)
     if options.string_capacity is not None and options.string_capacity < needed:
-        raise UnsupportedError(f"the model's own strings need a --string-capacity of {needed}")
+        raise UnsupportedError(f"the model's own strings need a --string-capacity of {needed}; raise it")
     return options.string_capacity or max(needed, DEFAULT_STRING_CAPACITY)

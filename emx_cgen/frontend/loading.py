@@ -62,7 +62,7 @@ def _read(path: Path) -> bytes:
             raise InvalidModelError(f"{path} is past the 2 GiB that an ONNX file can hold; use external data")
         return path.read_bytes()
     except OSError as error:
-        raise InvalidModelError(f"cannot read {path}: {error.strerror}") from error
+        raise InvalidModelError(f"cannot read {path}: {error.strerror}; check the path") from error
 
 
 def _parse(content: bytes, what: str) -> onnx.ModelProto:

@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx
 
-from emx_cgen.errors import CompileError, InvalidModelError, NeedsFixedExtentError, UnsupportedError
+from emx_cgen.errors import CompileError, ExplainedError
 from emx_cgen.frontend.importer import Importer, Scope
 from emx_cgen.frontend.loading import Model
 from emx_cgen.ir import dtype_from_onnx
@@ -17,12 +17,6 @@ from emx_cgen.ir.tensor import dense_tensor
 from emx_cgen.options import Options
 from emx_cgen.protos import all_nodes, dim_name, is_dynamic, names_read, node_name
 
-_WAYS_OUT: dict[type[Exception], str] = {
-    NeedsFixedExtentError: "pin the dynamic dimensions with --input-dim NAME=N",
-    InvalidModelError: "this breaks the ONNX specification; mend it in the exporter, or export again",
-    UnsupportedError: "change the flags, or export without it; ONNX_SUPPORT.md lists what compiles",
-    Exception: "this is a fault in emx-cgen; please report it with the model",
-}
 _UNKNOWN = object()  # the result of a failed node, where the file does not state its type and shape either
 
 
@@ -36,10 +30,9 @@ class Obstacle:
 
     @classmethod
     def of(cls, error: Exception, node: onnx.NodeProto | None = None, operands: Sequence[Any] = ()) -> Obstacle:
-        """A message states its own way out after its last semicolon."""
-        cause, semicolon, way_out = str(error).rpartition("; ")
-        if not semicolon or not isinstance(error, CompileError):
-            cause, way_out = str(error), next(text for kind, text in _WAYS_OUT.items() if isinstance(error, kind))
+        cause, way_out = str(error), getattr(error, "way_out", ExplainedError.way_out)
+        if isinstance(error, ExplainedError) and error.states_way_out:
+            cause, _, way_out = cause.rpartition("; ")
         if node is None:
             return cls(None, None, (), cause, way_out)
         return cls(node_name(node), f"{node.domain}.{node.op_type}".lstrip("."), _shapes(operands), cause, way_out)

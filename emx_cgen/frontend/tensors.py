@@ -100,7 +100,7 @@ def _external_bytes(proto: onnx.TensorProto, needed: int, model: Model) -> bytes
             file.seek(offset)
             return file.read(length)
     except OSError as error:
-        raise InvalidModelError(f"cannot read its data file {path}: {error.strerror}") from error
+        raise InvalidModelError(f"cannot read its data file {path}: {error.strerror}; check its permissions") from error
 
 
 def _external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:

@@ -36,7 +36,9 @@ class Controller:
         self._notes: list[str] = []
         option = config.option
         if option.update_expectations and option.expect_pass:
-            raise HarnessError("--expect-pass ignores the expectations, so it cannot go with --update-expectations")
+            raise HarnessError(
+                "--expect-pass ignores the expectations, so it cannot go with --update-expectations; drop one"
+            )
         own_folder = suite_folder.parent / "expectations"
         self._folder = option_path(config, option.expectations) if option.expectations else own_folder
         expectations = store.Expectations() if option.expect_pass else store.load(self._folder)

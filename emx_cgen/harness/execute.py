@@ -48,9 +48,10 @@ def load_backend(name: str) -> Any:
         backend = importlib.import_module(module)
         backend = getattr(backend, attribute) if attribute else backend
     except Exception as error:
-        raise HarnessError(f"cannot import the backend {name!r}: {type(error).__name__}: {error}") from error
+        cause = f"cannot import the backend {name!r}: {type(error).__name__}: {error}"
+        raise HarnessError(f"{cause}; install it, or correct --backend") from error
     if not callable(getattr(backend, "prepare", None)):
-        raise HarnessError(f"{name!r} is not an ONNX backend: it has no prepare()")
+        raise HarnessError(f"{name!r} is not an ONNX backend: it has no prepare(); name one as MODULE or MODULE:CLASS")
     return backend
 
 

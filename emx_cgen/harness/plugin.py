@@ -51,7 +51,7 @@ class _Starter:
         try:
             self._start(config)
         except HarnessError as error:
-            raise pytest.UsageError(str(error)) from None
+            raise pytest.UsageError(error.with_way_out()) from None
 
     def _start(self, config: pytest.Config) -> None:
         from emx_cgen.harness.controller import PLAN_KEY, Controller  # these import onnx, which --help can spare

@@ -26,7 +26,9 @@ def _read_revision(revision: str, folder: Path) -> dict[str, bytes]:
     try:
         commit = _git(inside, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
     except HarnessError as error:
-        raise HarnessError(f"{revision!r} is neither a folder nor a git revision ({error})") from None
+        raise HarnessError(
+            f"{revision!r} is neither a folder nor a git revision ({error}); check the name, or fetch it"
+        ) from None
     blobs = {}
     for line in _git(inside, "ls-tree", "-r", "-z", commit, "--", prefix or ".").split(b"\0")[:-1]:
         details, _, path = line.decode(errors="replace").partition("\t")
@@ -45,7 +47,7 @@ def _git(folder: Path, *arguments: str, stdin: str = "") -> bytes:
     try:
         done = subprocess.run(["git", *arguments], cwd=folder, input=stdin.encode(), capture_output=True)
     except OSError as error:
-        raise HarnessError(f"cannot run git: {error.strerror}") from None
+        raise HarnessError(f"cannot run git: {error.strerror}; install it, or name two folders") from None
     if done.returncode:
         raise HarnessError("git: " + " ".join(done.stderr.decode(errors="replace").split()))
     return done.stdout

@@ -13,6 +13,8 @@ from emx_cgen.harness.json_files import JsonFile, read_json
 from emx_cgen.harness.store import Subject
 from emx_cgen.harness.verdicts import Result
 
+_RERUN = "run every shard with the same setup"
+
 
 @dataclass
 class Run:
@@ -85,10 +87,12 @@ def combine_runs(runs: Iterable[Run]) -> list[Run]:
         total = combined.setdefault(run.subject, replace(run, suite_sizes={}, results={}, skipped={}))
         for key, label in ("onnx", "onnx"), ("version", "backend version"), ("options", "backend options"):
             if (ours := getattr(total, key)) != (theirs := getattr(run, key)):
-                raise HarnessError(f"the results for {run.subject} differ in {label}, {ours} and {theirs}")
+                raise HarnessError(f"the results for {run.subject} differ in {label}, {ours} and {theirs}; {_RERUN}")
         for suite, size in run.suite_sizes.items():
             if total.suite_sizes.setdefault(suite, size) != size:
-                raise HarnessError(f"the results for {run.subject} disagree on the number of cases in {suite!r}")
+                raise HarnessError(
+                    f"the results for {run.subject} disagree on the number of cases in {suite!r}; {_RERUN}"
+                )
         total.skipped.update(run.skipped)
         for name, result in run.results.items():
             total.results[name] = _worse(name, total.results.get(name, result), result)
@@ -98,6 +102,8 @@ def combine_runs(runs: Iterable[Run]) -> list[Run]:
 def _worse(name: str, first: Result, second: Result) -> Result:
     """Where two machines ran a case, the entry must hold on both."""
     if first.entry.outcome != second.entry.outcome:
-        raise HarnessError(f"{name} is {first.entry.outcome} in one file and {second.entry.outcome} in another")
+        raise HarnessError(
+            f"{name} is {first.entry.outcome} in one file and {second.entry.outcome} in another; run it again"
+        )
     worse = max(first, second, key=lambda result: (result.entry.ulp, json.dumps(result.to_json())))
     return replace(worse, max_ulp_above_noise=max(first.max_ulp_above_noise, second.max_ulp_above_noise))

@@ -153,7 +153,7 @@ def index_of(x: Tensor) -> Expr:
 def required_constant(x: Tensor, what: str) -> Array:
     value = constant_value(x)
     if value is None:
-        raise UnsupportedError(f"{what} must be a constant")
+        raise UnsupportedError(f"{what} must be a constant; make it an initializer")
     return value
 
 

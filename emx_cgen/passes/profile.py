@@ -47,6 +47,8 @@ class Violation:
 class ProfileError(UnsupportedError):
     """`violations` has one entry for each ONNX node that is outside the profile."""
 
+    way_out = "add to --profile what each line needs, or change those nodes"
+
     def __init__(self, message: str, violations: tuple[Violation, ...] = ()) -> None:
         super().__init__(message)
         self.violations = violations

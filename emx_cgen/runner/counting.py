@@ -39,7 +39,7 @@ def is_emulated(target: Target) -> bool:
 def count_instructions(program: Program, target: Target, options: BuildOptions, inputs: Sequence[Any]) -> Counts:
     """The total is from a build without the layers' hooks."""
     if not is_emulated(target):
-        raise OptionError(f"instructions are counted under an emulator, and {target.name} runs directly on this host")
+        raise OptionError(f"{target.name} runs directly on this host; count instructions on an emulated --target")
     exchange = Exchange.of(program.signature, inputs, target.big_endian)
     whole, outputs = _measure(program, target, options, exchange, by_layer=False)
     traced = any(isinstance(text, str) and "EMX_BEFORE_LAYER(" in text for text in program.files.values())

@@ -81,9 +81,13 @@ class Executable:
                 command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=limit
             )
         except subprocess.TimeoutExpired:
-            raise RunError(f"the compiled model did not finish within the time limit of {limit:g} s") from None
+            raise RunError(
+                f"the compiled model did not finish within the time limit of {limit:g} s; try smaller inputs"
+            ) from None
         except OSError as error:
-            raise RunError(f"the compiled model could not be started: {error.strerror}") from error
+            raise RunError(
+                f"the compiled model could not be started: {error.strerror}; is $TMPDIR executable?"
+            ) from error
         if result.returncode != 0:
             code, output = result.returncode, (result.stderr + result.stdout).decode(errors="replace")
             if machine.board and OUT_OF_MEMORY in output:

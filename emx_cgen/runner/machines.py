@@ -75,7 +75,9 @@ class Machine:
         """Refuses what is certain not to link or run, before any time goes into building it."""
         if self.emulator and program.link_flags:
             libraries = " ".join(program.link_flags)
-            raise UnsupportedError(f"the model needs host libraries ({libraries}), which {self.name} lacks")
+            raise UnsupportedError(
+                f"the model needs host libraries ({libraries}), which {self.name} lacks; run it on the host"
+            )
         weights = program.weights.embedded_bytes + program.weights.file_bytes
         if self.board and weights + (program.workspace_bytes or 0) > self.board.memory_bytes:
             raise self.too_large("its weights and workspace")
@@ -91,7 +93,8 @@ class Machine:
     def too_large(self, what: str) -> UnsupportedError:
         assert self.board
         room = f"the {self.board.memory_bytes // _MIB} MiB of {self.board.name}"
-        return UnsupportedError(f"the model does not fit the emulated {self.name} board: {what} exceed {room}")
+        cause = f"the model does not fit the emulated {self.name} board: {what} exceed {room}"
+        return UnsupportedError(f"{cause}; run it on the host")
 
 
 def _cortex_m(name: str, board: Board, origin: int) -> Machine:

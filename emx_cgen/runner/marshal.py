@@ -55,7 +55,9 @@ class Exchange:
                 _check_input(parameter, array, dims)
         for dim, size in dims.items():
             if size > dim.hi:
-                raise BoundError(f"{dim} is {size}, past its --input-dim bound of {dim.hi}", Status.CAPACITY_EXCEEDED)
+                raise BoundError(
+                    f"{dim} is {size}, past its --input-dim bound of {dim.hi}; raise that", Status.CAPACITY_EXCEEDED
+                )
         dims = {dim: dims.get(dim, 0) for dim in signature.dims}  # the others belong to absent optionals
         arrays = [
             blank_array(p.tensor, [evaluate_extent(n, dims) for n in p.tensor.shape]) if array is None else array
@@ -78,14 +80,14 @@ class Exchange:
     def request(self) -> bytes:
         sizes = [*(self.dims[dim] for dim in self.signature.dims), *map(self._bytes_of, self.signature.parameters)]
         if max(sizes, default=0) >= 2**32:
-            raise RunError("an input or output takes 4 GiB or more")
+            raise RunError("an input or output takes 4 GiB or more; run it in smaller batches")
         return np.array(sizes, f"{self.byte_order}u4").tobytes() + self.input_bytes()
 
     def _encode(self, array: Array, dtype: DType) -> bytes:
         if dtype is STRING:
             texts = [text if isinstance(text, bytes) else str(text).encode() for text in array.flat]
             if any(b"\0" in text for text in texts):
-                raise RunError("a string input holds a NUL character")
+                raise RunError("a string input holds a NUL character; remove it")
             if any(len(text) >= self.signature.string_capacity for text in texts):
                 raise status_error(Status.CAPACITY_EXCEEDED)
             array = np.array(texts, self._stored_type(dtype))

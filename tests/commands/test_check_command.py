@@ -53,3 +53,9 @@ def test_operators_are_checked_even_if_an_input_is_refused(cli):
 def test_it_reports_a_budget(cli):
     result = check(cli, "g (float[64, 64] x) => (y) { t = Softmax(x) y = MatMul(t, t) }", "--max-ram", "1K")
     assert result.status == 1 and result.out.startswith("the model") and "--max-ram" in result.out
+
+
+def test_it_lists_the_nodes_outside_a_profile(cli):
+    text = "g (float[2] x, int32[2] i) => (y, z) { [real] y = Relu(x) [whole] z = Neg(i) }"
+    (obstacle,) = json.loads(check(cli, text, "--profile", "TOSA-1.0+INT", "--json").out)["obstacles"]
+    assert (obstacle["node"], obstacle["operands"], obstacle["way_out"]) == ("real", ["float32[2]"], "it needs +FP")

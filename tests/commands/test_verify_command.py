@@ -149,3 +149,11 @@ def test_random_inputs_are_valid():
     assert set(mask.flat) == {0, 1} and mask[:, 0].all() and (np.diff(mask) <= 0).all()
     assert set(kinds) == {0, 1, 2} and divisors.all() and positive.min() > 0
     assert not np.array_equal(ids, next(candidate_inputs(model, ["B=3", "T<=12"], seed=2))[0][0])
+
+
+def test_random_flags_optionals_and_shape_operands(cli):
+    save("""g (bool[40] c, optional(float[2,6]) o, int64[2] shape) => (float[3,4] y, bool[40] n) {
+        x = OptionalGetElement(o) y = Reshape(x, shape) n = Not(c) }""")
+    flags, payload, shape = next(candidate_inputs(onnx.load("m.onnx"), [], seed=0))[0]
+    assert (set(flags.tolist()), payload.shape, shape.tolist()) == ({False, True}, (2, 6), [3, 4])
+    assert cli("verify", "m.onnx").status == 0

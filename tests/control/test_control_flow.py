@@ -228,3 +228,48 @@ def test_optional_input():
 def test_refusals(nodes, error, message):
     with pytest.raises(error, match=message):
         emx_cgen.compile(model_of(f"g (float[2] x) => (y) {{ {nodes} }}"))
+
+
+def test_sequence_map_over_known_items_of_different_ranks():
+    text = """g (float[2,3] a, float[N] b) => (seq(float[]) y) {
+        items = SequenceConstruct(a, b)
+        y = SequenceMap (items, half) <body = f (float[] item, float h) => (float[] scaled) { scaled = Mul(item, h) }>
+    }"""
+    check(text, feed(a=floats(2, 3), b=floats(4)))
+
+
+def test_sequence_map_over_nothing():
+    text = """g () => (seq(float[]) y) {
+        items = SequenceEmpty()
+        y = SequenceMap (items) <body = f (float[] item) => (float[] negated) { negated = Neg(item) }>
+    }"""
+    check(text, {})
+
+
+def test_an_item_of_open_rank_is_held_to_the_declared_one():
+    text = "g (seq(float[]) s, int64 at) => (float[?,?] y) { y = SequenceAt(s, at) }"
+    items = [floats(3), floats(2, 4), floats(1, 2, 2), np.ones((), np.float32)]
+    check(text, feed(s=items, at=1))
+    for at in (0, 2, 3):
+        assert status_of(text, feed(s=items, at=at)) == Status.SHAPE_MISMATCH
+
+
+def test_an_output_takes_the_branch_of_its_declared_rank():
+    text = """g (bool c, float[3] x) => (float[1,3] y) {
+        y = If (c) <
+            then_branch = a () => (float[] p) { p = Neg(x) },
+            else_branch = b () => (float[] q) { q = Unsqueeze(x, zeros) }>
+    }"""
+    check(text, feed(c=False, x=floats(3)))
+    assert status_of(text, feed(c=True, x=floats(3))) == Status.SHAPE_MISMATCH
+
+
+def test_max_extent_bounds_what_a_loop_that_may_stop_gathers():
+    text = """g (int64 stop) => (int64[?] y) {
+        many = Constant <value_int = 1000000> ()
+        y = Loop (many, yes) <
+            body = f (int64 i, bool c) => (bool more, int64 seen) { more = Less(i, stop) seen = Identity(i) }>
+    }"""
+    check(text, feed(stop=3), max_extent=4)
+    assert status_of(text, feed(stop=4), max_extent=4) == Status.CAPACITY_EXCEEDED
+    assert emx_cgen.compile(model_of(text), max_extent=4).report.workspace_bytes < 1000

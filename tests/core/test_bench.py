@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from firmware_support import require_target
 from onnx import helper, numpy_helper, save, save_tensor
 from support import floats, make_model
 
@@ -34,3 +35,11 @@ def test_a_model_that_no_reference_runs_is_told_what_to_give(command, tmp_path, 
     save(make_model([node], {"x": floats(3)}), tmp_path / "m.onnx")
     assert main([*command, str(tmp_path / "m.onnx")]) == 1
     assert "--test-data-dir" in (complaint := capsys.readouterr().err) and "internal error" not in complaint
+
+
+def test_an_emulated_target_gives_instructions_for_each_layer(capsys):
+    require_target("cortex-m4")
+    assert main(["bench", MODEL, "--input-dim", "batch=1", "--target", "cortex-m4", "--json"]) == 0
+    figures = json.loads(capsys.readouterr().out)
+    assert figures["instructions"] > figures["macs"]
+    assert sum(layer["instructions"] for layer in figures["layers"]) == pytest.approx(figures["instructions"], rel=0.02)

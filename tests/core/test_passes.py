@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_matches_onnxruntime, floats, parse_model, run_compiled
+from support import assert_close, assert_matches_onnxruntime, floats, parse_model, run_compiled
 
 import emx_cgen
 
@@ -231,3 +231,29 @@ def test_a_clip_becomes_the_quantiser_s_bounds():
         },
     )
     assert_matches_onnxruntime(model, {"q": (floats(16, 32) * 9).astype("b")}, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("text", "depth"),
+    [
+        ("a = DequantizeLinear <axis = 1> (x, scales)", 8),  # the input's scale varies along the sum
+        ("a = DequantizeLinear(x, scale)", 140_000),  # the sum is past int32
+        ("u = Cast <to = 4> (x) a = Cast <to = 1> (u)", 8),  # negative codes wrap
+    ],
+)
+def test_a_product_stays_float_where_integers_would_be_wrong(text, depth):
+    x = np.full((2, depth), -128, np.int8)
+    weights = {"w": np.full((depth, 3), -128, np.int8), "scale": np.float32(0.5), "scales": np.arange(1, 9, dtype="f")}
+    graph = f"g (int8[2,{depth}] x) => (y) {{ {text} b = DequantizeLinear(w, scale) y = MatMul(a, b) }}"
+    assert_matches_onnxruntime(parse_model(graph, weights=weights), {"x": x})
+
+
+def test_an_epilogue_that_reads_the_product_transposed():
+    text = "g (float[6,9] x, float[20,6] z) => (y) { p = MatMul(x, w) t = Transpose(p) s = Sub(t, z) y = Relu(s) }"
+    assert_matches_onnxruntime(parse_model(text, weights={"w": floats(9, 20)}), {"x": floats(6, 9), "z": floats(20, 6)})
+
+
+def test_an_infinite_scale_stays_out_of_the_weights():
+    weights = {"w": np.float32([[1, 1], [0, -2]]), "scales": np.float32([np.inf, 2])}
+    model = parse_model("g (float[1,2] x) => (y) { p = MatMul(x, w) y = Mul(p, scales) }", weights=weights)
+    assert_close(run_compiled(model, [np.float32([[1, 1]])]), [np.float32([[np.inf, -2]])])

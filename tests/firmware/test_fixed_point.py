@@ -122,3 +122,13 @@ def test_mlperf_models_are_integer_only_on_cortex_m0(name):
     executable = Executable(compilation.program, compilation.target, BuildOptions())
     for data_set in data_sets:
         assert_close(executable.run([tensor_in(data_set, "input")]), [tensor_in(data_set, "output")], 0, 1)
+
+
+def test_constants_on_the_left_and_scales_for_each_channel_after_a_clip():
+    q = Quantized()
+    x = q.input(np.stack([EVERY_CODE] * 3, 1), 0.0394, 3)
+    other = q.input(codes(256, 3), 0.021, -7)
+    scales = q.constant(np.float32([0.5, -1.25, 2]))
+    q.output(q.op("Mul", scales, q.op("Relu", q.op("Add", x, other))), 0.0917, 0)
+    q.output(q.op("Max", q.constant(np.float32(-0.4)), q.op("Sub", x, other)), 0.0509, -100)
+    assert_integer_only_and_close(q, 0.01)

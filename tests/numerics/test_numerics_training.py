@@ -47,3 +47,10 @@ def test_second_derivative():
 def test_anything_else_is_refused(forward):
     with pytest.raises(CompileError, match="only elementwise arithmetic"):
         gradients(f'{forward}  da, db = {GRADIENT}<xs = ["a", "b"], y = "y">(a, b)')
+
+
+def test_a_choice_passes_the_gradient_to_the_side_that_it_takes():
+    da, db = gradients(f"""r = LeakyRelu<alpha = 0.25>(a)  c = Less(a, at)  y = Where(c, r, b)
+                           da, db = {GRADIENT}<xs = ["a", "b"], y = "y">(a, b)""")
+    assert_close(da, np.float32(np.where(A < 0, 0.25, 1) * np.less(A, AT)))
+    assert_close(db, np.float32(np.greater_equal(A, AT).sum(0)))

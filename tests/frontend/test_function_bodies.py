@@ -1,0 +1,15 @@
+"""An operator without a builder is compiled from the function body in its schema."""
+
+import pytest
+from support import assert_matches_onnxruntime, floats, parse_model
+
+from emx_cgen.ops import registry
+
+
+@pytest.mark.parametrize(
+    "node",
+    ["Selu <gamma = 2.0> (x)", "Softsign (x)", "LogSoftmax <axis = 0> (x)", "Celu <alpha = 0.5> (x)", "Gelu (x)"],
+)
+def test_the_body_stands_in_for_a_missing_builder(node, monkeypatch):
+    monkeypatch.delitem(registry.all_definitions(), ("", node.split()[0]))
+    assert_matches_onnxruntime(parse_model(f"g (float[N,5] x) => (y) {{ y = {node} }}"), {"x": floats(3, 5)})
