@@ -137,7 +137,8 @@ class _Scope:
         if expr not in self._known:
             lowered = self.operands_lowered(expr)
             shared = self._uses[expr] > 1 and not (expr.op in ("sum", "product") and lowered.weight < 8)
-            if (shared or lowered.weight > _LINE_WEIGHT) and expr.op != "address":
+            is_long = lowered.weight > _LINE_WEIGHT or (expr.op == "cast" and expr.dtype.lanes > 1)  # a wordy builtin
+            if (shared or is_long) and expr.op != "address":
                 lowered = self.named(lowered)
             self._known[expr] = lowered
         return self._known[expr]

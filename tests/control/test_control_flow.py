@@ -273,3 +273,12 @@ def test_max_extent_bounds_what_a_loop_that_may_stop_gathers():
     check(text, feed(stop=3), max_extent=4)
     assert status_of(text, feed(stop=4), max_extent=4) == Status.CAPACITY_EXCEEDED
     assert emx_cgen.compile(model_of(text), max_extent=4).report.workspace_bytes < 1000
+
+
+def test_a_trip_count_past_the_limit_of_indices_gives_a_status_and_not_fewer_trips():
+    text = """g (int64 trips, int64 stop) => (int64 y) {
+        y = Loop (trips, yes, zero) <
+            body = f (int64 i, bool c, int64 n) => (bool more, int64 m) { m = Add(n, one) more = Less(m, stop) }>
+    }"""
+    check(text, feed(trips=2**40, stop=5))
+    assert status_of(text, feed(trips=2**29 + 3, stop=2**40)) == Status.CAPACITY_EXCEEDED

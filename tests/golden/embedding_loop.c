@@ -226,6 +226,11 @@ int embedding_loop_run(void *workspace, int tokens, const int64_t *ids, const in
         for (ptrdiff_t i = 0; i < 3; ++i) {
             state0[i] = new_t[i];
         }
+
+        /* Loop "settle": fails if count exceeds its capacity of 536870911 */
+        if (536870911 < count + 1) {
+            return EMBEDDING_LOOP_CAPACITY_EXCEEDED;
+        }
         count = count + 1;
     }
 

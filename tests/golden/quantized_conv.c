@@ -165,6 +165,8 @@ EMX_VECTOR emx_i32x8 emx_load_pairs_x8(const void *source)
 #endif
 }
 
+typedef float emx_f32x8 __attribute__((vector_size(32), aligned(1), may_alias));
+
 typedef uint8_t emx_u8x8 __attribute__((vector_size(8), aligned(1), may_alias));
 
 typedef int32_t emx_i32x4 __attribute__((vector_size(16), aligned(1), may_alias));
@@ -186,8 +188,6 @@ EMX_VECTOR void emx_store_bytes_x8(void *target, emx_i32x8 x)
     *(emx_u8x8 *)target = __builtin_convertvector(__builtin_convertvector(x, emx_u16x8), emx_u8x8);
 #endif
 }
-
-typedef float emx_f32x8 __attribute__((vector_size(32), aligned(1), may_alias));
 
 EMX_VECTOR emx_i32x8 emx_select_int_x8(emx_i32x8 mask, emx_i32x8 a, emx_i32x8 b)
 {
@@ -314,8 +314,9 @@ EMX_LAYER void layer2_conv_relu_quantize_linear(const int16_t *restrict in, cons
         }
         EMX_UNROLL
         for (ptrdiff_t r = 0; r < 4; ++r) {
+            const emx_f32x8 t = __builtin_convertvector((emx_i32x8)((emx_u32x8)acc[r] - (emx_u32x8)*(const emx_i32x8 *)&offsets[0]), emx_f32x8);
             emx_store_bytes_x8(&out[h * 32 + r * 8],
-                    emx_round_clamp_x8(__builtin_convertvector((emx_i32x8)((emx_u32x8)acc[r] - (emx_u32x8)*(const emx_i32x8 *)&offsets[0]), emx_f32x8) * 0.050000004f, emx_splat_x8(0.0f), emx_splat_x8(135.0f)) + emx_splat_int_x8(-8));
+                    emx_round_clamp_x8(t * 0.050000004f, emx_splat_x8(0.0f), emx_splat_x8(135.0f)) + emx_splat_int_x8(-8));
         }
     }
 }

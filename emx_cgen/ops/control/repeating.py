@@ -134,7 +134,7 @@ def repeat(
     with region() as end:
         longer = [stack.appended(item) for stack, item in zip(stacks, step.gathered)]
         assign(slots, [*step.state, *longer, *(filled((), step.proceed) for _ in going)])
-        if trips is None:
+        if most is None:  # a trip count from data may be past the limit of indices, which must not end the loop early
             set_extent(count, count + 1)
         else:
             add_node(SetExtent(count + 1, count))
