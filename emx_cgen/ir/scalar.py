@@ -224,16 +224,25 @@ def _lift(value: Expr) -> Expr | None:
         return const(value.value) if abs(value.value) <= INDEX_LIMIT else None
     if value.op not in ("cast", "select", "add", "sub", "mul", "neg", "div", "rem", "max", "min") or value.reads:
         return None
-    args = [lifted for arg in value.args if (lifted := arg if arg.dtype is BOOL else _lift(arg)) is not None]
-    if len(args) < len(value.args) or value.op == "cast":
-        return args[0] if args and args[0].dtype is INDEX else None
+    condition = value.args[:1] if value.op == "select" else ()
+    numbers = value.args[len(condition) :]
+    args = [arg for number in numbers if (arg := _lift(number)) is not None]
+    if len(args) < len(numbers):
+        return None
     if value.op in ("div", "rem"):
-        if args[0].lo < 0 or args[1].lo < 0 or args[1].hi < 1:
-            return None
-        quotient, remainder = args[0] // maximum(args[1], 1), args[0] % maximum(args[1], 1)
-        exact = value.op == "div" and (args[0] // args[1] * args[1]) is args[0]
-        return args[0] // args[1] if exact else select(args[1] > 0, quotient if value.op == "div" else remainder, 0)
-    return select(*args) if value.op == "select" else call(value.op, *args)
+        return _lift_division(value.op, *args)
+    lifted = args[0] if value.op == "cast" else select(*condition, *args) if condition else call(value.op, *args)
+    wraps = value.dtype.kind == "uint" and lifted.lo < 0
+    return None if wraps else lifted
+
+
+def _lift_division(op: str, a: Expr, b: Expr) -> Expr | None:
+    """Indices round down and integers truncate, which is the same only where nothing is negative."""
+    if a.lo < 0 or b.lo < 0 or b.hi < 1:
+        return None
+    if op == "div" and (a // b * b) is a:
+        return a // b
+    return select(b > 0, a // maximum(b, 1) if op == "div" else a % maximum(b, 1), 0)
 
 
 def select(condition: Scalar, then: Scalar, otherwise: Scalar) -> Expr:

@@ -55,6 +55,11 @@ CHAINS = {
     "range from NonZero": """
         ones = ConstantOfShape<value = int64[1] {1}>(ws)  found = NonZero(ones)  r = Squeeze(found, l0)
         p = Gather(table, r)  y = Add(x, p)""",
+    "windows that fit": "room = Sub(ws, l3)  steps = Div(room, l2)  n = Add(steps, l1)  y = Slice(x, l0, n, l3)",
+    "scaled plus one": """
+        real = Cast<to = 1>(ws)  scaled = Div(real, ratio)  whole = Cast<to = 7>(scaled)  n = Add(whole, l1)
+        y = Slice(x, l0, n, l3)""",
+    "negative divisor": "back = Div(ws, last)  n = Add(back, l4)  y = Slice(x, l0, n, l3)",
     "through int32": """
         narrow = Cast<to = 6>(shape)  tail = Slice(narrow, l2, l4)  least = ReduceMin(tail)  side = Cast<to = 7>(least)
         s = Concat<axis = 0>(l1, l1, l1, side)  y = Tile(x, s)""",

@@ -1,0 +1,116 @@
+"""Ranges decide which checks and helpers the C may leave out, so a range that is too narrow is a wrong result.
+
+Random expressions are built twice: from variables, where the simplifier works by range, and from constants, where
+numpy computes each step.
+"""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from emx_cgen.ir import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, UINT32, call, cast, const, select, to_index
+from emx_cgen.ir.expr import variable
+from emx_cgen.ir.extents import capacity_of, input_dim, run_time_extent
+from emx_cgen.ir.rewrite import replace
+
+INTEGERS = (INT8, UINT8, INT32, UINT32, INT64)
+SHARED = ("add", "sub", "mul", "div", "rem", "max", "min")
+ON_BITS = ("bit_and", "bit_or", "bit_xor", "shift_left", "shift_right")
+COMPARISONS = ("less", "less_equal", "equal", "not_equal")
+NUMBERS = st.sampled_from([-(2**31), -129, -128, -7, -2, -1, 0, 1, 2, 3, 7, 8, 31, 127, 128, 255, 2**31 - 1])
+
+
+@st.composite
+def pairs(draw, dtype, values, depth):
+    """An expression, and its constant. `values` receives what each variable stands for."""
+    kind = draw(st.sampled_from(["variable", "constant", *["binary", "binary", "cast", "unary", "choice"] * depth]))
+    if kind in ("variable", "constant"):
+        least, most = dtype.limits
+        lo, value, hi = (const(n, dtype) for n in sorted(min(max(draw(NUMBERS), least), most) for _ in range(3)))
+        value = draw(st.sampled_from([lo, value, hi]))
+        if kind == "constant":
+            return value, value
+        values[unknown := variable("v", dtype, (lo.value, hi.value))] = value
+        return unknown, value
+    source = draw(st.sampled_from([*INTEGERS, FLOAT32, FLOAT64])) if kind == "cast" else dtype
+    a = draw(pairs(source, values, depth - 1))
+    if kind == "cast":
+        return tuple(cast(x, dtype) for x in a)
+    if kind == "unary":
+        name = draw(
+            st.sampled_from(["neg", "floor", "ceil", "rint", "trunc"] if dtype.is_float else ["neg", "bit_not"])
+        )
+        return tuple(call(name, x) for x in a)
+    b = draw(pairs(dtype, values, depth - 1))
+    if kind == "choice":
+        name, negated = draw(st.sampled_from(COMPARISONS)), draw(st.booleans())
+        return tuple(select(~call(name, x, y) if negated else call(name, x, y), x - y, y) for x, y in zip(a, b))
+    name = draw(st.sampled_from(SHARED if dtype.is_float else SHARED + ON_BITS))
+    return tuple(call(name, x, y) for x, y in zip(a, b))
+
+
+@settings(max_examples=2000, deadline=None, derandomize=True)
+@given(st.sampled_from([*INTEGERS, FLOAT32]), st.data())
+def test_typed_arithmetic_keeps_its_value_and_its_range(dtype, data):
+    values = {}
+    expr, want = data.draw(pairs(dtype, values, 3))
+    np.testing.assert_equal(replace(expr, values).value, want.value)
+    assert expr.lo <= want.value <= expr.hi or (math.isnan(want.value) and math.isinf(expr.hi - expr.lo))
+
+
+def trees(leaves, operations):
+    return st.recursive(
+        st.sampled_from(leaves), lambda inner: st.tuples(st.sampled_from(operations), inner, inner), max_leaves=5
+    )
+
+
+def built(tree, leaf):
+    return call(tree[0], built(tree[1], leaf), built(tree[2], leaf)) if isinstance(tree, tuple) else leaf(tree)
+
+
+def divisions(tree):
+    if not isinstance(tree, tuple):
+        return []
+    return [tree[1:]] * (tree[0] == "div") + divisions(tree[1]) + divisions(tree[2])
+
+
+DIMS = {"n": input_dim("n"), "m": input_dim("m", 1)}
+
+
+@pytest.mark.parametrize("dtype", [INT64, INT32, UINT32], ids=str)
+@settings(max_examples=500, deadline=None, derandomize=True)
+@given(st.data(), st.integers(0, 7), st.integers(0, 1))
+def test_shape_arithmetic_is_the_same_as_an_index(dtype, data, n, m):
+    tree = data.draw(trees([*DIMS, 0, 1, 2, 6, *[-3, -1] * (dtype is not UINT32)], (*SHARED, "bit_or")))
+    sizes = {"n": n, "m": m}
+
+    def number(part):
+        return built(part, lambda leaf: const(sizes.get(leaf, leaf), dtype))
+
+    assume(not any(number(a).value == number(b).value == 0 for a, b in divisions(tree)))  # these may cancel
+    want = to_index(number(tree))
+    index = to_index(built(tree, lambda leaf: cast(DIMS.get(leaf, leaf), dtype)))
+    assert replace(index, {DIMS[name]: size for name, size in sizes.items()}) == want.value
+    assert index.lo <= want.value <= index.hi
+
+
+def test_an_exact_quotient_of_extents_cancels():
+    n = cast(DIMS["n"], INT64)
+    assert to_index(call("div", n * 6, n)) == 6
+
+
+EXTENTS = {"n": DIMS["n"], "a": run_time_extent("a", DIMS["n"]), "b": run_time_extent("b", 3)}
+
+
+@settings(max_examples=1000, deadline=None, derandomize=True)
+@given(trees([*EXTENTS, -2, 1, 3], ("add", "sub", "mul", "max", "min")), *[st.integers(0, 3)] * 3, st.integers(1, 3))
+def test_no_extent_exceeds_its_capacity(tree, n, a, b, divisor):
+    assume(a <= n)
+    extent = built(tree, lambda leaf: EXTENTS.get(leaf) if leaf in EXTENTS else const(leaf)) // divisor
+    sizes = dict(zip(EXTENTS.values(), (n, a, b)))
+    capacity = const(0) + capacity_of(extent)
+    assert capacity.variables <= {DIMS["n"]}
+    assert replace(extent, sizes).value <= replace(capacity, sizes).value
