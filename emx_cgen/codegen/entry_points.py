@@ -13,6 +13,7 @@ from emx_cgen.codegen.printer import (
     INDENT,
     DeclarePointer,
     Invoke,
+    ReportExtent,
     ReturnSize,
     StatementPrinter,
     call_lines,
@@ -32,7 +33,18 @@ from emx_cgen.ir.scalar import cast, maximum
 from emx_cgen.ir.tensor import Tensor
 
 
-def run_statements(nodes: list[g.Node], layers: Layers) -> list[st.Statement]:
+def run_statements(nodes: list[g.Node], layers: Layers, signature: Signature) -> list[st.Statement]:
+    """The body of NAME_run. It is scheduled here, since a buffer that only a dropped statement names is not used."""
+    body = _statements(nodes, layers) + [
+        ReportExtent(name, cast(as_expr(parameter.tensor.shape[axis]), INT32))
+        for parameter in signature.outputs
+        for axis, name in parameter.extent_names.items()
+    ]
+    declared = [st.Declare(extent, const(0), True) for extent in st.free_extents(body) if extent.attr.role != "dim"]
+    return schedule([*declared, *body])
+
+
+def _statements(nodes: list[g.Node], layers: Layers) -> list[st.Statement]:
     return [statement for node in nodes for statement in _statements_for(node, layers)]
 
 
@@ -47,9 +59,9 @@ def _statements_for(node: g.Node, layers: Layers) -> list[st.Statement]:
         case g.SetExtent(value, extent):
             return [st.Assign(extent, flatten(value))]
         case g.Branch(value, then, otherwise):
-            return [about, st.If(flatten(value), run_statements(then, layers), run_statements(otherwise, layers))]
+            return [about, st.If(flatten(value), _statements(then, layers), _statements(otherwise, layers))]
         case g.Repeat(body):
-            return [about, st.While(const(True), run_statements(body, layers))]
+            return [about, st.While(const(True), _statements(body, layers))]
         case g.Exit(value):
             return [st.If(flatten(value), [st.Break()])]
         case g.Copy(target, source, offset) if source.size != 0:
@@ -161,15 +173,7 @@ class EntryPoints:
         if any(isinstance(statement, Invoke) and statement.may_fail for statement in st.walk_statements(body)):
             lines.append("int status;")
 
-        results: list[st.Statement] = []
-        for parameter in signature.outputs:
-            for axis, name in parameter.extent_names.items():
-                result = Tensor(INT32, (2,))
-                names[result] = name
-                results.append(st.Store(result[0], cast(as_expr(parameter.tensor.shape[axis]), INT32)))
-        body = [*body, *results]
-        declared = [st.Declare(extent, const(0), True) for extent in st.free_extents(body) if extent.attr.role != "dim"]
-        printed = self._printer(names, namer).block(schedule([*layout, *declared, *body]))
+        printed = self._printer(names, namer).block([*schedule(layout), *body])
         head = call_lines(f"int {self._name}_run", ["void *workspace", *signature.flat_declarations()], "")
         return function_text(head, [*indented(lines), *printed, f"{INDENT}return {self._prefix}_OK;"])
 

@@ -43,6 +43,12 @@ class ReturnSize(st.Statement):
     value: Expr
 
 
+@dataclass
+class ReportExtent(st.Statement):
+    parameter: str
+    value: Expr
+
+
 def comment_lines(text: str, width: int = WIDTH) -> list[str]:
     lines = [part for line in text.split("\n") for part in textwrap.wrap(comment_text(line), width - 6) or [""]]
     return [f"/* {lines[0]} */"] if len(lines) == 1 else ["/*", *(f" * {line}".rstrip() for line in lines), " */"]
@@ -141,6 +147,8 @@ class StatementPrinter:
                 yield f"{c_type} *const {self._declare(buffer)} = (void *){text(address)};"
             case ReturnSize(value):
                 yield f"return (size_t)({text(value)});"
+            case ReportExtent(parameter, value):
+                yield f"{parameter}[0] = {text(value)};"
             case Invoke():
                 yield from self._invocation(statement)
             case _:

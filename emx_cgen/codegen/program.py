@@ -53,7 +53,7 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     plan = plan_memory(graph, lambda tensor: signature.element_bytes(tensor.dtype), target.alignment)
     layers = Layers(namer, prefix, target, options)
     layers.traced_steps = {step: n for n, step in enumerate(plan.steps) if options.trace_layers}
-    body = run_statements(graph.nodes, layers)
+    body = run_statements(graph.nodes, layers, signature)
     roots = [layers.buffers.roots[buffer] for buffer in buffers_used(body)]
     weights = Weights([root for root in roots if root.data is not None], namer, signature, target, options)
     entry = EntryPoints(signature, plan, namer, target.alignment)

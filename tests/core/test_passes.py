@@ -210,6 +210,30 @@ def test_a_tensor_that_is_cropped_while_it_is_padded_keeps_its_own_memory():
     assert_matches_onnxruntime(model, {"x": floats(8, 32)}, atol=1e-4, sanitize=True)
 
 
+def test_a_tensor_that_is_joined_only_in_part_keeps_its_own_memory():
+    model = parse_model(
+        """g (float[8,32] x) => (y, z) {
+            a = MatMul(x, w) head = Slice(a, start, end) y = Concat<axis = 0>(head, x) z = Softmax(a) }""",
+        weights={"w": floats(32, 32), "start": [0], "end": [3]},
+    )
+    assert_matches_onnxruntime(model, {"x": floats(8, 32)}, atol=1e-4)
+
+
+@pytest.mark.parametrize("target", ["generic", "native"])
+def test_a_tensor_that_a_kernel_reads_flat_is_not_spread_out_inside_another(target):
+    model = parse_model(
+        """g (float[1,16,6,6] x) => (y, z) {
+            a = Conv(x, w) y = Conv<pads=[1,1,1,1]>(a, k) c = Concat<axis=1>(a, y) z = Conv(c, u) }""",
+        weights={"w": floats(16, 16, 1, 1) / 4, "k": floats(16, 16, 3, 3) / 9, "u": floats(16, 32, 1, 1)},
+    )
+    assert_matches_onnxruntime(model, {"x": floats(1, 16, 6, 6)}, atol=1e-4, target=target)
+
+
+def test_costly_work_with_two_readers_is_done_once():
+    model = parse_model("g (float[50] x) => (y, z) { e = Erf(x) y = Neg(e) z = Abs(e) }")
+    assert sum(layer.count("Erf") for layer in layers_of(model)) == 1
+
+
 def test_a_scale_stays_out_of_the_weights_if_the_unscaled_sum_is_needed_too():
     model = parse_model(
         "g (float[8,32] x) => (y) { a = MatMul(x, w) b = Mul(a, s) c = Sigmoid(b) y = Mul(a, c) }",
@@ -246,6 +270,12 @@ def test_a_product_stays_float_where_integers_would_be_wrong(text, depth):
     weights = {"w": np.full((depth, 3), -128, np.int8), "scale": np.float32(0.5), "scales": np.arange(1, 9, dtype="f")}
     graph = f"g (int8[2,{depth}] x) => (y) {{ {text} b = DequantizeLinear(w, scale) y = MatMul(a, b) }}"
     assert_matches_onnxruntime(parse_model(graph, weights=weights), {"x": x})
+
+
+def test_a_product_of_16_bit_codes_stays_float():
+    weights = {"w": np.full((8, 3), 100, np.int8), "scale": np.float32(0.5)}
+    graph = "g (int16[2,8] x) => (y) { a = DequantizeLinear(x, scale) b = DequantizeLinear(w, scale) y = MatMul(a, b) }"
+    assert_matches_onnxruntime(parse_model(graph, weights=weights), {"x": np.full((2, 8), -30_000, np.int16)})
 
 
 def test_an_epilogue_that_reads_the_product_transposed():

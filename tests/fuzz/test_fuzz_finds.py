@@ -67,3 +67,13 @@ def test_a_fixed_extent_may_be_larger_than_the_bound_that_was_assumed():
     assert_matches_onnxruntime(model, {"x": floats(2, 6), "repeats": i64(1, 7)})
     with pytest.raises(emx_cgen.CompileError, match="larger --max-extent"):
         emx_cgen.compile(model, max_extent=20)
+
+
+def test_a_branch_whose_result_is_always_empty_leaves_no_unused_buffer():
+    graph = """g (float[H, W] x, int64[1] k) => (y) {
+        w = Shape<start = 1>(x)  end = Abs(k)  t = Less(w, end)
+        y = If<then_branch = one () => (u) { u = Slice(x, w, end, columns) },
+               else_branch = other () => (v) { v = Slice(x, end, w, rows) }>(t) }"""
+    model = parse_model(graph, weights={"rows": i64(0), "columns": i64(1)})
+    for k in (1, 4):
+        assert_matches_onnxruntime(model, {"x": floats(5, 3), "k": i64(k)})

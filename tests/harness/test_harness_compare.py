@@ -56,6 +56,7 @@ def test_a_difference_within_atol_eps_counts_as_none():
         (np.array(["a", "b"], object), np.array(["a", "b "], object), "got 'b', want 'b '"),
         ({1: X}, {2: X}, "key 1 is unexpected"),
         ([{1: 0.75}], [{1: np.float32(0.5)}], "value[0][1] at index []"),
+        ({1: 2.5}, {1: np.int64(2)}, "got type float64, want int64"),
         (np.float32([np.nan]), np.float32([1]), "got nan"),
         (np.float32([3e38]), np.float32([np.inf]), "want inf"),
         (np.complex64([1 + 2j]), np.complex64([1 + 3j]), "at index [0, 1]"),

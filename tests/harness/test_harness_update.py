@@ -14,7 +14,7 @@ from emx_cgen.harness.compare import compare
 from emx_cgen.harness.execute import clean_reason, measured
 from emx_cgen.harness.store import Subject
 from emx_cgen.harness.update import record
-from emx_cgen.harness.verdicts import contradiction, settle
+from emx_cgen.harness.verdicts import Result, contradiction, settle
 
 ENTRIES = {"a": passing(), "b": passing(10, sum_abs_error=1.0, max_abs_error=0.5), "c": failing(group="Add")}
 TARGET = Subject(MAIN.backend, "cortex-m4")
@@ -125,6 +125,18 @@ def test_a_target_stores_only_what_differs_and_claims_only_what_ran(folder):
     assert store.load(folder).others[TARGET] == store.Column(TARGET, "1.24.0")
     record(folder, [run_of({"new": passing()}, size=4)])
     assert "new" not in store.load(folder).recorded(TARGET)
+
+
+def test_the_main_column_alone_sets_the_list_of_operators(folder):
+    record(folder, [replace(run_of(ENTRIES, Subject("peer")), operators={"Abs": [1]})])
+    assert store.load(folder).operators == run_of(ENTRIES).operators
+    record(folder, [replace(run_of(ENTRIES), operators={"Abs": [1, 99]})])
+    assert store.load(folder).operators == {"Abs": [1, 99]}
+
+
+def test_a_written_reason_outlasts_a_pass_that_turns_into_a_failure():
+    recorded = passing(100, accepted="known")
+    assert settle(recorded, Result(failing(), 0.0, 0)).accepted == "known"
 
 
 def test_another_backend_inherits_nothing(folder):
