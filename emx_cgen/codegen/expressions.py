@@ -9,6 +9,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from emx_cgen.codegen.literals import literal
+from emx_cgen.codegen.names import string_literal
 from emx_cgen.ir.dtypes import INDEX, INT64, STRING, UINT64, DType
 from emx_cgen.ir.expr import Expr
 from emx_cgen.ir.scalar import exact_span
@@ -89,8 +90,7 @@ class ExpressionPrinter:
     def code(self, expr: Expr) -> Code:
         op, dtype = expr.op, expr.dtype
         if op == "const":
-            text = literal(expr.value, dtype)
-            text = f"(emx_string){text}" if dtype is STRING else text
+            text = f"EMX_STRING({string_literal(expr.value)})" if dtype is STRING else literal(expr.value, dtype)
             return Code(text, Binding.UNARY if text.startswith("-") else Binding.ATOM)
         if op in ("var", "load", "address"):
             return self.place(expr, "const ")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import onnx
 from onnx import AttributeProto, helper
 
-from emx_cgen.errors import CompileError, InvalidModelError, UnsupportedError
+from emx_cgen.errors import CompileError, InvalidModelError, NeedsFixedExtentError, UnsupportedError
 from emx_cgen.frontend import functions, schemas
 from emx_cgen.frontend.dims import InputDims
 from emx_cgen.frontend.loading import Model
@@ -196,7 +196,9 @@ class Importer:
             return self._apply(definition, node, inputs, attributes, scope, opset)
         if schema and (function := functions.schema_body(schema, node, inputs, opset)):
             return self._call(function, inputs, attributes, replace(scope, origin=origin))
-        raise _no_such_operator(node, opset)
+        if any(isinstance(value, Tensor) and not value.is_static for value in inputs):
+            raise NeedsFixedExtentError("onnx gives its function body only for fixed extents")
+        raise UnsupportedError("onnx gives no function body for these operands and attributes")
 
     def _apply(
         self,

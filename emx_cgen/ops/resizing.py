@@ -43,7 +43,7 @@ from emx_cgen.ir import (
     within,
 )
 from emx_cgen.ops.broadcasting import converted, elementwise
-from emx_cgen.ops.common import axes_of, elements, indices, replaced, require_choice
+from emx_cgen.ops.common import axes_of, elements, fixed, indices, replaced, require_choice
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.registry import op
 
@@ -240,7 +240,7 @@ def resize(
     numbers = axes_of(axes, x.rank) if axes else list(range(x.rank))
     old, count = [x.shape[number] for number in numbers], len(numbers)
     given = [operand for operand in (scales, sizes) if operand and operand.size != 0]
-    if len(given) != 1 or given[0].size != count:
+    if len(given) != 1 or fixed(given[0].size, "the length of the scales or the sizes") != count:
         raise InvalidModelError(f"it needs either scales or sizes, with one element for each of {count} axes")
     bounds = [const(0.0)] * count + [const(1.0)] * count
     if transform == _CROP and roi and roi.size != 0:

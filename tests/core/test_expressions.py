@@ -84,6 +84,7 @@ def test_stride_is_found_only_where_it_is_even():
     i, k = LEAVES["i"], LEAVES["k"]
     assert stride_along(i * N * 3 + k, i) is 3 * N
     assert stride_along(i // 2 + k, i) is None
+    assert stride_along(i * i + k, i) is None
 
 
 def test_capacity_is_in_terms_of_the_dims():

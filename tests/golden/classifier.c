@@ -74,6 +74,9 @@ bool classifier_bind(const void *weights, size_t bytes);
 #if defined(__GNUC__) && !defined(__clang__) && defined(__ARM_FEATURE_MVE)
 /* GCC's vectors for Helium spill a register tile, which doubles its instructions. */
 #define EMX_LAYER static __attribute__((noinline, optimize("no-tree-vectorize")))
+#elif defined(__GNUC__) && !defined(__clang__) && defined(__AVX__) && (__GNUC__ == 12) && (__GNUC_MINOR__ < 3)
+/* This GCC may copy a constant wrongly (its bug 108599), so layers must not see the values of the weights. */
+#define EMX_LAYER static __attribute__((noipa))
 #elif defined(__GNUC__)
 #define EMX_LAYER static __attribute__((noinline))
 #else

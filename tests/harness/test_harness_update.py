@@ -127,6 +127,12 @@ def test_a_target_stores_only_what_differs_and_claims_only_what_ran(folder):
     assert "new" not in store.load(folder).recorded(TARGET)
 
 
+def test_a_target_s_own_failure_does_not_inherit_the_main_entry_s_written_reason(tmp_path):
+    record(tmp_path, [run_of({"a": passing(50, accepted="twice as fast")})])
+    record(tmp_path, [run_of({"a": failing()}, TARGET)])
+    assert store.load(tmp_path).others[TARGET].entries["a"].accepted == ""
+
+
 def test_the_main_column_alone_sets_the_list_of_operators(folder):
     record(folder, [replace(run_of(ENTRIES, Subject("peer")), operators={"Abs": [1]})])
     assert store.load(folder).operators == run_of(ENTRIES).operators

@@ -21,6 +21,7 @@ PRELUDE = """
 CONSTANTS = {
     **{name: np.int64(value) for value, name in enumerate(("zero", "one", "two", "three"))},
     **{f"l{value}": i64(value) for value in range(5)},
+    "hundred": i64(100),
     "last": i64(-1),
     "lowest": i64(-(2**63) + 1),
     "highest": i64(2**63 - 1),
@@ -59,6 +60,8 @@ CHAINS = {
     "scaled plus one": """
         real = Cast<to = 1>(ws)  scaled = Div(real, ratio)  whole = Cast<to = 7>(scaled)  n = Add(whole, l1)
         y = Slice(x, l0, n, l3)""",
+    "wrapped in a byte": """
+        many = Mul(ws, hundred)  byte = Cast<to = 2>(many)  n = Cast<to = 7>(byte)  y = Slice(table, l0, n)""",
     "negative divisor": "back = Div(ws, last)  n = Add(back, l4)  y = Slice(x, l0, n, l3)",
     "through int32": """
         narrow = Cast<to = 6>(shape)  tail = Slice(narrow, l2, l4)  least = ReduceMin(tail)  side = Cast<to = 7>(least)
@@ -76,3 +79,9 @@ def test_a_chain_folds_and_serves_every_size(name):
     for shape in ((1, 2, 4, 8), (3, 2, 5, 3), (2, 2, 2, 1)):
         inputs = {"x": floats(*shape)}
         assert_close(list(compiled.run(inputs)), run_onnxruntime(model, inputs))
+
+
+def test_scales_of_dynamic_length_ask_for_it_to_be_pinned():
+    model = parse_model("g (float[1,1,2,2] x, float[N] s) => (y) { y = Resize(x, , s) }")
+    with pytest.raises(emx_cgen.CompileError, match="pin it with --input-dim"):
+        emx_cgen.compile(model)
