@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -137,6 +138,8 @@ def _longest_text(value: Any) -> int:
 def _split_keywords(keywords: Mapping[str, Any]) -> tuple[Options, BuildOptions]:
     rest = {"target": "native", **{name: value for name, value in keywords.items() if name not in _RUNNER_KEYWORDS}}
     for_build = {field.name: rest.pop(field.name) for field in dataclasses.fields(BuildOptions) if field.name in rest}
+    if isinstance(flags := for_build.get("cflags", ()), str):
+        for_build["cflags"] = tuple(shlex.split(flags))
     return Options.from_keywords(**rest), BuildOptions(**for_build)
 
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace as with_fields
+from itertools import takewhile
 
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import INDEX, DType
 from emx_cgen.ir.expr import Expr, Scalar, const, make, variable, walk
-from emx_cgen.ir.rewrite import is_costly
+from emx_cgen.ir.index import stride_along
+from emx_cgen.ir.rewrite import is_costly, loads_in
 from emx_cgen.ir.scalar import call, cast, identity_of
 from emx_cgen.ir.vectors import combined, splat
 
 _LINE_WEIGHT = 22  # a longer expression is split, for the reader's sake
+_MOST_UNROLLED = 16  # the longest loop that GCC unrolls unasked
 _ACCUMULATORS = {"add": "sum", "mul": "product", "max": "greatest", "min": "least", "and": "all", "or": "any"}
 
 
@@ -112,6 +115,28 @@ def _filled(value: Scalar, dtype: DType) -> Expr:
     return element if dtype.lanes == 1 else splat(element, dtype.lanes)
 
 
+def _is_unsafe_to_unroll(reduction: Expr) -> bool:
+    """Whether a float sum or product has short inner loops that read memory out of order.
+
+    Once it has unrolled those, GCC makes vectors that count some terms twice: 11.4, 12.2 and 13.1 do, even at -O2.
+    """
+    if not reduction.dtype.is_float or reduction.dtype.lanes > 1 or reduction.combiner not in ("add", "mul"):
+        return False
+    inner_loops = reversed(list(reduction.loops.items())[1:])
+    short = list(takewhile(lambda loop: loop[1].is_const and loop[1].value <= _MOST_UNROLLED, inner_loops))
+    return not all(_ascends(load.args[0], short) for load in loads_in(reduction.args[0]))
+
+
+def _ascends(offset: Expr, innermost_first: Sequence[tuple[Expr, Expr]]) -> bool:
+    reach = const(0)
+    for axis, extent in innermost_first:
+        stride = stride_along(offset, axis)
+        if stride is None or (stride != 0 and (stride - reach).hi < 0):
+            return False
+        reach = reach + stride * (extent - 1)
+    return True
+
+
 class _Scope:
     def __init__(self, uses: Counter[Expr], known: ChainMap[Expr, Expr]) -> None:
         self.statements: list[st.Statement] = []
@@ -175,7 +200,8 @@ class _Scope:
             if position == 0:
                 self.statements.append(st.Declare(total, _filled(identity_of(function, expr.dtype), expr.dtype), True))
             inner = scope._child()
-            scope.statements.append(st.For(axis, const(0), stop, 1, inner.statements))
+            stays_rolled = axis is axes[-1] and _is_unsafe_to_unroll(expr)
+            scope.statements.append(st.For(axis, const(0), stop, 1, inner.statements, False if stays_rolled else None))
             scope = inner
         value = scope._lower(term)
         if expr.dtype.lanes > 1:

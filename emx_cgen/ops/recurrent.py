@@ -157,7 +157,7 @@ def _run(
     elif steps != 0:
         state, stacks = repeat(body, state, steps, node)
         if stacks:
-            (stacked,) = stacks[0].tensors
+            stacked = stacks[0].data
             every = compute((steps, *state[0].shape), lambda t, b, j: stacked[time(t), b, j])
     else:
         every = filled((0, *state[0].shape), 0, projected.dtype)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_close, parse_model, run_compiled
+from support import assert_close, assert_matches_onnxruntime, floats, parse_model, run_compiled
 
 # GCC 12.1 and 12.2 copy a constant of 32 or 64 bytes that is one word repeated, and then zeros, as that word alone.
 REPEATED_THEN_ZERO = {
@@ -27,3 +27,21 @@ def test_a_constant_that_ends_in_zeros_is_copied_whole(kind, copy):
     inputs = {"x": np.full_like(w, "" if kind == "string" else 3), "go": np.array(True), "stop": np.array(False)}
     results = run_compiled(parse_model(graph, weights={"w": w}), inputs, target="native", string_capacity=32)
     assert_close(results, [w], rtol=0, atol=0)
+
+
+# GCC 11 to 13 may count some terms twice, in a float sum whose short inner loop reads out of order.
+REORDERINGS = {
+    "reversed": ((32, 2), "Slice(x, last, lowest, last, last)"),
+    "reversed fours": ((32, 4), "Slice(x, last, lowest, last, last)"),
+    "transposed": ((32, 2, 2), "Transpose<perm = [0, 2, 1]>(x)"),
+}
+
+
+@pytest.mark.parametrize("cflags", ["-O2", "-O3"])
+@pytest.mark.parametrize("reduction", ["ReduceSum", "ReduceProd"])
+@pytest.mark.parametrize("order", REORDERINGS)
+def test_a_reduction_that_reads_out_of_order_takes_each_term_once(order, reduction, cflags):
+    shape, moved = REORDERINGS[order]
+    graph = f"g (float{list(shape)} x) => (y) {{ moved = {moved}  y = {reduction}(moved) }}"
+    model = parse_model(graph, weights={"last": [-1], "lowest": [-100]})
+    assert_matches_onnxruntime(model, {"x": 1 + floats(*shape) / 8}, target="generic", cflags=cflags)

@@ -77,3 +77,11 @@ def test_a_branch_whose_result_is_always_empty_leaves_no_unused_buffer():
     model = parse_model(graph, weights={"rows": i64(0), "columns": i64(1)})
     for k in (1, 4):
         assert_matches_onnxruntime(model, {"x": floats(5, 3), "k": i64(k)})
+
+
+def test_a_recurrence_over_a_batch_that_data_decides():
+    graph = """g (float[4,5,3] x, int64[1] end) => (y) {
+        part = Slice(x, start, end, axis)  y = GRU<hidden_size = 2>(part, w, r) }"""
+    weights = {"start": i64(0), "axis": i64(1), "w": floats(1, 6, 3), "r": floats(1, 6, 2)}
+    model = parse_model(graph, weights=weights)
+    assert_matches_onnxruntime(model, {"x": floats(4, 5, 3), "end": i64(3)})
