@@ -1,7 +1,6 @@
 """Growing a random graph a node at a time. onnxruntime runs each candidate, so the rules need no shape inference."""
 
 import numpy as np
-import onnx
 from onnx import helper
 from support import make_model, run_onnxruntime
 
@@ -96,9 +95,6 @@ class Graph:
                 max(n + self.pick(-2, -1, 1, 3), 1) if isinstance(d, str) else n for d, n in zip(dims, self.shape(name))
             ]
             yield {**self.inputs, name: self.data(shape)}
-
-    def __repr__(self):
-        return onnx.printer.to_text(self.model().graph)
 
 
 def reference(model, inputs):
