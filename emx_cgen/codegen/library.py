@@ -7,6 +7,7 @@ a comment of the form `link: -lfoo` in it names a library that it needs.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 
@@ -41,15 +42,21 @@ def _defined_name(definition: str) -> str | None:
     return match and (match[1] or match[2])
 
 
-@cache
-def _helpers() -> dict[str, str]:
+def helpers_in(sources: Iterable[str]) -> dict[str, str]:
+    """Each definition, by its name."""
     helpers: dict[str, str] = {}
-    for path in sorted((files(__package__) / "c").iterdir(), key=lambda path: path.name):
-        for definition in _definitions(path.read_text(encoding="utf-8")) if path.name.endswith(".c") else ():
+    for source in sources:
+        for definition in _definitions(source):
             if name := _defined_name(definition):
-                assert name not in helpers, f"{name} is defined twice"
+                assert helpers.get(name, definition) == definition, f"{name} is defined twice"
                 helpers[name] = definition
     return helpers
+
+
+@cache
+def _helpers() -> dict[str, str]:
+    paths = sorted((files(__package__) / "c").iterdir(), key=lambda path: path.name)
+    return helpers_in(path.read_text(encoding="utf-8") for path in paths if path.name.endswith(".c"))
 
 
 def _instance(name: str) -> str | None:
@@ -79,6 +86,7 @@ def _vector_type(name: str) -> str | None:
 
 def helper_source(code: str, generated: dict[str, str]) -> str:
     """The helpers that `code` needs, each after those that it needs itself. `generated` holds further ones."""
+    assert not (taken := generated.keys() & _helpers().keys()), f"{taken} are defined in c/ already"
     ordered: list[str] = []
     seen: set[str] = set()
 

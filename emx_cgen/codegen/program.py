@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from emx_cgen.codegen.entry_points import EntryPoints, buffers_used, run_statements, workspace_bytes
 from emx_cgen.codegen.header import header_source
 from emx_cgen.codegen.layers import Layers
-from emx_cgen.codegen.library import helper_source, link_flags
+from emx_cgen.codegen.library import helper_source, helpers_in, link_flags
 from emx_cgen.codegen.loader import loader_source
 from emx_cgen.codegen.memory import MemoryPlan, plan_memory
 from emx_cgen.codegen.names import Namer
@@ -62,6 +62,7 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     code = "\n".join(filter(None, [*functions, testbench_source(signature) if options.emit_testbench else ""]))
 
     generated = {
+        **helpers_in(graph.helpers.values()),
         "EMX_STRING_CAPACITY": f"#define EMX_STRING_CAPACITY {signature.string_capacity}\n",
         "EMX_SEED": f"uint64_t {signature.name}_seed = 0u;\n#define EMX_SEED {signature.name}_seed\n",
     }

@@ -177,6 +177,7 @@ class Graph:
     outputs: list[Port] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     description: str = ""
+    helpers: dict[str, str] = field(default_factory=dict)  # the C that each of its kernels brings
 
     @property
     def input_tensors(self) -> list[Tensor]:

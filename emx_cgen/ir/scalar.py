@@ -273,7 +273,7 @@ def pick(position: Extent, choices: Sequence[Scalar], first: int = 0) -> Expr:
 
 
 def helper(name: str, dtype: DType, *operands: Scalar) -> Expr:
-    """A call of a side-effect-free function in codegen/c/. It is never folded."""
+    """A call of a side-effect-free function in codegen/c/, or among a kernel's helpers. It is never folded."""
     return make("helper", tuple(map(as_expr, operands)), dtype, name)
 
 

@@ -35,6 +35,7 @@ class Kernel:
     tier: Tier = Tier.PORTABLE
     boost: int = 0  # settles a tie within a tier
     profiles: tuple[str, ...] = ()  # the TOSA profiles it serves; by default the one that has its accumulator
+    helpers: str = ""  # C functions that it calls, in the form of those in codegen/c/
 
     def serves(self, node: Contraction, target: Target) -> bool:
         profiles = self.profiles or (FP if node.accumulator.is_float else INT,)
@@ -81,6 +82,7 @@ def apply_kernels(graph: Graph, target: Target, options: Options) -> None:
             body = node.plain_body(node.axes)
             return [Map(node.out, node.axes, body, origins=node.origins, macs=node.multiplications)]
         _name_constants(node.epilogue)
+        graph.helpers[kernel.name] = kernel.helpers
         with building(options, node.origins) as nodes:
             kernel.build(node, target)
         main = next(built for built in reversed(nodes) if node.out in built.writes())

@@ -59,3 +59,4 @@ def test_the_kernel(monkeypatch):
     model = make_model([make_node("MatMul", ["x", "w"], ["y"])], {"x": x}, weights={"w": w})
     assert "three by two" in emx_cgen.compile(model).files["model.c"]
     assert_close(run_compiled(model, [x], target="generic"), [x @ w])
+    assert "emx_fused_step" not in emx_cgen.compile(model, optimize=False).files["model.c"]

@@ -18,9 +18,8 @@ from emx_cgen.protos import fed_inputs
 
 # The first operand that is made a constant, and whether the dimensions of the others are dynamic.
 FORMS = {"constant": (0, False), "weights": (1, False), "dynamic": (1, True)}
-# Bernoulli's stream is unspecified. The others expect more precision than their float16 nodes have when each is folded.
-LEFT_OUT = re.compile(r"bernoulli|small_log_probability_float16.*expanded")
-CASES = [case for case in official_cases() if case.name.startswith("test_") and not LEFT_OUT.search(case.name)]
+CASES = [case for case in official_cases() if "bernoulli" not in case.name]  # their random stream is unspecified
+LOG_SOFTMAX_IN_PIECES = re.compile("small_log_probability.*expanded(_ver18)?$")
 
 
 def in_form(original, inputs, first_constant, is_dynamic):
@@ -43,7 +42,10 @@ def in_form(original, inputs, first_constant, is_dynamic):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_a_case_holds_in_another_form(case, form):
+def test_a_case_holds_in_another_form(case, form, request):
+    if form == "constant" and LOG_SOFTMAX_IN_PIECES.search(case.name):
+        reason = "small constants fold node by node on import, before passes/stability.py can add precision"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     original, (data, *_) = load_case(case)
     model, feeds = in_form(original, data.inputs, *FORMS[form])
     comparison = compare(list(backend.prepare(model, strict_warnings=True).run(feeds)), data.outputs, case.tolerance)
