@@ -48,7 +48,7 @@ def helpers_in(sources: Iterable[str]) -> dict[str, str]:
     for source in sources:
         for definition in _definitions(source):
             if name := _defined_name(definition):
-                assert helpers.get(name, definition) == definition, f"{name} is defined twice"
+                assert name not in helpers, f"{name} is defined twice"
                 helpers[name] = definition
     return helpers
 

@@ -62,7 +62,7 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     code = "\n".join(filter(None, [*functions, testbench_source(signature) if options.emit_testbench else ""]))
 
     generated = {
-        **helpers_in(graph.helpers.values()),
+        **helpers_in(graph.helpers),
         "EMX_STRING_CAPACITY": f"#define EMX_STRING_CAPACITY {signature.string_capacity}\n",
         "EMX_SEED": f"uint64_t {signature.name}_seed = 0u;\n#define EMX_SEED {signature.name}_seed\n",
     }

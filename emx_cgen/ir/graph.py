@@ -177,7 +177,7 @@ class Graph:
     outputs: list[Port] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     description: str = ""
-    helpers: dict[str, str] = field(default_factory=dict)  # the C that each of its kernels brings
+    helpers: set[str] = field(default_factory=set)  # the C that its kernels bring
 
     @property
     def input_tensors(self) -> list[Tensor]:

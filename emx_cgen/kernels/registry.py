@@ -82,7 +82,7 @@ def apply_kernels(graph: Graph, target: Target, options: Options) -> None:
             body = node.plain_body(node.axes)
             return [Map(node.out, node.axes, body, origins=node.origins, macs=node.multiplications)]
         _name_constants(node.epilogue)
-        graph.helpers[kernel.name] = kernel.helpers
+        graph.helpers.add(kernel.helpers)
         with building(options, node.origins) as nodes:
             kernel.build(node, target)
         main = next(built for built in reversed(nodes) if node.out in built.writes())

@@ -73,9 +73,8 @@ def _lack(value: Any, annotation: Any) -> str:
     if origin is Annotated and len(parts) == 3 and parts[0] is Tensor:
         return "" if isinstance(value, Tensor) and parts[2](value.dtype) else f"a tensor of {parts[1]}"
     if origin is list and parts[0] in _NAMES:
-        fits = isinstance(value, list) and not (
-            value and _lack(value[0], parts[0])
-        )  # an attribute's items are of one type
+        # An attribute's items are of one type, so the first speaks for all.
+        fits = isinstance(value, list) and not (value and _lack(value[0], parts[0]))
         return "" if fits else f"a list, each item {_NAMES[parts[0]]}"
     if annotation not in _NAMES or isinstance(value, annotation) or (annotation is float and isinstance(value, int)):
         return ""

@@ -1,5 +1,7 @@
 """Moving a random graph into the branches of an If or the body of a Loop, where the passes work under other rules."""
 
+from copy import deepcopy
+
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 from onnx.helper import make_node
@@ -23,7 +25,7 @@ def nested(model, random):
 
     def copy_on(source, prefix):
         names = {x: source, **{name: prefix + name for name in made}}
-        copies = [type(node).FromString(node.SerializeToString()) for node in nodes]
+        copies = deepcopy(nodes)
         for node in copies:
             for side in (node.input, node.output):
                 side[:] = [names.get(name, name) for name in side]

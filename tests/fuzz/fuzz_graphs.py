@@ -1,9 +1,12 @@
 """Growing a random graph a node at a time. onnxruntime runs each candidate, so the rules need no shape inference."""
 
+import os
+
 import numpy as np
 from onnx import helper
 from support import make_model, run_onnxruntime
 
+LONG_RUN = int(os.environ.get("EMX_CGEN_FUZZ_EXAMPLES", "0"))
 OPSET = 23
 MOST_ELEMENTS = 60_000
 WIDTHS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 64, 70)  # around the kernels' tile sizes

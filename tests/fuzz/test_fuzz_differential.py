@@ -3,12 +3,10 @@
 EMX_CGEN_FUZZ_EXAMPLES=2000 runs that many graphs from a fresh seed, in place of the few fixed ones.
 """
 
-import os
-
 import numpy as np
 import onnx
 from fuzz_control import nested
-from fuzz_graphs import grow, reference
+from fuzz_graphs import LONG_RUN, grow, reference
 from fuzz_rules import RULES
 from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
@@ -16,7 +14,6 @@ from support import assert_close
 
 from emx_cgen import backend
 
-LONG_RUN = int(os.environ.get("EMX_CGEN_FUZZ_EXAMPLES", "0"))
 CONFIGURATIONS = (
     {"target": "native", "sanitize": True},
     {"target": "native", "cflags": "-O3"},  # C compilers have faults too, most of them in their vectorisers

@@ -4,17 +4,15 @@ Each model runs at many sizes, 0 among them. EMX_CGEN_FUZZ_EXAMPLES=2000 runs th
 """
 
 import itertools
-import os
 import random
 
 import numpy as np
 import pytest
-from fuzz_graphs import reference
+from fuzz_graphs import LONG_RUN, reference
 from support import assert_close, floats, parse_model
 
 from emx_cgen import backend
 
-LONG_RUN = int(os.environ.get("EMX_CGEN_FUZZ_EXAMPLES", "0"))
 CONSTANTS = {
     **{f"c{value}".replace("-", "m"): np.array([value]) for value in (-3, -2, -1, 0, 1, 2, 3, 4, 7, 20)},
     **{f"f{tenths}": np.float32([tenths / 10]) for tenths in (5, 7, 15)},

@@ -5,9 +5,9 @@ This takes three times as long as the suite, so it runs only when named, as `tox
 """
 
 import re
+from copy import deepcopy
 
 import numpy as np
-import onnx
 import pytest
 from onnx import numpy_helper
 
@@ -23,7 +23,7 @@ LOG_SOFTMAX_IN_PIECES = re.compile("small_log_probability.*expanded(_ver18)?$")
 
 
 def in_form(original, inputs, first_constant, is_dynamic):
-    model = onnx.ModelProto.FromString(original.SerializeToString())
+    model = deepcopy(original)
     model.ir_version = max(model.ir_version, 4)
     feeds = []
     for position, (info, value) in enumerate(zip(fed_inputs(model), inputs)):

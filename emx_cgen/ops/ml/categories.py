@@ -49,7 +49,7 @@ def encode_labels(x: Tensor, *, node: NodeContext, **attributes: Any) -> Tensor:
     if tensor := attributes.get("default_tensor"):
         require(tensor.size == 1 and tensor.dtype.kind == dtype.kind, f"default_tensor must be one {dtype}")
         default = required_constant(tensor, "default_tensor").item()
-    require(not dtype.is_integer or dtype.limits[0] <= default <= dtype.limits[1], f"the default is no {dtype}")
+    require(not dtype.is_integer or dtype.holds(default, default), f"the default is no {dtype}")
     require(len(keys) == len(values), f"it has {len(keys)} keys, but {len(values)} values")
     pairs = list(zip(keys, values))
     if len(set(keys)) < len(keys) and node.follows_onnxruntime("which value a repeated key has"):
