@@ -9,7 +9,8 @@ from pathlib import Path
 from emx_cgen.cli.console import Console
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
-from emx_cgen.harness import diff, matrix, site, store, summary
+from emx_cgen.harness import diff, store
+from emx_cgen.harness.publishing import matrix, site, summary
 from emx_cgen.harness.revisions import load_folder_or_revision
 from emx_cgen.harness.runs import combine_runs, load_run
 from emx_cgen.harness.update import record

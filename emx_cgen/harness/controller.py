@@ -18,8 +18,8 @@ from emx_cgen.harness.cases import Case
 from emx_cgen.harness.describe import standard_operators
 from emx_cgen.harness.entries import STATUSES, suite_of
 from emx_cgen.harness.execute import load_backend
-from emx_cgen.harness.markdown import shorten
 from emx_cgen.harness.plan import Plan, all_cases, base_command, option_path
+from emx_cgen.harness.publishing.markdown import shorten
 from emx_cgen.harness.runs import Run
 from emx_cgen.harness.store import Subject
 from emx_cgen.harness.update import record

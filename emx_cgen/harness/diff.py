@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from emx_cgen.harness import summary
 from emx_cgen.harness.entries import Entry
-from emx_cgen.harness.markdown import literal, shorten, table
+from emx_cgen.harness.publishing import summary
+from emx_cgen.harness.publishing.markdown import literal, shorten, table
 from emx_cgen.harness.store import MANIFEST, Expectations, Subject
 from emx_cgen.harness.verdicts import HEADROOM, ulp_limit
 

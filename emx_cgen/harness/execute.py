@@ -18,8 +18,8 @@ from emx_cgen.harness import describe
 from emx_cgen.harness.cases import Case, DataSet
 from emx_cgen.harness.compare import Comparison, combine, compare_outputs
 from emx_cgen.harness.entries import Entry
-from emx_cgen.harness.markdown import shorten
 from emx_cgen.harness.official import load_case
+from emx_cgen.harness.publishing.markdown import shorten
 from emx_cgen.harness.verdicts import Result
 
 # Engines that people compare with, whose modules are not ONNX backends themselves.

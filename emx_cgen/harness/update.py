@@ -6,8 +6,9 @@ from pathlib import Path
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import locked, write_files
-from emx_cgen.harness import matrix, store
+from emx_cgen.harness import store
 from emx_cgen.harness.entries import OFFICIAL_SUITES, Entry
+from emx_cgen.harness.publishing import matrix
 from emx_cgen.harness.runs import Run
 from emx_cgen.harness.store import Column, Expectations
 from emx_cgen.harness.verdicts import Result, settle

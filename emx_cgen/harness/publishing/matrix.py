@@ -4,10 +4,10 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from emx_cgen.harness import summary
 from emx_cgen.harness.entries import OFFICIAL_SUITES, STATUSES, Entry
 from emx_cgen.harness.json_files import read_bytes
-from emx_cgen.harness.markdown import literal, shorten, table
+from emx_cgen.harness.publishing import summary
+from emx_cgen.harness.publishing.markdown import literal, shorten, table
 from emx_cgen.harness.store import Expectations, Subject
 from emx_cgen.harness.verdicts import HEADROOM
 

@@ -8,8 +8,8 @@ from typing import Any
 import jinja2
 
 from emx_cgen.files import write_files
-from emx_cgen.harness import summary
 from emx_cgen.harness.entries import Entry
+from emx_cgen.harness.publishing import summary
 from emx_cgen.harness.store import Expectations
 from emx_cgen.harness.verdicts import HEADROOM
 
@@ -20,7 +20,7 @@ _BADGE_CHARACTER_WIDTH = 6.6
 def write_site(expectations: Expectations, folder: Path) -> list[Path]:
     """Write index.html, badge.svg, and badge.json for a shields.io endpoint. Other files are left alone."""
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("emx_cgen.harness", "templates"),
+        loader=jinja2.PackageLoader("emx_cgen.harness.publishing", "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         keep_trailing_newline=True,
