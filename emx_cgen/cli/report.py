@@ -3,20 +3,20 @@
 import argparse
 import dataclasses
 
-import jinja2
 from tabulate import tabulate
 
 from emx_cgen.cli.job import Job
+from emx_cgen.cli.memory_page import render_page
+from emx_cgen.codegen.signature import Parameter, Signature
 from emx_cgen.compiler import Compilation
 from emx_cgen.errors import OptionError
 from emx_cgen.files import write_files
+from emx_cgen.ir.extents import fixed_capacity
 from emx_cgen.report import Report
 from emx_cgen.runner.counting import count_instructions
 from emx_cgen.runner.sizes import linked_sizes
 
 _COLUMNS = ("Step", "Operators", "Kernel", "MACs", "Weights", "Live RAM", "Stack")
-_WIDTH, _HEIGHT = 960, 380  # of the picture's plot
-_LETTER_WIDTH = 6.5
 
 
 def run(args: argparse.Namespace) -> int:
@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     console, compilation = job.console, job.compile()
     report, target = compilation.report, compilation.target
     measured = _measured(job, compilation) if args.measure else None
-    totals, rows = _totals(report, measured), _rows(report)
+    totals, rows = _totals(report, compilation.program.signature, measured), _rows(report)
     title = f"{compilation.program.signature.name} on {target.name}{f' under {target.profile}' * bool(target.profile)}"
 
     def table(lines: list[list[str]], columns: tuple[str, ...], numbers: tuple[int, ...]) -> str:
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
         console.say(f"{table(places, ('Offset', 'Bytes', 'Steps', 'Type', 'Buffer'), (0, 1))}\n")
     console.say(tabulate(totals, tablefmt="plain", disable_numparse=True))
     if args.html:
-        write_files({args.html.resolve(): _page(title, report, totals, rows)})
+        write_files({args.html.resolve(): render_page(title, report, totals, _COLUMNS, rows)})
         console.say(str(args.html), "Wrote")
     about = {"status": "ok", "target": target.name, "profile": target.profile and str(target.profile)}
     console.result({**about, **dataclasses.asdict(report), "measured": measured})
@@ -76,13 +76,20 @@ def _rows(report: Report) -> list[list[str]]:
     ]
 
 
-def _totals(report: Report, measured: dict[str, int] | None) -> list[tuple[str, str, str]]:
+def _bytes_of(parameters: list[Parameter], signature: Signature) -> int | None:
+    return fixed_capacity(sum(p.capacity * signature.element_bytes(p.tensor.dtype) for p in parameters))
+
+
+def _totals(report: Report, signature: Signature, measured: dict[str, int] | None) -> list[tuple[str, str, str]]:
     loaded = f", weights from a file {report.weight_file_bytes:,}" * bool(report.weight_file_bytes)
     ram = f"workspace {_figure(report.workspace_bytes)}, stack about {report.stack_bytes:,}{loaded}"
     flash = f"weights {report.flash_bytes - report.code_bytes:,}, code about {report.code_bytes:,}"
     bound = f"the lower bound is {_figure(report.workspace_lower_bound)}"
+    inputs, outputs = (_figure(_bytes_of(side, signature)) for side in (signature.inputs, signature.outputs))
+    extra = f"inputs {inputs}, outputs {outputs}; the caller provides them, on top of the RAM above"
     totals = [
         ("RAM", _figure(report.ram_bytes, " bytes"), ram),
+        ("Inputs, outputs", _figure(_bytes_of(list(signature.parameters), signature), " bytes"), extra),
         ("Flash", _figure(report.flash_bytes, " bytes"), flash),
         ("Workspace", _figure(report.workspace_bytes, " bytes"), bound if report.buffers else ""),
         ("MACs", _figure(report.macs), ""),
@@ -91,30 +98,3 @@ def _totals(report: Report, measured: dict[str, int] | None) -> list[tuple[str, 
         totals.append(("Measured RAM", f"{measured['ram_bytes']:,} bytes", f"stack {measured['stack_bytes']:,}"))
         totals.append(("Measured flash", f"{measured['flash_bytes']:,} bytes", f"code {measured['code_bytes']:,}"))
     return totals
-
-
-def _page(title: str, report: Report, totals: list[tuple[str, str, str]], rows: list[list[str]]) -> str:
-    """Steps run from left to right, and addresses upwards."""
-    steps = max([*(layer.step for layer in report.layers), *(b.last_step for b in report.buffers)], default=0) + 1
-    peak = max((buffer.offset + buffer.bytes for buffer in report.buffers), default=0) or 1
-    across, up = _WIDTH / steps, _HEIGHT / peak
-    boxes = []
-    for buffer in report.buffers:
-        width, height = (buffer.last_step - buffer.first_step + 1) * across, buffer.bytes * up
-        labels = (label for label in (buffer.type, f"{buffer.bytes:,}") if len(label) * _LETTER_WIDTH < width - 4)
-        place = {"x": buffer.first_step * across, "y": _HEIGHT - buffer.offset * up - height}
-        label = next(labels, "") if height >= 14 else ""
-        boxes.append({**place, "width": width, "height": height, "label": label, "buffer": buffer})
-    most_live = max((layer.ram_bytes or 0 for layer in report.layers), default=0)
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("emx_cgen.cli", "templates"), autoescape=True)
-    return environment.get_template("report.html").render(
-        title=title,
-        totals=totals,
-        columns=_COLUMNS,
-        rows=[(row, layer, 0 < most_live == layer.ram_bytes) for row, layer in zip(rows, report.layers)],
-        boxes=boxes,
-        width=_WIDTH,
-        height=_HEIGHT,
-        step_marks=[((step + 0.5) * across, step) for step in range(0, steps, steps // 32 + 1)],
-        byte_marks=[(_HEIGHT * (1 - quarter / 4), f"{peak * quarter // 4:,}") for quarter in range(5)],
-    )

@@ -74,7 +74,7 @@ def test_the_command_gives_text_json_and_a_picture(tmp_path, capsys):
     page = (tmp_path / "plan.html").read_text()
     assert "<script>" not in page
     picture = ET.fromstring(page[page.index("<svg") : page.index("</svg>") + 6])
-    assert len(picture.findall("g/rect")) == len(figures["buffers"]) > 0
+    assert len(picture.findall("a/rect")) == len(figures["buffers"]) > 0
     assert main([*command, "--html", str(tmp_path / "m.onnx")]) != 0
     assert onnx.load(tmp_path / "m.onnx") == model
 
@@ -108,3 +108,29 @@ def test_the_workspace_is_near_its_lower_bound(name):
     for target in ("x86-64-v3", "cortex-m4"):
         report = compile_folder(name, target=target)[0].report
         assert report.workspace_bytes <= 1.1 * report.workspace_lower_bound
+
+
+def test_the_page_marks_the_peak_lists_the_buffers_and_counts_inputs_and_outputs_apart(tmp_path, page):
+    model, _ = float_network()
+    onnx.save(model, tmp_path / "m.onnx")
+    assert main(["report", str(tmp_path / "m.onnx"), "--target=cortex-m4", f"--html={tmp_path / 'plan.html'}"]) == 0
+    report = emx_cgen.compile(model, target="cortex-m4").report
+    peak = max(report.layers, key=lambda layer: layer.ram_bytes)
+    page.goto((tmp_path / "plan.html").as_uri())
+    assert "inputs 1,600, outputs 2,048; the caller provides them" in page.inner_text(".totals")
+    assert f"{peak.ram_bytes:,} bytes live at once, first at step {peak.step}" in page.inner_text("#peak")
+    assert page.text_content(".peak-label") == f"peak: {peak.ram_bytes:,} bytes"
+
+    def numbers(selector):
+        return [int(text.replace(",", "")) for text in page.locator(selector).all_inner_texts()]
+
+    assert sorted(numbers(".buffers td:nth-child(3)")) == sorted(buffer.bytes for buffer in report.buffers)
+    assert sum(numbers(".buffers .peak td:nth-child(3)")) == pytest.approx(peak.ram_bytes, abs=64)  # alignment
+    # The band of the peak's step runs through the box of a buffer that is live there.
+    box = page.locator(f"svg a[href='#{page.locator('.buffers .peak').first.get_attribute('id')}']")
+    band, place = page.locator(".peak-steps").first.bounding_box(), box.bounding_box()
+    assert place["x"] < band["x"] + band["width"] / 2 < place["x"] + place["width"]
+    box.click()
+    assert page.locator("tr.peak:target").count() == 1
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
