@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from emx_cgen.cli.conformance_arguments import add_conformance
 from emx_cgen.options import CHOICES, Options
 from emx_cgen.targets import TARGET_NAMES
 from emx_cgen.version import VERSION
@@ -46,18 +47,6 @@ _EXAMPLES = {
   emx-cgen report model.onnx --target cortex-m4
   emx-cgen report model.onnx --target cortex-m4 --html plan.html    with a picture of the memory plan
   emx-cgen report model.onnx --target cortex-m4 --measure --json    with the linker's figures""",
-    "diff": """\
-  emx-cgen conformance diff origin/main          the working tree against a branch
-  emx-cgen conformance diff v1.0 v1.1 --json     two revisions
-  emx-cgen conformance diff old/ new/            two folders""",
-    "matrix": """\
-  emx-cgen conformance report                    write ONNX_SUPPORT.md
-  emx-cgen conformance report --check            fail if it is stale
-  emx-cgen conformance report --html site        also write the site""",
-    "merge": """\
-  pytest conformance --shard 1/2 --results 1.json
-  pytest conformance --shard 2/2 --results 2.json
-  emx-cgen conformance merge 1.json 2.json""",
 }
 
 
@@ -86,7 +75,7 @@ def build_parser() -> argparse.ArgumentParser:
     _model_command(commands, "check", "list every node that cannot be compiled, and why")
     _add_report(commands)
     _add_bench(commands)
-    _add_conformance(commands)
+    add_conformance(commands, _command)
     return parser
 
 
@@ -143,27 +132,6 @@ def _add_bench(commands: Any) -> None:
     add("--rounds", metavar="N", type=whole_number, default=9, help="of 50 ms for each side (default: 9)")
     add("--rtol", metavar="X", type=number, help="of the check that comes first (default: 1e-3)")
     add("--atol", metavar="X", type=number, help="the same (default: 1e-4 of the largest value; 1 for 8 bits)")
-
-
-def _add_conformance(commands: Any) -> None:
-    examples = "\n".join(_EXAMPLES[name] for name in ("diff", "matrix", "merge"))
-    parser = _command(commands, "conformance", "gate on, publish and merge the results of the ONNX suite", examples)
-    actions = parser.add_subparsers(dest="action", metavar="COMMAND", required=True)
-
-    def action(name: str, job: str, examples: str) -> Callable[..., Any]:
-        add = _command(actions, name, job, examples).add_argument
-        add("--expectations", metavar="DIR", type=Path, default=Path("expectations"), help="default: expectations")
-        add("--json", action="store_true", help="print JSON")
-        return add
-
-    add = action("diff", "list what changed, as Markdown; exit 1 on a regression", _EXAMPLES["diff"])
-    add("base", metavar="BASE", help="a folder or a git revision")
-    add("head", metavar="HEAD", nargs="?", help="the same (default: the folder of expectations)")
-    add = action("report", "write the support matrix, and the site", _EXAMPLES["matrix"])
-    add("--check", action="store_true", help="leave ONNX_SUPPORT.md alone, and exit 1 if it is stale")
-    add("--html", metavar="DIR", type=Path, help="write the static site and its badge here")
-    add = action("merge", "turn the results of shards or machines into expectations", _EXAMPLES["merge"])
-    add("files", metavar="FILE", nargs="+", type=Path, help="written by pytest's --results")
 
 
 def _model_command(commands: Any, name: str, job: str) -> argparse.ArgumentParser:

@@ -17,7 +17,7 @@ from emx_cgen.harness import store
 from emx_cgen.harness.cases import Case
 from emx_cgen.harness.describe import standard_operators
 from emx_cgen.harness.entries import STATUSES, suite_of
-from emx_cgen.harness.execute import load_backend
+from emx_cgen.harness.execute import clean_reason, load_backend
 from emx_cgen.harness.plan import Plan, all_cases, base_command, option_path
 from emx_cgen.harness.publishing.markdown import shorten
 from emx_cgen.harness.runs import Run
@@ -62,6 +62,7 @@ class Controller:
         with suppress(metadata.PackageNotFoundError):
             self._run.version = metadata.version(re.split("[.:]", backend)[0])
         self._run.options = json.dumps(dict(config.option.backend_option), sort_keys=True)
+        self._run.catalogue = {case.name: case.group for case in self.cases}
         self._run.suite_sizes = dict(Counter(suite_of(case.group) for case in self.cases))
 
     def _check_names(self, cases: list[Case]) -> None:
@@ -97,8 +98,8 @@ class Controller:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if text := getattr(report, REPORT_KEY, None):
             name, suite, members = json.loads(text)
-            if members is None:
-                self._run.skipped[name] = suite
+            if isinstance(members, str):
+                self._run.skipped[name], self._run.skip_reasons[name] = suite, clean_reason(members)
             else:
                 self._run.results[name] = Result.from_json(members)
 

@@ -2,6 +2,7 @@
 
 import onnx
 
+from emx_cgen.harness.cells import cells_of
 from emx_cgen.protos import all_nodes, canonical_domain
 
 
@@ -24,6 +25,10 @@ def standard_operators() -> dict[str, list[int]]:
 def operators_of(model: onnx.ModelProto) -> tuple[str, ...]:
     nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
     return tuple(sorted({qualified_name(node) for node in all_nodes(nodes)}))
+
+
+def cell_names_of(model: onnx.ModelProto) -> tuple[str, ...]:
+    return tuple(f"{cell.operator}-{cell.version} {cell.type}" for cell in cells_of(model))
 
 
 def opset_of(model: onnx.ModelProto) -> int | None:

@@ -15,9 +15,10 @@ import onnx
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness import describe
-from emx_cgen.harness.cases import Case, DataSet
+from emx_cgen.harness.cases import SUITE_TOLERANCE, Case, DataSet
 from emx_cgen.harness.compare import Comparison, combine, compare_outputs
 from emx_cgen.harness.entries import Entry
+from emx_cgen.harness.fingerprint import fingerprint
 from emx_cgen.harness.official import load_case
 from emx_cgen.harness.publishing.markdown import shorten
 from emx_cgen.harness.verdicts import Result
@@ -64,8 +65,8 @@ def clean_reason(message: str) -> str:
     return shorten(" ".join(text.encode("utf-8", "replace").decode().split()), _REASON_WIDTH)
 
 
-def failure(case: Case, model: onnx.ModelProto, status: str, stage: str, reason: str) -> Result:
-    return Result(replace(_described(case, model, status), stage=stage, reason=clean_reason(reason)))
+def failure(entry: Entry, status: str, stage: str, reason: str) -> Result:
+    return Result(replace(entry, status=status, stage=stage, reason=clean_reason(reason)))
 
 
 class Executor:
@@ -80,12 +81,13 @@ class Executor:
     def run(self, case: Case) -> Attempt:
         self._witnesses = []
         model, data_sets = load_case(case)
+        entry = described(case, model, data_sets)  # before the backend can change the inputs
         try:
             comparison = self._compare(case, model, data_sets)
         except (Exception, SystemExit, OutOfTime) as error:
             self._witnesses.insert(0, error)
-            return self._classify(case, model, error)
-        return Attempt(measured(_described(case, model, "pass"), comparison), comparison.description)
+            return self._classify(entry, model, error)
+        return Attempt(measured(entry, comparison), comparison.description)
 
     def save_artifacts(self, folder: Path) -> None:
         """Have the backend keep what it built for the last case, if it knows how."""
@@ -126,15 +128,15 @@ class Executor:
             return True
         return bool(self._backend.is_compatible(model))
 
-    def _classify(self, case: Case, model: onnx.ModelProto, error: BaseException) -> Attempt:
+    def _classify(self, entry: Entry, model: onnx.ModelProto, error: BaseException) -> Attempt:
         if _lacks_dependency(error):
             return Attempt(None, str(error))
         stage = getattr(error, "stage", None)
         stage = stage if isinstance(stage, str) and stage else self.stage
         if _is_refusal(error):
-            return Attempt(failure(case, model, "unsupported", stage, str(error) or type(error).__name__), str(error))
+            return Attempt(failure(entry, "unsupported", stage, str(error) or type(error).__name__), str(error))
         reason = str(error) if isinstance(error, OutOfTime) else f"{type(error).__name__}: {error}"
-        return Attempt(failure(case, model, "error", stage, reason), "".join(traceback.format_exception(error)))
+        return Attempt(failure(entry, "error", stage, reason), "".join(traceback.format_exception(error)))
 
 
 def _is_refusal(error: BaseException) -> bool:
@@ -146,9 +148,19 @@ def _lacks_dependency(error: BaseException) -> bool:
     return getattr(error, "missing_dependency", False) is True
 
 
-def _described(case: Case, model: onnx.ModelProto, status: str) -> Entry:
-    opset, ops, types = describe.opset_of(model), describe.operators_of(model), describe.element_types_of(model)
-    return Entry(status, opset=opset, ops=ops, types=types, group=case.group)
+def described(case: Case, model: onnx.ModelProto, data_sets: list[DataSet]) -> Entry:
+    """An entry that holds the facts of the case, and no measurement yet."""
+    tolerance = (case.tolerance.rtol, case.tolerance.atol)
+    return Entry(
+        "pass",
+        opset=describe.opset_of(model),
+        ops=describe.operators_of(model),
+        types=describe.element_types_of(model),
+        cells=describe.cell_names_of(model),
+        tolerance=() if tolerance == (SUITE_TOLERANCE.rtol, SUITE_TOLERANCE.atol) else tolerance,
+        fingerprint=fingerprint(model, data_sets, exact=case.folder is not None),
+        group=case.group,
+    )
 
 
 def _rounded(value: float, digits: int) -> float | None:

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.cases import Case
-from emx_cgen.harness.execute import Attempt, Executor, OutOfTime, failure, load_backend
+from emx_cgen.harness.execute import Attempt, Executor, OutOfTime, described, failure, load_backend
 from emx_cgen.harness.official import load_case
 
 _TOO_SLOW = "no result within the time limit"
@@ -60,7 +60,7 @@ class ChildExecutor:
         try:
             attempt: Attempt = self._ask("run", case, self._seconds)
         except ChildProcessError as death:
-            return Attempt(failure(case, load_case(case)[0], "error", self._stage, str(death)), str(death))
+            return Attempt(failure(described(case, *load_case(case)), "error", self._stage, str(death)), str(death))
         return attempt
 
     def save_artifacts(self, folder: Path) -> None:

@@ -49,7 +49,11 @@ class Judge:
         report = yield
         if report.when == "call" and isinstance(item, CaseItem) and item.attempt is not None:
             members = item.attempt.result.to_json() if item.attempt.result else None
-            setattr(report, REPORT_KEY, json.dumps([item.case.name, suite_of(item.case.group), members]))
+            setattr(
+                report,
+                REPORT_KEY,
+                json.dumps([item.case.name, suite_of(item.case.group), members or item.attempt.detail]),
+            )
         return report
 
     def pytest_unconfigure(self) -> None:

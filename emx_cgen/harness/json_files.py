@@ -26,6 +26,12 @@ class JsonFile:
             raise self.error(f"{key} must be text, not {value!r}", key)
         return value
 
+    def whole_number(self, key: str) -> int | None:
+        value = self.content.get(key)
+        if value is not None and (type(value) is not int or value < 1):
+            raise self.error(f"{key} must be a whole number, 1 or more, not {value!r}", key)
+        return value
+
     def collection(self, key: str, container: type, item: type) -> Any:
         """An optional list or object whose items all have one type."""
         value: Any = self.content.get(key, container())

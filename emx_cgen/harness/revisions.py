@@ -24,17 +24,17 @@ def _read_revision(revision: str, folder: Path) -> dict[str, bytes]:
     inside = next(path for path in (folder, *folder.parents) if path.is_dir())
     prefix = "" if inside == folder else f"{folder.relative_to(inside).as_posix()}/"
     try:
-        commit = _git(inside, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
+        commit = git(inside, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
     except HarnessError as error:
         raise HarnessError(
             f"{revision!r} is neither a folder nor a git revision ({error}); check the name, or fetch it"
         ) from None
     blobs = {}
-    for line in _git(inside, "ls-tree", "-r", "-z", commit, "--", prefix or ".").split(b"\0")[:-1]:
+    for line in git(inside, "ls-tree", "-r", "-z", commit, "--", prefix or ".").split(b"\0")[:-1]:
         details, _, path = line.decode(errors="replace").partition("\t")
         if store.is_expectation_file(path.removeprefix(prefix)):
             blobs[path.removeprefix(prefix)] = details.split()[2]
-    stream = _git(inside, "cat-file", "--batch", stdin="".join(f"{blob}\n" for blob in blobs.values()))
+    stream = git(inside, "cat-file", "--batch", stdin="".join(f"{blob}\n" for blob in blobs.values()))
     files, position = {}, 0
     for path in blobs:  # each is "ID blob SIZE\n", the content, "\n"
         start = stream.index(b"\n", position) + 1
@@ -43,7 +43,7 @@ def _read_revision(revision: str, folder: Path) -> dict[str, bytes]:
     return files
 
 
-def _git(folder: Path, *arguments: str, stdin: str = "") -> bytes:
+def git(folder: Path, *arguments: str, stdin: str = "") -> bytes:
     try:
         done = subprocess.run(["git", *arguments], cwd=folder, input=stdin.encode(), capture_output=True)
     except OSError as error:

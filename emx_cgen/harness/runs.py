@@ -14,6 +14,7 @@ from emx_cgen.harness.store import Subject
 from emx_cgen.harness.verdicts import Result
 
 _RERUN = "run every shard with the same setup"
+_SETUP = {"onnx": "onnx", "version": "backend version", "options": "backend options", "max_opset": "--max-opset"}
 
 
 @dataclass
@@ -27,6 +28,9 @@ class Run:
     suite_sizes: dict[str, int] = field(default_factory=dict)  # counting the cases that were not selected
     results: dict[str, Result] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)  # the suite of each case that lacked a dependency
+    skip_reasons: dict[str, str] = field(default_factory=dict)
+    catalogue: dict[str, str] = field(default_factory=dict)  # the group of every case, selected or not
+    max_opset: int | None = None
 
     def missing(self) -> dict[str, int]:
         """For each suite, how many of its cases the run left out."""
@@ -47,6 +51,9 @@ class Run:
                 "operators": self.operators,
                 "suite_sizes": self.suite_sizes,
                 "skipped": self.skipped,
+                "skip_reasons": self.skip_reasons,
+                "catalogue": self.catalogue,
+                "max_opset": self.max_opset,
                 "cases": {name: result.to_json() for name, result in self.results.items()},
             }
         )
@@ -68,6 +75,9 @@ def load_run(path: Path) -> Run:
         suite_sizes=file.collection("suite_sizes", dict, int),
         results={name: _parse_result(file, name, members) for name, members in cases.items()},
         skipped=file.collection("skipped", dict, str),
+        skip_reasons=file.collection("skip_reasons", dict, str),
+        catalogue=store.read_groups(file, "catalogue"),
+        max_opset=file.whole_number("max_opset"),
     )
 
 
@@ -84,8 +94,9 @@ def combine_runs(runs: Iterable[Run]) -> list[Run]:
     """One run for each subject, the main one first. The order of `runs` makes no difference."""
     combined: dict[Subject, Run] = {}
     for run in runs:
-        total = combined.setdefault(run.subject, replace(run, suite_sizes={}, results={}, skipped={}))
-        for key, label in ("onnx", "onnx"), ("version", "backend version"), ("options", "backend options"):
+        empty = replace(run, suite_sizes={}, results={}, skipped={}, skip_reasons={}, catalogue={})
+        total = combined.setdefault(run.subject, empty)
+        for key, label in _SETUP.items():
             if (ours := getattr(total, key)) != (theirs := getattr(run, key)):
                 raise HarnessError(f"the results for {run.subject} differ in {label}, {ours} and {theirs}; {_RERUN}")
         for suite, size in run.suite_sizes.items():
@@ -94,6 +105,8 @@ def combine_runs(runs: Iterable[Run]) -> list[Run]:
                     f"the results for {run.subject} disagree on the number of cases in {suite!r}; {_RERUN}"
                 )
         total.skipped.update(run.skipped)
+        total.skip_reasons.update(run.skip_reasons)
+        total.catalogue.update(run.catalogue)
         for name, result in run.results.items():
             total.results[name] = _worse(name, total.results.get(name, result), result)
     return sorted(combined.values(), key=lambda run: (run.subject != run.main_subject, run.subject))

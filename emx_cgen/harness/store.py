@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.entries import Entry, parse_entry
+from emx_cgen.harness.entries import Entry, is_group, parse_entry
 from emx_cgen.harness.json_files import JsonFile, parse_json, read_bytes
 
 FORMAT = 1
@@ -42,6 +42,10 @@ class Column:
     entries: dict[str, Entry] = field(default_factory=dict)
     unrecorded: set[str] = field(default_factory=set)  # cases that never ran on this target
     version: str = ""  # of a comparison backend
+    skipped: dict[str, str] = field(default_factory=dict)  # why a case that has no result here could not run
+    options: str = ""  # the keywords given to prepare, as JSON; older files do not say
+    max_opset: int | None = None
+    accepted: str = ""  # a person's reason why the backend, the target or these settings changed
 
 
 @dataclass
@@ -50,6 +54,12 @@ class Expectations:
     others: dict[Subject, Column] = field(default_factory=dict)
     operators: dict[str, list[int]] = field(default_factory=dict)  # the standard's, with their opsets
     retired: dict[str, str] = field(default_factory=dict)  # why a case or a target was dropped on purpose
+    unrecorded: dict[str, str] = field(default_factory=dict)  # the group of each case that has no main entry
+
+    def all_cases(self) -> dict[str, str]:
+        """The group of every case of the suites, recorded or not."""
+        columns = [*self.others.values(), self.main]
+        return self.unrecorded | {name: entry.group for column in columns for name, entry in column.entries.items()}
 
     def is_target(self, subject: Subject) -> bool:
         """Whether this is the main backend on another target, which stores only what differs."""
@@ -98,15 +108,16 @@ def parse(files: Mapping[str, bytes], prefix: str = "") -> Expectations:
     for path in sorted(files):
         file = parse_json(prefix + path, files[path])
         if "/" in path:
-            column = Column(read_subject(file), file.string("onnx"), read_entries(file))
-            column.version = file.string("version")
+            column = Column(entries=read_entries(file))
+            _read_heading(file, column)
             column.unrecorded = set(file.collection("unrecorded", list, str))
             if path.partition("/")[2] != _file_name(column.subject, path.startswith("targets/")):
                 raise file.error(f"the file's name does not match its backend and target, {column.subject}", "backend")
             expectations.others[column.subject] = column
             continue
         if path == MANIFEST:
-            main.subject, main.onnx = read_subject(file), file.string("onnx")
+            _read_heading(file, main)
+            expectations.unrecorded = read_groups(file, "unrecorded")
             expectations.operators = file.collection("operators", dict, list)
             expectations.retired = file.collection("retired", dict, str)
         for name, entry in read_entries(file).items():
@@ -114,6 +125,22 @@ def parse(files: Mapping[str, bytes], prefix: str = "") -> Expectations:
                 raise file.error(f"{name} is also in {main.entries[name].group}.json; keep one", name)
             main.entries[name] = replace(entry, group=PurePosixPath(path).stem)
     return expectations
+
+
+def _read_heading(file: JsonFile, column: Column) -> None:
+    column.subject, column.max_opset = read_subject(file), file.whole_number("max_opset")
+    column.onnx, column.version, column.accepted = map(file.string, ("onnx", "version", "accepted"))
+    column.skipped = file.collection("skipped", dict, str)
+    if "options" in file.content:
+        column.options = json.dumps(file.collection("options", dict, object), sort_keys=True)
+
+
+def read_groups(file: JsonFile, key: str) -> dict[str, str]:
+    groups: dict[str, str] = file.collection(key, dict, str)
+    for name, group in groups.items():
+        if not is_group(group):
+            raise file.error(f"{name}: expected an operator or a suite, not {group!r}", name)
+    return groups
 
 
 def read_cases(file: JsonFile) -> dict[str, Any]:
@@ -141,6 +168,7 @@ def render(expectations: Expectations) -> dict[str, str]:
     files = {f"{group}.json": render_file({"cases": cases}) for group, cases in groups.items()}
     if main.subject.backend:
         standard = {"retired": expectations.retired, "operators": expectations.operators}
+        standard |= {"unrecorded": expectations.unrecorded} if expectations.unrecorded else {}
         files[MANIFEST] = render_file({**_heading(main), **standard, "cases": groups.get("manifest", {})})
     for subject, column in expectations.others.items():
         is_target = expectations.is_target(subject)
@@ -167,9 +195,12 @@ def render_file(members: Mapping[str, Any]) -> str:
     return "{" + ", ".join(f'"{key}": {spread(value)}' for key, value in {"format": FORMAT, **members}.items()) + "}\n"
 
 
-def _heading(column: Column) -> dict[str, str]:
+def _heading(column: Column) -> dict[str, Any]:
     version = {"version": column.version} if column.version else {}
-    return {"backend": column.subject.backend, **version, "target": column.subject.target, "onnx": column.onnx}
+    heading = {"backend": column.subject.backend, **version, "target": column.subject.target, "onnx": column.onnx}
+    options = {"options": json.loads(column.options)} if column.options else {}
+    optional = {"max_opset": column.max_opset, "accepted": column.accepted, "skipped": column.skipped}
+    return heading | options | {key: value for key, value in optional.items() if value}
 
 
 def safe_name(text: str) -> str:

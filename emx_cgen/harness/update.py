@@ -7,7 +7,7 @@ from pathlib import Path
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import locked, write_files
 from emx_cgen.harness import store
-from emx_cgen.harness.entries import OFFICIAL_SUITES, Entry
+from emx_cgen.harness.entries import OFFICIAL_SUITES, Entry, suite_of
 from emx_cgen.harness.publishing import matrix
 from emx_cgen.harness.runs import Run
 from emx_cgen.harness.store import Column, Expectations
@@ -44,7 +44,7 @@ def apply_run(expectations: Expectations, run: Run) -> None:
             f"the entries belong to onnx {column.onnx} and the results to onnx {run.onnx}; "
             "moving to another release takes the results of every official case"
         )
-    column.onnx = run.onnx
+    column.onnx, column.options, column.max_opset = run.onnx, run.options, run.max_opset
     if run.subject.backend != main.subject.backend:  # the project's own version is that of the commit
         column.version = run.version
     if column is main or not expectations.operators:
@@ -63,11 +63,24 @@ def apply_run(expectations: Expectations, run: Run) -> None:
     for subject, target in expectations.others.items():
         if expectations.is_target(subject):
             _follow_main(target, main, known_before)
+    _note_gaps(expectations, run)
+
+
+def _note_gaps(expectations: Expectations, run: Run) -> None:
+    """List the cases without a result, so that totals are over the whole suite."""
+    main, column = expectations.main, expectations.column(run.subject)
+    if run.catalogue and run.onnx == (main.onnx or run.onnx):
+        elsewhere = {n: group for n, group in expectations.unrecorded.items() if suite_of(group) not in run.suite_sizes}
+        expectations.unrecorded = elsewhere | run.catalogue
+    expectations.unrecorded = {n: group for n, group in expectations.unrecorded.items() if n not in main.entries}
+    gaps = expectations.all_cases().keys() - expectations.recorded(run.subject).keys()
+    column.skipped = {name: why for name, why in (column.skipped | run.skip_reasons).items() if name in gaps}
 
 
 def _brief(entry: Entry) -> Entry:
     """Without what the main entry already says about the model."""
-    return replace(entry, opset=None, ops=(), types=(), max_abs_error=entry.max_abs_error or None)
+    facts = replace(entry, opset=None, ops=(), types=(), tolerance=(), fingerprint="")
+    return replace(facts, cells=entry.cells if entry.stamped else (), max_abs_error=entry.max_abs_error or None)
 
 
 def _store_beside(column: Column, name: str, result: Result, inherited: Entry | None) -> None:

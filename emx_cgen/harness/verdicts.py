@@ -6,6 +6,9 @@ from typing import Any
 from emx_cgen.harness.entries import Entry
 
 HEADROOM = "2 × recorded + 4"
+_SKETCH_SLACK = 5  # the last bit of every element of a float16 tensor is worth about 1
+_FACTS = ("opset", "ops", "types", "group")  # about the case, not the backend
+_NEWER_FACTS = ("stamped", "cells", "tolerance", "fingerprint")
 
 
 def ulp_limit(recorded: int) -> int:
@@ -31,11 +34,21 @@ class Result:
         return Result(Entry.from_json(rest), noise, max_ulp_above_noise)
 
 
+def case_differs(first: Entry, second: Entry) -> bool:
+    """Whether their fingerprints show other models or data. An entry that has none shows nothing."""
+    if not (first.fingerprint and second.fingerprint):
+        return False
+    (digest, _, sketch), (other_digest, _, other_sketch) = (e.fingerprint.partition(" ") for e in (first, second))
+    return digest != other_digest or abs(int(sketch or 0) - int(other_sketch or 0)) > _SKETCH_SLACK
+
+
 def contradiction(expected: Entry | None, result: Result) -> str:
     """How the result disagrees with the entry, or "" if it agrees."""
     got = result.entry
     if expected is None:
         return f"no entry: the result is {got.outcome}"
+    if expected.is_marked:
+        return ""
     if expected.status == "pass" and got.status == "pass":
         if not _ulp_grew(expected, result):
             return ""
@@ -53,12 +66,19 @@ def settle(recorded: Entry | None, result: Result) -> Entry:
     got = result.entry
     if recorded is None:
         return got
+    # Results of an older release say less about the case.
+    facts = {key: getattr(got, key) for key in _FACTS + (_NEWER_FACTS if got.fingerprint else ())}
+    if recorded.fingerprint and not case_differs(recorded, got):
+        facts["fingerprint"] = recorded.fingerprint
+    if recorded.is_marked:
+        return replace(recorded, **facts)
+    renewed = replace(got, **{key: getattr(recorded, key) for key in _NEWER_FACTS} | facts)
     if contradiction(recorded, result) or _ulp_fell(recorded, result):
         better = got.severity < recorded.severity or _ulp_fell(recorded, result)
-        return got if better else replace(got, accepted=recorded.accepted)
+        return renewed if better else replace(renewed, accepted=recorded.accepted)
     if recorded.max_ulp is None:
-        return replace(got, accepted=recorded.accepted)
-    return replace(recorded, reason=got.reason, opset=got.opset, ops=got.ops, types=got.types, group=got.group)
+        return replace(renewed, accepted=recorded.accepted)
+    return replace(recorded, reason=got.reason, **facts)
 
 
 def _same_arithmetic(recorded: Entry, got: Entry) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, helper
 
+import emx_cgen
 from emx_cgen.cli import main
 from emx_cgen.files import write_files
 from emx_cgen.harness import store
@@ -93,7 +94,8 @@ class Project:
         # Other installed plugins would only slow each run down.
         plugins = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "xdist.plugin", "PYTEST_ADDOPTS": ""}
         inherited = {key: value for key, value in os.environ.items() if key != "CC"}
-        return {**inherited, **plugins, "SCRIPTED_IN_PROCESS": str(int(in_process)), "PYTHONPATH": str(self.root)}
+        path = os.pathsep.join([str(self.root), str(Path(emx_cgen.__file__).parents[1])])
+        return {**inherited, **plugins, "SCRIPTED_IN_PROCESS": str(int(in_process)), "PYTHONPATH": path}
 
     def run(self, *arguments, in_process=True):
         command = [sys.executable, "-m", "pytest", *arguments]

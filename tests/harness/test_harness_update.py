@@ -122,7 +122,7 @@ def test_a_target_stores_only_what_differs_and_claims_only_what_ran(folder):
     assert expectations.expected(TARGET) == {**ENTRIES, "a": failing()}
     assert set(expectations.recorded(TARGET)) == {"a", "b"}
     record(folder, [run_of(ENTRIES, TARGET)])
-    assert store.load(folder).others[TARGET] == store.Column(TARGET, "1.24.0")
+    assert store.load(folder).others[TARGET] == store.Column(TARGET, "1.24.0", options="{}")
     record(folder, [run_of({"new": passing()}, size=4)])
     assert "new" not in store.load(folder).recorded(TARGET)
 
