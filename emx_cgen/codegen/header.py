@@ -14,12 +14,16 @@ from emx_cgen.ir.extents import fixed_capacity
 from emx_cgen.ir.graph import Port
 from emx_cgen.ir.statements import Status
 from emx_cgen.ir.tensor import format_shape
+from emx_cgen.targets import Target
 
-_STACK_BYTES = 7 * 2**20  # a little under the usual stack of a desktop's main thread
+# The defaults of NAME_STACK_LIMIT, each a little under the usual stack of that system's main thread.
+_UNIX_STACK, _WINDOWS_STACK, _FIRMWARE_STACK = 7 * 2**20, 768 * 2**10, 2**10
 _ABOUT_SEED = "/* Picks the random numbers: equal seeds give equal results. The model only reads it. */"
 
 
-def header_source(signature: Signature, workspace: int | None, weight_file_bytes: int, is_random: bool) -> str:
+def header_source(
+    signature: Signature, workspace: int | None, weight_file_bytes: int, is_random: bool, target: Target
+) -> str:
     name, prefix = signature.name, signature.macro_prefix
     sections = [
         [f"#ifndef {prefix}_EMX_H", f"#define {prefix}_EMX_H"],
@@ -28,7 +32,7 @@ def header_source(signature: Signature, workspace: int | None, weight_file_bytes
         _sizes(signature, workspace, weight_file_bytes),
         *(_port_macros(signature, port) for port in (*signature.input_ports, *signature.output_ports)),
         ["#ifdef __cplusplus", 'extern "C" {', "#endif"],
-        _shaped_entry(signature, workspace is not None),
+        _shaped_entry(signature, workspace is not None, target),
         [
             f"/* Reentrant: each concurrent call needs its own {name}_workspace_bytes bytes, at any address. */",
             *call_lines(f"int {name}_run", ["void *workspace", *signature.flat_declarations()], ";"),
@@ -82,28 +86,40 @@ def _tensor_macros(signature: Signature, parameter: Parameter) -> list[str]:
     return lines
 
 
-def _shaped_entry(signature: Signature, is_static: bool) -> list[str]:
+def _shaped_entry(signature: Signature, is_static: bool, target: Target) -> list[str]:
     memory = "a static workspace, so it is not reentrant" if is_static else "a workspace on the stack"
     about = f"Runs the model in {memory}. Define {signature.macro_prefix}_NO_STATIC_WORKSPACE to leave it out."
     if is_static:
         return [*comment_lines(about), *signature.shaped_heads(";")]
     limit = f"{signature.macro_prefix}_STACK_LIMIT"
     about += f" If it would take more than {limit} bytes, the result is {signature.macro_prefix}_CAPACITY_EXCEEDED."
-    default = [f"#ifndef {limit}", f"#define {limit} {_STACK_BYTES}u", "#endif"]
+    default = [f"#ifndef {limit}", *_default_stack_limit(limit, target), "#endif"]
     return [*default, *comment_lines(about), *signature.shaped_heads(";")]
+
+
+def _default_stack_limit(macro: str, target: Target) -> list[str]:
+    """Portable C may be built for a desktop or for firmware, which only the preprocessor can tell."""
+    unix, windows, firmware = (f"#define {macro} {size}u" for size in (_UNIX_STACK, _WINDOWS_STACK, _FIRMWARE_STACK))
+    if target.bare_metal:
+        return [firmware]
+    is_unix = "#if defined(__linux__) || defined(__unix__) || defined(__APPLE__)"
+    return [is_unix, unix, "#elif defined(_WIN32)", windows, "#else", firmware, "#endif"]
 
 
 def _loading(signature: Signature, weight_file_bytes: int) -> list[str]:
     name = signature.name
-    about = "The weights are in the program, so these two do nothing and return true."
+    about = "The weights are in the program, so these three do nothing and return true."
     if weight_file_bytes:
         about = (
-            f"Call one of these first. {name}_load reads {name}.bin into static memory (define "
+            f"Call one of the first two before the model. {name}_load reads {name}.bin into static memory (define "
             f"{signature.macro_prefix}_NO_LOAD to leave it out); {name}_bind uses the file's bytes where they are, at "
-            "an address divisible by 8. Both refuse the weights of another build."
+            "an address divisible by 8. Both refuse the weights of another build. "
+            f"{name}_check_weights reads every byte and tells whether they are undamaged: {name}_load calls it, and "
+            f"callers of {name}_bind should."
         )
     return [
         *comment_lines(about),
         f"bool {name}_load(const char *path);",
         f"bool {name}_bind(const void *weights, size_t bytes);",
+        f"bool {name}_check_weights(const void *weights, size_t bytes);",
     ]

@@ -19,15 +19,20 @@ _EACH_LANE = re.compile(r"EACH_LANE\((.*)\)")
 _DECLARATOR = re.compile(r"#\s*define\s+((?:emx|EMX)_\w+)|\b((?:emx|EMX)_\w+)\s*[(\[;=]")
 
 
+def without_comments(code: str) -> str:
+    """String and character literals go too."""
+    return _NOT_CODE.sub("", code)
+
+
 def _names_in(code: str) -> list[str]:
-    return list(dict.fromkeys(_NAME.findall(_NOT_CODE.sub("", code))))
+    return list(dict.fromkeys(_NAME.findall(without_comments(code))))
 
 
 def _definitions(source: str) -> list[str]:
     chunks, depth = [""], 0
     for paragraph in source.split("\n\n"):
         chunks[-1] += paragraph.strip("\n") + "\n"
-        code = _NOT_CODE.sub("", paragraph)
+        code = without_comments(paragraph)
         depth += code.count("{") - code.count("}")
         if depth == 0:
             chunks.append("")
@@ -35,7 +40,7 @@ def _definitions(source: str) -> list[str]:
 
 
 def _defined_name(definition: str) -> str | None:
-    code = _NOT_CODE.sub("", definition)
+    code = without_comments(definition)
     while (outer := re.sub(r"\{[^{}]*\}", "", code)) != code:
         code = outer
     match = _DECLARATOR.search(code)

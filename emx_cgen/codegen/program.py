@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from emx_cgen.codegen.entry_points import EntryPoints, buffers_used, run_statements, workspace_bytes
+from emx_cgen.codegen.float_rules import ieee_guards
 from emx_cgen.codegen.header import header_source
 from emx_cgen.codegen.layers import Layers
 from emx_cgen.codegen.library import helper_source, helpers_in, link_flags
@@ -69,19 +70,20 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     helpers = helper_source(code + weights.declarations(), generated)
     workspace = workspace_bytes(plan, target.alignment) if plan.is_static else None
     banner = _banner(graph, signature, target) + "\n"
-    header = header_source(signature, workspace, weights.file_bytes, generated["EMX_SEED"] in helpers)
+    header = header_source(signature, workspace, weights.file_bytes, generated["EMX_SEED"] in helpers, target)
     # The header is repeated here, so that the C file builds alone wherever it is copied.
     opening = [banner, "#include <math.h>\n#include <string.h>\n\n", header, "\n", _section_macros(prefix)]
     declared = [weights.refusal(), weights.declarations(), "\n"]
     constants = declared if options.emit_data_file else weights.definitions("static ")
-    files: dict[str, str | bytes] = {f"{stem}.c": _joined(opening, [helpers, "\n"], constants, [code])}
+    before, after = ieee_guards(helpers + code, signature.name)
+    files: dict[str, str | bytes] = {f"{stem}.c": _joined(opening, [before, helpers, "\n"], constants, [code, after])}
     files[f"{stem}.h"] = banner + header
     if options.emit_data_file:
         types = helper_source(weights.declarations(), generated)
         start = [DATA_FILE_MARK, *opening, types, weights.declarations(), "\n"]
         files[f"{stem}_data.c"] = _joined(start, weights.definitions(""))
     if weights.file_bytes:
-        files[f"{signature.name}.bin"] = weights.file()
+        files[f"{signature.name}.bin"] = weights.file
     return Program(files, signature, plan, weights, workspace, link_flags(helpers), helpers + code)
 
 

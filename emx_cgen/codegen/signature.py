@@ -16,7 +16,18 @@ from emx_cgen.ir.tensor import Tensor
 from emx_cgen.options import Options
 
 DEFAULT_STRING_CAPACITY = 64
-_OWN_SUFFIXES = ("", "_run", "_load", "_bind", "_workspace_bytes", "_weights", "_digest", "_fits", "_seed")
+_OWN_SUFFIXES: tuple[str, ...] = (
+    "",
+    "_run",
+    "_load",
+    "_bind",
+    "_workspace_bytes",
+    "_weights",
+    "_digest",
+    "_fits",
+    "_seed",
+)
+_OWN_SUFFIXES += ("_check_weights", "_probe_math", "_unsafe_math")
 _OWN_LOCALS = ("workspace", "arena", "base", "status", "workspace_bytes")
 
 _PLAIN = ("const", "var", "sum", "product", "floordiv", "floormod", "max", "min", "select", "equal", "less")

@@ -54,7 +54,7 @@ class _Testbench:
             "} else {",
             *indented([line for parameter in signature.inputs for line in self._fill(parameter)]),
             "}",
-            *_fail_if(f'!{name}_load("{name}.bin")', f"{name}.bin is not in the working folder, or is another build's"),
+            *_fail_if(f'!{name}_load("{name}.bin")', f"{name}.bin is missing here, damaged, or another build's"),
             *([f"int emx_test_extents[{len(self._extents)}] = {{0}};"] if self._extents else []),
             "EMX_TEST_TIMER(timer_start);",
             *call_lines(f"const int emx_status = {name}", arguments, ";"),

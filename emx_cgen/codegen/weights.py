@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -84,6 +85,7 @@ class Weights:
     def embedded_bytes(self) -> int:
         return sum(weight.size for weight in self.embedded)
 
+    @cached_property
     def file(self) -> bytes:
         pieces: list[bytes | memoryview] = [self.header]
         end = len(self.header)

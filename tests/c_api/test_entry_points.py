@@ -152,6 +152,51 @@ def test_load_and_bind_take_only_this_build_s_weights(tmp_path):
     run_main(tmp_path, f'#include "model.h"\n{CALL}{main}', "model.c", *SANITIZERS)
 
 
+@pytest.mark.parametrize("length", [8, 9, 11])
+def test_damage_to_any_byte_of_the_weights_is_found(tmp_path, length):
+    weights = {"w": np.arange(length, dtype=np.int8) * 9}
+    model = parse_model(f"g (int8[{length}] x) => (y) {{ y = Add(x, w) }}", weights=weights)
+    own = write_model(tmp_path, model, large_weight_threshold=1).files["model.bin"]
+    (tmp_path / "flipped").write_bytes(own[:-1] + bytes([own[-1] ^ 1]))
+    (tmp_path / "swapped").write_bytes(own[:64] + own[68:72] + own[64:68] + own[72:])
+    main = """int main(void) {
+        static unsigned char file[MODEL_WEIGHT_FILE_BYTES];
+        static int8_t x[MODEL_X_ELEMENTS], y[MODEL_X_ELEMENTS];
+        EXPECT(model_load("model.bin") && !model_load("flipped") && !model_load("swapped"));
+        EXPECT(model_run(file, x, y) == MODEL_WEIGHTS_NOT_LOADED);
+        EXPECT(fread(file, 1, sizeof file, fopen("model.bin", "rb")) == sizeof file);
+        EXPECT(!model_check_weights(NULL, sizeof file) && !model_check_weights(file, sizeof file - 1u));
+        for (size_t bit = 0; bit < 8 * sizeof file; ++bit) {
+            EXPECT(model_check_weights(file, sizeof file));
+            file[bit / 8] ^= 1u << (bit % 8);
+            EXPECT(!model_check_weights(file, sizeof file));
+            file[bit / 8] ^= 1u << (bit % 8);
+        }
+        return 0;
+    }"""
+    run_main(tmp_path, f'#include "model.h"\n{main}', "model.c", *SANITIZERS)
+
+
+def test_a_weights_file_of_several_megabytes_passes_its_check():
+    model = parse_model("g (float[1000, 700] x) => (y) { y = Add(x, w) }", weights={"w": floats(1000, 700, seed=1)})
+    assert_matches_onnxruntime(model, {"x": floats(1000, 700)}, large_weight_threshold=1)
+
+
+@pytest.mark.parametrize(
+    ("target", "system", "limit"),
+    [
+        ("cortex-m4", "__linux__", 1024),
+        ("generic", "__linux__", 7 * 2**20),
+        ("generic", "_WIN32", 768 * 1024),
+        ("generic", "__AVR__", 1024),
+    ],
+)
+def test_the_stack_limit_suits_the_kind_of_target(tmp_path, target, system, limit):
+    write_model(tmp_path, layers(), target=target)
+    result = try_build(tmp_path, "-undef", "-ffreestanding", f"-D{system}", "-dM", "-E", "model.h")
+    assert f"#define MODEL_STACK_LIMIT {limit}u\n" in result.stdout
+
+
 def test_weights_pass_to_the_file_at_the_threshold():
     def file_bytes(threshold):
         return emx_cgen.compile(layers(2), large_weight_threshold=threshold).report.weight_file_bytes

@@ -52,9 +52,10 @@ int classifier(const float features[restrict 1][16], float probabilities[restric
 int classifier_run(void *workspace, const float *features, float *probabilities);
 size_t classifier_workspace_bytes(void);
 
-/* The weights are in the program, so these two do nothing and return true. */
+/* The weights are in the program, so these three do nothing and return true. */
 bool classifier_load(const char *path);
 bool classifier_bind(const void *weights, size_t bytes);
+bool classifier_check_weights(const void *weights, size_t bytes);
 
 #ifdef __cplusplus
 }
@@ -68,6 +69,43 @@ bool classifier_bind(const void *weights, size_t bytes);
 #endif
 #ifndef CLASSIFIER_WORKSPACE_SECTION
 #define CLASSIFIER_WORKSPACE_SECTION
+#endif
+
+/* This file needs IEEE arithmetic, so -ffast-math and its parts are turned off up to its end. */
+#if defined(__clang__)
+#if __FINITE_MATH_ONLY__
+#error "Clang cannot turn -ffinite-math-only (of -ffast-math, -Ofast) off here. Add -fno-fast-math for this file."
+#endif
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma clang diagnostic ignored "-Wunknown-pragmas"
+#pragma float_control(precise, on, push)
+#if __clang_major__ >= 11
+#pragma STDC FP_CONTRACT DEFAULT
+#pragma clang fp reassociate(off)
+#endif
+#pragma clang diagnostic pop
+#if __has_attribute(error)
+void classifier_unsafe_math(void) __attribute__((error(
+    "Clang cannot turn -freciprocal-math (of -ffast-math, -funsafe-math-optimizations) off here. "
+    "Add -fno-fast-math for this file.")));
+__attribute__((used)) static void classifier_probe_math(float x)
+{
+    const union { float real; uint32_t bits; } quotient = {x / 3.0f}, product = {x * (1.0f / 3.0f)};
+    if (__builtin_constant_p(quotient.bits ^ product.bits)) {
+        classifier_unsafe_math();
+    }
+}
+#endif
+#elif defined(__GNUC__)
+#pragma GCC push_options
+#if __FINITE_MATH_ONLY__ || defined(__NO_SIGNED_ZEROS__) || defined(__RECIPROCAL_MATH__) || \
+    ((__GNUC__ < 12) && defined(__GCC_IEC_559) && (__GCC_IEC_559 == 0))
+#pragma GCC optimize("no-unsafe-math-optimizations", "no-associative-math", "no-reciprocal-math")
+#pragma GCC optimize("no-finite-math-only", "signed-zeros")
+#endif
+#elif defined(__FAST_MATH__) || defined(_M_FP_FAST)
+#error "Build this file without -ffast-math or /fp:fast."
 #endif
 
 /* Each layer stays a function of its own: builds are quicker, and a profile or a map file shows it by name. */
@@ -169,6 +207,11 @@ bool classifier_bind(const void *weights, size_t bytes)
     return true;
 }
 
+bool classifier_check_weights(const void *weights, size_t bytes)
+{
+    return classifier_bind(weights, bytes);
+}
+
 size_t classifier_workspace_bytes(void)
 {
     return 47u;
@@ -197,4 +240,14 @@ int classifier(const float features[restrict 1][16], float probabilities[restric
     } workspace CLASSIFIER_WORKSPACE_SECTION;
     return classifier_run(workspace.bytes, (const float *)features, (float *)probabilities);
 }
+#endif
+
+#if defined(__clang__)
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma clang diagnostic ignored "-Wunknown-pragmas"
+#pragma float_control(pop)
+#pragma clang diagnostic pop
+#elif defined(__GNUC__)
+#pragma GCC pop_options
 #endif

@@ -54,9 +54,10 @@ int embedding_loop(int tokens, const int64_t ids[restrict tokens], const int64_t
 int embedding_loop_run(void *workspace, int tokens, const int64_t *ids, const int64_t *rounds, float *state);
 size_t embedding_loop_workspace_bytes(int tokens);
 
-/* The weights are in the program, so these two do nothing and return true. */
+/* The weights are in the program, so these three do nothing and return true. */
 bool embedding_loop_load(const char *path);
 bool embedding_loop_bind(const void *weights, size_t bytes);
+bool embedding_loop_check_weights(const void *weights, size_t bytes);
 
 #ifdef __cplusplus
 }
@@ -70,6 +71,43 @@ bool embedding_loop_bind(const void *weights, size_t bytes);
 #endif
 #ifndef EMBEDDING_LOOP_WORKSPACE_SECTION
 #define EMBEDDING_LOOP_WORKSPACE_SECTION
+#endif
+
+/* This file needs IEEE arithmetic, so -ffast-math and its parts are turned off up to its end. */
+#if defined(__clang__)
+#if __FINITE_MATH_ONLY__
+#error "Clang cannot turn -ffinite-math-only (of -ffast-math, -Ofast) off here. Add -fno-fast-math for this file."
+#endif
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma clang diagnostic ignored "-Wunknown-pragmas"
+#pragma float_control(precise, on, push)
+#if __clang_major__ >= 11
+#pragma STDC FP_CONTRACT DEFAULT
+#pragma clang fp reassociate(off)
+#endif
+#pragma clang diagnostic pop
+#if __has_attribute(error)
+void embedding_loop_unsafe_math(void) __attribute__((error(
+    "Clang cannot turn -freciprocal-math (of -ffast-math, -funsafe-math-optimizations) off here. "
+    "Add -fno-fast-math for this file.")));
+__attribute__((used)) static void embedding_loop_probe_math(float x)
+{
+    const union { float real; uint32_t bits; } quotient = {x / 3.0f}, product = {x * (1.0f / 3.0f)};
+    if (__builtin_constant_p(quotient.bits ^ product.bits)) {
+        embedding_loop_unsafe_math();
+    }
+}
+#endif
+#elif defined(__GNUC__)
+#pragma GCC push_options
+#if __FINITE_MATH_ONLY__ || defined(__NO_SIGNED_ZEROS__) || defined(__RECIPROCAL_MATH__) || \
+    ((__GNUC__ < 12) && defined(__GCC_IEC_559) && (__GCC_IEC_559 == 0))
+#pragma GCC optimize("no-unsafe-math-optimizations", "no-associative-math", "no-reciprocal-math")
+#pragma GCC optimize("no-finite-math-only", "signed-zeros")
+#endif
+#elif defined(__FAST_MATH__) || defined(_M_FP_FAST)
+#error "Build this file without -ffast-math or /fp:fast."
 #endif
 
 /* Each layer stays a function of its own: builds are quicker, and a profile or a map file shows it by name. */
@@ -177,6 +215,11 @@ bool embedding_loop_bind(const void *weights, size_t bytes)
     return true;
 }
 
+bool embedding_loop_check_weights(const void *weights, size_t bytes)
+{
+    return embedding_loop_bind(weights, bytes);
+}
+
 static bool embedding_loop_fits(int tokens)
 {
     return (tokens >= 0) && (tokens <= 536870911) &&
@@ -256,4 +299,14 @@ int embedding_loop(int tokens, const int64_t ids[restrict tokens], const int64_t
     } workspace EMBEDDING_LOOP_WORKSPACE_SECTION;
     return embedding_loop_run(workspace.bytes, tokens, (const int64_t *)ids, (const int64_t *)rounds, (float *)state);
 }
+#endif
+
+#if defined(__clang__)
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma clang diagnostic ignored "-Wunknown-pragmas"
+#pragma float_control(pop)
+#pragma clang diagnostic pop
+#elif defined(__GNUC__)
+#pragma GCC pop_options
 #endif

@@ -60,9 +60,10 @@ int quantized_conv(const int8_t image[restrict 1][4][4][4], int8_t features[rest
 int quantized_conv_run(void *workspace, const int8_t *image, int8_t *features);
 size_t quantized_conv_workspace_bytes(void);
 
-/* The weights are in the program, so these two do nothing and return true. */
+/* The weights are in the program, so these three do nothing and return true. */
 bool quantized_conv_load(const char *path);
 bool quantized_conv_bind(const void *weights, size_t bytes);
+bool quantized_conv_check_weights(const void *weights, size_t bytes);
 
 #ifdef __cplusplus
 }
@@ -76,6 +77,43 @@ bool quantized_conv_bind(const void *weights, size_t bytes);
 #endif
 #ifndef QUANTIZED_CONV_WORKSPACE_SECTION
 #define QUANTIZED_CONV_WORKSPACE_SECTION
+#endif
+
+/* This file needs IEEE arithmetic, so -ffast-math and its parts are turned off up to its end. */
+#if defined(__clang__)
+#if __FINITE_MATH_ONLY__
+#error "Clang cannot turn -ffinite-math-only (of -ffast-math, -Ofast) off here. Add -fno-fast-math for this file."
+#endif
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma clang diagnostic ignored "-Wunknown-pragmas"
+#pragma float_control(precise, on, push)
+#if __clang_major__ >= 11
+#pragma STDC FP_CONTRACT DEFAULT
+#pragma clang fp reassociate(off)
+#endif
+#pragma clang diagnostic pop
+#if __has_attribute(error)
+void quantized_conv_unsafe_math(void) __attribute__((error(
+    "Clang cannot turn -freciprocal-math (of -ffast-math, -funsafe-math-optimizations) off here. "
+    "Add -fno-fast-math for this file.")));
+__attribute__((used)) static void quantized_conv_probe_math(float x)
+{
+    const union { float real; uint32_t bits; } quotient = {x / 3.0f}, product = {x * (1.0f / 3.0f)};
+    if (__builtin_constant_p(quotient.bits ^ product.bits)) {
+        quantized_conv_unsafe_math();
+    }
+}
+#endif
+#elif defined(__GNUC__)
+#pragma GCC push_options
+#if __FINITE_MATH_ONLY__ || defined(__NO_SIGNED_ZEROS__) || defined(__RECIPROCAL_MATH__) || \
+    ((__GNUC__ < 12) && defined(__GCC_IEC_559) && (__GCC_IEC_559 == 0))
+#pragma GCC optimize("no-unsafe-math-optimizations", "no-associative-math", "no-reciprocal-math")
+#pragma GCC optimize("no-finite-math-only", "signed-zeros")
+#endif
+#elif defined(__FAST_MATH__) || defined(_M_FP_FAST)
+#error "Build this file without -ffast-math or /fp:fast."
 #endif
 
 /* Each layer stays a function of its own: builds are quicker, and a profile or a map file shows it by name. */
@@ -337,6 +375,11 @@ bool quantized_conv_bind(const void *weights, size_t bytes)
     return true;
 }
 
+bool quantized_conv_check_weights(const void *weights, size_t bytes)
+{
+    return quantized_conv_bind(weights, bytes);
+}
+
 size_t quantized_conv_workspace_bytes(void)
 {
     return 383u;
@@ -366,4 +409,14 @@ int quantized_conv(const int8_t image[restrict 1][4][4][4], int8_t features[rest
     } workspace QUANTIZED_CONV_WORKSPACE_SECTION;
     return quantized_conv_run(workspace.bytes, (const int8_t *)image, (int8_t *)features);
 }
+#endif
+
+#if defined(__clang__)
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma clang diagnostic ignored "-Wunknown-pragmas"
+#pragma float_control(pop)
+#pragma clang diagnostic pop
+#elif defined(__GNUC__)
+#pragma GCC pop_options
 #endif

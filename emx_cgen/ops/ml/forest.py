@@ -95,6 +95,10 @@ class Forest:
     def _split(self, column: tuple[int, bool], limit: float, strict: bool, below: _Entry, rest: _Entry) -> _Entry:
         """`below` is for values up to the limit, or under it if `strict`. NaN goes with the rest."""
         threshold = float(self._number(limit))
+        if strict and limit == 0:
+            # The next float down is subnormal, which a program linked with -ffast-math takes for 0.
+            at_most_zero = self._split((column[0], not column[1]), 0, False, rest, below)
+            return self._split(column, 0, False, at_most_zero, rest)
         if threshold > limit or (strict and threshold == limit):
             lower = np.nextafter(self._number(threshold), self._number(-math.inf))
             threshold = math.nan if threshold == -math.inf else float(lower)
