@@ -11,6 +11,8 @@ from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
 from emx_cgen.harness import diff, store
 from emx_cgen.harness.publishing import matrix, site, summary
+from emx_cgen.harness.publishing.coverage import Coverage
+from emx_cgen.harness.publishing.ledger import Ledger
 from emx_cgen.harness.revisions import load_folder_or_revision
 from emx_cgen.harness.runs import combine_runs, load_run
 from emx_cgen.harness.update import record
@@ -51,23 +53,31 @@ def _diff(args: argparse.Namespace, console: Console) -> int:
 
 
 def _report(args: argparse.Namespace, console: Console) -> int:
+    if args.base is not None and not args.check:
+        raise HarnessError("--base only tells --check whom to blame; add --check, or leave --base out")
     expectations = _load_existing(args.expectations)
     path, text = matrix.path_for(args.expectations), matrix.render(expectations)
     stale = not matrix.is_current(path, text)
-    written = site.write_site(expectations, args.html) if args.html else []
+    coverage = Coverage(Ledger(expectations))
+    written = site.write_site(coverage, args.expectations, args.html) if args.html else []
     if stale and not args.check:
         write_files({path: text})
         written.append(path)
         stale = False
-    console.result({"stale": stale, "written": list(map(str, written)), "totals": summary.totals(expectations)})
+    to_blame = stale and (args.base is None or matrix.touched_since(args.base, args.expectations))
+    figures = {"totals": summary.totals(coverage.ledger), "coverage": coverage.figures()}
+    console.result({"stale": stale, "written": list(map(str, written)), **figures})
     for file in written:
         console.say(str(file), "Wrote")
-    if stale:
-        folder = [] if args.expectations == Path("expectations") else [f"--expectations={args.expectations}"]
-        console.error(f"{path} is stale; run: {shlex.join(['emx-cgen', 'conformance', 'report', *folder])}")
+    folder = [] if args.expectations == Path("expectations") else [f"--expectations={args.expectations}"]
+    way_out = f"run: {shlex.join(['emx-cgen', 'conformance', 'report', *folder])}"
+    if to_blame:
+        console.error(f"{path} is stale; {way_out}")
+    elif stale:
+        console.warn(f"{path} is stale, though neither it nor the expectations changed since {args.base}; {way_out}")
     elif path not in written:
         console.say(f"{path} is up to date")
-    return int(stale)
+    return int(to_blame)
 
 
 def _merge(args: argparse.Namespace, console: Console) -> int:

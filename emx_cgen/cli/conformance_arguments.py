@@ -38,6 +38,7 @@ def add_conformance(commands: Any, command: Callable[..., argparse.ArgumentParse
     add("head", metavar="HEAD", nargs="?", help="the same (default: the folder of expectations)")
     add = action("report", "write the support matrix, and the site", _EXAMPLES["matrix"])
     add("--check", action="store_true", help="leave ONNX_SUPPORT.md alone, and exit 1 if it is stale")
+    add("--base", metavar="REV", help="with --check: only warn, if the matrix and the expectations are as at REV")
     add("--html", metavar="DIR", type=Path, help="write the static site and its badge here")
     add = action("merge", "turn the results of shards or machines into expectations", _EXAMPLES["merge"])
     add("files", metavar="FILE", nargs="+", type=Path, help="written by pytest's --results")

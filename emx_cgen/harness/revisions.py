@@ -15,10 +15,10 @@ def load_folder_or_revision(source: str, folder: Path) -> store.Expectations:
             # Most likely a checkout given in place of its expectations; as a base it would hide every regression.
             raise HarnessError(f"{source} holds no expectation files; name the folder that does")
         return store.parse(files, f"{Path(source)}/")
-    return store.parse(_read_revision(source, folder), f"{source}:{folder}/")
+    return store.parse(read_revision(source, folder), f"{source}:{folder}/")
 
 
-def _read_revision(revision: str, folder: Path) -> dict[str, bytes]:
+def read_revision(revision: str, folder: Path) -> dict[str, bytes]:
     """A revision from before the folder existed has no files."""
     folder = folder.resolve()
     inside = next(path for path in (folder, *folder.parents) if path.is_dir())

@@ -48,6 +48,14 @@ class Column:
     accepted: str = ""  # a person's reason why the backend, the target or these settings changed
 
 
+@dataclass(frozen=True)
+class Disagreement:
+    """A derived case that judges no backend, because its witnesses differ."""
+
+    operator: str
+    testimony: dict[str, str]  # what each witness gave, in a line of text
+
+
 @dataclass
 class Expectations:
     main: Column = field(default_factory=Column)
@@ -55,6 +63,8 @@ class Expectations:
     operators: dict[str, list[int]] = field(default_factory=dict)  # the standard's, with their opsets
     retired: dict[str, str] = field(default_factory=dict)  # why a case or a target was dropped on purpose
     unrecorded: dict[str, str] = field(default_factory=dict)  # the group of each case that has no main entry
+    unjudged: dict[str, str] = field(default_factory=dict)  # why a cell, such as `Gemm-13 float32`, has no case
+    disagreements: dict[str, Disagreement] = field(default_factory=dict)  # by the name of the case
 
     def all_cases(self) -> dict[str, str]:
         """The group of every case of the suites, recorded or not."""

@@ -3,6 +3,7 @@
 import html
 import re
 from collections.abc import Iterable, Sequence
+from urllib.parse import quote
 
 from tabulate import tabulate
 
@@ -15,6 +16,11 @@ def literal(text: str) -> str:
     # These could end a code span or a table cell, so spell out all that Markdown might read as markup.
     escaped = re.sub(r"[\\`|*_~\[\]$:]|(?<=www)\.", lambda match: f"&#{ord(match[0])};", html.escape(text, quote=False))
     return f"<code>{escaped}</code>"
+
+
+def link(address: str) -> str:
+    """A link to a web address, in which nothing can end the link or the table cell."""
+    return f"<{quote(address, safe=':/?#@!$&+,;=%', errors='replace')}>"
 
 
 def shorten(text: str, width: int) -> str:

@@ -4,16 +4,21 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from emx_cgen.harness.entries import OFFICIAL_SUITES, STATUSES, Entry
+from emx_cgen.harness.entries import DERIVED, STATUSES, Entry
 from emx_cgen.harness.json_files import read_bytes
-from emx_cgen.harness.publishing import summary
-from emx_cgen.harness.publishing.markdown import literal, shorten, table
-from emx_cgen.harness.store import Expectations, Subject
-from emx_cgen.harness.verdicts import HEADROOM
+from emx_cgen.harness.publishing import cell_tables, summary
+from emx_cgen.harness.publishing.cell_tables import LEGEND, SIGNS, by_state
+from emx_cgen.harness.publishing.coverage import Coverage, state_of, type_order
+from emx_cgen.harness.publishing.ledger import SKIPPED, UNRECORDED, UNTESTED, Ledger, Row
+from emx_cgen.harness.publishing.markdown import link, literal, shorten, table
+from emx_cgen.harness.revisions import git
+from emx_cgen.harness.store import Expectations
 
 _LARGEST_RENDERED = 450_000  # bytes; GitHub cuts a page off at 500 KiB
 _CAUSES_SHOWN = 30
+_DERIVED_LISTED = 100  # in each list of cases that do not pass
 _BAR_WIDTH = 20
+_WORDS = {"fail": "failed", "unsupported": "refused", "do_not_run": "do not run"}
 
 
 def path_for(folder: Path) -> Path:
@@ -26,111 +31,177 @@ def is_current(path: Path, text: str) -> bool:
     return path.exists() and read_bytes(path).decode("utf-8-sig", "replace").replace("\r\n", "\n") == text
 
 
+def touched_since(revision: str, folder: Path) -> bool:
+    """Whether the expectations or their matrix changed since the working tree's history left `revision`.
+
+    Two branches that each fix a case make the same edit to the totals, so git merges them into a stale matrix.
+    That is no fault of a later change which touches neither.
+    """
+    paths = ["--", ".", str(path_for(folder))]
+    changed = git(folder, "diff", "--name-only", "--merge-base", "--end-of-options", revision, *paths)
+    return bool(changed or git(folder, "ls-files", "--others", "--exclude-standard", *paths))
+
+
 def render(expectations: Expectations) -> str:
-    passed, total = summary.official_score(expectations)
-    main = expectations.main
-    score = f"passes **{passed} of {total}** recorded official cases of onnx {literal(main.onnx)}"
+    ledger = Ledger(expectations)
+    coverage = Coverage(ledger)
     opening = [
         "# ONNX support",
         "<!-- Written by `emx-cgen conformance report` from the expectations. Do not edit. -->",
-        f"{literal(str(main.subject))} {score if total else 'has no recorded official cases'}.",
-        "A case passes on the suite's own tolerance, with exact shapes, types and integers. `fail` is a wrong result, "
-        "`unsupported` a clean refusal, and `error` anything else. ULP is the distance from the expected value in "
-        f"steps of the output's type; a later run may show up to {HEADROOM}.",
-        "## Totals",
-        _totals(expectations),
-        "## Operators",
-        "An operator's cases include the expansions of its function body. Opsets are those that changed the operator. "
-        "Types are those of the inputs and outputs of its passing cases.",
-        _operators(expectations),
-        *_causes(main.entries),
+        _headline(coverage),
+        "A case passes on its suite's own tolerance, with exact shapes, types and integers. It fails with a wrong "
+        "result. A clean refusal is recorded as `unsupported`, and anything else is an error. " + summary.ULP_RULE,
+        *_totals(ledger),
+        *(cell_tables.totals(coverage) if coverage.has_derived else []),
+        *_operators(ledger),
     ]
-    for reason_width in (160, 80, 40, 10):
-        text = "\n\n".join([*opening, *_not_passing(expectations, reason_width)]) + "\n"
+    closing = [*(cell_tables.not_judged(coverage) if coverage.has_derived else []), *_causes(ledger), *_marked(ledger)]
+    # What does not fit goes in this order: the ends of reasons, then columns of cells from the right.
+    every = len(ledger.subjects)
+    narrower = [(40, columns) for columns in range(every, 0, -1)]
+    for reason_width, columns in [(160, every), (80, every), *narrower, (10, 1)]:
+        cells = cell_tables.versions_and_types(coverage, columns) if coverage.has_derived else []
+        text = "\n\n".join([*opening, *cells, *closing, *_not_passing(ledger, reason_width)]) + "\n"
         if len(text.encode()) <= _LARGEST_RENDERED:
             break
     return text
 
 
-def _totals(expectations: Expectations) -> str:
+def _headline(coverage: Coverage) -> str:
+    main = coverage.ledger.expectations.main
+    passed, total = summary.official_score(coverage.ledger)
+    remark = summary.official_remark(coverage.ledger)
+    score = f"passes **{passed} of {total}** official cases of onnx {literal(main.onnx)}{f' ({remark})' * bool(remark)}"
+    text = f"{literal(str(main.subject))} {score if total else 'has no recorded official cases'}."
+    if coverage.has_derived:
+        cells, judged, passed = coverage.figures().values()
+        text += (
+            f" Of the standard's {cells} combinations of operator, version and element type, {judged} are judged "
+            f"({summary.share(judged, cells)}), and it passes **{passed}** of those ({summary.share(passed, judged)})."
+        )
+    return text
+
+
+def _totals(ledger: Ledger) -> list[str]:
     rows = [
         [
             *(literal(row[key]) for key in ("backend", "target", "suite")),
-            *(row[key] for key in ("cases", *STATUSES)),
-            f"{row['pass'] * 1000 // row['cases'] / 10}%",  # rounded down, so that 100% means all
+            *(row[key] for key in ("cases", *STATUSES, "flaky", "do_not_run", SKIPPED, UNRECORDED)),
+            summary.share(row["pass"], row["cases"]),
         ]
-        for row in summary.totals(expectations)
+        for row in summary.totals(ledger)
     ]
-    return table(["Backend", "Target", "Suite", "Cases", "Pass", "Fail", "Unsupported", "Error", "Passed"], rows)
+    counts = ["Cases", "Passed", "Failed", "Refused", "Error", "Flaky", "Do not run", "Skipped", "Not recorded"]
+    remarks = [(ledger.label(subject), ledger.remark(column)) for column, subject in enumerate(ledger.subjects)]
+    sentences = [f"{literal(label)} {remark}." for label, remark in remarks if remark]
+    return ["## Totals", table(["Backend", "Target", "Suite", *counts, "Share passed"], rows), *sentences]
 
 
-def _by_operator(entries: dict[str, Entry]) -> dict[str, list[Entry]]:
-    groups = defaultdict(list)
-    for entry in entries.values():
-        if entry.suite == "node":
-            groups[entry.group].append(entry)
-    return groups
+def _operators(ledger: Ledger) -> list[str]:
+    own_cases = defaultdict(list)
+    for row in ledger.official:
+        if row.suite == "node":
+            own_cases[row.group].append(row)
+    lines = []
+    for operator in ledger.groups():
+        if own := own_cases.get(operator):
+            scores = [_score([row.results[column] for row in own]) for column in range(len(ledger.subjects))]
+            ulp = summary.worst_ulp(row.main for row in own)
+            tested = _tested(ledger, own)
+            lines.append([literal(operator), *tested, scores[0], "" if ulp is None else ulp, *scores[1:]])
+        elif operator in ledger.expectations.operators:
+            users = [row.main for row in ledger.official if operator in row.main.ops]
+            none = "no official case" if ledger.knows_all_cases else "no recorded case"
+            score = f"only within other cases: {_score(users)}" if users else none
+            lines.append([literal(operator), "", "", score, "", *["–"] * (len(ledger.subjects) - 1)])
+    others = [literal(ledger.short_label(subject)) for subject in ledger.subjects[1:]]
+    return [
+        "## Official cases by operator",
+        f"{LEGEND} An operator's cases include the expansions of its function body. Versions and data types are those "
+        "that its own cases test; the types of indices and shapes do not count.",
+        table(["Operator", "Versions tested", "Data types tested", "Cases passed", "Worst ULP", *others], lines),
+    ]
 
 
-def _operators(expectations: Expectations) -> str:
-    subjects = expectations.subjects()
-    columns = [_by_operator(expectations.recorded(subject)) for subject in subjects]
-    catalogue = summary.catalogue(expectations)
-    with_cases = set(_by_operator(catalogue))
-    official = [entry for entry in expectations.main.entries.values() if entry.suite in OFFICIAL_SUITES]
-    rows = []
-    for operator in sorted(with_cases | set(expectations.operators), key=lambda name: ("." in name, name.lower())):
-        own = columns[0][operator]
-        scores = [_score(column[operator]) for column in columns]
-        if operator not in with_cases:
-            users = [entry for entry in official if operator in entry.ops]
-            scores[0] = f"only within other cases: {_score(users)}" if users else "no official case"
-        types = sorted({name for entry in own if entry.status == "pass" for name in entry.types})
-        opsets = ", ".join(map(str, expectations.operators.get(operator, [])))
-        ulp = summary.worst_ulp(own)
-        facts = literal(operator), literal(opsets), literal(", ".join(types))
-        rows.append([*facts, scores[0], "" if ulp is None else ulp, *scores[1:]])
-    others = [literal(_label(expectations, subject)) for subject in subjects[1:]]
-    return table(["Operator", "Opsets", "Types", "Cases passed", "Worst ULP", *others], rows)
+def _tested(ledger: Ledger, rows: list[Row]) -> tuple[str, str]:
+    """The versions and the data types that these cases test, each under its state."""
+    versions: dict[int, list[str]] = defaultdict(list)
+    types: dict[str, list[str]] = defaultdict(list)
+    for row in rows:
+        for version in ledger.versions(row):
+            versions[version].append(row.main.status)
+        for cell in row.cells:
+            types[cell.type].append(row.main.status)
 
+    def listed(states: dict[str, str]) -> str:
+        return " ".join(f"{SIGNS[state]} {literal(', '.join(names))}" for state, names in by_state(states).items())
 
-def _label(expectations: Expectations, subject: Subject) -> str:
-    return subject.target if expectations.is_target(subject) and subject.target else str(subject)
+    unknown = "not recorded" * any(row.lacks_cells for row in rows)
+    return (
+        listed({str(version): state_of(versions[version]) for version in sorted(versions)}),
+        listed({name: state_of(types[name]) for name in sorted(types, key=type_order)}) or unknown,
+    )
 
 
 def _score(entries: list[Entry]) -> str:
-    if not entries:
-        return "–"
-    passed = summary.passes(entries)
-    return f"{'✅' if passed == len(entries) else '🟡' if passed else '❌'} {passed}/{len(entries)}"
+    """Passes of all, then how many of the others failed, were refused and are untested."""
+    states = [state_of([entry.status]) for entry in entries]
+    if len(set(states)) == 1:
+        return f"{SIGNS[states[0]]} {summary.passes(entries)}/{len(entries)}"
+    others = [f"{SIGNS[state]} {states.count(state)}" for state in SIGNS if state != "passed" and state in states]
+    return f"{summary.passes(entries)}/{len(entries)} ({', '.join(others)})"
 
 
-def _causes(entries: dict[str, Entry]) -> list[str]:
-    causes = summary.causes(entries.values())
+def _causes(ledger: Ledger) -> list[str]:
+    causes = summary.causes(row.main for row in ledger.rows)
     if not causes:
         return []
     rows = [
-        [literal(shorten(cause, 160)), status, count, "█" * max(1, _BAR_WIDTH * count // causes[0][2])]
+        [literal(shorten(cause, 160)), _word(status), count, "█" * max(1, _BAR_WIDTH * count // causes[0][2])]
         for status, cause, count in causes[:_CAUSES_SHOWN]
     ]
     if rest := causes[_CAUSES_SHOWN:]:
         rows.append([f"{len(rest)} rarer causes", "", sum(count for _, _, count in rest), ""])
-    return ["## Causes", table(["Cause", "Status", "Cases", ""], rows)]
+    return ["## Causes", table(["Cause", "Result", "Cases", ""], rows)]
 
 
-def _not_passing(expectations: Expectations, reason_width: int) -> list[str]:
+def _word(status: str) -> str:
+    return _WORDS.get(status, status)
+
+
+def _marked(ledger: Ledger) -> list[str]:
+    """Flaky and do-not-run entries of every column, with their whole reasons."""
+    lines = []
+    for row in ledger.rows:
+        sharing = defaultdict(list)
+        for subject, entry in zip(ledger.subjects, row.results):
+            if entry.is_marked:
+                sharing[entry.status, entry.reason, entry.link].append(ledger.short_label(subject))
+        for (status, reason, address), labels in sharing.items():
+            lines.append([literal(row.name), literal(", ".join(labels)), _word(status), literal(reason), link(address)])
+    return ["## Flaky and do-not-run cases", table(["Case", "On", "Mark", "Reason", "Link"], lines)] if lines else []
+
+
+def _not_passing(ledger: Ledger, reason_width: int) -> list[str]:
     sections = []
-    for subject in expectations.subjects():
-        is_main = subject == expectations.main.subject
-        if not is_main and not expectations.is_target(subject):
+    for column, subject in enumerate(ledger.subjects):
+        if column and not ledger.expectations.is_target(subject):
             continue
-        rows = [
-            [literal(name), entry.status, literal(entry.stage), literal(shorten(entry.reason, reason_width))]
-            for name, entry in sorted(expectations.column(subject).entries.items())
-            if entry.status != "pass"
+        found = [
+            (row, entry)
+            for row in ledger.rows
+            if (entry := row.results[column]).status not in ("pass", "flaky", *UNTESTED) or entry.status == SKIPPED
+            if not column or entry.explanation != row.main.explanation
         ]
-        if rows:
+        derived = [pair for pair in found if pair[0].suite == DERIVED]
+        lines = [
+            [literal(row.name), _word(entry.status), literal(entry.stage), literal(shorten(entry.reason, reason_width))]
+            for row, entry in [pair for pair in found if pair[0].suite != DERIVED] + derived[:_DERIVED_LISTED]
+        ]
+        if rest := derived[_DERIVED_LISTED:]:
+            lines.append([f"{len(rest)} more derived cases, listed on the site", "", "", ""])
+        if lines:
             further = f"## Further cases that do not pass on {literal(subject.target)}"
-            sections.append("## Cases that do not pass" if is_main else further)
-            sections.append(table(["Case", "Status", "Stage", "Reason"], rows))
+            sections += [further if column else "## Cases that do not pass"]
+            sections += [table(["Case", "Result", "Stage", "Reason"], lines)]
     return sections

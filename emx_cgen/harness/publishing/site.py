@@ -1,23 +1,23 @@
-"""The static site: one page that holds its own data, styles and script, and a badge."""
+"""The static site: one page that holds its own data, styles and script, a badge, and models to download."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
 from emx_cgen.files import write_files
-from emx_cgen.harness.entries import Entry
 from emx_cgen.harness.publishing import summary
-from emx_cgen.harness.store import Expectations
-from emx_cgen.harness.verdicts import HEADROOM
+from emx_cgen.harness.publishing.coverage import Coverage
+from emx_cgen.harness.publishing.ledger import Ledger
+from emx_cgen.harness.publishing.page_data import page_data
+from emx_cgen.harness.publishing.trend import trend
 
 _BADGE_COLOURS = ((0.9, "#2e7d32"), (0.6, "#8a6d00"), (0.0, "#c62828"))  # by the least share of passes
+_BADGE_WITHOUT_SHARE = "#55657a"
 _BADGE_CHARACTER_WIDTH = 6.6
 
 
-def write_site(expectations: Expectations, folder: Path) -> list[Path]:
+def write_site(coverage: Coverage, expectations_folder: Path, folder: Path) -> list[Path]:
     """Write index.html, badge.svg, and badge.json for a shields.io endpoint. Other files are left alone."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("emx_cgen.harness.publishing", "templates"),
@@ -26,43 +26,45 @@ def write_site(expectations: Expectations, folder: Path) -> list[Path]:
         keep_trailing_newline=True,
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    passed, total = summary.official_score(expectations)
-    label, message = f"ONNX {expectations.main.onnx}".strip(), f"{passed}/{total}"
-    colour = next(colour for share, colour in _BADGE_COLOURS if passed >= share * max(total, 1))
-    widths = [round(len(text) * _BADGE_CHARACTER_WIDTH) + 14 for text in (label, message)]
-    badge = templates.get_template("badge.svg").render(label=label, message=message, colour=colour, widths=widths)
+    expectations = coverage.ledger.expectations
+    badge = _badge(coverage.ledger)
+    widths = [round(len(badge[key]) * _BADGE_CHARACTER_WIDTH) + 14 for key in ("label", "message")]
+    disagreements = [
+        {"name": name, "operator": item.operator, "testimony": list(item.testimony.items()), "model": ""}
+        for name, item in sorted(expectations.disagreements.items())
+    ]
     page = templates.get_template("index.html").render(
-        main=expectations.main, passed=passed, total=total, headroom=HEADROOM, data=_page_data(expectations)
+        subject=str(expectations.main.subject),
+        onnx=expectations.main.onnx,
+        figures=_figures(coverage),
+        ulp_rule=summary.ULP_RULE,
+        data={**page_data(coverage), "trend": trend(expectations_folder), "disagreements": disagreements},
     )
-    endpoint = json.dumps({"schemaVersion": 1, "label": label, "message": message, "color": colour}) + "\n"
-    files = {folder / "index.html": page, folder / "badge.svg": badge, folder / "badge.json": endpoint}
+    files = {
+        folder / "index.html": page,
+        folder / "badge.svg": templates.get_template("badge.svg").render(**badge, widths=widths),
+        folder / "badge.json": json.dumps({"schemaVersion": 1, **badge}) + "\n",
+    }
     write_files(files)
     return list(files)
 
 
-def _page_data(expectations: Expectations) -> dict[str, Any]:
-    subjects = expectations.subjects()
-    columns = [expectations.recorded(subject) for subject in subjects]
-    catalogue = summary.catalogue(expectations)
-    cases = [
-        {
-            "name": name,
-            "suite": entry.suite,
-            "group": entry.group,
-            "opset": entry.opset,
-            "ops": entry.ops,
-            "types": entry.types,
-            "results": [_result(column.get(name)) for column in columns],
-        }
-        for name, entry in catalogue.items()
-    ]
-    return {
-        "columns": [str(replace(subject, backend=expectations.backend_label(subject))) for subject in subjects],
-        "suites": summary.suites_of(catalogue.values()),
-        "operators": list(expectations.operators.items()),
-        "cases": cases,
-    }
+def _badge(ledger: Ledger) -> dict[str, str]:
+    passed, total = summary.official_score(ledger)
+    label, message = f"ONNX {ledger.expectations.main.onnx}".strip(), f"{passed}/{total}"
+    if not ledger.knows_all_cases:
+        return {"label": label, "message": f"{message} recorded", "color": _BADGE_WITHOUT_SHARE}
+    colour = next(colour for share, colour in _BADGE_COLOURS if passed >= share * max(total, 1))
+    return {"label": label, "message": message, "color": colour}
 
 
-def _result(entry: Entry | None) -> list[Any] | None:
-    return [entry.status, entry.max_ulp, entry.max_abs_error, entry.stage, entry.reason] if entry else None
+def _figures(coverage: Coverage) -> list[tuple[str, str, str]]:
+    """The page's headline: a name, a figure and its detail."""
+    passed, total = summary.official_score(coverage.ledger)
+    remark = summary.official_remark(coverage.ledger)
+    figures = [("Official cases passed", f"{passed:,}", f"of {total:,}{f' ({remark})' * bool(remark)}")]
+    cells, judged, passed = coverage.figures().values()
+    if judged:
+        figures.append(("Cells judged", summary.share(judged, cells), f"{judged:,} of {cells:,}"))
+        figures.append(("Judged cells passed", summary.share(passed, judged), f"{passed:,} of {judged:,}"))
+    return figures

@@ -1,59 +1,65 @@
-"""Counts over recorded entries, shared by the Markdown matrix and the site."""
+"""Counts of cases, shared by the Markdown matrix and the site."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-from emx_cgen.harness.entries import OFFICIAL_SUITES, STATUSES, Entry
-from emx_cgen.harness.store import Expectations
+from emx_cgen.harness.entries import MARKS, OFFICIAL_SUITES, STATUSES, Entry
+from emx_cgen.harness.publishing.ledger import SKIPPED, UNRECORDED, Ledger
+from emx_cgen.harness.verdicts import HEADROOM
+
+ULP_RULE = (
+    "ULP is the distance from the expected value in steps of the output's type. A difference of at most one machine "
+    f"epsilon counts as 0, so 0 ULP need not be exact. A later run may show up to {HEADROOM}."
+)
 
 
-def catalogue(expectations: Expectations) -> dict[str, Entry]:
-    """Every case that any subject recorded, by name. The main entry wins, since it describes the model."""
-    cases: dict[str, Entry] = {}
-    for subject in reversed(expectations.subjects()):
-        cases.update(expectations.column(subject).entries)
-    return dict(sorted(cases.items()))
-
-
-def suites_of(entries: Iterable[Entry]) -> list[str]:
-    present = {entry.suite for entry in entries}
-    return [suite for suite in OFFICIAL_SUITES if suite in present] + sorted(present - set(OFFICIAL_SUITES))
+def share(part: int, whole: int) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{part * 1000 // max(whole, 1) / 10}%"
 
 
 def passes(entries: Iterable[Entry]) -> int:
     return sum(entry.status == "pass" for entry in entries)
 
 
-def official_score(expectations: Expectations) -> tuple[int, int]:
-    """How many official cases the main subject passes, and how many it has recorded."""
-    official = [entry for entry in expectations.main.entries.values() if entry.suite in OFFICIAL_SUITES]
-    return passes(official), len(official)
+def official_score(ledger: Ledger) -> tuple[int, int]:
+    """How many official cases the main subject passes, and how many there are."""
+    return passes(row.main for row in ledger.official), len(ledger.official)
 
 
-def totals(expectations: Expectations) -> list[dict[str, Any]]:
+def official_remark(ledger: Ledger) -> str:
+    """What the official score leaves unsaid."""
+    if not ledger.knows_all_cases:
+        return "recorded cases only"
+    counts = Counter(row.main.status for row in ledger.official)
+    words = {UNRECORDED: "not recorded", SKIPPED: "skipped", "do_not_run": "marked do-not-run", "flaky": "flaky"}
+    return ", ".join(f"{counts[status]} {word}" for status, word in words.items() if counts[status])
+
+
+def totals(ledger: Ledger) -> list[dict[str, Any]]:
     """The count of each status, for each subject and suite; first for all official suites together, if several."""
-    rows = []
-    for subject in expectations.subjects():
-        entries = list(expectations.recorded(subject).values())
-        suites: dict[str, Collection[str]] = {suite: [suite] for suite in suites_of(entries)}
-        if len(suites.keys() & set(OFFICIAL_SUITES)) > 1:
-            suites = {"all official": OFFICIAL_SUITES, **suites}
-        for label, members in suites.items():
-            counts = Counter(entry.status for entry in entries if entry.suite in members)
-            names = {"backend": expectations.backend_label(subject), "target": subject.target, "suite": label}
-            rows.append({**names, "cases": counts.total(), **{status: counts[status] for status in STATUSES}})
-    return rows
+    suites = {suite: [row for row in ledger.rows if row.suite == suite] for suite in ledger.suites}
+    if len(suites.keys() & set(OFFICIAL_SUITES)) > 1:
+        suites = {"all official": ledger.official, **suites}
+    lines = []
+    for column, subject in enumerate(ledger.subjects):
+        for suite, rows in suites.items():
+            counts = Counter(row.results[column].status for row in rows)
+            names = {"backend": ledger.expectations.backend_label(subject), "target": subject.target, "suite": suite}
+            statuses = {status: counts[status] for status in (*STATUSES, *MARKS, SKIPPED, UNRECORDED)}
+            lines.append({**names, "cases": len(rows), **statuses})
+    return lines
 
 
 def worst_ulp(entries: Iterable[Entry]) -> int | None:
-    return max((entry.ulp for entry in entries if entry.status == "pass"), default=None)
+    return max((e.max_ulp for e in entries if e.status == "pass" and e.max_ulp is not None), default=None)
 
 
 def causes(entries: Iterable[Entry]) -> list[tuple[str, str, int]]:
     """(status, cause, count), commonest first. Reasons that differ only in names, shapes and numbers are one cause."""
-    counts = Counter((entry.status, _cause(entry.reason)) for entry in entries if entry.status != "pass")
+    counts = Counter((entry.status, _cause(entry.reason)) for entry in entries if entry.status in STATUSES[1:])
     return sorted(((*key, count) for key, count in counts.items()), key=lambda row: (-row[2], row))
 
 

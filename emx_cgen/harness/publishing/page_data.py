@@ -1,0 +1,79 @@
+"""The data of the site's page, packed for templates/scripts/data.js. What repeats is stored once, and numbered."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from emx_cgen.harness.entries import OFFICIAL_SUITES, Entry, is_link
+from emx_cgen.harness.publishing.coverage import NO_CASE, RULE, STATES, Coverage, type_order
+
+
+class _Numbering(dict[Hashable, int]):
+    """Gives each new value the next number."""
+
+    def __init__(self, first: Iterable[Hashable] = ()) -> None:
+        super().__init__((value, number) for number, value in enumerate(first))
+
+    def __missing__(self, value: Hashable) -> int:
+        self[value] = len(self)
+        return self[value]
+
+
+def page_data(coverage: Coverage) -> dict[str, Any]:
+    ledger = coverage.ledger
+    type_names = {cell.type for cell in coverage.cells}.union(*(row.main.types for row in ledger.rows))
+    types, groups = _Numbering(sorted(type_names, key=type_order)), _Numbering(ledger.groups())
+    cell_numbers, reasons, results = _Numbering(coverage.cells), _Numbering([""]), _Numbering()
+
+    def result(entry: Entry) -> int:
+        ulp, error = (entry.max_ulp, float(f"{entry.max_abs_error or 0:.2g}")) if entry.status == "pass" else (None, 0)
+        link = entry.link if is_link(entry.link) else ""
+        return results[entry.status, ulp, error, entry.stage, reasons[entry.reason], link, entry.stamped]
+
+    cases = [
+        [
+            row.name,
+            ledger.suites.index(row.suite),
+            groups[row.group],
+            row.main.opset,
+            [cell_numbers[cell] for cell in row.cells],
+            [types[name] for name in ([cell.type for cell in row.cells] or row.main.types)],
+            [result(entry) for entry in row.results],
+            *([ledger.versions(row)] if row.lacks_cells else []),
+        ]
+        for row in ledger.rows
+    ]
+    cells = [
+        [groups[cell.operator], cell.version, types[cell.type], reasons[coverage.not_judged.get(cell, "")]]
+        for cell in coverage.cells
+    ]
+    columns = [
+        {
+            "key": str(subject),  # without the version, so that links outlive it
+            "backend": subject.backend,
+            "target": subject.target,
+            "label": ledger.label(subject),
+            "short": ledger.short_label(subject),
+            "remark": ledger.remark(column),
+            "cells": "".join(str(STATES.index(state)) for state in coverage.states[column].values()),
+        }
+        for column, subject in enumerate(ledger.subjects)
+    ]
+    used = {operator for row in ledger.rows for operator in row.main.ops}
+    return {
+        "columns": columns,
+        "cases": cases,
+        "cells": cells,
+        "results": list(results),
+        "reasons": list(reasons),
+        "groups": list(groups),
+        "types": list(types),
+        "suites": ledger.suites,
+        "officialSuites": OFFICIAL_SUITES,
+        "states": STATES,
+        "withinOtherCases": sorted(used - {row.group for row in ledger.rows}),
+        "knowsAllCases": ledger.knows_all_cases,
+        "knowsAllCells": coverage.knows_all_cells,
+        "noCase": NO_CASE,
+        "cellRule": RULE,
+        "cellRemark": coverage.remark(),
+    }

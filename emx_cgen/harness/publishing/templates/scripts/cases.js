@@ -1,0 +1,161 @@
+// The view of cases: totals for each backend, the histogram of ULP, and the table of operators.
+
+const OPENED_UP_TO = 60; // a selection of so few cases shows them without a click
+const NAMED_UP_TO = 3; // more types in one state are counted instead
+
+const statusCounts = (items, column) => countBy(items, (item) => item.results[column].status);
+const worstStatus = (counts) => Object.keys(STATUSES).find((status) => counts[status]);
+const ulpOf = (item) => item.results[state.column].ulp ?? -1; // only passes have one, and not all of them
+const worstUlp = (items) => items.reduce((worst, item) => Math.max(worst, ulpOf(item)), -1);
+const columnClass = (column) => (column === state.column ? "result chosen" : "result");
+const tableWidth = columns.length + 4;
+
+function caseTotals(selected) {
+  const parts = [["Official cases", selected.filter(isOfficial)], ["Further cases", selected.filter((item) => !isOfficial(item))]];
+  const tallies = parts.filter(([, items]) => items.length).map(([name, items]) => ({
+    name: items.every((item) => item.suite === "derived") ? "Derived cases" : name,
+    counts: columns.map((_, column) => statusCounts(items, column)),
+  }));
+  const seen = Object.assign({}, ...tallies.flatMap((tally) => tally.counts));
+  return panel("Backends", backendBars(tallies), legend(present(seen)), columnRemarks());
+}
+
+function histogram() {
+  const passes = selectCases({ ...state, ulp: "" }).filter((item) => item.results[state.column].status === "pass");
+  const ulps = passes.map(ulpOf);
+  const counts = ULP_RANGES.map(({ low, high }) => ulps.filter((ulp) => low <= ulp && ulp <= high).length);
+  const bars = ULP_RANGES.map(({ name, low, high }, index) => {
+    // A logarithmic height, or the exact cases would flatten all the others.
+    const height = (130 * Math.log1p(counts[index])) / Math.log1p(Math.max(1, ...counts));
+    const short = high >= 1024 ? `${high / 1024}k` : high;
+    const tick = high === Infinity ? "more" : low === high ? `${low}` : `≤${short}`;
+    const parts = [figure(counts[index]), element("i", { style: `height: ${height}px` }), element("span", {}, tick)];
+    if (!counts[index]) return element("div", {}, parts);
+    const chosen = state.ulp === name;
+    const attributes = {
+      "data-key": `ulp ${name}`,
+      "aria-current": chosen ? "true" : undefined,
+      "aria-label": `${counted(counts[index], "case")} with ${name} ULP`,
+    };
+    return link(chosen ? { ulp: "" } : { ulp: name, sort: "ulp" }, attributes, parts);
+  });
+  const unmeasured = ulps.filter((ulp) => ulp < 0).length;
+  const rule = "Passing cases by their worst distance from the expected value, in steps of the output's type (ULP); " +
+    "log scale. A difference of at most one machine epsilon counts as 0. A bar leads to its cases." +
+    (unmeasured ? ` No ULP is recorded for ${counted(unmeasured, "further case")}.` : "");
+  return panel(`Accuracy on ${columns[state.column].label}`, element("div", { id: "ulp", class: "arrows" }, bars), note(rule));
+}
+
+function resultCell(result, column) {
+  const attributes = { class: columnClass(column) };
+  if (result.ulp === null) return element("td", attributes, chip(result.status, STATUSES[result.status][0]));
+  const withinEpsilon = result.error && !result.ulp;
+  const title = `largest absolute error: ${result.error}${withinEpsilon ? ", within one machine epsilon" : ""}`;
+  return element("td", attributes, chip("pass", withinEpsilon ? "≤ 1 ε" : `${figure(result.ulp)} ULP`, title));
+}
+
+// One line for each different thing that the columns have to say, the chosen column's first.
+function remarkLines(item) {
+  const order = unique([state.column, ...columns.keys()]).filter((column) => item.results[column].reason || item.results[column].stamp);
+  const text = ({ status, stage, reason, link: url, stamp }) => JSON.stringify([status, stage, reason, url, stamp]);
+  return [...groupBy(order, (column) => text(item.results[column])).values()].map((sharing) => {
+    const { status, stage, reason, link: url, stamp } = item.results[sharing[0]];
+    const outcome = STATUSES[status][0] + (stage && status !== "pass" ? ` at ${stage}` : "") + (stamp ? `, stamped with opset ${stamp}` : "");
+    const who = element("b", {}, sharing.map((column) => columns[column].short).join(", "));
+    const source = url ? [" ", element("a", { href: url, rel: "noopener noreferrer", tabindex: -1 }, url)] : [];
+    return element("p", { class: status }, who, ` ${outcome}${reason ? ": " : ""}`, element("span", {}, reason), source);
+  });
+}
+
+function caseRows(item) {
+  const versions = unique(item.versions).join(", ");
+  const types = item.cells.length || !item.types.length ? item.types.join(", ") : `in and out: ${item.types.join(", ")}`;
+  const row = element("tr", { class: "case" },
+    element("th", { scope: "row" }, item.name),
+    element("td", { class: "fact" }, versions || (item.opset ? `opset ${item.opset}` : "")),
+    element("td", { class: "fact" }, types),
+    element("td", { class: "worst" }),
+    item.results.map(resultCell));
+  const lines = remarkLines(item);
+  return lines.length ? [row, element("tr", { class: "reasons" }, element("td", { colspan: tableWidth }, lines))] : [row];
+}
+
+// The versions or the types that the cases test, each under its worst result, and the standard's others as untested.
+function testedFact(group, items, member) {
+  const statuses = new Map();
+  for (const item of items) {
+    for (const value of member === "version" ? item.versions : item.cells.map((cell) => cell.type)) {
+      if (!statuses.has(value)) statuses.set(value, {});
+      statuses.get(value)[item.results[state.column].status] = 1;
+    }
+  }
+  const unknown = items.some((item) => item.lacksCells);
+  if (unknown && !statuses.size) return element("td", { class: "fact" }, "not recorded");
+  // Under a filter, a value may have cases that are not selected.
+  const own = unknown ? [] : cellsByOperator.get(group) || [];
+  const tested = new Set(own.filter((cell) => cell.cases.length).map((cell) => cell[member]));
+  const values = unique([...own.map((cell) => cell[member]), ...statuses.keys()]).filter((value) => statuses.has(value) || !tested.has(value));
+  const byStatus = groupBy(values, (value) => (statuses.has(value) ? worstStatus(statuses.get(value)) : "unrecorded"));
+  const chips = unique(["pass", ...Object.keys(STATUSES)]).filter((status) => byStatus.has(status)).map((status) => {
+    const names = byStatus.get(status);
+    const text = member === "type" && names.length > NAMED_UP_TO ? `${names.length} types` : names.join(", ");
+    return chip(status, text, `${STATUSES[status][0]}: ${names.join(", ")}`);
+  });
+  return element("td", { class: "fact" }, chips);
+}
+
+function scoreCell(items, column) {
+  const counts = statusCounts(items, column);
+  const text = present(counts).some(wasRun) ? `${counts.pass || 0}/${items.length}` : STATUSES[worstStatus(counts)][0];
+  return element("td", { class: columnClass(column) }, chip(worstStatus(counts), text, breakdown(counts)));
+}
+
+function operatorRows(group, items, openByDefault) {
+  const list = openByDefault ? "closed" : "open";
+  const listed = state[list].includes(group);
+  const open = openByDefault !== listed;
+  const toggled = { [list]: listed ? state[list].filter((other) => other !== group) : [...state[list], group] };
+  const worst = worstUlp(items);
+  const toggle = link(toggled, { "aria-expanded": String(open), "data-key": `group ${group}`, "data-replaces": "" }, breakingAtDots(group));
+  const row = element("tr", { class: "operator" },
+    element("th", { scope: "row" }, toggle),
+    testedFact(group, items, "version"),
+    testedFact(group, items, "type"),
+    element("td", { class: "worst" }, worst < 0 ? "" : figure(worst)),
+    columns.map((_, column) => scoreCell(items, column)));
+  if (!open) return [row];
+  return [row, ...inPortions(state.sort ? [...items].sort((a, b) => ulpOf(b) - ulpOf(a)) : items, caseRows, tableWidth)];
+}
+
+function rowWithoutCases(group) {
+  const text = data.withinOtherCases.includes(group) ? "only within other cases" : data.knowsAllCases ? "no case" : "no recorded case";
+  return element("tr", { class: "without-cases" }, element("th", { scope: "row" }, group), element("td", { colspan: tableWidth - 1 }, `○ ${text}`));
+}
+
+function operatorTable(selected) {
+  const groups = groupBy(selected, (item) => item.group);
+  const open = selected.length <= OPENED_UP_TO || groups.size === 1;
+  const unfiltered = selected.length === cases.length;
+  const names = data.groups.filter((group) => groups.has(group) || (unfiltered && !groupsWithCases.has(group)));
+  if (state.sort) {
+    const worst = new Map(names.map((group) => [group, worstUlp(groups.get(group) || [])]));
+    names.sort((a, b) => worst.get(b) - worst.get(a));
+  }
+  const rows = names.flatMap((group) => (groups.has(group) ? operatorRows(group, groups.get(group), open) : [rowWithoutCases(group)]));
+  const sorter = (text, sort, order, attributes) =>
+    heading(link({ sort }, { "data-key": `sort ${sort}` }, text), { "aria-sort": state.sort === sort ? order : undefined, ...attributes });
+  const head = headingRow(
+    sorter("Operator", "", "ascending"),
+    heading("Versions tested", { class: "fact versions" }),
+    heading("Data types tested", { class: "fact types" }),
+    sorter("Worst ULP", "ulp", "descending", { class: "worst" }),
+    columns.map((column, index) => heading(breakingAtDots(column.short), { class: columnClass(index), title: column.label })));
+  return element("table", { id: "operators", class: "arrows", style: `--columns: ${columns.length}` }, head, element("tbody", {}, rows));
+}
+
+function casesView() {
+  const selected = selectCases(state);
+  const count = `${figure(selected.length)} of ${counted(cases.length, "case")}`;
+  if (!selected.length) return [count, emptyResult(selectCases, "case")];
+  return [count, element("div", { class: "pair" }, caseTotals(selected), histogram()), operatorTable(selected)];
+}

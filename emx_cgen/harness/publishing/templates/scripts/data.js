@@ -1,0 +1,74 @@
+// The data that page_data.py packs, unpacked into objects.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const columns = data.columns;
+
+// A case's status, or a cell's state: its word and its mark. The worst comes first.
+const STATUSES = {
+  fail: ["failed", "✗"],
+  error: ["error", "!"],
+  flaky: ["flaky", "≈"],
+  unsupported: ["refused", "⊘"],
+  do_not_run: ["do not run", "–"],
+  skipped: ["skipped", "○"],
+  unrecorded: ["untested", "○"],
+  pass: ["passed", "✓"],
+};
+const CELL_STATES = {
+  passed: ["passed", "✓"],
+  failed: ["failed", "✗"],
+  refused: ["refused", "⊘"],
+  partial: ["partly tested", "◐"],
+  untested: ["untested", "○"],
+};
+const ULP_RANGES = [[0, 0], [1, 1], [2, 4], [5, 16], [17, 64], [65, 256], [257, 1024], [1025, 4096], [4097, Infinity]].map(
+  ([low, high]) => ({ low, high, name: low === high ? `${low}` : `${low}-${high === Infinity ? "" : high}` }),
+);
+
+const results = data.results.map(([status, ulp, error, stage, reason, link, stamp]) => ({
+  status, ulp, error, stage, reason: data.reasons[reason], link, stamp,
+}));
+const cells = data.cells.map(([operator, version, type, reason], index) => ({
+  operator: data.groups[operator],
+  version,
+  type: data.types[type],
+  notJudged: data.reasons[reason],
+  states: columns.map((column) => data.states[column.cells[index]]),
+  cases: [],
+}));
+const cases = data.cases.map(([name, suite, group, opset, tested, types, outcomes, versions]) => {
+  const item = { name, suite: data.suites[suite], group: data.groups[group], opset };
+  item.cells = tested.map((index) => cells[index]);
+  item.types = types.map((index) => data.types[index]); // of its data; without cells, of its inputs and outputs
+  item.lacksCells = Boolean(versions); // it may test a cell, but its entry does not say which
+  item.versions = versions || item.cells.map((cell) => cell.version);
+  item.results = outcomes.map((index) => results[index]);
+  for (const cell of item.cells) cell.cases.push(item);
+  return item;
+});
+
+function groupBy(items, key) {
+  const groups = new Map();
+  for (const item of items) {
+    const name = key(item);
+    if (groups.has(name)) groups.get(name).push(item);
+    else groups.set(name, [item]);
+  }
+  return groups;
+}
+
+function countBy(items, key) {
+  const counts = {};
+  for (const item of items) {
+    const name = key(item);
+    counts[name] = (counts[name] || 0) + 1;
+  }
+  return counts;
+}
+
+const unique = (items) => [...new Set(items)];
+const cellsByOperator = groupBy(cells, (cell) => cell.operator);
+const groupsWithCases = new Set(cases.map((item) => item.group));
+const isOfficial = (item) => data.officialSuites.includes(item.suite);
+const wasRun = (status) => !["do_not_run", "skipped", "unrecorded", "untested", "partial"].includes(status);
+const isPass = (status) => status === "pass" || status === "passed";

@@ -1,0 +1,146 @@
+// Which cases and cells the filters select, and why there are none.
+
+const cellText = (cell) => `${cell.operator}-${cell.version} ${cell.type}`.toLowerCase();
+for (const item of cases) {
+  item.text = `${[item.name, item.group, item.suite, ...item.types].join(" ").toLowerCase()} ${item.cells.map(cellText)}`;
+}
+for (const result of results) result.text = result.reason.toLowerCase();
+
+// The column that a word names: by its whole target or backend, or by a part that nothing else has.
+function columnNamed(word) {
+  const names = columns.map((column) => [column.target, column.backend].map((name) => name.toLowerCase()));
+  const exact = names.findIndex((pair) => pair.includes(word));
+  if (exact >= 0) return exact;
+  const partly = names.filter((pair) => pair.some((name) => name.includes(word)));
+  const elsewhere = () => cases.some((item) => item.text.includes(word));
+  return word.length > 1 && partly.length === 1 && !elsewhere() ? names.indexOf(partly[0]) : undefined;
+}
+
+// A word that is a type means that type, so that "int8" does not find uint8. One that names a column looks at it.
+function parseSearch(query) {
+  const search = { words: [], types: [], column: undefined };
+  const kept = [];
+  for (const typed of query.split(/\s+/).filter(Boolean)) {
+    const word = typed.toLowerCase();
+    const column = data.types.includes(word) ? undefined : columnNamed(word);
+    if (column !== undefined) search.column = column;
+    else {
+      (data.types.includes(word) ? search.types : search.words).push(word);
+      kept.push(typed);
+    }
+  }
+  return { ...search, withoutColumn: kept.join(" ") };
+}
+
+// Whether a list of statuses, one for each column, meets the comparison. Other backends are rivals before targets.
+function comparison({ compare, column }) {
+  if (!compare) return () => true;
+  const [side, key] = compare.split(/:(.*)/);
+  const others = columns.map((_, index) => index).filter((index) => index !== column);
+  const backends = others.filter((index) => columns[index].backend !== columns[column].backend);
+  const rivals = key ? others.filter((index) => columns[index].key === key) : backends.length ? backends : others;
+  const beats = (winner, loser) => isPass(winner) && wasRun(loser) && !isPass(loser);
+  return (statuses) =>
+    rivals.some((rival) => (side === "ahead" ? beats(statuses[column], statuses[rival]) : beats(statuses[rival], statuses[column])));
+}
+
+const cellFits = (cell, { operator, version, type }) =>
+  (!operator || cell.operator === operator) && (!version || String(cell.version) === version) && (!type || cell.type === type);
+
+function caseFits(item, settings) {
+  const { operator, version, type, suite } = settings;
+  if (suite && item.suite !== suite && !(suite === "official" && isOfficial(item))) return false;
+  if (item.cells.some((cell) => cellFits(cell, settings))) return true;
+  return (!version || item.versions.includes(Number(version))) && (!operator || item.group === operator) && (!type || item.types.includes(type));
+}
+
+function selectCases(settings) {
+  const { status, column, search } = settings;
+  const range = ULP_RANGES.find(({ name }) => name === settings.ulp);
+  const compared = comparison(settings);
+  return cases.filter((item) => {
+    const result = item.results[column];
+    return (
+      (!status || (status === "not passing" ? result.status !== "pass" : result.status === status)) &&
+      (!range || (result.ulp !== null && range.low <= result.ulp && result.ulp <= range.high)) &&
+      caseFits(item, settings) &&
+      search.types.every((type) => item.types.includes(type)) &&
+      search.words.every((word) => item.text.includes(word) || result.text.includes(word)) &&
+      (!settings.compare || compared(item.results.map((other) => other.status)))
+    );
+  });
+}
+
+function selectCells(settings) {
+  const { search, column } = settings;
+  const compared = comparison(settings);
+  return cells.filter((cell) =>
+    cellFits(cell, settings) &&
+    (!settings.cell || cell.states[column] === settings.cell) &&
+    (!search.types.length || search.types.includes(cell.type)) &&
+    search.words.every((word) => `${cellText(cell)} ${cell.notJudged.toLowerCase()}`.includes(word)) &&
+    compared(cell.states));
+}
+
+// The operator, version and type that are asked for, by the filters or by a search for nothing else.
+function askedCell({ operator, version, type, search }) {
+  const asked = { operator, version, type: type || search.types[0] || "" };
+  for (const word of search.words) {
+    const [, name, number] = word.match(/^(.*?)(?:-(\d+))?$/);
+    const group = data.groups.find((other) => other.toLowerCase() === name);
+    if (!group || (asked.operator && asked.operator !== group)) return undefined;
+    Object.assign(asked, { operator: group, version: number || version });
+  }
+  return search.types.every((other) => other === asked.type) ? asked : undefined;
+}
+
+function cellName({ operator, version, type }) {
+  const name = operator ? operator + (version ? `-${version}` : "") : version ? `version ${version} of an operator` : "anything";
+  return name + (type ? ` in ${type}` : "");
+}
+
+// Why no case tests something: the standard lacks it, or its cells are not judged.
+function whyUntested(asked) {
+  if (!data.knowsAllCells || (asked.operator && !cellsByOperator.has(asked.operator))) return "";
+  const allowed = cells.filter((cell) => cellFits(cell, asked));
+  if (!allowed.length) return " The standard does not allow that.";
+  const reasons = unique(allowed.map((cell) => cell.notJudged)).filter((reason) => reason && reason !== data.noCase);
+  return reasons.length ? ` Not judged: ${reasons.slice(0, 3).join("; ")}` : "";
+}
+
+function whyEmpty(select, noun) {
+  const { column, status, cell, compare, ulp, suite } = state;
+  const candidates = select({ ...state, status: "", cell: "", compare: "", ulp: "" });
+  if (candidates.length) {
+    const label = (name) => CHOICES[name][1].find(([value]) => value === state[name])[1];
+    const wanted = [
+      status && `the result “${label("status")}”`,
+      cell && `the result “${label("cell")}”`,
+      ulp && `${label("ulp")} ULP`,
+      compare && `“${label("compare")}”`,
+    ].filter(Boolean);
+    return `On ${columns[column].label}, none of the ${counted(candidates.length, noun)} fits ${wanted.join(" and ")}.`;
+  }
+  const asked = askedCell(state);
+  if (!asked) return `No ${noun} matches “${state.q.trim()}”.`;
+  if (noun === "cell" && data.knowsAllCells) return `The standard does not allow ${cellName(asked)}.`;
+  if (cases.some((item) => item.lacksCells && !item.types.length && item.group === asked.operator)) {
+    return `No recorded case tests ${cellName(asked)}. Some cases of ${asked.operator} have no entry that describes them.`;
+  }
+  return `No case ${suite ? `of the suite ${suite} ` : ""}tests ${cellName(asked)}.${whyUntested(asked)}`;
+}
+
+// An empty result says why, and offers each single change that would find something.
+function emptyResult(select, noun, why = whyEmpty(select, noun)) {
+  const offers = filtersOf(state.view).filter((name) => state[name] && !["backend", "sort"].includes(name))
+    .map((name) => [`Without the ${name === "q" ? "search" : CHOICES[name][0]}`, { [name]: "" }]);
+  if (filtersOf(state.view).includes("backend")) {
+    const q = state.search.withoutColumn;
+    offers.push(...columns.map((column) => [`On ${column.label}`, { backend: column.key, q }]));
+  }
+  const items = offers.flatMap(([text, changes]) => {
+    const found = select(interpreted({ ...state, ...changes })).length;
+    return found ? [element("li", {}, link(changes, {}, text), `: ${counted(found, noun)}`)] : [];
+  });
+  return element("div", { id: "empty" }, element("p", {}, why), element("ul", { class: "arrows" }, items));
+}
