@@ -19,6 +19,7 @@ from emx_cgen.errors import BuildError, CompileError, NeedsFixedExtentError, Run
 from emx_cgen.files import write_folder
 from emx_cgen.frontend.loading import Model, ModelSource, load_model
 from emx_cgen.frontend.specialising import exceeds_open_rank, largest_declared_extent, with_input_sizes
+from emx_cgen.frontend.untying import fitted_to_inputs
 from emx_cgen.ir.dtypes import dtype_from_numpy
 from emx_cgen.ir.statements import Status
 from emx_cgen.limits import MAX_EXTENT
@@ -53,7 +54,8 @@ class CompiledModel(BackendRep):
             self._needs_sizes = True
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        values, options = self._in_order(inputs), self._options
+        values = self._in_order(inputs)
+        options = fitted_to_inputs(self._options, self._model.proto, values)
         compilation, executable = self._executable(values, options)
         for growths in itertools.count():
             try:
@@ -92,7 +94,7 @@ class CompiledModel(BackendRep):
         model = self._model
         if self._needs_sizes or exceeds_open_rank(model, values):
             model, lengths = with_input_sizes(model, values)
-            options = dataclasses.replace(options, input_dims=lengths)
+            options = dataclasses.replace(options, input_dims=lengths, untie_dims=())
         key = (b"".join(info.SerializeToString() for info in fed_inputs(model.proto)), options)
         if key not in self._built:
             compilation = self._compilation = compile_model(model, options)

@@ -48,6 +48,7 @@ class Options:
     trace_layers: bool = False  # EMX_BEFORE_LAYER(n) and EMX_AFTER_LAYER(n) around each call, for profiling
     max_ram: int | None = None
     max_flash: int | None = None
+    untie_dims: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -60,12 +61,13 @@ class Options:
 
     @classmethod
     def from_keywords(cls, **keywords: Any) -> Options:
-        """Also takes `input_dim`, as the flag is spelt, and dimensions as a mapping such as {"batch": 1}."""
+        """Also takes `input_dim` and `untie_dim`, as the flags are spelt, and dimensions as {"batch": 1}."""
         dims = (*_dim_settings(keywords.pop("input_dims", ())), *_dim_settings(keywords.pop("input_dim", ())))
+        untied = (*_dim_settings(keywords.pop("untie_dims", ())), *_dim_settings(keywords.pop("untie_dim", ())))
         known = [field.name for field in fields(cls)]
         if unknown := sorted(set(keywords) - set(known)):
             raise OptionError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
-        return cls(input_dims=dims, **keywords)
+        return cls(input_dims=dims, untie_dims=untied, **keywords)
 
 
 def _dim_settings(dims: str | Sequence[str] | Mapping[str, int] | None) -> tuple[str, ...]:

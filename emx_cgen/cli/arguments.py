@@ -158,6 +158,13 @@ def _add_shape_flags(add: Callable[..., Any]) -> None:
         action="append",
         help="pin (NAME=N, INPUT:AXIS=N) or bound ('NAME<=N') a dynamic dimension; repeatable",
     )
+    add(
+        "--untie-dim",
+        dest="untie_dims",
+        metavar="NAME",
+        action="append",
+        help="make each axis of this name a dimension of its own; repeatable",
+    )
     add("--max-extent", metavar="N", type=whole_number, help="bound the extents that only the data decides")
     add("--string-capacity", metavar="BYTES", type=byte_count, help="room for each string, with its NUL (default: 64)")
 

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import Any
 from emx_cgen.cli.console import Console
 from emx_cgen.cli.job import Job
 from emx_cgen.errors import NoReferenceError, OptionError
+from emx_cgen.frontend.untying import fitted_to_inputs, tie_warnings
 from emx_cgen.harness.cases import load_data_set, load_tolerance
 from emx_cgen.harness.compare import Comparison, Criterion, Tolerance, UlpLimit, compare_outputs
 from emx_cgen.harness.json_files import read_json
@@ -29,6 +31,7 @@ def run(args: argparse.Namespace) -> int:
     if job.options.truncate_weights_after is not None:
         console.note("verify builds with whole weights; --truncate-weights-after is for reading compile's output")
         job.options = dataclasses.replace(job.options, truncate_weights_after=None)
+    _untie_for_test_data(job)
     compilation = job.compile()
     about = {"checksum": compilation.program.checksum, "target": compilation.target.name}
     console.say(f"Generated checksum (sha256): {about['checksum']}")
@@ -64,6 +67,18 @@ def run(args: argparse.Namespace) -> int:
     console.result({"status": "ok" if comparison.passed else "fail", **figures, "criterion": _limits(criterion)})
     _report_verdict(console, comparison, criterion)
     return int(not comparison.passed)
+
+
+def _untie_for_test_data(job: Job) -> None:
+    if job.test_data is None or not tie_warnings(job.model.proto):
+        return
+    stated = job.options.untie_dims
+    job.options = fitted_to_inputs(job.options, job.model.proto, load_data_set(job.test_data, job.model.proto).inputs)
+    for name in job.options.untie_dims[len(stated) :]:
+        job.console.warn(
+            f"the axes named {name!r} differ in the test data, so this verifies the C of "
+            f"--untie-dim {shlex.quote(name)}; give compile that flag too"
+        )
 
 
 def _criterion(job: Job) -> Criterion:

@@ -14,6 +14,7 @@ from emx_cgen.ir.extents import fixed_capacity
 from emx_cgen.ir.graph import Port
 from emx_cgen.ir.statements import Status
 from emx_cgen.ir.tensor import format_shape
+from emx_cgen.ir.values import in_words
 from emx_cgen.targets import Target
 
 # The defaults of NAME_STACK_LIMIT, each a little under the usual stack of that system's main thread.
@@ -61,6 +62,8 @@ def _port_macros(signature: Signature, port: Port) -> list[str]:
     parameters = [parameter for parameter in signature.parameters if parameter.tensor in port.tensors]
     lines = comment_lines(f'"{port.name}" is {port.layout.describe()}') if port.layout else []
     lines += [line for parameter in parameters for line in _tensor_macros(signature, parameter)]
+    for condition, shape in port.other_shapes:
+        lines += comment_lines(f"If {in_words(condition)}, the same elements have the shape {format_shape(shape)}.")
     if port.quantization and math.isfinite(port.quantization[0]):
         (scale, zero_point), macro = port.quantization, f"{signature.macro_prefix}_{parameters[0].name.upper()}"
         lines += [

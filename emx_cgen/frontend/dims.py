@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Sequence
 
 import onnx
@@ -33,7 +34,10 @@ def resolve_settings(settings: Sequence[str], inputs: Sequence[onnx.ValueInfoPro
                 continue
             key = dim_name(dim) or key
         if resolved.setdefault(key, (relation, size)) != (relation, size):
-            raise OptionError(f"--input-dim {setting} contradicts an earlier setting of {key!r}")
+            raise OptionError(
+                f"--input-dim {setting} contradicts an earlier setting of {key!r}; drop one of them, or "
+                f"if the axes of that name are unrelated, add --untie-dim {shlex.quote(key)}"
+            )
     return resolved
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,44 +14,42 @@ from onnx import AttributeProto, helper
 
 from emx_cgen.errors import CompileError, InvalidModelError, NeedsFixedExtentError, UnsupportedError
 from emx_cgen.frontend import functions, schemas
+from emx_cgen.frontend.capacities import with_enough_room
 from emx_cgen.frontend.dims import InputDims
 from emx_cgen.frontend.loading import Model
+from emx_cgen.frontend.open_ranks import build_for_each_rank
 from emx_cgen.frontend.ordering import in_running_order, nodes_behind, require_single_definitions
 from emx_cgen.frontend.ports import input_port, output_port
 from emx_cgen.frontend.quantized_ports import input_quantization, output_quantization
 from emx_cgen.frontend.tensors import read_sparse_tensor, read_tensor
-from emx_cgen.ir import Tensor
+from emx_cgen.frontend.untying import tie_warnings, untied
+from emx_cgen.ir import Shape, Tensor
 from emx_cgen.ir.build import building, on_behalf_of
-from emx_cgen.ir.graph import Graph, Origin
+from emx_cgen.ir.graph import Graph, Origin, Port
 from emx_cgen.limits import LEAST_CAPACITY, MAX_NESTING, MAX_NODES
 from emx_cgen.ops.context import Declared, NodeContext, Subgraph
-from emx_cgen.ops.control.branches import for_each_rank
+from emx_cgen.ops.control.cases import Cases
+from emx_cgen.ops.control.growth import LoopNest
 from emx_cgen.ops.registry import Definition, find_definition
+from emx_cgen.ops.room import Room
 from emx_cgen.ops.signatures import check_arguments
 from emx_cgen.options import Options
 from emx_cgen.protos import canonical_domain, is_dynamic, node_label, node_name
 
-_CAPACITY_GROWTHS = (2, 8, 64, 1024)
+_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 
 
 def import_model(model: Model, options: Options) -> Graph:
-    importer = Importer(model, options)
-    try:
-        return importer.run()
-    except InvalidModelError as error:
-        if not any("--max-extent" in warning for warning in importer.graph.warnings):
-            raise
-        # Shapes may fail to fit only because a bound on some extent was too small, stated or of our own choosing.
-        for growth in _CAPACITY_GROWTHS:
-            roomier = replace(options, max_extent=importer.fallback_capacity * growth)
-            with contextlib.suppress(CompileError):
-                graph = Importer(model, roomier).run()
-                break
-        else:
-            raise
-        if options.max_extent:
-            raise UnsupportedError(f"{error}; the model needs a larger --max-extent") from error
-        return graph
+    model = untied(model, options)
+    graph = with_enough_room(lambda room: Importer(model, options, room).run(), default_room(model, options))
+    graph.warnings[:0] = tie_warnings(model.proto)
+    return graph
+
+
+def default_room(model: Model, options: Options) -> Room:
+    ports = _declarations([*model.proto.graph.input, *model.proto.graph.output], False).values()
+    largest = max([LEAST_CAPACITY, *(extent or 0 for declared in ports for extent in declared.shape)])
+    return Room(largest, options.max_extent)
 
 
 @dataclass(frozen=True)
@@ -82,15 +79,13 @@ class _Operator(NamedTuple):
 
 
 class Importer:
-    def __init__(self, model: Model, options: Options) -> None:
+    def __init__(self, model: Model, options: Options, room: Room) -> None:
         self._model, self._options = model, options
         self.graph = Graph(description=f"{model.proto.producer_name} {model.proto.producer_version}".strip())
         self._functions = {(f.domain, f.name, f.overload): f for f in model.proto.functions}
         self.dims = InputDims((), ())
         self._positions = itertools.count()
-        ports = _declarations([*model.proto.graph.input, *model.proto.graph.output], False).values()
-        stated = [extent or 0 for declared in ports for extent in declared.shape]
-        self.fallback_capacity = options.max_extent or max([LEAST_CAPACITY, *stated])
+        self._room, self._cases, self._loops = room, Cases(self.graph.warnings), LoopNest()
 
     def top_scope(self) -> Scope:
         proto = self._model.proto
@@ -120,10 +115,10 @@ class Importer:
     def set_outputs(self, results: list[Any], scope: Scope) -> None:
         for info, value in zip(self._model.proto.graph.output, results):
             declared = scope.declared.get(info.name)
-            self.graph.outputs.append(output_port(info, value, declared))
-            if isinstance(value, Tensor) and _contradicts(value, info.type.tensor_type.elem_type, declared):
+            self.graph.outputs.append(port := output_port(info, value, declared, self._cases))
+            if port.layout is None and _contradicts(port, info.type.tensor_type.elem_type, declared):
                 self.graph.warnings.append(
-                    f"output {info.name!r} is {value}, although the model declares another type or shape"
+                    f"output {info.name!r} is {port.tensors[0]}, although the model declares another type or shape"
                 )
 
     def local_function(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
@@ -167,11 +162,8 @@ class Importer:
             inputs.pop()
         try:
             with on_behalf_of(origin):
-                results = for_each_rank(
-                    lambda operands: self._build(node, operands, scope, origin),
-                    inputs,
-                    lambda message: self.graph.warnings.append(f"{node_label(node)}: {message}"),
-                )
+                build = partial(self._build, node, scope=scope, origin=origin)
+                results = build_for_each_rank(self._cases, build, node, inputs)
             for name, value in itertools.zip_longest(node.output, results):
                 if name and value is None:
                     raise UnsupportedError(f"it has no value for the output {name!r}")
@@ -192,6 +184,8 @@ class Importer:
         opset, schema, definition, attributes = self.resolve(node, scope)
         if schema:
             schemas.check_operands(node, schema, inputs)
+        if node.op_type in _COMPARISONS and schema:
+            self._room.note_comparison(x for x in inputs if isinstance(x, Tensor))
         if definition:
             return self._apply(definition, node, inputs, attributes, scope, opset)
         if schema and (function := functions.schema_body(schema, node, inputs, opset)):
@@ -217,7 +211,9 @@ class Importer:
                 opset=opset,
                 options=self._options,
                 declared=[scope.declared.get(name) for name in node.output],
-                fallback_capacity=self.fallback_capacity,
+                room=self._room,
+                cases=self._cases,
+                loops=self._loops,
                 warnings=self.graph.warnings,
             )
         if "rebuild" in definition.signature.parameters:
@@ -283,13 +279,17 @@ def _no_such_operator(node: onnx.NodeProto, opset: int) -> UnsupportedError:
     )
 
 
-def _contradicts(value: Tensor, element_type: int, declared: Declared | None) -> bool:
+def _contradicts(port: Port, element_type: int, declared: Declared | None) -> bool:
+    def differs(shape: Shape, stated: Sequence[int | None]) -> bool:
+        return len(stated) != len(shape) or any(
+            isinstance(b, int) and a not in (None, b) for a, b in zip(stated, shape)
+        )
+
+    (value,) = port.tensors
     if element_type not in (onnx.TensorProto.UNDEFINED, value.dtype.onnx):
         return True
-    if declared is None:
-        return False
-    pairs = zip(declared.shape, value.shape)
-    return len(declared.shape) != value.rank or any(isinstance(b, int) and a not in (None, b) for a, b in pairs)
+    shapes = [value.shape, *(shape for _, shape in port.other_shapes)]
+    return declared is not None and all(differs(shape, declared.shape) for shape in shapes)
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +13,15 @@ from emx_cgen.frontend.dims import InputDims
 from emx_cgen.ir import (
     BOOL,
     INT64,
+    Expr,
     Extent,
+    Shape,
     Tensor,
     all_of,
     as_expr,
     dtype_from_onnx,
     equal,
+    product,
     reduce_over,
     require,
     require_equal,
@@ -40,8 +44,9 @@ from emx_cgen.ir.values import (
     Value,
 )
 from emx_cgen.ops.context import Declared
+from emx_cgen.ops.control.cases import WAY_OUT, Cases
 from emx_cgen.ops.control.stacks import stacked
-from emx_cgen.ops.movement import with_shape
+from emx_cgen.ops.movement import reshaped, with_shape
 from emx_cgen.protos import is_dynamic
 
 OPEN_RANK = 4  # the items of a sequence that declares no rank may have any up to this
@@ -113,21 +118,48 @@ def _port(name: str, value: Value | None, is_output: bool = False) -> Port:
         parts[""], layout = value.values, replace(layout, kind="rows", keys=value.keys)
     elif isinstance(value, Tensor):
         parts[""] = value
-    elif value is not None:
-        raise UnsupportedError(f"output {name!r} is {value}, but its rank must be fixed; declare it in the model")
     tensors = [pinned_copy(tensor) if is_output else tensor for tensor in parts.values()]
     for suffix, tensor in zip(parts, tensors):
         tensor.name = name + suffix
     return Port(name, tensors, None if layout == PortLayout("tensor") else layout)
 
 
-def output_port(info: onnx.ValueInfoProto, value: Any, declared: Declared | None) -> Port:
-    if isinstance(value, Either) and declared:
-        for holds, side in ((True, value.then), (False, value.otherwise)):
-            if isinstance(side, Tensor) and side.rank == len(declared.shape):
-                require(value.condition[()] if holds else ~value.condition[()], "an output is not of its declared rank")
-                return output_port(info, side, declared)
-    return _port(info.name, _with_declared_extents(value, declared) if isinstance(value, Tensor) else value, True)
+def output_port(info: onnx.ValueInfoProto, value: Any, declared: Declared | None, cases: Cases) -> Port:
+    label = f"output {info.name!r}"
+
+    def in_each_case(change: Callable[[Tensor], Tensor]) -> Any:
+        return cases.build(lambda given: [change(x) if isinstance(x, Tensor) else x for x in given], [value], label)[0]
+
+    def of_declared_rank(x: Tensor) -> Tensor:
+        require(declared is not None and x.rank == len(declared.shape), f"it is {x}, which is not of its declared rank")
+        return x
+
+    value = in_each_case(lambda x: _with_declared_extents(x, declared))
+    tensors = [(path, x) for path, x in cases.each(value) if isinstance(x, Tensor)]
+    ranks = {x.rank for _, x in tensors}
+    other_shapes: tuple[tuple[Expr, Shape], ...] = ()
+    if len(ranks) > 1:
+        shape = max((x.shape for _, x in reversed(tensors)), key=len)
+        if _holds_every_case(shape, value, cases):
+            other_shapes = tuple((all_of(path), x.shape) for path, x in tensors if x.shape != shape)
+            value = in_each_case(lambda x: reshaped(x, shape))
+        elif declared and len(declared.shape) in ranks:
+            value = in_each_case(of_declared_rank)
+        else:
+            raise NeedsFixedExtentError(
+                f"{label} is {value}, but its rank must be fixed; declare one of those in the model, {WAY_OUT}"
+            )
+    return replace(_port(info.name, cases.joined(value, label), True), other_shapes=other_shapes)
+
+
+def _holds_every_case(shape: Shape, value: Either, cases: Cases) -> bool:
+    """Whether each case has just as many elements as `shape`, and a caller can tell the case from the extents."""
+    simplified, verdicts = cases.facts.simplified, []
+    for path, x in cases.each(value):
+        verdicts.append(isinstance(x, Tensor) and simplified(x.size) == simplified(product(shape)))
+        for expr in map(as_expr, (*path, *(x.shape if verdicts[-1] else ()))):
+            verdicts.append(not expr.reads and all(v in shape or not is_run_time(v) for v in expr.variables))
+    return all(verdicts)
 
 
 def _with_declared_extents(x: Tensor, declared: Declared | None) -> Tensor:

@@ -10,8 +10,9 @@ from typing import Any
 import onnx
 
 from emx_cgen.errors import CompileError, ExplainedError
-from emx_cgen.frontend.importer import Importer, Scope
+from emx_cgen.frontend.importer import Importer, Scope, default_room
 from emx_cgen.frontend.loading import Model
+from emx_cgen.frontend.untying import untied
 from emx_cgen.ir import dtype_from_onnx
 from emx_cgen.ir.tensor import dense_tensor
 from emx_cgen.options import Options
@@ -52,7 +53,7 @@ class Survey:
 
 def survey(model: Model, options: Options, refusal: CompileError) -> Survey:
     """All that stands behind the refusal of a model, which names only the first obstacle."""
-    surveyor = _Surveyor(model, options)
+    surveyor = _Surveyor(untied(model, options), options)
     found = surveyor.found
     try:
         surveyor.run()
@@ -77,7 +78,7 @@ def _shapes(operands: Sequence[Any]) -> tuple[str, ...]:
 
 class _Surveyor(Importer):
     def __init__(self, model: Model, options: Options) -> None:
-        super().__init__(model, options)
+        super().__init__(model, options, default_room(model, options))
         self.found = Survey()
         self.operands: dict[str, list[Any]] = {}  # by node name
         proto = model.proto

@@ -84,6 +84,11 @@ def current_options() -> Options:
     return _site.get().options
 
 
+def built_nodes() -> list[Node]:
+    """The list that `add_node` now adds to."""
+    return _site.get().nodes
+
+
 def add_node(node: Node) -> None:
     site = _site.get()
     node.origins = node.origins or site.origins

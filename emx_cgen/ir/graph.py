@@ -167,6 +167,7 @@ class Port:
     tensors: list[Tensor]
     layout: Any = None  # how the tensors make up a sequence, an optional or a map; None for a tensor
     quantization: tuple[float, int] | None = None  # the scale and the zero point, where the model states them
+    other_shapes: tuple[tuple[Expr, tuple[Extent, ...]], ...] = ()  # of an output's elements, each after its condition
 
 
 @dataclass(eq=False)

@@ -96,17 +96,24 @@ class MapRows:
 
 @dataclass(frozen=True, repr=False)
 class Either:
-    """The result of branches that give it different ranks. Only the side that `condition` names has been written."""
+    """A value whose shape or rank a condition decides. Only the side that it names has been computed."""
 
-    condition: Tensor
+    condition: Expr
     then: Value
     otherwise: Value
+    is_branch: bool = False  # it is the result of an If, whose differing extents are run-time extents in the C API
 
     def __repr__(self) -> str:
         return f"{self.then} or {self.otherwise}"
 
     def side(self, holds: bool) -> Value:
         return self.then if holds else self.otherwise
+
+
+def in_words(condition: Expr) -> str:
+    """Of an `Either`, for messages and comments."""
+    word = {"equal": "is", "not_equal": "is not", "and": "and"}.get(condition.op)
+    return f" {word} ".join(map(in_words, condition.args)) if word else str(condition)
 
 
 Value = Tensor | SequenceValue | OptionalValue | MapValue | MapRows | Either

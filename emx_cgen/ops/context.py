@@ -10,6 +10,9 @@ import onnx
 
 from emx_cgen.ir import Expr, Extent, Shape, as_expr, as_extent, define_extent, require_equal
 from emx_cgen.ir.extents import capacity_of, has_capacity
+from emx_cgen.ops.control.cases import Cases
+from emx_cgen.ops.control.growth import LoopNest
+from emx_cgen.ops.room import Room
 from emx_cgen.options import Options
 
 
@@ -39,7 +42,9 @@ class NodeContext:
     opset: int
     options: Options
     declared: Sequence[Declared | None]  # for each output
-    fallback_capacity: int  # for a run-time extent that nothing else bounds
+    room: Room
+    cases: Cases
+    loops: LoopNest
     warnings: list[str]
 
     @property
@@ -89,6 +94,6 @@ class NodeContext:
         if has_capacity(value):
             return define_extent(value)
         if capacity is None:
-            capacity = self.options.max_extent or hint or self.fallback_capacity
+            capacity = self.room.assume(hint)
             self.warn(f"an extent depends on data, so it is bounded by {capacity}; --max-extent states another bound")
         return as_extent(define_extent(value, capacity))

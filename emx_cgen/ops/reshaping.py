@@ -120,11 +120,7 @@ def without_axes(shape: Shape, dropped: Sequence[Expr]) -> list[Expr]:
 def squeeze(x: Tensor, named: Tensor | None = None, *, node: NodeContext, axes: list[int] | None = None) -> Tensor:
     given = operand_or_attribute(named, axes)
     if not given:
-        if not x.is_static:
-            node.warn("without axes, it keeps the dynamic dimensions, and fails if one of them is 1")
-        for extent in x.shape:
-            require(True if extent == 1 else ~equal(extent, 1), "a dynamic dimension is 1, which would change the rank")
-        return reshaped(x, [extent for extent in x.shape if extent != 1])
+        return reshaped(x, [extent for extent in x.shape if not node.cases.decide(equal(extent, 1))])
     require(len(given) <= x.rank, f"it names {len(given)} axes of {x}")
     dropped = run_time_axes(given, x.rank)
     for axis in dropped:

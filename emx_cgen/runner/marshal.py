@@ -13,7 +13,7 @@ from emx_cgen.codegen.signature import Parameter, Signature
 from emx_cgen.errors import RunError, StatusError
 from emx_cgen.ir.dtypes import STRING, Array, DType
 from emx_cgen.ir.evaluate import evaluate_extent
-from emx_cgen.ir.expr import Expr
+from emx_cgen.ir.expr import Expr, as_expr
 from emx_cgen.ir.statements import Status
 from emx_cgen.runner.ports import blank_array, has_type_of, port_arrays, port_value
 
@@ -108,10 +108,20 @@ class Exchange:
                 extents.pop(0) if axis in parameter.extent_names else evaluate_extent(extent, self.dims)
                 for axis, extent in enumerate(parameter.tensor.shape)
             ]
+            shape = self._actual_shape(parameter, shape)
             stored = np.frombuffer(response, self._stored_type(dtype), math.prod(shape), offset)
             arrays.append(_decode(stored, dtype).reshape(shape))
             offset += self._bytes_of(parameter)
         return [port_value(port, [arrays.pop(0) for _ in port.tensors]) for port in self.signature.output_ports]
+
+    def _actual_shape(self, parameter: Parameter, shape: list[int]) -> list[int]:
+        """Where the rank is open, the same elements may have another shape than the parameter's."""
+        sizes = self.dims | {as_expr(parameter.tensor.shape[axis]): shape[axis] for axis in parameter.extent_names}
+        port = next(port for port in self.signature.output_ports if parameter.tensor in port.tensors)
+        for condition, other in port.other_shapes:
+            if evaluate_extent(condition, sizes):
+                return [evaluate_extent(extent, sizes) for extent in other]
+        return shape
 
 
 def _decode(stored: Array, dtype: DType) -> Array:

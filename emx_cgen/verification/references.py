@@ -14,6 +14,7 @@ from emx_cgen.errors import NoReferenceError
 from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.ordering import in_running_order
 from emx_cgen.frontend.tensors import self_contained
+from emx_cgen.frontend.untying import untied
 from emx_cgen.harness.adapters import OnnxRuntime, Reference
 from emx_cgen.harness.cases import load_data_set
 from emx_cgen.options import Options
@@ -36,7 +37,7 @@ def make_trial(model: Model, options: Options, runtime: str, test_data: Path | N
     if test_data is None:
         candidates = [
             (inputs, f"random, seed {seed}" + "".join(f", {name}={size}" for name, size in dims.items()))
-            for inputs, dims in candidate_inputs(model.proto, options.input_dims, seed)
+            for inputs, dims in candidate_inputs(untied(model, options).proto, options.input_dims, seed)
         ]
         return run_reference(reference_form(model), runtime, candidates)
     data = load_data_set(test_data, model.proto)

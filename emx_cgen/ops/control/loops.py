@@ -31,7 +31,7 @@ from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.ops.common import axis_of, known_scalar, require_rank, require_shape
 from emx_cgen.ops.context import NodeContext, Subgraph
 from emx_cgen.ops.control.optionals import payload_of
-from emx_cgen.ops.control.repeating import Step, repeat
+from emx_cgen.ops.control.repeating import Step, of_one_rank, repeat
 from emx_cgen.ops.control.stacks import as_tensor, item_at, stacked
 from emx_cgen.ops.movement import moved_axis, padded, row_of, sliced, taken
 from emx_cgen.ops.registry import op
@@ -61,6 +61,7 @@ def loop(
         number = filled((1,) * sum(ranks), iteration, INT64)
         holds = constant(np.ones((1,) * (condition.rank if condition else 0), bool))
         going, *following[:] = body(number, holds, *state)
+        going = of_one_rank(going, node, "the body's condition")
         check("the body's condition", going, Flags)
         proceed: Scalar = known_scalar(going)
         ignorable = condition is None and limit is not None and proceed != 1
@@ -171,7 +172,7 @@ def sequence_map(
     if not any(x.stack for x in sequences) and any(len({item.shape for item in x.tail}) > 1 for x in sequences):
         # Known items of different shapes or ranks each get code for their own.
         columns = [x.tail if isinstance(x, SequenceValue) else [x] * len(first.tail) for x in operands]
-        rows = [body(*items) for items in zip(*columns)]
+        rows = [[of_one_rank(y, node, "an output of the body") for y in body(*items)] for items in zip(*columns)]
         for y in itertools.chain(*rows):
             check("an output of the body", y, Tensor)
         return [SequenceValue(items[0].dtype, None, items) for items in zip(*rows)]

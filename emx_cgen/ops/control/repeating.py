@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from emx_cgen.errors import UnsupportedError
@@ -18,6 +18,7 @@ from emx_cgen.ir import (
     as_extent,
     const,
     copied,
+    equal,
     filled,
     held,
     maximum,
@@ -25,14 +26,18 @@ from emx_cgen.ir import (
 )
 from emx_cgen.ir.build import add_node, mutable_tensor, region, set_extent
 from emx_cgen.ir.extents import capacity_of, has_capacity, is_run_time, run_time_extent
-from emx_cgen.ir.graph import Exit, Repeat, SetExtent
-from emx_cgen.ir.values import SequenceValue, Stack, Value
+from emx_cgen.ir.graph import Exit, Node, Repeat, SetExtent
+from emx_cgen.ir.values import Either, SequenceValue, Stack, Value
+from emx_cgen.limits import MAX_RANK
 from emx_cgen.ops.context import NodeContext
-from emx_cgen.ops.control.slots import Joiner, SequenceForm, assign, form_of, new_slot
-from emx_cgen.ops.control.stacks import form_of_item, larger
+from emx_cgen.ops.control.growth import Growth, StateForm
+from emx_cgen.ops.control.slots import SequenceForm, assign, form_of, new_slot
+from emx_cgen.ops.control.stacks import form_of_item
 from emx_cgen.ops.signatures import check
 
-_MOST_WIDENINGS = 2  # of one extent, before it counts as growing without end
+
+class EndlessLoopError(UnsupportedError):
+    """Within the capacities that were assumed, nothing can end a loop."""
 
 
 @dataclass(frozen=True)
@@ -44,50 +49,73 @@ class Step:
     proceed: Scalar = True
 
 
-class _Growth(Joiner):
-    """Widens a loop's state until the next state fits. A bound that proves too small gives a status, never a fault."""
+@dataclass(frozen=True)
+class _State:
+    """A slot for each rank that one value of the state takes. If there are several, `rank` says which holds it."""
 
-    def __init__(self, trips: Extent | None, node: NodeContext) -> None:
-        self._trips, self._node = trips, node
-        self._widenings: Counter[str] = Counter()
-        self._settled: set[str] = set()
-        self._own: set[Extent] = set()
+    slots: list[Any]
+    rank: Expr | None
 
-    def most_trips(self) -> Extent:
-        if self._trips is not None and has_capacity(self._trips):
-            return capacity_of(self._trips)
-        return self._assumed("the number of iterations depends on data")
+    @classmethod
+    def of(cls, forms: StateForm, name: str) -> _State:
+        rank = run_time_extent(f"{name}_rank", MAX_RANK) if forms[1:] else None
+        return cls([new_slot(form, name) for form in forms], rank)
 
-    def _assumed(self, what: str) -> int:
-        capacity = self._node.fallback_capacity
-        self._node.warn(f"{what}, so room is made for {capacity}; --max-extent states another bound")
+    def value(self, ranks: Container[int] = range(MAX_RANK + 1)) -> Any:
+        """`ranks` are those that it can have."""
+        if self.rank is None:
+            return self.slots[0]
+        *others, value = [slot for slot in self.slots if slot.rank in ranks]
+        for slot in others:
+            value = Either(equal(self.rank, slot.rank), slot, value)
+        return value
+
+    def slot_for(self, value: Any) -> Any:
+        """It also notes that this slot is now the one in use."""
+        if self.rank is None:
+            return self.slots[0]
+        add_node(SetExtent(const(value.rank), self.rank))
+        return next(slot for slot in self.slots if slot.rank == value.rank)
+
+
+def _decided(value: Any, node: NodeContext) -> Any:
+    """A rank that the dims decide is the same in each iteration, so the whole loop is built for each case."""
+    while isinstance(value := node.cases.resolved(value), Either) and not is_run_time(value.condition):
+        value = value.side(node.cases.decide(value.condition))
+    return value
+
+
+def of_one_rank(value: Any, node: NodeContext, what: str) -> Any:
+    """For a result of a loop's body."""
+    return node.cases.joined(_decided(value, node), what)
+
+
+def _build_body(
+    body: Callable[[list[Any]], Step], initial: Sequence[Value], trips: Extent | None, node: NodeContext
+) -> tuple[list[_State], list[Node], Step, Growth]:
+    """The body is called again for as long as its state changes form, and only the last call is kept."""
+
+    def assume(what: str) -> int:
+        capacity = node.room.assume()
+        node.warn(f"{what}, so room is made for {capacity}; --max-extent states another bound")
         return capacity
 
-    def bound(self, place: str, a: Extent, b: Extent) -> Extent:
-        known, wider = capacity_of(a), super().bound(place, a, b)
-        if place in self._settled or wider == known:
-            return known
-        self._widenings[place] += 1
-        is_linear = a in self._own and not is_run_time(as_extent(b - a))
-        if not is_linear and self._widenings[place] <= _MOST_WIDENINGS:
-            return wider
-        self._settled.add(place)
-        if is_linear:
-            return as_extent(known + maximum(b - a, 0) * self.most_trips())
-        step = capacity_of(b) - known
-        # A step that rests on the capacity itself says nothing of the later ones.
-        estimate = known + step * self.most_trips() if step == 1 else wider
-        return larger(as_extent(estimate), self._assumed("a value grows with each iteration"))
-
-    def extent(self, place: str, a: Extent, b: Extent) -> Extent:
-        if a == b:
-            return a
-        capacity = larger(self.bound(place, a, b), 0)
-        if a in self._own and capacity == capacity_of(a):
-            return a
-        extent = run_time_extent(place, capacity, counted=True)
-        self._own.add(extent)
-        return extent
+    with node.loops.inside(node.label) as findings:
+        growth = Growth(trips, assume, node.loops, findings)
+        forms = growth.start([form_of(value) for value in initial])
+        while True:
+            node.loops.begin_body(findings)
+            state = [_State.of(form, f"state{k}") for k, form in enumerate(forms)]
+            with region() as nodes, node.cases.facts.scope():
+                step = body([part.value() for part in state])
+                gathered = [of_one_rank(item, node, "what the body gathers") for item in step.gathered]
+                step = Step([_decided(value, node) for value in step.state], gathered, step.proceed)
+            following = [[form_of(case) for _, case in node.cases.each(value)] for value in step.state]
+            wider = [growth.widened(k, *pair) for k, pair in enumerate(zip(forms, following))]
+            if wider == forms:
+                growth.finish(forms)
+                return state, nodes, step, growth
+            forms = wider
 
 
 def repeat(
@@ -97,52 +125,50 @@ def repeat(
     node: NodeContext,
     proceed: Scalar = True,
 ) -> tuple[list[Any], list[Stack]]:
-    """Runs `body(iteration, state)` up to `trips` times, and returns the last state and what was gathered.
-
-    The body is called again for as long as its state changes form, and only the last call is kept.
-    """
+    """Runs `body(iteration, state)` up to `trips` times, and returns the last state and what was gathered."""
     trips = None if trips is None else held(maximum(trips, 0), "trips")
     most = capacity_of(trips) if trips is not None and has_capacity(trips) else None
     count = run_time_extent("count", most, counted=True)
     # Its range is one less than the count's, which lets the body's index checks fold away.
     iteration = run_time_extent("iteration", None if most is None else maximum(most - 1, 0), counted=True)
-    growth, forms = _Growth(trips, node), [form_of(value) for value in initial]
-    while True:
-        state = [new_slot(form, f"state{k}") for k, form in enumerate(forms)]
-        with region() as nodes:
-            step = body(iteration, list(state))
-        wider = [growth.join(f"state{k}", form, form_of(step.state[k])) for k, form in enumerate(forms)]
-        if wider == forms:
-            break
-        forms = wider
+    state, nodes, step, growth = _build_body(partial(body, iteration), initial, trips, node)
+    node.room.note_loop_condition(as_expr(step.proceed))
 
     may_stop = not all(as_expr(test).is_const and test for test in (proceed, step.proceed))
     if trips is None and not may_stop:
-        raise UnsupportedError("the loop never ends")
+        raise EndlessLoopError("the loop never ends; give it a trip count, or a condition that can be false")
     room = growth.most_trips() if step.gathered else 0
     if may_stop and node.options.max_extent:
         room = as_extent(minimum(room, node.options.max_extent))
     stacks = [_new_stack(item, room, f"gathered{k}") for k, item in enumerate(step.gathered)]
     going = [mutable_tensor(BOOL, (), "proceed")] * may_stop
-    slots = [*state, *stacks, *going]
 
-    assign(slots, [*initial, *(SequenceValue(s.dtype) for s in stacks), *(filled((), proceed) for _ in going)])
+    def store(values: list[Any]) -> list[Any]:
+        assign([*(part.slot_for(value) for part, value in zip(state, values)), *stacks, *going], values)
+        return []
+
+    store([*initial, *(SequenceValue(s.dtype) for s in stacks), *(filled((), proceed) for _ in going)])
     add_node(SetExtent(const(0), count))
     with region() as start:
         add_node(Exit((const(False) if trips is None else count >= trips) | (~going[0][()] if going else False)))
         add_node(SetExtent(count, iteration))
-    with region() as end:
+    with region() as end, node.cases.facts.scope():
         longer = [stack.appended(item) for stack, item in zip(stacks, step.gathered)]
-        assign(slots, [*step.state, *longer, *(filled((), step.proceed) for _ in going)])
+        node.cases.build(store, [*step.state, *longer, *(filled((), step.proceed) for _ in going)], node.label)
         if most is None:  # a trip count from data may be past the limit of indices, which must not end the loop early
             set_extent(count, count + 1)
         else:
             add_node(SetExtent(count + 1, count))
     add_node(Repeat([*start, *nodes, *end]))
     gathered = [sequence.stack for sequence in stacks if sequence.stack]
+    runs = as_expr(proceed).is_const and proceed and (trips is None or node.cases.facts.verdict(as_expr(trips) > 0))
+    finals = [
+        part.value({case.rank for _, case in node.cases.each(last)}) if runs and part.rank is not None else part.value()
+        for part, last in zip(state, step.state)
+    ]
     if may_stop or trips is None or most is None:
-        return state, gathered
-    return state, [Stack(stack.form, *(copied(x, (trips, *x.shape[1:])) for x in stack.tensors)) for stack in gathered]
+        return finals, gathered
+    return finals, [Stack(stack.form, *(copied(x, (trips, *x.shape[1:])) for x in stack.tensors)) for stack in gathered]
 
 
 def _new_stack(item: Any, room: Extent, name: str) -> SequenceValue:

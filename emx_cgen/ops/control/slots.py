@@ -63,7 +63,7 @@ class Joiner:
         if isinstance(a, OptionalForm) or isinstance(b, OptionalForm):
             first, second = (form.payload if isinstance(form, OptionalForm) else form for form in (a, b))
             known = first or second
-            return OptionalForm(known and self.join(name, first or _emptied(known), second or _emptied(known)))
+            return OptionalForm(known and self.join(name, first or emptied(known), second or emptied(known)))
         if isinstance(a, TensorForm) and isinstance(b, TensorForm) and a.dtype is b.dtype:
             if len(a.shape) != len(b.shape):
                 shapes = f"{format_shape(a.shape)} or {format_shape(b.shape)}"
@@ -81,7 +81,7 @@ def _emptied_shape(shape: Shape) -> Shape:
     return tuple(0 if is_run_time(extent) else extent for extent in shape)
 
 
-def _emptied(form: Form) -> Form:
+def emptied(form: Form) -> Form:
     """The form of what stands in for an absent payload."""
     if isinstance(form, TensorForm):
         return TensorForm(form.dtype, _emptied_shape(form.shape))

@@ -1,0 +1,56 @@
+"""The room that is made for run-time extents which nothing in the model bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from emx_cgen.ir import Expr, Tensor
+from emx_cgen.ir.expr import walk
+from emx_cgen.ir.extents import is_run_time
+from emx_cgen.limits import MAX_EXTENT
+
+
+@dataclass
+class Room:
+    """An assumed capacity limits an extent's range, and so can decide a condition that the data should decide.
+
+    This records the signs of that during one import, for the importer to start again with more room.
+    """
+
+    capacity: int
+    stated: int | None = None  # --max-extent
+    floor: int = 0  # no hint in the model makes less room than this
+    least_assumed: int | None = None  # None while nothing rests on an assumption
+    threshold: int = 0  # the largest number that the model compares a run-time extent or a loop's counter with
+    lost_branches: int = 0  # of If, which cannot run
+
+    def assume(self, hint: int | None = None) -> int:
+        capacity = max(self.stated or hint or self.capacity, self.floor)
+        self.least_assumed = min(self.least_assumed or capacity, capacity)
+        return capacity
+
+    @property
+    def is_below_threshold(self) -> bool:
+        return self.least_assumed is not None and self.least_assumed <= self.threshold
+
+    def note_comparison(self, operands: Iterable[Tensor]) -> None:
+        """Of a node that compares these tensors."""
+        tensors = list(operands)
+        items = [item for x in tensors for item in x.items or ()]
+        if any(is_run_time(item) and not item.reads for item in items):
+            fixed = [x.data for x in tensors if x.data is not None and x.data.size <= len(items)]
+            self._note([*_numbers_in(items), *(float(number) for data in fixed for number in data.flat)])
+
+    def note_loop_condition(self, test: Expr) -> None:
+        orderings = [part for part in walk(test) if part.op in ("less", "less_equal") and part.args[0].dtype.is_integer]
+        self._note(side.value for ordering in orderings for side in ordering.args if side.is_const)
+
+    def _note(self, numbers: Iterable[float]) -> None:
+        # Exporters write the largest integer for "no limit".
+        self.threshold = int(max([self.threshold, *(abs(n) for n in numbers if abs(n) < MAX_EXTENT // 64)]))
+
+
+def _numbers_in(exprs: Iterable[Expr]) -> list[float]:
+    parts = list(walk(*exprs))
+    return [*(part.value for part in parts if part.is_const), *(part.attr[0] for part in parts if part.op == "sum")]
