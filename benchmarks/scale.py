@@ -78,6 +78,18 @@ def dense(path, megabytes):
     residual(path, 25, round((megabytes * 1e6 / 20) ** 0.5))
 
 
+def nested_loops(path, depth):
+    """Each Loop is the body of the next, and the innermost appends to the state of them all."""
+    import onnx
+
+    nodes = "v0 = Concat<axis = 0>(h0, x)"
+    for k in range(depth):
+        body = f"f (int64 i{k}, bool c{k}, h{k}) => (d{k}, v{k}) {{ d{k} = Identity(c{k}) {nodes} }}"
+        nodes = f"v{k + 1} = Loop(trips, , h{k + 1}) <body = {body}>"
+    graph = f"scale (float[3] x, int64 trips) => (float[?] v{depth}) {{ h{depth} = Identity(x) {nodes} }}"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> {graph}'), path)
+
+
 EMBEDDED = ("--large-weight-threshold", "0")
 # The model, its size, further flags, and the budgets: seconds and MB to compile, and seconds for gcc -O2.
 ROWS = {
@@ -89,6 +101,8 @@ ROWS = {
     "the same, dynamic batch, 5,000 nodes": (dynamic, 5000, (), (10, None, 60)),
     "varied layers, 500 nodes": (varied, 500, (), (10, None, 60)),
     "varied layers, 5,000 nodes": (varied, 5000, (), (10, None, 60)),
+    "nested loops, 2 deep": (nested_loops, 2, (), (10, None, 60)),
+    "nested loops, 20 deep": (nested_loops, 20, (), (10, None, 60)),
     "5 MB of weights, external": (dense, 5, (), (5, 400, None)),
     "50 MB of weights, external": (dense, 50, (), (5, 400, None)),
     "5 MB of weights, embedded": (dense, 5, EMBEDDED, (15, 600, None)),
