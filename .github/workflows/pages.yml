@@ -20,16 +20,18 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 15
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           ref: ${{ github.event.workflow_run.head_sha }}
+          fetch-depth: 0 # for the trend
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - run: pip install .
-      - run: emx-cgen conformance report --check --html build/site
-      - uses: actions/upload-pages-artifact@v3
+      - run: pip install . "onnx==$(jq -r .onnx expectations/manifest.json)"
+      # Not --check: the site is made from the expectations alone, whatever a merge left of ONNX_SUPPORT.md.
+      - run: emx-cgen conformance report --html build/site
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: build/site
 
@@ -45,4 +47,4 @@ jobs:
       url: ${{ steps.deployment.outputs.page_url }}
     steps:
       - id: deployment
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5

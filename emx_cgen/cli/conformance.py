@@ -1,4 +1,4 @@
-"""`emx-cgen conformance`: gate on the expectations, publish them, and make them from sharded results."""
+"""`emx-cgen conformance`: gate on the expectations, edit and publish them, and make them from sharded results."""
 
 import argparse
 import io
@@ -9,17 +9,30 @@ from pathlib import Path
 from emx_cgen.cli.console import Console
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
-from emx_cgen.harness import diff, store
+from emx_cgen.harness import revisions, source, store
+from emx_cgen.harness.adoption import init
+from emx_cgen.harness.gate import comment, diff, evidence, ways_out
 from emx_cgen.harness.publishing import matrix, site, summary
 from emx_cgen.harness.publishing.coverage import Coverage
 from emx_cgen.harness.publishing.ledger import Ledger
 from emx_cgen.harness.revisions import load_folder_or_revision
 from emx_cgen.harness.runs import combine_runs, load_run
-from emx_cgen.harness.update import record
+from emx_cgen.harness.update import editing, record
+
+_MOST_LISTED = 20
 
 
 def run(args: argparse.Namespace) -> int:
-    return {"diff": _diff, "report": _report, "merge": _merge}[args.action](args, Console.of(args))
+    actions = {
+        "diff": _diff,
+        "accept": _accept,
+        "mark": _mark,
+        "unmark": _mark,
+        "report": _report,
+        "merge": _merge,
+        "init": _init,
+    }
+    return actions[args.action](args, Console.of(args))
 
 
 def _print(text: str) -> None:
@@ -39,17 +52,80 @@ def _load_existing(folder: Path) -> store.Expectations:
 
 
 def _diff(args: argparse.Namespace, console: Console) -> int:
-    base = load_folder_or_revision(args.base, args.expectations)
-    head = (
-        _load_existing(args.expectations)
-        if args.head is None
-        else load_folder_or_revision(args.head, args.expectations)
+    folder = args.expectations
+    if args.all_targets and not args.results:
+        raise HarnessError("--all-targets is about the results of runs; name them with --results")
+    base = load_folder_or_revision(
+        args.base if args.exact else revisions.merge_base(args.base, args.head, folder), folder
     )
+    head = _load_existing(folder) if args.head is None else load_folder_or_revision(args.head, folder)
     result = diff.diff(base, head)
-    console.result(diff.to_json(result))
+    if args.results:
+        is_folder = args.head is None or Path(args.head).is_dir()
+        where, revision = (Path(args.head or folder), None) if is_folder else (folder, args.head)
+        not_code = [where, matrix.path_for(where), *args.results]
+        runs = [load_run(path) for path in args.results]
+        result = evidence.check(
+            result, runs, lambda code: source.mismatch(code, where, revision, not_code), args.all_targets
+        )
+    console.result(comment.to_json(result))
     if not args.json:
-        _print(diff.to_markdown(result))
+        _print(comment.to_markdown(result))
     return 0 if result.passed else 1
+
+
+def _accept(args: argparse.Namespace, console: Console) -> int:
+    folder = args.expectations
+    _load_existing(folder)
+    name = revisions.merge_base(args.base, None, folder) if args.base else revisions.usual_base(folder)
+    if name is None and not args.cases:
+        raise HarnessError("there is no git history to tell what blocks; name the cases, or the old folder with --base")
+    base = None if name is None else load_folder_or_revision(name, folder)
+    changed: list[Path] = []
+    with editing(folder, changed) as head:
+        accepted = ways_out.accept(base, head, args.reason, args.cases)
+    rows = [{"case": change.case, "target": change.subject.target, "kind": change.kind} for change in accepted]
+    console.result({"accepted": rows, "changed": list(map(str, changed))})
+    for change in accepted[:_MOST_LISTED]:
+        console.say(f"{change.case} on {change.subject}", "Accepted")
+    if len(accepted) > _MOST_LISTED:
+        console.say(f"and {len(accepted) - _MOST_LISTED} more")
+    if not accepted:
+        console.say(f"No change since {name} needs a reason; --base names another revision")
+    return 0
+
+
+def _mark(args: argparse.Namespace, console: Console) -> int:
+    _load_existing(args.expectations)
+    changed: list[Path] = []
+    with editing(args.expectations, changed) as expectations:
+        main = expectations.main.subject
+        is_main_backend = args.backend in (None, main.backend)
+        subject = store.Subject(args.backend or main.backend, args.target or (main.target if is_main_backend else ""))
+        if subject not in expectations.subjects():
+            raise HarnessError(f"nothing is recorded for {subject}; check the name, or record one case for it first")
+        if args.action == "mark":
+            ways_out.mark(expectations, subject, args.cases, args.mark.replace("-", "_"), args.reason, args.link)
+        else:
+            ways_out.unmark(expectations, subject, args.cases)
+    console.result({"changed": list(map(str, changed))})
+    console.say(f"{len(changed)} file(s) changed")
+    if args.action == "unmark":
+        console.note("now record those cases: pytest conformance --update-expectations --case NAME")
+    return 0
+
+
+def _init(args: argparse.Namespace, console: Console) -> int:
+    settings = {"backend": args.backend, "backend_command": args.backend_command, "target": args.target}
+    harness = args.harness or init.own_requirement()
+    written = init.write_project(Path(), {**settings, "refusals": args.refusal}, harness, args.force)
+    console.result({"written": list(map(str, written))})
+    for file in written:
+        console.say(str(file), "Wrote")
+    if not init.is_reachable(harness):
+        console.warn(f"CI cannot install the harness from here; put its git URL in {init.REQUIREMENTS}")
+    console.say("Next, record the results and commit them: pytest conformance -n auto --update-expectations")
+    return 0
 
 
 def _report(args: argparse.Namespace, console: Console) -> int:
@@ -81,11 +157,14 @@ def _report(args: argparse.Namespace, console: Console) -> int:
 
 
 def _merge(args: argparse.Namespace, console: Console) -> int:
-    runs = combine_runs(load_run(path) for path in args.files)
+    known = store.load(args.expectations)
+    marked = {(s, name) for s in known.subjects() for name, entry in known.expected(s).items() if entry.is_marked}
+    runs = combine_runs(map(load_run, args.files), lambda subject, name: (subject, name) in marked)
     changed = record(args.expectations, runs)
     merged = []
     for run in runs:
-        absent = sum(run.missing().values()) + len(run.skipped.keys() - run.results.keys())
+        skipped = run.skipped.keys() - run.results.keys()
+        absent = sum(run.missing().values()) + sum((run.subject, name) not in marked for name in skipped)
         subject = {"backend": run.subject.backend, "target": run.subject.target}
         merged.append({**subject, "results": len(run.results), "without_result": absent})
         if absent:

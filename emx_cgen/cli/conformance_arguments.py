@@ -6,10 +6,19 @@ from pathlib import Path
 from typing import Any
 
 _EXAMPLES = {
+    "init": """\
+  emx-cgen conformance init --backend my_package.backend
+  emx-cgen conformance init --backend-command build/run-model --refusal 'not implemented'""",
     "diff": """\
-  emx-cgen conformance diff origin/main          the working tree against a branch
+  emx-cgen conformance diff origin/main          the working tree against where it left a branch
+  emx-cgen conformance diff main --results *.json    and against the results of the runs
   emx-cgen conformance diff v1.0 v1.1 --json     two revisions
   emx-cgen conformance diff old/ new/            two folders""",
+    "accept": """\
+  emx-cgen conformance accept --reason 'a faster exp' test_exp test_exp_example""",
+    "mark": """\
+  emx-cgen conformance mark flaky test_abs --reason 'a race in the driver' --link https://example.org/12
+  emx-cgen conformance unmark test_abs""",
     "matrix": """\
   emx-cgen conformance report                    write ONNX_SUPPORT.md
   emx-cgen conformance report --check            fail if it is stale
@@ -36,9 +45,48 @@ def add_conformance(commands: Any, command: Callable[..., argparse.ArgumentParse
     add = action("diff", "list what changed, as Markdown; exit 1 on a regression", _EXAMPLES["diff"])
     add("base", metavar="BASE", help="a folder or a git revision")
     add("head", metavar="HEAD", nargs="?", help="the same (default: the folder of expectations)")
+    add("--exact", action="store_true", help="compare with BASE itself, not with the merge base")
+    add(
+        "--results",
+        metavar="FILE",
+        nargs="+",
+        action="extend",
+        type=Path,
+        help="also fail unless these cover every entry that was to run, and agree",
+    )
+    add("--all-targets", action="store_true", help="with --results: every recorded target and suite was to run")
+    add = action("accept", "write a reason for each change that blocks", _EXAMPLES["accept"])
+    add("cases", metavar="CASE", nargs="*", help="only these cases or targets")
+    add("--reason", metavar="TEXT", required=True, help="why the change is intended")
+    add("--base", metavar="BASE", help="a folder or a git revision (default: origin/main, or main)")
+    add = action("mark", "mark cases as flaky, or as not to be run", _EXAMPLES["mark"])
+    add("mark", choices=("flaky", "do-not-run"), help="a flaky case runs, and may give any result")
+    _add_marked_cases(add)
+    add("--reason", metavar="TEXT", required=True, help="what is wrong")
+    add("--link", metavar="URL", required=True, help="where the problem is tracked")
+    _add_marked_cases(action("unmark", "remove marks, so that the next update records the cases", _EXAMPLES["mark"]))
     add = action("report", "write the support matrix, and the site", _EXAMPLES["matrix"])
     add("--check", action="store_true", help="leave ONNX_SUPPORT.md alone, and exit 1 if it is stale")
     add("--base", metavar="REV", help="with --check: only warn, if the matrix and the expectations are as at REV")
     add("--html", metavar="DIR", type=Path, help="write the static site and its badge here")
     add = action("merge", "turn the results of shards or machines into expectations", _EXAMPLES["merge"])
     add("files", metavar="FILE", nargs="+", type=Path, help="written by pytest's --results")
+    _add_init(command(actions, "init", "write the conftest and the workflows into this repository", _EXAMPLES["init"]))
+
+
+def _add_marked_cases(add: Callable[..., Any]) -> None:
+    add("cases", metavar="CASE", nargs="+", help="exact names")
+    add("--target", metavar="T", help="only on this target (default: the main one, which the others follow)")
+    add("--backend", metavar="MODULE", help="a comparison backend")
+
+
+def _add_init(parser: argparse.ArgumentParser) -> None:
+    backend = parser.add_mutually_exclusive_group(required=True).add_argument
+    backend("--backend", metavar="MODULE", help="a module with prepare(), as MODULE or MODULE:CLASS")
+    backend("--backend-command", metavar="CMD", help="a program, run as CMD MODEL INPUT_DIR OUTPUT_DIR")
+    add = parser.add_argument
+    add("--target", metavar="T", help="passed to the backend")
+    add("--refusal", metavar="REGEX", action="append", help="errors that match are clean refusals (repeatable)")
+    add("--harness", metavar="URL", help="where pip gets emx-cgen in CI (default: where this copy came from)")
+    add("--force", action="store_true", help="replace files that exist")
+    add("--json", action="store_true", help="print JSON")

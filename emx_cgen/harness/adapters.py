@@ -70,7 +70,7 @@ class OnnxRuntime(_Adapter):
 
     def run(self, inputs: list[Any]) -> tuple[Any, ...]:
         feeds, graph = self._feeds(inputs), self._model.graph
-        if not any(_is_narrow(value.type.tensor_type.elem_type) for value in [*graph.input, *graph.output]):
+        if not any(is_narrow(value.type.tensor_type.elem_type) for value in [*graph.input, *graph.output]):
             return tuple(self._session.run(None, feeds))
         # Its numpy interface knows none of the ml_dtypes types, so those travel as bytes.
         outputs = self._session.run_with_ort_values(None, {name: self._wrap(data) for name, data in feeds.items()})
@@ -78,19 +78,19 @@ class OnnxRuntime(_Adapter):
 
     def _wrap(self, array: Any) -> Any:
         tensor = numpy_helper.from_array(np.asarray(array))
-        if not _is_narrow(tensor.data_type):
+        if not is_narrow(tensor.data_type):
             return self._values.ortvalue_from_numpy(array)
         value = self._values.ortvalue_from_shape_and_type(list(tensor.dims), tensor.data_type)
         ctypes.memmove(value.data_ptr(), tensor.raw_data, min(len(tensor.raw_data), value.tensor_size_in_bytes()))
         return value
 
 
-def _is_narrow(element_type: int) -> bool:
+def is_narrow(element_type: int) -> bool:
     return element_type >= onnx.TensorProto.BFLOAT16
 
 
 def _unwrap(value: Any) -> Any:
-    if not _is_narrow(value.element_type()):
+    if not is_narrow(value.element_type()):
         return value.numpy().copy()
     data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
     return numpy_helper.to_array(onnx.TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=data))

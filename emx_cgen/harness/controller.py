@@ -1,11 +1,15 @@
-"""The part of a pytest run that reads and writes files: it plans, gathers the reports, and records."""
+"""The part of a pytest run that reads and writes files: it plans, gathers the reports, and records.
 
+It judges the results itself, so that no mark or hook that changes what pytest reports can turn a run green.
+"""
+
+import argparse
 import json
 import re
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -13,101 +17,124 @@ import pytest
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
-from emx_cgen.harness import store
-from emx_cgen.harness.cases import Case
+from emx_cgen.harness import planning, store
 from emx_cgen.harness.describe import standard_operators
 from emx_cgen.harness.entries import STATUSES, suite_of
-from emx_cgen.harness.execute import clean_reason, load_backend
-from emx_cgen.harness.plan import Plan, all_cases, base_command, option_path
+from emx_cgen.harness.execute import load_backend
+from emx_cgen.harness.options import Project
+from emx_cgen.harness.plan import Plan, all_cases, base_command, command_folder, option_path
 from emx_cgen.harness.publishing.markdown import shorten
-from emx_cgen.harness.runs import Run
-from emx_cgen.harness.store import Subject
+from emx_cgen.harness.reasons import clean_reason
+from emx_cgen.harness.runs import Run, Scope
+from emx_cgen.harness.source import current_source
 from emx_cgen.harness.update import record
 from emx_cgen.harness.verdicts import Result
 
 PLAN_KEY = "conformance_plan"  # in xdist's workerinput
 REPORT_KEY = "conformance_result"  # an attribute of test reports, which xdist carries back
+_SELECTORS = ("case", "suite", "shard", "slice", "changed_since")
+
+
+def _listed(names: Iterable[str]) -> str:
+    return shorten(", ".join(sorted(names)), 300)
 
 
 class Controller:
-    def __init__(self, config: pytest.Config, suite_folder: Path, project: Subject) -> None:
-        self._config = config
+    def __init__(self, config: pytest.Config, project: Project, typed: argparse.Namespace) -> None:
+        """`typed` holds the options of the command line alone."""
+        self._config, self._project, self._typed = config, project, typed
         self._problems: list[str] = []
         self._notes: list[str] = []
-        option = config.option
-        if option.update_expectations and option.expect_pass:
-            raise HarnessError(
-                "--expect-pass ignores the expectations, so it cannot go with --update-expectations; drop one"
-            )
+        self._started: set[str] = set()
+        self._wrong: set[str] = set()  # the cases whose results fail the run
+        self._shown_as_failed: set[str] = set()
+        option, suite_folder = config.option, project.conftest.parent
+        planning.check_options(option, typed)
         own_folder = suite_folder.parent / "expectations"
         self._folder = option_path(config, option.expectations) if option.expectations else own_folder
+        self._is_own = self._folder.resolve() == own_folder.resolve()
         expectations = store.Expectations() if option.expect_pass else store.load(self._folder)
-
-        # The folder's manifest says whose it is. A new one is the project's, or that of the run that names it.
-        default = expectations.main.subject if expectations.main.subject.backend else project
-        backend = option.backend or default.backend
-        usual_target = next((known.target for known in (default, project) if known.backend == backend), "")
-        subject = Subject(backend, option.target or usual_target)
-        if not expectations.main.subject.backend:
-            expectations.main.subject = project if self._folder.resolve() == own_folder.resolve() else subject
-
-        self.plan = Plan(subject, onnx.__version__, expectations.expected(subject), base_command(config, suite_folder))
-        self._recorded_onnx = {expectations.column(subject).onnx} - {""}
-        if expectations.is_target(subject) and not self._recorded_onnx:
-            self._recorded_onnx = {expectations.main.onnx} - {""}
-        load_backend(backend)  # a misspelt name should be one error, not one for each case
+        subject = planning.choose_subject(option, project, expectations, self._is_own)
+        # A misspelt name should be one error, not one for each case.
+        load_backend(subject.backend, command_folder(config, suite_folder))
         self.cases = all_cases(config)  # which also fills the cache before the workers want it
-        self._check_names(self.cases)
-        self._run = Run(subject, expectations.main.subject, onnx.__version__)
-        with suppress(metadata.PackageNotFoundError):
-            self._run.version = metadata.version(re.split("[.:]", backend)[0])
-        self._run.options = json.dumps(dict(config.option.backend_option), sort_keys=True)
-        self._run.catalogue = {case.name: case.group for case in self.cases}
-        self._run.suite_sizes = dict(Counter(suite_of(case.group) for case in self.cases))
+        planning.check_names(self.cases, expectations, subject, self._folder)
 
-    def _check_names(self, cases: list[Case]) -> None:
-        for case in cases:
-            entry = self.plan.expected.get(case.name)
-            if case.folder and entry and entry.group != case.group:
-                raise HarnessError(
-                    f"--cases: {case.name} is recorded in the suite {entry.suite!r}, not {suite_of(case.group)!r}; "
-                    f"rename the folder, or delete that entry from {self._folder}"
-                )
+        self._expected = expectations.expected(subject)
+        self._column = expectations.column(subject)
+        self._recorded_onnx = self._column.onnx or (expectations.main.onnx if expectations.is_target(subject) else "")
+        selected = self._wanted = planning.select(option, self.cases, expectations, subject, self._folder)
+        if any(getattr(option, name) != getattr(typed, name) for name in _SELECTORS):
+            self._wanted = planning.select(typed, self.cases, expectations, subject, self._folder)
+        self.plan = Plan(
+            subject,
+            onnx.__version__,
+            {name: entry for name, entry in self._expected.items() if name in selected},
+            selected,
+            planning.refusal_patterns(option, project, subject),
+            planning.opset_limit(option, expectations, subject),
+            base_command(config, suite_folder),
+        )
+        self._run = self._new_run(expectations.main.subject)
+
+    def _new_run(self, main_subject: store.Subject) -> Run:
+        run, typed = Run(self.plan.subject, main_subject, onnx.__version__), self._typed
+        if not run.subject.backend.startswith(store.COMMAND_PREFIX):
+            with suppress(metadata.PackageNotFoundError):
+                run.version = metadata.version(re.split("[.:]", run.subject.backend)[0])
+        run.options = json.dumps(dict(self._config.option.backend_option), sort_keys=True)
+        run.max_opset = self.plan.max_opset
+        run.catalogue = {case.name: case.group for case in self.cases}
+        run.suite_sizes = dict(Counter(map(suite_of, run.catalogue.values())))
+        run.scope = Scope(typed.shard or (1, 1), typed.slice or (None if typed.changed_since else (1, 1)))
+        return run
 
     def _update_command(self) -> str:
         return self.plan.command_with("--update-expectations")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
-        for recorded in self._recorded_onnx - {onnx.__version__}:
-            if not self._config.option.update_expectations:
-                pytest.exit(
-                    f"the expectations belong to onnx {recorded}, but onnx {onnx.__version__} is installed.\n"
-                    f"Install that release: pip install onnx=={recorded}\n"
-                    f"Or move to this one: {self._update_command()}",
-                    returncode=pytest.ExitCode.TESTS_FAILED,
-                )
+        if self._recorded_onnx not in ("", onnx.__version__) and not self._config.option.update_expectations:
+            pytest.exit(
+                f"the expectations belong to onnx {self._recorded_onnx}, but onnx {onnx.__version__} is installed.\n"
+                f"Install that release: pip install onnx=={self._recorded_onnx}\n"
+                f"Or move to this one: {self._update_command()}",
+                returncode=pytest.ExitCode.TESTS_FAILED,
+            )
 
     def pytest_report_header(self) -> str:
-        return f"conformance: {self.plan.subject}, onnx {onnx.__version__}, expectations in {self._folder}"
+        limit = f", --max-opset {self.plan.max_opset}" if self.plan.max_opset else ""
+        return f"conformance: {self.plan.subject}, onnx {onnx.__version__}{limit}, expectations in {self._folder}"
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput[PLAN_KEY] = self.plan.to_text()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if text := getattr(report, REPORT_KEY, None):
-            name, suite, members = json.loads(text)
-            if isinstance(members, str):
-                self._run.skipped[name], self._run.skip_reasons[name] = suite, clean_reason(members)
-            else:
-                self._run.results[name] = Result.from_json(members)
-
-    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        option = self._config.option
-        if option.collectonly:
+        if not (text := getattr(report, REPORT_KEY, None)):
             return
-        if exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+        name, news = json.loads(text)
+        self._started.add(name)
+        if report.failed:
+            self._shown_as_failed.add(name)
+        if isinstance(news, str):
+            self._run.skip_reasons[name] = clean_reason(news)
+        if isinstance(news, str) or self.plan.must_not_run(name):
+            self._run.skipped[name] = suite_of(self._run.catalogue[name])
+        elif news and name not in self._wrong:  # a plugin that runs a failed case again does not undo the failure
+            self._run.results[name] = result = Result.from_json(news)
+            if self.plan.problem(self._config.option, name, result):
+                self._wrong.add(name)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        option, codes = self._config.option, pytest.ExitCode
+        if any(getattr(self._typed, name) for name in ("collectonly", "setuponly", "setupplan")):
+            return
+        if exitstatus == codes.NO_TESTS_COLLECTED and self._typed.changed_since and not self._wanted:
+            exitstatus = session.exitstatus = codes.OK
+            self._notes.append(f"No selected entry has changed since {self._typed.changed_since}.")
+        if exitstatus in (codes.OK, codes.TESTS_FAILED) and not option.collectonly:
             try:
                 self._write()
             except (HarnessError, OSError) as error:
@@ -117,33 +144,57 @@ class Controller:
             self._notes.append("The run was cut short or selected no case, so nothing was written.")
         if not option.update_expectations:
             self._find_orphans()
-        if self._problems and exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if hidden := self._wrong - self._shown_as_failed:
+            self._problems.append(
+                f"{len(hidden)} case(s) failed, which a pytest mark or hook hides: {_listed(hidden)}\n"
+                "Remove it. For a case that cannot be trusted: emx-cgen conformance mark --help"
+            )
+        if session.exitstatus == codes.OK:
+            self._find_dropped()
+            if self._problems or self._wrong:
+                session.exitstatus = codes.TESTS_FAILED
 
     def _write(self) -> None:
         option = self._config.option
         if option.results or option.update_expectations:
             self._run.operators = standard_operators()
         if option.results:
+            self._run.source = current_source(self._project.conftest.parent)
             write_files({option_path(self._config, option.results): self._run.render()})
         if option.update_expectations:
-            changed = [path.name for path in record(self._folder, [self._run])]
+            changed = record(self._folder, [self._run], self._project.subject if self._is_own else None)
             self._notes.append(
-                f"Updated {len(changed)} file(s): {shorten(', '.join(changed), 300)}"
+                f"Updated {len(changed)} file(s): {shorten(', '.join(path.name for path in changed), 300)}"
                 if changed
                 else "The expectations were already up to date."
             )
+        elif self._column.options not in ("", self._run.options):
+            self._notes.append(f"The entries were recorded with other backend options: {self._column.options}")
 
     def _find_orphans(self) -> None:
-        names = {case.name for case in self.cases}
-        judged = {name for name, entry in self.plan.expected.items() if entry.suite in self._run.suite_sizes}
-        if orphans := sorted(judged - names):
+        judged = {name for name, entry in self._expected.items() if entry.suite in self._run.suite_sizes}
+        if orphans := judged - self._run.catalogue.keys():
             self._problems.append(
-                f"{len(orphans)} entry(ies) with no case: {shorten(', '.join(orphans), 300)}\n"
+                f"{len(orphans)} entry(ies) with no case: {_listed(orphans)}\n"
                 f"Restore the cases, or drop the entries: {self._update_command()}"
             )
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def _find_dropped(self) -> None:
+        """The cases that the command line asks for, and that something else kept from running."""
+        option, wanted = self._config.option, self._wanted
+        if planning.is_narrowed_by_pytest(option, self._typed):
+            wanted = wanted - (self.plan.selected - self._started)
+        excused = {name for name, entry in self._expected.items() if entry.status == "do_not_run"}
+        if not option.forbid_skips:
+            excused |= self._run.skipped.keys()
+        if dropped := wanted - self._run.results.keys() - excused:
+            (self._problems if option.forbid_skips else self._notes).append(
+                f"{len(dropped)} case(s) that the command line selects did not run: {_listed(dropped)}\n"
+                "Look for a skip mark, a hook, or an option in addopts or PYTEST_ADDOPTS. "
+                "For a case that must not run: emx-cgen conformance mark --help"
+            )
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:  # pytest 8.4 first exports its class
         if not (self._run.results or self._run.skipped or self._notes or self._problems):
             return
         if self._config.option.reportchars == "a":  # hundreds of known gaps would bury the news; -rx lists them

@@ -6,7 +6,7 @@ import math
 import re
 import traceback
 import unittest
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,20 +15,23 @@ import onnx
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness import describe
-from emx_cgen.harness.cases import SUITE_TOLERANCE, Case, DataSet
+from emx_cgen.harness.cases import Case, DataSet
+from emx_cgen.harness.command import CommandBackend, CommandError
 from emx_cgen.harness.compare import Comparison, combine, compare_outputs
 from emx_cgen.harness.entries import Entry
 from emx_cgen.harness.fingerprint import fingerprint
 from emx_cgen.harness.official import load_case
-from emx_cgen.harness.publishing.markdown import shorten
-from emx_cgen.harness.verdicts import Result
+from emx_cgen.harness.reasons import clean_reason
+from emx_cgen.harness.stamping import stamped
+from emx_cgen.harness.store import COMMAND_PREFIX
+from emx_cgen.harness.verdicts import USUAL_TOLERANCE, Result
 
 # Engines that people compare with, whose modules are not ONNX backends themselves.
 _ADAPTERS = {
     "onnxruntime": "emx_cgen.harness.adapters:OnnxRuntime",
     "onnx.reference": "emx_cgen.harness.adapters:Reference",
+    "openvino": "emx_cgen.harness.openvino_adapter:OpenVino",
 }
-_REASON_WIDTH = 200
 _RANDOM_OPERATORS = ("Bernoulli", "Multinomial", "Random")  # how their names start
 
 
@@ -42,8 +45,10 @@ class OutOfTime(BaseException):
     """Interrupts a backend that runs in this process; its own `except Exception` does not catch it."""
 
 
-def load_backend(name: str) -> Any:
-    """The backend called `package.module`, or `package.module:attribute`."""
+def load_backend(name: str, folder: Path = Path()) -> Any:
+    """The backend called `package.module` or `package.module:attribute`; or a command, which runs in `folder`."""
+    if name.startswith(COMMAND_PREFIX):
+        return CommandBackend(name.removeprefix(COMMAND_PREFIX), folder)
     module, _, attribute = _ADAPTERS.get(name, name).partition(":")
     try:
         backend = importlib.import_module(module)
@@ -56,15 +61,6 @@ def load_backend(name: str) -> Any:
     return backend
 
 
-def clean_reason(message: str) -> str:
-    """One line without paths or addresses, so that it reads the same on every machine."""
-    lines = [line for line in message.splitlines() if line.strip()] or [""]
-    text = " ".join(lines[:2] if lines[0].rstrip().endswith(":") else lines[:1])
-    text = re.sub(r"""(?<![\w.])(?:[A-Za-z]:[\\/]|[.~]{0,2}/)(?:[^\s'"/\\]+[\\/])+[^\s'",;)]*""", "PATH", text)
-    text = re.sub(r"\b0x[0-9a-fA-F]{6,}\b", "ADDRESS", text)
-    return shorten(" ".join(text.encode("utf-8", "replace").decode().split()), _REASON_WIDTH)
-
-
 def failure(entry: Entry, status: str, stage: str, reason: str) -> Result:
     return Result(replace(entry, status=status, stage=stage, reason=clean_reason(reason)))
 
@@ -72,16 +68,20 @@ def failure(entry: Entry, status: str, stage: str, reason: str) -> Result:
 class Executor:
     """Runs cases in this process."""
 
-    def __init__(self, backend: Any, options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, backend: Any, options: Mapping[str, Any], refusals: Sequence[str] = (), max_opset: int | None = None
+    ) -> None:
+        """An exception whose message matches one of the patterns `refusals` is a clean refusal."""
         self._backend = backend
         self._options = options
+        self._refusals = refusals
+        self._max_opset = max_opset
         self._witnesses: list[Any] = []  # the last case's exception and prepared model
         self.stage = "compile"
 
     def run(self, case: Case) -> Attempt:
         self._witnesses = []
-        model, data_sets = load_case(case)
-        entry = described(case, model, data_sets)  # before the backend can change the inputs
+        entry, model, data_sets = open_case(case, self._max_opset)
         try:
             comparison = self._compare(case, model, data_sets)
         except (Exception, SystemExit, OutOfTime) as error:
@@ -116,7 +116,8 @@ class Executor:
         try:
             prepared = self._backend.prepare(copy.deepcopy(model), **self._options)  # a backend may rewrite it
         except Exception as error:
-            if hasattr(error, "stage") or _is_refusal(error) or _lacks_dependency(error) or self._is_compatible(model):
+            is_explained = hasattr(error, "stage") or self._is_refusal(error) or _lacks_dependency(error)
+            if is_explained or self._is_compatible(model):
                 raise
         else:
             if self._is_compatible(model):
@@ -133,23 +134,35 @@ class Executor:
             return Attempt(None, str(error))
         stage = getattr(error, "stage", None)
         stage = stage if isinstance(stage, str) and stage else self.stage
-        if _is_refusal(error):
-            return Attempt(failure(entry, "unsupported", stage, str(error) or type(error).__name__), str(error))
-        reason = str(error) if isinstance(error, OutOfTime) else f"{type(error).__name__}: {error}"
-        return Attempt(failure(entry, "error", stage, reason), "".join(traceback.format_exception(error)))
+        message = error.reason if isinstance(error, CommandError) else str(error)
+        if self._is_refusal(error):
+            return Attempt(failure(entry, "unsupported", stage, message or type(error).__name__), str(error))
+        if not isinstance(error, OutOfTime | CommandError):
+            message = f"{type(error).__name__}: {clean_reason(message)}"
+        return Attempt(failure(entry, "error", stage, message), "".join(traceback.format_exception(error)))
 
-
-def _is_refusal(error: BaseException) -> bool:
-    # BackendIsNotSupposedToImplementIt is a SkipTest.
-    return getattr(error, "refusal", False) is True or isinstance(error, NotImplementedError | unittest.SkipTest)
+    def _is_refusal(self, error: BaseException) -> bool:
+        # BackendIsNotSupposedToImplementIt is a SkipTest.
+        if getattr(error, "refusal", False) is True or isinstance(error, NotImplementedError | unittest.SkipTest):
+            return True
+        died = not isinstance(error, Exception) or (isinstance(error, CommandError) and error.crashed)
+        return not died and any(re.search(pattern, str(error)) for pattern in self._refusals)
 
 
 def _lacks_dependency(error: BaseException) -> bool:
     return getattr(error, "missing_dependency", False) is True
 
 
+def open_case(case: Case, max_opset: int | None) -> tuple[Entry, onnx.ModelProto, list[DataSet]]:
+    """The case as a backend gets it, and an entry that holds its facts but no measurement yet."""
+    model, data_sets = load_case(case)
+    entry = described(case, model, data_sets)
+    if max_opset and (older := stamped(model, max_opset)):
+        return replace(entry, stamped=max_opset, cells=describe.cell_names_of(older)), older, data_sets
+    return entry, model, data_sets
+
+
 def described(case: Case, model: onnx.ModelProto, data_sets: list[DataSet]) -> Entry:
-    """An entry that holds the facts of the case, and no measurement yet."""
     tolerance = (case.tolerance.rtol, case.tolerance.atol)
     return Entry(
         "pass",
@@ -157,7 +170,7 @@ def described(case: Case, model: onnx.ModelProto, data_sets: list[DataSet]) -> E
         ops=describe.operators_of(model),
         types=describe.element_types_of(model),
         cells=describe.cell_names_of(model),
-        tolerance=() if tolerance == (SUITE_TOLERANCE.rtol, SUITE_TOLERANCE.atol) else tolerance,
+        tolerance=() if tolerance == USUAL_TOLERANCE else tolerance,
         fingerprint=fingerprint(model, data_sets, exact=case.folder is not None),
         group=case.group,
     )

@@ -7,26 +7,38 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.cases import Case
-from emx_cgen.harness.execute import Attempt, Executor, OutOfTime, described, failure, load_backend
-from emx_cgen.harness.official import load_case
+from emx_cgen.harness.execute import Attempt, Executor, OutOfTime, failure, load_backend, open_case
+from emx_cgen.harness.reasons import describe_exit
 
 _TOO_SLOW = "no result within the time limit"
 _STARTUP_SECONDS = 300
 
 
+@dataclass(frozen=True)
+class Setup:
+    """All that steers the execution of a case."""
+
+    backend: str
+    folder: Path  # where a backend that is a command runs
+    options: dict[str, Any]
+    refusals: list[str]
+    max_opset: int | None
+    seconds: float
+
+
 class TimedExecutor(Executor):
     """For a backend that guards its own native code: an alarm is enough to stop its Python."""
 
-    def __init__(self, backend: Any, options: Mapping[str, Any], seconds: float) -> None:
-        super().__init__(backend, options)
-        self._seconds = seconds
+    def __init__(self, backend: Any, setup: Setup) -> None:
+        super().__init__(backend, setup.options, setup.refusals, setup.max_opset)
+        self._seconds = setup.seconds
 
     def run(self, case: Case) -> Attempt:
         def interrupt(*_: object) -> None:
@@ -47,9 +59,9 @@ class TimedExecutor(Executor):
 class ChildExecutor:
     """Runs cases in a long-lived child process, and starts another when that one dies."""
 
-    def __init__(self, backend_name: str, options: Mapping[str, Any], seconds: float) -> None:
-        self._setup = backend_name, dict(options)
-        self._seconds = seconds
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._seconds = setup.seconds
         self._child: subprocess.Popen[bytes] | None = None
         self._stage = "compile"
 
@@ -60,7 +72,8 @@ class ChildExecutor:
         try:
             attempt: Attempt = self._ask("run", case, self._seconds)
         except ChildProcessError as death:
-            return Attempt(failure(described(case, *load_case(case)), "error", self._stage, str(death)), str(death))
+            entry = open_case(case, self._setup.max_opset)[0]
+            return Attempt(failure(entry, "error", self._stage, str(death)), str(death))
         return attempt
 
     def save_artifacts(self, folder: Path) -> None:
@@ -88,7 +101,7 @@ class ChildExecutor:
             self._ask("start", self._setup, _STARTUP_SECONDS)
         except (ChildProcessError, HarnessError) as error:
             self.close()
-            raise HarnessError(f"cannot start the backend {self._setup[0]!r}: {error}") from None
+            raise HarnessError(f"cannot start the backend {self._setup.backend!r}: {error}") from None
 
     def _ask(self, request: str, argument: object, seconds: float) -> Any:
         child = self._child
@@ -107,7 +120,7 @@ class ChildExecutor:
                 self._stage = reply[1]
         except (EOFError, OSError, pickle.UnpicklingError):
             self.close()
-            raise ChildProcessError(_TOO_SLOW if expired.is_set() else _describe_exit(child.returncode)) from None
+            raise ChildProcessError(_TOO_SLOW if expired.is_set() else describe_exit(child.returncode)) from None
         finally:
             watchdog.cancel()
         if expired.is_set():  # the answer came just as the child was killed
@@ -117,12 +130,12 @@ class ChildExecutor:
         return reply[1]
 
 
-def make_executor(backend_name: str, options: Mapping[str, Any], seconds: float) -> TimedExecutor | ChildExecutor:
-    backend = load_backend(backend_name)
+def make_executor(setup: Setup) -> TimedExecutor | ChildExecutor:
+    backend = load_backend(setup.backend, setup.folder)
     can_set_alarm = hasattr(signal, "SIGALRM") and threading.current_thread() is threading.main_thread()
     if getattr(backend, "ISOLATED", False) is True and can_set_alarm:
-        return TimedExecutor(backend, options, seconds)
-    return ChildExecutor(backend_name, options, seconds)
+        return TimedExecutor(backend, setup)
+    return ChildExecutor(setup)
 
 
 def _kill(child: subprocess.Popen[bytes]) -> None:
@@ -131,12 +144,6 @@ def _kill(child: subprocess.Popen[bytes]) -> None:
             child.kill()
         else:
             os.killpg(child.pid, signal.SIGKILL)
-
-
-def _describe_exit(status: int) -> str:
-    with suppress(ValueError):
-        return f"the backend crashed with {signal.Signals(-status).name}"
-    return f"the backend ended its process with status {status}"
 
 
 def _send(pipe: IO[bytes], message: object) -> None:
@@ -161,7 +168,8 @@ def _serve() -> None:
         faulthandler.dump_traceback_later(seconds + 10, exit=True)  # in case the parent was killed meanwhile
         try:
             if request == "start":
-                executor = ReportingExecutor(load_backend(argument[0]), argument[1])
+                backend = load_backend(argument.backend, argument.folder)
+                executor = ReportingExecutor(backend, argument.options, argument.refusals, argument.max_opset)
                 _send(replies, ("done", None))
             else:
                 _send(replies, ("done", getattr(executor, request)(argument)))

@@ -12,14 +12,11 @@ from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_folder
 from emx_cgen.harness.cases import Case, case_files
 from emx_cgen.harness.controller import REPORT_KEY
-from emx_cgen.harness.entries import Entry, suite_of
-from emx_cgen.harness.execute import Attempt
-from emx_cgen.harness.isolation import ChildExecutor, TimedExecutor, make_executor
-from emx_cgen.harness.official import load_case
-from emx_cgen.harness.options import in_shard
-from emx_cgen.harness.plan import Plan, option_path
+from emx_cgen.harness.entries import Entry
+from emx_cgen.harness.execute import Attempt, open_case
+from emx_cgen.harness.isolation import ChildExecutor, Setup, TimedExecutor, make_executor
+from emx_cgen.harness.plan import Plan, command_folder, option_path
 from emx_cgen.harness.store import safe_name
-from emx_cgen.harness.verdicts import Result, contradiction
 
 
 class Judge:
@@ -38,7 +35,7 @@ class Judge:
         return CaseCollector.from_parent(parent, path=file_path, judge=self)
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        unwanted = [item for item in items if isinstance(item, CaseItem) and not self._is_selected(item.case)]
+        unwanted = [item for item in items if isinstance(item, CaseItem) and item.name not in self._plan.selected]
         if unwanted:
             self._config.hook.pytest_deselected(items=unwanted)
             dropped = set(map(id, unwanted))
@@ -47,36 +44,30 @@ class Judge:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if report.when == "call" and isinstance(item, CaseItem) and item.attempt is not None:
-            members = item.attempt.result.to_json() if item.attempt.result else None
-            setattr(
-                report,
-                REPORT_KEY,
-                json.dumps([item.case.name, suite_of(item.case.group), members or item.attempt.detail]),
-            )
+        if isinstance(item, CaseItem) and report.when != "teardown":
+            attempt = item.attempt if report.when == "call" else None
+            # A result, why the backend could not give one, or nothing if the case has not run.
+            news = attempt and (attempt.result.to_json() if attempt.result else attempt.detail)
+            setattr(report, REPORT_KEY, json.dumps([item.case.name, news]))
         return report
 
     def pytest_unconfigure(self) -> None:
         if self._executor is not None:
             self._executor.close()
 
-    def _is_selected(self, case: Case) -> bool:
-        option = self._config.option
-        return (
-            (not option.case or case.name in option.case)
-            and (not option.suite or suite_of(case.group) in option.suite)
-            and (not option.shard or in_shard(case.name, option.shard))
-        )
-
     def attempt(self, case: Case) -> Attempt:
+        if self._plan.must_not_run(case.name):
+            pytest.skip(self._plan.expected[case.name].explanation)
         if onnx.__version__ != self._plan.onnx:
             raise HarnessError(
                 f"this worker has onnx {onnx.__version__}; run there: pip install onnx=={self._plan.onnx}"
             )
         if self._executor is None:
-            subject = self._plan.subject
-            options = dict(self._config.option.backend_option) | ({"target": subject.target} if subject.target else {})
-            self._executor = make_executor(subject.backend, options, self._config.option.case_timeout)
+            plan, option = self._plan, self._config.option
+            options = dict(option.backend_option) | ({"target": plan.subject.target} if plan.subject.target else {})
+            folder = command_folder(self._config, self._conftest.parent)
+            setup = Setup(plan.subject.backend, folder, options, plan.refusals, plan.max_opset, option.case_timeout)
+            self._executor = make_executor(setup)
         return self._executor.run(case)
 
     def conclude(self, case: Case, attempt: Attempt) -> None:
@@ -86,17 +77,12 @@ class Judge:
             if option.forbid_skips:
                 raise HarnessError(f"skipped, which --forbid-skips forbids: {attempt.detail}")
             pytest.skip(attempt.detail)
-        if problem := self._problem(case, result):
+        if problem := self._plan.problem(option, case.name, result):
             raise HarnessError(self._explain(case, problem, result.entry, attempt.detail))
+        if (expected := self._plan.expected.get(case.name)) and expected.is_marked:
+            pytest.xfail(f"{expected.explanation} (this time: {result.entry.outcome})")
         if result.entry.status != "pass":
             pytest.xfail(result.entry.explanation)
-
-    def _problem(self, case: Case, result: Result) -> str:
-        if self._config.option.expect_pass:
-            return "" if result.entry.status == "pass" else result.entry.explanation
-        if self._config.option.update_expectations:
-            return ""
-        return contradiction(self._plan.expected.get(case.name), result)
 
     def _explain(self, case: Case, problem: str, got: Entry, detail: str) -> str:
         lines = [problem, "" if detail in problem else detail.rstrip()]
@@ -110,7 +96,7 @@ class Judge:
             lines.append(f"Reproduce: {self._plan.command_with(only)}")
             lines.append(f"If this is intended, record it: {self._plan.command_with(only, '--update-expectations')}")
             if expected and (got.severity > expected.severity or got.status == expected.status == "pass"):
-                lines.append('Then give the reason in its entry, as "accepted": "...", or the gate will refuse it.')
+                lines.append("The gate then needs a reason: emx-cgen conformance accept --reason TEXT")
         return "\n".join(filter(None, lines))
 
     def _keep(self, case: Case) -> str:
@@ -119,7 +105,7 @@ class Judge:
         root = option_path(self._config, chosen) if chosen else self._conftest.parent.parent / "build" / "conformance"
         folder = root / safe_name(subject.target or subject.backend) / safe_name(case.name)
         try:
-            files = case_files(*load_case(case))
+            files = case_files(*open_case(case, self._plan.max_opset)[1:])
             files["data.json"] = json.dumps({"rtol": case.tolerance.rtol, "atol": case.tolerance.atol}).encode()
             write_folder(folder, files)
             if self._executor is not None:

@@ -1,13 +1,25 @@
-"""The pytest options of the conformance suite."""
+"""The settings of the conformance suite: those of its conftest, and its pytest options."""
 
 import argparse
-import hashlib
 import json
 import math
 import re
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pytest
+
+from emx_cgen.harness.store import Subject
+
+
+@dataclass(frozen=True)
+class Project:
+    """What the conftest states."""
+
+    conftest: Path
+    subject: Subject
+    refusals: list[str]
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -16,7 +28,16 @@ def add_options(parser: pytest.Parser) -> None:
     add("--update-expectations", action="store_true", help="rewrite the entries of the cases that run, and the matrix")
     add("--expectations", metavar="DIR", help="another folder of expectations")
     add("--expect-pass", action="store_true", help="ignore the expectations: every selected case must pass")
-    add("--backend", metavar="MODULE", help="any ONNX backend, or onnxruntime, or onnx.reference")
+    add("--backend", metavar="MODULE", help="any ONNX backend, or onnxruntime, onnx.reference or openvino")
+    add("--backend-command", metavar="CMD", help="a program as the backend: CMD MODEL INPUT_DIR OUTPUT_DIR")
+    add(
+        "--refusal",
+        metavar="REGEX",
+        action="append",
+        default=[],
+        help="an error whose message matches this is a clean refusal (repeatable)",
+    )
+    add("--max-opset", metavar="N", type=_opset, help="stamp newer cases with opset N, where they mean the same there")
     add("--target", metavar="T", help="passed to the backend as prepare(model, target=T)")
     add(
         "--backend-option",
@@ -29,17 +50,13 @@ def add_options(parser: pytest.Parser) -> None:
     add("--cases", metavar="DIR", action="append", default=[], help="further case folders, as a suite (repeatable)")
     add("--suite", metavar="NAME", action="append", default=[], help="only node, simple, real or a --cases suite")
     add("--case", metavar="NAME", action="append", default=[], help="only the case of exactly this name (repeatable)")
-    add("--shard", metavar="K/N", type=_shard, help="only slice K of N, counting from 1")
+    add("--shard", metavar="K/N", type=_shard, help="only shard K of N, counting from 1")
+    add("--slice", metavar="K/N", type=_shard, help="only about one case in N, but a case of every operator")
+    add("--changed-since", metavar="REV", help="only the entries changed since REV; with --slice, those as well")
     add("--results", metavar="FILE", help="write the results as JSON, for `emx-cgen conformance merge`")
-    add("--forbid-skips", action="store_true", help="fail a case that lacks an optional library or emulator")
+    add("--forbid-skips", action="store_true", help="fail unless every case that the command line selects runs")
     add("--case-timeout", metavar="SECONDS", type=_seconds, default=600.0, help="time limit for a case (default: 600)")
     add("--artifacts", metavar="DIR", help="where failing cases are kept (default: build/conformance)")
-
-
-def in_shard(name: str, shard: tuple[int, int]) -> bool:
-    """By a hash of the name, so that a case stays in its slice when others come and go."""
-    index, count = shard
-    return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:8]) % count == index - 1
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -47,6 +64,12 @@ def _shard(text: str) -> tuple[int, int]:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise argparse.ArgumentTypeError(f"expected K/N with K from 1 to N, such as 1/4, not {text!r}")
     return int(match[1]), int(match[2])
+
+
+def _opset(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise argparse.ArgumentTypeError(f"expected the number of an opset, such as 21, not {text!r}")
+    return int(text)
 
 
 def _seconds(text: str) -> float:

@@ -1,5 +1,6 @@
 """What a pytest run is to do, decided once by the controller and sent to any xdist workers."""
 
+import argparse
 import json
 import os
 import shlex
@@ -13,24 +14,38 @@ from emx_cgen.harness.cases import Case, find_cases
 from emx_cgen.harness.entries import Entry, suite_of
 from emx_cgen.harness.official import official_cases
 from emx_cgen.harness.store import Subject
+from emx_cgen.harness.verdicts import Result, contradiction
 
 
 @dataclass(frozen=True)
 class Plan:
     subject: Subject
     onnx: str
-    expected: dict[str, Entry]
+    expected: dict[str, Entry]  # of the selected cases
+    selected: set[str]
+    refusals: list[str]
+    max_opset: int | None
     command: str  # the shell command for this backend, target and folder, without a selection of cases
 
     def to_text(self) -> str:
         expected = {name: entry.to_json() for name, entry in self.expected.items()}
-        return json.dumps([asdict(self.subject), self.onnx, expected, self.command])
+        rest = [self.refusals, self.max_opset, self.command]
+        return json.dumps([asdict(self.subject), self.onnx, expected, sorted(self.selected), *rest])
 
     @staticmethod
     def from_text(text: str) -> "Plan":
-        subject, onnx, expected, command = json.loads(text)
+        subject, onnx, expected, selected, *rest = json.loads(text)
         entries = {name: Entry.from_json(members) for name, members in expected.items()}
-        return Plan(Subject(**subject), onnx, entries, command)
+        return Plan(Subject(**subject), onnx, entries, set(selected), *rest)
+
+    def must_not_run(self, name: str) -> bool:
+        return name in self.expected and self.expected[name].status == "do_not_run"
+
+    def problem(self, option: argparse.Namespace, name: str, result: Result) -> str:
+        """Why this result fails the run, or "" if it does not."""
+        if option.expect_pass:
+            return "" if result.entry.status == "pass" else result.entry.explanation
+        return "" if option.update_expectations else contradiction(self.expected.get(name), result)
 
     def command_with(self, *arguments: str) -> str:
         return f"{self.command} {shlex.join(arguments)}"
@@ -40,10 +55,17 @@ def option_path(config: pytest.Config, text: str) -> Path:
     return config.invocation_params.dir / os.path.expanduser(text)  # a shell leaves the ~ of --option=~/x alone
 
 
+def command_folder(config: pytest.Config, suite_folder: Path) -> Path:
+    """Where a backend that is a command runs: where it was typed, or the root of the project that names it."""
+    return config.invocation_params.dir if config.option.backend_command else suite_folder.parent
+
+
 def base_command(config: pytest.Config, suite_folder: Path) -> str:
     option = config.option
     words = ["pytest", os.path.relpath(suite_folder, config.invocation_params.dir)]
-    words += [f"--{name}={value}" for name in ("expectations", "backend", "target") if (value := getattr(option, name))]
+    for name in ("expectations", "backend", "backend_command", "target", "max_opset"):
+        words += [f"--{name.replace('_', '-')}={value}"] if (value := getattr(option, name)) else []
+    words += [f"--refusal={pattern}" for pattern in option.refusal]
     words += [f"--cases={folder}" for folder in option.cases]
     words += [f"--backend-option={key}={json.dumps(value)}" for key, value in option.backend_option]
     compiler = f"CC={shlex.quote(os.environ['CC'])} " if os.environ.get("CC") else ""

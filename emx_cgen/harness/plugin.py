@@ -9,24 +9,29 @@ test suites, and every pytest run on the machine would pay for the import.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pytest
 
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.options import add_options
-from emx_cgen.harness.store import Subject
+from emx_cgen.harness.options import Project, add_options
+from emx_cgen.harness.store import COMMAND_PREFIX, Subject
 
 
 def conformance_suite(
-    conftest: str, backend: str, target: str = ""
+    conftest: str, backend: str = "", target: str = "", *, backend_command: str = "", refusals: Sequence[str] = ()
 ) -> Callable[[pytest.Parser, pytest.PytestPluginManager], None]:
     """The `pytest_addoption` hook that makes the folder of `conftest` a conformance suite.
 
     `expectations/` and `ONNX_SUPPORT.md` go beside that folder. `backend` names the module to judge, and
-    `target`, if any, is passed to its `prepare`.
+    `target`, if any, is passed to its `prepare`. `backend_command` names a program in place of a module. An error
+    whose message matches one of the regular expressions `refusals` counts as a clean refusal.
     """
+    if bool(backend) == bool(backend_command):
+        raise TypeError("conformance_suite() needs either backend= or backend_command=")
+    subject = Subject(backend or COMMAND_PREFIX + backend_command, target)
+    project = Project(Path(conftest).absolute(), subject, [refusals] if isinstance(refusals, str) else list(refusals))
 
     def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
         # pytest finds a conftest that no argument names only while collecting: too late to steer the run.
@@ -35,15 +40,15 @@ def conformance_suite(
             warnings.warn(message, pytest.PytestWarning, stacklevel=1)
             return
         add_options(parser)
-        pluginmanager.register(_Starter(Path(conftest).absolute(), Subject(backend, target)))
+        pluginmanager.register(_Starter(project, parser))
 
     return pytest_addoption
 
 
 class _Starter:
-    def __init__(self, conftest: Path, project: Subject) -> None:
-        self._conftest = conftest
+    def __init__(self, project: Project, parser: pytest.Parser) -> None:
         self._project = project
+        self._parser = parser
 
     def pytest_configure(self, config: pytest.Config) -> None:
         if config.option.help:
@@ -61,7 +66,8 @@ class _Starter:
         if hasattr(config, "workerinput"):
             plan, cases = Plan.from_text(config.workerinput[PLAN_KEY]), all_cases(config)
         else:
-            controller = Controller(config, self._conftest.parent, self._project)
+            typed = self._parser.parse_known_args(config.invocation_params.args)  # no addopts, no PYTEST_ADDOPTS
+            controller = Controller(config, self._project, typed)
             config.pluginmanager.register(controller)
             plan, cases = controller.plan, controller.cases
-        config.pluginmanager.register(Judge(config, self._conftest, plan, cases))
+        config.pluginmanager.register(Judge(config, self._project.conftest, plan, cases))

@@ -1,6 +1,7 @@
 """Expectations as they were at a git revision."""
 
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from emx_cgen.errors import HarnessError
@@ -18,13 +19,45 @@ def load_folder_or_revision(source: str, folder: Path) -> store.Expectations:
     return store.parse(read_revision(source, folder), f"{source}:{folder}/")
 
 
+def merge_base(base: str, head: str | None, folder: Path) -> str:
+    """Where `head`, or else the working tree, left the revision `base`: what `base` gained since is not its doing.
+
+    Folders have no history, and a `head` that is older than `base` is compared with `base` itself.
+    """
+    if any(source and Path(source).is_dir() for source in (base, head)):
+        return base
+    try:
+        fork = git(existing_folder(folder), "merge-base", "--end-of-options", base, head or "HEAD").decode().strip()
+        return base if head and fork == commit_of(head, folder) else fork
+    except HarnessError:  # a shallow clone; reading `base` reports any other cause
+        return base
+
+
+def usual_base(folder: Path) -> str | None:
+    """Where this branch left the main one, or else the last commit. None outside a repository."""
+    for name in ("origin/HEAD", "origin/main", "main", "origin/master", "master", "HEAD"):
+        with suppress(HarnessError):
+            return merge_base(commit_of(name, folder), None, folder)
+    return None
+
+
+def existing_folder(folder: Path) -> Path:
+    folder = folder.resolve()
+    return next(path for path in (folder, *folder.parents) if path.is_dir())
+
+
+def commit_of(revision: str, folder: Path) -> str:
+    arguments = "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"
+    return git(existing_folder(folder), *arguments).decode().strip()
+
+
 def read_revision(revision: str, folder: Path) -> dict[str, bytes]:
     """A revision from before the folder existed has no files."""
     folder = folder.resolve()
-    inside = next(path for path in (folder, *folder.parents) if path.is_dir())
+    inside = existing_folder(folder)
     prefix = "" if inside == folder else f"{folder.relative_to(inside).as_posix()}/"
     try:
-        commit = git(inside, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
+        commit = commit_of(revision, folder)
     except HarnessError as error:
         raise HarnessError(
             f"{revision!r} is neither a folder nor a git revision ({error}); check the name, or fetch it"

@@ -2,19 +2,29 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness import store
 from emx_cgen.harness.entries import parse_entry
 from emx_cgen.harness.json_files import JsonFile, read_json
+from emx_cgen.harness.selection import Part
+from emx_cgen.harness.source import Source
 from emx_cgen.harness.store import Subject
 from emx_cgen.harness.verdicts import Result
 
 _RERUN = "run every shard with the same setup"
 _SETUP = {"onnx": "onnx", "version": "backend version", "options": "backend options", "max_opset": "--max-opset"}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The part of the suites that the command line asked for."""
+
+    shard: Part = (1, 1)
+    slice: Part | None = (1, 1)  # None for no cases but those that --changed-since adds
 
 
 @dataclass
@@ -31,6 +41,8 @@ class Run:
     skip_reasons: dict[str, str] = field(default_factory=dict)
     catalogue: dict[str, str] = field(default_factory=dict)  # the group of every case, selected or not
     max_opset: int | None = None
+    scope: Scope = field(default_factory=Scope)
+    source: Source = field(default_factory=Source)
 
     def missing(self) -> dict[str, int]:
         """For each suite, how many of its cases the run left out."""
@@ -48,6 +60,9 @@ class Run:
                 "onnx": self.onnx,
                 "version": self.version,
                 "options": self.options,
+                "shard": self.scope.shard,
+                "slice": self.scope.slice,
+                **asdict(self.source),
                 "operators": self.operators,
                 "suite_sizes": self.suite_sizes,
                 "skipped": self.skipped,
@@ -78,7 +93,20 @@ def load_run(path: Path) -> Run:
         skip_reasons=file.collection("skip_reasons", dict, str),
         catalogue=store.read_groups(file, "catalogue"),
         max_opset=file.whole_number("max_opset"),
+        scope=Scope(_read_part(file, "shard") or (1, 1), _read_part(file, "slice")),
+        source=Source(
+            file.string("commit"), file.collection("edited", dict, str), file.collection("untracked", list, str)
+        ),
     )
+
+
+def _read_part(file: JsonFile, key: str) -> Part | None:
+    match file.content.get(key, [1, 1]):
+        case None:
+            return None
+        case [int(index), int(count)] if 1 <= index <= count:
+            return index, count
+    raise file.error(f"{key} must be [K, N] with K from 1 to N", key)
 
 
 def _parse_result(file: JsonFile, name: str, members: object) -> Result:
@@ -90,7 +118,7 @@ def _parse_result(file: JsonFile, name: str, members: object) -> Result:
     return Result(entry, noise, max_ulp_above_noise)
 
 
-def combine_runs(runs: Iterable[Run]) -> list[Run]:
+def combine_runs(runs: Iterable[Run], is_flaky: Callable[[Subject, str], bool]) -> list[Run]:
     """One run for each subject, the main one first. The order of `runs` makes no difference."""
     combined: dict[Subject, Run] = {}
     for run in runs:
@@ -108,7 +136,8 @@ def combine_runs(runs: Iterable[Run]) -> list[Run]:
         total.skip_reasons.update(run.skip_reasons)
         total.catalogue.update(run.catalogue)
         for name, result in run.results.items():
-            total.results[name] = _worse(name, total.results.get(name, result), result)
+            other = result if is_flaky(run.subject, name) else total.results.get(name, result)
+            total.results[name] = _worse(name, other, result)
     return sorted(combined.values(), key=lambda run: (run.subject != run.main_subject, run.subject))
 
 

@@ -9,6 +9,7 @@ backends/NAME.json    another backend's entries, for comparison
 
 import json
 import re
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
@@ -20,6 +21,7 @@ from emx_cgen.harness.json_files import JsonFile, parse_json, read_bytes
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+COMMAND_PREFIX = "command:"  # before the name of a backend that is a program
 
 
 @dataclass(frozen=True, order=True)
@@ -220,4 +222,7 @@ def safe_name(text: str) -> str:
 
 def _file_name(subject: Subject, is_target: bool) -> str:
     parts = [subject.target or "default"] if is_target else filter(None, (subject.backend, subject.target))
-    return safe_name("@".join(parts)) + ".json"
+    name = "@".join(parts)
+    if subject.backend.startswith(COMMAND_PREFIX) and not is_target:  # long, and alike once made safe
+        name = f"{name[:60]}-{zlib.crc32(name.encode(errors='replace')):08x}"
+    return safe_name(name) + ".json"

@@ -1,6 +1,7 @@
 """Turn results into expectations, touching only the entries that really changed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,30 +11,66 @@ from emx_cgen.harness import store
 from emx_cgen.harness.entries import OFFICIAL_SUITES, Entry, suite_of
 from emx_cgen.harness.publishing import matrix
 from emx_cgen.harness.runs import Run
-from emx_cgen.harness.store import Column, Expectations
+from emx_cgen.harness.store import Column, Expectations, Subject
 from emx_cgen.harness.verdicts import Result, settle
 
 
-def record(folder: Path, runs: Sequence[Run]) -> list[Path]:
-    """Update the folder and its support matrix. Returns the files that changed."""
+@contextmanager
+def editing(folder: Path, changed: list[Path]) -> Iterator[Expectations]:
+    """The folder's expectations, written back with their support matrix. `changed` receives the files that did."""
     with locked(folder):
         expectations = store.load(folder)  # read under the lock: another update may just have ended
         # Comparing renderings, not bytes, leaves alone a file that differs only in layout or line ends.
         before = store.render(expectations)
-        for run in runs:
-            apply_run(expectations, run)
+        yield expectations
         after = store.render(expectations)
         changes = {folder / path: after.get(path) for path in [*after, *before] if after.get(path) != before.get(path)}
         if not matrix.is_current(matrix_path := matrix.path_for(folder), text := matrix.render(expectations)):
             changes[matrix_path] = text
         write_files(changes)
-    return list(changes)
+    changed += changes
+
+
+def record(folder: Path, runs: Sequence[Run], owner: Subject | None = None) -> list[Path]:
+    """Update the folder, after handing it to `owner`, if given. Returns the files that changed."""
+    changed: list[Path] = []
+    with editing(folder, changed) as expectations:
+        if owner:
+            hand_over(expectations, owner)
+        for run in runs:
+            apply_run(expectations, run)
+    return changed
+
+
+def hand_over(expectations: Expectations, owner: Subject) -> None:
+    """Make `owner` the main subject. The entries stay, as what it has to match."""
+    if owner in expectations.others:
+        raise HarnessError(f"{owner} is recorded as a further target or backend; delete that file to make it the main")
+    columns = [column for subject, column in expectations.others.items() if expectations.is_target(subject)]
+    for column in columns:
+        del expectations.others[column.subject]
+        column.subject = replace(column.subject, backend=owner.backend)
+        expectations.others[column.subject] = column
+    expectations.main.subject = owner
+
+
+def check_subject(expectations: Expectations, subject: Subject) -> None:
+    """Refuse what can only be a slip for a recorded subject, and would become a column of its own."""
+    if subject in expectations.subjects():
+        return
+    for known in expectations.subjects():
+        if str(known).lower().split() == str(replace(subject, target=subject.target.strip())).lower().split():
+            raise HarnessError(f"{subject} is recorded as {known}; spell it that way")
+    if expectations.is_target(subject) and not subject.target.strip():
+        example = expectations.main.subject.target
+        raise HarnessError(f"the results for {subject.backend} name no target; run again with --target {example}")
 
 
 def apply_run(expectations: Expectations, run: Run) -> None:
     if not expectations.main.subject.backend:
         expectations.main.subject = run.main_subject
     main = expectations.main
+    check_subject(expectations, run.subject)
     if run.subject != main.subject and run.subject not in expectations.others:
         unrecorded = set(main.entries) if expectations.is_target(run.subject) else set()
         expectations.others[run.subject] = Column(run.subject, unrecorded=unrecorded)
@@ -44,16 +81,17 @@ def apply_run(expectations: Expectations, run: Run) -> None:
             f"the entries belong to onnx {column.onnx} and the results to onnx {run.onnx}; "
             "moving to another release takes the results of every official case"
         )
+    same_release = column.onnx == run.onnx
     column.onnx, column.options, column.max_opset = run.onnx, run.options, run.max_opset
     if run.subject.backend != main.subject.backend:  # the project's own version is that of the commit
         column.version = run.version
     if column is main or not expectations.operators:
         expectations.operators = run.operators
 
-    known_before = set(main.entries)
+    main_before = dict(main.entries)
     for name, result in run.results.items():
         if column is main:
-            main.entries[name] = settle(main.entries.get(name), result)
+            _store_main(main, name, result, same_release)
         else:
             _store_beside(column, name, result, main.entries.get(name) if expectations.is_target(run.subject) else None)
     # Only a run of a whole suite proves that a case is gone.
@@ -62,7 +100,7 @@ def apply_run(expectations: Expectations, run: Run) -> None:
             del column.entries[name]
     for subject, target in expectations.others.items():
         if expectations.is_target(subject):
-            _follow_main(target, main, known_before)
+            _follow_main(target, main, main_before)
     _note_gaps(expectations, run)
 
 
@@ -77,28 +115,34 @@ def _note_gaps(expectations: Expectations, run: Run) -> None:
     column.skipped = {name: why for name, why in (column.skipped | run.skip_reasons).items() if name in gaps}
 
 
-def _brief(entry: Entry) -> Entry:
+def brief(entry: Entry) -> Entry:
     """Without what the main entry already says about the model."""
     facts = replace(entry, opset=None, ops=(), types=(), tolerance=(), fingerprint="")
     return replace(facts, cells=entry.cells if entry.stamped else (), max_abs_error=entry.max_abs_error or None)
 
 
+def _store_main(main: Column, name: str, result: Result, same_release: bool) -> None:
+    recorded = main.entries.get(name)
+    entry = settle(recorded, result)
+    # One release has one set of official cases, even if a few of them draw other inputs on each machine.
+    if recorded and recorded.fingerprint and same_release and entry.suite in OFFICIAL_SUITES:
+        entry = replace(entry, fingerprint=recorded.fingerprint)
+    main.entries[name] = entry
+
+
 def _store_beside(column: Column, name: str, result: Result, inherited: Entry | None) -> None:
+    """A target's own line stays once it has one, even to repeat the main entry: only a run can have improved it."""
     column.unrecorded.discard(name)
     own = column.entries.get(name)
-    settled = _brief(settle(own or (inherited and replace(inherited, accepted="")), result))
-    if inherited is not None:
-        unchanged = settled == own
-        same_as_main = settled == _brief(replace(inherited, accepted=""))
-        if same_as_main or (not unchanged and _brief(settle(inherited, result)) == _brief(inherited)):
-            column.entries.pop(name, None)
-            return
-    column.entries[name] = settled
+    settled = brief(settle(own or (inherited and replace(inherited, accepted="")), result))
+    if own or inherited is None or settled != brief(replace(inherited, accepted="")):
+        column.entries[name] = settled
 
 
-def _follow_main(target: Column, main: Column, known_before: set[str]) -> None:
-    """A new case has not run on the other targets yet, and a dropped one is gone from them too."""
-    dropped = known_before - set(main.entries)
-    target.unrecorded = (target.unrecorded | (set(main.entries) - known_before - set(target.entries))) - dropped
+def _follow_main(target: Column, main: Column, before: dict[str, Entry]) -> None:
+    """A new case or a new verdict has not run on the other targets yet, and a dropped case is gone from them too."""
+    news = {name for name, entry in main.entries.items() if name not in before or before[name].outcome != entry.outcome}
+    dropped = before.keys() - main.entries.keys()
+    target.unrecorded = (target.unrecorded | (news - target.entries.keys())) - dropped
     for name in dropped:
         target.entries.pop(name, None)

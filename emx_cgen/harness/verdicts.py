@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from emx_cgen.harness.entries import Entry
+from emx_cgen.harness.entries import DERIVED, OFFICIAL_SUITES, Entry
 
+USUAL_TOLERANCE = (1e-3, 1e-7)  # rtol and atol, as onnx's own runner applies where a case states none
 HEADROOM = "2 × recorded + 4"
 _SKETCH_SLACK = 5  # the last bit of every element of a float16 tensor is worth about 1
 _FACTS = ("opset", "ops", "types", "group")  # about the case, not the backend
@@ -42,6 +43,17 @@ def case_differs(first: Entry, second: Entry) -> bool:
     return digest != other_digest or abs(int(sketch or 0) - int(other_sketch or 0)) > _SKETCH_SLACK
 
 
+def is_looser(before: Entry, after: Entry) -> bool:
+    """Whether the tolerance grew. Entries without a fingerprint are too old to state theirs."""
+    pairs = zip(before.tolerance or USUAL_TOLERANCE, after.tolerance or USUAL_TOLERANCE)
+    return bool(before.fingerprint and after.fingerprint) and any(new > old for old, new in pairs)
+
+
+def holds_ulp(entry: Entry) -> bool:
+    """Derived cases may go without a figure: their tolerances are tight."""
+    return entry.max_ulp is not None or entry.suite != DERIVED
+
+
 def contradiction(expected: Entry | None, result: Result) -> str:
     """How the result disagrees with the entry, or "" if it agrees."""
     got = result.entry
@@ -49,8 +61,22 @@ def contradiction(expected: Entry | None, result: Result) -> str:
         return f"no entry: the result is {got.outcome}"
     if expected.is_marked:
         return ""
+    if is_looser(expected, got):
+        return f"the tolerance grew from {tolerance_text(expected)} to {tolerance_text(got)}"
+    # Only a case on disk is the same bytes everywhere. A generated one may depend on a library of this machine.
+    if got.suite not in (*OFFICIAL_SUITES, DERIVED) and case_differs(expected, got):
+        return f"the case changed since it was recorded as {expected.outcome}; the result is {got.outcome}"
+    return _disagreement(expected, result)
+
+
+def tolerance_text(entry: Entry) -> str:
+    return "rtol {:g}, atol {:g}".format(*(entry.tolerance or USUAL_TOLERANCE))
+
+
+def _disagreement(expected: Entry, result: Result) -> str:
+    got = result.entry
     if expected.status == "pass" and got.status == "pass":
-        if not _ulp_grew(expected, result):
+        if not holds_ulp(expected) or not _ulp_grew(expected, result):
             return ""
         return f"ULP grew from {expected.ulp} to {got.ulp}, past the limit of {ulp_limit(expected.ulp)}"
     if expected.outcome == got.outcome:
@@ -73,8 +99,8 @@ def settle(recorded: Entry | None, result: Result) -> Entry:
     if recorded.is_marked:
         return replace(recorded, **facts)
     renewed = replace(got, **{key: getattr(recorded, key) for key in _NEWER_FACTS} | facts)
-    if contradiction(recorded, result) or _ulp_fell(recorded, result):
-        better = got.severity < recorded.severity or _ulp_fell(recorded, result)
+    if _disagreement(recorded, result) or ulp_fell(recorded, result):
+        better = got.severity < recorded.severity or ulp_fell(recorded, result)
         return renewed if better else replace(renewed, accepted=recorded.accepted)
     if recorded.max_ulp is None:
         return replace(renewed, accepted=recorded.accepted)
@@ -91,7 +117,7 @@ def _ulp_grew(recorded: Entry, result: Result) -> bool:
     return measured > ulp_limit(recorded.ulp)
 
 
-def _ulp_fell(recorded: Entry, result: Result) -> bool:
+def ulp_fell(recorded: Entry, result: Result) -> bool:
     got = result.entry
     if not (recorded.status == got.status == "pass" and recorded.ulp > ulp_limit(got.ulp)):
         return False

@@ -17,7 +17,7 @@ from emx_cgen.harness.compare import Tolerance, UlpLimit, compare
 from emx_cgen.harness.entries import suite_of
 from emx_cgen.harness.execute import Executor
 from emx_cgen.harness.official import CaseArchive, load_case, official_cases
-from emx_cgen.harness.options import in_shard
+from emx_cgen.harness.selection import in_shard
 
 FLOATS = helper.make_tensor_type_proto(TensorProto.FLOAT, None)
 SEQUENCE = helper.make_sequence_type_proto(FLOATS)

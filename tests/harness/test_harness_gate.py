@@ -34,7 +34,7 @@ def gate(tmp_path, capsys):
         (passing(), None, "removed", 1),
         (REFUSED, None, "removed", 1),
         (passing(10), passing(25), "ulp_grown", 1),
-        (passing(10), passing(24), "ulp_changed", 0),
+        (passing(10), passing(11), "ulp_grown", 1),
         (passing(10), passing(0), "ulp_changed", 0),
         (REFUSED, passing(), "fix", 0),
         (failing(), REFUSED, "changed", 0),

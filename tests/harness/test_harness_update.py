@@ -11,7 +11,8 @@ from emx_cgen.errors import HarnessError
 from emx_cgen.harness import store
 from emx_cgen.harness.cases import SUITE_TOLERANCE
 from emx_cgen.harness.compare import compare
-from emx_cgen.harness.execute import clean_reason, measured
+from emx_cgen.harness.execute import measured
+from emx_cgen.harness.reasons import clean_reason
 from emx_cgen.harness.store import Subject
 from emx_cgen.harness.update import record
 from emx_cgen.harness.verdicts import Result, contradiction, settle
@@ -122,7 +123,7 @@ def test_a_target_stores_only_what_differs_and_claims_only_what_ran(folder):
     assert expectations.expected(TARGET) == {**ENTRIES, "a": failing()}
     assert set(expectations.recorded(TARGET)) == {"a", "b"}
     record(folder, [run_of(ENTRIES, TARGET)])
-    assert store.load(folder).others[TARGET] == store.Column(TARGET, "1.24.0", options="{}")
+    assert store.load(folder).others[TARGET] == store.Column(TARGET, "1.24.0", {"a": passing()}, options="{}")
     record(folder, [run_of({"new": passing()}, size=4)])
     assert "new" not in store.load(folder).recorded(TARGET)
 

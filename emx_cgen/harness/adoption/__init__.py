@@ -1,0 +1,1 @@
+"""What another project needs to judge its own backend."""

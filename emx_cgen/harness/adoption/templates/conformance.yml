@@ -1,0 +1,33 @@
+# Require the check "conformance / gate" in the branch's protection rules.
+name: conformance
+
+on:
+  pull_request:
+  merge_group:
+  push:
+    branches: [main, master]
+  schedule:
+    - cron: "23 2 * * 1"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+  pull-requests: write # for the comment; the gate works without it
+
+concurrency:
+  group: conformance-${{ github.event_name }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+jobs:
+  conformance:
+    uses: ./.github/workflows/conformance-gate.yml
+    with:
+      # Build or install your backend here.
+      install: |
+        if [[ -f pyproject.toml || -f setup.py ]]; then pip install .; fi
+      # Each further target or suite that you record needs a line, such as {"args": "--target=board", "slice": "1/16"}.
+      runs: >-
+        [
+          {"args": "--shard=1/2"},
+          {"args": "--shard=2/2"}
+        ]
