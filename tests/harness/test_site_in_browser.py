@@ -136,12 +136,13 @@ def test_one_search_is_one_step_back(page, site):
 
 def test_open_rows_are_part_of_the_link(page, site, large_site):
     page.goto(large_site)
-    page.click(".operator a:text-is('Acos')")
+    page.click(".operator button:text-is('Acos')")
     opened = names(page)
+    page.click("#backends a:text('openvino')")
     page.reload()
     assert names(page) == opened and {name.partition("-")[0] for name in opened} == {"Acos"}
     page.goto(site)  # few cases are open from the start
-    page.click(".operator a:text-is('Abs')")
+    page.click(".operator button:text-is('Abs')")
     page.reload()
     assert "test_abs" not in names(page) and "test_resize" in names(page)
 

@@ -30,7 +30,8 @@ def trend(folder: Path) -> dict[str, Any]:
             figures = _figures(revisions.read_revision(commit, folder), read)
         except HarnessError:
             unreadable += 1
-        else:
+            continue
+        if figures["official"] or figures[DERIVED]:
             points.append({"commit": commit, "date": date, "subject": subject, **figures})
     now = _figures(store.read_folder(folder), read)
     if not points or any(points[-1][key] != now[key] for key in now):

@@ -21,15 +21,35 @@ const CHOICES = {
   suite: ["suite", named(unique(["official", ...data.suites]))],
   status: ["result", [...named(["not passing"]), ...labelled(STATUSES)]],
   cell: ["result", [...named([]), ...labelled(CELL_STATES)]],
-  compare: ["comparison", [["", "off"], ...Object.entries(COMPARISONS).flatMap(([side, group]) =>
-    [{ key: "", short: "any other" }, ...columns].map(({ key, short }) =>
-      [key ? `${side}:${key}` : side, `${group}: ${short}`, group]))]],
-  ulp: ["range of ULP", [["", "any"], ...ULP_RANGES.map(({ name }) => [name, name.replace(/-$/, " or more").replace("-", "–")])]],
-  sort: ["order", [["", "name"], ["ulp", "worst ULP"]]],
+  compare: [
+    "comparison",
+    [
+      ["", "off"],
+      ...Object.entries(COMPARISONS).flatMap(([side, group]) =>
+        [{ key: "", short: "any other" }, ...columns].map(({ key, short }) => [
+          key ? `${side}:${key}` : side,
+          `${group}: ${short}`,
+          group,
+        ]),
+      ),
+    ],
+  ],
+  ulp: [
+    "range of ULP",
+    [["", "any"], ...ULP_RANGES.map(({ name }) => [name, name.replace(/-$/, " or more").replace("-", "–")])],
+  ],
+  sort: [
+    "order",
+    [
+      ["", "name"],
+      ["ulp", "worst ULP"],
+    ],
+  ],
   view: ["view", Object.keys(VIEWS).map((view) => [view, view])],
 };
 
 let state;
+const chosenLabel = (name) => CHOICES[name][1].find(([value]) => value === state[name])[1];
 
 // A backend is known by its name and target. Links of earlier pages also held its version.
 function columnKey(text) {
@@ -60,7 +80,10 @@ function readAddress() {
 // With what follows from the settings: the parsed search, and the column that is looked at.
 function interpreted(settings) {
   const search = parseSearch(settings.q);
-  const chosen = Math.max(0, columns.findIndex((column) => column.key === settings.backend));
+  const chosen = Math.max(
+    0,
+    columns.findIndex((column) => column.key === settings.backend),
+  );
   return { ...settings, search, column: search.column === undefined ? chosen : search.column };
 }
 
@@ -72,6 +95,13 @@ function address(changes) {
   if (next.view !== "operators") pairs.unshift(["view", next.view]);
   else for (const name of ["open", "closed"]) pairs.push(...next[name].map((group) => [name, group]));
   return `#${new URLSearchParams(pairs.filter(([, value]) => value))}`;
+}
+
+// Change the state with no redraw and no step in the history. The page's links keep up.
+function amendAddress(changes) {
+  Object.assign(state, changes);
+  history.replaceState(history.state, "", address({}));
+  for (const anchor of document.links) if (anchor.changes) anchor.setAttribute("href", address(anchor.changes));
 }
 
 const NO_FILTERS = { open: [], closed: [] };

@@ -11,11 +11,16 @@ const columnClass = (column) => (column === state.column ? "result chosen" : "re
 const tableWidth = columns.length + 4;
 
 function caseTotals(selected) {
-  const parts = [["Official cases", selected.filter(isOfficial)], ["Further cases", selected.filter((item) => !isOfficial(item))]];
-  const tallies = parts.filter(([, items]) => items.length).map(([name, items]) => ({
-    name: items.every((item) => item.suite === "derived") ? "Derived cases" : name,
-    counts: columns.map((_, column) => statusCounts(items, column)),
-  }));
+  const parts = [
+    ["Official cases", selected.filter(isOfficial)],
+    ["Further cases", selected.filter((item) => !isOfficial(item))],
+  ];
+  const tallies = parts
+    .filter(([, items]) => items.length)
+    .map(([name, items]) => ({
+      name: items.every((item) => item.suite === "derived") ? "Derived cases" : name,
+      counts: columns.map((_, column) => statusCounts(items, column)),
+    }));
   const seen = Object.assign({}, ...tallies.flatMap((tally) => tally.counts));
   return panel("Backends", backendBars(tallies), legend(present(seen)), columnRemarks());
 }
@@ -40,10 +45,15 @@ function histogram() {
     return link(chosen ? { ulp: "" } : { ulp: name, sort: "ulp" }, attributes, parts);
   });
   const unmeasured = ulps.filter((ulp) => ulp < 0).length;
-  const rule = "Passing cases by their worst distance from the expected value, in steps of the output's type (ULP); " +
+  const rule =
+    "Passing cases by their worst distance from the expected value, in steps of the output's type (ULP); " +
     "log scale. A difference of at most one machine epsilon counts as 0. A bar leads to its cases." +
     (unmeasured ? ` No ULP is recorded for ${counted(unmeasured, "further case")}.` : "");
-  return panel(`Accuracy on ${columns[state.column].label}`, element("div", { id: "ulp", class: "arrows" }, bars), note(rule));
+  return panel(
+    `Accuracy on ${columns[state.column].label}`,
+    element("div", { id: "ulp", class: "arrows" }, bars),
+    note(rule),
+  );
 }
 
 function resultCell(result, column) {
@@ -56,28 +66,46 @@ function resultCell(result, column) {
 
 // One line for each different thing that the columns have to say, the chosen column's first.
 function remarkLines(item) {
-  const order = unique([state.column, ...columns.keys()]).filter((column) => item.results[column].reason || item.results[column].stamp);
+  const order = unique([state.column, ...columns.keys()]).filter(
+    (column) => item.results[column].reason || item.results[column].stamp,
+  );
   const text = ({ status, stage, reason, link: url, stamp }) => JSON.stringify([status, stage, reason, url, stamp]);
   return [...groupBy(order, (column) => text(item.results[column])).values()].map((sharing) => {
     const { status, stage, reason, link: url, stamp } = item.results[sharing[0]];
-    const outcome = STATUSES[status][0] + (stage && status !== "pass" ? ` at ${stage}` : "") + (stamp ? `, stamped with opset ${stamp}` : "");
+    const outcome =
+      STATUSES[status][0] +
+      (stage && status !== "pass" ? ` at ${stage}` : "") +
+      (stamp ? `, stamped with opset ${stamp}` : "");
     const who = element("b", {}, sharing.map((column) => columns[column].short).join(", "));
     const source = url ? [" ", element("a", { href: url, rel: "noopener noreferrer", tabindex: -1 }, url)] : [];
-    return element("p", { class: status }, who, ` ${outcome}${reason ? ": " : ""}`, element("span", {}, reason), source);
+    return element(
+      "p",
+      { class: status },
+      who,
+      ` ${outcome}${reason ? ": " : ""}`,
+      element("span", {}, reason),
+      source,
+    );
   });
 }
 
 function caseRows(item) {
   const versions = unique(item.versions).join(", ");
-  const types = item.cells.length || !item.types.length ? item.types.join(", ") : `in and out: ${item.types.join(", ")}`;
-  const row = element("tr", { class: "case" },
+  const types =
+    item.cells.length || !item.types.length ? item.types.join(", ") : `in and out: ${item.types.join(", ")}`;
+  const row = element(
+    "tr",
+    { class: "case" },
     element("th", { scope: "row" }, item.name),
     element("td", { class: "fact" }, versions || (item.opset ? `opset ${item.opset}` : "")),
     element("td", { class: "fact" }, types),
     element("td", { class: "worst" }),
-    item.results.map(resultCell));
+    item.results.map(resultCell),
+  );
   const lines = remarkLines(item);
-  return lines.length ? [row, element("tr", { class: "reasons" }, element("td", { colspan: tableWidth }, lines))] : [row];
+  return lines.length
+    ? [row, element("tr", { class: "reasons" }, element("td", { colspan: tableWidth }, lines))]
+    : [row];
 }
 
 // The versions or the types that the cases test, each under its worst result, and the standard's others as untested.
@@ -94,13 +122,17 @@ function testedFact(group, items, member) {
   // Under a filter, a value may have cases that are not selected.
   const own = unknown ? [] : cellsByOperator.get(group) || [];
   const tested = new Set(own.filter((cell) => cell.cases.length).map((cell) => cell[member]));
-  const values = unique([...own.map((cell) => cell[member]), ...statuses.keys()]).filter((value) => statuses.has(value) || !tested.has(value));
+  const values = unique([...own.map((cell) => cell[member]), ...statuses.keys()]).filter(
+    (value) => statuses.has(value) || !tested.has(value),
+  );
   const byStatus = groupBy(values, (value) => (statuses.has(value) ? worstStatus(statuses.get(value)) : "unrecorded"));
-  const chips = unique(["pass", ...Object.keys(STATUSES)]).filter((status) => byStatus.has(status)).map((status) => {
-    const names = byStatus.get(status);
-    const text = member === "type" && names.length > NAMED_UP_TO ? `${names.length} types` : names.join(", ");
-    return chip(status, text, `${STATUSES[status][0]}: ${names.join(", ")}`);
-  });
+  const chips = unique(["pass", ...Object.keys(STATUSES)])
+    .filter((status) => byStatus.has(status))
+    .map((status) => {
+      const names = byStatus.get(status);
+      const text = member === "type" && names.length > NAMED_UP_TO ? `${names.length} types` : names.join(", ");
+      return chip(status, text, `${STATUSES[status][0]}: ${names.join(", ")}`);
+    });
   return element("td", { class: "fact" }, chips);
 }
 
@@ -110,26 +142,51 @@ function scoreCell(items, column) {
   return element("td", { class: columnClass(column) }, chip(worstStatus(counts), text, breakdown(counts)));
 }
 
-function operatorRows(group, items, openByDefault) {
+// An operator's row, and its cases while it is open. Opening it redraws nothing else.
+function operatorBody(group, items, openByDefault) {
   const list = openByDefault ? "closed" : "open";
-  const listed = state[list].includes(group);
-  const open = openByDefault !== listed;
-  const toggled = { [list]: listed ? state[list].filter((other) => other !== group) : [...state[list], group] };
   const worst = worstUlp(items);
-  const toggle = link(toggled, { "aria-expanded": String(open), "data-key": `group ${group}`, "data-replaces": "" }, breakingAtDots(group));
-  const row = element("tr", { class: "operator" },
+  const toggle = element("button", { type: "button" }, breakingAtDots(group));
+  const row = element(
+    "tr",
+    { class: "operator" },
     element("th", { scope: "row" }, toggle),
     testedFact(group, items, "version"),
     testedFact(group, items, "type"),
     element("td", { class: "worst" }, worst < 0 ? "" : figure(worst)),
-    columns.map((_, column) => scoreCell(items, column)));
-  if (!open) return [row];
-  return [row, ...inPortions(state.sort ? [...items].sort((a, b) => ulpOf(b) - ulpOf(a)) : items, caseRows, tableWidth)];
+    columns.map((_, column) => scoreCell(items, column)),
+  );
+  const body = element("tbody", {}, row);
+  const showCases = () => {
+    const open = openByDefault !== state[list].includes(group);
+    toggle.setAttribute("aria-expanded", String(open));
+    while (row.nextSibling) row.nextSibling.remove();
+    if (open)
+      body.append(
+        ...inPortions(state.sort ? [...items].sort((a, b) => ulpOf(b) - ulpOf(a)) : items, caseRows, tableWidth),
+      );
+  };
+  toggle.onclick = () => {
+    amendAddress({
+      [list]: state[list].includes(group) ? state[list].filter((other) => other !== group) : [...state[list], group],
+    });
+    showCases();
+  };
+  showCases();
+  return body;
 }
 
-function rowWithoutCases(group) {
-  const text = data.withinOtherCases.includes(group) ? "only within other cases" : data.knowsAllCases ? "no case" : "no recorded case";
-  return element("tr", { class: "without-cases" }, element("th", { scope: "row" }, group), element("td", { colspan: tableWidth - 1 }, `○ ${text}`));
+function bodyWithoutCases(group) {
+  const text = data.withinOtherCases.includes(group)
+    ? "only within other cases"
+    : data.knowsAllCases
+      ? "no case"
+      : "no recorded case";
+  const parts = [
+    element("th", { scope: "row" }, breakingAtDots(group)),
+    element("td", { colspan: tableWidth - 1 }, `○ ${text}`),
+  ];
+  return element("tbody", {}, element("tr", { class: "without-cases" }, parts));
 }
 
 function operatorTable(selected) {
@@ -141,16 +198,24 @@ function operatorTable(selected) {
     const worst = new Map(names.map((group) => [group, worstUlp(groups.get(group) || [])]));
     names.sort((a, b) => worst.get(b) - worst.get(a));
   }
-  const rows = names.flatMap((group) => (groups.has(group) ? operatorRows(group, groups.get(group), open) : [rowWithoutCases(group)]));
+  const bodies = names.map((group) =>
+    groups.has(group) ? operatorBody(group, groups.get(group), open) : bodyWithoutCases(group),
+  );
   const sorter = (text, sort, order, attributes) =>
-    heading(link({ sort }, { "data-key": `sort ${sort}` }, text), { "aria-sort": state.sort === sort ? order : undefined, ...attributes });
+    heading(link({ sort }, { "data-key": `sort ${sort}` }, text), {
+      "aria-sort": state.sort === sort ? order : undefined,
+      ...attributes,
+    });
   const head = headingRow(
     sorter("Operator", "", "ascending"),
     heading("Versions tested", { class: "fact versions" }),
     heading("Data types tested", { class: "fact types" }),
     sorter("Worst ULP", "ulp", "descending", { class: "worst" }),
-    columns.map((column, index) => heading(breakingAtDots(column.short), { class: columnClass(index), title: column.label })));
-  return element("table", { id: "operators", class: "arrows", style: `--columns: ${columns.length}` }, head, element("tbody", {}, rows));
+    columns.map((column, index) =>
+      heading(breakingAtDots(column.short), { class: columnClass(index), title: column.label }),
+    ),
+  );
+  return element("table", { id: "operators", class: "arrows", style: `--columns: ${columns.length}` }, head, bodies);
 }
 
 function casesView() {

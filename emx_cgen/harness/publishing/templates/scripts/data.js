@@ -21,12 +21,26 @@ const CELL_STATES = {
   partial: ["partly tested", "◐"],
   untested: ["untested", "○"],
 };
-const ULP_RANGES = [[0, 0], [1, 1], [2, 4], [5, 16], [17, 64], [65, 256], [257, 1024], [1025, 4096], [4097, Infinity]].map(
-  ([low, high]) => ({ low, high, name: low === high ? `${low}` : `${low}-${high === Infinity ? "" : high}` }),
-);
+const ULP_RANGES = [
+  [0, 0],
+  [1, 1],
+  [2, 4],
+  [5, 16],
+  [17, 64],
+  [65, 256],
+  [257, 1024],
+  [1025, 4096],
+  [4097, Infinity],
+].map(([low, high]) => ({ low, high, name: low === high ? `${low}` : `${low}-${high === Infinity ? "" : high}` }));
 
 const results = data.results.map(([status, ulp, error, stage, reason, link, stamp]) => ({
-  status, ulp, error, stage, reason: data.reasons[reason], link, stamp,
+  status,
+  ulp,
+  error,
+  stage,
+  reason: data.reasons[reason],
+  link,
+  stamp,
 }));
 const cells = data.cells.map(([operator, version, type, reason], index) => ({
   operator: data.groups[operator],

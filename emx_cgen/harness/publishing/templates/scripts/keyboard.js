@@ -26,7 +26,8 @@ document.addEventListener("keydown", (event) => {
   if (!group || event.altKey || event.ctrlKey || event.metaKey) return;
   const step = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
   let next;
-  if (step && group.rows && ["ArrowUp", "ArrowDown"].includes(event.key)) next = stopInNextRow(group, event.target, step);
+  if (step && group.rows && ["ArrowUp", "ArrowDown"].includes(event.key))
+    next = stopInNextRow(group, event.target, step);
   else if (step || ["Home", "End"].includes(event.key)) {
     const stops = stopsIn(group);
     next = stops[step ? stops.indexOf(event.target) + step : event.key === "Home" ? 0 : stops.length - 1];

@@ -4,13 +4,29 @@ const selectGaps = (settings) => selectCells({ ...settings, cell: "", compare: "
 
 function gapRows([reason, own]) {
   const lines = [...groupBy(own, (cell) => cell.operator)].map(([operator, ofOperator]) => {
-    const versions = [...groupBy(ofOperator, (cell) => cell.version)].map(([version, ofVersion]) =>
-      ({ version, types: ofVersion.map((cell) => cell.type).join(", ") }));
-    const parts = [...groupBy(versions, ({ types }) => types)].map(([types, same]) =>
-      `${same.map(({ version }) => version).join(", ")} in ${types}`);
-    return element("p", {}, link({ ...NO_FILTERS, view: "heatmap", operator }, { tabindex: -1 }, operator), ` ${parts.join("; ")}`);
+    const versions = [...groupBy(ofOperator, (cell) => cell.version)].map(([version, ofVersion]) => ({
+      version,
+      types: ofVersion.map((cell) => cell.type).join(", "),
+    }));
+    const parts = [...groupBy(versions, ({ types }) => types)].map(
+      ([types, same]) => `${same.map(({ version }) => version).join(", ")} in ${types}`,
+    );
+    return element(
+      "p",
+      {},
+      link({ ...NO_FILTERS, view: "heatmap", operator }, { tabindex: -1 }, operator),
+      ` ${parts.join("; ")}`,
+    );
   });
-  return [element("tr", {}, element("th", { scope: "row" }, reason), element("td", { class: "number" }, figure(own.length)), element("td", {}, lines))];
+  return [
+    element(
+      "tr",
+      {},
+      element("th", { scope: "row" }, reason),
+      element("td", { class: "number" }, figure(own.length)),
+      element("td", {}, lines),
+    ),
+  ];
 }
 
 function gapsView() {
@@ -18,10 +34,18 @@ function gapsView() {
   const count = `${figure(selected.length)} of ${counted(cells.filter((cell) => cell.notJudged).length, "cell")} not judged`;
   if (!selected.length) return [count, emptyResult(selectGaps, "cell", "No cell that is not judged matches.")];
   const reasons = [...groupBy(selected, (cell) => cell.notJudged)].sort((a, b) => b[1].length - a[1].length);
-  const head = headingRow(heading("Reason"), heading("Cells", { class: "number" }), heading("Operators, versions and types"));
+  const head = headingRow(
+    heading("Reason"),
+    heading("Cells", { class: "number" }),
+    heading("Operators, versions and types"),
+  );
   return [
     count,
-    element("p", {}, "The standard allows these, but no case with trustworthy expected values tests them. They count as untested on every backend."),
+    element(
+      "p",
+      {},
+      "The standard allows these, but no case with trustworthy expected values tests them. They count as untested on every backend.",
+    ),
     element("table", { id: "gaps", class: "list arrows" }, head, element("tbody", {}, inPortions(reasons, gapRows, 3))),
   ];
 }
@@ -29,7 +53,10 @@ function gapsView() {
 function selectDisagreements({ operator, search }) {
   return data.disagreements.filter((item) => {
     const text = `${item.name} ${item.operator} ${item.testimony.flat().join(" ")}`.toLowerCase();
-    return (!operator || item.operator === operator) && [...search.words, ...search.types].every((word) => text.includes(word));
+    return (
+      (!operator || item.operator === operator) &&
+      [...search.words, ...search.types].every((word) => text.includes(word))
+    );
   });
 }
 
@@ -47,8 +74,17 @@ function disagreementsView() {
   const head = headingRow(heading("Case"), heading("What the witnesses gave"), heading("Model", { class: "number" }));
   return [
     count,
-    element("p", {}, "The witnesses that supply expected values disagree on these models, so they judge no backend. " +
-      "Each points to a fault in a witness or a gap in the specification. A download holds the model and its inputs in ONNX's test layout."),
-    element("table", { id: "disagreements", class: "list arrows" }, head, element("tbody", {}, inPortions(selected, disagreementRows, 3))),
+    element(
+      "p",
+      {},
+      "The witnesses that supply expected values disagree on these models, so they judge no backend. " +
+        "Each points to a fault in a witness or a gap in the specification. A download holds the model and its inputs in ONNX's test layout.",
+    ),
+    element(
+      "table",
+      { id: "disagreements", class: "list arrows" },
+      head,
+      element("tbody", {}, inPortions(selected, disagreementRows, 3)),
+    ),
   ];
 }

@@ -2,7 +2,13 @@
 
 const form = document.getElementById("filters");
 const moreFilters = document.getElementById("more-filters");
-const DRAW = { operators: casesView, heatmap: cellsView, gaps: gapsView, disagreements: disagreementsView, trend: trendView };
+const DRAW = {
+  operators: casesView,
+  heatmap: cellsView,
+  gaps: gapsView,
+  disagreements: disagreementsView,
+  trend: trendView,
+};
 const SIZES = {
   gaps: cells.some((cell) => cell.cases.length) ? cells.filter((cell) => cell.notJudged).length : 0,
   disagreements: data.disagreements.length,
@@ -21,9 +27,16 @@ function drawControls() {
   form.hidden = !shown.length;
   const active = shown.filter((name) => name !== "q" && state[name]).length;
   moreFilters.textContent = active ? `Filters (${active})` : "Filters";
-  const tabs = Object.entries(VIEWS).filter(([view]) => SIZES[view] !== 0 || view === state.view).map(([view, [name]]) =>
-    link({ view }, { "data-key": `view ${view}`, "aria-current": view === state.view ? "page" : undefined },
-      name, view in SIZES ? element("small", {}, figure(SIZES[view])) : []));
+  const tabs = Object.entries(VIEWS)
+    .filter(([view]) => SIZES[view] !== 0 || view === state.view)
+    .map(([view, [name]]) =>
+      link(
+        { view },
+        { "data-key": `view ${view}`, "aria-current": view === state.view ? "page" : undefined },
+        name,
+        view in SIZES ? element("small", {}, figure(SIZES[view])) : [],
+      ),
+    );
   document.getElementById("views").replaceChildren(...tabs);
 }
 
@@ -34,11 +47,18 @@ function draw() {
   state = interpreted(state);
   drawControls();
   const notices = state.unknown.map(([noun, value]) =>
-    element("p", {}, `This link names the ${noun} “${value}”, which this page does not have. The page is shown without it.`));
+    element(
+      "p",
+      {},
+      `This link names the ${noun} “${value}”, which this page does not have. The page is shown without it.`,
+    ),
+  );
   document.getElementById("notices").replaceChildren(...notices);
   const [count, ...parts] = DRAW[state.view]();
   const filtered = filtersOf(state.view).some((name) => name !== "backend" && state[name]);
-  document.getElementById("count").replaceChildren(count, filtered ? link(NO_FILTERS, { id: "clear" }, "Clear the filters") : "");
+  const comparing = state.compare ? ` · ${chosenLabel("compare")}` : ""; // too long for its menu to show
+  const clear = filtered ? link(NO_FILTERS, { id: "clear" }, "Clear the filters") : "";
+  document.getElementById("count").replaceChildren(count, comparing, clear);
   document.querySelector("main").classList.toggle("filtered", filtered);
   document.querySelector("main").replaceChildren(...parts);
   shareTabStops();
@@ -58,7 +78,7 @@ function returnTo({ top, left, boxTop, boxLeft, key }) {
 // Go to an address. The entry that is left remembers its place, so that Back returns to the very spot.
 function go(target, { key, replaces }) {
   const place = { top: scrollY, left: scrollX, boxTop: scrollBox().scrollTop, boxLeft: scrollBox().scrollLeft, key };
-  if (replaces) history.replaceState(history.state && { typed: history.state.typed }, "", target);
+  if (replaces) history.replaceState(null, "", target);
   else {
     history.replaceState(place, "");
     history.pushState(null, "", target);
@@ -71,13 +91,13 @@ document.addEventListener("click", (event) => {
   const anchor = event.target.closest('a[href^="#"]');
   if (!anchor || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  const stillThere = go(anchor.getAttribute("href"), { key: anchor.dataset.key, replaces: "replaces" in anchor.dataset });
+  const stillThere = go(anchor.getAttribute("href"), { key: anchor.dataset.key });
   if (stillThere) return;
   // The link led to another view: show its answer, and carry on from there with the keyboard.
   const answer = document.querySelector("#operators, #heatmap, #empty") || document.querySelector("main");
   window.scrollTo(0, 0);
   (answer.querySelector("tbody tr:nth-child(2)") || answer).scrollIntoView({ block: "nearest" });
-  const entry = answer.querySelector("tbody a, a");
+  const entry = answer.querySelector("tbody button, td a, li a");
   if (entry) entry.focus({ preventScroll: true });
 });
 

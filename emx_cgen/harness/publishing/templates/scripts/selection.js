@@ -41,17 +41,25 @@ function comparison({ compare, column }) {
   const rivals = key ? others.filter((index) => columns[index].key === key) : backends.length ? backends : others;
   const beats = (winner, loser) => isPass(winner) && wasRun(loser) && !isPass(loser);
   return (statuses) =>
-    rivals.some((rival) => (side === "ahead" ? beats(statuses[column], statuses[rival]) : beats(statuses[rival], statuses[column])));
+    rivals.some((rival) =>
+      side === "ahead" ? beats(statuses[column], statuses[rival]) : beats(statuses[rival], statuses[column]),
+    );
 }
 
 const cellFits = (cell, { operator, version, type }) =>
-  (!operator || cell.operator === operator) && (!version || String(cell.version) === version) && (!type || cell.type === type);
+  (!operator || cell.operator === operator) &&
+  (!version || String(cell.version) === version) &&
+  (!type || cell.type === type);
 
 function caseFits(item, settings) {
   const { operator, version, type, suite } = settings;
   if (suite && item.suite !== suite && !(suite === "official" && isOfficial(item))) return false;
   if (item.cells.some((cell) => cellFits(cell, settings))) return true;
-  return (!version || item.versions.includes(Number(version))) && (!operator || item.group === operator) && (!type || item.types.includes(type));
+  return (
+    (!version || item.versions.includes(Number(version))) &&
+    (!operator || item.group === operator) &&
+    (!type || item.types.includes(type))
+  );
 }
 
 function selectCases(settings) {
@@ -74,12 +82,14 @@ function selectCases(settings) {
 function selectCells(settings) {
   const { search, column } = settings;
   const compared = comparison(settings);
-  return cells.filter((cell) =>
-    cellFits(cell, settings) &&
-    (!settings.cell || cell.states[column] === settings.cell) &&
-    (!search.types.length || search.types.includes(cell.type)) &&
-    search.words.every((word) => `${cellText(cell)} ${cell.notJudged.toLowerCase()}`.includes(word)) &&
-    compared(cell.states));
+  return cells.filter(
+    (cell) =>
+      cellFits(cell, settings) &&
+      (!settings.cell || cell.states[column] === settings.cell) &&
+      (!search.types.length || search.types.includes(cell.type)) &&
+      search.words.every((word) => `${cellText(cell)} ${cell.notJudged.toLowerCase()}`.includes(word)) &&
+      compared(cell.states),
+  );
 }
 
 // The operator, version and type that are asked for, by the filters or by a search for nothing else.
@@ -95,7 +105,11 @@ function askedCell({ operator, version, type, search }) {
 }
 
 function cellName({ operator, version, type }) {
-  const name = operator ? operator + (version ? `-${version}` : "") : version ? `version ${version} of an operator` : "anything";
+  const name = operator
+    ? operator + (version ? `-${version}` : "")
+    : version
+      ? `version ${version} of an operator`
+      : "anything";
   return name + (type ? ` in ${type}` : "");
 }
 
@@ -112,12 +126,11 @@ function whyEmpty(select, noun) {
   const { column, status, cell, compare, ulp, suite } = state;
   const candidates = select({ ...state, status: "", cell: "", compare: "", ulp: "" });
   if (candidates.length) {
-    const label = (name) => CHOICES[name][1].find(([value]) => value === state[name])[1];
     const wanted = [
-      status && `the result “${label("status")}”`,
-      cell && `the result “${label("cell")}”`,
-      ulp && `${label("ulp")} ULP`,
-      compare && `“${label("compare")}”`,
+      status && `the result “${chosenLabel("status")}”`,
+      cell && `the result “${chosenLabel("cell")}”`,
+      ulp && `${chosenLabel("ulp")} ULP`,
+      compare && `“${chosenLabel("compare")}”`,
     ].filter(Boolean);
     return `On ${columns[column].label}, none of the ${counted(candidates.length, noun)} fits ${wanted.join(" and ")}.`;
   }
@@ -132,7 +145,8 @@ function whyEmpty(select, noun) {
 
 // An empty result says why, and offers each single change that would find something.
 function emptyResult(select, noun, why = whyEmpty(select, noun)) {
-  const offers = filtersOf(state.view).filter((name) => state[name] && !["backend", "sort"].includes(name))
+  const offers = filtersOf(state.view)
+    .filter((name) => state[name] && !["backend", "sort"].includes(name))
     .map((name) => [`Without the ${name === "q" ? "search" : CHOICES[name][0]}`, { [name]: "" }]);
   if (filtersOf(state.view).includes("backend")) {
     const q = state.search.withoutColumn;
