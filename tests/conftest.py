@@ -31,12 +31,30 @@ def browser():
         chromium.close()
 
 
-@pytest.fixture
-def page(browser):
-    """A tab of 1280 × 800. An error in its scripts, or a request for anything but a file, fails the test."""
-    tab, faults = browser.new_page(viewport={"width": 1280, "height": 800}, offline=True), []
+@pytest.fixture(scope="module")
+def _tab(browser):
+    """Opening a tab takes longer than most tests, so a module shares one. With it comes the list of its faults."""
+    tab, faults = browser.new_page(offline=True), []
     tab.on("pageerror", lambda error: faults.append(error.message))
     tab.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url))
+    return tab, faults
+
+
+@pytest.fixture
+def page(_tab):
+    """A blank tab of 1280 × 800. An error in its scripts, or a request for anything but a file, fails the test."""
+    tab, faults = _tab
+    tab.goto("about:blank")
+    tab.set_viewport_size({"width": 1280, "height": 800})
+    faults.clear()
     yield tab
-    tab.close()
     assert faults == []
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_enclosing_repository():
+    """A git hook sets these, and the tests' own git commands would then act on this repository."""
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE":
+            patch.delenv(variable, raising=False)
+        yield

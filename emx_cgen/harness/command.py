@@ -1,6 +1,5 @@
 """A program as a backend: `CMD MODEL INPUT_DIR OUTPUT_DIR`, with input_I.pb and output_I.pb."""
 
-import itertools
 import json
 import os
 import shlex
@@ -80,6 +79,12 @@ class _Call:
 
     def _outputs(self, folder: Path) -> list[Any]:
         """As many as it wrote, so that a missing or an extra one is a wrong result."""
-        declared = itertools.chain((output.type for output in self._model.graph.output), itertools.repeat(None))
-        paths = itertools.takewhile(Path.exists, (folder / f"output_{n}.pb" for n in itertools.count()))
-        return [kind and values.decode(path.read_bytes(), kind, str(folder)) for path, kind in zip(paths, declared)]
+        declared = self._model.graph.output
+        outputs: list[Any] = []
+        while (path := folder / f"output_{len(outputs)}.pb").exists():
+            kind = declared[len(outputs)].type if len(outputs) < len(declared) else onnx.TypeProto()
+            try:
+                outputs.append(values.decode(path.read_bytes(), kind, str(folder)))
+            except Exception as error:  # protobuf, numpy and onnx each have their own way to say "corrupt"
+                raise ValueError(f"{path.name} is not a valid value") from error
+        return outputs

@@ -54,6 +54,24 @@ def cli(*arguments):
     return main(["conformance", *map(str, arguments)])
 
 
+def git(folder, *arguments):
+    identity = ["-c", "user.name=t", "-c", "user.email=t@example.test", "-c", "commit.gpgsign=false"]
+    return subprocess.run(["git", *identity, *arguments], check=True, capture_output=True, text=True, cwd=folder).stdout
+
+
+def commit(folder):
+    """Commit everything, in a new repository if need be."""
+    git(folder, "init", "--initial-branch=main")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--allow-empty", "-m", "a change")
+
+
+def edit(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new))
+
+
 def identity_model(name="identity", declared=None):
     declared = declared or helper.make_tensor_type_proto(TensorProto.FLOAT, [3])
     inputs, outputs = [helper.make_value_info("x", declared)], [helper.make_value_info("y", declared)]
@@ -97,10 +115,11 @@ class Project:
         path = os.pathsep.join([str(self.root), str(Path(emx_cgen.__file__).parents[1])])
         return {**inherited, **plugins, "SCRIPTED_IN_PROCESS": str(int(in_process)), "PYTHONPATH": path}
 
-    def run(self, *arguments, in_process=True):
+    def run(self, *arguments, in_process=True, **variables):
         command = [sys.executable, "-m", "pytest", *arguments]
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        return subprocess.run(command, cwd=self.root, env=self.environment(in_process), text=True, **streams)
+        environment = self.environment(in_process) | variables
+        return subprocess.run(command, cwd=self.root, env=environment, text=True, **streams)
 
-    def pytest(self, *arguments, in_process=True):
-        return self.run("conformance", "--cases=toy", "--suite=toy", *arguments, in_process=in_process)
+    def pytest(self, *arguments, **settings):
+        return self.run("conformance", "--cases=toy", "--suite=toy", *arguments, **settings)

@@ -1,11 +1,10 @@
 """Expectations for the tests of publishing: a small set with every kind of result, and one of full size."""
 
 import random
-import subprocess
 from dataclasses import replace
 
 import onnx
-from harness_support import HOSTILE, MAIN
+from harness_support import HOSTILE, MAIN, git
 
 from emx_cgen.files import write_folder
 from emx_cgen.harness import store
@@ -99,11 +98,6 @@ def as_first_released(expectations):
 def save(expectations, folder):
     write_folder(folder, store.render(expectations))
     return folder
-
-
-def git(folder, *arguments):
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.test", "-c", "commit.gpgsign=false"]
-    return subprocess.check_output(["git", *identity, *arguments], cwd=folder, text=True)
 
 
 def commit(folder, subject):

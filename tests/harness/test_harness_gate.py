@@ -1,9 +1,8 @@
 import json
 import shutil
-import subprocess
 
 import pytest
-from harness_support import MAIN, cli, failing, passing, write_expectations
+from harness_support import MAIN, cli, commit, failing, passing, write_expectations
 
 from emx_cgen.harness.store import Column, Subject
 
@@ -83,18 +82,10 @@ def test_a_huge_diff_still_fits_a_comment(tmp_path, capsys):
 
 
 def test_revisions_including_one_before_any_expectations(tmp_path, monkeypatch, capsys):
-    def git(*arguments):
-        identity = ["-c", "user.name=t", "-c", "user.email=t@example.test", "-c", "commit.gpgsign=false"]
-        subprocess.run(["git", *identity, *arguments], check=True, capture_output=True, cwd=tmp_path)
-
-    for variable in "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE":  # set when the tests run from a git hook
-        monkeypatch.delenv(variable, raising=False)
     folder = tmp_path / "sub project" / "expectations"
-    git("init")
-    git("commit", "--allow-empty", "-m", "nothing yet")
+    commit(tmp_path)
     write_expectations(folder, {"a": passing(), "é": passing(group="Add")})
-    git("add", ".")
-    git("commit", "-m", "record")
+    commit(tmp_path)
     monkeypatch.chdir(folder.parent)
     assert cli("diff", "HEAD~1") == cli("diff", "HEAD") == 0
     assert "Added cases (2)" in capsys.readouterr().out

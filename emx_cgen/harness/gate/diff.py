@@ -72,7 +72,8 @@ def touched(base: Expectations, head: Expectations, subject: Subject) -> set[str
     return {
         name
         for name, entry in after.items()
-        if name not in before or name in now_recorded or _kind(before[name], entry) or _case_change(base, head, name)
+        if not entry.is_marked
+        and (name not in before or name in now_recorded or _kind(before[name], entry) or _case_change(base, head, name))
     }
 
 
