@@ -1,0 +1,24 @@
+"""The project's checks are set up in several files, which have to agree."""
+
+import configparser
+import re
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_tox_tries_the_lowest_version_of_each_dependency():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    requirements = project["dependencies"] + project["optional-dependencies"]["harness"]
+    tox = configparser.ConfigParser()
+    tox.read(ROOT / "tox.ini")
+    lowest = {requirement.partition(",")[0].replace(">=", "==") for requirement in requirements}
+    assert lowest <= set(tox["testenv:lowest"]["deps"].split())
+
+
+def test_the_script_and_the_workflow_run_the_same_slices():
+    script = re.findall(r"run_slice (\d\S+) (.*)", (ROOT / ".ci/run").read_text())
+    workflow = (ROOT / ".github/workflows/conformance.yml").read_text()
+    sliced = re.findall(r'"args": "([^"]*)", "slice": "([^"]*)"', workflow)
+    assert {(part, arguments) for arguments, part in sliced} >= set(script) > set()
