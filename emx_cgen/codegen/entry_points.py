@@ -1,20 +1,20 @@
-"""NAME_run, which calls the layers in order, and the two functions around it: NAME and NAME_workspace_bytes."""
+"""NAME_run, which calls the layers in order, and the functions around it."""
 
 from __future__ import annotations
 
-from functools import cache, reduce
-
-from emx_cgen.codegen.dim_guard import addressable_test
-from emx_cgen.codegen.layers import Layers, describe_node
+from emx_cgen.codegen.expressions import ExpressionPrinter
+from emx_cgen.codegen.extent_code import ExtentCode
+from emx_cgen.codegen.layers import Layers
 from emx_cgen.codegen.loader import union_members
-from emx_cgen.codegen.memory import Buffer, MemoryPlan
+from emx_cgen.codegen.memory import MemoryPlan
 from emx_cgen.codegen.names import Namer, short_name
+from emx_cgen.codegen.overflow import bound_of
 from emx_cgen.codegen.printer import (
     INDENT,
     DeclarePointer,
     Invoke,
-    ReportExtent,
     ReturnSize,
+    SetField,
     StatementPrinter,
     call_lines,
     function_text,
@@ -24,53 +24,11 @@ from emx_cgen.codegen.printer import (
 from emx_cgen.codegen.scheduling import schedule
 from emx_cgen.codegen.signature import Parameter, Signature
 from emx_cgen.codegen.weights import Weights
-from emx_cgen.ir import graph as g
 from emx_cgen.ir import statements as st
-from emx_cgen.ir.dtypes import INDEX, INT32, POINTER, STRING
-from emx_cgen.ir.expr import Expr, as_expr, const, loop_index, make, variable
+from emx_cgen.ir.dtypes import INT32, POINTER, STRING
+from emx_cgen.ir.expr import Expr, as_expr, make
 from emx_cgen.ir.rewrite import tensors_in
-from emx_cgen.ir.scalar import cast, maximum
 from emx_cgen.ir.tensor import Tensor
-
-
-def run_statements(nodes: list[g.Node], layers: Layers, signature: Signature) -> list[st.Statement]:
-    """The body of NAME_run. It is scheduled here, since a buffer that only a dropped statement names is not used."""
-    body = _statements(nodes, layers) + [
-        ReportExtent(name, cast(as_expr(parameter.tensor.shape[axis]), INT32))
-        for parameter in signature.outputs
-        for axis, name in parameter.extent_names.items()
-    ]
-    declared = [st.Declare(extent, const(0), True) for extent in st.free_extents(body) if extent.attr.role != "dim"]
-    return schedule([*declared, *body])
-
-
-def _statements(nodes: list[g.Node], layers: Layers) -> list[st.Statement]:
-    return [statement for node in nodes for statement in _statements_for(node, layers)]
-
-
-def _statements_for(node: g.Node, layers: Layers) -> list[st.Statement]:
-    flatten = layers.buffers.flatten
-    about = st.Comment(describe_node(node))
-    match node:
-        case g.Check(value, status, reason) if not value.contains("reduce"):
-            return [st.Comment(f"{about.text}: fails if {reason}"), st.If(~flatten(value), [st.Fail(status)])]
-        case g.Map() | g.Nest() | g.Check():
-            return [about, layers.invoke(node)]
-        case g.SetExtent(value, extent):
-            return [st.Assign(extent, flatten(value))]
-        case g.Branch(value, then, otherwise):
-            return [about, st.If(flatten(value), _statements(then, layers), _statements(otherwise, layers))]
-        case g.Repeat(body):
-            return [about, st.While(const(True), _statements(body, layers))]
-        case g.Exit(value):
-            return [st.If(flatten(value), [st.Break()])]
-        case g.Copy(target, source, offset) if source.size != 0:
-            i = loop_index("i", source.size)
-            store = st.Store(layers.buffers.of(target)[offset + i], layers.buffers.of(source)[i])
-            return [st.For(i, const(0), as_expr(source.size), 1, [store])]
-        case g.Copy():
-            return []
-    raise TypeError(f"cannot lower {node}")
 
 
 def buffers_used(body: list[st.Statement]) -> list[Tensor]:
@@ -87,57 +45,67 @@ def workspace_bytes(plan: MemoryPlan, alignment: int) -> int:
 
 
 class EntryPoints:
-    def __init__(self, signature: Signature, plan: MemoryPlan, namer: Namer, alignment: int) -> None:
-        self._signature, self._plan, self._namer, self._alignment = signature, plan, namer, alignment
-        self._name, self._prefix = signature.name, signature.macro_prefix
+    def __init__(
+        self, signature: Signature, plan: MemoryPlan, extents: ExtentCode, namer: Namer, alignment: int
+    ) -> None:
+        self._signature, self._plan, self._extents, self._alignment = signature, plan, extents, alignment
+        self._name, self._prefix, self._namer = signature.name, signature.macro_prefix, namer
+        self._total = as_expr(plan.total) + alignment - 1
+        self._counted = {n: p for n, p in enumerate(signature.parameters) if signature.elements_text(p) is None}
+        sizes = [as_expr(p.capacity) * signature.element_bytes(p.tensor.dtype) for p in signature.parameters]
+        named = [*(buffer.start for buffer in plan.buffers), *(p.capacity for p in self._counted.values())]
+        extents.require_addressable(
+            [*map(as_expr, named), self._total],
+            map(bound_of, [*sizes, *(as_expr(buffer.size) for buffer in plan.buffers), self._total]),
+        )
+        self._fits_statements = extents.fits_statements()
+        self._local = namer.fresh("extents") if extents.field_declarations() else ""
 
-    def _printer(self, names: dict[Expr | Tensor, str], namer: Namer) -> StatementPrinter:
-        # The dims arrive as int, and their products must not be computed in it.
-        names.update((dim, f"(ptrdiff_t){name}") for dim, name in self._signature.dims.items())
-        return StatementPrinter(names, namer, self._prefix)
+    def _printer(self, names: dict[Expr | Tensor, str], namer: Namer, access: str = ".") -> StatementPrinter:
+        return StatementPrinter(names | self._extents.names(self._local + access), namer, self._prefix)
 
     def dim_test(self) -> str:
-        """NAME_fits, which says whether the dims are within their bounds, and small enough that no size overflows."""
-        signature = self._signature
+        """NAME_fits, which says whether the dims are within their bounds, and small enough that nothing overflows."""
+        signature, fields = self._signature, self._extents.field_declarations()
+        about = "/* The extents that follow from others. */"
+        declared = "\n".join([about, f"struct {self._name}_extents {{", *indented(fields), "};\n\n"]) * bool(fields)
         if not signature.dims:
-            return ""
-        tests = [f"({name} >= 0) && ({name} <= {dim.hi})" for dim, name in signature.dims.items()]
-        if not signature.is_bounded:
-            tests.append(addressable_test(signature, self._plan))
-        head = call_lines(f"static bool {self._name}_fits", signature.dim_declarations(), "")
-        return function_text(head, indented(("return " + " &&\n       ".join(tests) + ";").splitlines()))
+            return declared.removesuffix("\n")
+        lines = []
+        for dim, name in signature.dims.items():
+            lines += return_if(f"({name} < 0) || ({name} > {dim.hi})", "false")
+        parameters = signature.dim_declarations()
+        if self._fills_extents:
+            parameters.append(f"struct {self._name}_extents *{self._local}")
+        body = self._printer({}, Namer(self._namer.taken), "->").block(schedule(self._fits_statements))
+        head = call_lines(f"static bool {self._name}_fits", parameters, "")
+        return declared + function_text(head, [*indented(lines), *body, f"{INDENT}return true;"])
+
+    @property
+    def _fills_extents(self) -> bool:
+        return any(isinstance(statement, SetField) for statement in self._fits_statements)
 
     def _dim_checks(self, failure: str = "") -> list[str]:
         names = list(self._signature.dims.values())
+        has_fields = self._fills_extents or (self._local and not failure)
+        lines = [f"struct {self._name}_extents {self._local} = {{0}};"] if has_fields else []
         negative = " || ".join(f"({name} < 0)" for name in names)
         negative = f"({negative})" if len(names) > 1 else negative
         status = f"{negative} ? {self._prefix}_SHAPE_MISMATCH : {self._prefix}_CAPACITY_EXCEEDED"
-        return return_if(f"!{self._name}_fits({', '.join(names)})", failure or status) if names else []
+        arguments = ", ".join([*names, f"&{self._local}"] if self._fills_extents else names)
+        return lines + (return_if(f"!{self._name}_fits({arguments})", failure or status) if names else [])
 
-    def _layout(self) -> tuple[list[st.Statement], dict[Buffer, Expr], Expr]:
-        """Each buffer's offset, and the total. With an unbounded dim, a buffer starts where those under it end."""
-        if self._plan.is_static:
-            return [], {buffer: const(buffer.offset) for buffer in self._plan.buffers}, const(self._plan.peak)
-        statements: list[st.Statement] = []
-        offsets: dict[Buffer, Expr] = {}
-
-        def top_of(buffers: list[Buffer]) -> Expr:
-            covered = {lower for buffer in buffers for lower in buffer.rests_on}
-            ends = dict.fromkeys(offsets[b] + maximum(b.size, 0) for b in buffers if b not in covered)
-            return reduce(higher, ends, const(0))
-
-        @cache
-        def higher(a: Expr, b: Expr) -> Expr:
-            top = maximum(a, b)
-            if top.weight <= 16:
-                return top
-            named = variable("offset", INDEX, (top.lo, top.hi))
-            statements.append(st.Declare(named, top))
-            return named
-
-        for buffer in self._plan.buffers:
-            offsets[buffer] = top_of(buffer.rests_on)
-        return statements, offsets, top_of(self._plan.buffers)
+    def elements(self) -> str:
+        """NAME_elements, for the parameters whose size is too long to write in the header."""
+        if not self._counted:
+            return ""
+        which = Namer(self._namer.taken).fresh("parameter")
+        text = ExpressionPrinter(self._extents.names(f"{self._local}.")).text
+        lines = self._dim_checks("0")
+        for position, parameter in self._counted.items():
+            lines += return_if(f"{which} == {position}", text(as_expr(parameter.capacity)))
+        head = call_lines(f"ptrdiff_t {self._name}_elements", [f"int {which}", *self._signature.dim_declarations()], "")
+        return function_text(head, indented([*lines, "return 0;"]))
 
     def run(self, body: list[st.Statement], layers: Layers, weights: Weights) -> str:
         signature, namer = self._signature, Namer(self._namer.taken)
@@ -157,11 +125,11 @@ class EntryPoints:
                 pointer = f"const {weight.tensor.dtype.c_type} *"
                 lines.append(f"{pointer}const {weight.name} = ({pointer})&{self._name}_weights[{weight.offset}];")
 
-        layout, offsets, _ = self._layout()
+        layout: list[st.Statement] = []
         arena = Tensor(INT32, (1,))
         names[arena] = "arena"
         for buffer in (buffer for buffer in self._plan.buffers if buffer.tensor in used):
-            start = make("address", (offsets[buffer],), POINTER, arena)
+            start = make("address", (as_expr(buffer.start),), POINTER, arena)
             used[buffer.tensor].name = short_name(buffer.tensor.name) or "scratch"
             layout.append(DeclarePointer(used[buffer.tensor], start))
         if any(buffer.tensor in used for buffer in self._plan.buffers):
@@ -182,9 +150,8 @@ class EntryPoints:
         if self._plan.is_static:
             lines = [f"(void){name};" for name in self._signature.dims.values()]
             return function_text(head, indented([*lines, f"return {workspace_bytes(self._plan, self._alignment)}u;"]))
-        layout, _, total = self._layout()
         printer = self._printer({}, Namer(self._namer.taken))
-        body = schedule([*layout, ReturnSize(total + self._alignment - 1)])
+        body = schedule([ReturnSize(self._total)])
         return function_text(head, [*indented(self._dim_checks("1u")), *printer.block(body)])
 
     def shaped(self) -> str:

@@ -12,7 +12,7 @@ from emx_cgen.codegen.literals import literal
 from emx_cgen.codegen.names import string_literal
 from emx_cgen.ir.dtypes import INDEX, INT64, STRING, UINT64, DType
 from emx_cgen.ir.expr import Expr
-from emx_cgen.ir.scalar import exact_span
+from emx_cgen.ir.ranges import exact_span
 from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS
 from emx_cgen.ir.tensor import Tensor
 

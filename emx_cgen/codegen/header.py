@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 
+from emx_cgen.codegen.header_extents import choice_macros
 from emx_cgen.codegen.literals import literal
 from emx_cgen.codegen.names import comment_text
 from emx_cgen.codegen.printer import call_lines, comment_lines
 from emx_cgen.codegen.signature import Parameter, Signature
 from emx_cgen.ir.dtypes import FLOAT32, STRING
-from emx_cgen.ir.expr import as_expr
 from emx_cgen.ir.extents import fixed_capacity
 from emx_cgen.ir.graph import Port
 from emx_cgen.ir.statements import Status
-from emx_cgen.ir.tensor import format_shape
+from emx_cgen.ir.tensor import Tensor, format_shape
 from emx_cgen.ir.values import in_words
 from emx_cgen.targets import Target
 
@@ -26,12 +26,13 @@ def header_source(
     signature: Signature, workspace: int | None, weight_file_bytes: int, is_random: bool, target: Target
 ) -> str:
     name, prefix = signature.name, signature.macro_prefix
+    positions = {parameter.tensor: position for position, parameter in enumerate(signature.parameters)}
     sections = [
         [f"#ifndef {prefix}_EMX_H", f"#define {prefix}_EMX_H"],
         ["#include <stdbool.h>", "#include <stddef.h>", "#include <stdint.h>"],
         [f"/* What {name} and {name}_run return. */", *(f"#define {prefix}_{s.name} {s.value}" for s in Status)],
         _sizes(signature, workspace, weight_file_bytes),
-        *(_port_macros(signature, port) for port in (*signature.input_ports, *signature.output_ports)),
+        *(_port_macros(signature, port, positions) for port in (*signature.input_ports, *signature.output_ports)),
         ["#ifdef __cplusplus", 'extern "C" {', "#endif"],
         _shaped_entry(signature, workspace is not None, target),
         [
@@ -39,11 +40,13 @@ def header_source(
             *call_lines(f"int {name}_run", ["void *workspace", *signature.flat_declarations()], ";"),
             *call_lines(f"size_t {name}_workspace_bytes", signature.dim_declarations() or ["void"], ";"),
         ],
+        _counting(signature),
         _loading(signature, weight_file_bytes),
         [_ABOUT_SEED, f"extern uint64_t {name}_seed;"] if is_random else [],
         ["#ifdef __cplusplus", "}", "#endif"],
         ["#endif"],
     ]
+    sections.insert(3, choice_macros("".join(line for lines in sections for line in lines), prefix))
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
@@ -58,10 +61,11 @@ def _sizes(signature: Signature, workspace: int | None, weight_file_bytes: int) 
     return lines + [f"#define {prefix}_{name.upper()}_MAX {bound}" for name, bound in bounded]
 
 
-def _port_macros(signature: Signature, port: Port) -> list[str]:
-    parameters = [parameter for parameter in signature.parameters if parameter.tensor in port.tensors]
+def _port_macros(signature: Signature, port: Port, positions: dict[Tensor, int]) -> list[str]:
+    parameters = [signature.parameters[positions[tensor]] for tensor in port.tensors]
     lines = comment_lines(f'"{port.name}" is {port.layout.describe()}') if port.layout else []
-    lines += [line for parameter in parameters for line in _tensor_macros(signature, parameter)]
+    for parameter in parameters:
+        lines += _tensor_macros(signature, parameter, positions[parameter.tensor])
     for condition, shape in port.other_shapes:
         lines += comment_lines(f"If {in_words(condition)}, the same elements have the shape {format_shape(shape)}.")
     if port.quantization and math.isfinite(port.quantization[0]):
@@ -73,20 +77,26 @@ def _port_macros(signature: Signature, port: Port) -> list[str]:
     return lines
 
 
-def _tensor_macros(signature: Signature, parameter: Parameter) -> list[str]:
+def _tensor_macros(signature: Signature, parameter: Parameter, position: int) -> list[str]:
     tensor, macro = parameter.tensor, f"{signature.macro_prefix}_{parameter.name.upper()}"
     shape = [parameter.extent_names.get(axis, extent) for axis, extent in enumerate(tensor.shape)]
     role = "Output" if parameter.is_output else "Input"
     about = f'{role} "{tensor.name}": {tensor.dtype}{format_shape(shape)}'
     lines = [f"/* {comment_text(about)} */", f"#define {macro}_RANK {tensor.rank}"]
     lines += [f"#define {macro}_DIM{axis} {n}" for axis, n in enumerate(tensor.shape) if isinstance(n, int)]
-    capacity = as_expr(parameter.capacity)
-    text = signature.extent_text(capacity, "(ptrdiff_t)({})") if capacity.weight < 400 else "emx_"
-    if (most := fixed_capacity(capacity)) is not None:
-        lines.append(f"#define {macro}_ELEMENTS {most}")
-    elif "emx_" not in text:  # the header has no helpers
-        lines.append(f"#define {macro}_ELEMENTS({', '.join(signature.dims.values())}) ({text})")
-    return lines
+    text, dims = signature.elements_text(parameter), ", ".join(signature.dims.values())
+    if fixed_capacity(parameter.capacity) is not None:
+        return [*lines, f"#define {macro}_ELEMENTS {text}"]
+    listed, passed = (dims, dims) if signature.lists_dims_in_macros else ("...", "__VA_ARGS__")
+    text = text or f"{signature.name}_elements({position}, {passed})"
+    return [*lines, f"#define {macro}_ELEMENTS({listed}) ({text})"]
+
+
+def _counting(signature: Signature) -> list[str]:
+    if all(signature.elements_text(parameter) is not None for parameter in signature.parameters):
+        return []
+    head = call_lines(f"ptrdiff_t {signature.name}_elements", ["int", *signature.dim_declarations()], ";")
+    return ["/* Serves the _ELEMENTS macros. It gives 0 for dimensions that the model refuses. */", *head]
 
 
 def _shaped_entry(signature: Signature, is_static: bool, target: Target) -> list[str]:

@@ -93,8 +93,10 @@ class Layers:
         self._restrict = "restrict " if options.restrict_arrays else ""
         self._emitted: dict[tuple[str, ...], str] = {}
 
-    def invoke(self, node: Map | Nest | Check) -> Invoke:
+    def invoke(self, node: Map | Nest | Check) -> tuple[Invoke, list[Expr]]:
+        """The call, and the expressions that the function computes."""
         body = self._statements(node)
+        computed = st.expressions_in(body)
         body = schedule(vectorize(body, self._lanes) if self._lanes else body)
         arrays, written = {array.tensor for array in st.arrays_in(body)}, st.written_in(body)
         buffers = sorted((b for b in tensors_in(*st.expressions_in(body)) if b not in arrays), key=written.__contains__)
@@ -118,7 +120,7 @@ class Layers:
             name = self._emitted[key] = self._namer.fresh(f"layer{len(self._emitted) + 1}_{_purpose(node)}")
             head = call_lines(f"EMX_LAYER {'int' if may_fail else 'void'} {name}", parameters or ["void"], "")
             self.definitions.append(function_text([*comment_lines(_summary(node)), *head], lines))
-        return Invoke(self._emitted[key], (*scalars, *buffers), may_fail, self.traced_steps.get(node))
+        return Invoke(self._emitted[key], (*scalars, *buffers), may_fail, self.traced_steps.get(node)), computed
 
     def _statements(self, node: Map | Nest | Check) -> list[st.Statement]:
         flatten = self.buffers.flatten

@@ -58,7 +58,7 @@ def _collapsed(loops: list[Loop], store: st.Store) -> tuple[list[Loop], st.Store
 
 def _is_multiple(extent: Extent, size: Extent) -> bool:
     count = as_expr(extent) // size
-    return count * size == extent and all(inner.op != "floordiv" or inner.args[1] != size for inner in walk(count))
+    return count * size == extent
 
 
 def _undivided(loops: list[Loop], store: st.Store) -> tuple[list[Loop], st.Store]:

@@ -49,6 +49,19 @@ class ReportExtent(st.Statement):
     value: Expr
 
 
+@dataclass
+class SetField(st.Statement):
+    """Gives a derived extent its value."""
+
+    field: Expr
+    value: Expr
+
+
+@dataclass
+class Refuse(st.Statement):
+    """Leaves NAME_fits."""
+
+
 def comment_lines(text: str, width: int = WIDTH) -> list[str]:
     lines = [part for line in text.split("\n") for part in textwrap.wrap(comment_text(line), width - 6) or [""]]
     return [f"/* {lines[0]} */"] if len(lines) == 1 else ["/*", *(f" * {line}".rstrip() for line in lines), " */"]
@@ -130,13 +143,15 @@ class StatementPrinter:
                 yield f"{'' if mutable else 'const '}{variable.dtype.c_type} {self._declare(variable)} = {initial};"
             case st.DeclareArray(tensor, size):
                 yield f"{tensor.dtype.c_type} {self._declare(tensor)}[{size}];"
-            case st.Assign(target, value) | st.Store(target, value):
+            case st.Assign(target, value) | st.Store(target, value) | SetField(target, value):
                 yield self._assignment(self._expressions.place(target).text, text(value), value)
             case st.Call(call, _, result):
                 declared = "" if result is None else f"const {result.dtype.c_type} {self._declare(result)} = "
                 yield from call_lines(declared + call.attr, [text(arg) for arg in call.args], ";")
             case st.Fail(status):
                 yield f"return {self._macro_prefix}_{status.name};"
+            case Refuse():
+                yield "return false;"
             case st.Break():
                 yield "break;"
             case st.Comment(comment):

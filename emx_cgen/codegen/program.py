@@ -7,7 +7,8 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from emx_cgen.codegen.entry_points import EntryPoints, buffers_used, run_statements, workspace_bytes
+from emx_cgen.codegen.entry_points import EntryPoints, buffers_used, workspace_bytes
+from emx_cgen.codegen.extent_code import ExtentCode
 from emx_cgen.codegen.float_rules import ieee_guards
 from emx_cgen.codegen.header import header_source
 from emx_cgen.codegen.layers import Layers
@@ -16,6 +17,7 @@ from emx_cgen.codegen.loader import loader_source
 from emx_cgen.codegen.memory import MemoryPlan, plan_memory
 from emx_cgen.codegen.names import Namer
 from emx_cgen.codegen.printer import comment_lines
+from emx_cgen.codegen.sequencing import run_statements
 from emx_cgen.codegen.signature import Signature, describe_signature
 from emx_cgen.codegen.testbench import testbench_source
 from emx_cgen.codegen.weights import Weights
@@ -50,16 +52,17 @@ class Program:
 def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     signature = describe_signature(graph, options)
     prefix, stem = signature.macro_prefix, options.file_stem or signature.name
-    namer = Namer(signature.taken_names)
+    namer = Namer([*signature.taken_names, f"{signature.name}_elements"])
     plan = plan_memory(graph, lambda tensor: signature.element_bytes(tensor.dtype), target.alignment)
     layers = Layers(namer, prefix, target, options)
     layers.traced_steps = {step: n for n, step in enumerate(plan.steps) if options.trace_layers}
-    body = run_statements(graph.nodes, layers, signature)
+    extents = ExtentCode(signature.dims)
+    body = run_statements(graph.nodes, layers, extents, signature)
     roots = [layers.buffers.roots[buffer] for buffer in buffers_used(body)]
     weights = Weights([root for root in roots if root.data is not None], namer, signature, target, options)
-    entry = EntryPoints(signature, plan, namer, target.alignment)
+    entry = EntryPoints(signature, plan, extents, namer, target.alignment)
     functions = [*layers.definitions, loader_source(signature, weights, target), entry.dim_test(), entry.size()]
-    functions += [entry.run(body, layers, weights), entry.shaped()]
+    functions += [entry.elements(), entry.run(body, layers, weights), entry.shaped()]
     code = "\n".join(filter(None, [*functions, testbench_source(signature) if options.emit_testbench else ""]))
 
     generated = {

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from emx_cgen.codegen.expressions import ExpressionPrinter
+from emx_cgen.codegen.header_extents import array_bound, macro_body
 from emx_cgen.codegen.names import Namer, symbol_prefix
 from emx_cgen.codegen.printer import call_lines
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.dtypes import STRING, DType
 from emx_cgen.ir.expr import Expr, Extent, as_expr, as_extent, walk
-from emx_cgen.ir.extents import capacity_of, is_run_time
+from emx_cgen.ir.extents import capacity_of, fixed_capacity, is_run_time
 from emx_cgen.ir.graph import Graph, Port, walk_nodes
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.options import Options
@@ -30,7 +30,7 @@ _OWN_SUFFIXES: tuple[str, ...] = (
 _OWN_SUFFIXES += ("_check_weights", "_probe_math", "_unsafe_math")
 _OWN_LOCALS = ("workspace", "arena", "base", "status", "workspace_bytes")
 
-_PLAIN = ("const", "var", "sum", "product", "floordiv", "floormod", "max", "min", "select", "equal", "less")
+_MOST_MACRO_PARAMETERS = 32  # each macro lists all the dims, which would grow with the square of their number
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,16 @@ class Signature:
     def element_bytes(self, dtype: DType) -> int:
         return self.string_capacity if dtype is STRING else dtype.numpy.itemsize
 
-    def extent_text(self, extent: Extent, dim_form: str = "{}") -> str:
-        """An extent as C, in terms of the dims' parameters. It may call helpers."""
-        return ExpressionPrinter({dim: dim_form.format(name) for dim, name in self.dims.items()}).text(as_expr(extent))
+    def elements_text(self, parameter: Parameter) -> str | None:
+        """How many elements the caller provides, for a macro; None if NAME_elements has to work it out."""
+        capacity = as_expr(parameter.capacity)
+        if (most := fixed_capacity(capacity)) is not None:
+            return str(most)
+        return macro_body(capacity, self.dims, self.macro_prefix) if self.lists_dims_in_macros else None
+
+    @property
+    def lists_dims_in_macros(self) -> bool:
+        return len(self.dims) <= _MOST_MACRO_PARAMETERS
 
     def dim_declarations(self) -> list[str]:
         return [f"int {name}" for name in self.dims.values()]
@@ -118,10 +125,11 @@ class Signature:
     def array_extents(self, parameter: Parameter) -> list[str] | None:
         """The extents of its shaped array, or None if it is passed flat."""
         shape = parameter.tensor.shape
-        if parameter.extent_names or 0 in shape or any(as_expr(extent).weight > 40 for extent in shape):
+        if parameter.extent_names or 0 in shape:
             return None
-        extents = [self.extent_text(extent) for extent in shape or (1,)]
-        if any(inner.op not in _PLAIN for inner in walk(*map(as_expr, shape))) or "emx_" in "".join(extents):
+        bounds = [array_bound(as_expr(extent), self.dims, self.macro_prefix) for extent in shape or (1,)]
+        extents = [bound for bound in bounds if bound is not None]
+        if len(extents) < len(bounds):
             return None
         return extents + [f"{self.macro_prefix}_STRING_CAPACITY"] * (parameter.tensor.dtype is STRING)
 

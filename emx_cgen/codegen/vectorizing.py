@@ -12,8 +12,9 @@ from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import BOOL, FLOAT32, INDEX, INT8, INT16, INT32, UINT8, UINT32, vector_of
 from emx_cgen.ir.expr import Expr, const, loop_index, make, variable
 from emx_cgen.ir.index import stride_along
+from emx_cgen.ir.ranges import exact_span
 from emx_cgen.ir.rewrite import replace, rewrite, tensors_in
-from emx_cgen.ir.scalar import call, cast, exact_span, helper, reduction, select
+from emx_cgen.ir.scalar import call, cast, helper, reduction, select
 from emx_cgen.ir.vectors import OPERATORS, address_of, combined, infix, splat, vector_call, widened_load
 
 _LEAST_LANES = 4

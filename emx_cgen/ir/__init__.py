@@ -38,6 +38,7 @@ from emx_cgen.ir.dtypes import (
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, Shape, as_expr, as_extent, blank, const
 from emx_cgen.ir.index import ceil_div, product, ravel, unravel
+from emx_cgen.ir.lifting import to_index
 from emx_cgen.ir.nest import NestBuilder, nest
 from emx_cgen.ir.scalar import (
     absolute,
@@ -58,7 +59,6 @@ from emx_cgen.ir.scalar import (
     pick,
     reduce_over,
     select,
-    to_index,
     within,
 )
 from emx_cgen.ir.statements import Status

@@ -19,10 +19,12 @@ from emx_cgen.ir.evaluate import can_evaluate, constant_value
 from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, Variable, as_expr, as_extent, const, loop_index, make, walk
 from emx_cgen.ir.extents import capacity_of, is_run_time, run_time_extent
 from emx_cgen.ir.graph import Check, Copy, Map, Node, Origin, SetExtent
+from emx_cgen.ir.lifting import to_shape_index
 from emx_cgen.ir.rewrite import reads_only_constants
 from emx_cgen.ir.scalar import call, cast, equal, reduce_over
 from emx_cgen.ir.statements import Status
 from emx_cgen.ir.tensor import Tensor, dense_tensor
+from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.options import Options
 
 _MOST_ITEMS = 32  # shapes, pads and axes are no longer than this
@@ -235,10 +237,20 @@ def require_equal(a: Extent, b: Extent, what: str) -> Extent:
     return as_extent(b if isinstance(as_extent(b), int) or (is_run_time(a) and not is_run_time(b)) else a)
 
 
+def shape_index(value: Expr) -> Expr:
+    """A number that serves as an extent, as an index. Products of extents cancel, and the C checks that they fit."""
+    index, conditions = to_shape_index(value)
+    for condition in conditions:
+        require(condition, "arithmetic on extents overflows its type", Status.CAPACITY_EXCEEDED)
+    return index
+
+
 def define_extent(value: Extent, capacity: Extent | None = None, name: str = "extent", counted: bool = False) -> Extent:
     """Makes a value that comes from data usable in shapes. `counted` says that it counts elements of the data."""
     value = as_expr(value)
     require(value >= 0, "an extent is negative")
+    if any(v.definition is not v and v.hi > MAX_EXTENT for v in value.variables):  # it may have been clamped
+        require(value <= MAX_EXTENT, "an extent is past the limit of one axis", Status.CAPACITY_EXCEEDED)
     if not value.reads and value.lo >= 0 and capacity is None:
         return as_extent(value)
     if not is_run_time(value):
@@ -262,7 +274,7 @@ def held(value: Extent, name: str) -> Extent:
 
 def set_extent(extent: Expr, value: Extent) -> None:
     limit = int(extent.hi) if extent.attr.capacity is None else extent.attr.capacity
-    fits = as_expr(value) <= limit
+    fits = (as_expr(value) <= limit) & (as_expr(limit).hi <= extent.hi or as_expr(value) <= int(extent.hi))
     if not fits.is_const or not fits.value:  # a certain overflow counts only if this code is reached
         add_node(Check(fits, Status.CAPACITY_EXCEEDED, f"{extent} exceeds its capacity of {limit}"))
     add_node(SetExtent(as_expr(value), extent))

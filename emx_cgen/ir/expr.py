@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from emx_cgen.ir.dtypes import BOOL, FLOAT32, INDEX, STRING, DType
+from emx_cgen.limits import WIDE_INDEX_LIMIT
 
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
 _NO_VARIABLES: frozenset[Expr] = frozenset()
+_MOST_DESCRIBED = 60  # the weight
 
 
 def next_serial() -> int:
@@ -35,6 +37,10 @@ class Variable:
     counted: bool = False  # a run-time extent that counts data, as NonZero's does
     is_data: bool = False  # it merely names a value read from data, and so counts as a read
     joint: tuple[tuple[Expr, ...], Extent] | None = None  # extents whose product has a tighter capacity
+    definition: Expr | None = None  # of a derived extent, which `named` makes
+    written_weight: int = 1  # its weight, with every definition written out
+    derived: dict[Expr, Expr] = field(default_factory=dict)  # the derived extents whose newest operand it is
+    samples: dict[int, int] = field(default_factory=dict)  # a derived extent's typical values, once they are known
     serial: int = field(default_factory=next_serial)
 
 
@@ -74,6 +80,11 @@ class Expr:
     @property
     def variables(self) -> frozenset[Expr]:
         return frozenset((self,)) if self.op == "var" else self.free
+
+    @property
+    def definition(self) -> Expr:
+        """What a derived extent stands for. Any other expression stands for itself."""
+        return self if self.op != "var" or self.attr.definition is None else self.attr.definition
 
     @property
     def combiner(self) -> str:
@@ -211,6 +222,57 @@ def make(
     return new
 
 
+def is_of_extents(expr: Expr) -> bool:
+    """Whether it rests on dims or run-time extents, and on nothing else."""
+    return bool(expr.variables) and not expr.reads and all(inner.attr.role != "local" for inner in expr.variables)
+
+
+def named(expr: Expr) -> Expr:
+    """A variable that stands for arithmetic on extents: a derived extent. Any other expression comes back as it is.
+
+    The C computes it once, so each layer of a chain adds a line, where its extent would repeat all those before it.
+    It is a dim if its operands are. Equal definitions get the same variable.
+    """
+    if expr.dtype is not INDEX or not expr.args or not is_of_extents(expr):
+        return expr
+    operands = [inner.attr for inner in expr.free]
+    known: dict[Expr, Expr] = max(operands, key=lambda operand: operand.serial).derived
+    if expr not in known:
+        if expr.contains("reduce", "helper"):
+            return expr
+        lo, hi = (min(max(end, -WIDE_INDEX_LIMIT), WIDE_INDEX_LIMIT) for end in (expr.lo, expr.hi))
+        names = {operand.name if operand.definition is not None else f"from_{operand.name}" for operand in operands}
+        facts = Variable(names.pop() if len(names) == 1 else "derived", "dim", definition=expr)
+        facts.written_weight = min(written_weight(expr), WIDE_INDEX_LIMIT)
+        if any(operand.role != "dim" for operand in operands):
+            facts.role, facts.counted = "extent", any(operand.counted for operand in operands)
+        elif all(operand.capacity is not None for operand in operands):
+            facts.capacity = int(hi)
+        known[expr] = make("var", (), INDEX, facts, (lo, hi))
+    return known[expr]
+
+
+def written_weight(expr: Expr) -> int:
+    if not any(inner.attr.definition is not None for inner in expr.variables):
+        return expr.weight
+    weights: dict[Expr, int] = {}
+    for inner in walk(expr):
+        weights[inner] = inner.attr.written_weight if inner.op == "var" else 1 + sum(weights[a] for a in inner.args)
+    return weights[expr]
+
+
+def derived_in(exprs: Iterable[Expr], skip: Callable[[Expr], bool] = lambda derived: False) -> list[Expr]:
+    """The derived extents that the expressions rest on, operands first. The search ends at those to `skip`."""
+    found: set[Expr] = set()
+    pending = [inner for expr in exprs for inner in expr.variables]
+    while pending:
+        inner = pending.pop()
+        if inner.definition is not inner and inner not in found and not skip(inner):
+            found.add(inner)
+            pending += inner.definition.variables
+    return sorted(found, key=lambda derived: derived.attr.serial)
+
+
 def const(value: Any, dtype: DType | None = None) -> Expr:
     """A constant, rounded to `dtype`. Without one, an int is an index and a float is a float32."""
     if type(value) is int and dtype in (None, INDEX):
@@ -223,7 +285,10 @@ def const(value: Any, dtype: DType | None = None) -> Expr:
     if dtype.is_float:
         with np.errstate(all="ignore"):
             value = float(dtype.numpy.type(value))
-        return make("const", (), dtype, value, (value, value) if math.isfinite(value) else None)
+        span = (value, value) if math.isfinite(value) else None
+        if 0 < abs(value) < np.finfo(dtype.wide.numpy).smallest_normal:  # some processors take it for 0
+            span = min(value, 0), max(value, 0)
+        return make("const", (), dtype, value, span)
     if dtype is not BOOL and (value != int(value) or not dtype.holds(int(value), int(value))):
         raise TypeError(f"{value!r} is not a value of {dtype}")
     value = bool(value) if dtype is BOOL else int(value)
@@ -283,10 +348,11 @@ def describe(expr: Extent | str) -> str:
     """For messages and comments; the C printer has its own rules."""
     if not isinstance(expr, Expr):
         return str(expr)
+    if expr.weight > _MOST_DESCRIBED or written_weight(expr) > _MOST_DESCRIBED:
+        return "..."
+    expr = expr.definition
     if expr.op in ("const", "var"):
         return str(expr.attr if expr.is_const else expr.attr.name)
-    if expr.weight > 60:
-        return "..."
     parts = [describe(arg) for arg in expr.args]
     if expr.op == "sum":
         offset, factors = expr.attr

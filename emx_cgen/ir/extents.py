@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from emx_cgen.ir.dtypes import INDEX
-from emx_cgen.ir.expr import Expr, Extent, Variable, as_expr, as_extent, make
+from emx_cgen.ir.expr import Expr, Extent, Variable, as_expr, as_extent, derived_in, make
 from emx_cgen.ir.index import polynomial, product
 from emx_cgen.ir.rewrite import replace
 from emx_cgen.ir.scalar import maximum, minimum
-from emx_cgen.limits import MAX_EXTENT
+from emx_cgen.limits import MAX_EXTENT, WIDE_INDEX_LIMIT
 
 
 def input_dim(name: str, bound: int | None = None) -> Expr:
@@ -41,14 +41,24 @@ def typical(extent: Extent, dim: int = 8191) -> int:
     if isinstance(extent, int):
         return extent
     capacity = as_expr(capacity_of(extent))
-    sizes = {v: dim if v.attr.capacity is None else v.attr.capacity for v in capacity.variables}
-    return int(replace(capacity, sizes).hi)
+    for derived in derived_in([capacity], lambda known: dim in known.attr.samples):
+        sample = _sample(derived.definition, dim)
+        derived.attr.samples[dim] = min(max(sample, -WIDE_INDEX_LIMIT), WIDE_INDEX_LIMIT)
+    return _sample(capacity, dim)
+
+
+def _sample(expr: Expr, dim: int) -> int:
+    sizes = {v: v.attr.samples.get(dim, dim if v.attr.capacity is None else v.attr.capacity) for v in expr.variables}
+    return int(replace(expr, sizes).hi)
 
 
 def capacity_of(extent: Extent) -> Extent:
     """An upper bound that depends on the dims alone."""
     if isinstance(extent, int) or not is_run_time(extent):
         return as_extent(extent)
+    if extent.definition is not extent:
+        for derived in derived_in([extent], lambda known: known.attr.role == "dim" or known.attr.capacity is not None):
+            derived.attr.capacity = capacity_of(derived.definition)
     if extent.op == "var" and extent.attr.capacity is not None:
         return as_extent(extent.attr.capacity)
     if extent.op in ("sum", "product"):

@@ -1,7 +1,8 @@
 """Index arithmetic in a canonical form: polynomials over variables and opaque terms.
 
 The canonical form is what lets `batch * seq * 64 / (batch * 16)` become `4 * seq`, and a reshape of a reshape
-become the index it started as.
+become the index it started as. Among extents, each opaque term is a derived extent (`named`), and so is a polynomial
+that outgrows the sizes below. That keeps every expression small, however deep the model.
 """
 
 from __future__ import annotations
@@ -9,11 +10,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 
+from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.dtypes import INDEX
-from emx_cgen.ir.expr import Expr, Extent, Index, as_expr, as_extent, const, make, walk
+from emx_cgen.ir.expr import Expr, Extent, Index, as_expr, as_extent, const, is_of_extents, make, named, walk
+from emx_cgen.ir.ranges import product_span
+from emx_cgen.limits import INDEX_LIMIT, MAX_RANK, WIDE_INDEX_LIMIT
 
 Monomial = tuple[Expr, ...]
 Polynomial = dict[Monomial, int]
+
+_MOST_TERMS = 24  # the size of a tensor with four padded axes has 16
+_MOST_FACTORS = 2 * MAX_RANK
+_LARGEST_COEFFICIENT = WIDE_INDEX_LIMIT**4  # bounds on sizes are loose, and may pass what the C could hold
 
 
 def polynomial(expr: Expr) -> Polynomial:
@@ -29,6 +37,16 @@ def polynomial(expr: Expr) -> Polynomial:
 def from_polynomial(terms: Polynomial) -> Expr:
     offset = terms.get((), 0)
     parts = [(_product(monomial), factor) for monomial, factor in terms.items() if monomial and factor]
+    if max(map(abs, terms.values()), default=0) > _LARGEST_COEFFICIENT:
+        raise UnsupportedError("an extent grows past the limit of 64 bits")
+    if len(parts) > _MOST_TERMS:
+        of_extents = [part for part in parts if is_of_extents(part[0])]
+        if len(of_extents) > _MOST_TERMS:
+            parts = [(named(_sum(of_extents, 0)), 1), *(part for part in parts if not is_of_extents(part[0]))]
+    return _sum(parts, offset)
+
+
+def _sum(parts: list[tuple[Expr, int]], offset: int) -> Expr:
     if not parts:
         return const(offset, INDEX)
     if len(parts) == 1 and parts[0][1] == 1 and not offset:
@@ -50,12 +68,16 @@ def _product(monomial: Monomial) -> Expr:
     span: tuple[float, float] = (1, 1)
     for factor in monomial:
         span = product_span(span, (factor.lo, factor.hi))
-    return make("product", monomial, INDEX, span=span)
+    whole = make("product", monomial, INDEX, span=span)
+    return named(whole) if len(monomial) > _MOST_FACTORS else whole
 
 
-def product_span(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
-    corners = [x * y if x and y else 0 for x in a for y in b]
-    return min(corners), max(corners)
+def magnitude(expr: Expr) -> float:
+    """The most that a polynomial reaches, with any sign and on the way to its value too."""
+    return sum(
+        abs(factor) * math.prod(max(-atom.lo, atom.hi, 1) for atom in monomial)
+        for monomial, factor in polynomial(expr).items()
+    )
 
 
 def linear(terms: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
@@ -67,6 +89,8 @@ def linear(terms: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
 
 
 def multiply(a: Expr, b: Expr) -> Expr:
+    if len(a.args) * len(b.args) > 2 * _MOST_TERMS and a.op == b.op == "sum":
+        a, b = named(a), named(b)
     total: Polynomial = {}
     for left, x in polynomial(a).items():
         for right, y in polynomial(b).items():
@@ -114,7 +138,8 @@ def is_below(a: Expr, b: Expr) -> bool:
         for atom in monomial:
             if atom.lo < 0:
                 return False
-            below = atom.attr.below if atom.op == "var" else atom.args[1] if atom.op == "floormod" else None
+            form = atom.definition
+            below = form.attr.below if form.op == "var" else form.args[1] if form.op == "floormod" else None
             term = term * (atom if below is None or factor < 0 else below - 1)
         greatest = greatest + term
     return (b - greatest).lo > 0
@@ -141,12 +166,14 @@ def floordiv(a: Expr, b: Expr) -> Expr:
     if b.is_const and (split := _common_step(rest, b.value)):
         return quotient + split[1] // int(b.value // split[0])
     inner, shift = (rest.args[0], rest.attr[0]) if rest.op == "sum" and rest.attr[1] == (1,) else (rest, 0)
-    if inner.op == "floordiv":  # (x / c + shift) / b
-        return quotient + (inner.args[0] + inner.args[1] * shift) // (inner.args[1] * b)
+    if inner.definition.op == "floordiv":  # (x / c + shift) / b
+        x, c = inner.definition.args
+        if all(abs(factor) < INDEX_LIMIT for term in (c * shift, c * b) for factor in polynomial(term).values()):
+            return quotient + (x + c * shift) // (c * b)
     corners = [_floor_ratio(x, y) for x in (rest.lo, rest.hi) for y in (max(b.lo, 1), max(b.hi, 1))]
     if min(corners) == max(corners):
         return quotient + int(corners[0])
-    return quotient + make("floordiv", (rest, b), INDEX, span=(min(corners), max(corners)))
+    return quotient + named(make("floordiv", (rest, b), INDEX, span=(min(corners), max(corners))))
 
 
 def _floor_ratio(x: float, y: float) -> float:
@@ -164,7 +191,7 @@ def floormod(a: Expr, b: Expr) -> Expr:
         rest = a
     if b.is_const and (split := _common_step(rest, b.value)):
         return split[1] % int(b.value // split[0]) * split[0] + split[2]
-    return make("floormod", (rest, b), INDEX, span=(0, max(b.hi - 1, 0)))
+    return named(make("floormod", (rest, b), INDEX, span=(0, max(b.hi - 1, 0))))
 
 
 def ceil_div(a: Extent, b: Extent) -> Extent:

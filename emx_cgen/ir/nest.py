@@ -11,7 +11,8 @@ from emx_cgen.ir.build import add_node
 from emx_cgen.ir.dtypes import BOOL, INDEX, INT64, DType
 from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, as_expr, const, loop_index, make, variable
 from emx_cgen.ir.graph import Nest
-from emx_cgen.ir.scalar import cast, helper, to_index
+from emx_cgen.ir.lifting import to_index
+from emx_cgen.ir.scalar import cast, helper
 from emx_cgen.ir.tensor import Tensor, dense_tensor
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import cast as assume
 
 from emx_cgen.ir import index, scalar
-from emx_cgen.ir.expr import Expr, Extent, as_expr, make, walk
+from emx_cgen.ir.expr import Expr, Extent, as_expr, derived_in, make, named, walk
+from emx_cgen.ir.lifting import simplified_clamp
 from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS
 from emx_cgen.ir.tensor import Tensor
 
@@ -24,6 +25,8 @@ def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
         return make(op, tuple(args), expr.dtype, expr.attr)
     if op == "load":
         return assume(Tensor, expr.attr)[args]
+    if op == "index":
+        return simplified_clamp(args[0])
     if op == "cast":
         return scalar.cast(args[0], expr.dtype)
     if op in ("select", "guard"):
@@ -52,9 +55,9 @@ def rewrite(expr: Expr, rule: Callable[[Expr], Expr | None], only: Callable[[Exp
 
 
 def replace(expr: Expr, replacements: Mapping[Expr, Extent]) -> Expr:
-    """Replaces variables or whole subexpressions, all at once."""
+    """Replaces variables or whole subexpressions, all at once. Derived extents follow their operands."""
     done = {old: as_expr(new) for old, new in replacements.items()}
-    variables = frozenset(done) if all(old.op == "var" for old in done) else None
+    variables = set(done) if all(old.op == "var" for old in done) else None
 
     def visit(inner: Expr) -> Expr:
         if inner in done:
@@ -67,6 +70,11 @@ def replace(expr: Expr, replacements: Mapping[Expr, Extent]) -> Expr:
             done[inner] = rebuild(inner, [visit(arg) for arg in inner.args])
         return done[inner]
 
+    if variables is not None and any(old.attr.role != "local" for old in variables):
+        for derived in derived_in([expr], done.__contains__):
+            if (new := visit(derived.definition)) is not derived.definition:
+                done[derived] = named(new) if new.op == derived.definition.op else new
+                variables.add(derived)
     return visit(expr)
 
 

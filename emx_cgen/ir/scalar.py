@@ -12,11 +12,10 @@ import numpy as np
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir import index
 from emx_cgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT32, INT64, STRING, Array, DType
-from emx_cgen.ir.expr import Expr, Extent, Scalar, as_expr, const, loop_index, make
+from emx_cgen.ir.expr import Expr, Extent, Scalar, as_expr, const, loop_index, make, named
+from emx_cgen.ir.ranges import Span, exact_span, product_span, rounded_span
 from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS, apply_numpy, convert_numpy
-from emx_cgen.limits import INDEX_LIMIT
-
-Span = tuple[float, float]
+from emx_cgen.limits import INDEX_LIMIT, WIDE_INDEX_LIMIT
 
 _INDEX_RULES: dict[str, Callable[..., Expr]] = {
     "add": lambda a, b: index.linear(((a, 1), (b, 1))),
@@ -47,10 +46,12 @@ def call(name: str, *operands: Scalar) -> Expr:
     if all(arg.is_const for arg in args):
         return const(apply_numpy(name, result, *map(_as_array, args))[()], result)
     simpler = _simplify_float(name, args) if dtype.is_float else _simplify_exact(name, args)
-    return make(name, args, result, span=exact_span(name, args, result)) if simpler is None else simpler
+    return named(make(name, args, result, span=exact_span(name, args, result))) if simpler is None else simpler
 
 
 def _as_array(constant: Expr) -> Array:
+    if constant.dtype is INDEX:  # the C refuses what lies further out
+        return np.array(min(max(constant.value, -WIDE_INDEX_LIMIT), WIDE_INDEX_LIMIT), INDEX.numpy)
     return np.array(constant.value, constant.dtype.numpy)
 
 
@@ -90,8 +91,6 @@ def _simplify_exact(name: str, args: tuple[Expr, ...]) -> Expr | None:
             known, other = (a, b) if a.is_const else (b, a)
             return other if known.value == (name == "and") else known
         return a if a is b else None
-    if name == "index":
-        return _lift(a)
     if name == "not":
         if a.op in _COMPARISONS and a.args[0].dtype.is_integer:
             opposite = {"less": "less_equal", "less_equal": "less", "equal": "not_equal", "not_equal": "equal"}[a.op]
@@ -121,45 +120,6 @@ def _decide_by_range(name: str, a: Expr, b: Expr) -> Expr | None:
     return const(always) if always or never else None
 
 
-def exact_span(name: str, args: Sequence[Expr], dtype: DType) -> Span | None:
-    """The range of the result, if it is known and cannot wrap."""
-    a, b = args[0], args[-1]
-    if name == "round_clamp":
-        return (int(args[1].lo), int(b.hi)) if math.isfinite(args[1].lo + b.hi) else None
-    if name == "index":
-        return min(max(a.lo, -INDEX_LIMIT), INDEX_LIMIT), max(min(a.hi, INDEX_LIMIT), -INDEX_LIMIT)
-    if dtype.is_float and not all(math.isfinite(arg.hi - arg.lo) for arg in args):
-        return None  # a finite range also promises that there is no NaN
-    span: Span
-    if name in ("add", "sub", "neg"):
-        span = {"add": (a.lo + b.lo, a.hi + b.hi), "sub": (a.lo - b.hi, a.hi - b.lo), "neg": (-a.hi, -a.lo)}[name]
-    elif name == "mul":
-        span = index.product_span((a.lo, a.hi), (b.lo, b.hi))
-    elif name == "div" and b.lo > 0 and a.lo >= 0:
-        span = (a.lo / b.hi, a.hi / b.lo) if dtype.is_float else (a.lo // b.hi, a.hi // b.lo)
-    elif name == "rem" and b.lo > 0 and a.lo >= 0 and not dtype.is_float:
-        span = 0, min(a.hi, b.hi - 1)
-    elif name in ("max", "min"):
-        pick = max if name == "max" else min
-        span = pick(a.lo, b.lo), pick(a.hi, b.hi)
-    elif name in ("floor", "ceil", "rint", "trunc"):
-        span = math.floor(a.lo), math.ceil(a.hi)
-    elif name == "bit_and" and b.lo >= 0:
-        span = 0, b.hi
-    elif name == "shift_right" and b.is_const and 0 <= b.value < dtype.bits:
-        span = int(a.lo) >> b.value, int(a.hi) >> b.value
-    else:
-        return None
-    if dtype.is_float:
-        return _rounded_span(span)
-    return span if dtype.holds(*span) else None
-
-
-def _rounded_span(span: Span) -> Span | None:
-    lo, hi = span
-    return (lo - abs(lo) * 2**-22, hi + abs(hi) * 2**-22) if max(-lo, hi) < 1e30 else None
-
-
 def cast(value: Scalar, dtype: DType) -> Expr:
     """Floats round to nearest and integers wrap. A float saturates on its way to an integer, and NaN becomes 0."""
     if not isinstance(value, Expr):
@@ -179,17 +139,17 @@ def cast(value: Scalar, dtype: DType) -> Expr:
             return cast(call("round_to_odd", cast(value, FLOAT64)), dtype)
         return cast(cast(cast(value, INT32) if source.is_float else value, dtype.wide), dtype)
     if dtype is INDEX and source.is_float:
-        return to_index(value)
+        return clamped_index(value)
     if value.is_const:
         return const(convert_numpy(_as_array(value), source, dtype)[()], dtype)
     if value.op == "cast" and source.is_integer and dtype.wide is dtype and _keeps_value(value.args[0], source):
         return cast(value.args[0], dtype)
     span: Span | None = None
     if dtype.is_float:
-        span = _rounded_span((value.lo, value.hi)) if dtype.wide is dtype else None
+        span = rounded_span((value.lo, value.hi), dtype) if dtype.wide is dtype else None
     elif dtype.holds(value.lo, value.hi):
         span = (math.trunc(value.lo), math.trunc(value.hi)) if source.is_float else (value.lo, value.hi)
-    return make("cast", (value,), dtype, span=span)
+    return named(make("cast", (value,), dtype, span=span))
 
 
 def _keeps_value(value: Expr, dtype: DType) -> bool:
@@ -201,48 +161,13 @@ def bitcast(value: Expr, dtype: DType) -> Expr:
     return value if value.dtype is dtype else make("bitcast", (value,), dtype)
 
 
-def to_index(value: Scalar) -> Expr:
-    """A number as an index. Data is clamped to INDEX_LIMIT, which no extent reaches, so that nothing overflows."""
-    if not isinstance(value, Expr):
-        return const(max(-INDEX_LIMIT, min(int(value), INDEX_LIMIT)))
-    if (lifted := _lift(value)) is not None:
-        return lifted
+def clamped_index(value: Expr) -> Expr:
+    """A number as an index within INDEX_LIMIT, computed in its own type."""
     if value.dtype.is_float or value.dtype.bits < 32:
         value = cast(value, INT64 if value.dtype.is_float else INT32)
     if value.lo >= -INDEX_LIMIT and value.hi <= INDEX_LIMIT:
         return cast(value, INDEX)
     return call("index", cast(minimum(value, INDEX_LIMIT) if value.dtype.kind == "uint" else value, INT64))
-
-
-def _lift(value: Expr) -> Expr | None:
-    """Integer arithmetic on nothing but extents, redone in the index algebra, where terms cancel."""
-    if value.dtype is INDEX:
-        return value
-    if not value.dtype.is_integer or value.dtype.bits < 32:
-        return None
-    if value.is_const:
-        return const(value.value) if abs(value.value) <= INDEX_LIMIT else None
-    if value.op not in ("cast", "select", "add", "sub", "mul", "neg", "div", "rem", "max", "min") or value.reads:
-        return None
-    condition = value.args[:1] if value.op == "select" else ()
-    numbers = value.args[len(condition) :]
-    args = [arg for number in numbers if (arg := _lift(number)) is not None]
-    if len(args) < len(numbers):
-        return None
-    if value.op in ("div", "rem"):
-        return _lift_division(value.op, *args)
-    lifted = args[0] if value.op == "cast" else select(*condition, *args) if condition else call(value.op, *args)
-    wraps = value.dtype.kind == "uint" and lifted.lo < 0
-    return None if wraps else lifted
-
-
-def _lift_division(op: str, a: Expr, b: Expr) -> Expr | None:
-    """Indices round down and integers truncate, which is the same only where nothing is negative."""
-    if a.lo < 0 or b.lo < 0 or b.hi < 1:
-        return None
-    if op == "div" and (a // b * b) is a:
-        return a // b
-    return select(b > 0, a // maximum(b, 1) if op == "div" else a % maximum(b, 1), 0)
 
 
 def select(condition: Scalar, then: Scalar, otherwise: Scalar) -> Expr:
@@ -260,7 +185,7 @@ def _choose(op: str, condition: Scalar, then: Scalar, otherwise: Scalar) -> Expr
     a, b = _unify((then, otherwise), widen=False)
     if test.is_const or a is b:
         return a if a is b or test.value else b
-    return make(op, (test, a, b), a.dtype, span=(min(a.lo, b.lo), max(a.hi, b.hi)))
+    return named(make(op, (test, a, b), a.dtype, span=(min(a.lo, b.lo), max(a.hi, b.hi))))
 
 
 def pick(position: Extent, choices: Sequence[Scalar], first: int = 0) -> Expr:
@@ -310,7 +235,7 @@ def reduction(function: str, loops: Mapping[Expr, Expr], body: Expr) -> Expr:
         empty = [identity_of(function, body.dtype)] if any(extent.lo <= 0 for extent in extents) else []
         span = min([body.lo, *empty]), max([body.hi, *empty])
     elif body.dtype.is_integer and function == "add":
-        lo, hi = index.product_span((body.lo, body.hi), (0, math.prod(extent.hi for extent in extents)))
+        lo, hi = product_span((body.lo, body.hi), (0, math.prod(extent.hi for extent in extents)))
         span = (lo, hi) if body.dtype.holds(lo, hi) else None
     return make("reduce", (body, *extents), body.dtype, (function, axes), span)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from emx_cgen.ir.dtypes import DType
 from emx_cgen.ir.expr import Expr, Extent, Shape, as_expr, as_extent, const
-from emx_cgen.ir.scalar import to_index
+from emx_cgen.ir.lifting import to_index
 from emx_cgen.ir.tensor import Tensor
 
 NO_AXIS = -1  # in a table of shapes, the extent of an axis that an item of lower rank lacks

@@ -29,6 +29,7 @@ from emx_cgen.ir import (
     unravel,
     within,
 )
+from emx_cgen.ir.build import shape_index
 from emx_cgen.ir.extents import is_run_time
 from emx_cgen.ir.tensor import format_shape
 
@@ -124,9 +125,9 @@ def elements(x: Tensor) -> list[Expr]:
     return [x[unravel(position, x.shape)] for position in range(count)]
 
 
-def indices(x: Tensor) -> list[Extent]:
+def indices(x: Tensor, convert: Callable[[Expr], Expr] = shape_index) -> list[Extent]:
     """The elements of an operand that holds a shape, axes or pads: ints, extents, or reads at run time."""
-    return [held(to_index(element), x.name or "operand") for element in elements(x)]
+    return [held(convert(element), x.name or "operand") for element in elements(x)]
 
 
 def operand_or_attribute(operand: Tensor | None, attribute: Sequence[int] | None = None) -> list[Extent] | None:

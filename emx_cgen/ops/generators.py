@@ -30,6 +30,7 @@ from emx_cgen.ir import (
     select,
     to_index,
 )
+from emx_cgen.ir.build import shape_index
 from emx_cgen.ops.common import indices, require_rank, scalar_of
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.registry import op
@@ -84,8 +85,9 @@ def _step_count(first: Expr, last: Expr, step: Expr) -> Expr:
         return to_index(call("ceil", (cast(last, FLOAT64) - first) / step))
     first, last, step = (cast(value, INT64) for value in (first, last, step))
     if step.is_const and not (last - first).reads and not (last - first).is_const and abs(step.value) < 2**20:
-        span = to_index(last - first) * (1 if step.value > 0 else -1)
-        return as_expr((span + abs(step.value) - 1) // abs(step.value))
+        span = shape_index(last - first) if abs(step.value) == 1 else to_index(last - first)
+        if abs(step.value) == 1 or span.definition.op != "index":  # a clamp must come after the division
+            return as_expr((span * (1 if step.value > 0 else -1) + abs(step.value) - 1) // abs(step.value))
     # Unsigned, because the distance between two int64 values may not be one.
     low, high = select(step > 0, first, last), select(step > 0, last, first)
     distance, stride = cast(high, UINT64) - cast(low, UINT64), cast(absolute(step), UINT64)

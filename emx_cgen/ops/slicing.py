@@ -29,12 +29,13 @@ from emx_cgen.ir import (
     to_index,
     within,
 )
+from emx_cgen.ir.expr import named
+from emx_cgen.ir.lifting import simplified_clamp
 from emx_cgen.limits import INDEX_LIMIT
 from emx_cgen.ops.common import (
     axes_of,
     axis_of,
     for_axis,
-    index_of,
     indices,
     operand_or_attribute,
     replaced,
@@ -46,6 +47,8 @@ from emx_cgen.ops.common import (
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.movement import concatenated, padded, sliced
 from emx_cgen.ops.registry import op
+
+_MOST_LISTED = 16
 
 
 @op("Concat")
@@ -71,14 +74,18 @@ def split(
         each = ceil_div(total, count) if num_outputs else total // count
         lengths = [clamp(total - part * each, 0, each) if num_outputs else each for part in range(count)]
     require(len(lengths) == count, f"it has {len(lengths)} lengths for {count} outputs")
+    listed = f" {lengths}" if count <= _MOST_LISTED else ""
+    problem = f"the lengths{listed} do not add up to {total}"
     parts = []
     start: Extent = 0
     for output, length in enumerate(lengths):
-        require(within(length, total - start + 1), f"the lengths {lengths} do not add up to {total}")
+        require(within(length, total - start + 1), problem)
         shape = node.shape(replaced(x.shape, axis, minimum(length, total) if as_expr(length).reads else length), output)
         parts.append(sliced(x, axis, start, shape[axis]))
         start = start + shape[axis]
-    require(equal(start, total), f"the lengths {lengths} do not add up to {total}")
+        if count > _MOST_LISTED and len(as_expr(start).args) > 2:  # or each part would repeat all those before it
+            start = named(as_expr(start))
+    require(equal(start, total), problem)
     return parts
 
 
@@ -97,14 +104,14 @@ def _slice(
     steps: list[Extent] | None,
     node: NodeContext,
 ) -> Tensor:
-    named = run_time_axes(range(len(starts)) if axes is None else axes, x.rank)
+    chosen = run_time_axes(range(len(starts)) if axes is None else axes, x.rank)
     steps = [1] * len(starts) if steps is None else steps
-    require(len(starts) == len(ends) == len(named) == len(steps), "starts, ends, axes and steps differ in length")
+    require(len(starts) == len(ends) == len(chosen) == len(steps), "starts, ends, axes and steps differ in length")
     firsts, strides, shape = [], [], []
     for axis, extent in enumerate(x.shape):
-        step = as_expr(for_axis(axis, named, steps, 1))
+        step = as_expr(for_axis(axis, chosen, steps, 1))
         require(not_equal(step, 0), "a step is 0", Status.INVALID_VALUE)
-        start, end = as_expr(for_axis(axis, named, starts, 0)), as_expr(for_axis(axis, named, ends, extent))
+        start, end = as_expr(for_axis(axis, chosen, starts, 0)), as_expr(for_axis(axis, chosen, ends, extent))
         if end == INDEX_LIMIT and step.hi < 0 and node.follows_onnxruntime("the greatest end with a negative step"):
             end = -end
         start, end = _from_front(start, extent), _from_front(end, extent)
@@ -135,8 +142,9 @@ def slice_by_operands(
     *,
     node: NodeContext,
 ) -> Tensor:
-    first, last = indices(starts), indices(ends)
-    return _slice(x, first, last, operand_or_attribute(axes), operand_or_attribute(steps), node)
+    first, last = indices(starts, to_index), indices(ends, to_index)
+    strides = indices(steps, simplified_clamp) if steps else None
+    return _slice(x, first, last, operand_or_attribute(axes), strides, node)
 
 
 def _pad(
@@ -144,9 +152,9 @@ def _pad(
 ) -> Tensor:
     require_choice(mode, "mode", ("constant", "reflect", "edge", "wrap"))
     require(len(pads) == 2 * len(axes), f"it has {len(pads)} pads for {len(axes)} axes")
-    named = run_time_axes(axes, x.rank)
-    before = [for_axis(axis, named, pads[: len(axes)], 0) for axis in range(x.rank)]
-    after = [for_axis(axis, named, pads[len(axes) :], 0) for axis in range(x.rank)]
+    chosen = run_time_axes(axes, x.rank)
+    before = [for_axis(axis, chosen, pads[: len(axes)], 0) for axis in range(x.rank)]
+    after = [for_axis(axis, chosen, pads[len(axes) :], 0) for axis in range(x.rank)]
     grown = [extent + a + b for extent, a, b in zip(x.shape, before, after)]
     if node.declared_shape() is None:  # pads from data get their room on top of the input's
         grown = [
@@ -198,9 +206,9 @@ def pad(
 
 @op("CenterCropPad")
 def center_crop_pad(x: Tensor, target: Tensor, *, node: NodeContext, axes: list[int] | None = None) -> Tensor:
-    named = range(x.rank) if axes is None else axes_of(axes, x.rank)
-    require_equal(target.size, len(named), "the lengths of the shape and of the axes")
-    wanted = dict(zip(named, indices(target)))
+    chosen = range(x.rank) if axes is None else axes_of(axes, x.rank)
+    require_equal(target.size, len(chosen), "the lengths of the shape and of the axes")
+    wanted = dict(zip(chosen, indices(target)))
     shape = node.shape([wanted.get(axis, extent) for axis, extent in enumerate(x.shape)])
     before = [maximum(new - old, 0) // 2 - maximum(old - new, 0) // 2 for old, new in zip(x.shape, shape)]
     return padded(x, before, shape)
@@ -209,7 +217,7 @@ def center_crop_pad(x: Tensor, target: Tensor, *, node: NodeContext, axes: list[
 @op("Trilu")
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int) -> Tensor:
     require_rank(x, "the input", 2, -1)
-    shift = index_of(k) if k else 0
+    shift = simplified_clamp(scalar_of(k)) if k else 0
 
     def element(*i: Expr) -> Expr:
         return select(i[-1] >= i[-2] + shift if upper else i[-1] <= i[-2] + shift, x[i], blank(x.dtype))

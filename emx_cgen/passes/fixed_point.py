@@ -18,7 +18,8 @@ from emx_cgen.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from emx_cgen.ir.expr import Expr, as_expr, const
 from emx_cgen.ir.graph import Graph, Map, Node, walk_nodes
 from emx_cgen.ir.index import product
-from emx_cgen.ir.scalar import cast, clamp, guard, maximum, reduction, select, to_index
+from emx_cgen.ir.lifting import to_index
+from emx_cgen.ir.scalar import cast, clamp, guard, maximum, reduction, select
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.options import Options
 from emx_cgen.passes.affine import ONE, Affine, FixedPoint, NotAffineError

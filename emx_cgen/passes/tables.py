@@ -13,8 +13,9 @@ from emx_cgen.ir.dtypes import INDEX, INT32, Array, DType
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.expr import Expr, walk
 from emx_cgen.ir.graph import Graph, Map, walk_nodes
+from emx_cgen.ir.lifting import to_index
 from emx_cgen.ir.rewrite import is_costly, rebuild, replace
-from emx_cgen.ir.scalar import cast, clamp, to_index
+from emx_cgen.ir.scalar import cast, clamp
 from emx_cgen.options import Options
 
 _MOST_ENTRIES = 256

@@ -135,12 +135,13 @@ static inline bool emx_addressable(uint64_t bytes)
     return (bytes < ((uint64_t)1 << 34)) && (bytes <= (uint64_t)PTRDIFF_MAX);
 }
 
-/* The product, taking a dimension of 0 as 1. It stops growing at 2^35, which is past every limit. */
-static inline uint64_t emx_times(uint64_t size, int dimension)
+/* The magnitude of a product, taking a factor of 0 as 1. It stops growing at 2^56, which is past every limit. */
+static inline uint64_t emx_times(uint64_t size, int64_t factor)
 {
-    const uint64_t most = (uint64_t)1 << 35;
-    const uint64_t product = ((size < most) ? size : most - 1u) * (uint64_t)((dimension > 1) ? dimension : 1);
-    return (product < most) ? product : most;
+    const uint64_t most = (uint64_t)1 << 56;
+    const uint64_t times = (factor < 0) ? (0u - (uint64_t)factor) : (uint64_t)((factor > 1) ? factor : 1);
+    const bool is_small = ((size | times) >> 28) == 0u;
+    return (is_small || (size < (most / times))) ? (size * times) : most;
 }
 
 /* table float32[5, 3] */
@@ -222,8 +223,13 @@ bool embedding_loop_check_weights(const void *weights, size_t bytes)
 
 static bool embedding_loop_fits(int tokens)
 {
-    return (tokens >= 0) && (tokens <= 536870911) &&
-           emx_addressable(32u + emx_times(8u, tokens));
+    if ((tokens < 0) || (tokens > 536870911)) {
+        return false;
+    }
+    if (!emx_addressable(emx_times(8uLL, tokens))) {
+        return false;
+    }
+    return true;
 }
 
 size_t embedding_loop_workspace_bytes(int tokens)

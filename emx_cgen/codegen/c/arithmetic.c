@@ -42,7 +42,7 @@ static inline ptrdiff_t emx_index(int64_t x)
 
 static inline ptrdiff_t emx_floor_div(ptrdiff_t a, ptrdiff_t b)
 {
-    return (a >= 0) ? (a / b) : (-((b - 1 - a) / b));
+    return (a >= 0) ? (a / b) : (-1 - ((-1 - a) / b));
 }
 
 static inline ptrdiff_t emx_floor_mod(ptrdiff_t a, ptrdiff_t b)

@@ -1,14 +1,32 @@
-/* Sizes that depend on unbounded dimensions. */
+/* Sizes and extents that depend on dynamic dimensions. */
 
-/* The product, taking a dimension of 0 as 1. It stops growing at 2^35, which is past every limit. */
-static inline uint64_t emx_times(uint64_t size, int dimension)
+/* The magnitude of a product, taking a factor of 0 as 1. It stops growing at 2^56, which is past every limit. */
+static inline uint64_t emx_times(uint64_t size, int64_t factor)
 {
-    const uint64_t most = (uint64_t)1 << 35;
-    const uint64_t product = ((size < most) ? size : most - 1u) * (uint64_t)((dimension > 1) ? dimension : 1);
-    return (product < most) ? product : most;
+    const uint64_t most = (uint64_t)1 << 56;
+    const uint64_t times = (factor < 0) ? (0u - (uint64_t)factor) : (uint64_t)((factor > 1) ? factor : 1);
+    const bool is_small = ((size | times) >> 28) == 0u;
+    return (is_small || (size < (most / times))) ? (size * times) : most;
 }
 
 static inline bool emx_addressable(uint64_t bytes)
 {
     return (bytes < ((uint64_t)1 << 34)) && (bytes <= (uint64_t)PTRDIFF_MAX);
+}
+
+/* Whether arithmetic that reaches this magnitude is exact in int64_t. */
+static inline bool emx_computable(uint64_t magnitude)
+{
+    return magnitude < ((uint64_t)1 << 56);
+}
+
+static inline int64_t emx_floor_div64(int64_t a, int64_t b)
+{
+    return (a >= 0) ? (a / b) : (-1 - ((-1 - a) / b));
+}
+
+static inline int64_t emx_floor_mod64(int64_t a, int64_t b)
+{
+    const int64_t rest = a % b;
+    return (rest < 0) ? (rest + b) : rest;
 }

@@ -1,0 +1,92 @@
+"""Arithmetic on extents in int64_t, where ptrdiff_t may be too narrow for it. The results are for the printer alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from emx_cgen.errors import UnsupportedError
+from emx_cgen.ir.dtypes import INDEX, INT64, UINT64, DType
+from emx_cgen.ir.expr import Expr, const, make, walk
+from emx_cgen.ir.index import magnitude
+from emx_cgen.limits import NARROW_INDEX_LIMIT, WIDE_INDEX_LIMIT
+
+_STAY_NARROW = ("load", "address", "reduce")  # subscripts and loops
+_PLAIN_DIVISIONS = {"floordiv": "div", "floormod": "rem"}
+_DIVISION_HELPERS = {"floordiv": "emx_floor_div64", "floormod": "emx_floor_mod64"}
+
+
+def steps_of(expr: Expr) -> Iterator[Expr]:
+    """Each subexpression once, operands first, but nothing inside a subscript or a loop."""
+    seen: set[Expr] = set()
+
+    def visit(inner: Expr) -> Iterator[Expr]:
+        if inner not in seen:
+            seen.add(inner)
+            for arg in () if inner.op in _STAY_NARROW else inner.args:
+                yield from visit(arg)
+            yield inner
+
+    return visit(expr)
+
+
+def narrow_parts(expr: Expr) -> list[Expr]:
+    return [step for step in steps_of(expr) if step.op in _STAY_NARROW]
+
+
+def is_wide(expr: Expr) -> bool:
+    return any(step.dtype is INDEX and magnitude(step) > NARROW_INDEX_LIMIT for step in steps_of(expr))
+
+
+def converted(value: Expr, dtype: DType = INT64) -> Expr:
+    return value if value.dtype is dtype else make("cast", (value,), dtype, span=(value.lo, value.hi))
+
+
+def widened(expr: Expr, leaf: Callable[[Expr], Expr] = converted, wraps: Callable[[Expr], bool] | None = None) -> Expr:
+    """With int64 for each index. `leaf` gives a variable as one. A polynomial that `wraps` does so without harm."""
+    done: dict[Expr, Expr] = {}
+    for step in steps_of(expr):
+        if not step.args or step.op in _STAY_NARROW:
+            keeps = step.dtype is not INDEX
+            done[step] = step if keeps else _constant(step.value) if step.is_const else leaf(step)
+            continue
+        args, span = tuple(done[arg] for arg in step.args), (step.lo, step.hi)
+        if step.op == "sum":
+            for factor in (step.attr[0], *step.attr[1]):
+                _constant(factor)
+        if step.op in ("sum", "product") and wraps and wraps(step):
+            unsigned = tuple(_unsigned(arg) for arg in args)
+            done[step] = make("cast", (make(step.op, unsigned, UINT64, step.attr),), INT64)
+        elif step.op in _PLAIN_DIVISIONS:
+            is_plain = step.args[0].lo >= 0
+            op, name = (_PLAIN_DIVISIONS[step.op], None) if is_plain else ("helper", _DIVISION_HELPERS[step.op])
+            done[step] = make(op, args, INT64, name, span)
+        elif step.op == "cast" and step.dtype in (INDEX, INT64) and args[0].dtype is INT64:
+            done[step] = args[0]
+        elif step.op == "index":
+            done[step] = converted(make("index", args, INDEX, span=span))
+        else:
+            done[step] = make(step.op, args, INT64 if step.dtype is INDEX else step.dtype, step.attr, span)
+    return done[expr]
+
+
+def _unsigned(value: Expr) -> Expr:
+    """A conversion to int64 on the way would change no bit."""
+    is_step = value.op == "cast" and value.args[0].dtype.is_integer
+    return converted(value.args[0] if is_step else value, UINT64)
+
+
+def _constant(value: int) -> Expr:
+    if abs(value) > WIDE_INDEX_LIMIT:
+        raise UnsupportedError("an extent grows past the limit of 64 bits")
+    return const(value, INT64)
+
+
+def with_safe_divisors(expr: Expr) -> Expr:
+    """An extent is computed even where it is not used, so it must never divide by 0."""
+    done: dict[Expr, Expr] = {}
+    for step in walk(expr):
+        args = [done[arg] for arg in step.args]
+        if step.op in _PLAIN_DIVISIONS and args[1].lo < 1:
+            args[1] = make("max", (args[1], const(1)), INDEX, span=(1, max(args[1].hi, 1)))
+        done[step] = make(step.op, tuple(args), step.dtype, step.attr, (step.lo, step.hi))
+    return done[expr]
