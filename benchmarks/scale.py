@@ -1,6 +1,7 @@
 """Time and peak memory of `emx-cgen compile` as models grow, beside the budgets: python benchmarks/scale.py
 
-Times are CPU seconds of a fresh process, its imports included. Exits with 1 if a budget is missed.
+Times are CPU seconds of a fresh process, its imports included. A second table gives, for each family of models, how
+much ten times the size multiplies the time, without the imports, and the C. Exits with 1 if a budget is missed.
 """
 
 import argparse
@@ -9,10 +10,13 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
+import growth
 from tabulate import tabulate
 
 UNARY = ("Relu", "Tanh", "Sigmoid", "Abs")
@@ -108,6 +112,32 @@ ROWS = {
     "5 MB of weights, embedded": (dense, 5, EMBEDDED, (15, 600, None)),
     "50 MB of weights, embedded": (dense, 50, EMBEDDED, (15, 600, None)),
 }
+MOST_GROWTH = 15
+# The model, and the smaller of its two sizes.
+FAMILIES = {
+    **{f"chain of {step}": (partial(growth.chain, step), 50) for step in growth.STEPS},
+    "wide Split and Concat": (growth.wide_split, 50),
+    "many dynamic axes": (growth.many_dimensions, 100),
+}
+
+
+def cost(make, size, target):
+    """CPU seconds and bytes of C."""
+    import emx_cgen
+
+    with tempfile.TemporaryDirectory() as folder:
+        make(path := Path(folder, "m.onnx"), size)
+        start = time.process_time()
+        files = emx_cgen.compile(path, target=target).files
+        return time.process_time() - start, len(files["model.c"])
+
+
+def growth_row(name, target):
+    make, size = FAMILIES[name]
+    cost(make, size, target)  # imports the operators
+    (time_1, c_1), (time_10, c_10) = cost(make, size, target), cost(make, 10 * size, target)
+    fits = max(time_10 / time_1, c_10 / c_1) <= MOST_GROWTH
+    return [f"{name}, {size} to {10 * size:,}", time_10, time_10 / time_1, c_10 / c_1, "yes" if fits else "NO"]
 
 
 def measure(command, folder):
@@ -137,9 +167,12 @@ def main():
                 figures = [*measure(command, folder), budgets[2] and measure(["gcc", "-O2", "-c", "m.c"], folder)[0]]
             fits = all(budget is None or figure < budget for figure, budget in zip(figures, budgets))
             table.append([name, *figures, "yes" if fits else "NO"])
+        grown = [maker.submit(growth_row, name, args.target).result() for name in FAMILIES if args.only in name]
     headers = ["Model", "Compile, s", "Peak, MB", "gcc -O2, s", "Within budget"]
     print(tabulate(table, headers, "github", floatfmt=("", ".1f", ".0f", ".1f")))
-    return int(any(row[-1] == "NO" for row in table))
+    print()
+    print(tabulate(grown, ["Family", "The larger, s", "Time, ×", "C, ×", "Within budget"], "github", floatfmt=".1f"))
+    return int(any(row[-1] == "NO" for row in [*table, *grown]))
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ from emx_cgen.ir import (
     to_index,
 )
 from emx_cgen.ir.expr import variable
-from emx_cgen.ir.extents import capacity_of, input_dim, run_time_extent
+from emx_cgen.ir.extents import capacity_of, input_dim, is_run_time, run_time_extent
 from emx_cgen.ir.rewrite import replace
 
 INTEGERS = (INT8, UINT8, INT32, UINT32, INT64)
@@ -155,5 +155,5 @@ def test_no_extent_exceeds_its_capacity(tree, n, a, b, divisor):
     extent = built(tree, lambda leaf: EXTENTS.get(leaf) if leaf in EXTENTS else const(leaf)) // divisor
     sizes = dict(zip(EXTENTS.values(), (n, a, b)))
     capacity = const(0) + capacity_of(extent)
-    assert capacity.variables <= {DIMS["n"]}
+    assert not is_run_time(capacity)
     assert replace(extent, sizes).value <= replace(capacity, sizes).value

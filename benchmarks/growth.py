@@ -1,0 +1,41 @@
+"""Families of models whose extents are dynamic, for benchmarks/scale.py. Each takes a path and a size."""
+
+WEIGHTS = """float[1, 1, 3] k = {0.25, 0.5, 0.25}, int64[1] one = {1}, int64[1] last = {-1}, int64[1] axis = {2},
+    int64[1] first = {-9999999999}, int64[6] pads = {0, 0, 2, 0, 0, 1}, float[3] scales = {1, 1, 0.99}"""
+# Each makes {y} from {x}; `#` makes a name unique.
+STEPS = {
+    "unpadded Conv": "{y} = Conv({x}, k)",
+    "pooling": "{y} = MaxPool<kernel_shape = [2]>({x})",
+    "Slice": "{y} = Slice({x}, one, last, axis)",
+    "reversing Slice": "{y} = Slice({x}, last, first, axis, last)",
+    "Pad": "{y} = Pad({x}, pads)",
+    "reflecting Pad": '{y} = Pad<mode = "reflect">({x}, pads)',
+    "Resize": "{y} = Resize({x}, , scales)",
+    "cropped residual": "a# = Conv({x}, k)  b# = Slice({x}, one, last, axis)  {y} = Add(a#, b#)",
+}
+
+
+def save(path, inputs, nodes, output):
+    import onnx
+
+    graph = f"growth ({inputs}) => ({output}) <{WEIGHTS}> {{ {' '.join(nodes)} }}"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> {graph}'), path)
+
+
+def chain(step, path, depth):
+    nodes = [STEPS[step].format(x=f"t{n}", y=f"t{n + 1}").replace("#", str(n)) for n in range(depth)]
+    save(path, "float[1, 1, W] t0", nodes, f"t{depth}")
+
+
+def wide_split(path, parts):
+    """Each part gets a layer of its own before the Concat."""
+    pieces, results = (", ".join(f"{name}{n}" for n in range(parts)) for name in "pq")
+    nodes = [f"{pieces} = Split<axis = 1, num_outputs = {parts}>(x)"]
+    nodes += [f"q{n} = Softmax(p{n})" for n in range(parts)]
+    save(path, "float[B, W] x", [*nodes, f"y = Concat<axis = 1>({results})"], "y")
+
+
+def many_dimensions(path, count):
+    """A Concat of inputs that each have a dimension of their own."""
+    inputs = ", ".join(f"float[d{n}] x{n}" for n in range(count))
+    save(path, inputs, [f"y = Concat<axis = 0>({', '.join(f'x{n}' for n in range(count))})"], "y")
