@@ -9,6 +9,7 @@ from typing import Any
 from emx_cgen.codegen.program import Program, emit_program
 from emx_cgen.frontend.importer import import_model
 from emx_cgen.frontend.loading import Model, ModelSource, load_model
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.kernels.registry import apply_kernels
 from emx_cgen.options import Options
 from emx_cgen.passes.epilogues import simplify_epilogues
@@ -45,21 +46,22 @@ def compile(model_or_path: ModelSource, **options: Any) -> Compilation:
 def compile_model(model: Model, options: Options, begin: Callable[[str], None] = lambda stage: None) -> Compilation:
     """`begin` hears of each stage as it starts."""
     target = find_target(options.target, options.profile)
+    numerics = Numerics.of(options)
     begin("importing")
     graph = import_model(model, options)
     profile_check = ProfileCheck(graph, target.profile)
-    stabilise_logarithms(graph)
+    stabilise_logarithms(graph, numerics)
     begin("folding and fusing")
-    if options.optimize and target.admits(INT):
-        use_integer_products(graph, options)
+    if target.admits(INT):
+        use_integer_products(graph, options, numerics)
     fold_constants(graph)
     if options.optimize:
         fuse(graph)
-        simplify_epilogues(graph, options)
-        lower_quantized_work(graph, target, options)
+        simplify_epilogues(graph, options, numerics)
+        lower_quantized_work(graph, target, options, numerics)
     profile_check.enforce(graph)
     begin("choosing kernels")
-    apply_kernels(graph, target, options)
+    apply_kernels(graph, target, options, numerics)
     fold_constants(graph)  # packs the weights
     if options.optimize:
         fuse(graph)  # what fed a contraction moves into the kernel's own copies

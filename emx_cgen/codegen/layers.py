@@ -13,6 +13,7 @@ from emx_cgen.codegen.vectorizing import vectorize
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.expr import Expr, as_expr, make
 from emx_cgen.ir.graph import Check, Map, Nest, Node
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.rewrite import rewrite, tensors_in
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.limits import MAX_EXTENT
@@ -89,7 +90,7 @@ class Layers:
         self.buffers = Buffers()
         self.traced_steps: dict[Node, int] = {}
         self._namer, self._macro_prefix = namer, macro_prefix
-        self._lanes = target.lanes if options.optimize else 0
+        self._lanes = target.lanes if Numerics.of(options).allows_noise else 0  # vectors add in another order
         self._restrict = "restrict " if options.restrict_arrays else ""
         self._emitted: dict[tuple[str, ...], str] = {}
 

@@ -14,12 +14,13 @@ import numpy as np
 
 from emx_cgen.errors import InvalidModelError
 from emx_cgen.ir import rewrite
-from emx_cgen.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT64, DType, dtype_from_numpy
-from emx_cgen.ir.evaluate import can_evaluate, constant_value
+from emx_cgen.ir.dtypes import BOOL, INDEX, INT64, DType, dtype_from_numpy
+from emx_cgen.ir.evaluate import constant_value, folding_cost
 from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, Variable, as_expr, as_extent, const, loop_index, make, walk
 from emx_cgen.ir.extents import capacity_of, is_run_time, run_time_extent
 from emx_cgen.ir.graph import Check, Copy, Map, Node, Origin, SetExtent
 from emx_cgen.ir.lifting import to_shape_index
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.rewrite import reads_only_constants
 from emx_cgen.ir.scalar import call, cast, equal, reduce_over
 from emx_cgen.ir.statements import Status
@@ -35,6 +36,7 @@ _MOST_ITEM_WEIGHT = 150
 class _Site:
     nodes: list[Node]
     options: Options
+    numerics: Numerics
     origins: tuple[Origin, ...] = ()
     outer: _Site | None = None  # the graph's own site, from inside a region
     checked: set[Expr] = field(default_factory=set)
@@ -56,7 +58,7 @@ def _at(site: _Site) -> Iterator[list[Node]]:
 @contextmanager
 def building(options: Options, origins: tuple[Origin, ...] = ()) -> Iterator[list[Node]]:
     """Collects the nodes built inside it."""
-    with _at(_Site([], options, origins)) as nodes:
+    with _at(_Site([], options, Numerics.of(options), origins)) as nodes:
         yield nodes
 
 
@@ -89,6 +91,10 @@ def current_options() -> Options:
 def built_nodes() -> list[Node]:
     """The list that `add_node` now adds to."""
     return _site.get().nodes
+
+
+def current_numerics() -> Numerics:
+    return _site.get().numerics
 
 
 def add_node(node: Node) -> None:
@@ -135,7 +141,9 @@ def compute(
     body = cast(body, dtype or (INT64 if body.dtype is INDEX else body.dtype))
     out = Tensor(body.dtype, shape)
     out.definition = node = Map(out, axes, body)
-    out.is_constant = can_evaluate(node)
+    node.cost = folding_cost(node)
+    out.is_constant = node.cost is not None
+    node.awaits_rewrite = out.is_constant and current_numerics().allows_noise and _follows_sum_of_exponentials(node)
     add_node(node)
     if isinstance(size := out.size, int) and size <= _MOST_ITEMS:
         _learn_contents(node)
@@ -146,7 +154,8 @@ def _learn_contents(node: Map) -> None:
     """Works out a small tensor's elements, as numbers or as expressions of the extents."""
     out = node.out
     if out.is_constant:
-        constant_value(out)
+        if not node.awaits_rewrite:
+            constant_value(out)
         return
     if out.size == 0 or out.rank > 2 or not _is_short(node.body):
         return
@@ -158,6 +167,13 @@ def _learn_contents(node: Map) -> None:
         out.data, out.is_constant = np.array([item.value for item in items], out.dtype.numpy).reshape(shape), True
     elif all(_is_short(item) and not item.contains("reduce", "helper") for item in items):
         out.items = items
+
+
+def _follows_sum_of_exponentials(node: Map) -> bool:
+    """Such floats fold only after the log-sum-exp rewrite, so that they come out as they would at run time."""
+    sources = [source.definition for source in node.reads() if source.definition]
+    is_sum = node.body.contains("reduce") and any(source.body.contains("exp") for source in sources)
+    return node.out.dtype.is_float and (is_sum or any(s.awaits_rewrite and s.out.data is None for s in sources))
 
 
 def _is_short(expr: Expr) -> bool:
@@ -282,12 +298,7 @@ def set_extent(extent: Expr, value: Extent) -> None:
 
 def accumulator_for(dtype: DType) -> DType:
     """The type in which sums of `dtype` are kept."""
-    options = current_options()
-    if dtype is FLOAT32 and options.fp32_accumulation_strategy == "fp64":
-        return FLOAT64
-    if dtype is FLOAT16 and options.fp16_accumulation_strategy == "simple":
-        return FLOAT16
-    return dtype.wide
+    return current_numerics().accumulator(dtype)
 
 
 def sum_over(extents: Sequence[Extent], term: Callable[..., Scalar], dtype: DType) -> Expr:

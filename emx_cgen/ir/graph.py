@@ -21,6 +21,12 @@ class Origin:
     name: str
 
 
+@dataclass(frozen=True)
+class FoldingCost:
+    steps: float  # operations on elements, along the longest chain of maps that lead to it
+    stored: float  # elements of the model's own constants that it rests on
+
+
 @dataclass(eq=False)
 class Node:
     origins: tuple[Origin, ...] = field(default=(), kw_only=True)
@@ -56,6 +62,8 @@ class Map(Node):
     axes: Index  # an axis of extent 1 is the constant 0
     body: Expr
     is_staging: bool = False  # it only lays out an operand for its origin's kernel
+    cost: FoldingCost | None = None  # if it can be computed at compile time
+    awaits_rewrite: bool = False  # a constant that must not fold before the log-sum-exp rewrite
 
     @property
     def loops(self) -> dict[Expr, Extent]:

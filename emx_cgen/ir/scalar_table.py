@@ -54,6 +54,15 @@ def _divide(a: Array, b: Array) -> Any:
     return np.where(b == 0, 0, (a - np.fmod(a, b)) // b)
 
 
+def _greater(a: Array, b: Array) -> Any:
+    """Of two zeros it gives the first, as the C does and numpy's maximum may not."""
+    return np.where((a < b) | (b != b), b, a)
+
+
+def _lesser(a: Array, b: Array) -> Any:
+    return np.where((b < a) | (b != b), b, a)
+
+
 def _shift_left(a: Array, b: Array) -> Any:
     return np.where((b < 0) | (b >= a.itemsize * 8), 0, a << b)
 
@@ -124,8 +133,8 @@ _FUNCTIONS = (
     _F("floormod", 2, ("index",), "emx_floor_mod", np.mod),
     _F("index", 1, ("int",), "emx_index", lambda x: np.clip(x, -INDEX_LIMIT, INDEX_LIMIT), result=INDEX),
     _F("neg", 1, NUMBERS, "-", np.negative),
-    _F("max", 2, NUMBERS, {"float": "emx_max{f}"}, np.maximum),  # NaN wins; integers become a conditional
-    _F("min", 2, NUMBERS, {"float": "emx_min{f}"}, np.minimum),
+    _F("max", 2, NUMBERS, {"float": "emx_max{f}"}, _greater),  # NaN wins; integers become a conditional
+    _F("min", 2, NUMBERS, {"float": "emx_min{f}"}, _lesser),
     _F("less", 2, ANYTHING, {"string": "emx_string_less", "other": "<"}, np.less, result=BOOL),
     _F("less_equal", 2, (*NUMBERS, "bool"), "<=", np.less_equal, result=BOOL),
     _F("equal", 2, ANYTHING, {"string": "emx_string_equal", "other": "=="}, np.equal, result=BOOL),

@@ -13,7 +13,9 @@ from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import DType
 from emx_cgen.ir.expr import Expr, walk
 from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.options import Options
+from emx_cgen.passes.sensitivity import Sensitivities
 from emx_cgen.targets import FP, INT, Target
 
 
@@ -36,6 +38,7 @@ class Kernel:
     boost: int = 0  # settles a tie within a tier
     profiles: tuple[str, ...] = ()  # the TOSA profiles it serves; by default the one that has its accumulator
     helpers: str = ""  # C functions that it calls, in the form of those in codegen/c/
+    regroups: bool = False  # it does not add up the products as they are written, in whatever order
 
     def serves(self, node: Contraction, target: Target) -> bool:
         profiles = self.profiles or (FP if node.accumulator.is_float else INT,)
@@ -57,10 +60,11 @@ def all_kernels() -> tuple[Kernel, ...]:
     return tuple(sorted(_kernels, key=lambda kernel: (-kernel.tier, -kernel.boost, kernel.name)))
 
 
-def choose_kernel(node: Contraction, target: Target) -> Kernel | None:
+def choose_kernel(node: Contraction, target: Target, may_regroup: Callable[[Contraction], bool]) -> Kernel | None:
     if 0 in (*node.out.shape, *node.depth, *node.x.shape):
         return None
-    return next((kernel for kernel in all_kernels() if kernel.serves(node, target)), None)
+    serving = (kernel for kernel in all_kernels() if kernel.serves(node, target))
+    return next((kernel for kernel in serving if not kernel.regroups or may_regroup(node)), None)
 
 
 def _name_constants(epilogue: Expr) -> None:
@@ -71,13 +75,17 @@ def _name_constants(epilogue: Expr) -> None:
                     operand.attr.role = operand.attr.role or role
 
 
-def apply_kernels(graph: Graph, target: Target, options: Options) -> None:
+def apply_kernels(graph: Graph, target: Target, options: Options, numerics: Numerics) -> None:
     """Replaces each contraction by its kernel's nodes, or by a plain map where no kernel serves."""
+    sensitivities = Sensitivities(graph)
+
+    def may_regroup(node: Contraction) -> bool:
+        return numerics.may_regroup(sensitivities.of(node))
 
     def lower(node: Node) -> list[Node]:
         if not isinstance(node, Contraction):
             return [node]
-        kernel = choose_kernel(node, target) if options.optimize else None
+        kernel = choose_kernel(node, target, may_regroup) if options.optimize else None
         if kernel is None:
             body = node.plain_body(node.axes)
             return [Map(node.out, node.axes, body, origins=node.origins, macs=node.multiplications)]

@@ -2,6 +2,9 @@
 
 The input and the weights are transformed, multiplied as 16 independent matrices, and transformed back. The larger
 F(4×4, 3×3) would save more, but loses about a digit of accuracy.
+
+The transforms add neighbouring inputs, so a result's error is relative to the largest of its patch's 4 × 4 inputs, also
+one that lies outside its own window.
 """
 
 from __future__ import annotations
@@ -20,6 +23,7 @@ from emx_cgen.ir import (
     ceil_div,
     compute,
     constant,
+    constant_value,
     minimum,
     nest,
     product,
@@ -29,6 +33,7 @@ from emx_cgen.ir import (
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.dtypes import vector_of
 from emx_cgen.ir.extents import typical
+from emx_cgen.ir.numerics import LARGEST_FLOAT
 from emx_cgen.ir.vectors import combined, lane_of, widened_load
 from emx_cgen.kernels.operands import padded_source, set_channels_last
 from emx_cgen.kernels.products import CACHED_WEIGHTS, multiply_tile, packed_weights, zeroed_tile
@@ -40,6 +45,7 @@ from emx_cgen.targets import Target
 _POINTS = 16
 _LEAST_PATCHES = 16  # with fewer, fetching the larger weights takes longer than the multiplications saved
 _LEAST_CHANNELS = 16
+_WEIGHT_GROWTH = 2.25  # a transformed weight is at most a quarter of the sum of nine
 _WEIGHT_TRANSFORM = ((1, 0, 0), (0.5, 0.5, 0.5), (0.5, -0.5, 0.5), (0, 0, 1))
 
 
@@ -149,7 +155,12 @@ def _accepts(node: Contraction, target: Target) -> bool:
     if not (plain and isinstance(height, int) and isinstance(width, int) and min(height, width) >= 2):
         return False
     narrowest = min(map(typical, node.w.shape[:2]))
-    return narrowest >= max(_LEAST_CHANNELS, target.lanes) and height * width >= 4 * _LEAST_PATCHES
+    if narrowest < max(_LEAST_CHANNELS, target.lanes) or height * width < 4 * _LEAST_PATCHES:
+        return False
+    weights = constant_value(node.w)
+    return weights is not None and bool(float(max(weights.max(), -weights.min())) * _WEIGHT_GROWTH <= LARGEST_FLOAT)
 
 
-register(Kernel("vector Winograd", (FLOAT32,), _accepts, _build, frozenset({"vector"}), Tier.VECTOR, boost=1))
+register(
+    Kernel("vector Winograd", (FLOAT32,), _accepts, _build, frozenset({"vector"}), Tier.VECTOR, boost=1, regroups=True)
+)

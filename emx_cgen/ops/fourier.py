@@ -15,6 +15,9 @@ from emx_cgen.ir import (
     call,
     cast,
     compute,
+    constant,
+    constant_value,
+    current_numerics,
     equal,
     guard,
     maximum,
@@ -23,15 +26,20 @@ from emx_cgen.ir import (
 
 
 def roots_of_unity(length: Extent, dtype: DType, inverse: bool) -> Tensor:
+    """Without hardware for float64, a fixed length has its table stored, and any other computes it in `dtype`."""
+    has_doubles = current_numerics().has_doubles
+    precise = FLOAT64 if has_doubles or isinstance(length, int) else dtype
+
     def root(turn: Expr, part: Expr) -> Expr:
         # Whole quarter turns are taken out first, so that the roots on the axes are exact.
         divisor = maximum(length, 1)
         quarters = (4 * turn // divisor + part * (3 if inverse else 1)) % 4
-        angle = cast(4 * turn % divisor, FLOAT64) / cast(divisor, FLOAT64) * (math.pi / 2)
+        angle = cast(4 * turn % divisor, precise) / cast(divisor, precise) * (math.pi / 2)
         size = guard(equal(quarters % 2, 0), call("cos", angle), call("sin", angle))
         return select(equal(quarters, 1) | equal(quarters, 2), -size, size)
 
-    return compute((length, 2), root, dtype)
+    roots = compute((length, 2), root, dtype)
+    return roots if has_doubles or (known := constant_value(roots)) is None else constant(known, dtype, "roots")
 
 
 @dataclass(frozen=True)

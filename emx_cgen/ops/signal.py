@@ -17,6 +17,7 @@ from emx_cgen.ir import (
     call,
     cast,
     compute,
+    current_numerics,
     define_extent,
     dtype_from_onnx,
     equal,
@@ -59,8 +60,7 @@ def _transform(
 ) -> Tensor:
     """Transforms `sample(outer, t, inner, part)` along t. `layout` views `result` as [outer, bin, inner, part]."""
     outers, bins, inners, parts = layout
-    # The precisions are those of numpy, which defines the expected results of ONNX down to their rounding noise.
-    work = result.dtype.wide if inverse else FLOAT64
+    work = current_numerics().transform_type(result.dtype, inverse)
     roots = roots_of_unity(length, work, inverse)
     with nest() as n:
         out = n.tensor(result.dtype, (result.size,))
@@ -139,12 +139,13 @@ def stft(
     length = define_extent(wanted, x.shape[1], "length")
     frames = maximum(x.shape[1] - wanted, 0) // step + 1
     shape = node.shape([x.shape[0], frames, wanted // 2 + 1 if onesided else wanted, 2])
+    work = current_numerics().transform_type(x.dtype, inverse=False)
 
     def sample(outer: Expr, t: Expr, _: Expr, part: int) -> Expr | float:
         if part >= parts:
             return 0.0
         count = maximum(shape[1], 1)
-        value = cast(x[outer // count, outer % count * step + t, part], FLOAT64)
+        value = cast(x[outer // count, outer % count * step + t, part], work)
         return value * window[t] if window else value
 
     return _transform(sample, length, (product(shape[:2]), shape[2], 1, 2), Tensor(x.dtype, shape))

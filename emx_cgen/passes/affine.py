@@ -1,4 +1,30 @@
-"""Real numbers as weighted sums of integers, and those sums in fixed point."""
+"""Real numbers as weighted sums of integers, and those sums in fixed point.
+
+A quantiser computes clamp(round(v), lo, hi) + z. Where v comes from integers x_i by constant factors and sums, it is
+
+    v = b + sum(w_i * x_i),    with |x_i| <= r_i,
+
+and the weights w_i and the offset b are known at compile time, for each channel. Choose a shift s, and let
+W_i = round(w_i * 2^s) and B = round((b + z + 1/2) * 2^s). Then
+
+    (B + sum(W_i * x_i)) >> s
+
+is floor(v + z + 1/2 + e), which is v rounded, plus z. Each W_i is off by at most 1/2, so |e| <= sum(r_i) * 2^-(s + 1),
+plus the rounding of B. The result is right unless v lies within |e| of a tie, and is then one step off.
+
+A larger s makes e smaller, so s is the largest that overflows nothing. Each |W_i| must stay under 2^31, which gives
+s <= 30 - floor(log2(max |w_i|)). The sum must stay within 2^61, which gives s <= 61 - ceil(log2(max |v + z|)).
+
+If a small s makes every w_i * 2^s and b * 2^s whole, then e is 0, and ties are real and common: an average of four is
+such a case. They must go to the even code, as they do in floats. With T = v * 2^s, that is
+
+    (T + 2^(s - 1) - 1 + ((T >> s) & 1)) >> s,
+
+since the addend falls just short of a half if floor(v) is even, and reaches it if floor(v) is odd. Then z is added.
+
+`Affine.error` bounds how far v may be from what the model's floats give. A factor scales it, and a sum adds the two.
+Clipping commutes with a factor but not with a sum, so a clipped value is first rounded to one new integer (`single`).
+"""
 
 from __future__ import annotations
 
@@ -55,6 +81,7 @@ class FixedPoint:
 
     def __init__(self, node: Map | Contraction) -> None:
         self._extents = {axis: n for axis, n in zip(node.axes, node.out.shape) if isinstance(n, int) and n > 1}
+        self._values: dict[Expr, Array] = {}
         self._magnitudes: dict[Expr, float] = {}
         if isinstance(node, Contraction) and node.accumulator.is_integer and node.x.dtype.bits <= 8:
             weights = constant_value(node.w)
@@ -66,6 +93,11 @@ class FixedPoint:
 
     def values(self, known: Expr) -> Array:
         """With one dimension for each axis that it depends on."""
+        if known not in self._values:
+            self._values[known] = self._evaluate(known)
+        return self._values[known]
+
+    def _evaluate(self, known: Expr) -> Array:
         axes = self._axes_of(known)
         with region():
             shape = [self._extents[axis] for axis in axes]
@@ -96,6 +128,20 @@ class FixedPoint:
         terms = {atom: weight * factor for atom, weight in value.terms.items()}
         offset = ZERO if value.offset == 0 else value.offset * factor
         return Affine(terms, offset, value.error and value.error * self.largest(factor), lo, hi)
+
+    def as_float(self, value: Affine, dtype: DType) -> Affine:
+        """Accounts for what a float of this type does to the value, where that is more than noise relative to it.
+
+        It overflows, it underflows, and a large offset rounds away the rest even if it is later taken off again.
+        """
+        limits = np.finfo(dtype.numpy)
+        if min(self.magnitude(value), max(-value.lo, value.hi)) > float(limits.max):
+            raise NotAffineError
+        error = self.largest(value.offset) * float(limits.eps) / 2
+        sizes = [np.abs(self.values(weight)) for weight in value.terms.values()]
+        if any(((size > 0) & (size < limits.tiny)).any() for size in sizes):
+            error += float(limits.smallest_subnormal)
+        return replace(value, error=value.error + error)
 
     def single(self, value: Affine, bits: int = 24) -> Affine:
         """As one integer of at most so many bits, times a number, with no offset and no clipping."""

@@ -1,7 +1,7 @@
 """A chain of scales and shifts after a contraction, such as a bias and a BatchNorm, becomes one step.
 
 A float product's scale goes into its weights. An integer product keeps one multiplication, which also does the
-requantisation's division.
+requantisation's division. `regrouping` says when that moves the result by rounding noise only.
 """
 
 from __future__ import annotations
@@ -10,15 +10,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emx_cgen.ir.build import building, compute
+from emx_cgen.ir.build import building, compute, region
 from emx_cgen.ir.contraction import Contraction
-from emx_cgen.ir.dtypes import FLOAT32, FLOAT64
+from emx_cgen.ir.dtypes import FLOAT32, FLOAT64, DType
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.expr import Expr, const, walk
 from emx_cgen.ir.graph import Graph, Node, replace_nodes
-from emx_cgen.ir.rewrite import reads_only_constants, replace, rewrite
+from emx_cgen.ir.numerics import Numerics, Sensitivity
+from emx_cgen.ir.rewrite import reads_only_constants, replace, rewrite, tensors_in
 from emx_cgen.ir.scalar import call, cast, maximum, minimum
+from emx_cgen.ir.tensor import Tensor
 from emx_cgen.options import Options
+from emx_cgen.passes.regrouping import combined_scale, fits_into_weights, has_exact_ties, weight_sizes
+from emx_cgen.passes.sensitivity import Sensitivities
 
 
 @dataclass(frozen=True)
@@ -27,17 +31,19 @@ class _Affine:
 
     scale: Expr
     shift: Expr
-    steps: int = 0
+    steps: tuple[tuple[str, Expr], ...] = ()  # each operation that it stands for, and its constant
 
 
-def simplify_epilogues(graph: Graph, options: Options) -> None:
+def simplify_epilogues(graph: Graph, options: Options, numerics: Numerics) -> None:
+    sensitivities = Sensitivities(graph)
+
     def simplify(node: Node) -> list[Node]:
         if not isinstance(node, Contraction) or node.out.size == 0:
             return [node]
         with building(options, node.origins) as nodes:
             if node.accumulator.is_integer:
                 node.epilogue = rewrite(node.epilogue, _clamp_once)
-            _collapse_chain(node)
+            _collapse_chain(node, numerics, sensitivities)
         return [*nodes, node]
 
     replace_nodes(graph.nodes, simplify)
@@ -51,6 +57,8 @@ def _clamp_once(expr: Expr) -> Expr | None:
     value, scale = value.args if value.op == "div" else (value, const(1, value.dtype))
     if not (scale.is_const and 0 < scale.value < np.inf):
         return None
+    if any(tensor.dtype.is_float and not tensor.is_constant for tensor in tensors_in(value)):
+        return None  # a NaN passes a Relu, and must get the least code, not the Relu's bound
     while value.op in ("max", "min") and value.args[1].is_const and np.isfinite(value.args[1].value):
         bound = minimum(maximum(call("rint", value.args[1] / scale), lo), hi)
         lo, hi = (bound, hi) if value.op == "max" else (lo, bound)
@@ -58,25 +66,37 @@ def _clamp_once(expr: Expr) -> Expr | None:
     return call("round_clamp", value / scale, lo, hi)
 
 
-def _collapse_chain(node: Contraction) -> None:
+def _collapse_chain(node: Contraction, numerics: Numerics, sensitivities: Sensitivities) -> None:
     channel = node.axes[node.channel_axis]
     start = cast(node.total, FLOAT32)
     chain = {start: _Affine(const(1, FLOAT64), const(0, FLOAT64))}
     for expr in walk(node.epilogue):
         if (step := _next_step(expr, chain, channel)) is not None:
             chain[expr] = step
-    last = max(chain, key=lambda expr: chain[expr].steps)
+    # The chain must carry every use of the sum, so it ends before a fork such as that of x * Sigmoid(1.7 * x).
+    ends = sorted(chain, key=lambda expr: -len(chain[expr].steps))
+    last = next((end for end in ends if node.total not in replace(node.epilogue, {end: const(0.0)}).variables), start)
     affine, columns = chain[last], node.out.shape[node.channel_axis]
-    if affine.scale == 1 or node.total in replace(node.epilogue, {last: const(0.0)}).variables:
+    if affine.scale == 1:
         return
-    scale, shift = (
-        compute((columns if channel in part.variables else 1,), lambda n, e=part: replace(e, {channel: n}), FLOAT32)
-        for part in (affine.scale, affine.shift)
-    )
-    if not all((values := constant_value(part)) is not None and np.isfinite(values).all() for part in (scale, shift)):
+
+    def for_each_channel(part: Expr, dtype: DType = FLOAT32) -> Tensor:
+        return compute((columns if channel in part.variables else 1,), lambda n: replace(part, {channel: n}), dtype)
+
+    with region():
+        known = [(op, constant_value(for_each_channel(operand, FLOAT64))) for op, operand in affine.steps]
+    steps = [(op, values) for op, values in known if values is not None]
+    sensitivity = sensitivities.of(node)
+    if len(steps) < len(known) or not numerics.may_regroup(sensitivity):
         return
+    if sensitivity is Sensitivity.QUANTIZED and has_exact_ties(steps):
+        return
+    weights = weight_sizes(node)
+    if (factors := combined_scale(steps, weights)) is None:
+        return
+    scale, shift = for_each_channel(affine.scale), for_each_channel(affine.shift)
     w, scaled = node.w, start * scale[channel]
-    if node.accumulator is FLOAT32 and w.dtype is FLOAT32 and w.is_constant:
+    if node.accumulator is FLOAT32 and w.dtype is FLOAT32 and w.is_constant and fits_into_weights(factors, weights):
         node.w, scaled = compute(w.shape, lambda *i: w[i] * scale[i[node.weight_channel_axis]]), start
     node.epilogue = replace(node.epilogue, {last: scaled if affine.shift == 0 else scaled + shift[channel]})
 
@@ -92,4 +112,5 @@ def _next_step(expr: Expr, chain: dict[Expr, _Affine], channel: Expr) -> _Affine
     known, operand = chain[a], cast(b, FLOAT64)
     scale = known.scale if expr.op in ("add", "sub") else call(expr.op, known.scale, operand)
     unshifted = known.shift == 0 and expr.op in ("mul", "div")
-    return _Affine(scale, known.shift if unshifted else call(expr.op, known.shift, operand), known.steps + 1)
+    shift = known.shift if unshifted else call(expr.op, known.shift, operand)
+    return _Affine(scale, shift, (*known.steps, (expr.op, b)))

@@ -19,6 +19,7 @@ from emx_cgen.ir.expr import Expr, as_expr, const
 from emx_cgen.ir.graph import Graph, Map, Node, walk_nodes
 from emx_cgen.ir.index import product
 from emx_cgen.ir.lifting import to_index
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.scalar import cast, clamp, guard, maximum, reduction, select
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.options import Options
@@ -33,13 +34,13 @@ _FAR = 2**20  # stands for the infinity that the maximum of nothing is
 _UNIT_BITS = 30  # of a softmax's exponentials and probabilities
 
 
-def lower_quantized_work(graph: Graph, target: Target, options: Options) -> None:
+def lower_quantized_work(graph: Graph, target: Target, options: Options, numerics: Numerics) -> None:
     """Tables pay everywhere. Fixed point serves the INT profile, and microcontrollers, whose FPUs round slowly."""
     if not target.admits(FP):
         _inline_floats(graph)
     if target.admits(INT):
         use_tables(graph, options)
-        if "mcu" in target.features or not target.admits(FP):
+        if numerics.allows_noise and ("mcu" in target.features or not target.admits(FP)):
             replace_float_work(graph, options, lambda node: _Converter(node).integer)
 
 
@@ -114,14 +115,15 @@ class _Converter:
                 return Affine({cast(args[0], INT32): ONE})
             case "add" | "sub":
                 second = fixed.scaled(self._unclipped(args[1]), 1 if expr.op == "add" else -1)
-                return self._unclipped(args[0]).plus(second)
+                return fixed.as_float(self._unclipped(args[0]).plus(second), expr.dtype)
             case "neg":
                 return fixed.scaled(self._affine(args[0]), -1)
             case "mul" | "div" if fixed.is_known(args[1]):
                 factor = cast(args[1], FLOAT64)
-                return fixed.scaled(self._affine(args[0]), factor if expr.op == "mul" else ONE / factor)
+                scaled = fixed.scaled(self._affine(args[0]), factor if expr.op == "mul" else ONE / factor)
+                return fixed.as_float(scaled, expr.dtype)
             case "mul":
-                return self._product(*args)
+                return fixed.as_float(self._product(*args), expr.dtype)
             case "div":
                 return self._softmax(*args)
             case "max" | "min" if args[1].is_const and not math.isnan(args[1].value):

@@ -29,7 +29,7 @@ def fold_constants(graph: Graph) -> None:
     prune(graph)
     for node in walk_nodes(graph.nodes):
         for tensor in node.reads():
-            if tensor not in computed:
-                constant_value(tensor)
+            if tensor not in computed and constant_value(tensor) is not None and tensor.definition:
+                tensor.definition.cost = None  # it is a stored weight now, and packing it starts from there
     for tensor in computed:
         tensor.is_constant, tensor.data = False, None

@@ -8,14 +8,15 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from emx_cgen.ir import rewrite
-from emx_cgen.ir.build import axes_for, building, compute, copied
+from emx_cgen.ir.build import axes_for, building, compute, copied, region
 from emx_cgen.ir.contraction import Contraction
-from emx_cgen.ir.dtypes import FLOAT32, INT8, INT16, INT32
+from emx_cgen.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.expr import Expr, Index, as_expr, const, variable
 from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes
 from emx_cgen.ir.index import product
-from emx_cgen.ir.scalar import cast
+from emx_cgen.ir.numerics import Numerics, is_normal
+from emx_cgen.ir.scalar import absolute, cast, select
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.options import Options
 
@@ -35,7 +36,10 @@ class _Dequantized:
         return rewrite.replace(part, rewrite.moving(self.axes, index))
 
 
-def use_integer_products(graph: Graph, options: Options) -> None:
+def use_integer_products(graph: Graph, options: Options, numerics: Numerics) -> None:
+    if not numerics.allows_noise:
+        return
+
     def convert(node: Node) -> list[Node]:
         if not isinstance(node, Contraction) or node.out.dtype is not FLOAT32:
             return [node]
@@ -63,11 +67,24 @@ def _as_integers(node: Contraction) -> Contraction | None:
     weights = copied(centred, dtype=INT8) if INT8.holds(least, most) else centred
     stored = compute(node.x.shape, lambda *i: x.at(x.stored, i))
     columns = node.w.shape[node.weight_channel_axis]
-    scale = x.scale * w.scale
-    if channel in scale.variables:
-        scale = compute((columns,), lambda n: rewrite.replace(scale, {channel: n}))[node.axes[node.channel_axis]]
+
+    def table(scale: Expr) -> Tensor:
+        return compute((columns if channel in scale.variables else 1,), lambda n: rewrite.replace(scale, {channel: n}))
+
+    with region():
+        both = constant_value(table(cast(x.scale, FLOAT64) * cast(w.scale, FLOAT64)))
+    factors = [x.scale * w.scale] if both is not None and is_normal(both) else _smaller_first(x.scale, w.scale)
     total = variable("total", INT32)
-    return replace(node, total=total, epilogue=cast(total, FLOAT32) * scale, x=stored, w=weights, x_zero=x.zero)
+    epilogue = cast(total, FLOAT32)
+    for factor in factors:
+        epilogue *= table(factor)[node.axes[node.channel_axis]] if channel in factor.variables else factor
+    return replace(node, total=total, epilogue=epilogue, x=stored, w=weights, x_zero=x.zero)
+
+
+def _smaller_first(a: Expr, b: Expr) -> list[Expr]:
+    """An integer times these, one after the other, overflows or underflows only if the true result does."""
+    is_ordered = absolute(a) < absolute(b)
+    return [select(is_ordered, a, b), select(is_ordered, b, a)]
 
 
 def _dequantized(tensor: Tensor) -> _Dequantized | None:

@@ -1,22 +1,34 @@
-"""A LogSoftmax that was exported in pieces loses its small log-probabilities. This gives them back."""
+"""The log-sum-exp rewrite, which keeps the small log-probabilities of a LogSoftmax that was exported in pieces.
+
+There the greatest element's term is exp(0), and adding 1 swallows all terms under 2^-24. So the terms whose exponent is
+0 are counted apart: log(1 + rest) becomes log1p(rest). Without such a term the formula stays as it was.
+"""
 
 from __future__ import annotations
 
 from emx_cgen.ir.expr import Expr
 from emx_cgen.ir.graph import Graph, Map, walk_nodes
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.rewrite import rewrite
 from emx_cgen.ir.scalar import call, cast, equal, reduction, select
 
 
-def stabilise_logarithms(graph: Graph) -> None:
-    """Runs before fusion, while each operator is still a map of its own."""
+def stabilise_logarithms(graph: Graph, numerics: Numerics) -> None:
+    """Runs before folding and fusion, while each operator is still a map of its own."""
+    if not numerics.allows_noise:
+        return
     for node in walk_nodes(graph.nodes):
         if isinstance(node, Map) and _without_casts(node.body).op == "log":
             node.body = rewrite(node.body, _stable_form)
 
 
+def _is_wide_float(expr: Expr) -> bool:
+    return expr.dtype.is_float and expr.dtype.bits >= 16
+
+
 def _without_casts(expr: Expr) -> Expr:
-    while expr.op == "cast" and expr.args[0].dtype.is_float:
+    """A cast to float8 or less is no rounding noise, and stays."""
+    while expr.op == "cast" and _is_wide_float(expr) and _is_wide_float(expr.args[0]):
         expr = expr.args[0]
     return expr
 
@@ -31,12 +43,10 @@ def _definition(expr: Expr) -> Expr:
 def _stable_form(expr: Expr) -> Expr | None:
     if expr.op != "log" or (total := _definition(expr.args[0])).combiner != "add":
         return None
-    return cast(_log_of_sum(total), expr.dtype) if _definition(total.args[0]).op == "exp" else None
-
-
-def _log_of_sum(total: Expr) -> Expr:
-    """The logarithm of a sum of exponentials. Terms of 1 are counted apart, so that they swallow no small ones."""
-    term, loops = total.args[0], total.loops
-    ones = reduction("add", loops, cast(equal(term, 1), term.dtype))
-    rest = reduction("add", loops, select(equal(term, 1), 0, term))
-    return select(ones > 0, call("log1p", rest + (ones - 1)), call("log", rest))
+    term = total.args[0]
+    if (exponential := _definition(term)).op != "exp":
+        return None
+    is_one = equal(exponential.args[0], 0)  # testing the term itself would compute each exponential twice
+    ones = reduction("add", total.loops, cast(is_one, term.dtype))
+    rest = reduction("add", total.loops, select(is_one, 0, term))
+    return cast(select(ones > 0, call("log1p", rest + (ones - 1)), call("log", rest)), expr.dtype)

@@ -20,6 +20,7 @@ class Target:
     alignment: int = 16  # of every buffer and weight
     bare_metal: bool = False
     big_endian: bool = False
+    has_doubles: bool = True  # float64 in hardware
     flags: tuple[str, ...] = ()  # what the C compiler needs to build for it
     profile: Profile | None = None
 
@@ -38,10 +39,11 @@ X86_64_V3 = Target("x86-64-v3", frozenset({"vector", "avx2"}), 32, 16, 64, flags
 AARCH64 = Target("aarch64", frozenset({"vector", "neon"}), 16, 32, 64)
 
 
-def _microcontroller(name: str, features: str, flags: str) -> Target:
+def _microcontroller(name: str, features: str, flags: str, has_doubles: bool = False) -> Target:
     """Every FPU here has 32 single-precision registers. "mcu" selects the kernels that spare RAM and flash."""
     has = frozenset({"mcu", *features.split()})
-    return Target(name, has, registers=32 if "fpu" in has else 8, alignment=8, bare_metal=True, flags=(*flags.split(),))
+    target = Target(name, has, registers=32 if "fpu" in has else 8, alignment=8, bare_metal=True)
+    return replace(target, has_doubles=has_doubles, flags=(*flags.split(),))
 
 
 _HARD_FLOAT = "-mthumb -mfloat-abi=hard"
@@ -54,8 +56,8 @@ _PRESETS = {
         _microcontroller("cortex-m0", "thumb1", "-mcpu=cortex-m0 -mthumb -mfloat-abi=soft"),
         _microcontroller("cortex-m3", "", "-mcpu=cortex-m3 -mthumb -mfloat-abi=soft"),
         _microcontroller("cortex-m4", "dsp fpu", f"-mcpu=cortex-m4 -mfpu=fpv4-sp-d16 {_HARD_FLOAT}"),
-        _microcontroller("cortex-m7", "dsp fpu", f"-mcpu=cortex-m7 -mfpu=fpv5-d16 {_HARD_FLOAT}"),
-        _microcontroller("cortex-m55", "dsp fpu helium", f"-mcpu=cortex-m55 {_HARD_FLOAT}"),
+        _microcontroller("cortex-m7", "dsp fpu", f"-mcpu=cortex-m7 -mfpu=fpv5-d16 {_HARD_FLOAT}", has_doubles=True),
+        _microcontroller("cortex-m55", "dsp fpu helium", f"-mcpu=cortex-m55 {_HARD_FLOAT}", has_doubles=True),
         _microcontroller("rv32imac", "riscv", "-march=rv32imac -mabi=ilp32"),
         _microcontroller("rv32imafc", "riscv fpu", "-march=rv32imafc -mabi=ilp32f"),
         Target("powerpc", registers=32, big_endian=True),

@@ -4,7 +4,6 @@ The suite itself feeds every operand at run time, in a fixed shape, so it leaves
 This takes three times as long as the suite, so it runs only when named, as `tox -e forms` does.
 """
 
-import re
 from copy import deepcopy
 
 import numpy as np
@@ -19,7 +18,6 @@ from emx_cgen.protos import fed_inputs
 # The first operand that is made a constant, and whether the dimensions of the others are dynamic.
 FORMS = {"constant": (0, False), "weights": (1, False), "dynamic": (1, True)}
 CASES = [case for case in official_cases() if "bernoulli" not in case.name]  # their random stream is unspecified
-LOG_SOFTMAX_IN_PIECES = re.compile("small_log_probability.*expanded(_ver18)?$")
 
 
 def in_form(original, inputs, first_constant, is_dynamic):
@@ -42,10 +40,7 @@ def in_form(original, inputs, first_constant, is_dynamic):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_a_case_holds_in_another_form(case, form, request):
-    if form == "constant" and LOG_SOFTMAX_IN_PIECES.search(case.name):
-        reason = "small constants fold node by node on import, before passes/stability.py can add precision"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_a_case_holds_in_another_form(case, form):
     original, (data, *_) = load_case(case)
     model, feeds = in_form(original, data.inputs, *FORMS[form])
     comparison = compare(list(backend.prepare(model, strict_warnings=True).run(feeds)), data.outputs, case.tolerance)
