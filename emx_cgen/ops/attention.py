@@ -13,6 +13,7 @@ from emx_cgen.ir import (
     Status,
     Tensor,
     all_of,
+    as_extent,
     call,
     cast,
     compute,
@@ -67,9 +68,11 @@ def scaled_scores(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
     return elementwise(lambda value: value * factor, by_head(q, transposed(k, (0, 1, 3, 2))))
 
 
-def _masked(scores: Tensor, mask: Tensor | None, visible: Callable[[Index], Expr]) -> Tensor:
-    """A mask that is too short hides the keys past its end."""
+def _masked(scores: Tensor, mask: Tensor | None, visible: Callable[[Index], Expr], opset: int) -> Tensor:
+    """A mask that is too short hides the keys past its end. Before opset 24, one of length 1 serves all keys."""
     covered = mask.shape[-1] if mask and mask.rank else scores.shape[3]
+    if opset < 24:
+        covered = as_extent(select(equal(covered, 1), scores.shape[3], covered))
     if mask:
         require_broadcasts_to(mask, replaced(scores.shape, 3, covered))
         require(covered <= scores.shape[3], "the mask is longer than the keys")
@@ -135,7 +138,7 @@ def attention(
     raw = capped = scaled_scores(q, k, scale)
     if softcap:
         capped = elementwise(lambda value: rounded(call("tanh", rounded(value / softcap))) * softcap, raw)
-    masked = _masked(capped, mask, visible)
+    masked = _masked(capped, mask, visible, node.opset)
     stepwise = rounds_each_step(precision, node)
     weights = converted(softmax(converted(masked, precision), 3, may_be_masked=True, stepwise=stepwise), q.dtype)
     y = converted(by_head(converted(weights, v.dtype), v), q.dtype)

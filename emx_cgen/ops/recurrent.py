@@ -29,7 +29,8 @@ _DEFAULTS: dict[str, tuple[float, ...]] = {
     "HardSigmoid": (0.2, 0.5),
     "Elu": (1.0,),
 }
-_FUNCTIONS = {name.lower(): (ACTIVATIONS[name], defaults) for name, defaults in _DEFAULTS.items()}
+_ZERO_IN_ONNXRUNTIME = ("Affine", "ScaledTanh", "ThresholdedRelu")  # there, what is not given is 0
+_NAMES = {name.lower(): name for name in _DEFAULTS}
 
 
 class Settings(TypedDict, total=False):
@@ -43,13 +44,21 @@ class Settings(TypedDict, total=False):
     output_sequence: int  # of opset 1; the outputs that are named say the same
 
 
-def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
+def _activations(
+    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float], node: NodeContext
+) -> list[Activation]:
     supplies = (iter(alphas), iter(betas))
     result: list[Activation] = []
-    for name in names:
-        require_choice(name.lower(), "an activation", list(_FUNCTIONS))
-        function, defaults = _FUNCTIONS[name.lower()]
-        result.append(partial(function, **dict(zip(("alpha", "beta"), map(next, supplies, defaults)))))
+    for spelt in names:
+        require_choice(spelt.lower(), "an activation", list(_NAMES))
+        name = _NAMES[spelt.lower()]
+        parameters = {}
+        for key, supply, default in zip(("alpha", "beta"), supplies, _DEFAULTS[name]):
+            value = next(supply, None)
+            if value is None and default and name in _ZERO_IN_ONNXRUNTIME:
+                value = 0.0 if node.follows_onnxruntime(f"the default {key} of the activation {name}") else None
+            parameters[key] = default if value is None else value
+        result.append(partial(ACTIVATIONS[name], **parameters))
     return result
 
 
@@ -204,7 +213,7 @@ def recurrent(
     initial = [_initial_state(state, (ways, batch, size), layout, x) for state in given]
     names = settings.get("activations") or usual * ways
     require(len(names) in (ways * len(usual), 2 * len(usual)), f"it needs {len(usual)} activations for each direction")
-    functions = _activations(names, settings.get("activation_alpha", ()), settings.get("activation_beta", ()))
+    functions = _activations(names, settings.get("activation_alpha", ()), settings.get("activation_beta", ()), node)
 
     results = []
     for way in range(ways):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from emx_cgen.ir import (
     FLOAT64,
     INT64,
+    DType,
     Expr,
     Extent,
     Shape,
@@ -46,8 +47,27 @@ def _sum_of(term: Callable[[Expr], Expr]) -> Reducer:
 def _mean(extents: Shape, read: Read, x: Tensor) -> Expr:
     if x.dtype.is_float:
         return sum_over(extents, read, x.dtype) / cast(product(extents), x.dtype.wide)
-    exact = x.dtype if x.dtype.bits == 64 else INT64
-    return reduce_over("add", extents, read, exact) / cast(product(extents), exact)
+    if x.dtype.bits == 64:
+        return _long_mean(extents, read, x.dtype)
+    return reduce_over("add", extents, read, INT64) / cast(product(extents), INT64)
+
+
+def _long_mean(extents: Shape, read: Read, dtype: DType) -> Expr:
+    """The sum of 64-bit integers needs 95 bits, so it is kept as two digits in base 2^32 and divided as on paper."""
+    count, mask = maximum(cast(product(extents), dtype), 1), 2**32 - 1
+    low = reduce_over("add", extents, lambda *k: read(*k) & mask)
+    high = reduce_over("add", extents, lambda *k: read(*k) >> 32) + (low >> 32)
+    carry = call("rem", call("rem", high, count) + count, count)  # never negative, so this rounds down
+    rest = (carry << 32) + (low & mask)
+    floor = (((high - carry) / count) << 32) + rest / count
+    if dtype.kind == "uint":
+        return floor
+    return floor + cast((floor < 0) & (call("rem", rest, count) > 0), dtype)  # integers truncate
+
+
+def _log_sum(extents: Shape, read: Read, x: Tensor) -> Expr:
+    """Integers are summed in float64, where they cannot wrap."""
+    return call("log", sum_over(extents, lambda *k: as_float(read(*k)), x.dtype if x.dtype.is_float else FLOAT64))
 
 
 def _norm(extents: Shape, read: Read, x: Tensor) -> Expr:
@@ -74,7 +94,7 @@ _REDUCERS: dict[str, Reducer] = {
     "ReduceSumSquare": _sum_of(lambda value: value * value),
     "ReduceMean": _mean,
     "ReduceL2": _norm,
-    "ReduceLogSum": lambda extents, read, x: call("log", as_float(sum_over(extents, read, x.dtype))),
+    "ReduceLogSum": _log_sum,
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceProd": lambda extents, read, _: reduce_over("mul", extents, read),
     "ReduceMax": lambda extents, read, _: reduce_over("max", extents, read),

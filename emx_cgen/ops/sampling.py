@@ -14,6 +14,7 @@ from emx_cgen.ir import (
     Extent,
     Index,
     Tensor,
+    absolute,
     all_of,
     as_expr,
     blank,
@@ -43,6 +44,7 @@ from emx_cgen.ops.resizing import RADIUS, filter_weight
 from emx_cgen.ops.windows import sliding_window
 
 _MOST_TAPS = 256
+_FAR = 16  # in GridSample's coordinates: past this, no tap touches even an image of one pixel
 
 
 def _pixel(x: Tensor, plane: Index, place: Sequence[Expr], padding: str, align_corners: bool = False) -> Expr:
@@ -82,6 +84,13 @@ def require_pixels(x: Tensor) -> None:
     require(all_of(as_expr(extent) > 0 for extent in x.shape[2:]), "the image is empty")
 
 
+def _nearby(coordinate: Expr, padding: str) -> Expr:
+    """One that samples the same value, and whose position in pixels overflows neither a float nor an index."""
+    if padding == "reflection":  # the mirrored image repeats every 4
+        return guard(absolute(coordinate) > _FAR, call("rem", coordinate, 4), coordinate)
+    return clamp(coordinate, -_FAR - 1, _FAR - 1)
+
+
 @op("GridSample")
 def grid_sample(
     x: Tensor, grid: Tensor, *, node: NodeContext, mode: str, padding_mode: str, align_corners: int
@@ -100,7 +109,8 @@ def grid_sample(
     def element(n: Expr, c: Expr, *place: Expr) -> Expr:
         point = []
         for axis, extent in enumerate(x.shape[2:]):
-            shifted = cast(grid[(n, *place, x.rank - 3 - axis)], grid.dtype.wide if mode == "nearest" else dtype) + 1
+            given = cast(grid[(n, *place, x.rank - 3 - axis)], grid.dtype.wide if mode == "nearest" else dtype)
+            shifted = _nearby(given, padding_mode) + 1
             position = shifted / 2 * (extent - 1) if align_corners else (shifted * extent - 1) / 2
             point.append(select(((shifted < 0) | (shifted > 2)) & snaps, clamp(position, 0, extent - 1), position))
         if mode == "nearest":
@@ -161,6 +171,7 @@ def deform_conv(
                 zip(place, unravel(tap, kernel), window.strides, window.dilations, window.before)
             )
         ]
+        point = [clamp(position, -2, extent + 1) for position, extent in zip(point, x.shape[2:])]  # it may be infinite
         value = total_of(weighted_pixels(x, (n, c), point, "linear", "zeros"))
         return value * mask[(n, slot, *place)] if mask else value
 

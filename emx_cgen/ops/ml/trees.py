@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from emx_cgen.errors import InvalidModelError
-from emx_cgen.ir import FLOAT32, FLOAT64, Tensor, constant, require
+from emx_cgen.ir import FLOAT32, FLOAT64, Tensor, constant, require, select
 from emx_cgen.ops.broadcasting import added, converted, elementwise
 from emx_cgen.ops.common import fixed, require_choice, required_constant
 from emx_cgen.ops.context import NodeContext
@@ -105,6 +106,14 @@ def _certain_targets(leaves: Mapping[Any, Votes]) -> set[int]:
     return {target for targets in by_tree.values() for target in targets}
 
 
+def _voted_only(scores: Tensor, x: Tensor, trees: Trees, node: NodeContext) -> Tensor:
+    """The scores, with minus infinity for each class that none of a row's leaves votes for."""
+    roots, tests, leaves = trees
+    ones = {key: tuple((target, 1.0) for target, _ in votes) for key, votes in leaves.items()}
+    counts = _scores(x, (roots, tests, ones), fixed(scores.shape[1], "the number of classes"), "SUM", [], node)
+    return elementwise(lambda score, count: select(count > 0, score, -math.inf), scores, counts)
+
+
 @op("TreeEnsembleRegressor", domain=ML)
 def regressor(
     x: Tensor, *, node: NodeContext, aggregate_function: str, post_transform: str, n_targets: int = 1, **attributes: Any
@@ -112,6 +121,10 @@ def regressor(
     trees, base = _trees_by_id(attributes, "target"), _list(attributes, "base_values")
     if n_targets > 1 and any(base) and len(_certain_targets(trees[2])) < n_targets:
         require_onnx_semantics(node, "whether a target that gets no vote keeps its base value")
+    roots, tests, leaves = trees
+    votes_twice = n_targets == 1 and any(len(votes) > 1 for votes in leaves.values())
+    if votes_twice and node.follows_onnxruntime("whether a leaf votes more than once for a single target"):
+        trees = roots, tests, {key: votes[:1] for key, votes in leaves.items()}
     return regression(_scores(x, trees, n_targets, aggregate_function, base, node), post_transform, node)
 
 
@@ -119,15 +132,24 @@ def regressor(
 def classifier(x: Tensor, *, node: NodeContext, post_transform: str, **attributes: Any) -> list[Tensor]:
     labels, trees, base = class_labels(attributes), _trees_by_id(attributes, "class"), _list(attributes, "base_values")
     count, voted = fixed(labels.size, "the number of classes"), set(_list(attributes, "class_ids"))
+    weights = _list(attributes, "class_weights")
     if count == 2 and (voted != {0} or len(base) > 1):
         require_onnx_semantics(node, "a two-class ensemble that has more than one score for class 0")
+    if count == 1:
+        require_onnx_semantics(node, "the label of an ensemble with one class")
     if count != 2 or len(voted) != 1:
-        scores = _scores(x, trees, count, "SUM", base, node)
-        return [best_label(scores, labels), transformed(scores, post_transform)]
+        ranked = scores = _scores(x, trees, count, "SUM", base, node)
+        # A class without a vote scores 0, which can win only if some weight is not positive.
+        may_win_unvoted = not base and len(_certain_targets(trees[2])) < count and min(weights, default=1) <= 0
+        if count > 2 and may_win_unvoted and node.follows_onnxruntime("whether a class that got no vote can win"):
+            ranked = _voted_only(scores, x, trees, node)
+        return [best_label(ranked, labels), transformed(scores, post_transform)]
+    if any(base) and not _certain_targets(trees[2]):
+        require_onnx_semantics(node, "whether a class that gets no vote keeps its base value")
     # Exporters give two classes one score, that of the second, whichever id its votes carry.
     own = min(voted)
     score = sliced(_scores(x, trees, own + 1, "SUM", base[: own + 1], node), 1, own, 1)
-    positive = min(_list(attributes, "class_weights")) >= 0
+    positive = min(weights) >= 0
     at_half = positive and (
         post_transform in ("NONE", "PROBIT") or node.follows_onnxruntime("the label when no leaf's weight is negative")
     )
