@@ -15,7 +15,7 @@ from onnx import helper
 
 from emx_cgen import backend
 from emx_cgen.ir import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType
-from emx_cgen.ops.mlir_math import DOMAIN, MATH_FUNCTIONS
+from emx_cgen.ops.elementwise.mlir_math import DOMAIN, MATH_FUNCTIONS
 
 TYPES = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 FUNCTIONS = {name: function for name, function in sorted(MATH_FUNCTIONS.items()) if function.on_floats}

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from emx_cgen.codegen.layers import describe_node
+from emx_cgen.codegen.lowering.layers import describe_node
 from emx_cgen.codegen.program import Program
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.extents import fixed_capacity

@@ -8,7 +8,7 @@ from pathlib import Path
 from emx_cgen.cli.console import Console
 from emx_cgen.cli.job import Job
 from emx_cgen.codegen.program import DATA_FILE_MARK
-from emx_cgen.codegen.weights import MAGIC
+from emx_cgen.codegen.storage.weights import MAGIC
 from emx_cgen.compiler import Compilation
 from emx_cgen.errors import OptionError
 from emx_cgen.files import write_files

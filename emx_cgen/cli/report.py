@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 from emx_cgen.cli.job import Job
 from emx_cgen.cli.memory_page import render_page
-from emx_cgen.codegen.signature import Parameter, Signature
+from emx_cgen.codegen.interface.signature import Parameter, Signature
 from emx_cgen.compiler import Compilation
 from emx_cgen.errors import OptionError
 from emx_cgen.files import write_files

@@ -7,20 +7,20 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from emx_cgen.codegen.entry_points import EntryPoints, buffers_used, workspace_bytes
-from emx_cgen.codegen.extent_code import ExtentCode
-from emx_cgen.codegen.float_rules import ieee_guards
-from emx_cgen.codegen.header import header_source
-from emx_cgen.codegen.layers import Layers
-from emx_cgen.codegen.library import helper_source, helpers_in, link_flags
-from emx_cgen.codegen.loader import loader_source
-from emx_cgen.codegen.memory import MemoryPlan, plan_memory
-from emx_cgen.codegen.names import Namer
-from emx_cgen.codegen.printer import comment_lines
-from emx_cgen.codegen.sequencing import run_statements
-from emx_cgen.codegen.signature import Signature, describe_signature
-from emx_cgen.codegen.testbench import testbench_source
-from emx_cgen.codegen.weights import Weights
+from emx_cgen.codegen.interface.entry_points import EntryPoints, buffers_used, workspace_bytes
+from emx_cgen.codegen.interface.header import header_source
+from emx_cgen.codegen.interface.loader import loader_source
+from emx_cgen.codegen.interface.signature import Signature, describe_signature
+from emx_cgen.codegen.interface.testbench import testbench_source
+from emx_cgen.codegen.lowering.extent_code import ExtentCode
+from emx_cgen.codegen.lowering.layers import Layers
+from emx_cgen.codegen.lowering.sequencing import run_statements
+from emx_cgen.codegen.printing.float_rules import ieee_guards
+from emx_cgen.codegen.printing.library import helper_source, helpers_in, link_flags
+from emx_cgen.codegen.printing.names import Namer
+from emx_cgen.codegen.printing.statements import comment_lines
+from emx_cgen.codegen.storage.weights import Weights
+from emx_cgen.codegen.storage.workspace import MemoryPlan, plan_memory
 from emx_cgen.files import encoded
 from emx_cgen.ir.graph import Graph
 from emx_cgen.options import Options

@@ -1,1 +1,4 @@
-"""The ONNX operators, a family a module, each built from the primitives of `emx_cgen.ir`."""
+"""The ONNX operators, built from the primitives of `emx_cgen.ir`.
+
+Each folder holds a family of operators. The modules beside them are the support that all families share.
+"""

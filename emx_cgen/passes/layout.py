@@ -10,7 +10,7 @@ from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes, walk_nodes
 from emx_cgen.ir.index import linear, stride_along
 from emx_cgen.ir.rewrite import loads_in
 from emx_cgen.ir.tensor import Placement, Tensor
-from emx_cgen.passes.embedding import embed_operands
+from emx_cgen.passes.concatenation import embed_operands
 
 
 def choose_layouts(graph: Graph) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from emx_cgen.codegen.signature import Parameter, Signature
+from emx_cgen.codegen.interface.signature import Parameter, Signature
 from emx_cgen.errors import RunError, StatusError
 from emx_cgen.ir.dtypes import STRING, Array, DType
 from emx_cgen.ir.evaluate import evaluate_extent

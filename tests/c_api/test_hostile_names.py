@@ -9,7 +9,7 @@ from c_support import build, write_model
 from onnx import helper
 from support import assert_close, floats, make_model, run_compiled
 
-from emx_cgen.codegen.names import identifier, symbol_prefix
+from emx_cgen.codegen.printing.names import identifier, symbol_prefix
 
 NAMES = [
     *(

@@ -105,6 +105,7 @@ def test_a_tensor_that_takes_no_memory_is_still_held_to_the_limits(options):
 
 def test_a_quotient_that_underflows_is_no_number():
     text = """g (uint16[3] x) => (y) {
-        f = Cast<to = 1>(x)  a = Add(f, one)  b = Mul(a, tiny)  c = Mul(b, tiny)  d = Div(c, c)  y = Cast<to = 6>(d) }"""
+        f = Cast<to = 1>(x)  a = Add(f, one)  b = Mul(a, tiny)  c = Mul(b, tiny)  d = Div(c, c)
+        y = Cast<to = 6>(d) }"""
     model = parse_model(text, 21, numbers(np.float32, one=1, tiny=1e-30))
     assert run_compiled(model, {"x": np.uint16([0, 7, 65535])})[0].tolist() == [0, 0, 0]

@@ -6,7 +6,7 @@ from support import floats, parse_model, run_compiled, run_onnxruntime
 
 import emx_cgen
 from emx_cgen import CompileError
-from emx_cgen.ops.block_formats import _FORMATS
+from emx_cgen.ops.quantized.block_formats import _FORMATS
 
 U8, I8 = np.uint8, np.int8
 

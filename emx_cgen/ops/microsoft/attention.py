@@ -23,15 +23,15 @@ from emx_cgen.ir import (
     select,
     to_index,
 )
-from emx_cgen.ops.attention import by_head, joined_heads, scaled_scores, split_heads
 from emx_cgen.ops.broadcasting import added, broadcast_at, converted, require_broadcasts_to
 from emx_cgen.ops.common import fixed, require_rank, require_shape
-from emx_cgen.ops.matrices import matrix_product
+from emx_cgen.ops.linalg.matrices import matrix_product
 from emx_cgen.ops.microsoft.products import matmul_integer_to_float
 from emx_cgen.ops.movement import concatenated, row_of, sliced, unsqueezed
+from emx_cgen.ops.nn.attention import by_head, joined_heads, scaled_scores, split_heads
+from emx_cgen.ops.nn.softmax import softmax
 from emx_cgen.ops.registry import MICROSOFT, op
 from emx_cgen.ops.signatures import Codes, Floats, Integers
-from emx_cgen.ops.softmax import softmax
 
 
 class _Attributes(TypedDict, total=False):

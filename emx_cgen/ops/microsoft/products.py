@@ -8,19 +8,19 @@ from typing import Unpack
 
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir import FLOAT32, UINT8, Expr, Tensor, cast, clamp, compute, filled, require, require_equal, to_index
-from emx_cgen.ops.activations import ACTIVATIONS
 from emx_cgen.ops.broadcasting import converted, elementwise, with_bias
 from emx_cgen.ops.common import require_below, require_choice, require_rank
 from emx_cgen.ops.context import NodeContext
-from emx_cgen.ops.convolution import convolve, with_channel_bias
-from emx_cgen.ops.matrices import gemm, matrix_product
+from emx_cgen.ops.elementwise.activations import ACTIVATIONS
+from emx_cgen.ops.linalg.matrices import gemm, matrix_product
 from emx_cgen.ops.movement import moved_axis, reshaped, unsqueezed
-from emx_cgen.ops.packing import regrouped
-from emx_cgen.ops.quantization import dynamic_quantize_linear
-from emx_cgen.ops.quantized_products import matmul_integer, requantized, rescaled
+from emx_cgen.ops.nn.convolution import convolve, with_channel_bias
+from emx_cgen.ops.nn.windows import ConvolutionAttributes
+from emx_cgen.ops.quantized.linear import dynamic_quantize_linear
+from emx_cgen.ops.quantized.packing import regrouped
+from emx_cgen.ops.quantized.products import matmul_integer, requantized, rescaled
 from emx_cgen.ops.registry import MICROSOFT, op
 from emx_cgen.ops.signatures import Codes, Floats, Integers, Numbers
-from emx_cgen.ops.windows import ConvolutionAttributes
 
 _FUSABLE: dict[str, Callable[..., Expr]] = {
     "": lambda x: x,

@@ -7,21 +7,21 @@ from collections.abc import Callable
 from typing import Unpack
 
 from emx_cgen.ir import Tensor, require, select
-from emx_cgen.ops.activations import leaky_relu, sigmoid
 from emx_cgen.ops.broadcasting import elementwise
 from emx_cgen.ops.common import axes_of, axis_of, require_rank, scalar_of
 from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.elementwise.activations import leaky_relu, sigmoid
 from emx_cgen.ops.movement import moved_axis, reshaped
-from emx_cgen.ops.pooling import averaged, max_pool, pooling_window
-from emx_cgen.ops.quantization import dequantize_linear, quantize, quantize_linear
-from emx_cgen.ops.quantized_products import qlinear_conv
-from emx_cgen.ops.reductions import reduced
+from emx_cgen.ops.nn.pooling import averaged, max_pool, pooling_window
+from emx_cgen.ops.nn.softmax import softmax
+from emx_cgen.ops.nn.windows import ConvolutionAttributes, PoolingAttributes
+from emx_cgen.ops.quantized.linear import dequantize_linear, quantize, quantize_linear
+from emx_cgen.ops.quantized.products import qlinear_conv
 from emx_cgen.ops.registry import MICROSOFT, op
-from emx_cgen.ops.reshaping import flatten
 from emx_cgen.ops.signatures import Codes, Flags, Floats, Numbers, check
-from emx_cgen.ops.slicing import concat
-from emx_cgen.ops.softmax import softmax
-from emx_cgen.ops.windows import ConvolutionAttributes, PoolingAttributes
+from emx_cgen.ops.tensor.reductions import reduced
+from emx_cgen.ops.tensor.reshaping import flatten
+from emx_cgen.ops.tensor.slicing import concat
 
 op("DequantizeLinear", domain=MICROSOFT)(dequantize_linear)
 op("QuantizeLinear", domain=MICROSOFT)(quantize_linear)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from emx_cgen.errors import InvalidModelError
 from emx_cgen.ir import FLOAT32, INT32, Expr, Tensor, cast, compute, equal, reduce_over, require, to_index
-from emx_cgen.ops.activations import gelu, swish
 from emx_cgen.ops.broadcasting import broadcast_at, converted, elementwise, require_broadcasts_to, with_bias
 from emx_cgen.ops.common import require_below, require_rank, require_shape
 from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.elementwise.activations import gelu, swish
 from emx_cgen.ops.microsoft.qlinear import real
-from emx_cgen.ops.normalisation import normalized_rows
+from emx_cgen.ops.nn.normalisation import normalized_rows
 from emx_cgen.ops.registry import MICROSOFT, op
 from emx_cgen.ops.signatures import Codes, Floats, Integers, Numbers, check
 

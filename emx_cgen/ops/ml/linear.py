@@ -11,7 +11,7 @@ from emx_cgen.ir import FLOAT32, Tensor, constant, require_equal
 from emx_cgen.ops.broadcasting import added, converted
 from emx_cgen.ops.common import fixed
 from emx_cgen.ops.context import NodeContext
-from emx_cgen.ops.matrices import matrix_product
+from emx_cgen.ops.linalg.matrices import matrix_product
 from emx_cgen.ops.ml.scores import as_rows, best_label, both_classes, class_labels, label_above, regression, transformed
 from emx_cgen.ops.registry import ML, op
 

@@ -30,7 +30,7 @@ from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.lookup import index_at, numbers_of
 from emx_cgen.ops.ml.scores import as_rows, given_list, require_onnx_semantics
 from emx_cgen.ops.registry import ML, op
-from emx_cgen.ops.string_casts import from_text, to_text
+from emx_cgen.ops.text.numbers import from_text, to_text
 
 
 @op("ZipMap", domain=ML)

@@ -24,12 +24,12 @@ from emx_cgen.ir import (
     select,
     sum_over,
 )
-from emx_cgen.ops.activations import sigmoid
 from emx_cgen.ops.broadcasting import converted, elementwise
 from emx_cgen.ops.common import require_choice, require_rank, required_constant
 from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.elementwise.activations import sigmoid
 from emx_cgen.ops.movement import reshaped
-from emx_cgen.ops.softmax import softmax
+from emx_cgen.ops.nn.softmax import softmax
 
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")  # as TreeEnsemble numbers them
 _LIST_TYPES = {"ints": INT64, "int64s": INT64, "floats": FLOAT32, "strings": STRING}

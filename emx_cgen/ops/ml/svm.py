@@ -28,8 +28,8 @@ from emx_cgen.ir import (
 from emx_cgen.ops.broadcasting import elementwise
 from emx_cgen.ops.common import fixed, require_choice
 from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.linalg.matrices import matrix_product
 from emx_cgen.ops.lookup import compact_table, index_at
-from emx_cgen.ops.matrices import matrix_product
 from emx_cgen.ops.ml.linear import column_vectors, feature_rows, linear_scores, with_offsets
 from emx_cgen.ops.ml.scores import best_label, both_classes, class_labels, require_onnx_semantics, transformed
 from emx_cgen.ops.registry import ML, op

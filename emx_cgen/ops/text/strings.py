@@ -33,8 +33,8 @@ from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.lookup import positions_in
 from emx_cgen.ops.movement import reshaped
 from emx_cgen.ops.registry import op
-from emx_cgen.ops.string_casts import written_by
 from emx_cgen.ops.text.automata import automaton_for
+from emx_cgen.ops.text.numbers import written_by
 from emx_cgen.ops.text.patterns import CASED_BELOW
 
 _USUAL_MOST_PARTS = 64  # a string of the default capacity has no more

@@ -1,0 +1,178 @@
+"""NAME_run, which calls the layers in order, and the functions around it."""
+
+from __future__ import annotations
+
+from emx_cgen.codegen.interface.loader import union_members
+from emx_cgen.codegen.interface.signature import Parameter, Signature
+from emx_cgen.codegen.lowering.extent_code import ExtentCode
+from emx_cgen.codegen.lowering.flattening import flatten_expressions
+from emx_cgen.codegen.lowering.layers import Layers
+from emx_cgen.codegen.lowering.overflow import bound_of
+from emx_cgen.codegen.printing.expressions import ExpressionPrinter
+from emx_cgen.codegen.printing.names import Namer, short_name
+from emx_cgen.codegen.printing.statements import (
+    INDENT,
+    DeclarePointer,
+    Invoke,
+    ReturnSize,
+    SetField,
+    StatementPrinter,
+    call_lines,
+    function_text,
+    indented,
+    return_if,
+)
+from emx_cgen.codegen.storage.weights import Weights
+from emx_cgen.codegen.storage.workspace import MemoryPlan
+from emx_cgen.ir import statements as st
+from emx_cgen.ir.dtypes import INT32, POINTER, STRING
+from emx_cgen.ir.expr import Expr, as_expr, make
+from emx_cgen.ir.rewrite import tensors_in
+from emx_cgen.ir.tensor import Tensor
+
+
+def buffers_used(body: list[st.Statement]) -> list[Tensor]:
+    used: list[Tensor] = []
+    for statement in st.walk_statements(body):
+        arguments = statement.arguments if isinstance(statement, Invoke) else tensors_in(*statement.expressions())
+        used += [argument for argument in arguments if isinstance(argument, Tensor)]
+    return list(dict.fromkeys(used))
+
+
+def workspace_bytes(plan: MemoryPlan, alignment: int) -> int:
+    """With room to align it, so that callers may pass any address; and never 0, which no C array can be."""
+    return plan.peak + alignment - 1 if plan.buffers else 1
+
+
+class EntryPoints:
+    def __init__(
+        self, signature: Signature, plan: MemoryPlan, extents: ExtentCode, namer: Namer, alignment: int
+    ) -> None:
+        self._signature, self._plan, self._extents, self._alignment = signature, plan, extents, alignment
+        self._name, self._prefix, self._namer = signature.name, signature.macro_prefix, namer
+        self._total = as_expr(plan.total) + alignment - 1
+        self._counted = {n: p for n, p in enumerate(signature.parameters) if signature.elements_text(p) is None}
+        sizes = [as_expr(p.capacity) * signature.element_bytes(p.tensor.dtype) for p in signature.parameters]
+        named = [*(buffer.start for buffer in plan.buffers), *(p.capacity for p in self._counted.values())]
+        extents.require_addressable(
+            [*map(as_expr, named), self._total],
+            map(bound_of, [*sizes, *(as_expr(buffer.size) for buffer in plan.buffers), self._total]),
+        )
+        self._fits_statements = extents.fits_statements()
+        self._local = namer.fresh("extents") if extents.field_declarations() else ""
+
+    def _printer(self, names: dict[Expr | Tensor, str], namer: Namer, access: str = ".") -> StatementPrinter:
+        return StatementPrinter(names | self._extents.names(self._local + access), namer, self._prefix)
+
+    def dim_test(self) -> str:
+        """NAME_fits, which says whether the dims are within their bounds, and small enough that nothing overflows."""
+        signature, fields = self._signature, self._extents.field_declarations()
+        about = "/* The extents that follow from others. */"
+        declared = "\n".join([about, f"struct {self._name}_extents {{", *indented(fields), "};\n\n"]) * bool(fields)
+        if not signature.dims:
+            return declared.removesuffix("\n")
+        lines = []
+        for dim, name in signature.dims.items():
+            lines += return_if(f"({name} < 0) || ({name} > {dim.hi})", "false")
+        parameters = signature.dim_declarations()
+        if self._fills_extents:
+            parameters.append(f"struct {self._name}_extents *{self._local}")
+        body = self._printer({}, Namer(self._namer.taken), "->").block(flatten_expressions(self._fits_statements))
+        head = call_lines(f"static bool {self._name}_fits", parameters, "")
+        return declared + function_text(head, [*indented(lines), *body, f"{INDENT}return true;"])
+
+    @property
+    def _fills_extents(self) -> bool:
+        return any(isinstance(statement, SetField) for statement in self._fits_statements)
+
+    def _dim_checks(self, failure: str = "") -> list[str]:
+        names = list(self._signature.dims.values())
+        has_fields = self._fills_extents or (self._local and not failure)
+        lines = [f"struct {self._name}_extents {self._local} = {{0}};"] if has_fields else []
+        negative = " || ".join(f"({name} < 0)" for name in names)
+        negative = f"({negative})" if len(names) > 1 else negative
+        status = f"{negative} ? {self._prefix}_SHAPE_MISMATCH : {self._prefix}_CAPACITY_EXCEEDED"
+        arguments = ", ".join([*names, f"&{self._local}"] if self._fills_extents else names)
+        return lines + (return_if(f"!{self._name}_fits({arguments})", failure or status) if names else [])
+
+    def elements(self) -> str:
+        """NAME_elements, for the parameters whose size is too long to write in the header."""
+        if not self._counted:
+            return ""
+        which = Namer(self._namer.taken).fresh("parameter")
+        text = ExpressionPrinter(self._extents.names(f"{self._local}.")).text
+        lines = self._dim_checks("0")
+        for position, parameter in self._counted.items():
+            lines += return_if(f"{which} == {position}", text(as_expr(parameter.capacity)))
+        head = call_lines(f"ptrdiff_t {self._name}_elements", [f"int {which}", *self._signature.dim_declarations()], "")
+        return function_text(head, indented([*lines, "return 0;"]))
+
+    def run(self, body: list[st.Statement], layers: Layers, weights: Weights) -> str:
+        signature, namer = self._signature, Namer(self._namer.taken)
+        names: dict[Expr | Tensor, str] = {}
+        used = {layers.buffers.roots[buffer]: buffer for buffer in buffers_used(body)}
+        lines = self._dim_checks()
+        if weights.file_bytes:
+            lines += return_if(f"{self._name}_weights == NULL", f"{self._prefix}_WEIGHTS_NOT_LOADED")
+        for parameter in signature.parameters:
+            if parameter.tensor not in used:
+                lines.append(f"(void){parameter.name};")
+            else:
+                names[used[parameter.tensor]] = _as_elements(parameter)
+        names.update((used[tensor], weight.name) for tensor, weight in weights.of.items())
+        for weight in weights.all:
+            if weight.offset is not None:
+                pointer = f"const {weight.tensor.dtype.c_type} *"
+                lines.append(f"{pointer}const {weight.name} = ({pointer})&{self._name}_weights[{weight.offset}];")
+
+        layout: list[st.Statement] = []
+        arena = Tensor(INT32, (1,))
+        names[arena] = "arena"
+        for buffer in (buffer for buffer in self._plan.buffers if buffer.tensor in used):
+            start = make("address", (as_expr(buffer.start),), POINTER, arena)
+            used[buffer.tensor].name = short_name(buffer.tensor.name) or "scratch"
+            layout.append(DeclarePointer(used[buffer.tensor], start))
+        if any(buffer.tensor in used for buffer in self._plan.buffers):
+            mask = self._alignment - 1
+            lines.append("unsigned char *const base = workspace;")
+            lines.append(f"unsigned char *const arena = &base[(0u - (uintptr_t)base) & {mask}u];")
+        else:
+            lines.append("(void)workspace;")
+        if any(isinstance(statement, Invoke) and statement.may_fail for statement in st.walk_statements(body)):
+            lines.append("int status;")
+
+        printed = self._printer(names, namer).block([*flatten_expressions(layout), *body])
+        head = call_lines(f"int {self._name}_run", ["void *workspace", *signature.flat_declarations()], "")
+        return function_text(head, [*indented(lines), *printed, f"{INDENT}return {self._prefix}_OK;"])
+
+    def size(self) -> str:
+        head = call_lines(f"size_t {self._name}_workspace_bytes", self._signature.dim_declarations() or ["void"], "")
+        if self._plan.is_static:
+            lines = [f"(void){name};" for name in self._signature.dims.values()]
+            return function_text(head, indented([*lines, f"return {workspace_bytes(self._plan, self._alignment)}u;"]))
+        printer = self._printer({}, Namer(self._namer.taken))
+        body = flatten_expressions([ReturnSize(self._total)])
+        return function_text(head, [*indented(self._dim_checks("1u")), *printer.block(body)])
+
+    def shaped(self) -> str:
+        signature, name = self._signature, self._name
+        dims = list(signature.dims.values())
+        tensors = [f"({'' if p.is_output else 'const '}{p.c_type} *){p.name}" for p in signature.parameters]
+        if self._plan.is_static:
+            c_types = {buffer.tensor.dtype.c_type for buffer in self._plan.buffers}
+            members = union_members(c_types, f"{workspace_bytes(self._plan, self._alignment)}u")
+            lines = ["static union {", *indented(members), f"}} workspace {self._prefix}_WORKSPACE_SECTION;"]
+        else:
+            lines = [f"const size_t workspace_bytes = {name}_workspace_bytes({', '.join(dims)});"]
+            lines += return_if(f"workspace_bytes > {self._prefix}_STACK_LIMIT", f"{self._prefix}_CAPACITY_EXCEEDED")
+            lines.append("unsigned char workspace[workspace_bytes];")
+        memory = "workspace.bytes" if self._plan.is_static else "workspace"
+        lines += call_lines(f"return {name}_run", [memory, *dims, *tensors, *signature.extent_names], ";")
+        function = function_text(signature.shaped_heads(""), indented(lines))
+        return f"#ifndef {self._prefix}_NO_STATIC_WORKSPACE\n{function}#endif\n"
+
+
+def _as_elements(parameter: Parameter) -> str:
+    if parameter.tensor.dtype is not STRING:
+        return parameter.name
+    return f"(({'' if parameter.is_output else 'const '}emx_string *){parameter.name})"

@@ -1,0 +1,138 @@
+"""The header: all that a caller needs to know, in C99 and in C++."""
+
+from __future__ import annotations
+
+import math
+
+from emx_cgen.codegen.interface.header_extents import choice_macros
+from emx_cgen.codegen.interface.signature import Parameter, Signature
+from emx_cgen.codegen.printing.literals import literal
+from emx_cgen.codegen.printing.names import comment_text
+from emx_cgen.codegen.printing.statements import call_lines, comment_lines
+from emx_cgen.ir.dtypes import FLOAT32, STRING
+from emx_cgen.ir.extents import fixed_capacity
+from emx_cgen.ir.graph import Port
+from emx_cgen.ir.statements import Status
+from emx_cgen.ir.tensor import Tensor, format_shape
+from emx_cgen.ir.values import in_words
+from emx_cgen.targets import Target
+
+# The defaults of NAME_STACK_LIMIT, each a little under the usual stack of that system's main thread.
+_UNIX_STACK, _WINDOWS_STACK, _FIRMWARE_STACK = 7 * 2**20, 768 * 2**10, 2**10
+_ABOUT_SEED = "/* Picks the random numbers: equal seeds give equal results. The model only reads it. */"
+
+
+def header_source(
+    signature: Signature, workspace: int | None, weight_file_bytes: int, is_random: bool, target: Target
+) -> str:
+    name, prefix = signature.name, signature.macro_prefix
+    positions = {parameter.tensor: position for position, parameter in enumerate(signature.parameters)}
+    sections = [
+        [f"#ifndef {prefix}_EMX_H", f"#define {prefix}_EMX_H"],
+        ["#include <stdbool.h>", "#include <stddef.h>", "#include <stdint.h>"],
+        [f"/* What {name} and {name}_run return. */", *(f"#define {prefix}_{s.name} {s.value}" for s in Status)],
+        _sizes(signature, workspace, weight_file_bytes),
+        *(_port_macros(signature, port, positions) for port in (*signature.input_ports, *signature.output_ports)),
+        ["#ifdef __cplusplus", 'extern "C" {', "#endif"],
+        _shaped_entry(signature, workspace is not None, target),
+        [
+            f"/* Reentrant: each concurrent call needs its own {name}_workspace_bytes bytes, at any address. */",
+            *call_lines(f"int {name}_run", ["void *workspace", *signature.flat_declarations()], ";"),
+            *call_lines(f"size_t {name}_workspace_bytes", signature.dim_declarations() or ["void"], ";"),
+        ],
+        _counting(signature),
+        _loading(signature, weight_file_bytes),
+        [_ABOUT_SEED, f"extern uint64_t {name}_seed;"] if is_random else [],
+        ["#ifdef __cplusplus", "}", "#endif"],
+        ["#endif"],
+    ]
+    sections.insert(3, choice_macros("".join(line for lines in sections for line in lines), prefix))
+    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
+
+
+def _sizes(signature: Signature, workspace: int | None, weight_file_bytes: int) -> list[str]:
+    prefix = signature.macro_prefix
+    lines = [] if workspace is None else [f"#define {prefix}_WORKSPACE_BYTES {workspace}u"]
+    if weight_file_bytes:
+        lines.append(f"#define {prefix}_WEIGHT_FILE_BYTES {weight_file_bytes}u")
+    if any(parameter.tensor.dtype is STRING for parameter in signature.parameters):
+        lines.append(f"#define {prefix}_STRING_CAPACITY {signature.string_capacity} /* bytes, with the final NUL */")
+    bounded = [(name, dim.attr.capacity) for dim, name in signature.dims.items() if dim.attr.capacity is not None]
+    return lines + [f"#define {prefix}_{name.upper()}_MAX {bound}" for name, bound in bounded]
+
+
+def _port_macros(signature: Signature, port: Port, positions: dict[Tensor, int]) -> list[str]:
+    parameters = [signature.parameters[positions[tensor]] for tensor in port.tensors]
+    lines = comment_lines(f'"{port.name}" is {port.layout.describe()}') if port.layout else []
+    for parameter in parameters:
+        lines += _tensor_macros(signature, parameter, positions[parameter.tensor])
+    for condition, shape in port.other_shapes:
+        lines += comment_lines(f"If {in_words(condition)}, the same elements have the shape {format_shape(shape)}.")
+    if port.quantization and math.isfinite(port.quantization[0]):
+        (scale, zero_point), macro = port.quantization, f"{signature.macro_prefix}_{parameters[0].name.upper()}"
+        lines += [
+            f"#define {macro}_SCALE ({literal(scale, FLOAT32)}) /* real = scale * (value - zero point) */",
+            f"#define {macro}_ZERO_POINT ({zero_point})",
+        ]
+    return lines
+
+
+def _tensor_macros(signature: Signature, parameter: Parameter, position: int) -> list[str]:
+    tensor, macro = parameter.tensor, f"{signature.macro_prefix}_{parameter.name.upper()}"
+    shape = [parameter.extent_names.get(axis, extent) for axis, extent in enumerate(tensor.shape)]
+    role = "Output" if parameter.is_output else "Input"
+    about = f'{role} "{tensor.name}": {tensor.dtype}{format_shape(shape)}'
+    lines = [f"/* {comment_text(about)} */", f"#define {macro}_RANK {tensor.rank}"]
+    lines += [f"#define {macro}_DIM{axis} {n}" for axis, n in enumerate(tensor.shape) if isinstance(n, int)]
+    text, dims = signature.elements_text(parameter), ", ".join(signature.dims.values())
+    if fixed_capacity(parameter.capacity) is not None:
+        return [*lines, f"#define {macro}_ELEMENTS {text}"]
+    listed, passed = (dims, dims) if signature.lists_dims_in_macros else ("...", "__VA_ARGS__")
+    text = text or f"{signature.name}_elements({position}, {passed})"
+    return [*lines, f"#define {macro}_ELEMENTS({listed}) ({text})"]
+
+
+def _counting(signature: Signature) -> list[str]:
+    if all(signature.elements_text(parameter) is not None for parameter in signature.parameters):
+        return []
+    head = call_lines(f"ptrdiff_t {signature.name}_elements", ["int", *signature.dim_declarations()], ";")
+    return ["/* Serves the _ELEMENTS macros. It gives 0 for dimensions that the model refuses. */", *head]
+
+
+def _shaped_entry(signature: Signature, is_static: bool, target: Target) -> list[str]:
+    memory = "a static workspace, so it is not reentrant" if is_static else "a workspace on the stack"
+    about = f"Runs the model in {memory}. Define {signature.macro_prefix}_NO_STATIC_WORKSPACE to leave it out."
+    if is_static:
+        return [*comment_lines(about), *signature.shaped_heads(";")]
+    limit = f"{signature.macro_prefix}_STACK_LIMIT"
+    about += f" If it would take more than {limit} bytes, the result is {signature.macro_prefix}_CAPACITY_EXCEEDED."
+    default = [f"#ifndef {limit}", *_default_stack_limit(limit, target), "#endif"]
+    return [*default, *comment_lines(about), *signature.shaped_heads(";")]
+
+
+def _default_stack_limit(macro: str, target: Target) -> list[str]:
+    """Portable C may be built for a desktop or for firmware, which only the preprocessor can tell."""
+    unix, windows, firmware = (f"#define {macro} {size}u" for size in (_UNIX_STACK, _WINDOWS_STACK, _FIRMWARE_STACK))
+    if target.bare_metal:
+        return [firmware]
+    is_unix = "#if defined(__linux__) || defined(__unix__) || defined(__APPLE__)"
+    return [is_unix, unix, "#elif defined(_WIN32)", windows, "#else", firmware, "#endif"]
+
+
+def _loading(signature: Signature, weight_file_bytes: int) -> list[str]:
+    name = signature.name
+    about = "The weights are in the program, so these three do nothing and return true."
+    if weight_file_bytes:
+        about = (
+            f"Call one of the first two before the model. {name}_load reads {name}.bin into static memory (define "
+            f"{signature.macro_prefix}_NO_LOAD to leave it out); {name}_bind uses the file's bytes where they are, at "
+            "an address divisible by 8. Both refuse the weights of another build. "
+            f"{name}_check_weights reads every byte and tells whether they are undamaged: {name}_load calls it, and "
+            f"callers of {name}_bind should."
+        )
+    return [
+        *comment_lines(about),
+        f"bool {name}_load(const char *path);",
+        f"bool {name}_bind(const void *weights, size_t bytes);",
+        f"bool {name}_check_weights(const void *weights, size_t bytes);",
+    ]

@@ -1,0 +1,84 @@
+"""Extents as the header writes them: whole, in terms of the dims, since it has neither variables nor helpers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from emx_cgen.codegen.lowering.widening import is_wide, widened, with_safe_divisors
+from emx_cgen.codegen.printing.expressions import ExpressionPrinter
+from emx_cgen.ir.dtypes import INDEX, INT64
+from emx_cgen.ir.expr import Expr, const, make, walk, written_weight
+from emx_cgen.ir.index import polynomial
+from emx_cgen.limits import NARROW_INDEX_LIMIT
+
+_LONGEST_BOUND = 40  # a weight. It decides whether a parameter is an array or a pointer, so it is part of the API.
+_LONGEST_MACRO = 400
+_LONGEST_EXPANSION = 50_000  # of a macro, in which each maximum and minimum doubles its operands
+_PLAIN = ("const", "var", "sum", "product", "floordiv", "floormod", "max", "min", "select", "equal", "less")
+_CHOICES = {"max": ("LARGER", ">"), "min": ("SMALLER", "<")}
+
+
+def array_bound(extent: Expr, dims: Mapping[Expr, str], prefix: str) -> str | None:
+    """For NAME's prototype, or None if it is too involved. Nothing has tested the dims yet, so it cannot overflow."""
+    if written_weight(extent) > _LONGEST_BOUND:
+        return None
+    whole = with_safe_divisors(_written_out(extent))
+    if any(step.op not in _PLAIN for step in walk(whole)):
+        return None
+    reach: dict[Expr, float] = {}
+    for step in walk(whole):
+        if step.op in ("const", "sum", "product"):
+            terms = polynomial(step).items()
+            reach[step] = sum(abs(factor) * math.prod(reach[atom] for atom in atoms) for atoms, factor in terms)
+        else:
+            reach[step] = max((reach[arg] for arg in step.args), default=NARROW_INDEX_LIMIT + 1)
+    if whole.contains("sum", "product"):
+        whole = widened(whole, wraps=lambda step: reach.get(step, 0) > INT64.limits[1])
+    return _text(whole, dims, "{}", prefix)
+
+
+def macro_body(extent: Expr, dims: Mapping[Expr, str], prefix: str) -> str | None:
+    """A constant expression if its arguments are, or None if it would be too long."""
+    if written_weight(extent) >= _LONGEST_MACRO:
+        return None
+    whole = with_safe_divisors(_written_out(extent))
+    expansion: dict[Expr, int] = {}
+    for step in walk(whole):
+        expansion[step] = 1 + sum(expansion[arg] for arg in step.args) * (2 if step.op in _CHOICES else 1)
+    if expansion[whole] > _LONGEST_EXPANSION:
+        return None
+    if any(is_wide(atom) for atoms in polynomial(whole) for atom in atoms):
+        return _text(make("cast", (widened(whole),), INDEX), dims, "({})", prefix)
+    return _text(whole, dims, "(ptrdiff_t)({})", prefix)
+
+
+def choice_macros(header: str, prefix: str) -> list[str]:
+    """The definitions of those that the header uses."""
+    macros = ((f"{prefix}_{name}", sign) for name, sign in _CHOICES.values())
+    return [f"#define {macro}(a, b) (((a) {sign} (b)) ? (a) : (b))" for macro, sign in macros if f"{macro}(" in header]
+
+
+def _written_out(expr: Expr) -> Expr:
+    form = expr.definition
+    args = tuple(map(_written_out, form.args))
+    if form.op == "max" and args[1].is_const and args[0].op == "sum" and args[0].attr[1] == (1,):
+        (inner,), shift = args[0].args, args[0].attr[0]
+        if inner.op == "max" and inner.args[1].is_const:  # a chain of unpadded windows needs just one maximum
+            args = (_shifted(inner.args[0], shift), const(max(inner.args[1].value + shift, args[1].value)))
+    return make(form.op, args, expr.dtype, form.attr, (expr.lo, expr.hi))
+
+
+def _shifted(index: Expr, shift: int) -> Expr:
+    terms, (offset, factors) = (index.args, index.attr) if index.op == "sum" else ((index,), (0, (1,)))
+    return make("sum", terms, INDEX, (offset + shift, factors), (index.lo + shift, index.hi + shift))
+
+
+def _text(expr: Expr, dims: Mapping[Expr, str], dim_form: str, prefix: str) -> str | None:
+    done: dict[Expr, Expr] = {}
+    for step in walk(expr):
+        args, is_choice = tuple(done[arg] for arg in step.args), step.op in _CHOICES and step.dtype.is_integer
+        op, attr = ("helper", f"{prefix}_{_CHOICES[step.op][0]}") if is_choice else (step.op, step.attr)
+        done[step] = make(op, args, step.dtype, attr, (step.lo, step.hi))
+    text = ExpressionPrinter({dim: dim_form.format(dims[dim]) for dim in expr.variables}).text(done[expr])
+    return None if "emx_" in text else text

@@ -1,0 +1,128 @@
+"""NAME_load, NAME_bind and NAME_check_weights, which give a model the weights that are not in its C."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from emx_cgen.codegen.interface.signature import Signature
+from emx_cgen.codegen.storage.weights import Weights
+from emx_cgen.targets import Target
+
+_WORDS_AT_ONCE = 2**18
+
+_EMBEDDED = """\
+bool {name}_load(const char *path)
+{{
+    (void)path; /* The weights are in the program. */
+    return true;
+}}
+
+bool {name}_bind(const void *weights, size_t bytes)
+{{
+    (void)weights;
+    (void)bytes;
+    return true;
+}}
+
+bool {name}_check_weights(const void *weights, size_t bytes)
+{{
+    return {name}_bind(weights, bytes);
+}}
+"""
+
+_EXTERNAL = """\
+static const unsigned char *{name}_weights = NULL;
+
+/* The file starts with a mark and a digest of this build's weights. */
+static const unsigned char {name}_digest[{header_size}] = {{
+{header}
+}};
+
+bool {name}_bind(const void *weights, size_t bytes)
+{{
+    const bool fits = (weights != NULL) && (bytes == {prefix}_WEIGHT_FILE_BYTES) && (((uintptr_t)weights % 8u) == 0u) &&
+                      (memcmp(weights, {name}_digest, sizeof {name}_digest) == 0);
+    if (fits) {{
+        {name}_weights = weights;
+    }}
+    return fits;
+}}
+
+/* Fletcher's checksum of the file's little-endian words, modulo 2^64. Odd bytes join the first sum only. */
+bool {name}_check_weights(const void *weights, size_t bytes)
+{{
+    const unsigned char *const file = weights;
+    uint64_t sum = 0u;
+    uint64_t sum_of_sums = 0u;
+    const bool fits = (weights != NULL) && (bytes == {prefix}_WEIGHT_FILE_BYTES);
+    if (fits) {{
+        const size_t whole = bytes - (bytes % 4u);
+        for (size_t at = 0u; at < whole; at += 4u) {{
+            const unsigned char *const word = &file[at];
+            sum += (uint32_t)word[0] | ((uint32_t)word[1] << 8) | ((uint32_t)word[2] << 16) | ((uint32_t)word[3] << 24);
+            sum_of_sums += sum;
+        }}
+        for (size_t at = whole; at < bytes; ++at) {{
+            sum += (uint32_t)file[at] << (8u * (at - whole));
+        }}
+    }}
+    return fits && (sum == UINT64_C(0x{sums[0]:X})) && (sum_of_sums == UINT64_C(0x{sums[1]:X}));
+}}
+
+#ifndef {prefix}_NO_LOAD
+#include <stdio.h>
+
+bool {name}_load(const char *path)
+{{
+    static union {{
+{members}
+    }} storage{aligned};
+    bool loaded = false;
+    FILE *const file = (path != NULL) ? fopen(path, "rb") : NULL;
+    if (file != NULL) {{
+        const size_t start = fread(storage.bytes, 1u, sizeof {name}_digest, file);
+        if ((start == sizeof {name}_digest) && (memcmp(storage.bytes, {name}_digest, start) == 0)) {{
+            {name}_weights = NULL; /* Earlier ones are about to be overwritten. */
+            const size_t rest = fread(&storage.bytes[start], 1u, sizeof storage.bytes - start, file);
+            loaded = (fgetc(file) == EOF) && {name}_check_weights(storage.bytes, start + rest) &&
+                     {name}_bind(storage.bytes, start + rest);
+        }}
+        (void)fclose(file);
+    }}
+    return loaded;
+}}
+#endif
+"""
+
+
+def union_members(c_types: set[str], size: str) -> list[str]:
+    """Raw memory that C's aliasing rules let us use as each of the types."""
+    typed = [f"{t} as_{t.removesuffix('_t')}[({size} + sizeof({t}) - 1u) / sizeof({t})];" for t in sorted(c_types)]
+    return [f"unsigned char bytes[{size}];", *typed]
+
+
+def _checksum(file: bytes) -> tuple[int, int]:
+    """The two sums of NAME_check_weights. Unlike a CRC they need no table, and run at the speed of memory."""
+    words = np.frombuffer(file, "<u4", len(file) // 4)
+    total = sum_of_sums = 0
+    for start in range(0, words.size, _WORDS_AT_ONCE):
+        sums = words[start : start + _WORDS_AT_ONCE].cumsum(dtype=np.uint64) + np.uint64(total)
+        total, sum_of_sums = int(sums[-1]), sum_of_sums + int(sums.sum())
+    return total + int.from_bytes(file[words.nbytes :], "little"), sum_of_sums % 2**64
+
+
+def loader_source(signature: Signature, weights: Weights, target: Target) -> str:
+    if not weights.file_bytes:
+        return _EMBEDDED.format(name=signature.name)
+    c_types = {weight.tensor.dtype.c_type for weight in weights.all if weight.offset is not None} | {"uint64_t"}
+    rows = [weights.header[start : start + 14] for start in range(0, len(weights.header), 14)]
+    members = union_members(c_types, f"{signature.macro_prefix}_WEIGHT_FILE_BYTES")
+    return _EXTERNAL.format(
+        name=signature.name,
+        prefix=signature.macro_prefix,
+        sums=_checksum(weights.file),
+        header_size=len(weights.header),
+        header="\n".join("    " + " ".join(f"0x{byte:02X}u," for byte in row) for row in rows),
+        members="\n".join(f"        {member}" for member in members),
+        aligned=f" __attribute__((aligned({target.alignment})))" if target.vector_bytes else "",
+    )

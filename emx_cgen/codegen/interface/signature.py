@@ -1,0 +1,189 @@
+"""The C signature of a model. The header, the testbench and the runner all work from this one description."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from emx_cgen.codegen.interface.header_extents import array_bound, macro_body
+from emx_cgen.codegen.printing.names import Namer, symbol_prefix
+from emx_cgen.codegen.printing.statements import call_lines
+from emx_cgen.errors import UnsupportedError
+from emx_cgen.ir.dtypes import STRING, DType
+from emx_cgen.ir.expr import Expr, Extent, as_expr, as_extent, walk
+from emx_cgen.ir.extents import capacity_of, fixed_capacity, is_run_time
+from emx_cgen.ir.graph import Graph, Port, walk_nodes
+from emx_cgen.ir.tensor import Tensor
+from emx_cgen.options import Options
+
+DEFAULT_STRING_CAPACITY = 64
+_OWN_SUFFIXES: tuple[str, ...] = (
+    "",
+    "_run",
+    "_load",
+    "_bind",
+    "_workspace_bytes",
+    "_weights",
+    "_digest",
+    "_fits",
+    "_seed",
+)
+_OWN_SUFFIXES += ("_check_weights", "_probe_math", "_unsafe_math")
+_OWN_LOCALS = ("workspace", "arena", "base", "status", "workspace_bytes")
+
+_MOST_MACRO_PARAMETERS = 32  # each macro lists all the dims, which would grow with the square of their number
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    tensor: Tensor
+    is_output: bool
+    extent_names: dict[int, str]  # the `int *` parameters that receive its run-time extents, by axis
+
+    @property
+    def c_type(self) -> str:
+        return "char" if self.tensor.dtype is STRING else self.tensor.dtype.c_type
+
+    @property
+    def capacity(self) -> Extent:
+        """How many elements the caller provides."""
+        return capacity_of(self.tensor.size)
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    dims: dict[Expr, str]
+    parameters: tuple[Parameter, ...]
+    input_ports: tuple[Port, ...]
+    output_ports: tuple[Port, ...]
+    string_capacity: int  # in bytes, the final NUL included
+    restrict: bool
+    taken_names: frozenset[str]
+
+    @property
+    def macro_prefix(self) -> str:
+        return self.name.upper()
+
+    @property
+    def inputs(self) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if not parameter.is_output]
+
+    @property
+    def outputs(self) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if parameter.is_output]
+
+    @property
+    def extent_names(self) -> list[str]:
+        return [name for parameter in self.outputs for name in parameter.extent_names.values()]
+
+    @property
+    def is_bounded(self) -> bool:
+        return all(dim.attr.capacity is not None for dim in self.dims)
+
+    def element_bytes(self, dtype: DType) -> int:
+        return self.string_capacity if dtype is STRING else dtype.numpy.itemsize
+
+    def elements_text(self, parameter: Parameter) -> str | None:
+        """How many elements the caller provides, for a macro; None if NAME_elements has to work it out."""
+        capacity = as_expr(parameter.capacity)
+        if (most := fixed_capacity(capacity)) is not None:
+            return str(most)
+        return macro_body(capacity, self.dims, self.macro_prefix) if self.lists_dims_in_macros else None
+
+    @property
+    def lists_dims_in_macros(self) -> bool:
+        return len(self.dims) <= _MOST_MACRO_PARAMETERS
+
+    def dim_declarations(self) -> list[str]:
+        return [f"int {name}" for name in self.dims.values()]
+
+    def flat_declarations(self) -> list[str]:
+        """The parameters of NAME_run, after the workspace."""
+        return self._declarations([self._flat(parameter) for parameter in self.parameters])
+
+    def shaped_declarations(self, for_cpp: bool = False) -> list[str]:
+        """The parameters of NAME."""
+        return self._declarations([self._shaped(parameter, for_cpp) for parameter in self.parameters])
+
+    def shaped_heads(self, tail: str) -> list[str]:
+        """NAME's prototype. C++ has no `restrict`, and neither it nor tcc has variable-length parameters."""
+        c, cpp = (
+            call_lines(f"int {self.name}", self.shaped_declarations(for_cpp) or ["void"], tail)
+            for for_cpp in (False, True)
+        )
+        # A definition is never C++.
+        lacking = ["defined(__cplusplus)"] * bool(tail) + ["defined(__TINYC__)"] * bool(self.dims)
+        return c if c == cpp or not lacking else [f"#if {' || '.join(lacking)}", *cpp, "#else", *c, "#endif"]
+
+    def _declarations(self, tensors: list[str]) -> list[str]:
+        return [*self.dim_declarations(), *tensors, *(f"int *{name}" for name in self.extent_names)]
+
+    def _flat(self, parameter: Parameter) -> str:
+        return f"{'' if parameter.is_output else 'const '}{parameter.c_type} *{parameter.name}"
+
+    def array_extents(self, parameter: Parameter) -> list[str] | None:
+        """The extents of its shaped array, or None if it is passed flat."""
+        shape = parameter.tensor.shape
+        if parameter.extent_names or 0 in shape:
+            return None
+        bounds = [array_bound(as_expr(extent), self.dims, self.macro_prefix) for extent in shape or (1,)]
+        extents = [bound for bound in bounds if bound is not None]
+        if len(extents) < len(bounds):
+            return None
+        return extents + [f"{self.macro_prefix}_STRING_CAPACITY"] * (parameter.tensor.dtype is STRING)
+
+    def _shaped(self, parameter: Parameter, for_cpp: bool) -> str:
+        extents = self.array_extents(parameter)
+        if extents is None or (for_cpp and not all(isinstance(n, int) for n in parameter.tensor.shape[1:])):
+            return self._flat(parameter)
+        if for_cpp:
+            extents[0] = extents[0] if extents[0].isdigit() else ""
+        elif self.restrict:
+            extents[0] = f"restrict {extents[0]}"
+        return self._flat(parameter).replace("*", "") + "".join(f"[{extent}]" for extent in extents)
+
+
+def describe_signature(graph: Graph, options: Options) -> Signature:
+    name = symbol_prefix(options.model_name)
+    namer = Namer([*(name + suffix for suffix in _OWN_SUFFIXES), *_OWN_LOCALS])
+    capitals: set[str] = set()
+
+    def fresh(text: str, fallback: str) -> str:
+        """The header's macros hold these names in capitals, so they differ in more than case."""
+        c_name = namer.fresh(text, fallback)
+        while c_name.upper() in capitals:
+            c_name = namer.fresh(text, fallback)
+        capitals.add(c_name.upper())
+        return c_name
+
+    dims = {dim: fresh(dim.attr.name, "dim") for dim in graph.dims}
+    parameters: list[Parameter] = []
+    for is_output, tensors in ((False, graph.input_tensors), (True, graph.output_tensors)):
+        for tensor in tensors:
+            c_name = fresh(tensor.name, "output" if is_output else "input")
+            axes = [axis for axis, extent in enumerate(tensor.shape) if is_run_time(as_extent(extent))]
+            parameters.append(Parameter(c_name, tensor, is_output, {a: namer.fresh(f"{c_name}_dim{a}") for a in axes}))
+    return Signature(
+        name,
+        dims,
+        tuple(parameters),
+        tuple(graph.inputs),
+        tuple(graph.outputs),
+        _string_capacity(graph, options),
+        options.restrict_arrays,
+        frozenset(namer.taken),
+    )
+
+
+def _string_capacity(graph: Graph, options: Options) -> int:
+    texts: list[str] = []
+    for node in walk_nodes(graph.nodes):
+        texts += [expr.value for expr in walk(*node.expressions()) if expr.is_const and expr.dtype is STRING]
+        texts += [text for t in node.reads() if t.dtype is STRING and t.data is not None for text in t.data.flat]
+    if any("\0" in text for text in texts):
+        raise UnsupportedError("a string constant holds a NUL character")
+    needed = max((len(text.encode()) + 1 for text in texts), default=1)
+    if options.string_capacity is not None and options.string_capacity < needed:
+        raise UnsupportedError(f"the model's own strings need a --string-capacity of {needed}; raise it")
+    return options.string_capacity or max(needed, DEFAULT_STRING_CAPACITY)

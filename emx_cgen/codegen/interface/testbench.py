@@ -1,0 +1,121 @@
+"""A `main` that runs the model once, on inputs from a file or on seeded ones, and prints everything as JSON."""
+
+from __future__ import annotations
+
+import json
+
+from emx_cgen.codegen.interface.signature import Parameter, Signature
+from emx_cgen.codegen.printing.expressions import ExpressionPrinter
+from emx_cgen.codegen.printing.names import string_literal
+from emx_cgen.codegen.printing.statements import INDENT, call_lines, function_text, indented, return_if
+from emx_cgen.ir.dtypes import BOOL, FLOAT32, STRING, DType
+from emx_cgen.ir.evaluate import evaluate_extent
+from emx_cgen.ir.expr import variable
+from emx_cgen.ir.scalar import cast
+from emx_cgen.ir.statements import Status
+
+_LITERAL_CHARACTERS = 2000  # C99 promises only 4095
+
+
+def testbench_source(signature: Signature) -> str:
+    return _Testbench(signature).source()
+
+
+def _converted(text: str, source: DType, target: DType) -> str:
+    value = variable("value", source)
+    return ExpressionPrinter({value: text}).text(cast(value, target))
+
+
+def _print(text: str) -> list[str]:
+    starts = range(0, len(text), _LITERAL_CHARACTERS)
+    return [f"emx_test_print({string_literal(text[start : start + _LITERAL_CHARACTERS])});" for start in starts]
+
+
+def _fail_if(condition: str, problem: str, subject: str = '""') -> list[str]:
+    return return_if(condition, f"emx_test_fail({string_literal(problem)}, {subject})")
+
+
+class _Testbench:
+    """Dynamic dimensions are 1, as the raw input file cannot state them."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+        self._dims = {dim: min(1, int(dim.hi)) for dim in signature.dims}
+        self._arrays = {parameter.name: f"emx_test_data_{parameter.name}" for parameter in signature.parameters}
+        self._extents = {name: f"emx_test_extents[{n}]" for n, name in enumerate(signature.extent_names)}
+
+    def source(self) -> str:
+        signature, name = self._signature, self._signature.name
+        arrays = (f"(void *){array}" for array in self._arrays.values())
+        arguments = [*map(str, self._dims.values()), *arrays, *(f"&{extent}" for extent in self._extents.values())]
+        body = [
+            "if (emx_argc > 1) {",
+            *indented(self._read_inputs()),
+            "} else {",
+            *indented([line for parameter in signature.inputs for line in self._fill(parameter)]),
+            "}",
+            *_fail_if(f'!{name}_load("{name}.bin")', f"{name}.bin is missing here, damaged, or another build's"),
+            *([f"int emx_test_extents[{len(self._extents)}] = {{0}};"] if self._extents else []),
+            "EMX_TEST_TIMER(timer_start);",
+            *call_lines(f"const int emx_status = {name}", arguments, ";"),
+            "EMX_TEST_TIMER(timer_stop);",
+            f"static const char *const emx_statuses[] = {{{', '.join(json.dumps(s.name) for s in Status)}}};",
+            *_fail_if("emx_status != 0", "the model returned ", "emx_statuses[emx_status]"),
+            *self._print_tensors('{"inputs":{', signature.inputs),
+            *self._print_tensors('},"outputs":{', signature.outputs),
+            *_print("}}\n"),
+            "return fflush(stdout) != 0;",
+        ]
+        lines = [line for parameter in signature.parameters for line in self._declare(parameter)]
+        return function_text([*lines, "int main(int emx_argc, char **emx_argv)"], indented(body))
+
+    def _count(self, parameter: Parameter) -> int:
+        return evaluate_extent(parameter.capacity, self._dims)
+
+    def _declare(self, parameter: Parameter) -> list[str]:
+        array, dtype = self._arrays[parameter.name], parameter.tensor.dtype
+        if dtype is STRING:
+            statement = f"emx_test_print_string({array}[i].bytes, sizeof {array}[i].bytes);"
+        elif dtype.is_float:
+            statement = f"emx_test_print_float((double){_converted(f'{array}[i]', dtype, dtype.wide)});"
+        else:
+            statement = f"emx_test_print_{'signed' if dtype.kind == 'int' else 'unsigned'}({array}[i]);"
+        declaration = f"static {dtype.c_type} {array}[{max(self._count(parameter), 1)}];"
+        return [declaration, f"static void emx_test_show_{parameter.name}(ptrdiff_t i) {{ {statement} }}", ""]
+
+    def _read_inputs(self) -> list[str]:
+        lines = ['FILE *const emx_file = fopen(emx_argv[1], "rb");']
+        lines += _fail_if("emx_file == NULL", "cannot open the input file ", "emx_argv[1]")
+        for parameter in self._signature.inputs:
+            array, count = self._arrays[parameter.name], self._count(parameter)
+            is_short = f"fread({array}, sizeof {array}[0], {count}u, emx_file) != {count}u"
+            lines += _fail_if(is_short, f"the input file ends before all of {parameter.name}")
+            if parameter.tensor.dtype is BOOL:  # any other byte than 0 or 1 would be undefined behaviour
+                lines += self._for_each(parameter, f"{array}[emx_i] = ((unsigned char *){array})[emx_i] != 0u;")
+        return [*lines, "(void)fclose(emx_file);"]
+
+    def _fill(self, parameter: Parameter) -> list[str]:
+        element, dtype = f"{self._arrays[parameter.name]}[emx_i]", parameter.tensor.dtype
+        if dtype is STRING:
+            return self._for_each(parameter, f"{element}.bytes[0] = (char)('a' + (emx_test_random() % 26u));")
+        if dtype.is_float:
+            value = _converted("((float)emx_test_random() / 16777216.0f)", FLOAT32, dtype)
+        else:  # the wider integers are mostly indices, for which 0 and 1 are safe
+            least, span = (dtype.limits[0], 2**dtype.bits) if dtype.bits <= 8 else (0, 2)
+            value = f"({dtype.c_type})((int)(emx_test_random() % {span}u){f' - {-least}' if least else ''})"
+        return self._for_each(parameter, f"{element} = {value};")
+
+    def _for_each(self, parameter: Parameter, statement: str) -> list[str]:
+        return [f"for (ptrdiff_t emx_i = 0; emx_i < {self._count(parameter)}; ++emx_i) {{", INDENT + statement, "}"]
+
+    def _print_tensors(self, opening: str, parameters: list[Parameter]) -> list[str]:
+        lines = _print(opening)
+        for position, parameter in enumerate(parameters):
+            shape = [
+                self._extents[name] if (name := parameter.extent_names.get(axis)) else evaluate_extent(n, self._dims)
+                for axis, n in enumerate(parameter.tensor.shape)
+            ]
+            extents = f"(const ptrdiff_t[]){{{', '.join(map(str, shape))}}}" if shape else "NULL"
+            lines += _print(f"{',' if position else ''}{json.dumps(parameter.tensor.name)}:")
+            lines.append(f"emx_test_print_tensor({len(shape)}, {extents}, emx_test_show_{parameter.name});")
+        return lines

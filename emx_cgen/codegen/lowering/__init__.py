@@ -1,0 +1,1 @@
+"""From the graph's nodes to loops and statements."""

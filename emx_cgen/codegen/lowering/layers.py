@@ -1,0 +1,150 @@
+"""Each map and nest as a C function. Functions that come out the same are emitted once."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from emx_cgen.codegen.lowering.flattening import flatten_expressions
+from emx_cgen.codegen.lowering.loops import Loop, loops_for
+from emx_cgen.codegen.lowering.vectorizing import vectorize
+from emx_cgen.codegen.printing.names import Namer
+from emx_cgen.codegen.printing.statements import (
+    INDENT,
+    Invoke,
+    StatementPrinter,
+    call_lines,
+    comment_lines,
+    function_text,
+)
+from emx_cgen.ir import statements as st
+from emx_cgen.ir.expr import Expr, as_expr, make
+from emx_cgen.ir.graph import Check, Map, Nest, Node
+from emx_cgen.ir.numerics import Numerics
+from emx_cgen.ir.rewrite import rewrite, tensors_in
+from emx_cgen.ir.tensor import Tensor
+from emx_cgen.limits import MAX_EXTENT
+from emx_cgen.options import Options
+from emx_cgen.targets import Target
+
+_NAMED_OPERATORS = 3
+_LISTED_NODES = 12
+_NAME_ENDS = 32
+_UNREMARKABLE = frozenset({"Reshape", "Transpose", "Identity", "Squeeze", "Unsqueeze", "Flatten", "DequantizeLinear"})
+
+
+class Buffers:
+    """Turns each tensor's subscripts into one offset in the flat buffer that holds it."""
+
+    def __init__(self) -> None:
+        self.roots: dict[Tensor, Tensor] = {}
+        self._buffers: dict[Tensor, Tensor] = {}
+
+    def of(self, tensor: Tensor) -> Tensor:
+        root = tensor.root
+        if root not in self._buffers:
+            self._buffers[root] = Tensor(root.dtype, (_buffer_length(root),), root.name, order=(0,))
+            self.roots[self._buffers[root]] = root
+        return self._buffers[root]
+
+    def flatten(self, expr: Expr) -> Expr:
+        def flat(inner: Expr) -> Expr | None:
+            if inner.op not in ("load", "address") or inner.attr in self.roots:
+                return None
+            return make(inner.op, (inner.attr.locate(inner.args),), inner.dtype, self.of(inner.attr))
+
+        return rewrite(expr, flat, only=lambda inner: inner.reads)
+
+
+def _buffer_length(root: Tensor) -> int:
+    """At least 2, since a subscript of an axis of 1 is taken to be 0."""
+    return int(min(max(as_expr(root.size).hi, 2), MAX_EXTENT))
+
+
+def describe_node(node: Node) -> str:
+    """Its ONNX nodes, for a comment."""
+    names = [f'{origin.op_type} "{_shortened(origin.name)}"' for origin in node.origins]
+    more = f" and {len(names) - _LISTED_NODES} more" if len(names) > _LISTED_NODES else ""
+    staging = "An operand for " if isinstance(node, Map) and node.is_staging else ""
+    return staging + ", ".join(names[:_LISTED_NODES]) + more or "Copy"
+
+
+def _shortened(name: str) -> str:
+    """TensorFlow's exporter joins the names of all that it fused."""
+    return name if len(name) <= 2 * _NAME_ENDS + 3 else f"{name[:_NAME_ENDS]}...{name[-_NAME_ENDS:]}"
+
+
+def _snake_case(text: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", text.replace("MatMul", "Matmul")).lower()
+
+
+def _purpose(node: Node) -> str:
+    operators = list(dict.fromkeys(origin.op_type for origin in node.origins))
+    operators = [name for name in operators if name not in _UNREMARKABLE] or operators
+    name = "_".join(map(_snake_case, operators[:_NAMED_OPERATORS])) or "copy"
+    if isinstance(node, Map) and node.is_staging:
+        return f"{_snake_case(operators[0])}_operand" if operators else name
+    return f"check_{name}" if isinstance(node, Check) else name
+
+
+def _shapes(tensors: Iterable[Tensor]) -> str:
+    return ", ".join(map(repr, list(tensors)[:_LISTED_NODES]))
+
+
+class Layers:
+    def __init__(self, namer: Namer, macro_prefix: str, target: Target, options: Options) -> None:
+        self.definitions: list[str] = []
+        self.buffers = Buffers()
+        self.traced_steps: dict[Node, int] = {}
+        self._namer, self._macro_prefix = namer, macro_prefix
+        self._lanes = target.lanes if Numerics.of(options).allows_noise else 0  # vectors add in another order
+        self._restrict = "restrict " if options.restrict_arrays else ""
+        self._emitted: dict[tuple[str, ...], str] = {}
+
+    def invoke(self, node: Map | Nest | Check) -> tuple[Invoke, list[Expr]]:
+        """The call, and the expressions that the function computes."""
+        body = self._statements(node)
+        computed = st.expressions_in(body)
+        body = flatten_expressions(vectorize(body, self._lanes) if self._lanes else body)
+        arrays, written = {array.tensor for array in st.arrays_in(body)}, st.written_in(body)
+        buffers = sorted((b for b in tensors_in(*st.expressions_in(body)) if b not in arrays), key=written.__contains__)
+        scalars, may_fail = st.free_extents(body), st.may_fail(body)
+
+        namer = Namer()
+        names: dict[Expr | Tensor, str] = {scalar: namer.fresh(scalar.attr.name, "dim") for scalar in scalars}
+        parameters = [f"ptrdiff_t {name}" for name in names.values()]
+        for buffer in buffers:
+            root = self.buffers.roots[buffer]
+            role = "out" if buffer in written else "weights" if root.is_constant else "in"
+            names[buffer] = namer.fresh(root.role or role)
+            constness = "" if buffer in written else "const "
+            parameters.append(f"{constness}{buffer.dtype.c_type} *{self._restrict}{names[buffer]}")
+        lines = StatementPrinter(names, namer, self._macro_prefix).block(body)
+        if may_fail:
+            lines.append(f"{INDENT}return {self._macro_prefix}_OK;")
+
+        key = (*parameters, *lines)
+        if key not in self._emitted:
+            name = self._emitted[key] = self._namer.fresh(f"layer{len(self._emitted) + 1}_{_purpose(node)}")
+            head = call_lines(f"EMX_LAYER {'int' if may_fail else 'void'} {name}", parameters or ["void"], "")
+            self.definitions.append(function_text([*comment_lines(_summary(node)), *head], lines))
+        return Invoke(self._emitted[key], (*scalars, *buffers), may_fail, self.traced_steps.get(node)), computed
+
+    def _statements(self, node: Map | Nest | Check) -> list[st.Statement]:
+        flatten = self.buffers.flatten
+        if isinstance(node, Check):
+            return [st.If(~flatten(node.value), [st.Fail(node.status)])]
+        if isinstance(node, Nest):
+            return st.map_expressions(node.body, flatten, self.buffers.of)
+        loops = [Loop(axis, extent) for axis, extent in node.loops.items()]
+        element = make("load", tuple(map(as_expr, node.axes)), node.out.dtype, node.out)
+        return loops_for(loops, flatten(element), flatten(node.body))
+
+
+def _summary(node: Map | Nest | Check) -> str:
+    if isinstance(node, Check):
+        return f"{describe_node(node)}: fails if {node.reason}"
+    operands = _shapes(tensor for tensor in node.reads() if tensor not in node.writes()) or "constants"
+    kernel = f"\nKernel: {node.kernel}" if node.kernel else ""
+    shapes = node.operands or f"{operands} -> {_shapes(node.writes())}"
+    return f"{describe_node(node)}\n{shapes}{kernel}"

@@ -1,0 +1,114 @@
+"""A map as a nest of loops over flat buffers."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+from emx_cgen.codegen.lowering.flattening import invariants, name_for
+from emx_cgen.ir import statements as st
+from emx_cgen.ir.dtypes import INDEX
+from emx_cgen.ir.expr import Expr, Extent, as_expr, as_extent, const, loop_index, variable, walk
+from emx_cgen.ir.extents import typical
+from emx_cgen.ir.index import stride_along
+from emx_cgen.ir.rewrite import replace
+
+_MOST_PIECES = 8
+
+
+@dataclass(frozen=True)
+class Loop:
+    index: Expr
+    extent: Extent
+
+
+def loops_for(loops: list[Loop], element: Expr, value: Expr) -> list[st.Statement]:
+    """Stores `value` to `element` for every index, going through the result in memory order."""
+    strides = {loop.index: stride_along(element.args[0], loop.index) for loop in loops}
+    pace = {index: 0 if stride is None else abs(typical(stride)) for index, stride in strides.items()}
+    loops = sorted(loops, key=lambda loop: -pace[loop.index])
+    for part in _row_reductions(value, loops):
+        # A reduction that serves a whole row runs once, outside the loops along that row.
+        loops.sort(key=lambda loop: loop.index not in part.variables)
+    return _nest(loops, st.Store(element, value))
+
+
+def _row_reductions(value: Expr, loops: list[Loop]) -> list[Expr]:
+    indices = {loop.index for loop in loops}
+    return [expr for expr in walk(value) if expr.op == "reduce" and not indices <= expr.variables][-1:]
+
+
+def _substituted(store: st.Store, replacements: dict[Expr, Expr]) -> st.Store:
+    return st.Store(replace(store.element, replacements), replace(store.value, replacements))
+
+
+def _collapsed(loops: list[Loop], store: st.Store) -> tuple[list[Loop], st.Store]:
+    """Joins neighbouring loops that only ever appear as one running position."""
+    position = len(loops) - 1
+    while position > 0:
+        outer, inner = loops[position - 1 : position + 1]
+        extent = outer.extent * inner.extent
+        joined = loop_index("i" if len(loops) == 2 else outer.index.attr.name, extent)
+        candidate = _substituted(store, {outer.index: const(0), inner.index: joined})
+        if _substituted(candidate, {joined: outer.index * inner.extent + inner.index}) == store:
+            loops, store = [*loops[: position - 1], Loop(joined, extent), *loops[position + 1 :]], candidate
+        position -= 1
+    return loops, store
+
+
+def _is_multiple(extent: Extent, size: Extent) -> bool:
+    count = as_expr(extent) // size
+    return count * size == extent
+
+
+def _undivided(loops: list[Loop], store: st.Store) -> tuple[list[Loop], st.Store]:
+    """Splits a loop whose index is divided, as a reshape's is, into one over the quotient and one over the rest."""
+    for expr in walk(store.value):
+        if expr.op in ("floordiv", "floormod") and all(v.attr.role != "local" for v in expr.args[1].variables):
+            for position, loop in enumerate(loops):
+                size = as_extent(expr.args[1])
+                if loop.index is expr.args[0] and _is_multiple(loop.extent, size):
+                    name, count = loop.index.attr.name, as_extent(loop.extent // size)
+                    parts = [Loop(loop_index(name, count), count), Loop(loop_index(f"{name}_part", size), size)]
+                    store = _substituted(store, {loop.index: parts[0].index * size + parts[1].index})
+                    return _undivided([*loops[:position], *parts, *loops[position + 1 :]], store)
+    return loops, store
+
+
+def _nest(loops: list[Loop], store: st.Store) -> list[st.Statement]:
+    if store.value is store.element:
+        return []  # an operand that already lies in its place
+    loops, store = _collapsed(*_undivided(loops, store))
+    if not loops:
+        return [store]
+    body: list[st.Statement] = []
+    while parts := invariants(store.value, [loop.index for loop in loops]):
+        part = min(parts, key=lambda part: part.weight)  # a larger one may hold it
+        held = variable(name_for(part), part.dtype, (part.lo, part.hi))
+        body.append(st.Declare(held, part))
+        store = st.Store(store.element, replace(store.value, {part: held}))
+    loop, *inner = loops
+    if not (cuts := _cuts(loop, store.value)):
+        inside = _nest(inner, store)
+        whole = st.For(loop.index, const(0), as_expr(loop.extent), 1, inside, independent=not inner)
+        return [*body, whole] if inside else []
+    for start, stop in itertools.pairwise([0, *cuts, loop.extent]):
+        index = const(0) if stop - start == 1 else loop_index(loop.index.attr.name, stop - start)
+        piece = [] if index.is_const else [Loop(index, stop - start)]
+        body += _nest([*piece, *inner], _substituted(store, {loop.index: index + start}))
+    return body
+
+
+def _cuts(loop: Loop, value: Expr) -> list[Extent]:
+    """Where a guard changes its mind, as Pad's and Concat's do. Each piece of the loop is then free of it."""
+    if not isinstance(loop.extent, int):
+        return []
+    cuts: set[int] = set()
+    for test in walk(*(expr.args[0] for expr in walk(value) if expr.op == "guard")):
+        if test.op in ("less", "less_equal") and test.args[0].dtype is INDEX and test.variables == {loop.index}:
+            difference = test.args[0] - test.args[1] - int(test.op == "less_equal")  # negative while it holds
+            slope, offset = stride_along(difference, loop.index), replace(difference, {loop.index: 0})
+            if isinstance(slope, int) and slope and offset.is_const:
+                cuts.add(-(offset.value // slope) if slope > 0 else offset.value // -slope + 1)
+    inside = sorted(cut for cut in cuts if 0 < cut < loop.extent)
+    return list(inside) if len(inside) < _MOST_PIECES else []

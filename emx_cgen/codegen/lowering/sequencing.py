@@ -1,0 +1,72 @@
+"""The body of NAME_run: the graph's nodes as calls, checks and control flow."""
+
+from __future__ import annotations
+
+from emx_cgen.codegen.interface.signature import Signature
+from emx_cgen.codegen.lowering.extent_code import ExtentCode
+from emx_cgen.codegen.lowering.flattening import flatten_expressions
+from emx_cgen.codegen.lowering.layers import Layers, describe_node
+from emx_cgen.codegen.lowering.widening import converted
+from emx_cgen.codegen.printing.statements import ReportExtent
+from emx_cgen.ir import graph as g
+from emx_cgen.ir import statements as st
+from emx_cgen.ir.dtypes import INT32
+from emx_cgen.ir.expr import Expr, as_expr, const, loop_index
+
+
+def run_statements(
+    nodes: list[g.Node], layers: Layers, extents: ExtentCode, signature: Signature
+) -> list[st.Statement]:
+    """Expressions are flattened here, since a buffer that only a dropped statement names is not used."""
+    body = _Sequencer(layers, extents).block(nodes)
+    for parameter in signature.outputs:
+        for axis, name in parameter.extent_names.items():
+            extent = as_expr(parameter.tensor.shape[axis])
+            body += [*extents.before_narrow([extent]), ReportExtent(name, converted(extent, INT32))]
+    assigned = (v for v in st.free_extents(body) if v.attr.role != "dim" and v.definition is v)
+    return flatten_expressions([*(st.Declare(extent, const(0), True) for extent in assigned), *body])
+
+
+class _Sequencer:
+    def __init__(self, layers: Layers, extents: ExtentCode) -> None:
+        self._layers, self._extents = layers, extents
+
+    def block(self, nodes: list[g.Node]) -> list[st.Statement]:
+        return [statement for node in nodes for statement in self._statements(node)]
+
+    def _region(self, nodes: list[g.Node]) -> list[st.Statement]:
+        with self._extents.region():
+            return self.block(nodes)
+
+    def _evaluated(self, value: Expr) -> tuple[list[st.Statement], Expr]:
+        return self._extents.evaluated(self._layers.buffers.flatten(value))
+
+    def _statements(self, node: g.Node) -> list[st.Statement]:
+        buffers, extents = self._layers.buffers, self._extents
+        about = st.Comment(describe_node(node))
+        match node:
+            case g.Check(value, status, reason) if not value.contains("reduce"):
+                before, fails = self._evaluated(~value)
+                return [st.Comment(f"{about.text}: fails if {reason}"), *before, st.If(fails, [st.Fail(status)])]
+            case g.Map() | g.Nest() | g.Check():
+                call, computed = self._layers.invoke(node)
+                return [about, *extents.before_narrow([*computed, *call.expressions()]), call]
+            case g.SetExtent(value, extent):
+                return extents.assignment(extent, buffers.flatten(value))
+            case g.Branch(value, then, otherwise):
+                before, holds = self._evaluated(value)
+                return [about, *before, st.If(holds, self._region(then), self._region(otherwise))]
+            case g.Repeat(body):
+                extents.forget(inner.extent for inner in g.walk_nodes(body) if isinstance(inner, g.SetExtent))
+                return [about, st.While(const(True), self._region(body))]
+            case g.Exit(value):
+                before, holds = self._evaluated(value)
+                return [*before, st.If(holds, [st.Break()])]
+            case g.Copy(target, source, offset) if source.size != 0:
+                i = loop_index("i", source.size)
+                store = st.Store(buffers.of(target)[offset + i], buffers.of(source)[i])
+                loop = st.For(i, const(0), as_expr(source.size), 1, [store])
+                return [*extents.before_narrow(st.expressions_in([loop])), loop]
+            case g.Copy():
+                return []
+        raise TypeError(f"cannot lower {node}")

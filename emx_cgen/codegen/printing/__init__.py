@@ -1,0 +1,1 @@
+"""From statements and expressions to C text."""

@@ -1,0 +1,113 @@
+"""The C helpers in c/, of which a model gets only those it uses.
+
+A blank line outside braces ends a definition. It defines the first `emx_` or `EMX_` name that it declares, and
+a comment of the form `link: -lfoo` in it names a library that it needs.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
+
+_NAME = re.compile(r"\b(?:emx|EMX)_\w+")
+_NOT_CODE = re.compile(r"/\*.*?\*/|\"(?:\\.|[^\"\\\n])*\"|'(?:\\.|[^'\\\n])'", re.DOTALL)
+_VECTOR = re.compile(r"emx_([fiu])(\d+)x(\d+)")
+_WIDE_OR_NARROW = re.compile(r"#if LANES > 4\n(.*?)#else\n(.*?)#endif\n", re.DOTALL)
+_EACH_LANE = re.compile(r"EACH_LANE\((.*)\)")
+_DECLARATOR = re.compile(r"#\s*define\s+((?:emx|EMX)_\w+)|\b((?:emx|EMX)_\w+)\s*[(\[;=]")
+
+
+def without_comments(code: str) -> str:
+    """String and character literals go too."""
+    return _NOT_CODE.sub("", code)
+
+
+def _names_in(code: str) -> list[str]:
+    return list(dict.fromkeys(_NAME.findall(without_comments(code))))
+
+
+def _definitions(source: str) -> list[str]:
+    chunks, depth = [""], 0
+    for paragraph in source.split("\n\n"):
+        chunks[-1] += paragraph.strip("\n") + "\n"
+        code = without_comments(paragraph)
+        depth += code.count("{") - code.count("}")
+        if depth == 0:
+            chunks.append("")
+    return chunks
+
+
+def _defined_name(definition: str) -> str | None:
+    code = without_comments(definition)
+    while (outer := re.sub(r"\{[^{}]*\}", "", code)) != code:
+        code = outer
+    match = _DECLARATOR.search(code)
+    return match and (match[1] or match[2])
+
+
+def helpers_in(sources: Iterable[str]) -> dict[str, str]:
+    """Each definition, by its name."""
+    helpers: dict[str, str] = {}
+    for source in sources:
+        for definition in _definitions(source):
+            if name := _defined_name(definition):
+                assert name not in helpers, f"{name} is defined twice"
+                helpers[name] = definition
+    return helpers
+
+
+@cache
+def _helpers() -> dict[str, str]:
+    paths = sorted((files("emx_cgen.codegen") / "c").iterdir(), key=lambda path: path.name)
+    return helpers_in(path.read_text(encoding="utf-8") for path in paths if path.name.endswith(".c"))
+
+
+def _instance(name: str) -> str | None:
+    """A template of vectors.c for some number of lanes. Conditions on that number are settled here."""
+    stem, _, digits = name.rpartition("_x")
+    if not digits.isdigit() or (template := _helpers().get(f"{stem}_xN")) is None:
+        return None
+    lanes, text = int(digits), template
+    text = _WIDE_OR_NARROW.sub(lambda match: match[1] if lanes > 4 else match[2], text)
+    text = _EACH_LANE.sub(lambda match: _wrapped([match[1].replace("LANE", str(n)) for n in range(lanes)]), text)
+    for word, count in (("xN", lanes), ("xHALF", lanes // 2), ("xDOUBLE", lanes * 2)):
+        text = re.sub(rf"{word}\b", f"x{count}", text)
+    return re.sub(r"\bLANES\b", digits, text)
+
+
+def _wrapped(items: list[str]) -> str:
+    return ",".join("\n        " + ", ".join(items[start : start + 4]) for start in range(0, len(items), 4))
+
+
+def _vector_type(name: str) -> str | None:
+    if not (match := _VECTOR.fullmatch(name)):
+        return None
+    kind, bits, lanes = match[1], int(match[2]), int(match[3])
+    element = {32: "float", 64: "double"}[bits] if kind == "f" else f"{'u' if kind == 'u' else ''}int{bits}_t"
+    return f"typedef {element} {name} __attribute__((vector_size({bits * lanes // 8}), aligned(1), may_alias));\n"
+
+
+def helper_source(code: str, generated: dict[str, str]) -> str:
+    """The helpers that `code` needs, each after those that it needs itself. `generated` holds further ones."""
+    assert not (taken := generated.keys() & _helpers().keys()), f"{taken} are defined in c/ already"
+    ordered: list[str] = []
+    seen: set[str] = set()
+
+    def include(name: str) -> None:
+        if name in seen:
+            return
+        seen.add(name)
+        if text := generated.get(name) or _helpers().get(name) or _instance(name) or _vector_type(name):
+            for used in _names_in(text):
+                include(used)
+            ordered.append(text)
+
+    for name in _names_in(code):
+        include(name)
+    return "\n".join(ordered)
+
+
+def link_flags(helpers: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(flag for flags in re.findall(r"link: (-l[^*\n]+)", helpers) for flag in flags.split()))

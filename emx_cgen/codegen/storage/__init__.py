@@ -1,0 +1,1 @@
+"""Where tensors lie: the workspace and the weights."""

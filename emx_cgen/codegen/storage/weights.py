@@ -1,0 +1,124 @@
+"""A model's constants: arrays in the C, or a file that NAME_load reads."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from emx_cgen.codegen.interface.signature import Signature
+from emx_cgen.codegen.printing.literals import initializer_lines
+from emx_cgen.codegen.printing.names import Namer, comment_text, short_name
+from emx_cgen.errors import UnsupportedError
+from emx_cgen.ir.dtypes import STRING, Array
+from emx_cgen.ir.extents import typical
+from emx_cgen.ir.tensor import Tensor
+from emx_cgen.limits import MAX_STATIC_BYTES
+from emx_cgen.options import Options
+from emx_cgen.targets import Target
+
+DEFAULT_THRESHOLD = 102400
+HEADER_BYTES = 64
+MAGIC = b"EMXW\x01\0\0\0"  # the last four bytes are the format's version
+
+
+@dataclass
+class Weight:
+    name: str
+    tensor: Tensor
+    values: Array
+    size: int  # in bytes
+    offset: int | None = None  # in the file, if it is there
+
+
+def _source_name(tensor: Tensor) -> str:
+    """A packed or folded weight goes by the name of the largest constant that it came from."""
+    while not tensor.name and tensor.definition and (sources := tensor.definition.reads()):
+        tensor = max(sources, key=lambda source: typical(source.size))
+    return tensor.name
+
+
+class Weights:
+    def __init__(self, tensors: Sequence[Tensor], namer: Namer, signature: Signature, target: Target, options: Options):
+        self._signature, self._target, self._options = signature, target, options
+        self.of: dict[Tensor, Weight] = {}
+        distinct: dict[bytes, Weight] = {}
+        for tensor in tensors:
+            assert tensor.data is not None
+            values = np.ascontiguousarray(tensor.data).ravel()
+            content = repr(values.tolist()).encode() if tensor.dtype is STRING else values.view(np.uint8).data
+            digest = hashlib.sha256(content).digest() + tensor.dtype.name.encode()
+            if digest not in distinct:
+                name = f"{signature.name}_w{len(distinct) + 1}_{short_name(_source_name(tensor))}".rstrip("_")
+                while name in namer.taken:
+                    name += "_w"
+                namer.taken.add(name)
+                distinct[digest] = Weight(name, tensor, values, values.size * signature.element_bytes(tensor.dtype))
+            self.of[tensor] = distinct[digest]
+        self.all = list(distinct.values())
+        self.file_bytes = self._move_to_file()
+        if max(self.file_bytes, self.embedded_bytes) > MAX_STATIC_BYTES:
+            raise UnsupportedError(f"the weights are past the limit of {MAX_STATIC_BYTES:,} bytes; quantise the model")
+        layout = b"".join(digest for digest, weight in distinct.items() if weight.offset is not None)
+        self.header = MAGIC + hashlib.sha256(layout + bytes([target.big_endian, target.alignment])).digest()
+
+    def _move_to_file(self) -> int:
+        threshold = self._options.large_weight_threshold
+        if threshold is None:
+            threshold = 0 if self._target.bare_metal else DEFAULT_THRESHOLD
+        total, end = 0, HEADER_BYTES
+        for weight in self.all:
+            total += weight.size
+            if total > threshold > 0 and weight.tensor.dtype is not STRING:
+                weight.offset = end + -end % self._target.alignment
+                end = weight.offset + weight.size
+        return end if end > HEADER_BYTES else 0
+
+    @property
+    def embedded(self) -> list[Weight]:
+        return [weight for weight in self.all if weight.offset is None]
+
+    @property
+    def embedded_bytes(self) -> int:
+        return sum(weight.size for weight in self.embedded)
+
+    @cached_property
+    def file(self) -> bytes:
+        pieces: list[bytes | memoryview] = [self.header]
+        end = len(self.header)
+        for weight in self.all:
+            if weight.offset is not None:
+                raw = weight.values.view(f"u{weight.values.itemsize}")
+                if weight.tensor.dtype.is_integer:
+                    raw = weight.values.astype(weight.tensor.dtype.wide.numpy, copy=False)
+                ordered = raw.astype(raw.dtype.newbyteorder(">" if self._target.big_endian else "<"), copy=False)
+                pieces += [bytes(weight.offset - end), ordered.view(np.uint8).data]
+                end = weight.offset + weight.size
+        return b"".join(pieces)
+
+    def _declarator(self, weight: Weight) -> str:
+        return f"const {weight.tensor.dtype.c_type} {weight.name}[{max(weight.values.size, 1)}]"
+
+    def refusal(self) -> str:
+        most = self._options.truncate_weights_after
+        if most is None or all(weight.values.size <= most for weight in self.embedded):
+            return ""
+        return '#error "The weights were cut short for reading. Compile without --truncate-weights-after."\n\n'
+
+    def declarations(self) -> str:
+        return "".join(f"extern {self._declarator(weight)};\n" for weight in self.embedded)
+
+    def definitions(self, linkage: str) -> Iterator[str]:
+        most = self._options.truncate_weights_after
+        yield self.refusal()
+        aligned = f" __attribute__((aligned({self._target.alignment})))" if self._target.vector_bytes else ""
+        for weight in self.embedded:
+            yield f"/* {comment_text(f'{_source_name(weight.tensor)[:80]} {weight.tensor}'.strip())} */\n"
+            yield f"{linkage}{self._declarator(weight)}{aligned} {self._signature.macro_prefix}_WEIGHTS_SECTION = {{\n"
+            yield from initializer_lines(weight.values[:most], weight.tensor.dtype)
+            if most is not None and weight.values.size > most:
+                yield f"    /* ... and {weight.values.size - most} more */\n"
+            yield "};\n\n"

@@ -1,0 +1,75 @@
+"""The memory plan: every temporary gets a place in one workspace."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from emx_cgen.codegen.storage.placing import Buffer, place
+from emx_cgen.errors import UnsupportedError
+from emx_cgen.ir.expr import Extent
+from emx_cgen.ir.extents import capacity_of, fixed_capacity, typical
+from emx_cgen.ir.graph import Graph, Node, Repeat
+from emx_cgen.ir.index import round_up
+from emx_cgen.ir.tensor import Tensor
+from emx_cgen.limits import MAX_STATIC_BYTES
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    buffers: list[Buffer]  # by offset
+    steps: list[Node]
+    total: Extent  # in bytes
+    peak: int  # the same, for typical dims
+    live_bytes: list[int]  # at each step
+
+    @property
+    def lower_bound(self) -> int:
+        return max(self.live_bytes)
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(buffer.size, int) for buffer in self.buffers)
+
+
+def plan_memory(graph: Graph, element_bytes: Callable[[Tensor], int], alignment: int) -> MemoryPlan:
+    steps: list[Node] = []
+    found: dict[Tensor, Buffer] = {}
+    _find_lifetimes(graph.nodes, steps, found)
+    outside = {*graph.input_tensors, *graph.output_tensors}
+    buffers = [buffer for root, buffer in found.items() if root not in outside and root.data is None]
+    live = [0] * (len(steps) + 1)
+    for buffer in buffers:
+        most = fixed_capacity(buffer.tensor.size)
+        size = (capacity_of(buffer.tensor.size) if most is None else most) * element_bytes(buffer.tensor)
+        buffer.size = round_up(size, alignment)
+        buffer.span = max(typical(buffer.size), alignment if most is None else 0)
+        live[buffer.first] += buffer.span
+        live[buffer.last + 1] -= buffer.span
+    live = list(itertools.accumulate(live))
+    total = place(buffers, max(live))
+    peak = max((buffer.end for buffer in buffers), default=0)
+    plan = MemoryPlan(sorted(buffers, key=lambda buffer: (buffer.offset, buffer.first)), steps, total, peak, live)
+    if plan.is_static and peak > MAX_STATIC_BYTES:
+        largest = max(buffers, key=lambda buffer: buffer.span).tensor
+        raise UnsupportedError(
+            f"the workspace would take {peak:,} bytes, past the limit of {MAX_STATIC_BYTES:,}; the largest tensor is "
+            f"{largest.name!r}, {largest}. State tighter bounds with --input-dim or --max-extent"
+        )
+    return plan
+
+
+def _find_lifetimes(nodes: list[Node], steps: list[Node], found: dict[Tensor, Buffer]) -> None:
+    for node in nodes:
+        start = len(steps)
+        steps.append(node)
+        for root in (tensor.root for tensor in node.tensors()):
+            found.setdefault(root, Buffer(root, start, start)).last = start
+        for block in node.blocks():
+            _find_lifetimes(block, steps, found)
+        if isinstance(node, Repeat):
+            # What comes from outside a loop, or gathers its results, is live all through it.
+            for buffer in (found[tensor.root] for step in steps[start:] for tensor in step.tensors()):
+                if buffer.first < start or buffer.tensor.is_mutable:
+                    buffer.first, buffer.last = min(buffer.first, start), len(steps) - 1

@@ -1,0 +1,145 @@
+"""Attention. Inside, tensors are [batch, head, position, feature]."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from emx_cgen.errors import InvalidModelError
+from emx_cgen.ir import (
+    BOOL,
+    Expr,
+    Index,
+    Status,
+    Tensor,
+    all_of,
+    as_extent,
+    call,
+    cast,
+    compute,
+    const,
+    dtype_from_onnx,
+    equal,
+    guard,
+    require,
+    select,
+    to_index,
+)
+from emx_cgen.ops.broadcasting import broadcast_at, converted, elementwise, require_broadcasts_to
+from emx_cgen.ops.common import fixed, replaced, require_below, require_choice, require_rank, require_shape
+from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.linalg.matrices import matrix_product
+from emx_cgen.ops.movement import concatenated, reshaped, transposed
+from emx_cgen.ops.nn.softmax import rounds_each_step, softmax
+from emx_cgen.ops.registry import op
+
+
+def split_heads(x: Tensor, heads: int | None, what: str) -> Tensor:
+    require_rank(x, what, 3, 4)
+    if x.rank == 4:
+        return x
+    if not heads or heads < 0:
+        raise InvalidModelError(f"{what} has rank 3, so the number of its heads must be stated")
+    require(equal(x.shape[2] % heads, 0), f"{what} does not divide into {heads} heads")
+    return transposed(reshaped(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
+
+
+def joined_heads(x: Tensor) -> Tensor:
+    batch, heads, length, size = x.shape
+    return reshaped(transposed(x, (0, 2, 1, 3)), (batch, length, heads * size))
+
+
+def by_head(a: Tensor, b: Tensor) -> Tensor:
+    """A product in which several heads of `a` may share one of `b`. They become rows, so `b` is never repeated."""
+    batch, heads, rows, depth = a.shape
+    if heads == b.shape[1]:
+        return converted(matrix_product(a, b), a.dtype)
+    heads, shared = fixed(heads, "the number of query heads"), fixed(b.shape[1], "the number of key heads")
+    require(shared > 0 and heads % shared == 0, f"{heads} query heads do not divide among {shared} key heads")
+    result = matrix_product(reshaped(a, (batch, shared, heads // shared * rows, depth)), b)
+    return reshaped(converted(result, a.dtype), (batch, heads, rows, b.shape[3]))
+
+
+def scaled_scores(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
+    factor = 1 / call("sqrt", cast(q.shape[3], q.dtype.wide)) if scale is None else const(scale, q.dtype.wide)
+    if q.dtype.wide is not q.dtype:  # each side takes a root of the scale, as the product might overflow a narrow type
+        root, factor = cast(call("sqrt", factor), q.dtype), const(1.0)
+        q, k = (elementwise(lambda value: value * root, side) for side in (q, k))
+    return elementwise(lambda value: value * factor, by_head(q, transposed(k, (0, 1, 3, 2))))
+
+
+def _masked(scores: Tensor, mask: Tensor | None, visible: Callable[[Index], Expr], opset: int) -> Tensor:
+    """A mask that is too short hides the keys past its end. Before opset 24, one of length 1 serves all keys."""
+    covered = mask.shape[-1] if mask and mask.rank else scores.shape[3]
+    if opset < 24:
+        covered = as_extent(select(equal(covered, 1), scores.shape[3], covered))
+    if mask:
+        require_broadcasts_to(mask, replaced(scores.shape, 3, covered))
+        require(covered <= scores.shape[3], "the mask is longer than the keys")
+
+    def element(*i: Expr) -> Expr:
+        value = cast(scores[i], scores.dtype.wide)
+        if mask:
+            entry = broadcast_at(mask, i, replaced(scores.shape, 3, covered))
+            value = select(entry, value, -math.inf) if mask.dtype is BOOL else value + cast(entry, value.dtype)
+        return select(visible(i), guard(i[3] < covered, value, -math.inf), -math.inf)
+
+    return compute(scores.shape, element, scores.dtype)
+
+
+@op("Attention")
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    valid_keys: Tensor | None = None,
+    *,
+    node: NodeContext,
+    is_causal: int,
+    softcap: float,
+    qk_matmul_output_mode: int,
+    q_num_heads: int | None = None,
+    kv_num_heads: int | None = None,
+    scale: float | None = None,
+    softmax_precision: int | None = None,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
+) -> list[Tensor]:
+    require_choice(qk_matmul_output_mode, "qk_matmul_output_mode", range(4))
+    require(min(left_window_size, right_window_size) >= -1, "a window size is less than -1")
+    require((past_key is None) == (past_value is None), "past_key and past_value must be given together")
+    require(not (past_key and valid_keys), "nonpad_kv_seqlen does not go with past_key")
+    precision = dtype_from_onnx(softmax_precision) if softmax_precision else q.dtype
+    require(precision.is_float, "softmax_precision is not a floating-point type")
+    is_joined = q.rank == 3
+    q, k, v = split_heads(q, q_num_heads, "Q"), split_heads(k, kv_num_heads, "K"), split_heads(v, kv_num_heads, "V")
+    if past_key and past_value:
+        k, v = concatenated([past_key, k], 2), concatenated([past_value, v], 2)
+    require_shape(k, "K", (q.shape[0], *k.shape[1:3], q.shape[3]))
+    require_shape(v, "V", (*k.shape[:3], v.shape[3]))
+    if valid_keys:
+        require_shape(valid_keys, "nonpad_kv_seqlen", q.shape[:1])
+        reason = "nonpad_kv_seqlen is negative, or more than the number of keys"
+        require_below(valid_keys, k.shape[2] + 1, reason, Status.INVALID_VALUE)
+
+    def visible(i: Index) -> Expr:
+        end = to_index(valid_keys[i[0]]) if valid_keys else k.shape[2]
+        ahead = i[3] - i[2] - (past_key.shape[2] if past_key else end - q.shape[2] if valid_keys else 0)
+        right = 0 if is_causal else right_window_size
+        limits = [sign * ahead <= to_index(size) for sign, size in ((-1, left_window_size), (1, right)) if size >= 0]
+        return all_of([i[3] < end, *limits])
+
+    def rounded(value: Expr) -> Expr:
+        return cast(value, q.dtype)
+
+    raw = capped = scaled_scores(q, k, scale)
+    if softcap:
+        capped = elementwise(lambda value: rounded(call("tanh", rounded(value / softcap))) * softcap, raw)
+    masked = _masked(capped, mask, visible, node.opset)
+    stepwise = rounds_each_step(precision, node)
+    weights = converted(softmax(converted(masked, precision), 3, may_be_masked=True, stepwise=stepwise), q.dtype)
+    y = converted(by_head(converted(weights, v.dtype), v), q.dtype)
+    return [joined_heads(y) if is_joined else y, k, v, (raw, capped, masked, weights)[qk_matmul_output_mode]]

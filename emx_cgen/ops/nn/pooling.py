@@ -1,0 +1,148 @@
+"""Pooling. A window is clipped to the input before it is read, so its loops test nothing and serve every channel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from emx_cgen.ir import (
+    INT64,
+    Expr,
+    Extent,
+    Index,
+    Shape,
+    Tensor,
+    all_of,
+    as_expr,
+    as_extent,
+    cast,
+    ceil_div,
+    clamp,
+    compute,
+    equal,
+    is_nan,
+    maximum,
+    minimum,
+    product,
+    ravel,
+    reduce_over,
+    require,
+    select,
+    sum_over,
+    to_index,
+    unravel,
+)
+from emx_cgen.ops.common import require_choice, require_rank
+from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.nn.windows import Window, sliding_window
+from emx_cgen.ops.registry import op
+from emx_cgen.ops.tensor.reductions import Read, lp_norm, reduced
+
+
+def pooling_window(x: Tensor, kernel_shape: Sequence[int] = (), **geometry: Any) -> Window:
+    require_rank(x, "X", 3, -1)
+    require(len(kernel_shape) > 0, "kernel_shape is missing")
+    return sliding_window(x.shape[2:], kernel_shape, is_pool=True, **geometry)
+
+
+def clipped(window: Window, spatial: Shape, place: Index) -> tuple[Shape, Callable[..., list[Expr]]]:
+    """How many taps of the window at `place` lie inside the input along each axis, and where each of them is."""
+    firsts, counts = [], []
+    for axis, (p, extent, gap) in enumerate(zip(place, spatial, window.dilations)):
+        start, taps = p * window.strides[axis] - window.before[axis], window.kernel[axis]
+        skipped = maximum(ceil_div(-start, gap), 0)
+        overhangs = window.after[axis] != 0 or window.ceil_mode
+        end = minimum(ceil_div(extent - start, gap), taps) if overhangs else taps
+        firsts.append(maximum(start, 0) if gap == 1 else start + skipped * gap)
+        counts.append(as_extent(maximum(end - skipped, 0)))
+    return tuple(counts), lambda *k: [first + tap * gap for first, tap, gap in zip(firsts, k, window.dilations)]
+
+
+def pooled(x: Tensor, window: Window, reducer: Callable[[Shape, Read, Index], Expr]) -> Tensor:
+    """`reducer` gets the extents of the clipped window, a way to read it, and the window's place."""
+
+    def element(n: Expr, c: Expr, *place: Expr) -> Expr:
+        counts, source = clipped(window, x.shape[2:], place)
+        return reducer(counts, lambda *k: x[(n, c, *source(*k))], place)
+
+    return compute((*x.shape[:2], *window.output), element, x.dtype)
+
+
+def _padded_taps(window: Window, spatial: Shape, place: Index) -> list[Extent]:
+    """How many taps lie inside the input and its padding."""
+    return [
+        minimum(ceil_div(before + extent + after - p * step, gap), taps)
+        for p, extent, before, after, step, gap, taps in zip(
+            place, spatial, window.before, window.after, window.strides, window.dilations, window.kernel
+        )
+    ]
+
+
+def averaged(x: Tensor, window: Window, counts_padding: bool, counts_overhang: bool = True) -> Tensor:
+    def average(counts: Shape, read: Read, place: Index) -> Expr:
+        with_padding = window.kernel if counts_overhang else _padded_taps(window, x.shape[2:], place)
+        divisor = maximum(product(with_padding if counts_padding else counts), 1)
+        return sum_over(counts, read, x.dtype) / cast(divisor, x.dtype.wide)
+
+    return pooled(x, window, average)
+
+
+@op("AveragePool")
+def average_pool(x: Tensor, *, node: NodeContext, count_include_pad: int = 0, **geometry: Any) -> Tensor:
+    window = pooling_window(x, node=node, **geometry)
+    stops_at_padding = False
+    if count_include_pad and window.ceil_mode:
+        last = tuple(as_expr(count - 1) for count in window.output)
+        fits = all_of(map(equal, _padded_taps(window, x.shape[2:], last), window.kernel))
+        stops_at_padding = fits.lo == 0 and node.follows_onnxruntime("whether a window's overhang counts as padding")
+    return averaged(x, window, bool(count_include_pad), not stops_at_padding)
+
+
+@op("MaxPool")
+def max_pool(x: Tensor, *, node: NodeContext, storage_order: int = 0, **geometry: Any) -> list[Tensor]:
+    require_choice(storage_order, "storage_order", (0, 1))
+    window = pooling_window(x, node=node, **geometry)
+    greatest = pooled(x, window, lambda counts, read, _: reduce_over("max", counts, read))
+    return [greatest, _positions_of(greatest, x, window, bool(storage_order))] if node.wants(1) else [greatest]
+
+
+def _positions_of(greatest: Tensor, x: Tensor, window: Window, column_major: bool) -> Tensor:
+    """Where in all of `x` each maximum first occurs."""
+    spatial = x.shape[2:]
+
+    def first(n: Expr, c: Expr, *place: Expr) -> Expr:
+        counts, source = clipped(window, spatial, place)
+
+        def candidate(*k: Expr) -> Expr:
+            value = x[(n, c, *source(*k))]
+            matches = equal(value, greatest[(n, c, *place)]) | is_nan(value)
+            return select(matches, ravel(source(*k), spatial), product(spatial))
+
+        return clamp(reduce_over("min", counts, candidate), 0, maximum(product(spatial) - 1, 0))
+
+    within_plane = compute(greatest.shape, first, INT64)
+
+    def position(*i: Expr) -> Expr:
+        found = to_index(within_plane[i])
+        found = ravel(unravel(found, spatial)[::-1], spatial[::-1]) if column_major else found
+        return ravel(i[:2], x.shape[:2]) * product(spatial) + found
+
+    return compute(greatest.shape, position, INT64)
+
+
+@op("LpPool")
+def lp_pool(x: Tensor, *, node: NodeContext, p: float, **geometry: Any) -> Tensor:
+    return pooled(x, pooling_window(x, node=node, **geometry), lambda counts, read, _: lp_norm(counts, read, x, p))
+
+
+@op("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(x: Tensor, *, node: NodeContext) -> Tensor:
+    require_rank(x, "X", 2, -1)
+    return reduced(x, range(2, x.rank), "ReduceMax" if node.op_type == "GlobalMaxPool" else "ReduceMean")
+
+
+@op("GlobalLpPool")
+def global_lp_pool(x: Tensor, *, p: float) -> Tensor:
+    require_rank(x, "X", 2, -1)
+    shape = (*x.shape[:2], *(1,) * (x.rank - 2))
+    return compute(shape, lambda *i: lp_norm(x.shape[2:], lambda *k: x[i[:2] + k], x, p), x.dtype)

@@ -1,0 +1,87 @@
+"""Softmax and its relatives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from emx_cgen.ir import (
+    FLOAT16,
+    DType,
+    Expr,
+    Tensor,
+    call,
+    cast,
+    compute,
+    equal,
+    maximum,
+    reduce_over,
+    select,
+    sum_over,
+    to_index,
+)
+from emx_cgen.ops.common import axis_of, replaced
+from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.movement import reshaped
+from emx_cgen.ops.registry import op
+from emx_cgen.ops.tensor.reductions import position_of_extreme
+from emx_cgen.ops.tensor.reshaping import flatten
+
+
+def softmax(x: Tensor, axis: int, may_be_masked: bool = False, stepwise: bool = False) -> Tensor:
+    """With `may_be_masked`, a row that is all minus infinity gives zeros in place of NaN."""
+
+    def step(value: Expr) -> Expr:
+        return cast(cast(value, x.dtype), value.dtype) if stepwise else value
+
+    def element(*i: Expr) -> Expr:
+        peak = reduce_over("max", [x.shape[axis]], lambda k: x[replaced(i, axis, k)])
+        shift = select(equal(peak, -math.inf), 0, peak) if may_be_masked else peak
+
+        def term(k: Expr) -> Expr:
+            return step(call("exp", step(x[replaced(i, axis, k)] - shift)))
+
+        total = sum_over([x.shape[axis]], term, x.dtype)
+        total = select(step(total) < math.inf, step(total), total)
+        return term(i[axis]) / (maximum(total, 1) if may_be_masked else total)
+
+    return compute(x.shape, element, x.dtype)
+
+
+def rounds_each_step(dtype: DType, node: NodeContext) -> bool:
+    """The function body of Softmax works in float16, and the official cases are tight enough to tell."""
+    return dtype is FLOAT16 and not node.follows_onnxruntime("whether each step of a float16 softmax is rounded")
+
+
+def log_softmax(x: Tensor, axis: int) -> Tensor:
+    """The greatest element's term, 1, stays out of the sum, where it would swallow the small ones."""
+
+    def element(*i: Expr) -> Expr:
+        peak = reduce_over("max", [x.shape[axis]], lambda k: x[replaced(i, axis, k)])
+
+        def total_of(term: Callable[[Expr], Expr]) -> Expr:
+            return sum_over([x.shape[axis]], lambda k: term(x[replaced(i, axis, k)] - peak), x.dtype)
+
+        ties = total_of(lambda gap: select(equal(gap, 0), 1.0, 0.0)) - 1
+        return x[i] - peak - call("log1p", total_of(lambda gap: select(equal(gap, 0), 0, call("exp", gap))) + ties)
+
+    return compute(x.shape, element, x.dtype)
+
+
+def hardmax(x: Tensor, axis: int) -> Tensor:
+    first = position_of_extreme(x, axis, "max")
+    return compute(x.shape, lambda *i: cast(equal(to_index(first[replaced(i, axis, 0)]), i[axis]), x.dtype))
+
+
+@op("Softmax", "LogSoftmax", "Hardmax", since=13)
+def along_axis(x: Tensor, *, node: NodeContext, axis: int) -> Tensor:
+    axis = axis_of(axis, x.rank)
+    if node.op_type == "Softmax":
+        return softmax(x, axis, stepwise=rounds_each_step(x.dtype, node))
+    return hardmax(x, axis) if node.op_type == "Hardmax" else log_softmax(x, axis)
+
+
+@op("Softmax", "LogSoftmax", "Hardmax")
+def from_axis_on(x: Tensor, *, node: NodeContext, axis: int) -> Tensor:
+    """Before opset 13 they treat all axes from `axis` on as one."""
+    return reshaped(along_axis(flatten(x, axis=axis), node=node, axis=1), x.shape)

@@ -1,0 +1,1 @@
+"""Quantisation, packed codes, and products of quantised operands."""

@@ -1,0 +1,1 @@
+"""Operators that make, move, select, sort and reduce the elements of tensors."""
