@@ -113,7 +113,7 @@ jobs:
         with:
           python-version: ${{ inputs.python-version }}
       - name: Install
-        run: xargs pip install <<< "$HARNESS"
+        run: xargs pip install "onnx==$(jq -r .onnx expectations/manifest.json)" <<< "$HARNESS"
       - uses: actions/download-artifact@v7
         with:
           pattern: conformance-results-*
