@@ -11,8 +11,13 @@ from onnx import numpy_helper
 
 from emx_cgen.protos import fed_inputs
 
-# onnxruntime opens many messages with a file, a line and a C++ signature, which would crowd out the reason.
-_SOURCE_LOCATION = re.compile(r"/\S+:\d+ .*?\((?:[^()]|\([^()]*\))*\)(?: const)? ")
+# What onnxruntime puts before the cause, and would crowd it out of a reason.
+_PREAMBLES = [
+    r"^\[ONNXRuntimeError\] : \d+ : \w+ : ",
+    r"Non-zero status code returned while running |\. Name:''| Status Message(?=:)",
+    # A file, a line, a C++ signature, and the condition that failed if more follows.
+    r"/\S+:\d+ .*?\((?:[^()]|\([^()]*\))*\)(?: const)? (?:\[with .*?\] )?(?:.*? was false\. (?=\S))?",
+]
 
 
 class MissingLocaleError(Exception):
@@ -65,11 +70,17 @@ class OnnxRuntime(_Adapter):
         except (errors.NotImplemented, errors.Fail, errors.InvalidGraph, errors.InvalidArgument) as refusal:
             if "construct locale" in str(refusal):  # it has no error type of its own for this
                 raise MissingLocaleError("onnxruntime's StringNormalizer needs the locale en_US.UTF-8") from refusal
-            raise NotImplementedError(_SOURCE_LOCATION.sub("", str(refusal).split(" : ", 3)[-1])) from refusal
+            raise NotImplementedError(_cause(refusal)) from refusal
         self._values = onnxruntime.OrtValue
 
     def run(self, inputs: list[Any]) -> tuple[Any, ...]:
-        feeds, graph = self._feeds(inputs), self._model.graph
+        try:
+            return self._run(self._feeds(inputs))
+        except Exception as error:  # its exceptions have no common base
+            raise RuntimeError(_cause(error)) from error
+
+    def _run(self, feeds: dict[str, Any]) -> tuple[Any, ...]:
+        graph = self._model.graph
         if not any(is_narrow(value.type.tensor_type.elem_type) for value in [*graph.input, *graph.output]):
             return tuple(self._session.run(None, feeds))
         # Its numpy interface knows none of the ml_dtypes types, so those travel as bytes.
@@ -83,6 +94,10 @@ class OnnxRuntime(_Adapter):
         value = self._values.ortvalue_from_shape_and_type(list(tensor.dims), tensor.data_type)
         ctypes.memmove(value.data_ptr(), tensor.raw_data, min(len(tensor.raw_data), value.tensor_size_in_bytes()))
         return value
+
+
+def _cause(error: Exception) -> str:
+    return re.sub("|".join(_PREAMBLES), "", str(error))
 
 
 def is_narrow(element_type: int) -> bool:

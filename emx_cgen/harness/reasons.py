@@ -36,7 +36,8 @@ def clean_reason(message: str, whole: bool = False) -> str:
         whole = False
     lines = lines if len(lines) <= 40 else lines[:20] + lines[-20:]
     telling = [line for line in lines if not _ONLY_A_PLACE.fullmatch(line)] or lines
-    is_report = whole or telling != lines or any(line.endswith(":") for line in lines)
+    has_heading = any(line.endswith(":") and len(line) <= _WIDTH for line in lines)  # a longer one says enough itself
+    is_report = whole or telling != lines or has_heading
     text = " ".join(_stable(line) for line in (telling if is_report else telling[:1]))
     text = " ".join(text.encode("utf-8", "replace").decode().split()).lstrip(": ")
     if len(text) <= _WIDTH:

@@ -104,6 +104,13 @@ def test_a_stamped_case_is_recorded_as_what_ran():
     assert older == replace(plain, stamped=13, cells=("Relu-13 float32",))
 
 
+def test_an_error_of_onnxruntime_keeps_its_cause():
+    model = model_of("Reshape", 13, ["n"], [1], ["m"], dtype=TensorProto.INT64)
+    model.ir_version = 8
+    with pytest.raises(RuntimeError, match=r"^Reshape node: The input tensor cannot be reshaped"):
+        OnnxRuntime(model).run([np.int64([1, 2, 3]), np.int64([2])])
+
+
 def test_openvino_handles_narrow_types_and_names_what_it_lacks():
     pytest.importorskip("openvino")
     names = "test_abs", "test_cast_FLOAT_to_BFLOAT16", "test_cast_INT4_to_FLOAT", "test_det_2d"
@@ -120,6 +127,7 @@ def test_openvino_handles_narrow_types_and_names_what_it_lacks():
             "It failed. -- No Det-22",
         ),
         ("Check 'rank == 2' failed at src/op.cpp:7: rank is 3", "Check 'rank == 2' failed: rank is 3"),
+        ("No Scatter" + ", sorry" * 30 + ". There are:\nAbs, Xor", ("No Scatter" + ", sorry" * 30)[:199] + "…"),
         ("model.cc:181 bad axis", "bad axis"),
         ("thread 'main' panicked at src/lib.rs:4:5:\nno such operator", "no such operator"),
         ('Traceback (most recent call last):\n  File "x.py", line 1\n    f()\nKeyError: 3', "KeyError: 3"),
