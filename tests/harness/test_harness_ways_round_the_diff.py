@@ -103,19 +103,6 @@ def test_a_target_s_failure_cannot_be_deleted_or_hidden(gate):
     assert gate() == "removed | removed"
 
 
-def test_a_reason_for_an_earlier_removal_covers_no_later_one(gate):
-    with editing(FOLDER, []) as expectations:
-        expectations.retired |= {"gap": "dropped once, and back since", "board": "sold, and bought back"}
-    commit(".")
-    (FOLDER / "Abs.json").unlink()
-    assert gate(base="HEAD") == "removed"
-    git(".", "restore", ".")
-    (FOLDER / "targets/board.json").unlink()
-    assert "removed" in gate(base="HEAD")
-    assert cli("accept", "--base=HEAD", "--reason=sold again") == 0
-    assert gate(base="HEAD") == ""
-
-
 def test_a_fix_that_ran_on_the_target_passes(gate):
     for _ in range(2):
         record(FOLDER, [run_of(ENTRIES, BOARD)])

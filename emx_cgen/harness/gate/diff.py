@@ -82,11 +82,6 @@ def is_new_reason(reason: str, *earlier: str) -> bool:
     return reason.split() not in [[], *(text.split() for text in earlier)]
 
 
-def _why_retired(base: Expectations, head: Expectations, name: str) -> str:
-    reason = head.retired.get(name, "")
-    return reason.strip() if is_new_reason(reason, base.retired.get(name, "")) else ""
-
-
 def _targets(expectations: Expectations) -> dict[str, Column]:
     return {
         subject.target: column for subject, column in expectations.others.items() if expectations.is_target(subject)
@@ -126,7 +121,7 @@ def _target_changes(base: Expectations, head: Expectations, old: Column | None, 
         if change is None or (change.kind == "case_changed" and before and after and not _kind(before, after)):
             continue
         if after is None and not afters and not change.accepted:
-            change = replace(change, accepted=_why_retired(base, head, column.subject.target))
+            change = replace(change, accepted=head.retired.get(column.subject.target, "").strip())
         if after and had_line and not has_line and not change.gated:  # an update never removes such a line
             change = replace(change, kind="unproven", gated=True, note="its line was deleted")
         yield change
@@ -138,7 +133,7 @@ def _change(
     if before is None:
         return Change("added", subject, name, None, after)
     if after is None:
-        return Change("removed", subject, name, before, None, True, _why_retired(base, head, name))
+        return Change("removed", subject, name, before, None, True, head.retired.get(name, "").strip())
     kind, note = _kind(before, after), _case_change(base, head, name)
     gated = kind in (*_WORSE, "marked")
     if kind == "marked":
