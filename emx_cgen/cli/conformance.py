@@ -9,7 +9,7 @@ from pathlib import Path
 from emx_cgen.cli.console import Console
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
-from emx_cgen.harness import revisions, source, store
+from emx_cgen.harness import export, revisions, source, store
 from emx_cgen.harness.adoption import init
 from emx_cgen.harness.gate import comment, diff, evidence, ways_out
 from emx_cgen.harness.publishing import matrix, site, summary
@@ -30,6 +30,7 @@ def run(args: argparse.Namespace) -> int:
         "unmark": _mark,
         "report": _report,
         "merge": _merge,
+        "export": _export,
         "init": _init,
     }
     return actions[args.action](args, Console.of(args))
@@ -112,6 +113,14 @@ def _mark(args: argparse.Namespace, console: Console) -> int:
     console.say(f"{len(changed)} file(s) changed")
     if args.action == "unmark":
         console.note("now record those cases: pytest conformance --update-expectations --case NAME")
+    return 0
+
+
+def _export(args: argparse.Namespace, console: Console) -> int:
+    cases = export.chosen_cases(args.suite, args.operator)
+    export.export(cases, args.folder)
+    console.result({"folder": str(args.folder), "cases": len(cases)})
+    console.say(f"{len(cases)} case(s) under {args.folder}", "Wrote")
     return 0
 
 

@@ -27,6 +27,9 @@ _EXAMPLES = {
   pytest conformance --shard 1/2 --results 1.json
   pytest conformance --shard 2/2 --results 2.json
   emx-cgen conformance merge 1.json 2.json""",
+    "export": """\
+  emx-cgen conformance export cases
+  emx-cgen conformance export cases --suite derived --operator Resize""",
 }
 
 
@@ -71,7 +74,17 @@ def add_conformance(commands: Any, command: Callable[..., argparse.ArgumentParse
     add("--html", metavar="DIR", type=Path, help="write the static site and its badge here")
     add = action("merge", "turn the results of shards or machines into expectations", _EXAMPLES["merge"])
     add("files", metavar="FILE", nargs="+", type=Path, help="written by pytest's --results")
+    _add_export(command(actions, "export", "write cases as folders in the standard layout", _EXAMPLES["export"]))
     _add_init(command(actions, "init", "write the conftest and the workflows into this repository", _EXAMPLES["init"]))
+
+
+def _add_export(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", metavar="DIR", type=Path, help="each case goes to DIR/SUITE/NAME")
+    suites = ("node", "simple", "real", "derived")
+    add("--suite", action="append", default=[], choices=suites, help="default: the official ones (repeatable)")
+    add("--operator", metavar="NAME", action="append", default=[], help="only this operator's cases (repeatable)")
+    add("--json", action="store_true", help="print JSON")
 
 
 def _add_marked_cases(add: Callable[..., Any]) -> None:

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import onnx
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness import values
 from emx_cgen.harness.compare import Tolerance
-from emx_cgen.harness.entries import OFFICIAL_SUITES, suite_group
+from emx_cgen.harness.entries import DERIVED, OFFICIAL_SUITES, suite_group
 from emx_cgen.harness.json_files import read_bytes, read_json
 from emx_cgen.protos import fed_inputs
 
@@ -26,7 +26,8 @@ class Case:
     name: str
     group: str  # its operator or its suite: the stem of the file that holds its entry
     tolerance: Tolerance
-    folder: Path | None = None  # None for an official case, which lives in the cache
+    folder: Path | None = None  # None for an official or a derived case, which lives in the cache
+    witnesses: tuple[str, ...] = ()  # who agreed on a derived case's expected values
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,14 @@ def load_tolerance(folder: Path) -> Tolerance:
             raise file.error(f"{key} must be a number, 0 or more, not {value!r}", key)
     atol = file.content.get("atol", SUITE_TOLERANCE.atol)
     if "rtol" in file.content:
-        return Tolerance(file.content["rtol"], atol)
+        return Tolerance(file.content["rtol"], atol, signed_zeros=file.content.get("signed_zeros") is True)
     return Tolerance(SUITE_TOLERANCE.rtol, atol, SUITE_TOLERANCE.bfloat16_rtol)
+
+
+def tolerance_members(tolerance: Tolerance) -> dict[str, Any]:
+    """What data.json says for it. The official suite's usual rtol goes unsaid, since bfloat16 then gets a wider one."""
+    rtol = {} if replace(tolerance, atol=SUITE_TOLERANCE.atol) == SUITE_TOLERANCE else {"rtol": tolerance.rtol}
+    return rtol | {"atol": tolerance.atol} | ({"signed_zeros": True} if tolerance.signed_zeros else {})
 
 
 def find_cases(root: Path, official_names: Collection[str] = ()) -> list[Case]:
@@ -115,7 +122,7 @@ def find_cases(root: Path, official_names: Collection[str] = ()) -> list[Case]:
     if not root.is_dir():
         raise HarnessError(f"--cases: {root} is not a folder")
     suite = re.sub(r"[^\w.-]", "_", root.name)
-    if suite in OFFICIAL_SUITES:
+    if suite in (*OFFICIAL_SUITES, DERIVED):
         suite = f"extra-{suite}"
     cases = []
     for folder in _case_folders(root, set()):

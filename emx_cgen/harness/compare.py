@@ -21,6 +21,7 @@ class Tolerance:
     rtol: float
     atol: float
     bfloat16_rtol: float = 0.0  # a floor under rtol for that type, whose steps are wider than the usual rtol
+    signed_zeros: bool = False  # whether 0 for -0, or the reverse, is wrong
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,8 @@ def _compare_floats(got: NDArray[Any], want: NDArray[Any], criterion: Criterion,
         distance = ulp_distance(got, want)
         rtol = max(criterion.rtol, criterion.bfloat16_rtol) if want.dtype.name == "bfloat16" else criterion.rtol
         wrong = error > criterion.atol + rtol * magnitude
+        if criterion.signed_zeros:
+            wrong |= (got == 0) & (want == 0) & (np.signbit(got) != np.signbit(want))
     with np.errstate(over="ignore"):
         noise = NOISE_EPSILONS * epsilon(want.dtype) * max(1.0, float(np.quantile(magnitude, 0.5, method="lower")))
         relative_error = np.divide(error, magnitude, out=np.zeros_like(error), where=magnitude > 0)
@@ -161,7 +164,7 @@ def _compare_floats(got: NDArray[Any], want: NDArray[Any], criterion: Criterion,
         noise=noise,
         max_ulp_above_noise=int(distance[error > noise].max(initial=0)),
     )
-    if not error.any():
+    if not (error.any() or wrong.any()):
         return figures
     suspects = np.flatnonzero(wrong if wrong.any() else error)
     worst = int(suspects[np.argmax(distance[suspects] if distance[suspects].any() else error[suspects])])

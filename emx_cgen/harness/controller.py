@@ -18,11 +18,12 @@ import pytest
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
 from emx_cgen.harness import planning, store
+from emx_cgen.harness.derived.suite import open_questions
 from emx_cgen.harness.describe import standard_operators
 from emx_cgen.harness.entries import STATUSES, suite_of
 from emx_cgen.harness.execute import load_backend
 from emx_cgen.harness.options import Project
-from emx_cgen.harness.plan import Plan, all_cases, base_command, command_folder, option_path
+from emx_cgen.harness.plan import Plan, all_cases, base_command, command_folder, derived_operators, option_path
 from emx_cgen.harness.publishing.markdown import shorten
 from emx_cgen.harness.reasons import clean_reason
 from emx_cgen.harness.runs import Run, Scope
@@ -53,11 +54,12 @@ class Controller:
         own_folder = suite_folder.parent / "expectations"
         self._folder = option_path(config, option.expectations) if option.expectations else own_folder
         self._is_own = self._folder.resolve() == own_folder.resolve()
-        expectations = store.Expectations() if option.expect_pass else store.load(self._folder)
+        derived = derived_operators(option)
+        expectations = store.Expectations() if option.expect_pass else store.load(self._folder, bool(derived))
         subject = planning.choose_subject(option, project, expectations, self._is_own)
         # A misspelt name should be one error, not one for each case.
         load_backend(subject.backend, command_folder(config, suite_folder))
-        self.cases = all_cases(config)  # which also fills the cache before the workers want it
+        self.cases = all_cases(config, expectations.all_cases())  # which fills the cache before the workers want it
         planning.check_names(self.cases, expectations, subject, self._folder)
 
         self._expected = expectations.expected(subject)
@@ -86,6 +88,7 @@ class Controller:
         run.max_opset = self.plan.max_opset
         run.catalogue = {case.name: case.group for case in self.cases}
         run.suite_sizes = dict(Counter(map(suite_of, run.catalogue.values())))
+        run.open_questions = {name: open_questions(name) for name in derived_operators(self._config.option)}
         run.scope = Scope(typed.shard or (1, 1), typed.slice or (None if typed.changed_since else (1, 1)))
         return run
 

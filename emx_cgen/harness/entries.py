@@ -40,6 +40,14 @@ def suite_of(group: str) -> str:
 
 
 @dataclass(frozen=True)
+class Disagreement:
+    """A derived case that judges no backend, because its witnesses differ."""
+
+    operator: str
+    testimony: dict[str, str]  # what each witness gave, in a line of text
+
+
+@dataclass(frozen=True)
 class Entry:
     status: str
     stage: str = ""
@@ -55,6 +63,7 @@ class Entry:
     types: tuple[str, ...] = ()
     cells: tuple[str, ...] = ()  # what the case tests exactly, as it ran; see split_cell
     tolerance: tuple[float, ...] = ()  # rtol and atol, unless they are the official suite's usual ones
+    witnesses: tuple[str, ...] = ()  # who agreed on a derived case's expected values
     fingerprint: str = ""  # of the model and its data; older entries have none
     group: str = ""  # the operator, or the suite
 
@@ -120,6 +129,7 @@ _RULES: dict[str, _Rule] = {
     "stamped": _COUNT,
     "ops": _NAMES,
     "types": _NAMES,
+    "witnesses": _NAMES,
     "cells": ("a list such as ['Abs-13 float32']", lambda value: isinstance(value, list) and all(map(_is_cell, value))),
     "tolerance": ("[rtol, atol]", lambda v: isinstance(v, list) and len(v) == 2 and all(map(_AMOUNT[1], v))),
     "fingerprint": ("as a run wrote it", _text_like(r"[0-9a-f]+( -?[0-9]{1,18})?")),

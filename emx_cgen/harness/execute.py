@@ -18,7 +18,7 @@ from emx_cgen.harness import describe
 from emx_cgen.harness.cases import Case, DataSet
 from emx_cgen.harness.command import CommandBackend, CommandError
 from emx_cgen.harness.compare import Comparison, combine, compare_outputs
-from emx_cgen.harness.entries import Entry
+from emx_cgen.harness.entries import DERIVED, Entry
 from emx_cgen.harness.fingerprint import fingerprint
 from emx_cgen.harness.official import load_case
 from emx_cgen.harness.reasons import clean_reason
@@ -172,6 +172,7 @@ def described(case: Case, model: onnx.ModelProto, data_sets: list[DataSet]) -> E
         cells=describe.cell_names_of(model),
         tolerance=() if tolerance == USUAL_TOLERANCE else tolerance,
         fingerprint=fingerprint(model, data_sets, exact=case.folder is not None),
+        witnesses=case.witnesses,
         group=case.group,
     )
 
@@ -190,4 +191,6 @@ def measured(entry: Entry, comparison: Comparison) -> Result:
         entry = replace(entry, status="fail", stage="compare", reason=clean_reason(comparison.cause + excuse))
     elif comparison.max_ulp:
         entry = replace(entry, sum_abs_error=_rounded(comparison.sum_abs_error, 7))
+    if entry.suite == DERIVED:  # its tolerances are tight, and figures would make each of its many entries differ
+        entry = replace(entry, max_ulp=None, max_abs_error=None, sum_abs_error=None)
     return Result(entry, _rounded(comparison.noise, 3) or 0.0, comparison.max_ulp_above_noise)

@@ -10,7 +10,7 @@ import pytest
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_folder
-from emx_cgen.harness.cases import Case, case_files
+from emx_cgen.harness.cases import Case, case_files, tolerance_members
 from emx_cgen.harness.controller import REPORT_KEY
 from emx_cgen.harness.entries import Entry
 from emx_cgen.harness.execute import Attempt, open_case
@@ -106,7 +106,7 @@ class Judge:
         folder = root / safe_name(subject.target or subject.backend) / safe_name(case.name)
         try:
             files = case_files(*open_case(case, self._plan.max_opset)[1:])
-            files["data.json"] = json.dumps({"rtol": case.tolerance.rtol, "atol": case.tolerance.atol}).encode()
+            files["data.json"] = json.dumps(tolerance_members(case.tolerance)).encode()
             write_folder(folder, files)
             if self._executor is not None:
                 self._executor.save_artifacts(folder)

@@ -1,66 +1,49 @@
-"""The official cases of the installed onnx, which takes seconds to generate them, behind a cache.
-
-The cache is one zip archive. It is replaced whole and every member has a checksum, so concurrent writers
-and kills are harmless, and whatever is corrupt is generated again.
-"""
+"""The official cases of the installed onnx, which takes seconds to generate them, behind a cache."""
 
 import functools
 import hashlib
-import io
 import json
 import os
 import platform
 import time
 import warnings
-import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 import onnx
 
-from emx_cgen.files import cache_folder, write_files
-from emx_cgen.harness.cases import SUITE_TOLERANCE, Case, DataSet, case_files, load_case_folder, read_data_set
+from emx_cgen.files import cache_folder
+from emx_cgen.harness.archives import Archive, LoadedCase, unpack_case, zipped
+from emx_cgen.harness.cases import SUITE_TOLERANCE, Case, DataSet, case_files, load_case_folder
+from emx_cgen.harness.derived.suite import load_derived
 from emx_cgen.harness.describe import qualified_name
-from emx_cgen.harness.entries import OFFICIAL_SUITES, suite_group
+from emx_cgen.harness.entries import DERIVED, OFFICIAL_SUITES, suite_group, suite_of
 from emx_cgen.protos import fed_inputs
 
 _LAYOUT = 1  # raise it when the archive's content changes
 _ARCHIVES_KEPT = 4
-_T = TypeVar("_T")
-LoadedCase = tuple[onnx.ModelProto, list[DataSet]]
 Generated = tuple[Case, onnx.ModelProto, list[DataSet]]
 
 
-class CaseArchive:
+class CaseArchive(Archive):
     """The cases that `generate` yields, kept at `path`."""
 
     def __init__(self, path: Path, generate: Callable[[], Iterator[Generated]]) -> None:
-        self._path = path
-        self._generate = generate
-        self._archive: zipfile.ZipFile | None = None
+        super().__init__(path, lambda: _pack(generate()))
 
     def cases(self) -> list[Case]:
-        rows = self._read(lambda archive: json.loads(archive.read("index.json")))
+        rows = self.read(lambda archive: json.loads(archive.read("index.json")))
         return [Case(name, group, replace(SUITE_TOLERANCE, rtol=rtol, atol=atol)) for name, group, rtol, atol in rows]
 
     def load(self, name: str) -> LoadedCase:
-        return self._read(lambda archive: _unpack(zipfile.ZipFile(io.BytesIO(archive.read(name))), name))
+        return self.read(lambda archive: unpack_case(archive.read(name), name))
 
-    def _read(self, extract: Callable[[zipfile.ZipFile], _T]) -> _T:
-        with suppress(Exception):  # a missing file, or any of the many faces of a damaged one
-            self._archive = self._archive or zipfile.ZipFile(io.BytesIO(self._path.read_bytes()))
-            return extract(self._archive)
-        data = _pack(self._generate())
-        with suppress(OSError):  # a cache that cannot be written only costs time
-            write_files({self._path: data})
-            _prune(self._path.parent)
-        self._archive = zipfile.ZipFile(io.BytesIO(data))
-        return extract(self._archive)
+    def tidy_up(self) -> None:
+        _prune(self._path.parent)
 
 
 def official_cases() -> list[Case]:
@@ -70,6 +53,8 @@ def official_cases() -> list[Case]:
 
 def load_case(case: Case) -> LoadedCase:
     """The model and the data sets of any case, official or not."""
+    if case.folder is None and suite_of(case.group) == DERIVED:
+        return load_derived(case.name)
     return _official_archive().load(case.name) if case.folder is None else load_case_folder(case.folder)
 
 
@@ -88,31 +73,12 @@ def _official_archive() -> CaseArchive:
     return CaseArchive(cache_folder() / "cases" / f"onnx-{onnx.__version__}-{key}.zip", _generate_official)
 
 
-def _zip(members: dict[str, bytes]) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, data in members.items():
-            archive.writestr(name, data)
-    return buffer.getvalue()
-
-
-def _pack(generated: Iterator[Generated]) -> bytes:
-    # An archive for each case keeps the outer directory short, and so quick to open.
+def _pack(generated: Iterator[Generated]) -> dict[str, bytes]:
     members, index = {}, []
     for case, model, data_sets in generated:
-        members[case.name] = _zip(case_files(model, data_sets))
+        members[case.name] = zipped(case_files(model, data_sets))
         index.append((case.name, case.group, case.tolerance.rtol, case.tolerance.atol))
-    return _zip({**members, "index.json": json.dumps(index).encode()})
-
-
-def _unpack(archive: zipfile.ZipFile, name: str) -> LoadedCase:
-    model = onnx.load_model_from_string(archive.read("model.onnx"))
-
-    def read_folder(folder: zipfile.Path) -> DataSet:
-        names = [file.name for file in folder.iterdir()]
-        return read_data_set(model, names, lambda file: (folder / file).read_bytes(), name)
-
-    return model, [read_folder(folder) for folder in zipfile.Path(archive).iterdir() if folder.is_dir()]
+    return {**members, "index.json": json.dumps(index).encode()}
 
 
 def _prune(folder: Path) -> None:

@@ -48,7 +48,7 @@ def add_options(parser: pytest.Parser) -> None:
         help="a further keyword for prepare(); VALUE is JSON, or else text (repeatable)",
     )
     add("--cases", metavar="DIR", action="append", default=[], help="further case folders, as a suite (repeatable)")
-    add("--suite", metavar="NAME", action="append", default=[], help="only node, simple, real or a --cases suite")
+    add("--suite", metavar="NAME", action="append", default=[], help="node, simple, real, derived or a --cases suite")
     add("--case", metavar="NAME", action="append", default=[], help="only the case of exactly this name (repeatable)")
     add("--shard", metavar="K/N", type=_shard, help="only shard K of N, counting from 1")
     add("--slice", metavar="K/N", type=_shard, help="only about one case in N, but a case of every operator")

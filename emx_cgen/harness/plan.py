@@ -4,14 +4,16 @@ import argparse
 import json
 import os
 import shlex
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import pytest
 
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.cases import Case, find_cases
-from emx_cgen.harness.entries import Entry, suite_of
+from emx_cgen.harness.cases import SUITE_TOLERANCE, Case, find_cases
+from emx_cgen.harness.derived import suite as derived
+from emx_cgen.harness.entries import DERIVED, Entry, suite_of
 from emx_cgen.harness.official import official_cases
 from emx_cgen.harness.store import Subject
 from emx_cgen.harness.verdicts import Result, contradiction
@@ -72,8 +74,20 @@ def base_command(config: pytest.Config, suite_folder: Path) -> str:
     return compiler + shlex.join(words)
 
 
-def all_cases(config: pytest.Config) -> list[Case]:
-    """The official cases and those of --cases, before any selection."""
+def derived_operators(option: argparse.Namespace) -> list[str]:
+    """The operators whose derived cases a run may select. Only these are generated."""
+    if DERIVED not in option.suite and not (option.case and not option.suite):
+        return []
+    if option.case:
+        return [operator for operator in derived.operators() if operator in map(derived.operator_of, option.case)]
+    return derived.operators_matching(option.keyword.strip())
+
+
+def all_cases(config: pytest.Config, recorded: Mapping[str, str] | None = None) -> list[Case]:
+    """The official cases, those of --cases and any derived ones, before any selection.
+
+    `recorded` has the group of each case with an entry. It stands in for the operators that need not be generated.
+    """
     cases = {case.name: case for case in official_cases()}
     official_names = set(cases)
     for folder in dict.fromkeys(option_path(config, text) for text in config.option.cases):
@@ -83,7 +97,13 @@ def all_cases(config: pytest.Config) -> list[Case]:
         for case in found:
             if cases.setdefault(case.name, case) is not case:
                 raise HarnessError(f"--cases: {cases[case.name].folder} and {case.folder} have one name; rename one")
-    suites = sorted({suite_of(case.group) for case in cases.values()})
+    if operators := derived_operators(config.option):
+        unwanted = {f"{DERIVED}/{name}" for name in derived.operators() if name not in operators}
+        others = [Case(name, group, SUITE_TOLERANCE) for name, group in (recorded or {}).items() if group in unwanted]
+        for case in [*derived.derived_cases(operators), *others]:
+            if cases.setdefault(case.name, case) is not case:
+                raise HarnessError(f"--cases: {cases[case.name].folder} has the name of a derived case; rename it")
+    suites = sorted({DERIVED, *(suite_of(case.group) for case in cases.values())})
     if unknown := [suite for suite in config.option.suite if suite not in suites]:
         raise HarnessError(f"--suite: no suite is called {unknown[0]!r}; there are {', '.join(suites)}")
     if unknown := [name for name in config.option.case if name not in cases]:

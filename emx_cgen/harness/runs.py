@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness import store
-from emx_cgen.harness.entries import parse_entry
+from emx_cgen.harness.entries import DERIVED, parse_entry, split_cell
 from emx_cgen.harness.json_files import JsonFile, read_json
 from emx_cgen.harness.selection import Part
 from emx_cgen.harness.source import Source
@@ -40,6 +41,7 @@ class Run:
     skipped: dict[str, str] = field(default_factory=dict)  # the suite of each case that lacked a dependency
     skip_reasons: dict[str, str] = field(default_factory=dict)
     catalogue: dict[str, str] = field(default_factory=dict)  # the group of every case, selected or not
+    open_questions: dict[str, dict[str, Any]] = field(default_factory=dict)  # see derived.suite, for each operator
     max_opset: int | None = None
     scope: Scope = field(default_factory=Scope)
     source: Source = field(default_factory=Source)
@@ -68,6 +70,7 @@ class Run:
                 "skipped": self.skipped,
                 "skip_reasons": self.skip_reasons,
                 "catalogue": self.catalogue,
+                **({"open_questions": self.open_questions} if self.open_questions else {}),
                 "max_opset": self.max_opset,
                 "cases": {name: result.to_json() for name, result in self.results.items()},
             }
@@ -92,12 +95,25 @@ def load_run(path: Path) -> Run:
         skipped=file.collection("skipped", dict, str),
         skip_reasons=file.collection("skip_reasons", dict, str),
         catalogue=store.read_groups(file, "catalogue"),
+        open_questions=_read_open_questions(file),
         max_opset=file.whole_number("max_opset"),
         scope=Scope(_read_part(file, "shard") or (1, 1), _read_part(file, "slice")),
         source=Source(
             file.string("commit"), file.collection("edited", dict, str), file.collection("untracked", list, str)
         ),
     )
+
+
+def _read_open_questions(file: JsonFile) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = file.collection("open_questions", dict, dict)
+    for operator, questions in found.items():
+        part = replace(file, content=questions)
+        unjudged = part.collection("unjudged", dict, str)
+        parse_entry(file, operator, {"status": "pass", "cells": list(unjudged), "group": f"{DERIVED}/{operator}"})
+        if any(split_cell(cell)[0] != operator for cell in unjudged):
+            raise file.error(f"{operator} lists a cell of another operator", operator)
+        found[operator] = {"unjudged": unjudged, "disagreements": part.collection("disagreements", dict, dict)}
+    return found
 
 
 def _read_part(file: JsonFile, key: str) -> Part | None:
@@ -122,7 +138,7 @@ def combine_runs(runs: Iterable[Run], is_flaky: Callable[[Subject, str], bool]) 
     """One run for each subject, the main one first. The order of `runs` makes no difference."""
     combined: dict[Subject, Run] = {}
     for run in runs:
-        empty = replace(run, suite_sizes={}, results={}, skipped={}, skip_reasons={}, catalogue={})
+        empty = replace(run, suite_sizes={}, results={}, skipped={}, skip_reasons={}, catalogue={}, open_questions={})
         total = combined.setdefault(run.subject, empty)
         for key, label in _SETUP.items():
             if (ours := getattr(total, key)) != (theirs := getattr(run, key)):
@@ -135,6 +151,7 @@ def combine_runs(runs: Iterable[Run], is_flaky: Callable[[Subject, str], bool]) 
         total.skipped.update(run.skipped)
         total.skip_reasons.update(run.skip_reasons)
         total.catalogue.update(run.catalogue)
+        total.open_questions.update(run.open_questions)
         for name, result in run.results.items():
             other = result if is_flaky(run.subject, name) else total.results.get(name, result)
             total.results[name] = _worse(name, other, result)

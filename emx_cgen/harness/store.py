@@ -5,6 +5,7 @@ OPERATOR.json         the node cases of one operator
 suite-NAME.json       the cases of any other suite
 targets/NAME.json     the entries that differ on another target
 backends/NAME.json    another backend's entries, for comparison
+derived/OPERATOR.json the derived cases of one operator, on every target and backend; see derived/records.py
 """
 
 import json
@@ -16,7 +17,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.entries import Entry, is_group, parse_entry
+from emx_cgen.harness.derived import records
+from emx_cgen.harness.entries import DERIVED, Disagreement, Entry, is_group, parse_entry, suite_of
 from emx_cgen.harness.json_files import JsonFile, parse_json, read_bytes
 
 FORMAT = 1
@@ -48,14 +50,6 @@ class Column:
     options: str = ""  # the keywords given to prepare, as JSON; older files do not say
     max_opset: int | None = None
     accepted: str = ""  # a person's reason why the backend, the target or these settings changed
-
-
-@dataclass(frozen=True)
-class Disagreement:
-    """A derived case that judges no backend, because its witnesses differ."""
-
-    operator: str
-    testimony: dict[str, str]  # what each witness gave, in a line of text
 
 
 @dataclass
@@ -98,27 +92,36 @@ class Expectations:
 
 
 def is_expectation_file(path: str) -> bool:
-    return re.fullmatch(r"(targets/|backends/)?[^./][^/]*\.json", path) is not None
+    return re.fullmatch(r"(targets/|backends/|derived/)?[^./][^/]*\.json", path) is not None
 
 
-def read_folder(folder: Path) -> dict[str, bytes]:
+def _is_derived(path: str) -> bool:
+    return path.startswith(f"{DERIVED}/")
+
+
+def read_folder(folder: Path, with_derived: bool = True) -> dict[str, bytes]:
     """The expectation files by relative path. A folder that does not exist yet has none."""
     if folder.exists() and not folder.is_dir():
         raise HarnessError(f"{folder} is not a folder")
     paths = {path.relative_to(folder).as_posix(): path for path in (*folder.glob("*.json"), *folder.glob("*/*.json"))}
-    return {name: read_bytes(path) for name, path in paths.items() if is_expectation_file(name)}
+    wanted = (name for name in paths if is_expectation_file(name) and (with_derived or not _is_derived(name)))
+    return {name: read_bytes(paths[name]) for name in wanted}
 
 
-def load(folder: Path) -> Expectations:
-    return parse(read_folder(folder), f"{folder}/")
+def load(folder: Path, with_derived: bool = True) -> Expectations:
+    return parse(read_folder(folder, with_derived), f"{folder}/")
 
 
 def parse(files: Mapping[str, bytes], prefix: str = "") -> Expectations:
     """Check and combine the files. `prefix` goes before their names in errors."""
     expectations = Expectations()
     main = expectations.main
-    for path in sorted(files):
+    for path in sorted(files, key=lambda path: (_is_derived(path), path)):
         file = parse_json(prefix + path, files[path])
+        if _is_derived(path):
+            _check_format(file)
+            records.read(file, path, expectations)
+            continue
         if "/" in path:
             column = Column(entries=read_entries(file))
             _read_heading(file, column)
@@ -155,9 +158,13 @@ def read_groups(file: JsonFile, key: str) -> dict[str, str]:
     return groups
 
 
-def read_cases(file: JsonFile) -> dict[str, Any]:
+def _check_format(file: JsonFile) -> None:
     if type(version := file.content.get("format")) is not int or version != FORMAT:
         raise file.error(f'expected "format": {FORMAT}, found {version!r}', "format")
+
+
+def read_cases(file: JsonFile) -> dict[str, Any]:
+    _check_format(file)
     if not isinstance(cases := file.content.get("cases"), dict):
         raise file.error('expected "cases" to be an object', "cases")
     return cases
@@ -173,6 +180,25 @@ def read_subject(file: JsonFile, prefix: str = "") -> Subject:
 
 def render(expectations: Expectations) -> dict[str, str]:
     """The files by relative path."""
+    derived = {path: render_file(members) for path, members in records.contents(expectations)}
+    return _render_other_suites(_without_derived(expectations)) | derived
+
+
+def _without_derived(expectations: Expectations) -> Expectations:
+    derived = {name for name, group in expectations.all_cases().items() if suite_of(group) == DERIVED}
+
+    def rest(members: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in members.items() if name not in derived}
+
+    def lean(column: Column) -> Column:
+        unrecorded = column.unrecorded - derived
+        return replace(column, entries=rest(column.entries), skipped=rest(column.skipped), unrecorded=unrecorded)
+
+    others = {subject: lean(column) for subject, column in expectations.others.items()}
+    return replace(expectations, main=lean(expectations.main), others=others, unrecorded=rest(expectations.unrecorded))
+
+
+def _render_other_suites(expectations: Expectations) -> dict[str, str]:
     main = expectations.main
     groups: dict[str, dict[str, Any]] = {}
     for name, entry in main.entries.items():

@@ -8,7 +8,7 @@ from pathlib import Path
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import locked, write_files
 from emx_cgen.harness import store
-from emx_cgen.harness.entries import OFFICIAL_SUITES, Entry, suite_of
+from emx_cgen.harness.entries import DERIVED, OFFICIAL_SUITES, Disagreement, Entry, split_cell, suite_of
 from emx_cgen.harness.publishing import matrix
 from emx_cgen.harness.runs import Run
 from emx_cgen.harness.store import Column, Expectations, Subject
@@ -94,14 +94,28 @@ def apply_run(expectations: Expectations, run: Run) -> None:
             _store_main(main, name, result, same_release)
         else:
             _store_beside(column, name, result, main.entries.get(name) if expectations.is_target(run.subject) else None)
-    # Only a run of a whole suite proves that a case is gone.
+    # Only a run of a whole suite proves that a case is gone, or one that generated the case's operator.
+    generated = {f"{DERIVED}/{operator}" for operator in run.open_questions}
     for name, entry in list(column.entries.items()):
-        if missing.get(entry.suite) == 0 and name not in run.results and name not in run.skipped:
+        did_not_run = missing.get(entry.suite) == 0 and name not in run.results and name not in run.skipped
+        if did_not_run or (entry.group in generated and name not in run.catalogue):
             del column.entries[name]
     for subject, target in expectations.others.items():
         if expectations.is_target(subject):
             _follow_main(target, main, main_before)
     _note_gaps(expectations, run)
+    if column is main:
+        _note_open_questions(expectations, run)
+
+
+def _note_open_questions(expectations: Expectations, run: Run) -> None:
+    """What the derived suite cannot judge, for the operators that the run generated."""
+    for operator, questions in run.open_questions.items():
+        unjudged = {cell: why for cell, why in expectations.unjudged.items() if split_cell(cell)[0] != operator}
+        expectations.unjudged = unjudged | questions["unjudged"]
+        others = {name: item for name, item in expectations.disagreements.items() if item.operator != operator}
+        own = {name: Disagreement(operator, testimony) for name, testimony in questions["disagreements"].items()}
+        expectations.disagreements = others | own
 
 
 def _note_gaps(expectations: Expectations, run: Run) -> None:
@@ -117,7 +131,7 @@ def _note_gaps(expectations: Expectations, run: Run) -> None:
 
 def brief(entry: Entry) -> Entry:
     """Without what the main entry already says about the model."""
-    facts = replace(entry, opset=None, ops=(), types=(), tolerance=(), fingerprint="")
+    facts = replace(entry, opset=None, ops=(), types=(), tolerance=(), witnesses=(), fingerprint="")
     return replace(facts, cells=entry.cells if entry.stamped else (), max_abs_error=entry.max_abs_error or None)
 
 

@@ -9,7 +9,7 @@ USUAL_TOLERANCE = (1e-3, 1e-7)  # rtol and atol, as onnx's own runner applies wh
 HEADROOM = "2 × recorded + 4"
 _SKETCH_SLACK = 5  # the last bit of every element of a float16 tensor is worth about 1
 _FACTS = ("opset", "ops", "types", "group")  # about the case, not the backend
-_NEWER_FACTS = ("stamped", "cells", "tolerance", "fingerprint")
+_NEWER_FACTS = ("stamped", "cells", "tolerance", "witnesses", "fingerprint")
 
 
 def ulp_limit(recorded: int) -> int:
@@ -44,9 +44,10 @@ def case_differs(first: Entry, second: Entry) -> bool:
 
 
 def is_looser(before: Entry, after: Entry) -> bool:
-    """Whether the tolerance grew. Entries without a fingerprint are too old to state theirs."""
+    """Whether the tolerance grew. Entries without a fingerprint are too old to state theirs, unless derived."""
     pairs = zip(before.tolerance or USUAL_TOLERANCE, after.tolerance or USUAL_TOLERANCE)
-    return bool(before.fingerprint and after.fingerprint) and any(new > old for old, new in pairs)
+    is_stated = all(entry.fingerprint or (entry.suite == DERIVED and entry.tolerance) for entry in (before, after))
+    return is_stated and any(new > old for old, new in pairs)
 
 
 def holds_ulp(entry: Entry) -> bool:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from emx_cgen.harness.cells import Cell
+from emx_cgen.harness.derived.names import PATTERNS
 from emx_cgen.harness.entries import DERIVED, OFFICIAL_SUITES, Entry, split_cell, suite_of
 from emx_cgen.harness.store import Expectations, Subject
 
@@ -39,7 +40,7 @@ class Row:
     def lacks_cells(self) -> bool:
         """Whether it may test a cell that its entry does not name: it has no entry, or one from before cells."""
         described = self.cells or self.main.fingerprint or self.main.ops not in ((), (self.group,))
-        return not described and self.suite in ("node", DERIVED)
+        return not described and self.suite in ("node", DERIVED) and self.group != PATTERNS
 
 
 class Ledger:

@@ -1,0 +1,21 @@
+"""Seeds of our own: for the operators, attributes, edges and sizes that the official cases leave out."""
+
+import functools
+
+from emx_cgen.harness.cells import live_schemas
+from emx_cgen.harness.derived.recipes import containers, conversions, elementwise, layers, ml, movement, reductions
+from emx_cgen.harness.derived.seeds import Seed
+
+
+@functools.cache
+def _recipes() -> dict[str, list[Seed]]:
+    recipes: dict[str, list[Seed]] = {}
+    for module in (elementwise, reductions, movement, containers, conversions, layers, ml):
+        for seed in module.seeds():
+            recipes.setdefault(seed.operator, []).append(seed)
+    return recipes
+
+
+def recipes_for(operator: str) -> list[Seed]:
+    versions = {schema.since_version for schema in live_schemas()[operator]}
+    return [seed for seed in _recipes().get(operator, []) if not seed.version or seed.version in versions]
