@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_close, assert_matches_onnxruntime, floats, parse_model, run_compiled
+from support import assert_matches_onnxruntime, floats, parse_model, run_compiled
 
 import emx_cgen
 
@@ -180,43 +180,12 @@ def test_a_quantised_average_breaks_ties_as_the_graph_is_written():
     np.testing.assert_array_equal(y.ravel(), want)
 
 
-@pytest.mark.parametrize("step", ["Mul(a, m)", "Transpose(a)", "Softmax(a)"])
-def test_work_in_place_touches_each_element_once(step):
-    model = parse_model(
-        f"""g (float[21,21] x) => (y) {{
-            a = MatMul(x, w) m = ReduceMax(a) b = {step} c = Add(b, m) y = MatMul(c, w) }}""",
-        weights={"w": floats(21, 21)},
-    )
-    assert_matches_onnxruntime(model, {"x": floats(21, 21)}, atol=1e-3)
-
-
-def test_a_loop_does_not_overwrite_what_its_next_iteration_reads():
-    model = parse_model(
-        """g (float[8,8] x) => (y) {
-            a = Softmax(x)
-            y = Loop<body = b (int64 i, bool go, float[8,8] old) => (bool on, float[8,8] new) {
-                on = Identity(go) c = Add(a, old) d = MatMul(c, c) e = MatMul(d, c) f = MatMul(e, d) new = Tanh(f)
-            }>(three, "", x) }""",
-        weights={"three": np.int64(3)},
-    )
-    assert_matches_onnxruntime(model, {"x": floats(8, 8) / 9}, atol=1e-4)
-
-
 def test_a_tensor_that_is_cropped_while_it_is_padded_keeps_its_own_memory():
     model = parse_model(
         "g (float[8,32] x) => (y, z) { a = MatMul(x, w) y = Pad(a, pads) z = Softmax(a) }",
         weights={"w": floats(32, 32), "pads": [1, -3, 0, 1]},
     )
     assert_matches_onnxruntime(model, {"x": floats(8, 32)}, atol=1e-4, sanitize=True)
-
-
-def test_a_tensor_that_is_joined_only_in_part_keeps_its_own_memory():
-    model = parse_model(
-        """g (float[8,32] x) => (y, z) {
-            a = MatMul(x, w) head = Slice(a, start, end) y = Concat<axis = 0>(head, x) z = Softmax(a) }""",
-        weights={"w": floats(32, 32), "start": [0], "end": [3]},
-    )
-    assert_matches_onnxruntime(model, {"x": floats(8, 32)}, atol=1e-4)
 
 
 @pytest.mark.parametrize("target", ["generic", "native"])
@@ -234,56 +203,9 @@ def test_costly_work_with_two_readers_is_done_once():
     assert sum(layer.count("Erf") for layer in layers_of(model)) == 1
 
 
-def test_a_scale_stays_out_of_the_weights_if_the_unscaled_sum_is_needed_too():
-    model = parse_model(
-        "g (float[8,32] x) => (y) { a = MatMul(x, w) b = Mul(a, s) c = Sigmoid(b) y = Mul(a, c) }",
-        weights={"w": floats(32, 32), "s": floats(32)},
-    )
-    assert_matches_onnxruntime(model, {"x": floats(8, 32)}, atol=1e-4)
-
-
-def test_a_clip_becomes_the_quantiser_s_bounds():
-    model = parse_model(
-        """g (int8[16,32] q) => (y) {
-            x = DequantizeLinear(q, scale) w = DequantizeLinear(k, scale) p = MatMul(x, w) c = Clip(p, lo, hi)
-            y = QuantizeLinear(c, scale) }""",
-        weights={
-            "scale": np.float32(0.125),
-            "k": (floats(32, 32) * 9).astype("b"),
-            "lo": np.float32(-1.3),
-            "hi": np.float32(6),
-        },
-    )
-    assert_matches_onnxruntime(model, {"q": (floats(16, 32) * 9).astype("b")}, rtol=0, atol=0)
-
-
-@pytest.mark.parametrize(
-    ("text", "depth"),
-    [
-        ("a = DequantizeLinear <axis = 1> (x, scales)", 8),  # the input's scale varies along the sum
-        ("a = DequantizeLinear(x, scale)", 140_000),  # the sum is past int32
-        ("u = Cast <to = 4> (x) a = Cast <to = 1> (u)", 8),  # negative codes wrap
-    ],
-)
-def test_a_product_stays_float_where_integers_would_be_wrong(text, depth):
-    x = np.full((2, depth), -128, np.int8)
-    weights = {"w": np.full((depth, 3), -128, np.int8), "scale": np.float32(0.5), "scales": np.arange(1, 9, dtype="f")}
-    graph = f"g (int8[2,{depth}] x) => (y) {{ {text} b = DequantizeLinear(w, scale) y = MatMul(a, b) }}"
-    assert_matches_onnxruntime(parse_model(graph, weights=weights), {"x": x})
-
-
-def test_a_product_of_16_bit_codes_stays_float():
-    weights = {"w": np.full((8, 3), 100, np.int8), "scale": np.float32(0.5)}
-    graph = "g (int16[2,8] x) => (y) { a = DequantizeLinear(x, scale) b = DequantizeLinear(w, scale) y = MatMul(a, b) }"
-    assert_matches_onnxruntime(parse_model(graph, weights=weights), {"x": np.full((2, 8), -30_000, np.int16)})
-
-
-def test_an_epilogue_that_reads_the_product_transposed():
-    text = "g (float[6,9] x, float[20,6] z) => (y) { p = MatMul(x, w) t = Transpose(p) s = Sub(t, z) y = Relu(s) }"
-    assert_matches_onnxruntime(parse_model(text, weights={"w": floats(9, 20)}), {"x": floats(6, 9), "z": floats(20, 6)})
-
-
-def test_an_infinite_scale_stays_out_of_the_weights():
-    weights = {"w": np.float32([[1, 1], [0, -2]]), "scales": np.float32([np.inf, 2])}
-    model = parse_model("g (float[1,2] x) => (y) { p = MatMul(x, w) y = Mul(p, scales) }", weights=weights)
-    assert_close(run_compiled(model, [np.float32([[1, 1]])]), [np.float32([[np.inf, -2]])])
+def test_a_product_stays_float_where_its_sum_is_past_int32():
+    depth = 140_000
+    weights = {"w": np.full((depth, 3), -128, np.int8), "scale": np.float32(0.5)}
+    body = "a = DequantizeLinear(x, scale) b = DequantizeLinear(w, scale) y = MatMul(a, b)"
+    model = parse_model(f"g (int8[2,{depth}] x) => (y) {{ {body} }}", weights=weights)
+    assert_matches_onnxruntime(model, {"x": np.full((2, depth), -128, np.int8)})

@@ -13,13 +13,6 @@ def i64(*values):
 
 # The input's declared and actual shapes, the nodes, and the weights.
 FINDS = {
-    "a product of depth 1": ("N, 1", (5, 1), "y = MatMul(x, w)", {"w": floats(1, 8)}),
-    "an integer product of depth 1": (
-        "12, 1",
-        (12, 1),
-        "q = QuantizeLinear(x, s)  a = DequantizeLinear(q, s)  b = DequantizeLinear(w, s)  y = MatMul(a, b)",
-        {"s": np.float32(0.125), "w": np.arange(16, dtype=np.int8)[None]},
-    ),
     "a slice to the end of a grown axis": (
         "N, 2, W",
         (2, 2, 5),

@@ -42,7 +42,7 @@ def _drawn(info: onnx.ValueInfoProto) -> Array:
 def _parsed(graph_text: str, opset: int) -> tuple[onnx.ModelProto, list[Array], dict[str, Array]]:
     """The model, its feeds, and the outputs that the text states."""
     imports = f'"" : {opset}' + ', "local" : 1' * ("local." in graph_text)
-    model = parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> {graph_text}")
+    model = parser.parse_model(f"<ir_version: {10 if opset > 8 else 3}, opset_import: [{imports}]> {graph_text}")
     graph = model.graph
     given = {tensor.name: tensor for tensor in graph.initializer}
     stated = {

@@ -186,6 +186,7 @@ def _recurrences() -> Iterator[Seed]:
         yield variant(name, *operands(name, 1), hidden_size=3, layout=1).but(outputs="yy")
         yield large(name, *operands(name, 1, 19, 21), (1, 38 * gates), hidden_size=19).but(outputs=outputs)
     yield variant("GRU", *operands("GRU", 1), (1, 18), hidden_size=3, linear_before_reset=1).but(outputs="yy")
+    yield variant("LSTM", *operands("LSTM", 1), None, None, (1, 2, 3), hidden_size=3).but(outputs="--y")
     for activation, (numbers, function) in _ACTIVATIONS.items():
         given = {key: [value] for key, value in zip(("activation_alpha", "activation_beta"), numbers)}
         seed = variant("RNN", *operands("RNN", 1), hidden_size=3, activations=[activation], **given)
