@@ -1,14 +1,13 @@
 """Growing a random graph a node at a time. onnxruntime runs each candidate, so the rules need no shape inference."""
 
-import os
-
 import numpy as np
+from fuzz_campaign import reference
 from onnx import helper
-from support import make_model, run_onnxruntime
+from support import make_model
 
-LONG_RUN = int(os.environ.get("EMX_CGEN_FUZZ_EXAMPLES", "0"))
 OPSET = 23
 MOST_ELEMENTS = 60_000
+LARGEST = 1e6
 WIDTHS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 64, 70)  # around the kernels' tile sizes
 
 
@@ -78,7 +77,7 @@ class Graph:
         names = [f"v{len(self.values) + k}" for k in range(outputs)]
         node = helper.make_node(op_type, inputs, names, **attributes)
         operands = {name: self.values[name] for name in inputs if name}
-        results = reference(make_model([node], operands, names, opset=OPSET), operands)
+        results = reference(make_model([node], operands, names, opset=OPSET), operands, LARGEST)
         need(results is not None and all(0 < result.size <= MOST_ELEMENTS for result in results))
         self.nodes.append(node)
         self.values.update(zip(names, results))
@@ -98,15 +97,6 @@ class Graph:
                 max(n + self.pick(-2, -1, 1, 3), 1) if isinstance(d, str) else n for d, n in zip(dims, self.shape(name))
             ]
             yield {**self.inputs, name: self.data(shape)}
-
-
-def reference(model, inputs):
-    """None where onnxruntime refuses, or where its numbers are too wild to compare."""
-    try:
-        results = run_onnxruntime(model, inputs)
-    except Exception:  # its errors share no narrower base
-        return None
-    return results if all(np.all(np.abs(result.astype(np.float64)) < 1e6) for result in results) else None
 
 
 def grow(random, rules, most_steps=5):

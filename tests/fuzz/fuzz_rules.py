@@ -122,19 +122,18 @@ def requantised(g, x, scale):
     return g.add("DequantizeLinear", g.add("QuantizeLinear", x, *parameters), *parameters)
 
 
+def dequantised_weight(g, shape, least_exponent=-6):
+    axis = g.pick(0, len(shape) - 1)
+    channels = shape[axis : axis + 1] * g.chance()
+    scale = g.operand(2.0 ** g.numbers.integers(least_exponent, least_exponent + 2, channels), np.float32)
+    zero = g.operand(g.numbers.integers(-3, 4, channels) * g.chance(0.2), np.int8)
+    return g.add("DequantizeLinear", g.operand(g.numbers.integers(-128, 128, shape), np.int8), scale, zero, axis=axis)
+
+
 @rule(4)
 def quantised(g, x):
-    def weight(*shape):
-        axis = g.pick(0, len(shape) - 1)
-        channels = shape[axis : axis + 1] * g.chance()
-        scale = g.operand(2.0 ** g.numbers.integers(-6, -4, channels), np.float32)
-        zero = g.operand(g.numbers.integers(-3, 4, channels) * g.chance(0.2), np.int8)
-        return g.add(
-            "DequantizeLinear", g.operand(g.numbers.integers(-128, 128, shape), np.int8), scale, zero, axis=axis
-        )
-
     need(g.is_exact(x))
-    y = g.pick(conv, matmul)(g, requantised(g, x, g.pick(0.125, 0.25)), weight)
+    y = g.pick(conv, matmul)(g, requantised(g, x, g.pick(0.125, 0.25)), lambda *shape: dequantised_weight(g, shape))
     y = g.add("Relu", y) if g.chance() else y
     if g.is_exact(y) and g.chance(0.7):
         return requantised(g, y, g.pick(0.25, 1.0))

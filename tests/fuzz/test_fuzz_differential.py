@@ -1,46 +1,36 @@
-"""Random graphs against onnxruntime: fused and unfused, generic and native, flat and inside control flow.
+"""Random models of each family against onnxruntime. docs/semantics.md describes them, and the long run."""
 
-EMX_CGEN_FUZZ_EXAMPLES=2000 runs that many graphs from a fresh seed, in place of the few fixed ones.
-"""
+import pytest
+from fuzz_campaign import run_campaign, seeds_for
+from fuzz_depth import deep_chain
+from fuzz_floats import float_graph
+from fuzz_integers import index_arithmetic
+from fuzz_ml import pipeline
+from fuzz_products import chain_after_product
+from fuzz_quantized import quantized_graph
+from fuzz_shapes import shape_arithmetic
 
-import numpy as np
-import onnx
-from fuzz_control import nested
-from fuzz_graphs import LONG_RUN, grow, reference
-from fuzz_rules import RULES
-from hypothesis import HealthCheck, given, note, settings
-from hypothesis import strategies as st
-from support import assert_close
-
-from emx_cgen import backend
-
-CONFIGURATIONS = (
-    {"target": "native", "sanitize": True},
-    {"target": "native", "cflags": "-O3"},  # C compilers have faults too, most of them in their vectorisers
-    {"target": "generic"},
-    {"target": "generic", "optimize": False},
-)
-
-
-def check(graph, model):
-    cases = [(inputs, wanted) for inputs in graph.feeds() if (wanted := reference(model, inputs))]
-    peak = max(np.abs(value).max(initial=1) for value in graph.values.values() if value.dtype == np.float32)
-    for options in CONFIGURATIONS:
-        compiled = backend.prepare(model, semantics="onnxruntime", strict_warnings=True, **options)
-        for inputs, wanted in cases:
-            assert_close(list(compiled.run(inputs)), wanted, rtol=1e-3, atol=float(1e-4 * peak + graph.slack))
+BUILDS = {
+    "sanitized": {"target": "native", "sanitize": True},
+    "O3": {"target": "native", "cflags": "-O3"},  # C compilers have faults too, most of them in their vectorisers
+    "generic": {"target": "generic"},
+    "unfused": {"target": "generic", "optimize": False},
+    "powerpc": {"target": "powerpc"},  # 32 bits, big-endian
+    "cortex-m4": {"target": "cortex-m4"},  # 32 bits, fixed point
+}
+# What draws a model, and how many of them each build gets by default.
+FAMILIES = {
+    "floats": (float_graph, {"sanitized": 20, "O3": 20, "generic": 20, "unfused": 20, "powerpc": 4}),
+    "shapes": (shape_arithmetic, {"generic": 30, "powerpc": 10}),
+    "integers": (index_arithmetic, {"sanitized": 10, "unfused": 10, "powerpc": 20}),
+    "products": (chain_after_product, {"O3": 10, "generic": 20, "cortex-m4": 5}),
+    "depth": (deep_chain, {"sanitized": 2, "generic": 4, "powerpc": 4}),
+    "quantized": (quantized_graph, {"sanitized": 4, "generic": 6, "cortex-m4": 8}),
+    "ml": (pipeline, {"sanitized": 10, "powerpc": 10}),
+}
 
 
-@settings(
-    max_examples=LONG_RUN or 20,
-    derandomize=not LONG_RUN,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
-@given(st.randoms(use_true_random=True))
-def test_random_graphs_match_onnxruntime(random):
-    graph = grow(random, RULES)
-    model = nested(graph.model(), random) if graph.nodes and graph.chance(0.25) else graph.model()
-    note(onnx.printer.to_text(model.graph))
-    check(graph, model)
+@pytest.mark.parametrize(("family", "build"), [(name, build) for name in FAMILIES for build in FAMILIES[name][1]])
+def test_random_models_match_onnxruntime(family, build):
+    draw, counts = FAMILIES[family]
+    print(dict(run_campaign(draw, seeds_for(f"{family} {build}", counts[build]), BUILDS[build])))

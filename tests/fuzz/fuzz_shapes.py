@@ -1,17 +1,13 @@
 """Random arithmetic on dynamic extents and on data, fed to the operators that take a shape, an offset or a count.
 
-Each model runs at many sizes, 0 among them. EMX_CGEN_FUZZ_EXAMPLES=2000 runs that many models.
+Each model runs at many sizes, 0 among them.
 """
 
 import itertools
-import random
 
 import numpy as np
-import pytest
-from fuzz_graphs import LONG_RUN, reference
-from support import assert_close, floats, parse_model
-
-from emx_cgen import backend
+from fuzz_campaign import Case
+from support import floats, parse_model
 
 CONSTANTS = {
     **{f"c{value}".replace("-", "m"): np.array([value]) for value in (-3, -2, -1, 0, 1, 2, 3, 4, 7, 20)},
@@ -73,7 +69,7 @@ USES = (
 )
 
 
-def random_model(chance):
+def shape_arithmetic(chance):
     lines, numbers = ["h = Shape<end = 1>(x)  w = Shape<start = 1>(x)"], ["h", "w", *["k"] * (chance.random() < 0.3)]
     small = [name for name in CONSTANTS if name.startswith("c")]
     for step in range(chance.randint(1, 6)):
@@ -86,24 +82,7 @@ def random_model(chance):
     lines.append(f"a = Identity({a})  b = Identity({b})  p = Clip(a, least, most)  q = Clip(b, least, most)")
     body = "\n".join([*lines, chance.choice(USES)])
     weights = {**CONSTANTS, "least": np.int64(0), "most": np.int64(7)}
-    return parse_model(f"g (float[H, W] x, int64[1] k) => (y, a) {{ {body} }}", weights=weights), body
-
-
-def cases_for(model, chance):
-    """The inputs that onnxruntime accepts, with its results."""
+    model = parse_model(f"g (float[H, W] x, int64[1] k) => (y, a) {{ {body} }}", weights=weights)
     shapes = itertools.product((0, 1, 2, 5), (0, 1, 2, 3, 6, 11))
     feeds = [{"x": floats(*shape), "k": np.array([chance.randint(-4, 9)])} for shape in shapes]
-    return [(inputs, wanted) for inputs in feeds if (wanted := reference(model, inputs))]
-
-
-@pytest.mark.parametrize("seed", range(LONG_RUN or 30))
-def test_random_shape_arithmetic_matches_onnxruntime(seed):
-    chance, cases = random.Random(seed), []
-    while not cases:
-        model, text = random_model(chance)
-        cases = cases_for(model, chance)
-    print(text)
-    compiled = backend.prepare(model, semantics="onnxruntime", strict_warnings=True, target="generic")
-    for inputs, wanted in cases:
-        print(inputs["x"].shape, inputs["k"])
-        assert_close(list(compiled.run(inputs)), wanted)
+    return Case(model, feeds, rtol=1e-4, atol=1e-5, largest=1e6)

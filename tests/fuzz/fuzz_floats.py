@@ -1,10 +1,20 @@
-"""Moving a random graph into the branches of an If or the body of a Loop, where the passes work under other rules."""
+"""Random float graphs: flat, or inside an If or a Loop, where the passes work under other rules."""
 
 from copy import deepcopy
 
 import numpy as np
+from fuzz_campaign import Case
+from fuzz_graphs import LARGEST, grow
+from fuzz_rules import RULES
 from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 from onnx.helper import make_node
+
+
+def float_graph(chance):
+    graph = grow(chance, RULES)
+    model = nested(graph.model(), chance) if graph.nodes and graph.chance(0.25) else graph.model()
+    peak = max(np.abs(value).max(initial=1) for value in graph.values.values() if value.dtype == np.float32)
+    return Case(model, list(graph.feeds()), rtol=1e-3, atol=1e-4 * peak + graph.slack, largest=LARGEST)
 
 
 def graph_of(nodes, inputs, outputs):
