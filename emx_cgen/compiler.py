@@ -20,6 +20,7 @@ from emx_cgen.passes.in_place import reuse_operands
 from emx_cgen.passes.layout import choose_layouts
 from emx_cgen.passes.profile import ProfileCheck
 from emx_cgen.passes.quantized import use_integer_products
+from emx_cgen.passes.rounding import keep_products_rounded
 from emx_cgen.passes.stability import stabilise_logarithms
 from emx_cgen.report import Report, enforce_limits, make_report
 from emx_cgen.targets import INT, Target, find_target
@@ -59,6 +60,7 @@ def compile_model(model: Model, options: Options, begin: Callable[[str], None] =
         fuse(graph)
         simplify_epilogues(graph, options, numerics)
         lower_quantized_work(graph, target, options, numerics)
+        keep_products_rounded(graph)
     profile_check.enforce(graph)
     begin("choosing kernels")
     apply_kernels(graph, target, options, numerics)

@@ -30,10 +30,14 @@ class Sensitivities:
         self._nodes = list(walk_nodes(graph.nodes))
 
     def of(self, node: Contraction) -> Sensitivity:
-        return self._of_sums[node]
+        return self._found[0][node]
+
+    def of_parts(self, node: Node) -> dict[Expr, Sensitivity]:
+        tensors = self._found[1]
+        return _parts(node.expressions(), max((tensors[tensor] for tensor in node.writes()), default=SMOOTH))
 
     @cached_property
-    def _of_sums(self) -> dict[Node, Sensitivity]:
+    def _found(self) -> tuple[dict[Node, Sensitivity], dict[Tensor, Sensitivity]]:
         sums: dict[Node, Sensitivity] = {}
         tensors: defaultdict[Tensor, Sensitivity] = defaultdict(lambda: SMOOTH)
         writers: defaultdict[Tensor, list[Node]] = defaultdict(list)
@@ -58,7 +62,7 @@ class Sensitivities:
                 if tensor.dtype.is_float and level > tensors[tensor]:
                     tensors[tensor] = level
                     pending.update(dict.fromkeys(writers[tensor]))
-        return sums
+        return sums, tensors
 
 
 def _parts(roots: Iterable[Expr], own: Sensitivity) -> dict[Expr, Sensitivity]:

@@ -57,6 +57,24 @@ def test_an_exact_quotient_stays_exact_ahead_of_a_step(step, product):
     assert_matches_onnxruntime(parse_model(text, weights=weights), {"x": x, "go": np.array(True)}, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("first", ["Identity(x)", "MatMul(x, eye)"])
+@pytest.mark.parametrize("rest", ["s = Sub(t, k) y = Ceil(s)", "n = Neg(t) s = Add(k, n) y = Sign(s)"])
+def test_a_product_is_rounded_before_a_sum_ahead_of_a_step(first, rest):
+    """It shows on a CPU with a fused multiply-add."""
+    text = f"g (float[5,9] x, float[5,9] k) => (y) {{ p = {first} t = Mul(p, tenth) {rest} }}"
+    model = parse_model(text, weights={"eye": np.eye(9, dtype=F), "tenth": F(0.1)})
+    x = np.arange(45, dtype=F).reshape(5, 9)
+    assert not run_compiled(model, {"x": x, "k": x * F(0.1)})[0].any()
+
+
+@pytest.mark.parametrize(
+    ("factor", "last", "is_kept_apart"), [(0.1, "Floor", True), (0.25, "Floor", False), (0.1, "Abs", False)]
+)
+def test_other_products_may_fuse_with_a_sum(factor, last, is_kept_apart):
+    text, constants = chain("Identity(x)", [("Mul", factor), ("Add", 3)], last + "({})")
+    assert ("+ 0.0f" in code_of(parse_model(f"g (float[9] x) => (y) {{ {text} }}", weights=constants))) == is_kept_apart
+
+
 @pytest.mark.parametrize("activation", ["Relu(n)", "LeakyRelu(n)", "PRelu(n, s)", "Elu(n)", "Selu(n)", "HardSwish(n)"])
 def test_batch_norm_still_folds_in_a_network_that_ends_in_a_step(activation):
     weights = {"w": floats(8, 8, 3, 3), "u": floats(4, 8, 1, 1), "s": floats(8, 1, 1), "v": np.abs(floats(8)) + 0.5}
