@@ -2,7 +2,7 @@
 
 import onnx
 
-from emx_cgen.harness.cells import cells_of
+from emx_cgen.harness.cells import cells_of, element_code, type_name
 from emx_cgen.protos import all_nodes, canonical_domain
 
 
@@ -39,18 +39,5 @@ def opset_of(model: onnx.ModelProto) -> int | None:
 
 def element_types_of(model: onnx.ModelProto) -> tuple[str, ...]:
     """The element types of the inputs and outputs, by their numpy names."""
-    codes = {_element_type(value.type) for value in [*model.graph.input, *model.graph.output]}
-    known = codes & set(onnx.helper.get_all_tensor_dtypes())
-    names = (onnx.helper.tensor_dtype_to_np_dtype(code).name for code in known)
-    return tuple(sorted("string" if name == "object" else name for name in names))
-
-
-def _element_type(declared: onnx.TypeProto) -> int:
-    match declared.WhichOneof("value"):
-        case "sequence_type":
-            return _element_type(declared.sequence_type.elem_type)
-        case "optional_type":
-            return _element_type(declared.optional_type.elem_type)
-        case "map_type":
-            return _element_type(declared.map_type.value_type)
-    return declared.tensor_type.elem_type
+    codes = {element_code(value.type) for value in [*model.graph.input, *model.graph.output]}
+    return tuple(sorted(map(type_name, codes & set(onnx.helper.get_all_tensor_dtypes()))))
