@@ -111,7 +111,8 @@ def test_from_an_empty_repository_to_a_refused_and_then_accepted_change(tmp_path
     assert repository.shell("emx-cgen conformance diff HEAD^1") == 1
     assert repository.shell("emx-cgen conformance accept --base HEAD^1 --reason 'three halves are enough'") == 0
     git(tmp_path, "commit", "--all", "--amend", "--no-edit")
-    passed, comment = repository.check()
+    assert repository.shell("pytest conformance --changed-since=HEAD^1") == 0
+    passed, comment = repository.check(jobs=slice(0))  # the code is the same, so the results still count
     assert passed and "three halves are enough" in comment, comment
 
     (tmp_path / "build/results-1.json").unlink()

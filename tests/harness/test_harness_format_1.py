@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import onnx
 import pytest
 from harness_support import Project, cli, snapshot
 
@@ -47,11 +48,15 @@ def test_they_are_published_gated_and_merged(project, capsys):
 
 
 def test_a_run_agrees_with_them_and_an_update_only_adds_facts(project, capsys):
+    frozen = shutil.copytree(FROZEN, project.root / "frozen")
+    for path in [*frozen.rglob("*.json"), *project.expectations.rglob("*.json")]:  # as if of the installed onnx
+        text = path.read_text().replace('"onnx": "1.24.0"', f'"onnx": "{onnx.__version__}"')
+        path.write_text(text.replace('"opset": 29', f'"opset": {onnx.defs.onnx_opset_version()}'))
     assert project.pytest().returncode == project.pytest("--update-expectations").returncode == 0
     assert all(entry.fingerprint for entry in project.entries().values())
     assert project.entries()["blurred"].accepted == "twice as fast"
-    assert cli("diff", FROZEN / "expectations", project.expectations) == 0
+    assert cli("diff", frozen / "expectations", project.expectations) == 0
     assert "no changes" in capsys.readouterr().out
     fingerprints = project.entries()
-    assert cli("merge", *RESULTS, "--expectations", project.expectations) == 0
+    assert cli("merge", *frozen.glob("results/*"), "--expectations", project.expectations) == 0
     assert project.entries() == fingerprints  # results that say less erase nothing

@@ -192,5 +192,6 @@ def test_other_pytest_runs_are_left_alone(project):
 @pytest.mark.parametrize("backend", [OnnxRuntime, Reference])
 def test_the_comparison_backends_handle_narrow_types_and_sequences(backend):
     names = {"test_abs", "test_cast_FLOAT_to_BFLOAT16", "test_cast_INT4_to_FLOAT", "test_sequence_insert_at_back"}
-    attempts = [Executor(backend, {}).run(case) for case in official_cases() if case.name in names]
+    executor = Executor(backend, {}, max_opset=21)  # so that the oldest allowed onnxruntime loads them too
+    attempts = [executor.run(case) for case in official_cases() if case.name in names]
     assert [attempt.result.entry.status for attempt in attempts] == ["pass"] * len(names)

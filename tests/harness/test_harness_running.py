@@ -76,8 +76,8 @@ def model_of(operator, opset, *shapes, dtype=TensorProto.FLOAT, **attributes):
     [
         (model_of("Abs", 21, [3], [3]), 13, True),
         (model_of("Abs", 13, [3], [3]), 13, False),
-        (model_of("Relu", 14, [3], [3]), 13, True),
-        (model_of("Relu", 14, [3], [3], dtype=TensorProto.INT32), 13, False),  # a type that it gained
+        (model_of("Sin", 22, [3], [3]), 21, True),
+        (model_of("Sin", 22, [3], [3], dtype=TensorProto.BFLOAT16), 21, False),  # a type that it gained
         (model_of("Gelu", 20, [3], [3]), 19, False),  # an operator that is new
         (model_of("Softmax", 13, [2, 3, 4], [2, 3, 4], axis=1), 12, False),  # the older one flattens
         (model_of("Softmax", 13, [2, 3, 4], [2, 3, 4]), 12, False),  # another default
@@ -99,9 +99,9 @@ def test_a_model_is_stamped_only_where_it_means_the_same(model, opset, is_stampe
 
 
 def test_a_stamped_case_is_recorded_as_what_ran():
-    (plain,), (older,) = (outcomes(Executor(OnnxRuntime, {}, max_opset=n), "test_relu").values() for n in (None, 13))
-    assert (plain.stamped, plain.cells) == (None, ("Relu-14 float32",))
-    assert older == replace(plain, stamped=13, cells=("Relu-13 float32",))
+    (plain,), (older,) = (outcomes(Executor(OnnxRuntime, {}, max_opset=n), "test_sin").values() for n in (None, 21))
+    assert (plain.stamped, plain.cells) == (None, ("Sin-22 float32",))
+    assert older == replace(plain, stamped=21, cells=("Sin-7 float32",))
 
 
 def test_an_error_of_onnxruntime_keeps_its_cause():
