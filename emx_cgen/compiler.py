@@ -10,7 +10,7 @@ from emx_cgen.codegen.program import Program, emit_program
 from emx_cgen.frontend.importer import import_model
 from emx_cgen.frontend.loading import Model, ModelSource, load_model
 from emx_cgen.ir.numerics import Numerics
-from emx_cgen.kernels.registry import apply_kernels
+from emx_cgen.kernels.registry import emit_kernels, plan_kernels
 from emx_cgen.options import Options
 from emx_cgen.passes.epilogues import simplify_epilogues
 from emx_cgen.passes.fixed_point import lower_quantized_work
@@ -63,13 +63,14 @@ def compile_model(model: Model, options: Options, begin: Callable[[str], None] =
         keep_products_rounded(graph)
     profile_check.enforce(graph)
     begin("choosing kernels")
-    apply_kernels(graph, target, options, numerics)
+    plan_kernels(graph, target, options, numerics)
     fold_constants(graph)  # packs the weights
     if options.optimize:
         fuse(graph)  # what fed a contraction moves into the kernel's own copies
         choose_layouts(graph)
         reuse_operands(graph)
     begin("writing C")
+    emit_kernels(graph, options)
     program = emit_program(graph, target, options)
     report = make_report(graph, program, target)
     enforce_limits(report, options)

@@ -79,7 +79,7 @@ def _earlier_companions(output: Path, name: str) -> list[Path]:
 def _print_costs(console: Console, compilation: Compilation) -> None:
     report, signature = compilation.report, compilation.program.signature
     name = signature.name
-    open_dims = [dim.attr.name for dim in signature.dims if dim.attr.capacity is None]
+    open_dims = [dim.name for dim in signature.dims if dim.capacity is None]
     varies = f"depends on {', '.join(open_dims)}" if open_dims else "depends on the data"
     console.say(f"RAM    {varies if report.ram_bytes is None else f'{report.ram_bytes:,} bytes'}")
     console.say(f"Flash  {report.flash_bytes:,} bytes")

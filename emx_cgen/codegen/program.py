@@ -23,6 +23,7 @@ from emx_cgen.codegen.storage.weights import Weights
 from emx_cgen.codegen.storage.workspace import MemoryPlan, plan_memory
 from emx_cgen.files import encoded
 from emx_cgen.ir.graph import Graph
+from emx_cgen.ir.tensor import Storage
 from emx_cgen.options import Options
 from emx_cgen.targets import Target
 from emx_cgen.version import VERSION
@@ -59,7 +60,7 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     extents = ExtentCode(signature.dims)
     body = run_statements(graph.nodes, layers, extents, signature)
     roots = [layers.buffers.roots[buffer] for buffer in buffers_used(body)]
-    weights = Weights([root for root in roots if root.data is not None], namer, signature, target, options)
+    weights = Weights([root for root in roots if root.storage is Storage.WEIGHT], namer, signature, target, options)
     entry = EntryPoints(signature, plan, extents, namer, target.alignment)
     functions = [*layers.definitions, loader_source(signature, weights, target), entry.dim_test(), entry.size()]
     functions += [entry.elements(), entry.run(body, layers, weights), entry.shaped()]

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import onnx
 
 from emx_cgen.errors import OptionError
-from emx_cgen.ir import Expr, Extent, Shape
+from emx_cgen.ir import Extent, Shape
+from emx_cgen.ir.expr import Var
 from emx_cgen.ir.extents import input_dim
 from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.protos import dim_key, dim_name, is_dynamic
@@ -43,7 +44,7 @@ def resolve_settings(settings: Sequence[str], inputs: Sequence[onnx.ValueInfoPro
 
 class InputDims:
     def __init__(self, settings: Sequence[str], inputs: Sequence[onnx.ValueInfoProto]) -> None:
-        self.dims: list[Expr] = []
+        self.dims: list[Var] = []
         self._extents: dict[str, Extent] = {}
         self._settings = resolve_settings(settings, inputs)
 

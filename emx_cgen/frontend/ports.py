@@ -15,6 +15,7 @@ from emx_cgen.ir import (
     INT64,
     Expr,
     Extent,
+    Op,
     Shape,
     Tensor,
     all_of,
@@ -30,7 +31,7 @@ from emx_cgen.ir import (
 from emx_cgen.ir.build import pinned_copy
 from emx_cgen.ir.extents import is_run_time
 from emx_cgen.ir.graph import Port
-from emx_cgen.ir.tensor import dense_tensor
+from emx_cgen.ir.tensor import Storage, dense_tensor
 from emx_cgen.ir.values import (
     NO_AXIS,
     Either,
@@ -38,6 +39,7 @@ from emx_cgen.ir.values import (
     MapRows,
     MapValue,
     OptionalValue,
+    PortKind,
     PortLayout,
     SequenceValue,
     Stack,
@@ -98,30 +100,30 @@ def _require_valid_shapes(name: str, stack: Stack, present: Tensor | None) -> No
         return (extent >= 0) & (extent <= bound) | lacking
 
     axes = range(len(form.bounds))
-    valid = reduce_over("and", [stack.length], lambda item: all_of(fits(item, axis) for axis in axes))
+    valid = reduce_over(Op.AND, [stack.length], lambda item: all_of(fits(item, axis) for axis in axes))
     require(valid | ~present[()] if present else valid, f"the shape of an item of {name!r} does not fit its array")
 
 
 def _port(name: str, value: Value | None, is_output: bool = False) -> Port:
     parts: dict[str, Tensor] = {}
-    layout = PortLayout("tensor", isinstance(value, OptionalValue))
+    layout = PortLayout(PortKind.TENSOR, isinstance(value, OptionalValue))
     if isinstance(value, OptionalValue):
         parts["_present"], value = value.present, value.payload
     if isinstance(value, SequenceValue):
-        stack, layout = stacked(value), replace(layout, kind="sequence")
+        stack, layout = stacked(value), replace(layout, kind=PortKind.SEQUENCE)
         if stack.shapes and not is_output:
             _require_valid_shapes(name, stack, parts.get("_present"))
         parts.update(zip(("", "_shapes"), stack.tensors))
     elif isinstance(value, MapValue):
-        parts["_keys"], parts["_values"], layout = value.keys, value.values, replace(layout, kind="map")
+        parts["_keys"], parts["_values"], layout = value.keys, value.values, replace(layout, kind=PortKind.MAP)
     elif isinstance(value, MapRows):
-        parts[""], layout = value.values, replace(layout, kind="rows", keys=value.keys)
+        parts[""], layout = value.values, replace(layout, kind=PortKind.ROWS, keys=value.keys)
     elif isinstance(value, Tensor):
         parts[""] = value
     tensors = [pinned_copy(tensor) if is_output else tensor for tensor in parts.values()]
     for suffix, tensor in zip(parts, tensors):
-        tensor.name = name + suffix
-    return Port(name, tensors, None if layout == PortLayout("tensor") else layout)
+        tensor.name, tensor.storage = name + suffix, Storage.OUTPUT if is_output else Storage.INPUT
+    return Port(name, tensors, None if layout == PortLayout(PortKind.TENSOR) else layout)
 
 
 def output_port(info: onnx.ValueInfoProto, value: Any, declared: Declared | None, cases: Cases) -> Port:
@@ -168,7 +170,7 @@ def _with_declared_extents(x: Tensor, declared: Declared | None) -> Tensor:
         return x
     shape = [
         require_equal(extent, stated, "the computed and the declared extent of the output")
-        if stated is not None and is_run_time(extent) and not any(v.attr.counted for v in as_expr(extent).variables)
+        if stated is not None and is_run_time(extent) and not any(v.counted for v in as_expr(extent).variables)
         else extent
         for extent, stated in zip(x.shape, declared.shape)
     ]

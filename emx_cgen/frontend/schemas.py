@@ -11,7 +11,7 @@ import onnx
 from onnx import defs
 
 from emx_cgen.errors import InvalidModelError, UnsupportedError
-from emx_cgen.ir import DType, Tensor
+from emx_cgen.ir import DType, Kind, Tensor
 from emx_cgen.ir.dtypes import ELEMENT_TYPES
 
 # A later opset may change what an operator means, and the installed onnx must have its schemas.
@@ -82,8 +82,8 @@ def check_operands(node: onnx.NodeProto, schema: defs.OpSchema, inputs: Sequence
             raise InvalidModelError(f"inputs of types {bound[formal.type_str]} and {value.dtype} must be of one type")
 
 
-def _family(dtype: DType) -> str:
-    return "int" if dtype.is_integer else dtype.kind
+def _family(dtype: DType) -> Kind:
+    return Kind.INT if dtype.is_integer else dtype.kind
 
 
 @cache

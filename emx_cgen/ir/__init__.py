@@ -1,6 +1,5 @@
 """The intermediate representation. This module gathers what an operator is usually written with."""
 
-import emx_cgen.ir.expr  # noqa: F401  (first, because it and `scalar` import each other)
 from emx_cgen.ir.build import (
     accumulator_for,
     compute,
@@ -34,6 +33,7 @@ from emx_cgen.ir.dtypes import (
     UINT64,
     Array,
     DType,
+    Kind,
     dtype_from_onnx,
 )
 from emx_cgen.ir.evaluate import constant_value
@@ -41,6 +41,7 @@ from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, Shape, as_expr, as_ext
 from emx_cgen.ir.index import ceil_div, product, ravel, unravel
 from emx_cgen.ir.lifting import to_index
 from emx_cgen.ir.nest import NestBuilder, nest
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.scalar import (
     absolute,
     all_of,
@@ -86,7 +87,9 @@ __all__ = [
     "Expr",
     "Extent",
     "Index",
+    "Kind",
     "NestBuilder",
+    "Op",
     "Scalar",
     "Shape",
     "Status",

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import inspect
 import itertools
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -16,20 +16,57 @@ from emx_cgen.errors import InvalidModelError
 from emx_cgen.ir import rewrite
 from emx_cgen.ir.dtypes import BOOL, INDEX, INT64, DType, dtype_from_numpy
 from emx_cgen.ir.evaluate import constant_value, folding_cost
-from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, Variable, as_expr, as_extent, const, loop_index, make, walk
+from emx_cgen.ir.expr import (
+    Expr,
+    Extent,
+    Index,
+    Reduce,
+    Role,
+    Scalar,
+    Var,
+    as_expr,
+    as_extent,
+    const,
+    loop_index,
+    next_serial,
+    walk,
+)
 from emx_cgen.ir.extents import capacity_of, is_run_time, run_time_extent
 from emx_cgen.ir.graph import Check, Copy, Map, Node, Origin, SetExtent
 from emx_cgen.ir.lifting import to_shape_index
 from emx_cgen.ir.numerics import Numerics
-from emx_cgen.ir.rewrite import reads_only_constants
+from emx_cgen.ir.operations import Op
+from emx_cgen.ir.rewrite import reads_only_constants, tensors_in
 from emx_cgen.ir.scalar import call, cast, equal, reduce_over
 from emx_cgen.ir.statements import Status
-from emx_cgen.ir.tensor import Tensor, dense_tensor
+from emx_cgen.ir.tensor import Formula, Storage, Tensor, dense_tensor
 from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.options import Options
 
 _MOST_ITEMS = 32  # shapes, pads and axes are no longer than this
 _MOST_ITEM_WEIGHT = 150
+
+
+@dataclass
+class _Checks:
+    """The checks that have passed when the next node of a block runs."""
+
+    last: Check | None = None
+    of_extents: Check | None = None  # the last that reads no tensor; shapes carry it to any later node
+    of_data: ChainMap[Tensor, Check] = field(default_factory=ChainMap)  # the last that reads each tensor
+    in_block: dict[Expr, Check] = field(default_factory=dict)  # by their condition
+
+    def inside_block(self) -> _Checks:
+        return _Checks(self.last, self.of_extents, self.of_data.new_child())
+
+    def link(self, node: Node) -> None:
+        node.rely_on(self.last if isinstance(node, Check) else self.of_extents)
+        for tensor in node.reads() if self.last is not self.of_extents else ():
+            node.rely_on(self.of_data.get(tensor))
+        if isinstance(node, Check):
+            self.last, node.serial = node, next_serial()
+            self.of_data.update(dict.fromkeys(node.reads(), node))
+            self.of_extents = self.of_extents if node.reads() else node
 
 
 @dataclass(frozen=True)
@@ -39,7 +76,8 @@ class _Site:
     numerics: Numerics
     origins: tuple[Origin, ...] = ()
     outer: _Site | None = None  # the graph's own site, from inside a region
-    checked: set[Expr] = field(default_factory=set)
+    checks: _Checks = field(default_factory=_Checks)
+    required: list[Check] = field(default_factory=list)  # by the ONNX node that is being built
     axes: dict[tuple[str, int, Extent], Expr] = field(default_factory=dict)
 
 
@@ -56,9 +94,10 @@ def _at(site: _Site) -> Iterator[list[Node]]:
 
 
 @contextmanager
-def building(options: Options, origins: tuple[Origin, ...] = ()) -> Iterator[list[Node]]:
-    """Collects the nodes built inside it."""
-    with _at(_Site([], options, Numerics.of(options), origins)) as nodes:
+def building(options: Options, replaced: Node | None = None) -> Iterator[list[Node]]:
+    """Collects the nodes built inside it. They get the origins of the node they replace, and wait for its check."""
+    origins, check = (replaced.origins, replaced.after) if replaced else ((), None)
+    with _at(_Site([], options, Numerics.of(options), origins, checks=_Checks(check, check))) as nodes:
         yield nodes
 
 
@@ -66,7 +105,8 @@ def building(options: Options, origins: tuple[Origin, ...] = ()) -> Iterator[lis
 def region() -> Iterator[list[Node]]:
     """Collects nodes apart from the current ones: the body of a branch or a loop, or a trial that is dropped."""
     site = _site.get()
-    with _at(replace(site, nodes=[], checked=set(), outer=site.outer or site)) as nodes:
+    inner = replace(site, nodes=[], checks=site.checks.inside_block(), required=[*site.required])
+    with _at(replace(inner, outer=site.outer or site)) as nodes:
         yield nodes
 
 
@@ -74,13 +114,13 @@ def region() -> Iterator[list[Node]]:
 def outermost() -> Iterator[list[Node]]:
     """Builds in the graph itself, so before any branch or loop that is now being built."""
     site = _site.get()
-    with _at(replace(site.outer or site, origins=site.origins)) as nodes:
+    with _at(replace(site.outer or site, origins=site.origins, required=[])) as nodes:
         yield nodes
 
 
 @contextmanager
 def on_behalf_of(origin: Origin) -> Iterator[None]:
-    with _at(replace(_site.get(), origins=(origin,))):
+    with _at(replace(_site.get(), origins=(origin,), required=[])):
         yield
 
 
@@ -100,14 +140,21 @@ def current_numerics() -> Numerics:
 def add_node(node: Node) -> None:
     site = _site.get()
     node.origins = node.origins or site.origins
+    for check in site.required:
+        node.rely_on(check)
+    site.checks.link(node)
+    if isinstance(node, Check):
+        site.required[:] = [node]
     site.nodes.append(node)
 
 
-def constant(values: Any, dtype: DType | None = None, name: str = "") -> Tensor:
+def constant(values: object, dtype: DType | None = None, name: str = "") -> Tensor:
     data = np.asarray(values, dtype.numpy if dtype else None)
     dtype = dtype or dtype_from_numpy(data.dtype)
     data = data.astype(dtype.numpy, copy=False)
-    return dense_tensor(dtype, data.shape, name, data=data, is_constant=True)
+    tensor = dense_tensor(dtype, data.shape, name, Storage.WEIGHT)
+    tensor.data = data
+    return tensor
 
 
 def axes_for(shape: Sequence[Extent], names: Sequence[str] = ()) -> Index:
@@ -140,22 +187,20 @@ def compute(
     body = as_expr(element(*axes), dtype)
     body = cast(body, dtype or (INT64 if body.dtype is INDEX else body.dtype))
     out = Tensor(body.dtype, shape)
-    out.definition = node = Map(out, axes, body)
-    node.cost = folding_cost(node)
-    out.is_constant = node.cost is not None
-    node.awaits_rewrite = out.is_constant and current_numerics().allows_noise and _follows_sum_of_exponentials(node)
+    cost = folding_cost(out, axes, body)
+    awaits_rewrite = cost is not None and current_numerics().allows_noise and _follows_sum_of_exponentials(body)
+    out.definition, node = Formula(axes, body, cost, awaits_rewrite), Map(out, axes, body)
     add_node(node)
     if isinstance(size := out.size, int) and size <= _MOST_ITEMS:
-        _learn_contents(node)
+        _learn_contents(node, awaits_rewrite)
     return out
 
 
-def _learn_contents(node: Map) -> None:
+def _learn_contents(node: Map, awaits_rewrite: bool) -> None:
     """Works out a small tensor's elements, as numbers or as expressions of the extents."""
     out = node.out
     if out.is_constant:
-        if not node.awaits_rewrite:
-            constant_value(out)
+        out.data = None if awaits_rewrite else constant_value(out)
         return
     if out.size == 0 or out.rank > 2 or not _is_short(node.body):
         return
@@ -164,28 +209,33 @@ def _learn_contents(node: Map) -> None:
     shape = [int(as_expr(extent).value) for extent in out.shape]
     items = tuple(_unrolled(node.at(index)) for index in itertools.product(*map(range, shape)))
     if all(item.is_const for item in items):
-        out.data, out.is_constant = np.array([item.value for item in items], out.dtype.numpy).reshape(shape), True
-    elif all(_is_short(item) and not item.contains("reduce", "helper") for item in items):
+        out.data = np.array([item.value for item in items], out.dtype.numpy).reshape(shape)
+    elif all(_is_short(item) and not item.contains(Op.REDUCE, Op.HELPER) for item in items):
         out.items = items
 
 
-def _follows_sum_of_exponentials(node: Map) -> bool:
+def _follows_sum_of_exponentials(body: Expr) -> bool:
     """Such floats fold only after the log-sum-exp rewrite, so that they come out as they would at run time."""
-    sources = [source.definition for source in node.reads() if source.definition]
-    is_sum = node.body.contains("reduce") and any(source.body.contains("exp") for source in sources)
-    return node.out.dtype.is_float and (is_sum or any(s.awaits_rewrite and s.out.data is None for s in sources))
+    sources = [source.definition for source in tensors_in(body) if source.definition]
+    is_sum = body.contains(Op.REDUCE) and any(source.body.contains(Op.EXP) for source in sources)
+    return body.dtype.is_float and (is_sum or any(source.awaits_rewrite for source in sources))
 
 
 def _is_short(expr: Expr) -> bool:
-    """Extents repeat their parts many times over, so for them it is the distinct parts that count."""
+    """An expression of extents repeats its parts, so only its distinct parts count."""
     return expr.weight <= _MOST_ITEM_WEIGHT or (not expr.reads and sum(1 for _ in walk(expr)) <= _MOST_ITEM_WEIGHT)
 
 
 def _unrolled(expr: Expr) -> Expr:
     def unroll(inner: Expr) -> Expr | None:
-        if inner.op != "reduce" or len(inner.args) != 2 or not inner.args[1].is_const or inner.args[1].value > 8:
+        if (
+            not isinstance(inner, Reduce)
+            or len(inner.args) != 2
+            or not inner.args[1].is_const
+            or inner.args[1].value > 8
+        ):
             return None
-        function, (axis,) = inner.attr
+        function, (axis,) = inner.combiner, inner.axes
         first, *terms = (rewrite.replace(inner.args[0], {axis: k}) for k in range(inner.args[1].value))
         for term in terms:
             first = cast(call(function, first, term), inner.dtype)
@@ -218,7 +268,7 @@ def laid_out(x: Tensor, order: Sequence[int] | None = None) -> Tensor:
 
 def pinned_copy(x: Tensor) -> Tensor:
     """A snapshot in memory of its own, which no later write to `x` changes."""
-    out = dense_tensor(x.dtype, x.shape, x.name, is_pinned=True)
+    out = dense_tensor(x.dtype, x.shape, x.name, Storage.SNAPSHOT)
     axes = axes_for(x.shape)
     add_node(Map(out, axes, x[axes]))
     return out
@@ -226,7 +276,7 @@ def pinned_copy(x: Tensor) -> Tensor:
 
 def mutable_tensor(dtype: DType, shape: Sequence[Extent], name: str = "") -> Tensor:
     """A tensor that `copy_into` fills: the result of a branch, or the state of a loop."""
-    return dense_tensor(dtype, shape, name, is_pinned=True, is_mutable=True)
+    return dense_tensor(dtype, shape, name, Storage.STATE)
 
 
 def copy_into(target: Tensor, source: Tensor, offset: Extent = 0) -> None:
@@ -242,9 +292,11 @@ def require(condition: Scalar, reason: str, status: Status = Status.SHAPE_MISMAT
     if test.is_const:
         if not test.value:
             raise InvalidModelError(reason)
-    elif test not in (checked := _site.get().checked):
-        checked.add(test)
-        add_node(Check(test, status, reason))
+    elif earlier := (site := _site.get()).checks.in_block.get(test):
+        site.required.append(earlier)
+    else:
+        site.checks.in_block[test] = check = Check(test, status, reason)
+        add_node(check)
 
 
 def require_equal(a: Extent, b: Extent, what: str) -> Extent:
@@ -270,7 +322,7 @@ def define_extent(value: Extent, capacity: Extent | None = None, name: str = "ex
     if not value.reads and value.lo >= 0 and capacity is None:
         return as_extent(value)
     if not is_run_time(value):
-        return as_extent(call("max", value, 0))
+        return as_extent(call(Op.MAX, value, 0))
     extent = run_time_extent(name, capacity_of(value) if capacity is None else capacity, counted)
     set_extent(extent, value)
     return extent
@@ -279,17 +331,16 @@ def define_extent(value: Extent, capacity: Extent | None = None, name: str = "ex
 def held(value: Extent, name: str) -> Extent:
     """Names an index that comes from data, so that the C works it out once."""
     value = as_expr(value)
-    if not value.reads or value.op == "var":
+    if not value.reads or isinstance(value, Var):
         return as_extent(value)
-    named = make(
-        "var", (), INDEX, Variable(name, "extent", capacity=capacity_of(value), is_data=True), (value.lo, value.hi)
-    )
+    named = Var(name, Role.EXTENT, INDEX, value.span, capacity=capacity_of(value), is_data=True)
     add_node(SetExtent(value, named))
     return named
 
 
 def set_extent(extent: Expr, value: Extent) -> None:
-    limit = int(extent.hi) if extent.attr.capacity is None else extent.attr.capacity
+    assert isinstance(extent, Var), "only a run-time extent can be set"
+    limit = int(extent.hi) if extent.capacity is None else extent.capacity
     fits = (as_expr(value) <= limit) & (as_expr(limit).hi <= extent.hi or as_expr(value) <= int(extent.hi))
     if not fits.is_const or not fits.value:  # a certain overflow counts only if this code is reached
         add_node(Check(fits, Status.CAPACITY_EXCEEDED, f"{extent} exceeds its capacity of {limit}"))
@@ -303,4 +354,4 @@ def accumulator_for(dtype: DType) -> DType:
 
 def sum_over(extents: Sequence[Extent], term: Callable[..., Scalar], dtype: DType) -> Expr:
     """A sum of values of `dtype` under the accumulation strategy. The result has the wide type."""
-    return cast(reduce_over("add", extents, term, accumulator_for(dtype)), dtype.wide)
+    return cast(reduce_over(Op.ADD, extents, term, accumulator_for(dtype)), dtype.wide)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from emx_cgen.ir.dtypes import DType
-from emx_cgen.ir.expr import Expr, Extent, Index, Shape, as_expr
+from emx_cgen.ir.expr import Expr, Extent, Index, Shape, Var, as_expr
 from emx_cgen.ir.graph import Node
 from emx_cgen.ir.index import product
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import moving, replace, tensors_in
 from emx_cgen.ir.scalar import all_of, cast, guard, reduce_over, within
 from emx_cgen.ir.tensor import Tensor
@@ -20,7 +21,7 @@ class Contraction(Node):
 
     out: Tensor
     axes: Index
-    total: Expr
+    total: Var
     epilogue: Expr
     x: Tensor
     w: Tensor
@@ -29,6 +30,10 @@ class Contraction(Node):
     @property
     def accumulator(self) -> DType:
         return self.total.dtype
+
+    @property
+    def loops(self) -> dict[Var, Extent]:
+        return moving(self.axes, self.out.shape)
 
     @property
     def channel_axis(self) -> int:
@@ -58,7 +63,7 @@ class Contraction(Node):
 
     def plain_body(self, index: Index) -> Expr:
         """The whole computation of one element, as the body of a map."""
-        return self.finish(reduce_over("add", self.depth, lambda *k: self.term(index, k), self.accumulator), index)
+        return self.finish(reduce_over(Op.ADD, self.depth, lambda *k: self.term(index, k), self.accumulator), index)
 
     def expressions(self) -> list[Expr]:
         return [self.epilogue, self.x_zero]

@@ -5,20 +5,30 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from enum import Enum, auto
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar, Self, TypeGuard
 
 import numpy as np
 
 from emx_cgen.ir.dtypes import BOOL, FLOAT32, INDEX, STRING, DType
+from emx_cgen.ir.operations import Op
 from emx_cgen.limits import WIDE_INDEX_LIMIT
 
+Span = tuple[float, float]  # the least and the greatest value
+
 _serials = itertools.count()
-_interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
-_NO_VARIABLES: frozenset[Expr] = frozenset()
+_interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
+_NO_VARIABLES: frozenset[Var] = frozenset()
 _MOST_DESCRIBED = 60  # the weight
+_call: Callable[..., Expr]
+
+
+def use_for_operators(call: Callable[..., Expr]) -> None:
+    """Sets what `a + b` and the like build with. The simplifier rests on this module, so it is handed in."""
+    global _call
+    _call = call
 
 
 def next_serial() -> int:
@@ -26,171 +36,180 @@ def next_serial() -> int:
     return next(_serials)
 
 
-@dataclass(eq=False)
-class Variable:
-    """What is known of a variable beyond its type and range."""
-
-    name: str
-    role: str  # "local" (a loop index or temporary), "dim" (a model input's), or "extent" (set while running)
-    below: Extent | None = None  # a loop index stays under this
-    capacity: Extent | None = None  # the most a run-time extent may be, in terms of dims; a dim's stated bound
-    counted: bool = False  # a run-time extent that counts data, as NonZero's does
-    is_data: bool = False  # it merely names a value read from data, and so counts as a read
-    joint: tuple[tuple[Expr, ...], Extent] | None = None  # extents whose product has a tighter capacity
-    definition: Expr | None = None  # of a derived extent, which `named` makes
-    written_weight: int = 1  # its weight, with every definition written out
-    derived: dict[Expr, Expr] = field(default_factory=dict)  # the derived extents whose newest operand it is
-    samples: dict[int, int] = field(default_factory=dict)  # a derived extent's typical values, once they are known
-    serial: int = field(default_factory=next_serial)
-
-
 class Expr:
-    """One operation on `args`.
-
-    `op` is a function of the scalar table or one of: "const" and "var"; "load" and "address" (of the tensor in
-    `attr`); "sum" and "product" (index polynomials); "cast", "bitcast", "select", "guard", "reduce"; "helper"
-    (the C function named in `attr`); and for vectors "splat" and "lane".
+    """One operation on `args`. An operation that needs more than its operands has a subclass.
 
     `==` asks whether two expressions are the same one; `equal()` builds a comparison.
     """
 
-    __slots__ = ("__weakref__", "_key", "args", "attr", "dtype", "free", "hi", "lo", "op", "reads", "weight")
+    __slots__ = ("__weakref__", "_key", "args", "dtype", "free", "hi", "lo", "op", "reads", "weight")
+    __match_args__: ClassVar[tuple[str, ...]] = ("op", "args")
     __array_ufunc__ = None  # a numpy scalar on the left defers to the reflected operators
+    _details: ClassVar[tuple[str, ...]] = ()  # the fields of a subclass
 
-    op: str
+    op: Op
     args: tuple[Expr, ...]
     dtype: DType
-    attr: Any
     lo: float
     hi: float
-    free: frozenset[Expr]  # the variables it depends on
+    free: frozenset[Var]  # the variables that its operands depend on
     reads: bool  # whether it touches a tensor
     weight: int  # its size, written out as a tree
-    _key: tuple[Any, ...] | None
+    _key: tuple[object, ...] | None
+
+    @classmethod
+    def _intern(cls, op: Op, args: tuple[Expr, ...], dtype: DType, span: Span | None, *details: Hashable) -> Self:
+        identity = (op, args, dtype, *details)
+        if isinstance(found := _interned.get(identity), cls):
+            return found
+        new = _interned[identity] = object.__new__(cls)
+        for name, detail in zip(cls._details, details):
+            setattr(new, name, detail)
+        new._set_up(op, args, dtype, span)
+        return new
+
+    def _set_up(self, op: Op, args: tuple[Expr, ...], dtype: DType, span: Span | None) -> None:
+        self.op, self.args, self.dtype, self._key = op, args, dtype, None
+        self.lo, self.hi = span or dtype.limits
+        free, reads, weight = _NO_VARIABLES, False, 1
+        for arg in args:
+            inner = arg.variables
+            free = free | inner if free else inner
+            reads |= arg.reads
+            weight += arg.weight
+        self.free, self.reads, self.weight = free, reads, weight
+
+    def with_args(self, args: Sequence[Expr], dtype: DType | None = None, span: Span | None = None) -> Self:
+        """The same operation on other operands, exactly as given. `rewrite.rebuild` also simplifies."""
+        if not self.args:
+            return self
+        details = (getattr(self, name) for name in self._details)
+        return self._intern(self.op, tuple(args), dtype or self.dtype, span, *details)
+
+    @property
+    def span(self) -> Span:
+        return self.lo, self.hi
 
     @property
     def is_const(self) -> bool:
-        return self.op == "const"
+        return type(self) is Const
 
     @property
     def value(self) -> Any:
-        """The Python value of a constant."""
-        return self.attr
+        """The Python value of a constant: a bool, an int, a float or a str, as `dtype` says."""
+        raise TypeError(f"{self} is not known until run time")
 
     @property
-    def variables(self) -> frozenset[Expr]:
-        return frozenset((self,)) if self.op == "var" else self.free
+    def variables(self) -> frozenset[Var]:
+        return self.free
 
     @property
     def definition(self) -> Expr:
         """What a derived extent stands for. Any other expression stands for itself."""
-        return self if self.op != "var" or self.attr.definition is None else self.attr.definition
+        return self
 
     @property
-    def combiner(self) -> str:
-        """The function with which a reduction combines its terms; empty for any other expression."""
-        return str(self.attr[0]) if self.op == "reduce" else ""
-
-    @property
-    def loops(self) -> dict[Expr, Expr]:
-        """The extent of each of a reduction's indices, outermost first."""
-        return dict(zip(self.attr[1], self.args[1:]))
-
-    @property
-    def key(self) -> tuple[Any, ...]:
+    def key(self) -> tuple[object, ...]:
         """A total order that does not depend on addresses or hashes."""
         if self._key is None:
-            detail = self.attr[0] if self.op == "reduce" else getattr(self.attr, "serial", self.attr)
-            label = f"{detail:020}" if self.op in ("var", "load", "address") else repr(detail)
-            self._key = (self.op != "var", self.op, label, self.dtype.name, *(arg.key for arg in self.args))
+            operands = (arg.key for arg in self.args)
+            self._key = (type(self) not in (Var, Derived), self.op, self._sort_label(), self.dtype.name, *operands)
         return self._key
 
-    def contains(self, *ops: str) -> bool:
+    def _sort_label(self) -> str:
+        return repr(tuple(getattr(self, name) for name in self._details))
+
+    def contains(self, *ops: Op) -> bool:
         return any(inner.op in ops for inner in walk(self))
+
+    def _described(self, operands: list[str]) -> str:
+        if self.op is Op.PRODUCT:
+            return "*".join(operands)
+        if self.op is Op.FLOORDIV:
+            return f"({operands[0]} / {operands[1]})"
+        return f"{self.dtype if self.op is Op.CAST else self.op}({', '.join(operands)})"
 
     def __repr__(self) -> str:
         return describe(self)
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (self.op == "const" and isinstance(other, int | float) and self.attr == other)
+        return self is other or (type(self) is Const and isinstance(other, int | float) and self.value == other)
 
     __hash__ = object.__hash__
 
     def __bool__(self) -> bool:
-        if not self.is_const:
-            raise TypeError(f"{self} is not known until run time")
-        return bool(self.attr)
+        return bool(self.value)
 
     def __add__(self, other: Scalar) -> Expr:
-        return scalar.call("add", self, other)
+        return _call(Op.ADD, self, other)
 
     def __radd__(self, other: Scalar) -> Expr:
-        return scalar.call("add", other, self)
+        return _call(Op.ADD, other, self)
 
     def __sub__(self, other: Scalar) -> Expr:
-        return scalar.call("sub", self, other)
+        return _call(Op.SUB, self, other)
 
     def __rsub__(self, other: Scalar) -> Expr:
-        return scalar.call("sub", other, self)
+        return _call(Op.SUB, other, self)
 
     def __mul__(self, other: Scalar) -> Expr:
-        return scalar.call("mul", self, other)
+        return _call(Op.MUL, self, other)
 
     def __rmul__(self, other: Scalar) -> Expr:
-        return scalar.call("mul", other, self)
+        return _call(Op.MUL, other, self)
 
     def __truediv__(self, other: Scalar) -> Expr:
-        return scalar.call("div", self, other)
+        return _call(Op.DIV, self, other)
 
     def __rtruediv__(self, other: Scalar) -> Expr:
-        return scalar.call("div", other, self)
+        return _call(Op.DIV, other, self)
 
     def __floordiv__(self, other: Extent) -> Expr:
-        return scalar.call("floordiv", self, other)
+        return _call(Op.FLOORDIV, self, other)
 
     def __rfloordiv__(self, other: Extent) -> Expr:
-        return scalar.call("floordiv", other, self)
+        return _call(Op.FLOORDIV, other, self)
 
     def __mod__(self, other: Extent) -> Expr:
-        return scalar.call("floormod", self, other)
+        return _call(Op.FLOORMOD, self, other)
 
     def __rmod__(self, other: Extent) -> Expr:
-        return scalar.call("floormod", other, self)
+        return _call(Op.FLOORMOD, other, self)
 
     def __neg__(self) -> Expr:
-        return scalar.call("neg", self)
+        return _call(Op.NEG, self)
 
     def __lt__(self, other: Scalar) -> Expr:
-        return scalar.call("less", self, other)
+        return _call(Op.LESS, self, other)
 
     def __le__(self, other: Scalar) -> Expr:
-        return scalar.call("less_equal", self, other)
+        return _call(Op.LESS_EQUAL, self, other)
 
     def __gt__(self, other: Scalar) -> Expr:
-        return scalar.call("less", other, self)
+        return _call(Op.LESS, other, self)
 
     def __ge__(self, other: Scalar) -> Expr:
-        return scalar.call("less_equal", other, self)
+        return _call(Op.LESS_EQUAL, other, self)
 
     def __and__(self, other: Scalar) -> Expr:
-        return scalar.call("and" if self.dtype is BOOL else "bit_and", self, other)
+        return _call(Op.AND if self.dtype is BOOL else Op.BIT_AND, self, other)
 
     def __or__(self, other: Scalar) -> Expr:
-        return scalar.call("or" if self.dtype is BOOL else "bit_or", self, other)
+        return _call(Op.OR if self.dtype is BOOL else Op.BIT_OR, self, other)
 
     def __xor__(self, other: Scalar) -> Expr:
-        return scalar.call("not_equal" if self.dtype is BOOL else "bit_xor", self, other)
+        return _call(Op.NOT_EQUAL if self.dtype is BOOL else Op.BIT_XOR, self, other)
 
     __rand__, __ror__ = __and__, __or__
 
     def __invert__(self) -> Expr:
-        return scalar.call("not" if self.dtype is BOOL else "bit_not", self)
+        return _call(Op.NOT if self.dtype is BOOL else Op.BIT_NOT, self)
 
     def __lshift__(self, other: Scalar) -> Expr:
-        return scalar.call("shift_left", self, other)
+        return _call(Op.SHIFT_LEFT, self, other)
 
     def __rshift__(self, other: Scalar) -> Expr:
-        return scalar.call("shift_right", self, other)
+        return _call(Op.SHIFT_RIGHT, self, other)
 
 
 Extent = int | Expr
@@ -199,32 +218,190 @@ Shape = tuple[Extent, ...]
 Index = tuple[Expr, ...]
 
 
-def make(
-    op: str, args: tuple[Expr, ...], dtype: DType, attr: Any = None, span: tuple[float, float] | None = None
-) -> Expr:
-    """The expression exactly as given. The constructors in `scalar` simplify; prefer those."""
-    # repr tells -0.0 from 0.0, and makes NaN equal to itself.
-    identity = (op, args, dtype, repr(attr) if op == "const" else attr)
-    if (found := _interned.get(identity)) is not None:
-        return found
-    new = Expr()
-    new.op, new.args, new.dtype, new.attr, new._key = op, args, dtype, attr, None
-    new.lo, new.hi = span or dtype.limits
-    free, reads, weight = _NO_VARIABLES, op in ("load", "address") or (op == "var" and attr.is_data), 1
-    for arg in args:
-        inner = arg.variables
-        free = free | inner if free else inner
-        reads |= arg.reads
-        weight += arg.weight
-    new.free = free.difference(attr[1]) if op == "reduce" else free
-    new.reads, new.weight = reads, weight
-    _interned[identity] = new
-    return new
+def make(op: Op, args: tuple[Expr, ...], dtype: DType, span: Span | None = None) -> Expr:
+    """An operation that has no subclass, exactly as given. The constructors in `scalar` simplify; prefer those."""
+    return Expr._intern(op, args, dtype, span)
+
+
+class Const(Expr):
+    """Build one with `const`."""
+
+    __slots__ = ("_value",)
+    __match_args__ = ("value",)
+    _details = ("_value",)
+    _value: bool | int | float | str
+
+    @classmethod
+    def of(cls, value: bool | int | float | str, dtype: DType, span: Span | None) -> Const:
+        # repr tells -0.0 from 0.0, and makes NaN equal to itself.
+        new = cls._intern(Op.CONST, (), dtype, span, repr(value))
+        new._value = value
+        return new
+
+    @property
+    def value(self) -> Any:
+        return self._value
+
+    def _sort_label(self) -> str:
+        return repr(self._value)
+
+    def _described(self, operands: list[str]) -> str:
+        return str(self._value)
+
+
+class Role(Enum):
+    LOCAL = auto()  # a loop index or a temporary
+    DIM = auto()  # known as the call starts: a dynamic dimension of an input, or what follows from those
+    EXTENT = auto()  # set while the model runs
+
+
+class Var(Expr):
+    """A variable. Each is distinct from every other, whatever its name."""
+
+    __slots__ = ("below", "capacity", "counted", "derived", "joint", "name", "role", "serial")
+    __match_args__ = ("name", "role")
+
+    def __init__(
+        self,
+        name: str,
+        role: Role = Role.LOCAL,
+        dtype: DType = INDEX,
+        span: Span | None = None,
+        *,
+        below: Extent | None = None,
+        capacity: Extent | None = None,
+        counted: bool = False,
+        is_data: bool = False,
+    ) -> None:
+        """`is_data` says that it only names a value which was read from a tensor, and so counts as a read."""
+        self._set_up(Op.VAR, (), dtype, span)
+        self.name, self.role, self.reads, self.serial = name, role, is_data, next_serial()
+        self.below = below  # a loop index stays under this
+        self.capacity = capacity  # a dim's stated bound; the most that a run-time extent may be, in terms of dims
+        self.counted = counted  # a run-time extent that counts data, as NonZero's does
+        self.joint: tuple[Index, Extent] | None = None  # extents whose product has a tighter capacity
+        self.derived: dict[Expr, Derived] = {}  # by definition, the derived extents whose newest operand it is
+
+    @property
+    def variables(self) -> frozenset[Var]:
+        return frozenset((self,))
+
+    @property
+    def is_local(self) -> bool:
+        return self.role is Role.LOCAL
+
+    def _sort_label(self) -> str:
+        return f"{self.serial:020}"
+
+    def _described(self, operands: list[str]) -> str:
+        return self.name
+
+
+class Derived(Var):
+    """A name for arithmetic on extents. Build one with `named`."""
+
+    __slots__ = ("_definition", "known_capacity", "samples", "written_weight")
+
+    def __init__(self, definition: Expr) -> None:
+        operands = definition.free
+        lo, hi = (min(max(end, -WIDE_INDEX_LIMIT), WIDE_INDEX_LIMIT) for end in definition.span)
+        names = {operand.name if isinstance(operand, Derived) else f"from_{operand.name}" for operand in operands}
+        super().__init__(names.pop() if len(names) == 1 else "derived", Role.DIM, INDEX, (lo, hi))
+        if any(operand.role is not Role.DIM for operand in operands):
+            self.role, self.counted = Role.EXTENT, any(operand.counted for operand in operands)
+        elif all(operand.capacity is not None for operand in operands):
+            self.capacity = int(hi)
+        self._definition = definition
+        self.written_weight: int = min(written_weight(definition), WIDE_INDEX_LIMIT)
+        # Caches of `capacity_of` and `typical`, which would otherwise walk the whole chain for each layer.
+        self.known_capacity: Extent | None = None
+        self.samples: dict[int, int] = {}
+
+    @property
+    def definition(self) -> Expr:
+        return self._definition
+
+
+class Sum(Expr):
+    """An index polynomial: `offset` plus each operand times its coefficient. `index.py` builds them."""
+
+    __slots__ = _details = ("coefficients", "offset")
+    __match_args__ = ("args", "coefficients", "offset")
+    coefficients: tuple[int, ...]
+    offset: int
+
+    @classmethod
+    def of(cls, terms: Index, coefficients: tuple[int, ...], offset: int, span: Span) -> Sum:
+        return cls._intern(Op.SUM, terms, INDEX, span, coefficients, offset)
+
+    def _sort_label(self) -> str:
+        return repr((self.offset, self.coefficients))
+
+    def _described(self, operands: list[str]) -> str:
+        terms = [part if factor == 1 else f"{factor}*{part}" for factor, part in zip(self.coefficients, operands)]
+        text = " + ".join([*terms, str(self.offset)] if self.offset else terms).replace("+ -", "- ")
+        return f"({text})" if " " in text else text
+
+
+class Reduce(Expr):
+    """Combines the first operand, in order, over all values of `axes`. The other operands are their extents."""
+
+    __slots__ = _details = ("axes", "combiner")
+    __match_args__ = ("combiner", "term")
+    axes: tuple[Var, ...]
+    combiner: Op
+
+    @classmethod
+    def of(cls, combiner: Op, loops: dict[Var, Expr], term: Expr, span: Span | None) -> Reduce:
+        return cls._intern(Op.REDUCE, (term, *loops.values()), term.dtype, span, tuple(loops), combiner)
+
+    def _set_up(self, op: Op, args: tuple[Expr, ...], dtype: DType, span: Span | None) -> None:
+        super()._set_up(op, args, dtype, span)
+        self.free = self.free.difference(self.axes)
+
+    @property
+    def term(self) -> Expr:
+        return self.args[0]
+
+    @property
+    def extents(self) -> Index:
+        return self.args[1:]
+
+    @property
+    def loops(self) -> dict[Var, Expr]:
+        """The extent of each index, outermost first."""
+        return dict(zip(self.axes, self.extents))
+
+    def _sort_label(self) -> str:
+        return self.combiner
+
+
+class Helper(Expr):
+    """A call of a C function without side effects. `labels` name its last arguments, for the reader of the C."""
+
+    __slots__ = _details = ("labels", "name")
+    __match_args__ = ("name", "args")
+    labels: tuple[str, ...]
+    name: str
+
+    @classmethod
+    def of(cls, name: str, args: Index, dtype: DType, span: Span | None = None, labels: Iterable[str] = ()) -> Helper:
+        return cls._intern(Op.HELPER, args, dtype, span, tuple(labels), name)
+
+    def _sort_label(self) -> str:
+        return self.name
+
+    def _described(self, operands: list[str]) -> str:
+        return f"{self.name}({', '.join(operands)})"
+
+
+def is_reduction(expr: Expr, *combiners: Op) -> TypeGuard[Reduce]:
+    return isinstance(expr, Reduce) and expr.combiner in combiners
 
 
 def is_of_extents(expr: Expr) -> bool:
     """Whether it rests on dims or run-time extents, and on nothing else."""
-    return bool(expr.variables) and not expr.reads and all(inner.attr.role != "local" for inner in expr.variables)
+    return bool(expr.variables) and not expr.reads and not any(inner.is_local for inner in expr.variables)
 
 
 def named(expr: Expr) -> Expr:
@@ -235,42 +412,34 @@ def named(expr: Expr) -> Expr:
     """
     if expr.dtype is not INDEX or not expr.args or not is_of_extents(expr):
         return expr
-    operands = [inner.attr for inner in expr.free]
-    known: dict[Expr, Expr] = max(operands, key=lambda operand: operand.serial).derived
+    known = max(expr.free, key=lambda operand: operand.serial).derived
     if expr not in known:
-        if expr.contains("reduce", "helper"):
+        if expr.contains(Op.REDUCE, Op.HELPER):
             return expr
-        lo, hi = (min(max(end, -WIDE_INDEX_LIMIT), WIDE_INDEX_LIMIT) for end in (expr.lo, expr.hi))
-        names = {operand.name if operand.definition is not None else f"from_{operand.name}" for operand in operands}
-        facts = Variable(names.pop() if len(names) == 1 else "derived", "dim", definition=expr)
-        facts.written_weight = min(written_weight(expr), WIDE_INDEX_LIMIT)
-        if any(operand.role != "dim" for operand in operands):
-            facts.role, facts.counted = "extent", any(operand.counted for operand in operands)
-        elif all(operand.capacity is not None for operand in operands):
-            facts.capacity = int(hi)
-        known[expr] = make("var", (), INDEX, facts, (lo, hi))
+        known[expr] = Derived(expr)
     return known[expr]
 
 
 def written_weight(expr: Expr) -> int:
-    if not any(inner.attr.definition is not None for inner in expr.variables):
+    """Its weight, with the definition of each derived extent written out."""
+    if not any(isinstance(inner, Derived) for inner in expr.variables):
         return expr.weight
     weights: dict[Expr, int] = {}
     for inner in walk(expr):
-        weights[inner] = inner.attr.written_weight if inner.op == "var" else 1 + sum(weights[a] for a in inner.args)
+        weights[inner] = inner.written_weight if isinstance(inner, Derived) else 1 + sum(weights[a] for a in inner.args)
     return weights[expr]
 
 
-def derived_in(exprs: Iterable[Expr], skip: Callable[[Expr], bool] = lambda derived: False) -> list[Expr]:
+def derived_in(exprs: Iterable[Expr], skip: Callable[[Derived], bool] = lambda derived: False) -> list[Derived]:
     """The derived extents that the expressions rest on, operands first. The search ends at those to `skip`."""
-    found: set[Expr] = set()
+    found: set[Derived] = set()
     pending = [inner for expr in exprs for inner in expr.variables]
     while pending:
         inner = pending.pop()
-        if inner.definition is not inner and inner not in found and not skip(inner):
+        if isinstance(inner, Derived) and inner not in found and not skip(inner):
             found.add(inner)
             pending += inner.definition.variables
-    return sorted(found, key=lambda derived: derived.attr.serial)
+    return sorted(found, key=lambda derived: derived.serial)
 
 
 def const(value: Any, dtype: DType | None = None) -> Expr:
@@ -281,23 +450,23 @@ def const(value: Any, dtype: DType | None = None) -> Expr:
         kinds = ((bool | np.bool_, BOOL), (int | np.integer, INDEX), (str, STRING))
         dtype = next((found for kind, found in kinds if isinstance(value, kind)), FLOAT32)
     if dtype is STRING:
-        return make("const", (), dtype, str(value))
+        return Const.of(str(value), dtype, None)
     if dtype.is_float:
         with np.errstate(all="ignore"):
             value = float(dtype.numpy.type(value))
         span = (value, value) if math.isfinite(value) else None
         if 0 < abs(value) < np.finfo(dtype.wide.numpy).smallest_normal:  # some processors take it for 0
             span = min(value, 0), max(value, 0)
-        return make("const", (), dtype, value, span)
+        return Const.of(value, dtype, span)
     if dtype is not BOOL and (value != int(value) or not dtype.holds(int(value), int(value))):
         raise TypeError(f"{value!r} is not a value of {dtype}")
     value = bool(value) if dtype is BOOL else int(value)
-    return make("const", (), dtype, value, (value, value))
+    return Const.of(value, dtype, (value, value))
 
 
 @lru_cache(maxsize=4096)
 def _index_const(value: int) -> Expr:
-    return make("const", (), INDEX, value, (value, value))
+    return Const.of(value, INDEX, (value, value))
 
 
 def as_expr(value: Scalar, dtype: DType | None = None) -> Expr:
@@ -311,20 +480,20 @@ def blank(dtype: DType) -> Expr:
 def as_extent(value: Extent) -> Extent:
     """A plain int wherever the value is known."""
     if isinstance(value, Expr):
-        return int(value.attr) if value.is_const else value
+        return int(value.value) if value.is_const else value
     return int(value)
 
 
-def variable(name: str, dtype: DType = INDEX, span: tuple[float, float] | None = None) -> Expr:
-    return make("var", (), dtype, Variable(name, "local"), span)
+def variable(name: str, dtype: DType = INDEX, span: Span | None = None) -> Var:
+    return Var(name, Role.LOCAL, dtype, span)
 
 
-def loop_index(name: str, extent: Extent) -> Expr:
+def loop_index(name: str, extent: Extent) -> Var:
     """A variable that runs from 0 up to `extent`."""
     bound = as_expr(extent)
     # An extent that rests on other local variables changes under substitution, so only its range is kept.
-    stable = not bound.reads and all(inner.attr.role != "local" for inner in bound.variables)
-    return make("var", (), INDEX, Variable(name, "local", extent if stable else None), (0, max(bound.hi - 1, 0)))
+    stable = not bound.reads and not any(inner.is_local for inner in bound.variables)
+    return Var(name, span=(0, max(bound.hi - 1, 0)), below=extent if stable else None)
 
 
 def walk(*roots: Expr, only_reads: bool = False) -> Iterator[Expr]:
@@ -345,25 +514,9 @@ def walk(*roots: Expr, only_reads: bool = False) -> Iterator[Expr]:
 
 
 def describe(expr: Extent | str) -> str:
-    """For messages and comments; the C printer has its own rules."""
+    """For messages and comments; the printers of the IR and of the C have their own rules."""
     if not isinstance(expr, Expr):
         return str(expr)
     if expr.weight > _MOST_DESCRIBED or written_weight(expr) > _MOST_DESCRIBED:
         return "..."
-    expr = expr.definition
-    if expr.op in ("const", "var"):
-        return str(expr.attr if expr.is_const else expr.attr.name)
-    parts = [describe(arg) for arg in expr.args]
-    if expr.op == "sum":
-        offset, factors = expr.attr
-        terms = [part if factor == 1 else f"{factor}*{part}" for factor, part in zip(factors, parts)]
-        text = " + ".join([*terms, str(offset)] if offset else terms).replace("+ -", "- ")
-        return f"({text})" if " " in text else text
-    if expr.op in ("product", "floordiv"):
-        return "*".join(parts) if expr.op == "product" else f"({parts[0]} / {parts[1]})"
-    if expr.op == "load":
-        return f"{expr.attr.name}[{', '.join(parts)}]"
-    return f"{expr.dtype if expr.op == 'cast' else expr.op}({', '.join(parts)})"
-
-
-from emx_cgen.ir import scalar  # noqa: E402  (the operators above need it, and it needs Expr)
+    return expr.definition._described([describe(arg) for arg in expr.definition.args])

@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 from emx_cgen.ir.dtypes import INDEX
-from emx_cgen.ir.expr import Expr, Extent, Variable, as_expr, as_extent, derived_in, make
+from emx_cgen.ir.expr import Derived, Expr, Extent, Role, Var, as_expr, as_extent, derived_in
 from emx_cgen.ir.index import polynomial, product
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import replace
 from emx_cgen.ir.scalar import maximum, minimum
 from emx_cgen.limits import MAX_EXTENT, WIDE_INDEX_LIMIT
 
 
-def input_dim(name: str, bound: int | None = None) -> Expr:
+def input_dim(name: str, bound: int | None = None) -> Var:
     """A dynamic dimension, which the caller passes in."""
-    return make("var", (), INDEX, Variable(name, "dim", capacity=bound), (0, MAX_EXTENT if bound is None else bound))
+    return Var(name, Role.DIM, INDEX, (0, MAX_EXTENT if bound is None else bound), capacity=bound)
 
 
-def run_time_extent(name: str, capacity: Extent | None, counted: bool = False) -> Expr:
+def run_time_extent(name: str, capacity: Extent | None, counted: bool = False) -> Var:
     """An extent that a `SetExtent` node sets. Without a capacity it may count iterations, but size no tensor."""
     if capacity is not None:
         capacity = capacity_of(capacity)
     most = MAX_EXTENT if capacity is None else min(as_expr(capacity).hi, MAX_EXTENT)
-    return make("var", (), INDEX, Variable(name, "extent", capacity=capacity, counted=counted), (0, max(most, 0)))
+    return Var(name, Role.EXTENT, INDEX, (0, max(most, 0)), capacity=capacity, counted=counted)
 
 
 def is_run_time(extent: Extent) -> bool:
-    """Whether it takes more than the dims to know it."""
-    return isinstance(extent, Expr) and (extent.reads or any(v.attr.role != "dim" for v in extent.variables))
+    """Whether it depends on data, a loop index or a run-time extent, and not on the dims alone."""
+    return isinstance(extent, Expr) and (extent.reads or any(v.role is not Role.DIM for v in extent.variables))
 
 
 def has_capacity(extent: Extent) -> bool:
@@ -41,32 +42,38 @@ def typical(extent: Extent, dim: int = 8191) -> int:
     if isinstance(extent, int):
         return extent
     capacity = as_expr(capacity_of(extent))
-    for derived in derived_in([capacity], lambda known: dim in known.attr.samples):
+    for derived in derived_in([capacity], lambda known: dim in known.samples):
         sample = _sample(derived.definition, dim)
-        derived.attr.samples[dim] = min(max(sample, -WIDE_INDEX_LIMIT), WIDE_INDEX_LIMIT)
+        derived.samples[dim] = min(max(sample, -WIDE_INDEX_LIMIT), WIDE_INDEX_LIMIT)
     return _sample(capacity, dim)
 
 
 def _sample(expr: Expr, dim: int) -> int:
-    sizes = {v: v.attr.samples.get(dim, dim if v.attr.capacity is None else v.attr.capacity) for v in expr.variables}
-    return int(replace(expr, sizes).hi)
+    def size_of(variable: Var) -> Extent:
+        if isinstance(variable, Derived) and dim in variable.samples:
+            return variable.samples[dim]
+        return dim if variable.capacity is None else variable.capacity
+
+    return int(replace(expr, {variable: size_of(variable) for variable in expr.variables}).hi)
 
 
 def capacity_of(extent: Extent) -> Extent:
     """An upper bound that depends on the dims alone."""
     if isinstance(extent, int) or not is_run_time(extent):
         return as_extent(extent)
-    if extent.definition is not extent:
-        for derived in derived_in([extent], lambda known: known.attr.role == "dim" or known.attr.capacity is not None):
-            derived.attr.capacity = capacity_of(derived.definition)
-    if extent.op == "var" and extent.attr.capacity is not None:
-        return as_extent(extent.attr.capacity)
-    if extent.op in ("sum", "product"):
+    if isinstance(extent, Derived):
+        for derived in derived_in([extent], lambda known: known.role is Role.DIM or known.known_capacity is not None):
+            derived.known_capacity = capacity_of(derived.definition)
+        assert extent.known_capacity is not None
+        return extent.known_capacity
+    if isinstance(extent, Var) and extent.capacity is not None:
+        return as_extent(extent.capacity)
+    if extent.op in (Op.SUM, Op.PRODUCT):
         return as_extent(sum(_term_capacity(term, factor) for term, factor in polynomial(extent).items()))
-    if extent.op in ("min", "max", "select", "guard") and extent.dtype is INDEX:
+    if extent.op in (Op.MIN, Op.MAX, Op.SELECT, Op.GUARD) and extent.dtype is INDEX:
         a, b = (capacity_of(arg) for arg in extent.args[-2:])
-        return as_extent(minimum(a, b) if extent.op == "min" else maximum(a, b))
-    if extent.op == "floordiv":
+        return as_extent(minimum(a, b) if extent.op is Op.MIN else maximum(a, b))
+    if extent.op is Op.FLOORDIV:
         return as_extent(maximum(capacity_of(extent.args[0]), 0) // int(max(extent.args[1].lo, 1)))
     return int(min(extent.hi, MAX_EXTENT))
 
@@ -74,7 +81,7 @@ def capacity_of(extent: Extent) -> Extent:
 def fixed_capacity(extent: Extent) -> int | None:
     """The capacity as a number, or None if an unbounded dim decides it."""
     capacity = as_expr(capacity_of(extent))
-    return int(capacity.hi) if all(dim.attr.capacity is not None for dim in capacity.variables) else None
+    return int(capacity.hi) if all(dim.capacity is not None for dim in capacity.variables) else None
 
 
 def _term_capacity(monomial: tuple[Expr, ...], factor: int) -> Extent:
@@ -86,7 +93,7 @@ def _term_capacity(monomial: tuple[Expr, ...], factor: int) -> Extent:
     atoms = list(monomial)
     bounds: list[Extent] = [factor]
     while atoms:
-        joint = atoms[0].attr.joint if atoms[0].op == "var" else None
+        joint = atoms[0].joint if isinstance(atoms[0], Var) else None
         if joint and all(member in atoms for member in joint[0]):
             for member in joint[0]:
                 atoms.remove(member)

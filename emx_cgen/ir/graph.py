@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
 
-from emx_cgen.ir.expr import Expr, Extent, Index, as_expr
-from emx_cgen.ir.rewrite import moving, replace, tensors_in
-from emx_cgen.ir.statements import Statement, Status, arrays_in, expressions_in, written_in
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.expr import Expr, Extent, Index, Var, as_expr, next_serial
+from emx_cgen.ir.rewrite import at_index, moving, tensors_in
+from emx_cgen.ir.statements import Statement, Status, expressions_in, written_in
+from emx_cgen.ir.tensor import Storage, Tensor
+from emx_cgen.ir.values import PortLayout
 
 
 @dataclass(frozen=True)
@@ -21,16 +21,11 @@ class Origin:
     name: str
 
 
-@dataclass(frozen=True)
-class FoldingCost:
-    steps: float  # operations on elements, along the longest chain of maps that lead to it
-    stored: float  # elements of the model's own constants that it rests on
-
-
 @dataclass(eq=False)
 class Node:
     origins: tuple[Origin, ...] = field(default=(), kw_only=True)
-    operands: str = field(default="", kw_only=True)  # their shapes before a kernel packed them
+    after: Check | None = field(default=None, kw_only=True)  # the latest check that must pass before it runs
+    shapes: str = field(default="", kw_only=True)  # of its operands and result, before a kernel packed them
     kernel: str = field(default="", kw_only=True)  # for the report, as is `macs`
     macs: Extent = field(default=0, kw_only=True)
 
@@ -50,27 +45,35 @@ class Node:
         return []
 
     def absorb(self, other: Node) -> None:
-        """Takes over the credit for another node's work."""
+        """Adds `other`'s ONNX nodes to this node's origins, so that comments and reports name them."""
         self.origins = tuple(sorted({*self.origins, *other.origins}, key=lambda origin: origin.position))
+
+    def stand_in_for(self, other: Node) -> None:
+        """Takes all that is said of `other`, as the node that now does its work."""
+        for about in fields(Node):
+            setattr(self, about.name, getattr(other, about.name))
+
+    def rely_on(self, check: Check | None) -> None:
+        """Each check is `after` the one before it, so the latest that a node needs stands for all."""
+        if check and (self.after is None or check.serial > self.after.serial):
+            self.after = check
 
 
 @dataclass(eq=False)
 class Map(Node):
-    """out[axes] = body. Elementwise work, data movement and, through "reduce" expressions, reductions."""
+    """out[axes] = body. Elementwise work, data movement and, through `Reduce`, reductions."""
 
     out: Tensor
     axes: Index  # an axis of extent 1 is the constant 0
     body: Expr
     is_staging: bool = False  # it only lays out an operand for its origin's kernel
-    cost: FoldingCost | None = None  # if it can be computed at compile time
-    awaits_rewrite: bool = False  # a constant that must not fold before the log-sum-exp rewrite
 
     @property
-    def loops(self) -> dict[Expr, Extent]:
+    def loops(self) -> dict[Var, Extent]:
         return moving(self.axes, self.out.shape)
 
     def at(self, index: Sequence[Extent]) -> Expr:
-        return replace(self.body, {axis: i for axis, i in zip(self.axes, index) if not axis.is_const and axis is not i})
+        return at_index(self.body, self.axes, index)
 
     def expressions(self) -> list[Expr]:
         return [self.body]
@@ -89,15 +92,11 @@ class Nest(Node):
         return expressions_in(self.body)
 
     def writes(self) -> list[Tensor]:
-        return self._outside(written_in(self.body))
+        return [tensor for tensor in written_in(self.body) if tensor.storage is not Storage.STACK]
 
     def reads(self) -> list[Tensor]:
         """What it writes counts too."""
-        return self._outside(super().reads())
-
-    def _outside(self, tensors: list[Tensor]) -> list[Tensor]:
-        arrays = {array.tensor for array in arrays_in(self.body)}
-        return [tensor for tensor in tensors if tensor not in arrays]
+        return [tensor for tensor in super().reads() if tensor.storage is not Storage.STACK]
 
 
 @dataclass(eq=False)
@@ -116,13 +115,14 @@ class Check(Evaluation):
 
     status: Status
     reason: str
+    serial: int = field(default_factory=next_serial)  # checks run in this order
 
 
 @dataclass(eq=False)
 class SetExtent(Evaluation):
     """Gives a run-time extent its value. Extents start at 0."""
 
-    extent: Expr
+    extent: Var
 
 
 @dataclass(eq=False)
@@ -151,7 +151,7 @@ class Exit(Evaluation):
 
 @dataclass(eq=False)
 class Copy(Node):
-    """Writes all of `source` into a mutable tensor, `offset` elements in. This is how values leave a region."""
+    """Writes all of `source` into a state tensor, `offset` elements in. This is how values leave a region."""
 
     target: Tensor
     source: Tensor
@@ -173,7 +173,7 @@ class Port:
 
     name: str
     tensors: list[Tensor]
-    layout: Any = None  # how the tensors make up a sequence, an optional or a map; None for a tensor
+    layout: PortLayout | None = None  # how the tensors make up a sequence, an optional or a map; None for a tensor
     quantization: tuple[float, int] | None = None  # the scale and the zero point, where the model states them
     other_shapes: tuple[tuple[Expr, tuple[Extent, ...]], ...] = ()  # of an output's elements, each after its condition
 
@@ -181,7 +181,7 @@ class Port:
 @dataclass(eq=False)
 class Graph:
     nodes: list[Node] = field(default_factory=list)
-    dims: list[Expr] = field(default_factory=list)
+    dims: list[Var] = field(default_factory=list)
     inputs: list[Port] = field(default_factory=list)
     outputs: list[Port] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.dtypes import INDEX
-from emx_cgen.ir.expr import Expr, Extent, Index, as_expr, as_extent, const, is_of_extents, make, named, walk
+from emx_cgen.ir.expr import Expr, Extent, Index, Sum, Var, as_expr, as_extent, const, is_of_extents, make, named, walk
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.ranges import product_span
 from emx_cgen.limits import INDEX_LIMIT, MAX_RANK, WIDE_INDEX_LIMIT
 
@@ -26,12 +27,11 @@ _LARGEST_COEFFICIENT = WIDE_INDEX_LIMIT**4  # bounds on sizes are loose, and may
 
 def polynomial(expr: Expr) -> Polynomial:
     if expr.is_const:
-        return {(): expr.attr} if expr.attr else {}
-    if expr.op != "sum":
+        return {(): expr.value} if expr.value else {}
+    if not isinstance(expr, Sum):
         return {_factors(expr): 1}
-    offset, coefficients = expr.attr
-    terms = dict(zip(map(_factors, expr.args), coefficients))
-    return {**terms, (): offset} if offset else terms
+    terms = dict(zip(map(_factors, expr.args), expr.coefficients))
+    return {**terms, (): expr.offset} if expr.offset else terms
 
 
 def from_polynomial(terms: Polynomial) -> Expr:
@@ -55,11 +55,11 @@ def _sum(parts: list[tuple[Expr, int]], offset: int) -> Expr:
     lo = offset + sum(factor * (term.lo if factor > 0 else term.hi) for term, factor in parts)
     hi = offset + sum(factor * (term.hi if factor > 0 else term.lo) for term, factor in parts)
     args, coefficients = zip(*parts)
-    return make("sum", args, INDEX, (offset, coefficients), (lo, hi))
+    return Sum.of(args, coefficients, offset, (lo, hi))
 
 
 def _factors(expr: Expr) -> Monomial:
-    return expr.args if expr.op == "product" else (expr,)
+    return expr.args if expr.op is Op.PRODUCT else (expr,)
 
 
 def _product(monomial: Monomial) -> Expr:
@@ -67,8 +67,8 @@ def _product(monomial: Monomial) -> Expr:
         return monomial[0]
     span: tuple[float, float] = (1, 1)
     for factor in monomial:
-        span = product_span(span, (factor.lo, factor.hi))
-    whole = make("product", monomial, INDEX, span=span)
+        span = product_span(span, factor.span)
+    whole = make(Op.PRODUCT, monomial, INDEX, span=span)
     return named(whole) if len(monomial) > _MOST_FACTORS else whole
 
 
@@ -89,7 +89,7 @@ def linear(terms: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
 
 
 def multiply(a: Expr, b: Expr) -> Expr:
-    if len(a.args) * len(b.args) > 2 * _MOST_TERMS and a.op == b.op == "sum":
+    if len(a.args) * len(b.args) > 2 * _MOST_TERMS and isinstance(a, Sum) and isinstance(b, Sum):
         a, b = named(a), named(b)
     total: Polynomial = {}
     for left, x in polynomial(a).items():
@@ -107,7 +107,7 @@ def product(extents: Iterable[Extent]) -> Extent:
 
 
 def _divide(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    """Some q and r with a = q * b + r, taking into q the terms that b divides."""
+    """A quotient q and a remainder r with a = q * b + r. The terms that b divides go into q."""
     divisor = polynomial(b)
     if not divisor:
         return const(0), a
@@ -139,14 +139,14 @@ def is_below(a: Expr, b: Expr) -> bool:
             if atom.lo < 0:
                 return False
             form = atom.definition
-            below = form.attr.below if form.op == "var" else form.args[1] if form.op == "floormod" else None
+            below = form.below if isinstance(form, Var) else form.args[1] if form.op is Op.FLOORMOD else None
             term = term * (atom if below is None or factor < 0 else below - 1)
         greatest = greatest + term
     return (b - greatest).lo > 0
 
 
 def _common_step(a: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
-    """Some step > 1 of the divisor, with a = step * coarse + fine and 0 <= fine < step."""
+    """A factor `step` > 1 of the divisor, with a = step * coarse + fine and 0 <= fine < step."""
     for step in sorted({math.gcd(factor, divisor) for factor in polynomial(a).values()} - {1, divisor}, reverse=True):
         coarse, fine = _divide(a, const(step))
         if fine.lo >= 0 and fine.hi < step:
@@ -165,15 +165,15 @@ def floordiv(a: Expr, b: Expr) -> Expr:
         quotient, rest = const(0), a
     if b.is_const and (split := _common_step(rest, b.value)):
         return quotient + split[1] // int(b.value // split[0])
-    inner, shift = (rest.args[0], rest.attr[0]) if rest.op == "sum" and rest.attr[1] == (1,) else (rest, 0)
-    if inner.definition.op == "floordiv":  # (x / c + shift) / b
+    inner, shift = (rest.args[0], rest.offset) if isinstance(rest, Sum) and rest.coefficients == (1,) else (rest, 0)
+    if inner.definition.op is Op.FLOORDIV:  # (x / c + shift) / b
         x, c = inner.definition.args
         if all(abs(factor) < INDEX_LIMIT for term in (c * shift, c * b) for factor in polynomial(term).values()):
             return quotient + (x + c * shift) // (c * b)
-    corners = [_floor_ratio(x, y) for x in (rest.lo, rest.hi) for y in (max(b.lo, 1), max(b.hi, 1))]
+    corners = [_floor_ratio(x, y) for x in rest.span for y in (max(b.lo, 1), max(b.hi, 1))]
     if min(corners) == max(corners):
         return quotient + int(corners[0])
-    return quotient + named(make("floordiv", (rest, b), INDEX, span=(min(corners), max(corners))))
+    return quotient + named(make(Op.FLOORDIV, (rest, b), INDEX, span=(min(corners), max(corners))))
 
 
 def _floor_ratio(x: float, y: float) -> float:
@@ -191,7 +191,7 @@ def floormod(a: Expr, b: Expr) -> Expr:
         rest = a
     if b.is_const and (split := _common_step(rest, b.value)):
         return split[1] % int(b.value // split[0]) * split[0] + split[2]
-    return named(make("floormod", (rest, b), INDEX, span=(0, max(b.hi - 1, 0))))
+    return named(make(Op.FLOORMOD, (rest, b), INDEX, span=(0, max(b.hi - 1, 0))))
 
 
 def ceil_div(a: Extent, b: Extent) -> Extent:
@@ -209,7 +209,7 @@ def row_major_strides(shape: Sequence[Extent]) -> tuple[Extent, ...]:
 def offset_of(index: Sequence[Extent], strides: Sequence[Extent]) -> Expr:
     """The dot product, with each `x / d * d + x % d` that a reshape left in it put back together."""
     offset = linear((multiply(as_expr(i), as_expr(stride)), 1) for i, stride in zip(index, strides))
-    remainders = [atom for monomial in polynomial(offset) for atom in monomial if atom.op == "floormod"]
+    remainders = [atom for monomial in polynomial(offset) for atom in monomial if atom.op is Op.FLOORMOD]
     if not remainders:
         return offset
     for group in (remainders, *([one] for one in remainders)):
@@ -227,7 +227,7 @@ def _expand_remainders(expr: Expr, chosen: Callable[[Expr], bool]) -> Expr:
 
 
 def _divisions(expr: Expr) -> int:
-    return sum(inner.op in ("floordiv", "floormod") for inner in walk(expr))
+    return sum(inner.op in (Op.FLOORDIV, Op.FLOORMOD) for inner in walk(expr))
 
 
 def ravel(index: Sequence[Extent], shape: Sequence[Extent]) -> Expr:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from emx_cgen.ir.dtypes import INDEX, INT64, DType
+from emx_cgen.ir.dtypes import INDEX, INT64, DType, Kind
 from emx_cgen.ir.expr import Expr, Scalar, const, is_of_extents, walk
 from emx_cgen.ir.index import magnitude, polynomial
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.scalar import call, clamped_index, maximum, select
 from emx_cgen.limits import INDEX_LIMIT, MAX_ELEMENTS, NARROW_INDEX_LIMIT, WIDE_INDEX_LIMIT
 
-_LIFTED = ("cast", "select", "add", "sub", "mul", "neg", "div", "rem", "max", "min")
+_LIFTED = (Op.CAST, Op.SELECT, Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.DIV, Op.REM, Op.MAX, Op.MIN)
 
 
 def to_index(value: Scalar) -> Expr:
@@ -73,7 +74,7 @@ class _Lifter:
     def lift(self, value: Expr) -> Expr | None:
         if value not in self._done:
             lifted = self._done[value] = self._exact(value)
-            is_extent = value.op == "cast" and value.args[0].dtype is INDEX and value.dtype is INT64
+            is_extent = value.op is Op.CAST and value.args[0].dtype is INDEX and value.dtype is INT64
             if lifted is not None and not is_extent and not value.dtype.holds(lifted.lo, lifted.hi):
                 self.unproved.append((lifted, value.dtype))
         return self._done[value]
@@ -87,22 +88,22 @@ class _Lifter:
             return const(value.value) if abs(value.value) <= INDEX_LIMIT else None
         if value.op not in _LIFTED or value.reads:
             return None
-        condition = value.args[:1] if value.op == "select" else ()
+        condition = value.args[:1] if value.op is Op.SELECT else ()
         numbers = value.args[len(condition) :]
         args = [arg for number in numbers if (arg := self.lift(number)) is not None]
         if len(args) < len(numbers):
             return None
-        if value.op in ("div", "rem"):
+        if value.op in (Op.DIV, Op.REM):
             return _lift_division(value.op, *args)
-        lifted = args[0] if value.op == "cast" else select(*condition, *args) if condition else call(value.op, *args)
-        wraps = value.dtype.kind == "uint" and lifted.lo < 0
+        lifted = args[0] if value.op is Op.CAST else select(*condition, *args) if condition else call(value.op, *args)
+        wraps = value.dtype.kind is Kind.UINT and lifted.lo < 0
         return None if wraps or max(map(abs, polynomial(lifted).values()), default=0) >= WIDE_INDEX_LIMIT else lifted
 
 
-def _lift_division(op: str, a: Expr, b: Expr) -> Expr | None:
+def _lift_division(op: Op, a: Expr, b: Expr) -> Expr | None:
     """Indices round down and integers truncate, which is the same only where nothing is negative."""
     if a.lo < 0 or b.lo < 0 or b.hi < 1:
         return None
-    if op == "div" and (a // b * b) is a:
+    if op is Op.DIV and (a // b * b) is a:
         return a // b
-    return select(b > 0, a // maximum(b, 1) if op == "div" else a % maximum(b, 1), 0)
+    return select(b > 0, a // maximum(b, 1) if op is Op.DIV else a % maximum(b, 1), 0)

@@ -3,34 +3,44 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.build import add_node
 from emx_cgen.ir.dtypes import BOOL, INDEX, INT64, DType
-from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, as_expr, const, loop_index, make, variable
+from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, Var, as_expr, const, loop_index, variable
 from emx_cgen.ir.graph import Nest
 from emx_cgen.ir.lifting import to_index
 from emx_cgen.ir.scalar import cast, helper
-from emx_cgen.ir.tensor import Tensor, dense_tensor
+from emx_cgen.ir.tensor import Storage, Tensor, dense_tensor
+from emx_cgen.ir.vectors import vector_at
 
 
 class NestBuilder:
     """An expression is evaluated by the statement that uses it. Use `let` to keep a value from before a write."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_stack_bytes: int = 0) -> None:
         self.body: list[st.Statement] = []
+        self._most_stack_bytes = most_stack_bytes
 
     def tensor(self, dtype: DType, shape: Sequence[Extent], name: str = "") -> Tensor:
         """A result or scratch space, in the workspace. It starts out holding anything."""
-        return dense_tensor(dtype, shape, name, role=name)
+        tensor = dense_tensor(dtype, shape, name)
+        tensor.role = name
+        return tensor
 
     def array(self, dtype: DType, shape: Sequence[int], name: str) -> Tensor:
-        """Scratch space on the stack. The caller keeps it under `large_temp_threshold`."""
+        """Scratch space on the stack, such as a register tile."""
         tensor = self.tensor(dtype, shape, name)
+        tensor.storage = Storage.STACK
         self.body.append(st.DeclareArray(tensor, math.prod(shape)))
         return tensor
+
+    def scratch(self, dtype: DType, shape: Sequence[int], name: str) -> Tensor:
+        """On the stack if it is small enough, and else in the workspace."""
+        is_small = math.prod(shape) * dtype.numpy.itemsize <= self._most_stack_bytes
+        return (self.array if is_small else self.tensor)(dtype, shape, name)
 
     @contextmanager
     def _inside(self, block: list[st.Statement]) -> Iterator[None]:
@@ -46,7 +56,7 @@ class NestBuilder:
         start: Extent = 0,
         step: int = 1,
         independent: bool = False,
-        unroll: st.Unroll = None,
+        unroll: st.Unroll | None = None,
     ) -> Iterator[Expr]:
         """Counts up. `independent` promises one store as the body, which may then be vectorised."""
         first, last = as_expr(start), as_expr(stop)
@@ -65,7 +75,7 @@ class NestBuilder:
 
     @contextmanager
     def loops(
-        self, shape: Sequence[Extent], name: str | Sequence[str] = "i", unroll: st.Unroll = None
+        self, shape: Sequence[Extent], name: str | Sequence[str] = "i", unroll: st.Unroll | None = None
     ) -> Iterator[Index]:
         with ExitStack() as stack:
             numbered = [f"{name}{axis if len(shape) > 1 else ''}" for axis in range(len(shape))]
@@ -101,19 +111,20 @@ class NestBuilder:
 
     def let(self, value: Scalar, name: str = "value") -> Expr:
         value = as_expr(value)
-        if not value.args and (value.is_const or value.attr.below is not None):
+        if value.is_const or (isinstance(value, Var) and value.below is not None):
             return value
-        held = variable(name, value.dtype, (value.lo, value.hi))
+        held = variable(name, value.dtype, value.span)
         self.body.append(st.Declare(held, value))
         return held
 
-    def variable(self, initial: Scalar, name: str, dtype: DType | None = None) -> Expr:
+    def variable(self, initial: Scalar, name: str, dtype: DType | None = None) -> Var:
         value = as_expr(initial) if dtype is None else cast(initial, dtype)
         held = variable(name, value.dtype)
         self.body.append(st.Declare(held, value, mutable=True))
         return held
 
     def assign(self, held: Expr, value: Scalar) -> None:
+        assert isinstance(held, Var), "only what `variable` gave can be assigned"
         self.body.append(st.Assign(held, cast(value, held.dtype)))
 
     def increase(self, held: Expr, step: Scalar = 1) -> None:
@@ -121,7 +132,7 @@ class NestBuilder:
 
     def store(self, tensor: Tensor, index: Extent | Sequence[Extent], value: Scalar) -> None:
         if 0 not in tensor.shape:
-            self.body.append(st.Store(tensor[index], cast(value, tensor.dtype)))
+            self.body.append(st.Store(tensor.element(index), cast(value, tensor.dtype)))
 
     def fill(self, tensor: Tensor, element: Scalar | Callable[..., Scalar]) -> Tensor:
         """Stores one value, or `element(i, j, ...)`, everywhere."""
@@ -135,15 +146,22 @@ class NestBuilder:
 
     def store_vector(self, tensor: Tensor, index: Sequence[Extent], vector: Expr) -> None:
         """Stores to consecutive elements of a tensor of scalars."""
-        self.body.append(st.Store(make("load", tensor[index].args, vector.dtype, tensor), vector))
+        self.body.append(st.Store(vector_at(tensor.element(index), vector.dtype), vector))
 
     def require(self, condition: Scalar, status: st.Status) -> None:
         self.body.append(st.If(~as_expr(condition, BOOL), [st.Fail(status)]))
 
-    def call(self, name: str, *operands: Scalar, writes: Sequence[Tensor] = (), returns: DType | None = None) -> Expr:
-        """Calls a function in codegen/c/ that writes through the addresses it is given."""
+    def call(
+        self,
+        name: str,
+        *operands: Scalar,
+        writes: Sequence[Tensor] = (),
+        returns: DType | None = None,
+        labelled: Mapping[str, Scalar] | None = None,
+    ) -> Expr:
+        """Calls a function in codegen/c/ that writes through its addresses. `labelled` is as in `helper`."""
         result = variable("result", returns) if returns else None
-        self.body.append(st.Call(helper(name, returns or BOOL, *operands), tuple(writes), result))
+        self.body.append(st.Call(helper(name, returns or BOOL, *operands, **(labelled or {})), tuple(writes), result))
         return const(0) if result is None else result
 
     def comment(self, text: str) -> None:

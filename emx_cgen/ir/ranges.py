@@ -11,10 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from emx_cgen.ir.dtypes import DType
-from emx_cgen.ir.expr import Expr
+from emx_cgen.ir.expr import Expr, Span
+from emx_cgen.ir.operations import Op
 from emx_cgen.limits import INDEX_LIMIT
-
-Span = tuple[float, float]
 
 _ROUNDING = 2**-22  # relative; more than a float32 operation errs by, fused with the next one or not
 _LARGEST = 1e30  # far enough from overflow
@@ -25,33 +24,33 @@ def product_span(a: Span, b: Span) -> Span:
     return min(corners), max(corners)
 
 
-def exact_span(name: str, args: Sequence[Expr], dtype: DType) -> Span | None:
+def exact_span(op: Op, args: Sequence[Expr], dtype: DType) -> Span | None:
     """The range of a scalar function's result, if it is known and cannot wrap."""
     a, b = args[0], args[-1]
-    if name == "round_clamp":
+    if op is Op.ROUND_CLAMP:
         least = min(args[1].lo, b.lo)  # the upper bound wins where they cross
         return (round(least), round(b.hi)) if math.isfinite(least + b.hi) and dtype.holds(least, b.hi) else None
-    if name == "index":
+    if op is Op.INDEX:
         return min(max(a.lo, -INDEX_LIMIT), INDEX_LIMIT), max(min(a.hi, INDEX_LIMIT), -INDEX_LIMIT)
     if dtype.is_float and not all(math.isfinite(arg.hi - arg.lo) for arg in args):
         return None
     span: Span
-    if name in ("add", "sub", "neg"):
-        span = {"add": (a.lo + b.lo, a.hi + b.hi), "sub": (a.lo - b.hi, a.hi - b.lo), "neg": (-a.hi, -a.lo)}[name]
-    elif name == "mul":
-        span = product_span((a.lo, a.hi), (b.lo, b.hi))
-    elif name == "div" and b.lo > 0 and a.lo >= 0:
+    if op in (Op.ADD, Op.SUB, Op.NEG):
+        span = {Op.ADD: (a.lo + b.lo, a.hi + b.hi), Op.SUB: (a.lo - b.hi, a.hi - b.lo), Op.NEG: (-a.hi, -a.lo)}[op]
+    elif op is Op.MUL:
+        span = product_span(a.span, b.span)
+    elif op is Op.DIV and b.lo > 0 and a.lo >= 0:
         span = (a.lo / b.hi, a.hi / b.lo) if dtype.is_float else (a.lo // b.hi, a.hi // b.lo)
-    elif name == "rem" and b.lo > 0 and a.lo >= 0 and not dtype.is_float:
+    elif op is Op.REM and b.lo > 0 and a.lo >= 0 and not dtype.is_float:
         span = 0, min(a.hi, b.hi - 1)
-    elif name in ("max", "min"):
-        pick = max if name == "max" else min
+    elif op in (Op.MAX, Op.MIN):
+        pick = max if op is Op.MAX else min
         span = pick(a.lo, b.lo), pick(a.hi, b.hi)
-    elif name in ("floor", "ceil", "rint", "trunc"):
+    elif op in (Op.FLOOR, Op.CEIL, Op.RINT, Op.TRUNC):
         span = math.floor(a.lo), math.ceil(a.hi)
-    elif name == "bit_and" and b.lo >= 0:
+    elif op is Op.BIT_AND and b.lo >= 0:
         span = 0, b.hi
-    elif name == "shift_right" and b.is_const and 0 <= b.value < dtype.bits:
+    elif op is Op.SHIFT_RIGHT and b.is_const and 0 <= b.value < dtype.bits:
         span = int(a.lo) >> b.value, int(a.hi) >> b.value
     else:
         return None

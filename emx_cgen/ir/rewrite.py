@@ -3,39 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import cast as assume
+from typing import TypeVar
 
 from emx_cgen.ir import index, scalar
-from emx_cgen.ir.expr import Expr, Extent, as_expr, derived_in, make, named, walk
+from emx_cgen.ir.expr import Expr, Extent, Helper, Reduce, Sum, Var, as_expr, derived_in, named, walk
 from emx_cgen.ir.lifting import simplified_clamp
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.tensor import Access, Load, Tensor
+
+Replaced = TypeVar("Replaced", bound=Expr)
 
 
 def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
-    """The same operation on other operands."""
-    op = expr.op
+    """The same operation on other operands, simplified."""
     if all(new is old for new, old in zip(args, expr.args)):
         return expr
-    if op == "sum":
-        return index.linear(zip(args, expr.attr[1]), expr.attr[0])
-    if op == "product":
-        return as_expr(index.product(args))
-    if expr.dtype.lanes > 1 or op == "lane":
-        return make(op, tuple(args), expr.dtype, expr.attr)
-    if op == "load":
-        return assume(Tensor, expr.attr)[args]
-    if op == "index":
-        return simplified_clamp(args[0])
-    if op == "cast":
-        return scalar.cast(args[0], expr.dtype)
-    if op in ("select", "guard"):
-        return (scalar.select if op == "select" else scalar.guard)(*args)
-    if op == "reduce":
-        return scalar.reduction(expr.combiner, dict(zip(expr.loops, args[1:])), args[0])
-    if op in SCALAR_FUNCTIONS:
-        return scalar.call(op, *args)
-    return make(op, tuple(args), expr.dtype, expr.attr)
+    if expr.dtype.lanes > 1:
+        return expr.with_args(args)
+    match expr:
+        case Sum(_, coefficients, offset):
+            return index.linear(zip(args, coefficients), offset)
+        case Load(tensor):
+            return tensor[args]
+        case Reduce(combiner):
+            return scalar.reduction(combiner, dict(zip(expr.axes, args[1:])), args[0])
+        case Helper():
+            return expr.with_args(args, span=expr.span)
+    match expr.op:
+        case Op.PRODUCT:
+            return as_expr(index.product(args))
+        case Op.INDEX:
+            return simplified_clamp(args[0])
+        case Op.CAST:
+            return scalar.cast(args[0], expr.dtype)
+        case Op.SELECT:
+            return scalar.select(*args)
+        case Op.GUARD:
+            return scalar.guard(*args)
+    return scalar.call(expr.op, *args) if expr.op in SCALAR_FUNCTIONS else expr.with_args(args)
 
 
 def rewrite(expr: Expr, rule: Callable[[Expr], Expr | None], only: Callable[[Expr], bool] | None = None) -> Expr:
@@ -54,42 +60,55 @@ def rewrite(expr: Expr, rule: Callable[[Expr], Expr | None], only: Callable[[Exp
     return visit(expr)
 
 
-def replace(expr: Expr, replacements: Mapping[Expr, Extent]) -> Expr:
+def replace(expr: Expr, replacements: Mapping[Replaced, Extent]) -> Expr:
     """Replaces variables or whole subexpressions, all at once. Derived extents follow their operands."""
-    done = {old: as_expr(new) for old, new in replacements.items()}
-    variables = set(done) if all(old.op == "var" for old in done) else None
+    done: dict[Expr, Expr] = {old: as_expr(new) for old, new in replacements.items()}
+    variables = {old for old in done if isinstance(old, Var)}
+    only_variables = len(variables) == len(done)
 
     def visit(inner: Expr) -> Expr:
         if inner in done:
             return done[inner]
-        if not inner.args or (variables is not None and variables.isdisjoint(inner.free)):
+        if not inner.args or (only_variables and variables.isdisjoint(inner.free)):
             return inner
-        if inner.op in ("select", "guard") and (condition := visit(inner.args[0])).is_const:
+        if inner.op in (Op.SELECT, Op.GUARD) and (condition := visit(inner.args[0])).is_const:
             done[inner] = visit(inner.args[1 if condition.value else 2])
         else:
             done[inner] = rebuild(inner, [visit(arg) for arg in inner.args])
         return done[inner]
 
-    if variables is not None and any(old.attr.role != "local" for old in variables):
+    if only_variables and any(not old.is_local for old in variables):
         for derived in derived_in([expr], done.__contains__):
             if (new := visit(derived.definition)) is not derived.definition:
-                done[derived] = named(new) if new.op == derived.definition.op else new
+                done[derived] = named(new) if new.op is derived.definition.op else new
                 variables.add(derived)
     return visit(expr)
 
 
-def moving(axes: Sequence[Expr], values: Sequence[Extent]) -> dict[Expr, Extent]:
-    """Pairs each axis with its value, but for those of extent 1, which are the constant 0."""
-    return {axis: value for axis, value in zip(axes, values) if not axis.is_const}
+def moving(axes: Sequence[Expr], values: Sequence[Extent]) -> dict[Var, Extent]:
+    """Pairs each axis with its value. Those of extent 1 are the constant 0, and are left out."""
+    return {axis: value for axis, value in zip(axes, values) if isinstance(axis, Var)}
 
 
-def loads_in(*exprs: Expr) -> list[Expr]:
-    reading = walk(*exprs, only_reads=True)
-    return [inner for inner in reading if inner.op in ("load", "address")]
+def at_index(body: Expr, axes: Sequence[Expr], index: Sequence[Extent]) -> Expr:
+    """The value that an expression of `axes` has at `index`."""
+    return replace(body, {axis: i for axis, i in moving(axes, index).items() if axis is not i})
+
+
+def written_out(expr: Expr) -> Expr | None:
+    """What a load stands for by its tensor's definition. None for any other expression."""
+    if isinstance(expr, Load) and (formula := expr.tensor.definition):
+        return at_index(formula.body, formula.axes, expr.args)
+    return None
+
+
+def loads_in(*exprs: Expr) -> list[Access]:
+    """Addresses count too."""
+    return [inner for inner in walk(*exprs, only_reads=True) if isinstance(inner, Access)]
 
 
 def tensors_in(*exprs: Expr) -> list[Tensor]:
-    return list(dict.fromkeys(load.attr for load in loads_in(*exprs)))
+    return list(dict.fromkeys(load.tensor for load in loads_in(*exprs)))
 
 
 def reads_only_constants(expr: Expr) -> bool:
@@ -97,5 +116,5 @@ def reads_only_constants(expr: Expr) -> bool:
 
 
 def is_costly(expr: Expr) -> bool:
-    """Whether this one operation is too dear to repeat."""
-    return expr.op in ("reduce", "helper") or (expr.op in SCALAR_FUNCTIONS and SCALAR_FUNCTIONS[expr.op].costly)
+    """Whether this one operation is too costly to compute twice."""
+    return expr.op in (Op.REDUCE, Op.HELPER) or (expr.op in SCALAR_FUNCTIONS and SCALAR_FUNCTIONS[expr.op].costly)

@@ -3,50 +3,67 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir import index
-from emx_cgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT32, INT64, STRING, Array, DType
-from emx_cgen.ir.expr import Expr, Extent, Scalar, as_expr, const, loop_index, make, named
-from emx_cgen.ir.ranges import Span, exact_span, product_span, rounded_span
+from emx_cgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT32, INT64, STRING, Array, DType, Kind
+from emx_cgen.ir.expr import (
+    Expr,
+    Extent,
+    Helper,
+    Reduce,
+    Scalar,
+    Span,
+    Var,
+    as_expr,
+    const,
+    loop_index,
+    make,
+    named,
+    use_for_operators,
+)
+from emx_cgen.ir.operations import Op
+from emx_cgen.ir.ranges import exact_span, product_span, rounded_span
 from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS, apply_numpy, convert_numpy
 from emx_cgen.limits import INDEX_LIMIT, WIDE_INDEX_LIMIT
 
-_INDEX_RULES: dict[str, Callable[..., Expr]] = {
-    "add": lambda a, b: index.linear(((a, 1), (b, 1))),
-    "sub": lambda a, b: index.linear(((a, 1), (b, -1))),
-    "neg": lambda a: index.linear(((a, -1),)),
-    "mul": lambda a, b: index.multiply(a, b),
-    "floordiv": lambda a, b: index.floordiv(a, b),
-    "floormod": lambda a, b: index.floormod(a, b),
+_INDEX_RULES: dict[Op, Callable[..., Expr]] = {
+    Op.ADD: lambda a, b: index.linear(((a, 1), (b, 1))),
+    Op.SUB: lambda a, b: index.linear(((a, 1), (b, -1))),
+    Op.NEG: lambda a: index.linear(((a, -1),)),
+    Op.MUL: lambda a, b: index.multiply(a, b),
+    Op.FLOORDIV: lambda a, b: index.floordiv(a, b),
+    Op.FLOORMOD: lambda a, b: index.floormod(a, b),
 }
-_COMPARISONS = ("less", "less_equal", "equal", "not_equal")
-_ORDERINGS = (*_COMPARISONS, "max", "min")
+_COMPARISONS = (Op.LESS, Op.LESS_EQUAL, Op.EQUAL, Op.NOT_EQUAL)
+_ORDERINGS = (*_COMPARISONS, Op.MAX, Op.MIN)
 
 
-def call(name: str, *operands: Scalar) -> Expr:
+def call(name: Op | str, *operands: Scalar) -> Expr:
     """A function of the scalar table. Storage types widen first, and the result stays wide."""
-    function = SCALAR_FUNCTIONS[name]
-    args = _unify(operands, widen=True)
+    function = SCALAR_FUNCTIONS[name if isinstance(name, Op) else Op(name)]
+    op, args = function.op, _unify(operands, widen=True)
     dtype = args[0].dtype
-    if dtype is INDEX and name in _INDEX_RULES:
-        return _INDEX_RULES[name](*args)
-    if dtype is INDEX and name in _ORDERINGS and (known := _decide_by_range(name, *args)) is not None:
+    if dtype is INDEX and op in _INDEX_RULES:
+        return _INDEX_RULES[op](*args)
+    if dtype is INDEX and op in _ORDERINGS and (known := _decide_by_range(op, *args)) is not None:
         return known
-    if dtype is BOOL and name in ("max", "min"):
-        return call("or" if name == "max" else "and", *args)
+    if dtype is BOOL and op in (Op.MAX, Op.MIN):
+        return call(Op.OR if op is Op.MAX else Op.AND, *args)
     if dtype.kind not in function.kinds:
-        raise UnsupportedError(f"{name} is not defined for {dtype}")
+        raise UnsupportedError(f"{op} is not defined for {dtype}")
     result = function.result or dtype
     if all(arg.is_const for arg in args):
-        return const(apply_numpy(name, result, *map(_as_array, args))[()], result)
-    simpler = _simplify_float(name, args) if dtype.is_float else _simplify_exact(name, args)
-    return named(make(name, args, result, span=exact_span(name, args, result))) if simpler is None else simpler
+        return const(apply_numpy(op, result, *map(_as_array, args))[()], result)
+    simpler = _simplify_float(op, args) if dtype.is_float else _simplify_exact(op, args)
+    return named(make(op, args, result, exact_span(op, args, result))) if simpler is None else simpler
+
+
+use_for_operators(call)
 
 
 def _as_array(constant: Expr) -> Array:
@@ -70,53 +87,57 @@ def _unify(operands: Sequence[Scalar], widen: bool) -> tuple[Expr, ...]:
     return tuple(cast(operand, dtype) for operand in operands)
 
 
-def _simplify_float(name: str, args: tuple[Expr, ...]) -> Expr | None:
-    if name in ("mul", "div", "pow") and args[1] == 1:
+def _simplify_float(op: Op, args: tuple[Expr, ...]) -> Expr | None:
+    if op in (Op.MUL, Op.DIV, Op.POW) and args[1] == 1:
         return args[0]
-    if name == "mul" and args[0] == 1:
+    if op is Op.MUL and args[0] == 1:
         return args[1]
-    if name == "pow" and args[1] == 2:
+    if op is Op.POW and args[1] == 2:
         return args[0] * args[0]
     return None
 
 
-def _simplify_exact(name: str, args: tuple[Expr, ...]) -> Expr | None:
+def _simplify_exact(op: Op, args: tuple[Expr, ...]) -> Expr | None:
     a, b = args[0], args[-1]
     if a.dtype in (STRING, INDEX) or a.dtype.lanes > 1:
         return None
-    if name in _ORDERINGS:
-        return _decide_by_range(name, a, b)
-    if name in ("and", "or"):
+    if op in _ORDERINGS:
+        return _decide_by_range(op, a, b)
+    if op in (Op.AND, Op.OR):
         if a.is_const or b.is_const:
             known, other = (a, b) if a.is_const else (b, a)
-            return other if known.value == (name == "and") else known
+            return other if known.value == (op is Op.AND) else known
         return a if a is b else None
-    if name == "not":
+    if op is Op.NOT:
         if a.op in _COMPARISONS and a.args[0].dtype.is_integer:
-            opposite = {"less": "less_equal", "less_equal": "less", "equal": "not_equal", "not_equal": "equal"}[a.op]
-            return call(opposite, *reversed(a.args)) if "less" in opposite else call(opposite, *a.args)
-        return a.args[0] if a.op == "not" else None
-    neutral = {"add": 0, "sub": 0, "mul": 1, "div": 1, "shift_left": 0, "shift_right": 0}.get(name)
+            opposite = {Op.LESS: Op.LESS_EQUAL, Op.LESS_EQUAL: Op.LESS, Op.EQUAL: Op.NOT_EQUAL, Op.NOT_EQUAL: Op.EQUAL}[
+                a.op
+            ]
+            return (
+                call(opposite, *reversed(a.args)) if opposite in (Op.LESS, Op.LESS_EQUAL) else call(opposite, *a.args)
+            )
+        return a.args[0] if a.op is Op.NOT else None
+    neutral = {Op.ADD: 0, Op.SUB: 0, Op.MUL: 1, Op.DIV: 1, Op.SHIFT_LEFT: 0, Op.SHIFT_RIGHT: 0}.get(op)
     if neutral is not None and b == neutral:
         return a
-    return b if name in ("add", "mul") and a == neutral else None
+    return b if op in (Op.ADD, Op.MUL) and a == neutral else None
 
 
-def _decide_by_range(name: str, a: Expr, b: Expr) -> Expr | None:
+def _decide_by_range(op: Op, a: Expr, b: Expr) -> Expr | None:
     lo, hi = (0, 0) if a is b else (a.lo - b.hi, a.hi - b.lo)
     if a.dtype is INDEX and lo <= 0 <= hi:
         difference = a - b
         lo, hi = max(lo, difference.lo), min(hi, difference.hi)
         if hi >= 0 and not b.is_const and index.is_below(a, b):
             hi = -1
-    if name in ("max", "min"):
-        return None if lo < 0 < hi else a if (lo >= 0) == (name == "max") else b
+    if op in (Op.MAX, Op.MIN):
+        return None if lo < 0 < hi else a if (lo >= 0) == (op is Op.MAX) else b
     always, never = {
-        "less": (hi < 0, lo >= 0),
-        "less_equal": (hi <= 0, lo > 0),
-        "equal": (lo == hi == 0, lo > 0 or hi < 0),
-        "not_equal": (lo > 0 or hi < 0, lo == hi == 0),
-    }[name]
+        Op.LESS: (hi < 0, lo >= 0),
+        Op.LESS_EQUAL: (hi <= 0, lo > 0),
+        Op.EQUAL: (lo == hi == 0, lo > 0 or hi < 0),
+        Op.NOT_EQUAL: (lo > 0 or hi < 0, lo == hi == 0),
+    }[op]
     return const(always) if always or never else None
 
 
@@ -136,20 +157,20 @@ def cast(value: Scalar, dtype: DType) -> Expr:
     if dtype.wide not in (dtype, source):
         if dtype.is_float and source.bits >= 32:
             # Rounding to odd on the way keeps the second rounding from being a double one.
-            return cast(call("round_to_odd", cast(value, FLOAT64)), dtype)
+            return cast(call(Op.ROUND_TO_ODD, cast(value, FLOAT64)), dtype)
         return cast(cast(cast(value, INT32) if source.is_float else value, dtype.wide), dtype)
     if dtype is INDEX and source.is_float:
         return clamped_index(value)
     if value.is_const:
         return const(convert_numpy(_as_array(value), source, dtype)[()], dtype)
-    if value.op == "cast" and source.is_integer and dtype.wide is dtype and _keeps_value(value.args[0], source):
+    if value.op is Op.CAST and source.is_integer and dtype.wide is dtype and _keeps_value(value.args[0], source):
         return cast(value.args[0], dtype)
     span: Span | None = None
     if dtype.is_float:
-        span = rounded_span((value.lo, value.hi), dtype) if dtype.wide is dtype else None
+        span = rounded_span(value.span, dtype) if dtype.wide is dtype else None
     elif dtype.holds(value.lo, value.hi):
-        span = (math.trunc(value.lo), math.trunc(value.hi)) if source.is_float else (value.lo, value.hi)
-    return named(make("cast", (value,), dtype, span=span))
+        span = (math.trunc(value.lo), math.trunc(value.hi)) if source.is_float else value.span
+    return named(make(Op.CAST, (value,), dtype, span=span))
 
 
 def _keeps_value(value: Expr, dtype: DType) -> bool:
@@ -158,7 +179,7 @@ def _keeps_value(value: Expr, dtype: DType) -> bool:
 
 def bitcast(value: Expr, dtype: DType) -> Expr:
     """The same bits as another type of the same width."""
-    return value if value.dtype is dtype else make("bitcast", (value,), dtype)
+    return value if value.dtype is dtype else make(Op.BITCAST, (value,), dtype)
 
 
 def clamped_index(value: Expr) -> Expr:
@@ -167,20 +188,20 @@ def clamped_index(value: Expr) -> Expr:
         value = cast(value, INT64 if value.dtype.is_float else INT32)
     if value.lo >= -INDEX_LIMIT and value.hi <= INDEX_LIMIT:
         return cast(value, INDEX)
-    return call("index", cast(minimum(value, INDEX_LIMIT) if value.dtype.kind == "uint" else value, INT64))
+    return call(Op.INDEX, cast(minimum(value, INDEX_LIMIT) if value.dtype.kind is Kind.UINT else value, INT64))
 
 
 def select(condition: Scalar, then: Scalar, otherwise: Scalar) -> Expr:
     """One of two values, both of which are safe to compute."""
-    return _choose("select", condition, then, otherwise)
+    return _choose(Op.SELECT, condition, then, otherwise)
 
 
 def guard(condition: Scalar, then: Scalar, otherwise: Scalar) -> Expr:
     """Like `select`, but only the chosen side is computed, so the other may read out of range."""
-    return _choose("guard", condition, then, otherwise)
+    return _choose(Op.GUARD, condition, then, otherwise)
 
 
-def _choose(op: str, condition: Scalar, then: Scalar, otherwise: Scalar) -> Expr:
+def _choose(op: Op, condition: Scalar, then: Scalar, otherwise: Scalar) -> Expr:
     test = as_expr(condition, BOOL)
     a, b = _unify((then, otherwise), widen=False)
     if test.is_const or a is b:
@@ -197,21 +218,24 @@ def pick(position: Extent, choices: Sequence[Scalar], first: int = 0) -> Expr:
     return select(below, pick(position, choices[:half], first), pick(position, choices[half:], first + half))
 
 
-def helper(name: str, dtype: DType, *operands: Scalar) -> Expr:
-    """A call of a side-effect-free function in codegen/c/, or among a kernel's helpers. It is never folded."""
-    return make("helper", tuple(map(as_expr, operands)), dtype, name)
+def helper(name: str, dtype: DType, *operands: Scalar, **labelled: Scalar) -> Helper:
+    """A call of a side-effect-free function in codegen/c/, or among a kernel's helpers. It is never folded.
+
+    The `labelled` arguments follow the others, in order. The C shows the label of each that is a plain number.
+    """
+    return Helper.of(name, tuple(map(as_expr, (*operands, *labelled.values()))), dtype, labels=labelled)
 
 
-def identity_of(function: str, dtype: DType) -> Any:
+def identity_of(combiner: Op, dtype: DType) -> float:
     """What a reduction over nothing gives."""
-    if function in ("max", "min"):
+    if combiner in (Op.MAX, Op.MIN):
         least, most = (-INDEX_LIMIT, INDEX_LIMIT) if dtype is INDEX else dtype.limits
-        return least if function == "max" else most
-    return int(function in ("mul", "and"))
+        return least if combiner is Op.MAX else most
+    return int(combiner in (Op.MUL, Op.AND))
 
 
 def reduce_over(
-    function: str, extents: Sequence[Extent], term: Callable[..., Scalar], dtype: DType | None = None
+    function: Op | str, extents: Sequence[Extent], term: Callable[..., Scalar], dtype: DType | None = None
 ) -> Expr:
     """Combines `term(k0, k1, ...)` over all k below `extents`, in order, with add, mul, max, min, and or or.
 
@@ -220,32 +244,32 @@ def reduce_over(
     names = ["k"] if len(extents) == 1 else [f"k{axis}" for axis in range(len(extents))]
     axes = [const(0) if extent == 1 else loop_index(name, extent) for name, extent in zip(names, extents)]
     body = as_expr(term(*axes))
-    loops = {axis: as_expr(extent) for axis, extent in zip(axes, extents) if not axis.is_const}
-    return reduction(function, loops, cast(body, dtype or body.dtype.wide))
+    loops = {axis: as_expr(extent) for axis, extent in zip(axes, extents) if isinstance(axis, Var)}
+    return reduction(Op(function), loops, cast(body, dtype or body.dtype.wide))
 
 
-def reduction(function: str, loops: Mapping[Expr, Expr], body: Expr) -> Expr:
-    if any(extent.hi <= 0 for extent in loops.values()):
-        return const(identity_of(function, body.dtype), body.dtype)
+def reduction(combiner: Op, loops: dict[Var, Expr], body: Expr) -> Expr:
+    extents = loops.values()
+    if any(extent.hi <= 0 for extent in extents):
+        return const(identity_of(combiner, body.dtype), body.dtype)
     if not loops:
         return body
-    axes, extents = zip(*loops.items())
     span = None
-    if body.dtype.is_integer and function in ("max", "min"):
-        empty = [identity_of(function, body.dtype)] if any(extent.lo <= 0 for extent in extents) else []
+    if body.dtype.is_integer and combiner in (Op.MAX, Op.MIN):
+        empty = [identity_of(combiner, body.dtype)] if any(extent.lo <= 0 for extent in extents) else []
         span = min([body.lo, *empty]), max([body.hi, *empty])
-    elif body.dtype.is_integer and function == "add":
-        lo, hi = product_span((body.lo, body.hi), (0, math.prod(extent.hi for extent in extents)))
+    elif body.dtype.is_integer and combiner is Op.ADD:
+        lo, hi = product_span(body.span, (0, math.prod(extent.hi for extent in extents)))
         span = (lo, hi) if body.dtype.holds(lo, hi) else None
-    return make("reduce", (body, *extents), body.dtype, (function, axes), span)
+    return Reduce.of(combiner, loops, body, span)
 
 
 def maximum(a: Scalar, b: Scalar) -> Expr:
-    return call("max", a, b)
+    return call(Op.MAX, a, b)
 
 
 def minimum(a: Scalar, b: Scalar) -> Expr:
-    return call("min", a, b)
+    return call(Op.MIN, a, b)
 
 
 def clamp(x: Scalar, lo: Scalar, hi: Scalar) -> Expr:
@@ -253,7 +277,7 @@ def clamp(x: Scalar, lo: Scalar, hi: Scalar) -> Expr:
 
 
 def absolute(x: Expr) -> Expr:
-    return call("fabs", x) if x.dtype.is_float else select(x < 0, -x, cast(x, x.dtype.wide))
+    return call(Op.FABS, x) if x.dtype.is_float else select(x < 0, -x, cast(x, x.dtype.wide))
 
 
 def as_float(x: Expr) -> Expr:
@@ -261,15 +285,15 @@ def as_float(x: Expr) -> Expr:
 
 
 def is_nan(x: Expr) -> Expr:
-    return call("isnan", x) if x.dtype.is_float else const(False)
+    return call(Op.ISNAN, x) if x.dtype.is_float else const(False)
 
 
 def equal(a: Scalar, b: Scalar) -> Expr:
-    return call("equal", a, b)
+    return call(Op.EQUAL, a, b)
 
 
 def not_equal(a: Scalar, b: Scalar) -> Expr:
-    return ~equal(a, b) if isinstance(a, Expr) and a.dtype is STRING else call("not_equal", a, b)
+    return ~equal(a, b) if isinstance(a, Expr) and a.dtype is STRING else call(Op.NOT_EQUAL, a, b)
 
 
 def within(position: Extent, extent: Extent) -> Expr:

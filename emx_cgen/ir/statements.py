@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from enum import IntEnum
-from typing import Any, Literal
+from enum import Enum, IntEnum, auto
+from typing import Any
 
-from emx_cgen.ir.expr import Expr
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.expr import Expr, Helper, Var
+from emx_cgen.ir.tensor import Load, Tensor
 
-# Asks the C compiler to unroll a loop fully, or not at all, or to make vectors of it.
-Unroll = bool | Literal["lanes"] | None
+
+class Unroll(Enum):
+    """What a loop asks of the C compiler."""
+
+    FULLY = auto()
+    NEVER = auto()
+    AS_VECTOR = auto()
 
 
 class Status(IntEnum):
@@ -37,12 +42,12 @@ class Statement:
 
 @dataclass
 class For(Statement):
-    index: Expr
+    index: Var
     start: Expr
     stop: Expr
     step: int = 1
     body: list[Statement] = field(default_factory=list)
-    unroll: Unroll = None
+    unroll: Unroll | None = None
     independent: bool = False  # the body is one Store, and no iteration reads what another writes
 
 
@@ -61,7 +66,7 @@ class If(Statement):
 
 @dataclass
 class Declare(Statement):
-    variable: Expr
+    variable: Var
     value: Expr
     mutable: bool = False
 
@@ -76,13 +81,13 @@ class DeclareArray(Statement):
 
 @dataclass
 class Assign(Statement):
-    variable: Expr
+    variable: Var
     value: Expr
 
 
 @dataclass
 class Store(Statement):
-    element: Expr  # a load, naming the place
+    element: Load  # the place that is written
     value: Expr
 
 
@@ -90,9 +95,9 @@ class Store(Statement):
 class Call(Statement):
     """A C helper, called for what it does to the tensors in `writes`. `result` is declared to hold its value."""
 
-    call: Expr
+    call: Helper
     writes: tuple[Tensor, ...] = ()
-    result: Expr | None = None
+    result: Var | None = None
 
 
 @dataclass
@@ -121,10 +126,10 @@ def expressions_in(body: Sequence[Statement]) -> list[Expr]:
     return [expr for statement in walk_statements(body) for expr in statement.expressions()]
 
 
-def free_extents(body: Sequence[Statement]) -> list[Expr]:
-    """The dims and run-time extents that it names, in the order of their making."""
+def free_extents(body: Sequence[Statement]) -> list[Var]:
+    """The dims and run-time extents that it names, oldest first."""
     variables = {variable for expr in expressions_in(body) for variable in expr.variables}
-    return sorted((v for v in variables if v.attr.role != "local"), key=lambda v: v.attr.serial)
+    return sorted((v for v in variables if not v.is_local), key=lambda v: v.serial)
 
 
 def arrays_in(body: Sequence[Statement]) -> list[DeclareArray]:
@@ -139,7 +144,7 @@ def written_in(body: Sequence[Statement]) -> list[Tensor]:
     written: list[Tensor] = []
     for statement in walk_statements(body):
         if isinstance(statement, Store):
-            written.append(statement.element.attr)
+            written.append(statement.element.tensor)
         elif isinstance(statement, Call):
             written += statement.writes
     return list(dict.fromkeys(written))
@@ -150,7 +155,7 @@ def map_expressions(
 ) -> list[Statement]:
     """`rename` applies to the tensors that statements name outside their expressions."""
 
-    def changed(value: Any) -> Any:
+    def changed(value: object) -> Any:
         if isinstance(value, Expr):
             return change(value)
         if isinstance(value, Tensor | tuple):

@@ -1,28 +1,61 @@
-"""Tensors: a type and a shape, and what is known of their contents and their place in memory."""
+"""Tensors: a type and a shape, what is known of their contents, where they are stored, and reads of them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from enum import StrEnum, auto
 
 from emx_cgen.errors import InvalidModelError, UnsupportedError
 from emx_cgen.ir.dtypes import INDEX, POINTER, Array, DType
-from emx_cgen.ir.expr import Expr, Extent, Shape, as_expr, as_extent, blank, const, describe, make, next_serial
+from emx_cgen.ir.expr import Expr, Extent, Index, Shape, Span, as_expr, as_extent, blank, const, describe, next_serial
 from emx_cgen.ir.index import offset_of, product, ravel, row_major_strides
+from emx_cgen.ir.operations import Op
 from emx_cgen.limits import MAX_ELEMENTS, MAX_EXTENT, MAX_RANK
 
-if TYPE_CHECKING:
-    from emx_cgen.ir.graph import Map
+
+class Storage(StrEnum):
+    INPUT = auto()  # the caller's memory, row-major, and only read
+    OUTPUT = auto()  # the caller's memory, row-major
+    WEIGHT = auto()  # constant data in the program or its weight file
+    SCRATCH = auto()  # in the workspace. Passes may fuse it away, choose its layout, or make it an alias.
+    SNAPSHOT = auto()  # in the workspace, row-major: a copy that a later write to its source must not change
+    STATE = auto()  # in the workspace, row-major, and written more than once: a loop's state or a branch's result
+    STACK = auto()  # a small array inside one nest
+
+
+class Sharing(StrEnum):
+    """How an alias uses the memory of its base."""
+
+    VIEW = auto()  # it reads what was written there, and nothing writes through it
+    PART = auto()  # it is written there, in place of a copy into the base
+    REUSE = auto()  # it overwrites a base that nothing reads afterwards
 
 
 @dataclass(frozen=True)
-class Placement:
-    """A tensor that lives inside another one's memory."""
+class Alias:
+    """Element `index` of the tensor lies `offset + index · strides` elements into the memory of `base`."""
 
+    sharing: Sharing
     base: Tensor
     offset: Extent
     strides: Shape
+
+
+@dataclass(frozen=True)
+class FoldingCost:
+    steps: float  # operations on elements, along the longest chain of maps that lead to it
+    stored: float  # elements of the model's own constants that it rests on
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """tensor[axes] = body, as an operator wrote it. Fusion changes the graph's maps, and never this."""
+
+    axes: Index
+    body: Expr
+    cost: FoldingCost | None = None  # if it can be computed at compile time
+    awaits_rewrite: bool = False  # a constant that must not fold before the log-sum-exp rewrite
 
 
 @dataclass(eq=False, repr=False)
@@ -30,16 +63,16 @@ class Tensor:
     dtype: DType
     shape: Shape
     name: str = ""
-    data: Array | None = None  # the contents, where they are known at compile time
-    definition: Map | None = None  # the map it was built as; passes leave this as it was
-    is_constant: bool = False  # `constant_value` can give its contents
-    items: tuple[Expr, ...] | None = None  # a small tensor's elements in row-major order, for shape arithmetic
-    order: tuple[int, ...] | None = None  # axes from outermost in memory to innermost; None leaves the choice open
-    placement: Placement | None = None
-    is_pinned: bool = False  # it has row-major memory that nothing else shares
     role: str = ""  # names it as a parameter, where `name` would keep equal functions apart
-    is_read_flat: bool = False  # a kernel counts on its strides
-    is_mutable: bool = False  # it is written more than once, as a loop's state is
+
+    storage: Storage = Storage.SCRATCH
+    order: tuple[int, ...] | None = None  # axes from outermost in memory to innermost; None leaves the choice open
+    alias: Alias | None = None  # None if it has memory of its own
+
+    data: Array | None = None  # the contents, where they are stored at compile time
+    definition: Formula | None = None
+    items: tuple[Expr, ...] | None = None  # a small tensor's elements in row-major order, for shape arithmetic
+
     serial: int = field(default_factory=next_serial)
 
     def __post_init__(self) -> None:
@@ -73,9 +106,19 @@ class Tensor:
         return all(isinstance(extent, int) for extent in self.shape)
 
     @property
+    def is_constant(self) -> bool:
+        """Whether `constant_value` can give its contents."""
+        return self.data is not None or (self.definition is not None and self.definition.cost is not None)
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether it must be written to row-major memory of its own."""
+        return self.storage in (Storage.OUTPUT, Storage.SNAPSHOT, Storage.STATE)
+
+    @property
     def strides(self) -> Shape:
-        if self.placement:
-            return self.placement.strides
+        if self.alias:
+            return self.alias.strides
         order = self.order or range(self.rank)
         strides = dict(zip(order, row_major_strides([self.shape[axis] for axis in order])))
         return tuple(strides[axis] for axis in range(self.rank))
@@ -84,15 +127,15 @@ class Tensor:
     def root(self) -> Tensor:
         """The tensor that owns the memory."""
         tensor = self
-        while tensor.placement:
-            tensor = tensor.placement.base
+        while tensor.alias:
+            tensor = tensor.alias.base
         return tensor
 
     def locate(self, index: Sequence[Extent]) -> Expr:
         """Where an element is, counted in elements from the start of `root`."""
         offset, tensor = offset_of(index, self.strides), self
-        while tensor.placement:
-            offset, tensor = offset + tensor.placement.offset, tensor.placement.base
+        while tensor.alias:
+            offset, tensor = offset + tensor.alias.offset, tensor.alias.base
         return offset
 
     def __getitem__(self, index: Extent | Sequence[Extent]) -> Expr:
@@ -106,23 +149,22 @@ class Tensor:
                 return const(self.data[tuple(i.value for i in subscripts)], self.dtype)
             if self.items is not None:
                 return self.items[int(ravel(subscripts, self.shape).value)]
-        return make("load", subscripts, self.dtype, self)
+        return Load.of(self, subscripts)
 
-    def address(self, index: Extent | Sequence[Extent] | None = None) -> Expr:
+    def address(self, index: Extent | Sequence[Extent] | None = None) -> Address:
         """A pointer to an element, the first by default, for a C helper. Only tensors of a fixed `order` have one."""
         if self.order is None:
             raise TypeError("take the address of row_major(tensor), whose layout is fixed")
-        return make("address", self._subscripts([0] * self.rank if index is None else index), POINTER, self)
+        return Address.of(self, self._subscripts([0] * self.rank if index is None else index))
 
-    def element(self, index: Sequence[Extent]) -> Expr:
-        """Like a subscript, but always a load: a kernel may read on from there."""
-        return make("load", self._subscripts(index), self.dtype, self)
+    def element(self, index: Extent | Sequence[Extent]) -> Load:
+        """Like a subscript, but always a load: a store may name it, and a kernel may read on from there."""
+        return Load.of(self, self._subscripts(index))
 
-    def flat(self, offset: Extent) -> Expr:
-        """Reads a row-major tensor as one long row."""
+    def flat(self, offset: Extent) -> Load:
+        """Reads a row-major tensor as one long row. It must be among the `operands` of a kernel's plan."""
         assert self.order == tuple(range(self.rank))
-        self.is_read_flat = True
-        return make("load", (*[const(0)] * (self.rank - 1), as_expr(offset)), self.dtype, self)
+        return Load.of(self, (*[const(0)] * (self.rank - 1), as_expr(offset)))
 
     def _subscripts(self, index: Extent | Sequence[Extent]) -> tuple[Expr, ...]:
         subscripts = tuple(map(as_expr, index)) if isinstance(index, Sequence) else (as_expr(index),)
@@ -133,9 +175,56 @@ class Tensor:
         return tuple(const(0) if extent == 1 else i for i, extent in zip(subscripts, self.shape))
 
 
-def dense_tensor(dtype: DType, shape: Sequence[Extent], name: str = "", **facts: Any) -> Tensor:
+class Access(Expr):
+    """Names the element of `tensor` whose subscripts are the operands."""
+
+    __slots__ = _details = ("tensor",)
+    __match_args__ = ("tensor", "args")
+    tensor: Tensor
+
+    def _set_up(self, op: Op, args: Index, dtype: DType, span: Span | None) -> None:
+        super()._set_up(op, args, dtype, span)
+        self.reads = True
+
+    @property
+    def position(self) -> Expr:
+        """Counted in elements from the start of the memory that holds the tensor."""
+        return self.tensor.locate(self.args)
+
+    def _sort_label(self) -> str:
+        return f"{self.tensor.serial:020}"
+
+
+class Load(Access):
+    """The value of an element, or with a vector type, of the elements that start there."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, tensor: Tensor, index: Index, dtype: DType | None = None) -> Load:
+        return cls._intern(Op.LOAD, index, dtype or tensor.dtype, None, tensor)
+
+    def _described(self, operands: list[str]) -> str:
+        return f"{self.tensor.name}[{', '.join(operands)}]"
+
+
+class Address(Access):
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, tensor: Tensor, index: Index) -> Address:
+        return cls._intern(Op.ADDRESS, index, POINTER, None, tensor)
+
+
+def as_load(expr: Expr) -> Load:
+    """For the place that a store writes, after a substitution in its subscripts."""
+    assert isinstance(expr, Load), f"{expr} names no element"
+    return expr
+
+
+def dense_tensor(dtype: DType, shape: Sequence[Extent], name: str = "", storage: Storage = Storage.SCRATCH) -> Tensor:
     """One that lies in memory in row-major order."""
-    return Tensor(dtype, tuple(shape), name, order=tuple(range(len(shape))), **facts)
+    return Tensor(dtype, tuple(shape), name, storage=storage, order=tuple(range(len(shape))))
 
 
 def format_shape(shape: Sequence[Extent | str]) -> str:

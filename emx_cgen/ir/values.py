@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from enum import Enum, auto
 
 from emx_cgen.ir.dtypes import DType
 from emx_cgen.ir.expr import Expr, Extent, Shape, as_expr, as_extent, const
 from emx_cgen.ir.lifting import to_index
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.tensor import Tensor
 
 NO_AXIS = -1  # in a table of shapes, the extent of an axis that an item of lower rank lacks
@@ -87,7 +88,7 @@ class MapValue:
 class MapRows:
     """A sequence of maps that all have the same fixed keys."""
 
-    keys: tuple[Any, ...]
+    keys: tuple[int | str, ...]
     values: Tensor  # [length, len(keys)]
 
     def __repr__(self) -> str:
@@ -112,28 +113,36 @@ class Either:
 
 def in_words(condition: Expr) -> str:
     """Of an `Either`, for messages and comments."""
-    word = {"equal": "is", "not_equal": "is not", "and": "and"}.get(condition.op)
+    word = {Op.EQUAL: "is", Op.NOT_EQUAL: "is not", Op.AND: "and"}.get(condition.op)
     return f" {word} ".join(map(in_words, condition.args)) if word else str(condition)
 
 
 Value = Tensor | SequenceValue | OptionalValue | MapValue | MapRows | Either
 
 
+class PortKind(Enum):
+    TENSOR = auto()
+    SEQUENCE = auto()  # the items, then their shapes if those vary
+    MAP = auto()  # the keys, then the values
+    ROWS = auto()  # a sequence of maps with fixed keys, as one table
+
+
 @dataclass(frozen=True)
 class PortLayout:
     """How a port's tensors form its value: an optional's flag comes first, then those of the `kind`."""
 
-    kind: str  # "tensor", "sequence" (items, then shapes if they vary), "map" (keys, values), or "rows"
+    kind: PortKind
     is_optional: bool = False
-    keys: tuple[Any, ...] = ()  # of "rows", one for each column
+    keys: tuple[int | str, ...] = ()  # of rows, one for each column
 
     def describe(self) -> str:
         """For the header."""
+        lacking = f"({NO_AXIS} for an axis that one lacks)"
         parts = {
-            "tensor": "a tensor",
-            "sequence": f"a sequence: its items, and if they vary, their shapes ({NO_AXIS} for an axis that one lacks)",
-            "map": "a map: its keys, then its values",
-            "rows": f"a map in each row; the columns have the keys {', '.join(map(repr, self.keys))}",
+            PortKind.TENSOR: "a tensor",
+            PortKind.SEQUENCE: f"a sequence: its items, and if they vary, their shapes {lacking}",
+            PortKind.MAP: "a map: its keys, then its values",
+            PortKind.ROWS: f"a map in each row; the columns have the keys {', '.join(map(repr, self.keys))}",
         }
         flag = "a flag that says whether it is present, then " if self.is_optional else ""
         return flag + parts[self.kind]

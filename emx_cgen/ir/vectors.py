@@ -2,11 +2,31 @@
 
 from __future__ import annotations
 
-from emx_cgen.ir.dtypes import INT32, POINTER, DType, vector_of
+from emx_cgen.ir.dtypes import FLOAT32, INT32, DType, Kind, vector_of
 from emx_cgen.ir.expr import Expr, Scalar, as_expr, make
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.scalar import helper
+from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS
+from emx_cgen.ir.tensor import Address, Load, as_load
 
-OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+ARITHMETIC = (Op.ADD, Op.SUB, Op.MUL, Op.DIV)
+_ON_MASKS = {Op.AND: Op.BIT_AND, Op.OR: Op.BIT_OR}
+
+
+class Infix(Expr):
+    """A C operator on vectors. It applies `function` lane by lane, and spreads a scalar operand over the lanes."""
+
+    __slots__ = _details = ("function",)
+    __match_args__ = ("function", "args")
+    function: Op
+
+    @classmethod
+    def of(cls, function: Op, a: Expr, b: Expr, dtype: DType | None = None) -> Infix:
+        return cls._intern(Op.INFIX, (a, b), dtype or a.dtype, None, function)
+
+    @property
+    def c_operator(self) -> str:
+        return SCALAR_FUNCTIONS[_ON_MASKS.get(self.function, self.function)].c_form(FLOAT32)
 
 
 def vector_call(name: str, dtype: DType, *operands: Scalar) -> Expr:
@@ -18,29 +38,30 @@ def splat(value: Expr, lanes: int) -> Expr:
     return vector_call("splat" if value.dtype.is_float else "splat_int", vector_of(value.dtype, lanes), value)
 
 
-def infix(operator: str, a: Expr, b: Expr, dtype: DType | None = None) -> Expr:
-    return make("infix", (a, b), dtype or a.dtype, operator)
-
-
-def combined(function: str, a: Expr, b: Expr) -> Expr:
+def combined(function: Op, a: Expr, b: Expr) -> Expr:
     """add, sub, mul, div, max or min, lane by lane."""
-    if function in OPERATORS:
-        return infix(OPERATORS[function], a, b)
+    if function in ARITHMETIC:
+        return Infix.of(function, a, b)
     return vector_call(function if a.dtype.is_float else f"{function}_int", a.dtype, a, b)
 
 
-def address_of(element: Expr) -> Expr:
+def address_of(element: Expr) -> Address:
     """A pointer to what a load reads."""
-    return make("address", element.args, POINTER, element.attr)
+    return Address.of(as_load(element).tensor, element.args)
+
+
+def vector_at(element: Expr, dtype: DType) -> Load:
+    """The memory that starts at a load's element, as a vector."""
+    return Load.of(as_load(element).tensor, element.args, dtype)
 
 
 def widened_load(element: Expr, lanes: int) -> Expr:
     """The vector that starts at `element`, which is a load of floats or of integers of at most 32 bits."""
     if element.dtype.bits == 32:
-        return make("load", element.args, vector_of(element.dtype, lanes), element.attr)
-    name = "uint8" if element.dtype.kind == "bool" else element.dtype.name
+        return vector_at(element, vector_of(element.dtype, lanes))
+    name = "uint8" if element.dtype.kind is Kind.BOOL else element.dtype.name
     return vector_call(f"load_{name}", vector_of(INT32, lanes), address_of(element))
 
 
 def lane_of(vector: Expr, lane: Scalar) -> Expr:
-    return make("lane", (vector, as_expr(lane)), vector.dtype.element)
+    return make(Op.LANE, (vector, as_expr(lane)), vector.dtype.element)

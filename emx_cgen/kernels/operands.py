@@ -5,26 +5,36 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from emx_cgen.ir import DType, Expr, Extent, Index, Shape, Tensor, all_of, as_expr, as_extent, cast, compute, guard
+from emx_cgen.ir import DType, Expr, Extent, Index, Shape, Tensor, all_of, as_expr, cast, compute, guard
 from emx_cgen.ir.build import laid_out, spatial_names
 from emx_cgen.ir.contraction import Contraction, Convolution
-from emx_cgen.ir.index import ceil_div, product, ravel, round_up, unravel
+from emx_cgen.ir.index import ceil_div, ravel, round_up
 from emx_cgen.ir.scalar import maximum, within
+from emx_cgen.kernels.tiling import Grid
 
 
 @dataclass(frozen=True)
 class Product:
     """out[outer, row, column] = the sum over taps and k < run of source[start(outer, row, tap) + k] * weight."""
 
-    outer: Shape  # each has weights of its own: groups, or a batch of matrices
-    rows: Shape
-    columns: Extent
+    grid: Grid
     taps: Shape
     run: Extent  # a multiple of the kernel's group; past the real depth the weights are 0
     source: Tensor
     start: Callable[[Index, Index, Index], Expr]
     weight: Callable[[Index, Index, Expr, Expr], Expr]  # of outer, tap, k and column
-    place: Callable[[Index, Index, Expr], Index]  # in the result, of outer, row and column
+
+    @property
+    def outer(self) -> Shape:
+        return self.grid.outer
+
+    @property
+    def rows(self) -> Shape:
+        return self.grid.rows
+
+    @property
+    def columns(self) -> Extent:
+        return self.grid.columns
 
 
 def as_product(node: Contraction, source_type: DType, group: int) -> Product:
@@ -39,18 +49,15 @@ def _matrix_product(node: Contraction, source_type: DType, group: int) -> Produc
     run = round_up(depth, group)
     source = laid_out(compute((*leading, run), lambda *i: guard(i[-1] < depth, cast(x[i], source_type), 0)))
     source.name = f"{x.name or 'input'}_rows"
-    batched = w.rank - 2
-    outer, rows = tuple(leading[:batched]), tuple(leading[batched:])
+    batched, axes = w.rank - 2, tuple(range(len(leading)))
+    grid = Grid(node.out.shape, joined=axes[batched:], batched=axes[:batched])
     return Product(
-        outer,
-        (product(rows),),
-        w.shape[-1],
+        grid,
         (),
         run,
         source,
-        start=lambda o, r, _: (ravel(o, outer) * product(rows) + r[0]) * run,
-        weight=lambda o, _, k, column: guard(k < depth, w[(*o, k, column)], 0),
-        place=lambda o, r, column: (*o, *unravel(r[0], rows), column),
+        start=lambda outer, row, _: (ravel(outer, grid.outer) * grid.rows[0] + row[0]) * run,
+        weight=lambda outer, _, k, column: guard(k < depth, w[(*outer[:-1], k, column)], 0),
     )
 
 
@@ -80,6 +87,11 @@ def window_position(node: Convolution, pixel: Sequence[Extent], tap: Sequence[Ex
     return tuple(as_expr(p * s + t * d) for p, t, s, d in zip(pixel, tap, node.strides, node.dilations))
 
 
+def pixel_axes(node: Convolution) -> tuple[int, ...]:
+    """The batch and the spatial axes of the result."""
+    return node.channels_last[:-1]
+
+
 def set_channels_last(node: Convolution) -> None:
     node.out.order = node.out.order or node.channels_last
 
@@ -95,6 +107,7 @@ def _convolution(node: Convolution, source_type: DType, group: int) -> Product:
     source = padded_source(node, source_type, int(as_expr(ceil_div(run - depth, channels * node.groups)).value))
     set_channels_last(node)
     pixels = (out.shape[0], *out.shape[2:])
+    # Without borders or strides, each pixel's window starts where the pixel is, and all pixels make one run.
     flat = source.shape[:-1] == pixels and set(node.strides) == {1}
 
     def start(outer: Index, row: Index, tap: Index) -> Expr:
@@ -106,10 +119,7 @@ def _convolution(node: Convolution, source_type: DType, group: int) -> Product:
         within_run = (k % channels, *tap, k // channels) if joined else (k, *tap)
         return guard(k < depth, w[(outer[0] * columns + column, *within_run)], 0)
 
-    def place(outer: Index, row: Index, column: Expr) -> Index:
-        batch, *pixel = unravel(row[0], pixels) if flat else row
-        return (batch, outer[0] * columns + column, *pixel)
-
-    rows = (product(pixels),) if flat else pixels
-    taps = tuple(kernel[:-1] if joined else kernel)
-    return Product((node.groups,), tuple(map(as_extent, rows)), columns, taps, run, source, start, weight, place)
+    axes = pixel_axes(node)
+    split = 0 if flat else len(axes) - 1
+    grid = Grid(out.shape, joined=axes[split:], leading=axes[:split], groups=node.groups)
+    return Product(grid, tuple(kernel[:-1] if joined else kernel), run, source, start, weight)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from emx_cgen.ir import FLOAT32, FLOAT64, INT32, as_expr, cast
 from emx_cgen.ir.contraction import Contraction
-from emx_cgen.kernels.depthwise import depthwise, is_depthwise
+from emx_cgen.ir.statements import Unroll
+from emx_cgen.kernels.depthwise import is_depthwise, plan_depthwise
 from emx_cgen.kernels.operands import Product
 from emx_cgen.kernels.products import Arithmetic, tiled_product
 from emx_cgen.kernels.registry import Kernel, register
@@ -29,7 +30,7 @@ def _arithmetic(node: Contraction) -> Arithmetic:
 def _largest_tile(target: Target) -> Tile:
     """A microcontroller has scalar registers only, for the tile, an input for each row, and a weight."""
     if not target.bare_metal:
-        return Tile(6, 1, 16, "lanes")
+        return Tile(6, 1, 16, Unroll.AS_VECTOR)
     return Tile(4, 1, 4) if target.registers >= 32 else Tile(2, 1, 2)
 
 
@@ -45,7 +46,7 @@ def _product(node: Contraction, target: Target) -> None:
 
 
 def _depthwise(node: Contraction, target: Target) -> None:
-    depthwise(node, _arithmetic(node), _largest_tile(target))
+    plan_depthwise(node, _arithmetic(node), _largest_tile(target))
 
 
 def has_columns(node: Contraction, _: Target) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from emx_cgen.ir import (
@@ -14,6 +13,7 @@ from emx_cgen.ir import (
     Extent,
     Index,
     NestBuilder,
+    Op,
     Tensor,
     as_expr,
     cast,
@@ -21,23 +21,24 @@ from emx_cgen.ir import (
     compute,
     const,
     minimum,
-    nest,
     product,
     ravel,
     reduce_over,
 )
-from emx_cgen.ir.build import laid_out, spatial_names
+from emx_cgen.ir.build import add_node, laid_out
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import vector_of
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.rewrite import replace as substitute
+from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.vectors import splat
 from emx_cgen.kernels.operands import Product, as_product
 from emx_cgen.kernels.tiles import Tile, each_cell, likely, store_tile
+from emx_cgen.kernels.tiling import PanelLoop, Rows, TiledPlan
 
 _CACHE_LINE = 64
-_STREAMED_WEIGHTS = 2**19
+_STREAMED_WEIGHTS = 2**19  # bytes from which weights are prefetched
 CACHED_WEIGHTS = 2**18  # bytes that stay in the second-level cache while the rows go by
 
 
@@ -56,49 +57,60 @@ class Arithmetic:
 
 
 def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callable[[Product], Tile]) -> None:
+    """Plans a product: pads the input, packs the weights for the tile, and moves the zero point out of the sum."""
     problem = as_product(node, arithmetic.source_type, arithmetic.group)
     tile = choose_tile(problem)
     weights = packed_weights(_packed(problem, tile, arithmetic), node.w)
-    node = without_zero_point(node, arithmetic.bias)
-    panels = weights.shape[len(problem.outer)]
     weight_bytes = math.prod(map(likely, weights.shape[len(problem.outer) :])) * weights.dtype.numpy.itemsize
-    panels_outside = weight_bytes > CACHED_WEIGHTS
-    passes = math.prod(map(likely, problem.rows[:-1])) * math.ceil(likely(problem.rows[-1]) / tile.rows)
-    with nest() as n, ExitStack() as loops:
-        outer = loops.enter_context(n.loops(problem.outer, "g"))
-        if panels_outside:
-            panel = loops.enter_context(n.loop(panels, "panel"))
-        leading = loops.enter_context(n.loops(problem.rows[:-1], ("n", *spatial_names(len(problem.rows) - 1))))
-        first_row = loops.enter_context(n.loop(problem.rows[-1], "row", step=tile.rows))
-        if not panels_outside:
-            panel = loops.enter_context(n.loop(panels, "panel"))
+    add_node(
+        _RegisterTiles(
+            node.out,
+            (problem.source, weights),
+            without_zero_point(node, arithmetic.bias),
+            problem.grid,
+            tile.rows,
+            tile.columns,
+            PanelLoop.OUTERMOST if weight_bytes > CACHED_WEIGHTS else PanelLoop.INNERMOST,
+            problem,
+            arithmetic,
+            tile,
+            prefetches=arithmetic.is_vector and weight_bytes >= _STREAMED_WEIGHTS,
+        )
+    )
 
-        def row(r: Expr) -> Index:
-            return (*leading, tile.row(first_row, r, problem.rows[-1]))
 
-        def place(r: Expr) -> Callable[[Expr], Index]:
-            position = (*leading, n.let(row(r)[-1], "m"))
-            return lambda column: problem.place(outer, position, column)
+@dataclass(eq=False)
+class _RegisterTiles(TiledPlan):
+    problem: Product
+    arithmetic: Arithmetic
+    tile: Tile
+    prefetches: bool
 
-        sums = zeroed_tile(n, tile, node.accumulator, arithmetic.is_vector)
-        with n.loops(problem.taps, "tap") as tap, n.loop(problem.run // arithmetic.group, "k", unroll=False) as k:
-            if arithmetic.is_vector and weight_bytes >= _STREAMED_WEIGHTS and passes > 1:
-                grid = (*problem.rows[:-1], ceil_div(problem.rows[-1], tile.rows))
-                now = ravel((*leading, first_row // tile.rows), grid)
-                _prefetch_next_panel(n, weights, (*outer, panel), (*tap, k), now, passes)
+    def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
+        return lambda panel: self._tile(n, rows, panel)
+
+    def _tile(self, n: NestBuilder, rows: Rows, panel: Expr) -> None:
+        (source, weights), problem, arithmetic, tile = self.operands, self.problem, self.arithmetic, self.tile
+        passes = math.prod(map(likely, problem.rows[:-1])) * math.ceil(likely(problem.rows[-1]) / tile.rows)
+        sums = zeroed_tile(n, tile, self.product.accumulator, arithmetic.is_vector)
+        steps = problem.run // arithmetic.group
+        with n.loops(problem.taps, "tap") as tap, n.loop(steps, "k", unroll=Unroll.NEVER) as k:
+            if self.prefetches and passes > 1:
+                now = ravel((*rows.leading, rows.number), (*problem.rows[:-1], ceil_div(problem.rows[-1], tile.rows)))
+                _prefetch_next_panel(n, weights, (*rows.outer, panel), (*tap, k), now, passes)
             multiply_tile(
                 n,
                 arithmetic,
                 tile,
                 sums,
-                lambda r: problem.source.flat(problem.start(outer, row(r), tap) + k * arithmetic.group),
-                lambda b, lane: weights.element((*outer, panel, *tap, k, b, lane, 0)),
+                lambda r: source.flat(problem.start(rows.outer, rows[r], tap) + k * arithmetic.group),
+                lambda b, lane: weights.element((*rows.outer, panel, *tap, k, b, lane, 0)),
             )
-        store_tile(n, node, tile, sums, problem.columns, panel * tile.blocks, place)
+        store_tile(n, self, tile, sums, rows, panel)
 
 
 def _prefetch_next_panel(n: NestBuilder, weights: Tensor, panel: Index, step: Index, now: Expr, passes: int) -> None:
-    """Large weights come from far away. Each pass of the rows over one panel fetches its share of the next one."""
+    """For weights that outgrow the caches: each of the `passes` over one panel prefetches a share of the next."""
     steps = weights.shape[len(panel) : -3]
     step_bytes = typical(product(weights.shape[-3:])) * weights.dtype.numpy.itemsize
     lines = math.ceil(step_bytes / _CACHE_LINE / passes)
@@ -118,9 +130,12 @@ def multiply_tile(
     weight: Callable[[Expr, Extent], Expr],
 ) -> None:
     """One step of the sum, given a row's element, and a block's weight at a lane."""
-    with n.loops(sums.shape[2:], "lane", unroll=tile.lane_loops) as lane, n.loop(tile.rows, "r", unroll=True) as r:
+    with (
+        n.loops(sums.shape[2:], "lane", unroll=tile.lane_loops) as lane,
+        n.loop(tile.rows, "r", unroll=Unroll.FULLY) as r,
+    ):
         left = n.let(arithmetic.left(source(r), tile.lanes), "x")
-        with n.loop(tile.blocks, "b", unroll=True) as b:
+        with n.loop(tile.blocks, "b", unroll=Unroll.FULLY) as b:
             right = arithmetic.right(weight(b, sum(lane)), tile.lanes)
             n.store(sums, (r, b, *lane), arithmetic.step(sums[(r, b, *lane)], left, right))
 
@@ -135,7 +150,7 @@ def zeroed_tile(n: NestBuilder, tile: Tile, dtype: DType, is_vector: bool) -> Te
 
 def _packed(problem: Product, tile: Tile, arithmetic: Arithmetic) -> Tensor:
     """The weights in the order in which the tiles read them."""
-    panels = ceil_div(problem.columns, tile.blocks * tile.lanes)
+    panels = ceil_div(problem.columns, tile.columns)
     group, outer = arithmetic.group, len(problem.outer)
 
     def element(*i: Expr) -> Expr:
@@ -152,7 +167,7 @@ def _packed(problem: Product, tile: Tile, arithmetic: Arithmetic) -> Tensor:
 def packed_weights(packed: Tensor, original: Tensor) -> Tensor:
     packed.name = f"{original.name or 'weights'}_packed"
     if original.is_constant:
-        constant_value(packed)  # however much the packing pads them, stored weights stay stored
+        packed.data = constant_value(packed)  # fold it, however much the packing pads the weights
     return laid_out(packed)
 
 
@@ -170,7 +185,7 @@ def without_zero_point(node: Contraction, bias: int = 0) -> Contraction:
             index = dict(zip([*kept, *summed], (*i, *k)))
             return cast(w[[index[axis] for axis in range(w.rank)]], INT32)
 
-        return reduce_over("add", [w.shape[axis] for axis in summed], term) * (zero if zero.is_const else 1)
+        return reduce_over(Op.ADD, [w.shape[axis] for axis in summed], term) * (zero if zero.is_const else 1)
 
     sums = compute([w.shape[axis] for axis in kept], column_sum)
     sums.role = "offsets"

@@ -12,11 +12,16 @@ from emx_cgen.ir.build import building
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import DType
 from emx_cgen.ir.expr import Expr, walk
-from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes
+from emx_cgen.ir.graph import Graph, Map, Nest, Node, replace_nodes
+from emx_cgen.ir.nest import NestBuilder
 from emx_cgen.ir.numerics import Numerics
+from emx_cgen.ir.operations import Op
+from emx_cgen.ir.plans import Plan
+from emx_cgen.ir.tensor import Load
 from emx_cgen.options import Options
 from emx_cgen.passes.sensitivity import Sensitivities
 from emx_cgen.targets import FP, INT, Target
+from emx_cgen.targets.presets import Feature
 
 
 class Tier(IntEnum):
@@ -27,13 +32,16 @@ class Tier(IntEnum):
 
 @dataclass(frozen=True)
 class Kernel:
-    """`build` adds the nodes that compute `node.out`, packing included. Every kernel fuses any epilogue."""
+    """A kernel has two halves, and fuses any epilogue.
+
+    `build` plans: it adds the maps that pack the operands, and a `Plan`. Once layout is settled, the plan emits loops.
+    """
 
     name: str
     accumulators: tuple[DType, ...]
     accepts: Callable[[Contraction, Target], bool]
     build: Callable[[Contraction, Target], None]
-    features: frozenset[str] = frozenset()  # that the target must have
+    features: frozenset[Feature] = frozenset()  # that the target must have
     tier: Tier = Tier.PORTABLE
     boost: int = 0  # settles a tie within a tier
     profiles: tuple[str, ...] = ()  # the TOSA profiles it serves; by default the one that has its accumulator
@@ -68,15 +76,16 @@ def choose_kernel(node: Contraction, target: Target, may_regroup: Callable[[Cont
 
 
 def _name_constants(epilogue: Expr) -> None:
+    """Gives them the names that they have as parameters of the layer's function."""
     for expr in walk(epilogue):
-        if role := {"add": "bias", "mul": "scale"}.get(expr.op):
+        if role := {Op.ADD: "bias", Op.MUL: "scale"}.get(expr.op):
             for operand in expr.args:
-                if operand.op == "load" and operand.attr.is_constant:
-                    operand.attr.role = operand.attr.role or role
+                if isinstance(operand, Load) and operand.tensor.is_constant:
+                    operand.tensor.role = operand.tensor.role or role
 
 
-def apply_kernels(graph: Graph, target: Target, options: Options, numerics: Numerics) -> None:
-    """Replaces each contraction by its kernel's nodes, or by a plain map where no kernel serves."""
+def plan_kernels(graph: Graph, target: Target, options: Options, numerics: Numerics) -> None:
+    """Replaces each contraction by its kernel's plan and packing, or by a plain map where no kernel serves."""
     sensitivities = Sensitivities(graph)
 
     def may_regroup(node: Contraction) -> bool:
@@ -86,19 +95,35 @@ def apply_kernels(graph: Graph, target: Target, options: Options, numerics: Nume
         if not isinstance(node, Contraction):
             return [node]
         kernel = choose_kernel(node, target, may_regroup) if options.optimize else None
+        node.macs = node.multiplications
         if kernel is None:
-            body = node.plain_body(node.axes)
-            return [Map(node.out, node.axes, body, origins=node.origins, macs=node.multiplications)]
+            plain = Map(node.out, node.axes, node.plain_body(node.axes))
+            plain.stand_in_for(node)
+            return [plain]
         _name_constants(node.epilogue)
         graph.helpers.add(kernel.helpers)
-        with building(options, node.origins) as nodes:
+        with building(options, node) as nodes:
             kernel.build(node, target)
         main = next(built for built in reversed(nodes) if node.out in built.writes())
-        main.kernel, main.macs = kernel.name, node.multiplications
-        main.operands = f"{node.x}, {node.w} -> {node.out}"
+        main.stand_in_for(node)
+        main.kernel, main.shapes = kernel.name, f"{node.x}, {node.w} -> {node.out}"
         for built in nodes:
             if isinstance(built, Map) and built is not main:
                 built.is_staging = True
         return nodes
 
     replace_nodes(graph.nodes, lower)
+
+
+def emit_kernels(graph: Graph, options: Options) -> None:
+    """Replaces each plan by its loops."""
+
+    def emit(node: Node) -> list[Node]:
+        if not isinstance(node, Plan):
+            return [node]
+        node.emit(builder := NestBuilder(options.large_temp_threshold))
+        loops = Nest(builder.body)
+        loops.stand_in_for(node)
+        return [loops]
+
+    replace_nodes(graph.nodes, emit)

@@ -3,37 +3,49 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from emx_cgen.ir import INDEX, Expr, Extent, Index, NestBuilder, Tensor, as_expr, current_options, maximum, minimum
-from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir import INDEX, Expr, Extent, Index, NestBuilder, Tensor, as_expr, maximum, minimum
 from emx_cgen.ir.expr import walk
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.rewrite import is_costly
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.vectors import lane_of
+from emx_cgen.kernels.tiling import Rows, TiledPlan
 
 _LIGHT_EPILOGUE = 24  # operations; a heavier one is written once, in a loop
+_LIKELY_EXTENT = 96  # a guess: long enough that the edge of a run does not decide the tile
+
+# The model of a core that tiles are chosen by. These follow from the x86-64 and Arm server cores of recent years.
+_MULTIPLY_ADDS, _LOADS = 2, 2  # started in each cycle
+_MULTIPLY_ADD_LATENCY = 4  # cycles; each sum waits for its last step, so no step is shorter
+_FIRST_LEVEL_BYTES = 2**15  # a larger panel of weights comes from the second-level cache on every pass
+_SECOND_LEVEL_BYTES = 2**19  # and a larger one than this from further out
+# These are estimates. They only rank tiles that the figures above leave level; benchmarks/latency.py judges a change.
+_SECOND_LEVEL_LANES = 32  # that arrive for each cycle which a step loses
+_LOAD_CYCLES = 1 / 16  # of tiles with equal arithmetic, the one with fewer loads wins
+_LOOP_CYCLES = 0.25  # counting and branching, for each step
+_FAR_PANEL_FACTOR = 1.25
+_STORE_CYCLES, _TILE_CYCLES = 2, 12  # to finish one accumulator, and to start and leave a tile
 
 
 @dataclass(frozen=True)
 class Tile:
     """`rows` × `blocks` accumulators of `lanes` columns each.
 
-    No tile hangs over an edge: the last one starts early enough to fit, and stores a few results a second time.
+    The last block of columns starts early enough to fit, and so shares columns with the block before it.
     """
 
     rows: int
     blocks: int
     lanes: int
-    lane_loops: Unroll = True  # where the lanes are scalars
+    lane_loops: Unroll = Unroll.FULLY  # where the lanes are scalars
 
-    def row(self, first: Expr, offset: Expr, count: Extent) -> Expr:
-        if as_expr(count).lo >= self.rows:
-            return minimum(first, count - self.rows) + offset
-        return minimum(first + offset, count - 1)
+    @property
+    def columns(self) -> int:
+        return self.blocks * self.lanes
 
     def column(self, block: Expr, count: Extent) -> Expr:
         """The first column of a block."""
@@ -42,17 +54,17 @@ class Tile:
 
 def likely(extent: Extent) -> int:
     """What a tile is tuned for. An extent that is not fixed is taken to be moderate."""
-    return extent if isinstance(extent, int) else max(min(typical(extent), 96), 1)
+    return extent if isinstance(extent, int) else max(min(typical(extent), _LIKELY_EXTENT), 1)
 
 
 def even_rows(rows: Extent, most: int) -> int:
-    """The height of tile that covers the rows with the least work."""
+    """The height of tile that covers the rows with the least work. A tile costs about two rows more than it has."""
     height = likely(rows)
     return min(range(1, min(height, most) + 1), key=lambda count: math.ceil(height / count) * (count + 2))
 
 
 def choose_vector_tile(rows: Extent, columns: Extent, depth: int, lanes: int, registers: int) -> Tile:
-    """The tile that a simple model of the machine finds fastest: two multiply-adds and two loads a cycle."""
+    """The tile that fits the registers and takes the fewest cycles in the model above."""
     height, width = likely(rows), likely(columns)
     while lanes > 4 and lanes > width:
         lanes //= 2
@@ -62,12 +74,15 @@ def choose_vector_tile(rows: Extent, columns: Extent, depth: int, lanes: int, re
     def cycles(tile: Tile) -> float:
         cells = tile.rows * tile.blocks
         loads = tile.rows + tile.blocks
-        from_l2 = tile.blocks * lanes / 32 if depth * tile.blocks * lanes * 4 > 2**15 else 0
-        step = max(cells / 2, loads / 2, 4) + from_l2 + loads / 16 + 0.25
-        spills_l2 = 1.25 if depth * tile.blocks * lanes * 4 > 2**19 and height > tile.rows else 1
+        panel_bytes = depth * tile.columns * 4
+        step = max(cells / _MULTIPLY_ADDS, loads / _LOADS, _MULTIPLY_ADD_LATENCY)
+        step += tile.columns / _SECOND_LEVEL_LANES if panel_bytes > _FIRST_LEVEL_BYTES else 0
+        step += loads * _LOAD_CYCLES + _LOOP_CYCLES
+        step *= _FAR_PANEL_FACTOR if panel_bytes > _SECOND_LEVEL_BYTES and height > tile.rows else 1
         count = math.ceil(height / tile.rows) * math.ceil(needed / tile.blocks)
-        return count * (depth * step * spills_l2 + 2 * cells + 12)
+        return count * (depth * step + _STORE_CYCLES * cells + _TILE_CYCLES)
 
+    # Besides the sums, registers hold one input and the weights: all blocks of them, if several rows use them.
     tiles = [
         Tile(count, blocks, lanes)
         for count in range(1, tallest + 1)
@@ -80,39 +95,34 @@ def choose_vector_tile(rows: Extent, columns: Extent, depth: int, lanes: int, re
 @contextmanager
 def each_cell(n: NestBuilder, tile: Tile, sums: Tensor) -> Iterator[Index]:
     with (
-        n.loop(tile.rows, "r", unroll=True) as r,
-        n.loop(tile.blocks, "b", unroll=True) as b,
+        n.loop(tile.rows, "r", unroll=Unroll.FULLY) as r,
+        n.loop(tile.blocks, "b", unroll=Unroll.FULLY) as b,
         n.loops(sums.shape[2:], "lane", unroll=tile.lane_loops) as lane,
     ):
         yield (r, b, *lane)
 
 
-def store_tile(
-    n: NestBuilder,
-    node: Contraction,
-    tile: Tile,
-    sums: Tensor,
-    columns: Extent,
-    first_block: Expr,
-    place: Callable[[Expr], Callable[[Expr], Index]],
-) -> None:
-    """Applies the epilogue and stores. `place(row)(column)` is an index of the result, for a row of the tile."""
+def store_tile(n: NestBuilder, plan: TiledPlan, tile: Tile, sums: Tensor, rows: Rows, panel: Expr) -> None:
+    """Applies the epilogue and stores."""
+    node, columns = plan.product, plan.grid.columns
     operations = [expr for expr in walk(node.epilogue) if expr.dtype is not INDEX and expr.args]
     is_light = len(operations) <= _LIGHT_EPILOGUE and not any(map(is_costly, operations))
     unroll = is_light and as_expr(columns).lo >= tile.lanes
     if not unroll:
         sums = _spilled(n, tile, sums)
     is_vector = sums.dtype.lanes > 1
-    with n.loop(tile.rows, "r", unroll=unroll) as r:
-        in_row = place(r)
-        with n.loop(tile.blocks, "b", unroll=unroll) as b:
-            first = n.let(tile.column(first_block + b, columns), "column")
+    rolling = Unroll.FULLY if unroll else Unroll.NEVER
+    with n.loop(tile.rows, "r", unroll=rolling) as r:
+        row = (*rows.leading, n.let(rows[r][-1], "m"))
+        with n.loop(tile.blocks, "b", unroll=rolling) as b:
+            first = n.let(tile.column(panel * tile.blocks + b, columns), "column")
 
             def store_lanes(count: Extent, independent: bool) -> None:
                 hint = tile.lane_loops if unroll and not is_vector else None
                 with n.loop(count, "lane", independent=independent, unroll=hint) as lane:
                     total = lane_of(sums[r, b], lane) if is_vector else sums[r, b, lane]
-                    n.store(node.out, in_row(first + lane), node.finish(total, in_row(first + lane)))
+                    index = plan.grid.place(rows.outer, row, first + lane)
+                    n.store(node.out, index, node.finish(total, index))
 
             with n.when(as_expr(columns) >= tile.lanes):
                 store_lanes(tile.lanes, True)
@@ -122,9 +132,7 @@ def store_tile(
 
 def _spilled(n: NestBuilder, tile: Tile, sums: Tensor) -> Tensor:
     """A copy for loops that stay rolled. If they read the accumulators, those would have to live in memory."""
-    dtype, shape = sums.dtype.element, (tile.rows, tile.blocks, tile.lanes)
-    on_stack = math.prod(shape) * dtype.numpy.itemsize <= current_options().large_temp_threshold
-    copy = (n.array if on_stack else n.tensor)(dtype, shape, "sums")
+    copy = n.scratch(sums.dtype.element, (tile.rows, tile.blocks, tile.lanes), "sums")
     with each_cell(n, tile, sums) as cell:
         if sums.dtype.lanes > 1:
             n.store_vector(copy, (*cell, 0), sums[cell])

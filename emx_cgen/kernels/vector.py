@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from emx_cgen.ir import FLOAT32, INT8, INT16, INT32, UINT8, Expr, const, helper, product
+from emx_cgen.ir import FLOAT32, INT8, INT16, INT32, UINT8, Expr, Op, const, helper, product
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import vector_of
-from emx_cgen.ir.expr import make
-from emx_cgen.ir.vectors import address_of, infix, vector_call, widened_load
-from emx_cgen.kernels.depthwise import depthwise, is_depthwise
+from emx_cgen.ir.vectors import Infix, address_of, vector_at, vector_call, widened_load
+from emx_cgen.kernels.depthwise import is_depthwise, plan_depthwise
 from emx_cgen.kernels.operands import Product
 from emx_cgen.kernels.portable import has_columns
 from emx_cgen.kernels.products import Arithmetic, tiled_product
 from emx_cgen.kernels.registry import Kernel, Tier, register
 from emx_cgen.kernels.tiles import Tile, choose_vector_tile, likely
 from emx_cgen.targets import Target
+from emx_cgen.targets.presets import Feature
 
 _SIGN_BITS = const(-0x7F7F7F80, INT32)  # 0x80808080: flipping them adds 128 to each int8
 
@@ -26,7 +26,7 @@ def _integers(name: str) -> Callable[[Expr, int], Expr]:
 
 
 def _words(element: Expr, lanes: int) -> Expr:
-    return make("load", element.args, vector_of(INT32, lanes), element.attr)
+    return vector_at(element, vector_of(INT32, lanes))
 
 
 def _dot(name: str) -> Callable[[Expr, Expr, Expr], Expr]:
@@ -34,7 +34,7 @@ def _dot(name: str) -> Callable[[Expr, Expr, Expr], Expr]:
 
 
 def _multiply_add(total: Expr, x: Expr, w: Expr) -> Expr:
-    return infix("+", total, infix("*", x, w, total.dtype))
+    return Infix.of(Op.ADD, total, Infix.of(Op.MUL, x, w, total.dtype))
 
 
 FLOATS = Arithmetic(FLOAT32, FLOAT32, lambda x, _: x, widened_load, _multiply_add)
@@ -46,7 +46,9 @@ def _quads(node: Contraction) -> Arithmetic:
     plain = Arithmetic(UINT8, INT8, word, _words, _dot("dot_quads"), group=4)
     if node.x.dtype is UINT8:
         return plain
-    return replace(plain, source_type=INT8, left=lambda x, lanes: infix("^", word(x, lanes), _SIGN_BITS), bias=128)
+    return replace(
+        plain, source_type=INT8, left=lambda x, lanes: Infix.of(Op.BIT_XOR, word(x, lanes), _SIGN_BITS), bias=128
+    )
 
 
 def _pairs(node: Contraction) -> Arithmetic:
@@ -71,12 +73,12 @@ def _lanewise(node: Contraction, target: Target) -> Arithmetic:
     if node.accumulator is FLOAT32:
         return replace(FLOATS, left=widened_load)
     integers = Arithmetic(node.x.dtype, node.w.dtype, widened_load, widened_load, _multiply_add)
-    if "avx2" not in target.features:
+    if Feature.AVX2 not in target.features:
         return integers
     # With the upper half of each weight cleared, the cheap product of pairs multiplies the lower halves alone.
     return replace(
         integers,
-        right=lambda w, lanes: infix("&", widened_load(w, lanes), const(0xFFFF, INT32)),
+        right=lambda w, lanes: Infix.of(Op.BIT_AND, widened_load(w, lanes), const(0xFFFF, INT32)),
         step=_dot("dot_pairs"),
     )
 
@@ -98,7 +100,7 @@ def _tiled(
 
 
 def _depthwise(node: Contraction, target: Target) -> None:
-    depthwise(node, _lanewise(node, target), Tile(8 if target.registers > 16 else 6, 1, target.lanes))
+    plan_depthwise(node, _lanewise(node, target), Tile(8 if target.registers > 16 else 6, 1, target.lanes))
 
 
 def _is_narrow(node: Contraction) -> bool:
@@ -117,9 +119,15 @@ def _is_vector_depthwise(node: Contraction, _: Target) -> bool:
     return is_depthwise(node) and (node.accumulator is FLOAT32 or _is_narrow(node))
 
 
-_VECTOR = frozenset({"vector"})
+_VECTOR = frozenset({Feature.VECTOR})
 register(Kernel("vector tile", (FLOAT32,), has_columns, _tiled(lambda _: FLOATS), _VECTOR, Tier.VECTOR))
 register(Kernel("vector depthwise", (FLOAT32, INT32), _is_vector_depthwise, _depthwise, _VECTOR, Tier.VECTOR))
-register(Kernel("AVX2 int8 tile", (INT32,), _has_narrow_columns, _tiled(_pairs, 1), frozenset({"avx2"}), Tier.TUNED))
-register(Kernel("VNNI int8 tile", (INT32,), _has_byte_columns, _tiled(_quads, 1), frozenset({"vnni"}), Tier.TUNED, 1))
-register(Kernel("NEON int8 tile", (INT32,), _has_byte_columns, _tiled(_long_products), frozenset({"neon"}), Tier.TUNED))
+register(
+    Kernel("AVX2 int8 tile", (INT32,), _has_narrow_columns, _tiled(_pairs, 1), frozenset({Feature.AVX2}), Tier.TUNED)
+)
+register(
+    Kernel("VNNI int8 tile", (INT32,), _has_byte_columns, _tiled(_quads, 1), frozenset({Feature.VNNI}), Tier.TUNED, 1)
+)
+register(
+    Kernel("NEON int8 tile", (INT32,), _has_byte_columns, _tiled(_long_products), frozenset({Feature.NEON}), Tier.TUNED)
+)

@@ -11,6 +11,7 @@ from emx_cgen.ir import (
     Array,
     Expr,
     Extent,
+    Op,
     Status,
     Tensor,
     as_expr,
@@ -159,7 +160,7 @@ def required_constant(x: Tensor, what: str) -> Array:
 
 
 def require_each(x: Tensor, condition: Callable[[Expr], Expr], reason: str, status: Status) -> None:
-    require(reduce_over("and", x.shape, lambda *i: condition(x[i])), reason, status)
+    require(reduce_over(Op.AND, x.shape, lambda *i: condition(x[i])), reason, status)
 
 
 def require_below(x: Tensor, limit: Extent, reason: str, status: Status = Status.INDEX_OUT_OF_RANGE) -> None:

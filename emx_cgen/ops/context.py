@@ -8,7 +8,8 @@ from typing import Any
 
 import onnx
 
-from emx_cgen.ir import Expr, Extent, Shape, as_expr, as_extent, define_extent, require_equal
+from emx_cgen.ir import Extent, Shape, as_expr, as_extent, define_extent, require_equal
+from emx_cgen.ir.expr import Var
 from emx_cgen.ir.extents import capacity_of, has_capacity
 from emx_cgen.ops.control.cases import Cases
 from emx_cgen.ops.control.growth import LoopNest
@@ -82,10 +83,10 @@ class NodeContext:
                 shape.append(require_equal(extent, hint, "the computed and the declared extent of the output"))
             else:
                 shape.append(self.extent(extent, hint if size is None else None, size))
-        defined = tuple(new for old, new in zip(extents, shape) if isinstance(new, Expr) and as_expr(old).reads)
+        defined = tuple(new for old, new in zip(extents, shape) if isinstance(new, Var) and as_expr(old).reads)
         if size is not None and len(defined) > 1:
             for extent in defined:
-                extent.attr.joint = (defined, capacity_of(size))
+                extent.joint = (defined, capacity_of(size))
         return tuple(shape)
 
     def extent(self, value: Extent, hint: int | None = None, capacity: Extent | None = None) -> Extent:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from emx_cgen.ir import Expr, Tensor
-from emx_cgen.ir.expr import walk
+from emx_cgen.ir import Expr, Op, Tensor
+from emx_cgen.ir.expr import Sum, walk
 from emx_cgen.ir.extents import is_run_time
 from emx_cgen.limits import MAX_EXTENT
 
@@ -43,7 +43,9 @@ class Room:
             self._note([*_numbers_in(items), *(float(number) for data in fixed for number in data.flat)])
 
     def note_loop_condition(self, test: Expr) -> None:
-        orderings = [part for part in walk(test) if part.op in ("less", "less_equal") and part.args[0].dtype.is_integer]
+        orderings = [
+            part for part in walk(test) if part.op in (Op.LESS, Op.LESS_EQUAL) and part.args[0].dtype.is_integer
+        ]
         self._note(side.value for ordering in orderings for side in ordering.args if side.is_const)
 
     def _note(self, numbers: Iterable[float]) -> None:
@@ -53,4 +55,4 @@ class Room:
 
 def _numbers_in(exprs: Iterable[Expr]) -> list[float]:
     parts = list(walk(*exprs))
-    return [*(part.value for part in parts if part.is_const), *(part.attr[0] for part in parts if part.op == "sum")]
+    return [*(part.value for part in parts if part.is_const), *(part.offset for part in parts if isinstance(part, Sum))]

@@ -41,6 +41,7 @@ from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.expr import Expr, Scalar, as_expr, const
 from emx_cgen.ir.graph import Map
 from emx_cgen.ir.index import product
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import reads_only_constants
 from emx_cgen.ir.scalar import cast, clamp
 
@@ -89,7 +90,7 @@ class FixedPoint:
             self._magnitudes[node.total] = min(as_expr(product(node.depth)).hi * 255 * largest, 2**31)
 
     def is_known(self, expr: Expr) -> bool:
-        return reads_only_constants(expr) and expr.variables <= self._extents.keys() and not expr.contains("helper")
+        return reads_only_constants(expr) and expr.variables <= self._extents.keys() and not expr.contains(Op.HELPER)
 
     def values(self, known: Expr) -> Array:
         """With one dimension for each axis that it depends on."""
@@ -183,8 +184,8 @@ class FixedPoint:
         result = Affine(offset=value.offset)
         for atom, weight in value.terms.items():
             offset = ZERO
-            while atom.op in ("add", "sub") and self.is_known(atom.args[1]):
-                addend = cast(atom.args[1], FLOAT64) * (1 if atom.op == "add" else -1)
+            while atom.op in (Op.ADD, Op.SUB) and self.is_known(atom.args[1]):
+                addend = cast(atom.args[1], FLOAT64) * (1 if atom.op is Op.ADD else -1)
                 if atom.dtype is not INT32 or self._reach(atom.args[0]) + self.largest(addend) >= 2**31:
                     break  # it may wrap
                 atom, offset = atom.args[0], offset + addend * weight

@@ -4,39 +4,40 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from emx_cgen.ir.expr import Expr, Index, const, loop_index
+from emx_cgen.ir.expr import Expr, Index, Role, const, loop_index
 from emx_cgen.ir.graph import Map
 from emx_cgen.ir.index import linear, offset_of
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import replace
 from emx_cgen.ir.scalar import all_of, within
-from emx_cgen.ir.tensor import Placement, Tensor
+from emx_cgen.ir.tensor import Alias, Load, Sharing, Tensor
 
 
-def embed_operands(node: Map, movable: set[Tensor]) -> list[Tensor]:
+def place_operands(node: Map, movable: set[Tensor]) -> list[Tensor]:
     """Places what it can of the `movable` tensors inside `node.out`, and returns those.
 
     The map is left as it is. Where it now copies an element onto itself, its loops come out empty.
     """
-    embedded = []
-    for load in _alternatives(node.body) if node.body.op == "guard" else ():
-        source: Tensor = load.attr
+    placed = []
+    for load in _alternatives(node.body) if node.body.op is Op.GUARD else ():
+        source = load.tensor
         if source in movable and (placement := _placement(node, load)):
-            source.placement = placement
+            source.alias = placement
             movable.discard(source)
-            embedded.append(source)
-    return embedded
+            placed.append(source)
+    return placed
 
 
-def _alternatives(body: Expr) -> Iterator[Expr]:
-    if body.op == "guard":
+def _alternatives(body: Expr) -> Iterator[Load]:
+    if body.op is Op.GUARD:
         for side in body.args[1:]:
             yield from _alternatives(side)
-    elif body.op == "load":
+    elif isinstance(body, Load):
         yield body
 
 
-def _placement(node: Map, load: Expr) -> Placement | None:
-    source, out = load.attr, node.out
+def _placement(node: Map, load: Load) -> Alias | None:
+    source, out = load.tensor, node.out
     own = tuple(const(0) if extent == 1 else loop_index("i", extent) for extent in source.shape)
     index = _destination(node, load, own)
     if index is None or node.at(index) is not source[own] or all_of(map(within, index, out.shape)) != 1:
@@ -50,8 +51,8 @@ def _placement(node: Map, load: Expr) -> Placement | None:
     if any(old == 1 != new and extent != 1 for old, new, extent in zip(source.strides, strides, source.shape)):
         return None  # whoever writes it counts on that axis being contiguous
     # A run-time extent may not be set yet when the source is written.
-    known = all(variable.attr.role == "dim" for variable in position.variables.difference(own))
-    return Placement(out, offset, tuple(strides)) if known and not offset.reads else None
+    known = all(variable.role is Role.DIM for variable in position.variables.difference(own))
+    return Alias(Sharing.PART, out, offset, tuple(strides)) if known and not offset.reads else None
 
 
 def _destination(node: Map, load: Expr, own: Index) -> Index | None:

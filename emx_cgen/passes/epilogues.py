@@ -17,6 +17,7 @@ from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.expr import Expr, const, walk
 from emx_cgen.ir.graph import Graph, Node, replace_nodes
 from emx_cgen.ir.numerics import Numerics, Sensitivity
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import reads_only_constants, replace, rewrite, tensors_in
 from emx_cgen.ir.scalar import call, cast, maximum, minimum
 from emx_cgen.ir.tensor import Tensor
@@ -31,7 +32,7 @@ class _Affine:
 
     scale: Expr
     shift: Expr
-    steps: tuple[tuple[str, Expr], ...] = ()  # each operation that it stands for, and its constant
+    steps: tuple[tuple[Op, Expr], ...] = ()  # each operation that it stands for, and its constant
 
 
 def simplify_epilogues(graph: Graph, options: Options, numerics: Numerics) -> None:
@@ -40,7 +41,7 @@ def simplify_epilogues(graph: Graph, options: Options, numerics: Numerics) -> No
     def simplify(node: Node) -> list[Node]:
         if not isinstance(node, Contraction) or node.out.size == 0:
             return [node]
-        with building(options, node.origins) as nodes:
+        with building(options, node) as nodes:
             if node.accumulator.is_integer:
                 node.epilogue = rewrite(node.epilogue, _clamp_once)
             _collapse_chain(node, numerics, sensitivities)
@@ -51,19 +52,19 @@ def simplify_epilogues(graph: Graph, options: Options, numerics: Numerics) -> No
 
 def _clamp_once(expr: Expr) -> Expr | None:
     """Moves a Relu or a Clip from before the quantiser's division into the quantiser's own bounds."""
-    if expr.op != "round_clamp":
+    if expr.op is not Op.ROUND_CLAMP:
         return None
     value, lo, hi = expr.args
-    value, scale = value.args if value.op == "div" else (value, const(1, value.dtype))
+    value, scale = value.args if value.op is Op.DIV else (value, const(1, value.dtype))
     if not (scale.is_const and 0 < scale.value < np.inf):
         return None
     if any(tensor.dtype.is_float and not tensor.is_constant for tensor in tensors_in(value)):
         return None  # a NaN passes a Relu, and must get the least code, not the Relu's bound
-    while value.op in ("max", "min") and value.args[1].is_const and np.isfinite(value.args[1].value):
-        bound = minimum(maximum(call("rint", value.args[1] / scale), lo), hi)
-        lo, hi = (bound, hi) if value.op == "max" else (lo, bound)
+    while value.op in (Op.MAX, Op.MIN) and value.args[1].is_const and np.isfinite(value.args[1].value):
+        bound = minimum(maximum(call(Op.RINT, value.args[1] / scale), lo), hi)
+        lo, hi = (bound, hi) if value.op is Op.MAX else (lo, bound)
         value = value.args[0]
-    return call("round_clamp", value / scale, lo, hi)
+    return call(Op.ROUND_CLAMP, value / scale, lo, hi)
 
 
 def _collapse_chain(node: Contraction, numerics: Numerics, sensitivities: Sensitivities) -> None:
@@ -102,15 +103,15 @@ def _collapse_chain(node: Contraction, numerics: Numerics, sensitivities: Sensit
 
 
 def _next_step(expr: Expr, chain: dict[Expr, _Affine], channel: Expr) -> _Affine | None:
-    if expr.op not in ("add", "sub", "mul", "div") or expr.dtype is not FLOAT32:
+    if expr.op not in (Op.ADD, Op.SUB, Op.MUL, Op.DIV) or expr.dtype is not FLOAT32:
         return None
     a, b = expr.args
-    if b in chain and expr.op in ("add", "mul"):
+    if b in chain and expr.op in (Op.ADD, Op.MUL):
         a, b = b, a
     if a not in chain or not b.variables <= {channel} or not reads_only_constants(b):
         return None
     known, operand = chain[a], cast(b, FLOAT64)
-    scale = known.scale if expr.op in ("add", "sub") else call(expr.op, known.scale, operand)
-    unshifted = known.shift == 0 and expr.op in ("mul", "div")
+    scale = known.scale if expr.op in (Op.ADD, Op.SUB) else call(expr.op, known.scale, operand)
+    unshifted = known.shift == 0 and expr.op in (Op.MUL, Op.DIV)
     shift = known.shift if unshifted else call(expr.op, known.shift, operand)
     return _Affine(scale, shift, (*known.steps, (expr.op, b)))

@@ -15,18 +15,20 @@ from emx_cgen.ir import rewrite
 from emx_cgen.ir.build import constant
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
-from emx_cgen.ir.expr import Expr, as_expr, const
+from emx_cgen.ir.expr import Expr, Reduce, as_expr, const, is_reduction
 from emx_cgen.ir.graph import Graph, Map, Node, walk_nodes
 from emx_cgen.ir.index import product
 from emx_cgen.ir.lifting import to_index
 from emx_cgen.ir.numerics import Numerics
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.scalar import cast, clamp, guard, maximum, reduction, select
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.tensor import Load, Tensor
 from emx_cgen.options import Options
 from emx_cgen.passes.affine import ONE, Affine, FixedPoint, NotAffineError
 from emx_cgen.passes.pruning import prune
 from emx_cgen.passes.tables import Table, replace_float_work, tabulate, use_tables
 from emx_cgen.targets import FP, INT, Target
+from emx_cgen.targets.presets import Feature
 
 _MOST_ERROR = 0.125  # steps
 _MOST_WEIGHT = 2000  # of an expression
@@ -40,23 +42,26 @@ def lower_quantized_work(graph: Graph, target: Target, options: Options, numeric
         _inline_floats(graph)
     if target.admits(INT):
         use_tables(graph, options)
-        if numerics.allows_noise and ("mcu" in target.features or not target.admits(FP)):
+        if numerics.allows_noise and (Feature.MCU in target.features or not target.admits(FP)):
             replace_float_work(graph, options, lambda node: _Converter(node).integer)
 
 
 def _inline_floats(graph: Graph) -> None:
-    """Where no float may be stored, each reader computes it anew, even if fusion found that too dear."""
+    """Where no float may be stored, each reader computes it anew, even if fusion found that too costly."""
     floats: dict[Tensor, Map] = {}
 
     def inlined(expr: Expr, reader: Node) -> Expr:
         loads = {
-            load: floats[load.attr] for load in rewrite.loads_in(expr) if load.op == "load" and load.attr in floats
+            load: floats[load.tensor]
+            for load in rewrite.loads_in(expr)
+            if isinstance(load, Load) and load.tensor in floats
         }
         result = rewrite.replace(expr, {load: producer.at(load.args) for load, producer in loads.items()})
         if result.weight > _MOST_WEIGHT:
             return expr
         for producer in loads.values():
             reader.absorb(producer)
+            reader.rely_on(producer.after)
         return result
 
     for node in walk_nodes(graph.nodes):
@@ -77,9 +82,9 @@ class _Converter:
     def integer(self, expr: Expr) -> Expr | None:
         if (table := tabulate(expr)) is not None:
             return table.lookup(expr.dtype)
-        has_zero = expr.op == "add" and expr.args[1].is_const and abs(expr.args[1].value) < 2**16
+        has_zero = expr.op is Op.ADD and expr.args[1].is_const and abs(expr.args[1].value) < 2**16
         rounding, zero = (expr.args[0], expr.args[1].value) if has_zero else (expr, 0)
-        if rounding.op != "round_clamp" or not all(bound.is_const for bound in rounding.args[1:]):
+        if rounding.op is not Op.ROUND_CLAMP or not all(bound.is_const for bound in rounding.args[1:]):
             return None
         value, lo, hi = rounding.args
         try:
@@ -106,32 +111,32 @@ class _Converter:
             return Affine(offset=cast(expr, FLOAT64))
         if expr.dtype not in (FLOAT32, FLOAT64):
             raise NotAffineError
-        if expr.op in ("mul", "max", "min") and fixed.is_known(args[0]):
+        if expr.op in (Op.MUL, Op.MAX, Op.MIN) and fixed.is_known(args[0]):
             args = args[::-1]
         match expr.op:
-            case "cast" if args[0].dtype.is_float:
+            case Op.CAST if args[0].dtype.is_float:
                 return self._affine(args[0])
-            case "cast" if INT32.holds(args[0].lo, args[0].hi):
+            case Op.CAST if INT32.holds(args[0].lo, args[0].hi):
                 return Affine({cast(args[0], INT32): ONE})
-            case "add" | "sub":
-                second = fixed.scaled(self._unclipped(args[1]), 1 if expr.op == "add" else -1)
+            case Op.ADD | Op.SUB:
+                second = fixed.scaled(self._unclipped(args[1]), 1 if expr.op is Op.ADD else -1)
                 return fixed.as_float(self._unclipped(args[0]).plus(second), expr.dtype)
-            case "neg":
+            case Op.NEG:
                 return fixed.scaled(self._affine(args[0]), -1)
-            case "mul" | "div" if fixed.is_known(args[1]):
+            case Op.MUL | Op.DIV if fixed.is_known(args[1]):
                 factor = cast(args[1], FLOAT64)
-                scaled = fixed.scaled(self._affine(args[0]), factor if expr.op == "mul" else ONE / factor)
+                scaled = fixed.scaled(self._affine(args[0]), factor if expr.op is Op.MUL else ONE / factor)
                 return fixed.as_float(scaled, expr.dtype)
-            case "mul":
+            case Op.MUL:
                 return fixed.as_float(self._product(*args), expr.dtype)
-            case "div":
+            case Op.DIV:
                 return self._softmax(*args)
-            case "max" | "min" if args[1].is_const and not math.isnan(args[1].value):
-                value, pick = self._affine(args[0]), max if expr.op == "max" else min
+            case Op.MAX | Op.MIN if args[1].is_const and not math.isnan(args[1].value):
+                value, pick = self._affine(args[0]), max if expr.op is Op.MAX else min
                 return replace(value, lo=pick(value.lo, args[1].value), hi=pick(value.hi, args[1].value))
-            case "select" | "guard":
+            case Op.SELECT | Op.GUARD:
                 return self._choice(*args)
-            case "reduce" if expr.combiner in ("add", "max", "min"):
+            case Op.REDUCE if is_reduction(expr, Op.ADD, Op.MAX, Op.MIN):
                 return self._reduction(expr)
         raise NotAffineError
 
@@ -149,27 +154,27 @@ class _Converter:
             terms[select(condition, const(1, INT32), 0)] = a.offset - b.offset
         return Affine(terms, b.offset, max(a.error, b.error))
 
-    def _reduction(self, expr: Expr) -> Affine:
+    def _reduction(self, expr: Reduce) -> Affine:
         function, count = expr.combiner, as_expr(product(expr.args[1:])).hi
         value = self._affine(expr.args[0])
         if len(value.terms) != 1 or value.offset != 0 or value.is_clipped:
             value = self._fixed.single(value, 16)
         ((atom, weight),) = value.terms.items()
-        if function == "add" and count * max(-atom.lo, atom.hi) < 2**31:
+        if function is Op.ADD and count * max(-atom.lo, atom.hi) < 2**31:
             return Affine({_reduced(expr, atom): weight}, error=value.error * count)
-        if function != "add" and self._fixed.values(weight).min() > 0 and max(-atom.lo, atom.hi) < _FAR:
+        if function is not Op.ADD and self._fixed.values(weight).min() > 0 and max(-atom.lo, atom.hi) < _FAR:
             return Affine({clamp(_reduced(expr, atom), -_FAR, _FAR): weight}, error=value.error)
         raise NotAffineError
 
     def _softmax(self, numerator: Expr, total: Expr) -> Affine:
         """exp(x - peak) / sum(exp(x - peak)). A table holds the exponential of each distance below the peak."""
-        if total.combiner != "add" or not _is_term_of(numerator, total):
+        if not is_reduction(total, Op.ADD) or not _is_term_of(numerator, total):
             raise NotAffineError
         term = total.args[0]
-        if term.op != "exp" or term.args[0].op != "sub":
+        if term.op is not Op.EXP or term.args[0].op is not Op.SUB:
             raise NotAffineError
         element, peak = term.args[0].args
-        if peak.combiner != "max" or peak.args[1:] != total.args[1:]:
+        if not is_reduction(peak, Op.MAX) or peak.args[1:] != total.args[1:]:
             raise NotAffineError
         if rewrite.replace(peak.args[0], dict(zip(peak.loops, total.loops))) is not element:
             raise NotAffineError
@@ -193,16 +198,16 @@ class _Converter:
         raise NotAffineError
 
 
-def _reduced(like: Expr, term: Expr) -> Expr:
+def _reduced(like: Reduce, term: Expr) -> Expr:
     return reduction(like.combiner, like.loops, term)
 
 
-def _is_term_of(value: Expr, total: Expr) -> bool:
+def _is_term_of(value: Expr, total: Reduce) -> bool:
     """Whether `value` is the sum's term at some index that runs over the same extent."""
     if len(total.args) != 2:
         return False
-    axes = (axis for axis in value.variables if axis.attr.below is not None and total.args[1] == axis.attr.below)
-    return any(rewrite.replace(total.args[0], {total.attr[1][0]: axis}) is value for axis in axes)
+    axes = (axis for axis in value.variables if axis.below is not None and total.args[1] == axis.below)
+    return any(rewrite.replace(total.args[0], {total.axes[0]: axis}) is value for axis in axes)
 
 
 def _by_table(table: Table | None) -> Affine:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes, walk_nodes
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.rewrite import tensors_in
+from emx_cgen.ir.tensor import Storage, Tensor
 from emx_cgen.passes.pruning import prune
 
 _ALWAYS_FOLDED = 4096  # elements; a larger result is stored only if its operands were about as large
@@ -29,7 +32,15 @@ def fold_constants(graph: Graph) -> None:
     prune(graph)
     for node in walk_nodes(graph.nodes):
         for tensor in node.reads():
-            if tensor not in computed and constant_value(tensor) is not None and tensor.definition:
-                tensor.definition.cost = None  # it is a stored weight now, and packing it starts from there
+            if tensor.is_constant and tensor not in computed:
+                tensor.name, tensor.data = _source_name(tensor), constant_value(tensor)
+                tensor.storage, tensor.definition = Storage.WEIGHT, None
     for tensor in computed:
-        tensor.is_constant, tensor.data = False, None
+        tensor.data, tensor.definition = None, tensor.definition and replace(tensor.definition, cost=None)
+
+
+def _source_name(tensor: Tensor) -> str:
+    """A folded weight goes by the name of the largest constant that it came from."""
+    while not tensor.name and tensor.definition and (sources := tensors_in(tensor.definition.body)):
+        tensor = max(sources, key=lambda source: typical(source.size))
+    return tensor.name

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from emx_cgen.ir.contraction import Contraction
-from emx_cgen.ir.expr import Expr, Index, const, walk
+from emx_cgen.ir.expr import Expr, Extent, Index, Reduce, Var, const, walk
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes, walk_nodes
 from emx_cgen.ir.index import ravel, unravel
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import is_costly, loads_in, moving, replace
 from emx_cgen.ir.scalar import cast
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.tensor import Load, Tensor
 
 _MOST_WEIGHT = 300  # of a fused expression: past it, C compilers slow down and readers give up
 
@@ -29,17 +30,17 @@ def fuse(graph: Graph) -> None:
 class _Read:
     """A load, and the loops around it."""
 
-    load: Expr
-    loops: tuple[tuple[Expr, int], ...]
+    load: Load
+    loops: tuple[tuple[Var, int], ...]
     is_guarded: bool
 
     @property
     def repeats(self) -> bool:
         """Whether it may visit an element more than once."""
-        if 0 < math.prod(extent for _, extent in self.loops) <= typical(self.load.attr.size):
+        if 0 < math.prod(extent for _, extent in self.loops) <= typical(self.load.tensor.size):
             return False
         # Concat and Pad loop over more than their operand, but their guards skip the rest.
-        plain = all(len(i.variables) <= 1 and i.op in ("var", "const", "sum") for i in self.load.args)
+        plain = all(len(i.variables) <= 1 and i.op in (Op.VAR, Op.CONST, Op.SUM) for i in self.load.args)
         return not (self.is_guarded and plain and self.load.variables.issuperset(axis for axis, _ in self.loops))
 
 
@@ -51,22 +52,22 @@ def _reads(node: Map) -> Iterator[_Read]:
         if not expr.reads or place in seen:
             continue
         seen.add(place)
-        if expr.op == "load":
+        if isinstance(expr, Load):
             yield _Read(expr, loops, guarded)
-        if expr.op == "reduce":
+        if isinstance(expr, Reduce):
             # A reduction runs outside the loops that it does not depend on.
             outer = [loop for loop in loops if loop[0] in expr.variables]
-            loops = (*outer, *zip(expr.attr[1], map(typical, expr.args[1:])))
-        pending += [(arg, loops, guarded or expr.op == "guard") for arg in expr.args]
+            loops = (*outer, *zip(expr.axes, map(typical, expr.args[1:])))
+        pending += [(arg, loops, guarded or expr.op is Op.GUARD) for arg in expr.args]
 
 
 def _only_moves(node: Map) -> bool:
-    return node.body.is_const or (node.body.op == "load" and not any(i.reads for i in node.body.args))
+    return node.body.is_const or (isinstance(node.body, Load) and not any(i.reads for i in node.body.args))
 
 
 def _only_widens(node: Map) -> bool:
-    """Dequantising, say: cheaper to repeat than to store."""
-    sources = [load for load in loads_in(node.body) if not load.attr.is_constant]
+    """Whether it only widens one operand, as dequantising does. That is cheaper to repeat than to store."""
+    sources = [load for load in loads_in(node.body) if not load.tensor.is_constant]
     narrower = len(sources) == 1 and sources[0].dtype.bits < node.out.dtype.bits
     return narrower and node.body.weight < 40 and not any(map(is_costly, walk(node.body)))
 
@@ -104,8 +105,8 @@ class _Fusion:
     def _reads_by_tensor(self, node: Map) -> dict[Tensor, list[_Read]]:
         found: dict[Tensor, list[_Read]] = {}
         for read in _reads(node):
-            if read.load.attr in self._producers:
-                found.setdefault(read.load.attr, []).append(read)
+            if read.load.tensor in self._producers:
+                found.setdefault(read.load.tensor, []).append(read)
         return found
 
     def _inline_operands(self, node: Map, block: list[Node]) -> bool:
@@ -131,6 +132,7 @@ class _Fusion:
             if node.is_staging and not _only_moves(producer):
                 node.origins, node.is_staging = (), False
             node.absorb(producer)
+            node.rely_on(producer.after)
             if not self._readers[producer.out]:
                 self._leave(producer)
                 self.dropped.add(producer)
@@ -140,12 +142,12 @@ class _Fusion:
     def _pays(self, producer: Map, reads: list[_Read], same_block: bool) -> bool:
         once = len({read.load for read in reads}) == 1 and not any(read.repeats for read in reads)
         if _only_moves(producer) or _only_widens(producer):
-            return once or not producer.body.contains("floordiv", "floormod")
+            return once or not producer.body.contains(Op.FLOORDIV, Op.FLOORMOD)
         return once and same_block and len(self._readers[producer.out]) == 1
 
     def _attach_to_contraction(self, node: Map, block: list[Node]) -> list[Node]:
         """The nodes that take the map's place: itself, or a contraction that does its work as an epilogue."""
-        if _only_moves(node) or node.body.contains("reduce", "guard"):
+        if _only_moves(node) or node.body.contains(Op.REDUCE, Op.GUARD):
             return [node]
         # The latest producer is the one that can take the others' results as operands without moving.
         for tensor, reads in sorted(self._reads_by_tensor(node).items(), key=lambda item: -item[0].serial):
@@ -164,11 +166,14 @@ class _Fusion:
         self._leave(old)
         self._leave(node)
         self.dropped.add(old)
-        epilogue = cast(replace(node.body, {**moving(node.axes, index), load: old.epilogue}), node.out.dtype)
+        replacements: dict[Expr, Extent] = {load: old.epilogue}
+        replacements.update(moving(node.axes, index).items())
+        epilogue = cast(replace(node.body, replacements), node.out.dtype)
         in_place = index == old.axes and not node.out.is_pinned and node.out.order is None
         out = node.out if in_place else Tensor(node.out.dtype, old.out.shape, node.out.name)
         merged = type(old)(**{**vars(old), "out": out, "epilogue": epilogue})
         merged.absorb(node)
+        merged.rely_on(node.after)
         node.body, node.origins = out[load.args], ()
         result: list[Node] = [merged] if in_place else [merged, node]
         for new in result:

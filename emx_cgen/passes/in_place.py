@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from emx_cgen.ir.graph import Graph, Map, Node, walk_nodes
 from emx_cgen.ir.rewrite import loads_in
-from emx_cgen.ir.tensor import Placement, Tensor
+from emx_cgen.ir.tensor import Alias, Sharing, Tensor
 
 
 def reuse_operands(graph: Graph) -> None:
@@ -22,7 +22,7 @@ def _visit(block: list[Node], last_use: dict[Tensor, Node]) -> None:
         if isinstance(node, Map) and not node.out.is_pinned and node.out.root is node.out and node.out not in own:
             for root in (tensor.root for tensor in node.reads()):
                 if root in own and last_use[root] is node and _can_overwrite(node, root):
-                    node.out.placement = Placement(root, 0, node.out.strides)
+                    node.out.alias = Alias(Sharing.REUSE, root, 0, node.out.strides)
                     last_use[root] = last_use[node.out]
                     break
         own.update(tensor.root for tensor in node.writes())
@@ -32,4 +32,4 @@ def _can_overwrite(node: Map, root: Tensor) -> bool:
     if root.is_pinned or root.dtype is not node.out.dtype or root.size != node.out.size:
         return False
     target = node.out.locate(node.axes)
-    return all(load.attr.locate(load.args) is target for load in loads_in(node.body) if load.attr.root is root)
+    return all(load.position is target for load in loads_in(node.body) if load.tensor.root is root)

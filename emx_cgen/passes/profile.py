@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.dtypes import DType
-from emx_cgen.ir.expr import as_expr, walk
+from emx_cgen.ir.expr import Role, as_expr, walk
 from emx_cgen.ir.graph import Branch, Graph, Node, Origin, Repeat, walk_nodes
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.targets.profiles import FP, INT, Profile
@@ -118,7 +118,7 @@ def _scratch_tensors(graph: Graph) -> set[Tensor]:
 
 def _node_needs(node: Node, values: list[Tensor]) -> Iterator[tuple[str, str]]:
     for tensor in values:
-        if any(size.attr.role == "extent" for extent in tensor.shape for size in as_expr(extent).variables):
+        if any(size.role is Role.EXTENT for extent in tensor.shape for size in as_expr(extent).variables):
             yield "shape", "a shape that depends on data"
         if not (tensor.is_constant and tensor.dtype.is_integer):  # tables of indices and offsets may be wide
             yield from _type_needs(tensor.dtype)

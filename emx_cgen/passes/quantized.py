@@ -13,11 +13,12 @@ from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.expr import Expr, Index, as_expr, const, variable
-from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes
+from emx_cgen.ir.graph import Graph, Node, replace_nodes
 from emx_cgen.ir.index import product
 from emx_cgen.ir.numerics import Numerics, is_normal
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.scalar import absolute, cast, select
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.tensor import Load, Tensor
 from emx_cgen.options import Options
 
 _MOST_MOVES = 16
@@ -45,6 +46,8 @@ def use_integer_products(graph: Graph, options: Options, numerics: Numerics) -> 
             return [node]
         with building(options) as nodes:
             integer = _as_integers(node)
+        for built in nodes:
+            built.rely_on(node.after)
         return [node] if integer is None else [*nodes, integer]
 
     replace_nodes(graph.nodes, convert)
@@ -91,19 +94,18 @@ def _dequantized(tensor: Tensor) -> _Dequantized | None:
     axes = axes_for(tensor.shape)
     value = tensor[axes]
     for _ in range(_MOST_MOVES):  # looks through reshapes and transposes
-        definition: Map | None = value.attr.definition if value.op == "load" else None
-        if definition is not None and value.dtype is FLOAT32:
-            value = definition.at(value.args)
-    value, scale = value.args if value.op == "mul" else (value, const(1.0))
-    if value.op != "cast" or value.dtype is not FLOAT32 or not value.args[0].dtype.is_integer:
+        if value.dtype is FLOAT32 and (inner := rewrite.written_out(value)) is not None:
+            value = inner
+    value, scale = value.args if value.op is Op.MUL else (value, const(1.0))
+    if value.op is not Op.CAST or value.dtype is not FLOAT32 or not value.args[0].dtype.is_integer:
         return None
-    stored, zero = value.args[0].args if value.args[0].op == "sub" else (value.args[0], const(0, INT32))
-    while stored.op == "cast" and stored.args[0].dtype.is_integer and stored.args[0].dtype.bits < stored.dtype.bits:
+    stored, zero = value.args[0].args if value.args[0].op is Op.SUB else (value.args[0], const(0, INT32))
+    while stored.op is Op.CAST and stored.args[0].dtype.is_integer and stored.args[0].dtype.bits < stored.dtype.bits:
         if stored.args[0].lo < stored.lo:
             return None  # the cast wraps
         stored = stored.args[0]
     if (
-        stored.op != "load"
+        not isinstance(stored, Load)
         or stored.dtype.bits > 8
         or zero.dtype is not INT32
         or not stored.dtype.holds(zero.lo, zero.hi)

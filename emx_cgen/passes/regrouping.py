@@ -13,10 +13,11 @@ from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.index import product
 from emx_cgen.ir.numerics import LARGEST_FLOAT, is_normal
+from emx_cgen.ir.operations import Op
 
-Steps = Sequence[tuple[str, Array]]  # add, sub, mul or div, with a float64 for each channel or one for all
+Steps = Sequence[tuple[Op, Array]]  # add, sub, mul or div, with a float64 for each channel or one for all
 
-_OPERATIONS: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+_OPERATIONS: dict[Op, np.ufunc] = {Op.ADD: np.add, Op.SUB: np.subtract, Op.MUL: np.multiply, Op.DIV: np.divide}
 _DWARFS = 2**8  # a shift this many times the rest costs a third of a float32's digits, which is more than noise
 _ROOM_ON_THE_WAY = 2.0**48  # a scale closer than this to the ends of the range may make ordinary values leave it
 _MOST_GAIN = 2**10  # a scale in the weights lowers the input at which partial sums overflow by this factor
@@ -53,7 +54,7 @@ def combined_scale(steps: Steps, weights: WeightSizes) -> Array | None:
         if (np.abs(shift) > _DWARFS * np.maximum(response, response.mean())).any():
             return None  # as in x + 1.5 * 2^23, which rounds x on purpose
         shift = _OPERATIONS[op](shift, operand)
-        if op in ("mul", "div"):
+        if op in (Op.MUL, Op.DIV):
             if not is_normal(scale, _ROOM_ON_THE_WAY):
                 return None
             scale, peak = _OPERATIONS[op](scale, operand), np.abs(_OPERATIONS[op](peak, operand))
@@ -76,6 +77,6 @@ def has_exact_ties(steps: Steps) -> bool:
 
     Calibrated scales are not, and powers of two combine exactly.
     """
-    digits = np.concatenate([np.abs(np.frexp(operand)[0]) for op, operand in steps if op in ("mul", "div")])
+    digits = np.concatenate([np.abs(np.frexp(operand)[0]) for op, operand in steps if op in (Op.MUL, Op.DIV)])
     whole = digits * 2**_SHORT_BITS
     return np.array_equal(whole, np.rint(whole)) and bool((digits > 0.5).any())

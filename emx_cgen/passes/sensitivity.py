@@ -10,15 +10,17 @@ from functools import cached_property
 import numpy as np
 
 from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir.dtypes import Kind
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.expr import Expr, const, walk
 from emx_cgen.ir.graph import Copy, Graph, Nest, Node, walk_nodes
 from emx_cgen.ir.numerics import Sensitivity
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import replace, rewrite
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.tensor import Access, Tensor
 
 SMOOTH, QUANTIZED, STEP = Sensitivity.SMOOTH, Sensitivity.QUANTIZED, Sensitivity.STEP
-_STAIRS = ("floor", "ceil", "trunc", "rint", "round", "rem", "copysign")
+_STAIRS = (Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, Op.ROUND, Op.REM, Op.COPYSIGN)
 _ROUNDING_ADDEND = 2**22  # adding a float32 this large rounds to halves or to whole numbers
 _EXACT_BITS = 12  # weights on a grid this coarse leave half of a float32's digits to the inputs
 
@@ -51,7 +53,7 @@ class Sensitivities:
             parts = _parts(node.expressions(), own)
             if isinstance(node, Nest):  # its variables carry values from one statement to another
                 parts = dict.fromkeys(parts, max(parts.values(), default=SMOOTH))
-            operands = [(part.attr, level) for part, level in parts.items() if part.op in ("load", "address")]
+            operands = [(part.tensor, level) for part, level in parts.items() if isinstance(part, Access)]
             if isinstance(node, Copy):
                 operands.append((node.source, own))
             if isinstance(node, Contraction):
@@ -75,25 +77,25 @@ def _parts(roots: Iterable[Expr], own: Sensitivity) -> dict[Expr, Sensitivity]:
         level = max(inherited, _step_in(expr))
         for arg in expr.args[1:] if _is_continuous_choice(expr) else expr.args:
             levels[arg] = max(levels.get(arg, SMOOTH), level)
-    return {expr: level for expr, level in levels.items() if expr.dtype.is_float or expr.op == "address"}
+    return {expr: level for expr, level in levels.items() if expr.dtype.is_float or expr.op is Op.ADDRESS}
 
 
 def _step_in(expr: Expr) -> Sensitivity:
     """What this one operation makes of noise in its operands."""
-    if not any(arg.dtype.is_float for arg in expr.args) or expr.op == "isnan":
+    if not any(arg.dtype.is_float for arg in expr.args) or expr.op is Op.ISNAN:
         return SMOOTH
-    if expr.op == "round_clamp" or (expr.dtype.is_float and expr.dtype.bits <= 8):
+    if expr.op is Op.ROUND_CLAMP or (expr.dtype.is_float and expr.dtype.bits <= 8):
         return QUANTIZED
     sizes = [abs(arg.value) for arg in expr.args if arg.is_const]
-    if expr.dtype.kind == "bool" and math.inf in sizes:
+    if expr.dtype.kind is Kind.BOOL and math.inf in sizes:
         return SMOOTH
-    rounds = expr.op in ("add", "sub") and any(size >= _ROUNDING_ADDEND for size in sizes)
+    rounds = expr.op in (Op.ADD, Op.SUB) and any(size >= _ROUNDING_ADDEND for size in sizes)
     return STEP if rounds or expr.op in _STAIRS or not expr.dtype.is_float else SMOOTH
 
 
 def _is_continuous_choice(expr: Expr) -> bool:
     """Whether it chooses by the sign of a value between two sides that meet at 0, as LeakyRelu does."""
-    if expr.op != "select" or not expr.dtype.is_float or expr.args[0].op not in ("less", "less_equal"):
+    if expr.op is not Op.SELECT or not expr.dtype.is_float or expr.args[0].op not in (Op.LESS, Op.LESS_EQUAL):
         return False
     a, b = expr.args[0].args
     value, bound = (a, b) if b.is_const else (b, a)
@@ -101,7 +103,7 @@ def _is_continuous_choice(expr: Expr) -> bool:
         return False
 
     def product_with_zero(part: Expr) -> Expr | None:
-        return const(0, part.dtype) if part.op == "mul" and 0 in part.args else None
+        return const(0, part.dtype) if part.op is Op.MUL and 0 in part.args else None
 
     return all(rewrite(replace(side, {value: bound}), product_with_zero) == 0 for side in expr.args[1:])
 

@@ -14,6 +14,7 @@ from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.expr import Expr, walk
 from emx_cgen.ir.graph import Graph, Map, walk_nodes
 from emx_cgen.ir.lifting import to_index
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import is_costly, rebuild, replace
 from emx_cgen.ir.scalar import cast, clamp
 from emx_cgen.options import Options
@@ -44,7 +45,7 @@ class Table:
 
 def tabulate(expr: Expr) -> Table | None:
     """Every value of `expr`, if all that it depends on is one integer of a small range."""
-    converted = [inner.args[0] for inner in walk(expr) if inner.op == "cast" and inner.dtype.is_float]
+    converted = [inner.args[0] for inner in walk(expr) if inner.op is Op.CAST and inner.dtype.is_float]
     for source in dict.fromkeys(map(_without_zero_point, reversed(converted))):
         is_small = source.dtype.is_integer and source.dtype is not INDEX and source.hi - source.lo < _MOST_ENTRIES
         if is_small and source.variables <= expr.variables and (values := _all_values(expr, source)) is not None:
@@ -53,7 +54,7 @@ def tabulate(expr: Expr) -> Table | None:
 
 
 def _without_zero_point(code: Expr) -> Expr:
-    return code.args[0] if code.op == "sub" and code.args[1].is_const else code
+    return code.args[0] if code.op is Op.SUB and code.args[1].is_const else code
 
 
 def _all_values(expr: Expr, source: Expr) -> Array | None:
@@ -98,7 +99,7 @@ def use_tables(graph: Graph, options: Options) -> None:
             return plain
         # Mere scaling vectorises, where a look-up does not.
         work = set(walk(expr)) - set(walk(table.source))
-        pays = any(is_costly(inner) and inner.op != "div" for inner in work)
+        pays = any(is_costly(inner) and inner.op is not Op.DIV for inner in work)
         return table.lookup(expr.dtype) if pays else None
 
     replace_float_work(graph, options, lambda _: rule)

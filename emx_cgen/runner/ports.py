@@ -12,9 +12,9 @@ from emx_cgen.ir.dtypes import STRING, Array
 from emx_cgen.ir.graph import Port
 from emx_cgen.ir.statements import Status
 from emx_cgen.ir.tensor import Tensor
-from emx_cgen.ir.values import NO_AXIS, PortLayout
+from emx_cgen.ir.values import NO_AXIS, PortKind, PortLayout
 
-_TENSOR = PortLayout("tensor")
+_TENSOR = PortLayout(PortKind.TENSOR)
 
 
 def blank_array(tensor: Tensor, shape: list[int]) -> Array:
@@ -32,11 +32,11 @@ def port_arrays(port: Port, value: Any) -> list[Array | None]:
     tensors = port.tensors[len(flag) :]
     if flag and value is None:
         return [*flag, *(None for _ in tensors)]
-    if layout.kind == "sequence":
+    if layout.kind is PortKind.SEQUENCE:
         if not isinstance(value, list | tuple):
             raise RunError(f"input {port.name!r} must be a list of arrays")
         return [*flag, *_stacked(port.name, tensors, [np.asarray(item) for item in value])]
-    if layout.kind == "map":
+    if layout.kind is PortKind.MAP:
         if not isinstance(value, Mapping):
             raise RunError(f"input {port.name!r} must be a dict")
         try:
@@ -75,9 +75,9 @@ def port_value(port: Port, arrays: list[Array]) -> Any:
         if not present:
             return None
     data = arrays[0]
-    if layout.kind == "sequence":
+    if layout.kind is PortKind.SEQUENCE:
         shapes = arrays[1] if arrays[1:] else np.tile(np.array(data.shape[1:], np.int64), (len(data), 1))
         return [data[_place(position, shape)].copy() for position, shape in enumerate(shapes)]
-    if layout.kind == "map":
+    if layout.kind is PortKind.MAP:
         return dict(zip(data.tolist(), arrays[1].tolist()))
-    return [dict(zip(layout.keys, row)) for row in data.tolist()] if layout.kind == "rows" else data
+    return [dict(zip(layout.keys, row)) for row in data.tolist()] if layout.kind is PortKind.ROWS else data

@@ -17,7 +17,7 @@ from emx_cgen.errors import BuildError
 from emx_cgen.runner.cache import BuildCache, cache_key
 from emx_cgen.runner.machines import Machine, find_tool, machine_for, missing_tool
 from emx_cgen.targets import Target
-from emx_cgen.targets.presets import host_cpu_flags
+from emx_cgen.targets.presets import Feature, host_cpu_flags
 
 _INSTALL = "install one (Debian: apt-get install gcc; macOS: xcode-select --install), or name it with $CC or --cc"
 _SANITIZERS = ("-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
@@ -95,7 +95,7 @@ def find_toolchain(target: Target, options: BuildOptions) -> Toolchain:
     else:
         compiler = _host_compiler(options.cc)
     flags = ["-std=c99", "-O1" if options.sanitize else "-O2", *target.flags, *(cross.flags if cross else ())]
-    flags += ["-ffp-contract=fast"] if target.vector_bytes or "fpu" in target.features else []
+    flags += ["-ffp-contract=fast"] if target.vector_bytes or Feature.FPU in target.features else []
     flags += (_TRAPS if machine.emulator else _SANITIZERS) if options.sanitize else ()
     flags += _STRICT if options.strict_warnings else ()
     startup = [board_file(name) for name in (machine.startup, machine.linker_script) if name]

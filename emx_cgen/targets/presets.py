@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 from dataclasses import dataclass, replace
+from enum import StrEnum, auto
 from functools import cache
 from pathlib import Path
 
@@ -11,10 +12,26 @@ from emx_cgen.errors import OptionError
 from emx_cgen.targets.profiles import Profile, parse_profile
 
 
+class Feature(StrEnum):
+    """What a kernel may ask of a target. A member equals its name in lower case."""
+
+    VECTOR = auto()  # GNU vector extensions
+    AVX2 = auto()
+    AVX512 = auto()
+    VNNI = auto()
+    NEON = auto()
+    MCU = auto()  # selects the kernels that spare RAM and flash
+    FPU = auto()
+    THUMB1 = auto()
+    DSP = auto()
+    HELIUM = auto()
+    RISCV = auto()
+
+
 @dataclass(frozen=True)
 class Target:
     name: str
-    features: frozenset[str] = frozenset()  # kernels name the ones they need
+    features: frozenset[Feature] = frozenset()  # kernels name the ones they need
     vector_bytes: int = 0  # width of GNU vectors; 0 keeps the code ISO C99
     registers: int = 16  # vector registers, or float registers where there are no vectors
     alignment: int = 16  # of every buffer and weight
@@ -35,14 +52,14 @@ class Target:
 
 
 GENERIC = Target("generic")
-X86_64_V3 = Target("x86-64-v3", frozenset({"vector", "avx2"}), 32, 16, 64, flags=("-march=x86-64-v3",))
-AARCH64 = Target("aarch64", frozenset({"vector", "neon"}), 16, 32, 64)
+X86_64_V3 = Target("x86-64-v3", frozenset({Feature.VECTOR, Feature.AVX2}), 32, 16, 64, flags=("-march=x86-64-v3",))
+AARCH64 = Target("aarch64", frozenset({Feature.VECTOR, Feature.NEON}), 16, 32, 64)
 
 
 def _microcontroller(name: str, features: str, flags: str, has_doubles: bool = False) -> Target:
-    """Every FPU here has 32 single-precision registers. "mcu" selects the kernels that spare RAM and flash."""
-    has = frozenset({"mcu", *features.split()})
-    target = Target(name, has, registers=32 if "fpu" in has else 8, alignment=8, bare_metal=True)
+    """Every FPU here has 32 single-precision registers."""
+    has = frozenset({Feature.MCU, *map(Feature, features.split())})
+    target = Target(name, has, registers=32 if Feature.FPU in has else 8, alignment=8, bare_metal=True)
     return replace(target, has_doubles=has_doubles, flags=(*flags.split(),))
 
 
@@ -83,11 +100,11 @@ def _native() -> Target:
     cpu = host_cpu_flags()
     target = replace(X86_64_V3, name="native", flags=("-march=native",))
     if {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= cpu:
-        features = target.features | {"avx512"} | ({"vnni"} if "avx512_vnni" in cpu else set())
+        features = target.features | {Feature.AVX512} | ({Feature.VNNI} if "avx512_vnni" in cpu else set())
         return replace(target, features=features, vector_bytes=64, registers=32)
     if {"avx2", "fma"} <= cpu:
         return target
-    return replace(target, features=frozenset({"vector"}), vector_bytes=16)
+    return replace(target, features=frozenset({Feature.VECTOR}), vector_bytes=16)
 
 
 @cache

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from emx_cgen.frontend.dims import resolve_settings
-from emx_cgen.ir.dtypes import Array, DType, dtype_from_onnx
+from emx_cgen.ir.dtypes import Array, DType, Kind, dtype_from_onnx
 from emx_cgen.protos import all_nodes, dim_key, fed_inputs, is_dynamic
 
 # Sizes to try for open dimensions: those of a first axis, and the others. Models seldom say which sizes they take.
@@ -115,13 +115,13 @@ class _Maker:
     def _elements(self, name: str, dtype: DType, shape: tuple[int, ...]) -> Array:
         random, uses = self._random, self._uses.of(name)
         roles = {(node.op_type, position) for node, position in uses}
-        if dtype.kind == "string":
+        if dtype.kind is Kind.STRING:
             return np.asarray(random.choice(_WORDS, shape))
         if shape and ("mask" in name.lower() or ("EmbedLayerNormalization", 7) in roles):
             # Ones, then padding; never padding alone.
             lengths = random.integers((shape[-1] + 1) // 2, shape[-1] + 1, (*shape[:-1], 1))
             return np.arange(shape[-1]) < lengths
-        if dtype.kind == "bool":
+        if dtype.kind is Kind.BOOL:
             return np.asarray(random.random(shape) < 0.5)
         if dtype.is_float:
             return random.uniform(0.25 if roles & _POSITIVE or self._cautious else -1, 1, shape)

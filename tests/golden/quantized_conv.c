@@ -276,8 +276,8 @@ EMX_VECTOR emx_f32x8 emx_splat_x8(float x)
     return x - (emx_f32x8){0};
 }
 
-/* weights_packed int8[1, 1, 3, 6, 1, 8, 2] */
-static const int8_t quantized_conv_w1_weights_packed[288] __attribute__((aligned(64))) QUANTIZED_CONV_WEIGHTS_SECTION = {
+/* filter_packed int8[1, 1, 3, 6, 1, 8, 2] */
+static const int8_t quantized_conv_w1_filter_packed[288] __attribute__((aligned(64))) QUANTIZED_CONV_WEIGHTS_SECTION = {
     -3, -1, -2, 0, -1, 1, 0, 2, 1, 3, 2, -3, 3, -2, -3, -1,
     1, 3, 2, -3, 3, -2, -3, -1, -2, 0, -1, 1, 0, 2, 1, 3,
     -2, 0, -1, 1, 0, 2, 1, 3, 2, -3, 3, -2, -3, -1, -2, 0,
@@ -298,8 +298,8 @@ static const int8_t quantized_conv_w1_weights_packed[288] __attribute__((aligned
     2, -3, 3, -2, -3, -1, -2, 0, -1, 1, 0, 2, 1, 3, 2, -3,
 };
 
-/* weights_offsets int32[8] */
-static const int32_t quantized_conv_w2_weights_offsets[8] __attribute__((aligned(64))) QUANTIZED_CONV_WEIGHTS_SECTION = {
+/* filter_offsets int32[8] */
+static const int32_t quantized_conv_w2_filter_offsets[8] __attribute__((aligned(64))) QUANTIZED_CONV_WEIGHTS_SECTION = {
     24, 16, 8, 0, -8, -16,
     -24, 24,
 };
@@ -395,7 +395,7 @@ int quantized_conv_run(void *workspace, const int8_t *image, int8_t *features)
     layer1_conv_operand(image, input_padded);
 
     /* Conv "conv", Relu "relu", QuantizeLinear "requantize", Transpose "to_nhwc" */
-    layer2_conv_relu_quantize_linear(input_padded, quantized_conv_w1_weights_packed, quantized_conv_w2_weights_offsets,
+    layer2_conv_relu_quantize_linear(input_padded, quantized_conv_w1_filter_packed, quantized_conv_w2_filter_offsets,
             features);
     return QUANTIZED_CONV_OK;
 }

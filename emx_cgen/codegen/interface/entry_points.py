@@ -25,10 +25,10 @@ from emx_cgen.codegen.printing.statements import (
 from emx_cgen.codegen.storage.weights import Weights
 from emx_cgen.codegen.storage.workspace import MemoryPlan
 from emx_cgen.ir import statements as st
-from emx_cgen.ir.dtypes import INT32, POINTER, STRING
-from emx_cgen.ir.expr import Expr, as_expr, make
+from emx_cgen.ir.dtypes import INT32, STRING
+from emx_cgen.ir.expr import Expr, as_expr
 from emx_cgen.ir.rewrite import tensors_in
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.tensor import Address, Tensor
 
 
 def buffers_used(body: list[st.Statement]) -> list[Tensor]:
@@ -129,7 +129,7 @@ class EntryPoints:
         arena = Tensor(INT32, (1,))
         names[arena] = "arena"
         for buffer in (buffer for buffer in self._plan.buffers if buffer.tensor in used):
-            start = make("address", (as_expr(buffer.start),), POINTER, arena)
+            start = Address.of(arena, (as_expr(buffer.start),))
             used[buffer.tensor].name = short_name(buffer.tensor.name) or "scratch"
             layout.append(DeclarePointer(used[buffer.tensor], start))
         if any(buffer.tensor in used for buffer in self._plan.buffers):

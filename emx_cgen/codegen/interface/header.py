@@ -57,7 +57,7 @@ def _sizes(signature: Signature, workspace: int | None, weight_file_bytes: int) 
         lines.append(f"#define {prefix}_WEIGHT_FILE_BYTES {weight_file_bytes}u")
     if any(parameter.tensor.dtype is STRING for parameter in signature.parameters):
         lines.append(f"#define {prefix}_STRING_CAPACITY {signature.string_capacity} /* bytes, with the final NUL */")
-    bounded = [(name, dim.attr.capacity) for dim, name in signature.dims.items() if dim.attr.capacity is not None]
+    bounded = [(name, dim.capacity) for dim, name in signature.dims.items() if dim.capacity is not None]
     return lines + [f"#define {prefix}_{name.upper()}_MAX {bound}" for name, bound in bounded]
 
 

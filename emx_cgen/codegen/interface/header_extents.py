@@ -8,18 +8,19 @@ from collections.abc import Mapping
 from emx_cgen.codegen.lowering.widening import is_wide, widened, with_safe_divisors
 from emx_cgen.codegen.printing.expressions import ExpressionPrinter
 from emx_cgen.ir.dtypes import INDEX, INT64
-from emx_cgen.ir.expr import Expr, const, make, walk, written_weight
+from emx_cgen.ir.expr import Expr, Helper, Sum, Var, const, make, walk, written_weight
 from emx_cgen.ir.index import polynomial
+from emx_cgen.ir.operations import Op
 from emx_cgen.limits import NARROW_INDEX_LIMIT
 
 _LONGEST_BOUND = 40  # a weight. It decides whether a parameter is an array or a pointer, so it is part of the API.
 _LONGEST_MACRO = 400
 _LONGEST_EXPANSION = 50_000  # of a macro, in which each maximum and minimum doubles its operands
-_PLAIN = ("const", "var", "sum", "product", "floordiv", "floormod", "max", "min", "select", "equal", "less")
-_CHOICES = {"max": ("LARGER", ">"), "min": ("SMALLER", "<")}
+_PLAIN = (Op.CONST, Op.VAR, Op.SUM, Op.PRODUCT, Op.FLOORDIV, Op.FLOORMOD, Op.MAX, Op.MIN, Op.SELECT, Op.EQUAL, Op.LESS)
+_CHOICES = {Op.MAX: ("LARGER", ">"), Op.MIN: ("SMALLER", "<")}
 
 
-def array_bound(extent: Expr, dims: Mapping[Expr, str], prefix: str) -> str | None:
+def array_bound(extent: Expr, dims: Mapping[Var, str], prefix: str) -> str | None:
     """For NAME's prototype, or None if it is too involved. Nothing has tested the dims yet, so it cannot overflow."""
     if written_weight(extent) > _LONGEST_BOUND:
         return None
@@ -28,17 +29,17 @@ def array_bound(extent: Expr, dims: Mapping[Expr, str], prefix: str) -> str | No
         return None
     reach: dict[Expr, float] = {}
     for step in walk(whole):
-        if step.op in ("const", "sum", "product"):
+        if step.op in (Op.CONST, Op.SUM, Op.PRODUCT):
             terms = polynomial(step).items()
             reach[step] = sum(abs(factor) * math.prod(reach[atom] for atom in atoms) for atoms, factor in terms)
         else:
             reach[step] = max((reach[arg] for arg in step.args), default=NARROW_INDEX_LIMIT + 1)
-    if whole.contains("sum", "product"):
+    if whole.contains(Op.SUM, Op.PRODUCT):
         whole = widened(whole, wraps=lambda step: reach.get(step, 0) > INT64.limits[1])
     return _text(whole, dims, "{}", prefix)
 
 
-def macro_body(extent: Expr, dims: Mapping[Expr, str], prefix: str) -> str | None:
+def macro_body(extent: Expr, dims: Mapping[Var, str], prefix: str) -> str | None:
     """A constant expression if its arguments are, or None if it would be too long."""
     if written_weight(extent) >= _LONGEST_MACRO:
         return None
@@ -49,7 +50,7 @@ def macro_body(extent: Expr, dims: Mapping[Expr, str], prefix: str) -> str | Non
     if expansion[whole] > _LONGEST_EXPANSION:
         return None
     if any(is_wide(atom) for atoms in polynomial(whole) for atom in atoms):
-        return _text(make("cast", (widened(whole),), INDEX), dims, "({})", prefix)
+        return _text(make(Op.CAST, (widened(whole),), INDEX), dims, "({})", prefix)
     return _text(whole, dims, "(ptrdiff_t)({})", prefix)
 
 
@@ -62,23 +63,27 @@ def choice_macros(header: str, prefix: str) -> list[str]:
 def _written_out(expr: Expr) -> Expr:
     form = expr.definition
     args = tuple(map(_written_out, form.args))
-    if form.op == "max" and args[1].is_const and args[0].op == "sum" and args[0].attr[1] == (1,):
-        (inner,), shift = args[0].args, args[0].attr[0]
-        if inner.op == "max" and inner.args[1].is_const:  # a chain of unpadded windows needs just one maximum
+    if form.op is Op.MAX and args[1].is_const and isinstance(args[0], Sum) and args[0].coefficients == (1,):
+        (inner,), shift = args[0].args, args[0].offset
+        if inner.op is Op.MAX and inner.args[1].is_const:  # a chain of unpadded windows needs just one maximum
             args = (_shifted(inner.args[0], shift), const(max(inner.args[1].value + shift, args[1].value)))
-    return make(form.op, args, expr.dtype, form.attr, (expr.lo, expr.hi))
+    return form.with_args(args, span=expr.span)
 
 
 def _shifted(index: Expr, shift: int) -> Expr:
-    terms, (offset, factors) = (index.args, index.attr) if index.op == "sum" else ((index,), (0, (1,)))
-    return make("sum", terms, INDEX, (offset + shift, factors), (index.lo + shift, index.hi + shift))
+    span = index.lo + shift, index.hi + shift
+    if isinstance(index, Sum):
+        return Sum.of(index.args, index.coefficients, index.offset + shift, span)
+    return Sum.of((index,), (1,), shift, span)
 
 
-def _text(expr: Expr, dims: Mapping[Expr, str], dim_form: str, prefix: str) -> str | None:
+def _text(expr: Expr, dims: Mapping[Var, str], dim_form: str, prefix: str) -> str | None:
     done: dict[Expr, Expr] = {}
     for step in walk(expr):
-        args, is_choice = tuple(done[arg] for arg in step.args), step.op in _CHOICES and step.dtype.is_integer
-        op, attr = ("helper", f"{prefix}_{_CHOICES[step.op][0]}") if is_choice else (step.op, step.attr)
-        done[step] = make(op, args, step.dtype, attr, (step.lo, step.hi))
+        args = tuple(done[arg] for arg in step.args)
+        if step.op in _CHOICES and step.dtype.is_integer:
+            done[step] = Helper.of(f"{prefix}_{_CHOICES[step.op][0]}", args, step.dtype, step.span)
+        else:
+            done[step] = step.with_args(args, span=step.span)
     text = ExpressionPrinter({dim: dim_form.format(dims[dim]) for dim in expr.variables}).text(done[expr])
     return None if "emx_" in text else text

@@ -9,7 +9,7 @@ from emx_cgen.codegen.printing.names import Namer, symbol_prefix
 from emx_cgen.codegen.printing.statements import call_lines
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.dtypes import STRING, DType
-from emx_cgen.ir.expr import Expr, Extent, as_expr, as_extent, walk
+from emx_cgen.ir.expr import Extent, Var, as_expr, as_extent, walk
 from emx_cgen.ir.extents import capacity_of, fixed_capacity, is_run_time
 from emx_cgen.ir.graph import Graph, Port, walk_nodes
 from emx_cgen.ir.tensor import Tensor
@@ -53,7 +53,7 @@ class Parameter:
 @dataclass(frozen=True)
 class Signature:
     name: str
-    dims: dict[Expr, str]
+    dims: dict[Var, str]
     parameters: tuple[Parameter, ...]
     input_ports: tuple[Port, ...]
     output_ports: tuple[Port, ...]
@@ -79,7 +79,7 @@ class Signature:
 
     @property
     def is_bounded(self) -> bool:
-        return all(dim.attr.capacity is not None for dim in self.dims)
+        return all(dim.capacity is not None for dim in self.dims)
 
     def element_bytes(self, dtype: DType) -> int:
         return self.string_capacity if dtype is STRING else dtype.numpy.itemsize
@@ -157,7 +157,7 @@ def describe_signature(graph: Graph, options: Options) -> Signature:
         capitals.add(c_name.upper())
         return c_name
 
-    dims = {dim: fresh(dim.attr.name, "dim") for dim in graph.dims}
+    dims = {dim: fresh(dim.name, "dim") for dim in graph.dims}
     parameters: list[Parameter] = []
     for is_output, tensors in ((False, graph.input_tensors), (True, graph.output_tensors)):
         for tensor in tensors:

@@ -8,7 +8,7 @@ from emx_cgen.codegen.interface.signature import Parameter, Signature
 from emx_cgen.codegen.printing.expressions import ExpressionPrinter
 from emx_cgen.codegen.printing.names import string_literal
 from emx_cgen.codegen.printing.statements import INDENT, call_lines, function_text, indented, return_if
-from emx_cgen.ir.dtypes import BOOL, FLOAT32, STRING, DType
+from emx_cgen.ir.dtypes import BOOL, FLOAT32, STRING, DType, Kind
 from emx_cgen.ir.evaluate import evaluate_extent
 from emx_cgen.ir.expr import variable
 from emx_cgen.ir.scalar import cast
@@ -79,7 +79,7 @@ class _Testbench:
         elif dtype.is_float:
             statement = f"emx_test_print_float((double){_converted(f'{array}[i]', dtype, dtype.wide)});"
         else:
-            statement = f"emx_test_print_{'signed' if dtype.kind == 'int' else 'unsigned'}({array}[i]);"
+            statement = f"emx_test_print_{'signed' if dtype.kind is Kind.INT else 'unsigned'}({array}[i]);"
         declaration = f"static {dtype.c_type} {array}[{max(self._count(parameter), 1)}];"
         return [declaration, f"static void emx_test_show_{parameter.name}(ptrdiff_t i) {{ {statement} }}", ""]
 

@@ -16,13 +16,14 @@ from emx_cgen.codegen.printing.names import Namer
 from emx_cgen.codegen.printing.statements import Refuse, SetField
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import BOOL, INDEX, INT32, INT64
-from emx_cgen.ir.expr import Expr, derived_in, make, variable
+from emx_cgen.ir.expr import Derived, Expr, Role, Var, derived_in, make, variable
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.limits import NARROW_INDEX_LIMIT
 
 
 def _is_run_time(extent: Expr) -> bool:
-    return bool(extent.attr.role == "extent")
+    return isinstance(extent, Var) and extent.role is Role.EXTENT
 
 
 def _exceeds_32_bits(index: Expr) -> bool:
@@ -30,27 +31,27 @@ def _exceeds_32_bits(index: Expr) -> bool:
 
 
 def _negated(test: Expr) -> Expr:
-    return make("not", (test,), BOOL)
+    return make(Op.NOT, (test,), BOOL)
 
 
 class ExtentCode:
-    def __init__(self, dims: dict[Expr, str]) -> None:
+    def __init__(self, dims: dict[Var, str]) -> None:
         self._dims = dims
         # The C variable that holds each extent: an int for a dim, an int64_t where ptrdiff_t may be too narrow.
-        self._stores = {dim: variable(name, INT32, (dim.lo, dim.hi)) for dim, name in dims.items()}
+        self._stores: dict[Expr, Expr] = {dim: variable(name, INT32, dim.span) for dim, name in dims.items()}
         self._used: dict[Expr, None] = {}  # dims and what follows from them, as far as the code names them
         self._bounds: list[Bound] = []  # of the arithmetic on those that must fit ptrdiff_t
-        self._run_time: dict[Expr, None] = {}
+        self._run_time: dict[Derived, None] = {}
         self._current: set[Expr] = set()  # the run-time derived extents whose variables hold their value
         self._updated: list[Expr] = []  # the same, in the order of their computing
         self._users: defaultdict[Expr, set[Expr]] = defaultdict(set)
         self._tests = OverflowTests(self._wide)
-        self._fields: dict[Expr, str] = {}
+        self._fields: dict[Derived, str] = {}
 
     def _store(self, extent: Expr) -> Expr:
-        if extent not in self._stores and extent.definition is not extent:
+        if extent not in self._stores and isinstance(extent, Derived):
             dtype = INT64 if _exceeds_32_bits(extent) else INDEX
-            self._stores[extent] = variable(extent.attr.name, dtype, (extent.lo, extent.hi))
+            self._stores[extent] = variable(extent.name, dtype, extent.span)
         return self._stores.get(extent, extent)
 
     def _wide(self, index: Expr) -> Expr:
@@ -74,7 +75,7 @@ class ExtentCode:
     def before_narrow(self, exprs: list[Expr]) -> list[st.Statement]:
         """What NAME_run does before it, or a layer, computes the expressions in ptrdiff_t."""
         statements = self._updates(exprs)
-        bounds = narrow_bounds(exprs) if any(e.attr.role != "local" for x in exprs for e in x.variables) else []
+        bounds = narrow_bounds(exprs) if any(not e.is_local for x in exprs for e in x.variables) else []
         changing = [bound for bound in bounds if any(map(_is_run_time, variables_of(bound)))]
         self._bounds += [bound for bound in bounds if not any(map(_is_run_time, variables_of(bound)))]
         kept = [bound for group in fewest(changing).values() for bound in group]
@@ -87,7 +88,7 @@ class ExtentCode:
         tests, computed = self._evaluation(value)
         return statements + self._failures(tests), converted(computed, value.dtype)
 
-    def assignment(self, extent: Expr, value: Expr) -> list[st.Statement]:
+    def assignment(self, extent: Var, value: Expr) -> list[st.Statement]:
         # The capacity bounds any other extent, and has been checked.
         statements = self.before_narrow([value]) if _exceeds_32_bits(extent) else []
         before, computed = self.evaluated(value)
@@ -100,7 +101,7 @@ class ExtentCode:
     def _updates(self, exprs: list[Expr]) -> list[st.Statement]:
         stale = derived_in(exprs, lambda derived: not _is_run_time(derived) or derived in self._current)
         for expr in (*exprs, *(derived.definition for derived in stale)):
-            self._used.update((inner, None) for inner in expr.variables if inner.attr.role == "dim")
+            self._used.update((inner, None) for inner in expr.variables if inner.role is Role.DIM)
         statements: list[st.Statement] = []
         for derived in stale:
             for operand in derived.definition.variables:
@@ -134,7 +135,7 @@ class ExtentCode:
         named_by_tests = (inner for group in tested.values() for bound in group for inner in variables_of(bound))
         derived = derived_in([*self._used, *named_by_tests])
         namer = Namer()
-        self._fields = {extent: namer.fresh(extent.attr.name, "derived") for extent in (*derived, *self._run_time)}
+        self._fields = {extent: namer.fresh(extent.name, "derived") for extent in (*derived, *self._run_time)}
         self._tests = OverflowTests(self._wide)  # what NAME_run tests comes later, and proves nothing here
         statements: list[st.Statement] = []
         for extent in (*self._dims, *derived):

@@ -8,16 +8,18 @@ from dataclasses import replace as with_fields
 from itertools import takewhile
 
 from emx_cgen.ir import statements as st
-from emx_cgen.ir.dtypes import INDEX, DType
-from emx_cgen.ir.expr import Expr, Scalar, const, make, variable, walk
+from emx_cgen.ir.dtypes import INDEX, DType, Kind
+from emx_cgen.ir.expr import Expr, Reduce, Scalar, Var, const, make, variable, walk
 from emx_cgen.ir.index import stride_along
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import is_costly, loads_in
 from emx_cgen.ir.scalar import call, cast, identity_of
+from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.vectors import combined, splat
 
 _LINE_WEIGHT = 22  # a longer expression is split, for the reader's sake
 _MOST_UNROLLED = 16  # the longest loop that GCC unrolls unasked
-_ACCUMULATORS = {"add": "sum", "mul": "product", "max": "greatest", "min": "least", "and": "all", "or": "any"}
+_ACCUMULATORS = {Op.ADD: "sum", Op.MUL: "product", Op.MAX: "greatest", Op.MIN: "least", Op.AND: "all", Op.OR: "any"}
 
 
 def flatten_expressions(body: Sequence[st.Statement]) -> list[st.Statement]:
@@ -33,7 +35,7 @@ def _flatten_expressions(body: Sequence[st.Statement]) -> list[st.Statement]:
         if isinstance(statement, st.For) and statement.stop.hi <= statement.start.lo:
             continue
         scope = _Scope(_use_counts(statement.expressions()), ChainMap())
-        if isinstance(statement, st.Declare) and statement.value.op == "reduce":
+        if isinstance(statement, st.Declare) and isinstance(statement.value, Reduce):
             scope.accumulate(statement.value, statement.variable)
             result += scope.statements
             continue
@@ -56,8 +58,8 @@ def _flatten_expressions(body: Sequence[st.Statement]) -> list[st.Statement]:
 def _without_unused(body: list[st.Statement]) -> list[st.Statement]:
     """Drops variables that nothing reads, which C compilers would warn of."""
     while True:
-        read: set[Expr] = set()
-        declared: set[Expr] = set()
+        read: set[Var] = set()
+        declared: set[Var] = set()
         for statement in st.walk_statements(body):
             if isinstance(statement, st.Declare | st.Assign):
                 declared.add(statement.variable)
@@ -69,7 +71,7 @@ def _without_unused(body: list[st.Statement]) -> list[st.Statement]:
         _drop(body, declared - read)
 
 
-def _drop(body: list[st.Statement], unused: set[Expr]) -> None:
+def _drop(body: list[st.Statement], unused: set[Var]) -> None:
     body[:] = [s for s in body if not (isinstance(s, st.Declare | st.Assign) and s.variable in unused)]
     for statement in body:
         for block in statement.blocks():
@@ -79,7 +81,7 @@ def _drop(body: list[st.Statement], unused: set[Expr]) -> None:
 def _use_counts(roots: Sequence[Expr]) -> Counter[Expr]:
     counts: Counter[Expr] = Counter()
     for expr in walk(*roots):
-        twice = expr.op in ("max", "min") and expr.dtype.is_integer  # these print as conditionals
+        twice = expr.op in (Op.MAX, Op.MIN) and expr.dtype.is_integer  # these print as conditionals
         counts.update(expr.args * (2 if twice else 1))
     return counts
 
@@ -97,17 +99,17 @@ def invariants(expr: Expr, varying: Iterable[Expr], worthwhile: Callable[[Expr],
             if any(map(worthwhile, walk(inner))):
                 found[inner] = None
             return
-        for arg in inner.args[:1] if inner.op == "guard" else inner.args:
-            search(arg, bound.union(inner.loops) if inner.op == "reduce" else bound)
+        for arg in inner.args[:1] if inner.op is Op.GUARD else inner.args:
+            search(arg, bound.union(inner.loops) if isinstance(inner, Reduce) else bound)
 
     search(expr, frozenset(varying))
     return list(found)
 
 
 def name_for(expr: Expr) -> str:
-    if expr.op == "reduce":
+    if isinstance(expr, Reduce):
         return _ACCUMULATORS[expr.combiner]
-    return "at" if expr.dtype is INDEX else "holds" if expr.dtype.kind == "bool" else "t"
+    return "at" if expr.dtype is INDEX else "holds" if expr.dtype.kind is Kind.BOOL else "t"
 
 
 def _filled(value: Scalar, dtype: DType) -> Expr:
@@ -115,12 +117,12 @@ def _filled(value: Scalar, dtype: DType) -> Expr:
     return element if dtype.lanes == 1 else splat(element, dtype.lanes)
 
 
-def _is_unsafe_to_unroll(reduction: Expr) -> bool:
+def _is_unsafe_to_unroll(reduction: Reduce) -> bool:
     """Whether a float sum or product has short inner loops that read memory out of order.
 
     Once it has unrolled those, GCC makes vectors that count some terms twice: 11.4, 12.2 and 13.1 do, even at -O2.
     """
-    if not reduction.dtype.is_float or reduction.dtype.lanes > 1 or reduction.combiner not in ("add", "mul"):
+    if not reduction.dtype.is_float or reduction.dtype.lanes > 1 or reduction.combiner not in (Op.ADD, Op.MUL):
         return False
     inner_loops = reversed(list(reduction.loops.items())[1:])
     short = list(takewhile(lambda loop: loop[1].is_const and loop[1].value <= _MOST_UNROLLED, inner_loops))
@@ -147,23 +149,23 @@ class _Scope:
 
     def operands_lowered(self, expr: Expr) -> Expr:
         """Lowers an expression, but never names it as a whole: it may be the place that a store writes."""
-        if expr.op == "reduce":
-            span = (expr.lo, expr.hi) if expr.combiner == "add" else None
+        if isinstance(expr, Reduce):
+            span = expr.span if expr.combiner is Op.ADD else None
             return self.accumulate(expr, variable(name_for(expr), expr.dtype, span))
-        if expr.op == "guard":
+        if expr.op is Op.GUARD:
             return self._guard(expr)
         if not expr.args:
             return expr
-        return make(expr.op, tuple(map(self._lower, expr.args)), expr.dtype, expr.attr, (expr.lo, expr.hi))
+        return expr.with_args([*map(self._lower, expr.args)], span=expr.span)
 
     def _lower(self, expr: Expr) -> Expr:
         if not expr.args:
             return expr
         if expr not in self._known:
             lowered = self.operands_lowered(expr)
-            shared = self._uses[expr] > 1 and not (expr.op in ("sum", "product") and lowered.weight < 8)
-            is_long = lowered.weight > _LINE_WEIGHT or (expr.op == "cast" and expr.dtype.lanes > 1)  # a wordy builtin
-            if (shared or is_long) and expr.op != "address":
+            shared = self._uses[expr] > 1 and not (expr.op in (Op.SUM, Op.PRODUCT) and lowered.weight < 8)
+            is_long = lowered.weight > _LINE_WEIGHT or (expr.op is Op.CAST and expr.dtype.lanes > 1)  # a wordy builtin
+            if (shared or is_long) and expr.op is not Op.ADDRESS:
                 lowered = self.named(lowered)
             self._known[expr] = lowered
         return self._known[expr]
@@ -171,7 +173,7 @@ class _Scope:
     def named(self, value: Expr) -> Expr:
         if not value.args:
             return value
-        held = variable(name_for(value), value.dtype, (value.lo, value.hi))
+        held = variable(name_for(value), value.dtype, value.span)
         self.statements.append(st.Declare(held, value))
         return held
 
@@ -181,16 +183,16 @@ class _Scope:
         values = [side._lower(arg) for side, arg in zip(sides, expr.args[1:])]
         # GCC finds the two sides of a conditional on vectors of different types, if only one is a load.
         if expr.dtype.lanes == 1 and not any(side.statements for side in sides):
-            return make("guard", (condition, *values), expr.dtype, span=(expr.lo, expr.hi))
-        chosen = variable("chosen", expr.dtype, (expr.lo, expr.hi))
+            return make(Op.GUARD, (condition, *values), expr.dtype, span=expr.span)
+        chosen = variable("chosen", expr.dtype, expr.span)
         then, otherwise = ([*side.statements, st.Assign(chosen, value)] for side, value in zip(sides, values))
         initial = values[1] if values[1].is_const else _filled(expr.dtype.blank, expr.dtype)
         self.statements.append(st.Declare(chosen, initial, mutable=True))
         self.statements.append(st.If(condition, then, [] if values[1].is_const else otherwise))
         return chosen
 
-    def accumulate(self, expr: Expr, total: Expr) -> Expr:
-        function, axes = expr.attr
+    def accumulate(self, expr: Reduce, total: Var) -> Expr:
+        function, axes = expr.combiner, expr.axes
         term, *extents = expr.args
         scope = self
         for position, (axis, extent) in enumerate(zip(axes, extents)):
@@ -201,12 +203,14 @@ class _Scope:
                 self.statements.append(st.Declare(total, _filled(identity_of(function, expr.dtype), expr.dtype), True))
             inner = scope._child()
             stays_rolled = axis is axes[-1] and _is_unsafe_to_unroll(expr)
-            scope.statements.append(st.For(axis, const(0), stop, 1, inner.statements, False if stays_rolled else None))
+            scope.statements.append(
+                st.For(axis, const(0), stop, 1, inner.statements, Unroll.NEVER if stays_rolled else None)
+            )
             scope = inner
         value = scope._lower(term)
         if expr.dtype.lanes > 1:
             step = combined(function, total, value)
-        elif function in ("max", "min") and expr.dtype.is_integer:
+        elif function in (Op.MAX, Op.MIN) and expr.dtype.is_integer:
             value = scope.named(value)
             step = make(function, (total, value), expr.dtype)  # on the way, it is outside the range of the result
         else:

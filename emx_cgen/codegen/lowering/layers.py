@@ -18,11 +18,11 @@ from emx_cgen.codegen.printing.statements import (
     function_text,
 )
 from emx_cgen.ir import statements as st
-from emx_cgen.ir.expr import Expr, as_expr, make
+from emx_cgen.ir.expr import Expr, as_expr
 from emx_cgen.ir.graph import Check, Map, Nest, Node
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.rewrite import rewrite, tensors_in
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.tensor import Access, Address, Load, Tensor, as_load
 from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.options import Options
 from emx_cgen.targets import Target
@@ -49,9 +49,10 @@ class Buffers:
 
     def flatten(self, expr: Expr) -> Expr:
         def flat(inner: Expr) -> Expr | None:
-            if inner.op not in ("load", "address") or inner.attr in self.roots:
+            if not isinstance(inner, Access) or inner.tensor in self.roots:
                 return None
-            return make(inner.op, (inner.attr.locate(inner.args),), inner.dtype, self.of(inner.attr))
+            buffer, at = self.of(inner.tensor), (inner.position,)
+            return Load.of(buffer, at, inner.dtype) if isinstance(inner, Load) else Address.of(buffer, at)
 
         return rewrite(expr, flat, only=lambda inner: inner.reads)
 
@@ -111,7 +112,7 @@ class Layers:
         scalars, may_fail = st.free_extents(body), st.may_fail(body)
 
         namer = Namer()
-        names: dict[Expr | Tensor, str] = {scalar: namer.fresh(scalar.attr.name, "dim") for scalar in scalars}
+        names: dict[Expr | Tensor, str] = {scalar: namer.fresh(scalar.name, "dim") for scalar in scalars}
         parameters = [f"ptrdiff_t {name}" for name in names.values()]
         for buffer in buffers:
             root = self.buffers.roots[buffer]
@@ -137,8 +138,7 @@ class Layers:
         if isinstance(node, Nest):
             return st.map_expressions(node.body, flatten, self.buffers.of)
         loops = [Loop(axis, extent) for axis, extent in node.loops.items()]
-        element = make("load", tuple(map(as_expr, node.axes)), node.out.dtype, node.out)
-        return loops_for(loops, flatten(element), flatten(node.body))
+        return loops_for(loops, as_load(flatten(Load.of(node.out, node.axes))), flatten(node.body))
 
 
 def _summary(node: Map | Nest | Check) -> str:
@@ -146,5 +146,5 @@ def _summary(node: Map | Nest | Check) -> str:
         return f"{describe_node(node)}: fails if {node.reason}"
     operands = _shapes(tensor for tensor in node.reads() if tensor not in node.writes()) or "constants"
     kernel = f"\nKernel: {node.kernel}" if node.kernel else ""
-    shapes = node.operands or f"{operands} -> {_shapes(node.writes())}"
+    shapes = node.shapes or f"{operands} -> {_shapes(node.writes())}"
     return f"{describe_node(node)}\n{shapes}{kernel}"

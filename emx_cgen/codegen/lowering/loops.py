@@ -8,21 +8,23 @@ from dataclasses import dataclass
 from emx_cgen.codegen.lowering.flattening import invariants, name_for
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import INDEX
-from emx_cgen.ir.expr import Expr, Extent, as_expr, as_extent, const, loop_index, variable, walk
+from emx_cgen.ir.expr import Expr, Extent, Reduce, Var, as_expr, as_extent, const, loop_index, variable, walk
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.index import stride_along
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import replace
+from emx_cgen.ir.tensor import Load, as_load
 
 _MOST_PIECES = 8
 
 
 @dataclass(frozen=True)
 class Loop:
-    index: Expr
+    index: Var
     extent: Extent
 
 
-def loops_for(loops: list[Loop], element: Expr, value: Expr) -> list[st.Statement]:
+def loops_for(loops: list[Loop], element: Load, value: Expr) -> list[st.Statement]:
     """Stores `value` to `element` for every index, going through the result in memory order."""
     strides = {loop.index: stride_along(element.args[0], loop.index) for loop in loops}
     pace = {index: 0 if stride is None else abs(typical(stride)) for index, stride in strides.items()}
@@ -33,13 +35,13 @@ def loops_for(loops: list[Loop], element: Expr, value: Expr) -> list[st.Statemen
     return _nest(loops, st.Store(element, value))
 
 
-def _row_reductions(value: Expr, loops: list[Loop]) -> list[Expr]:
+def _row_reductions(value: Expr, loops: list[Loop]) -> list[Reduce]:
     indices = {loop.index for loop in loops}
-    return [expr for expr in walk(value) if expr.op == "reduce" and not indices <= expr.variables][-1:]
+    return [expr for expr in walk(value) if isinstance(expr, Reduce) and not indices <= expr.variables][-1:]
 
 
-def _substituted(store: st.Store, replacements: dict[Expr, Expr]) -> st.Store:
-    return st.Store(replace(store.element, replacements), replace(store.value, replacements))
+def _substituted(store: st.Store, replacements: dict[Var, Expr]) -> st.Store:
+    return st.Store(as_load(replace(store.element, replacements)), replace(store.value, replacements))
 
 
 def _collapsed(loops: list[Loop], store: st.Store) -> tuple[list[Loop], st.Store]:
@@ -48,7 +50,7 @@ def _collapsed(loops: list[Loop], store: st.Store) -> tuple[list[Loop], st.Store
     while position > 0:
         outer, inner = loops[position - 1 : position + 1]
         extent = outer.extent * inner.extent
-        joined = loop_index("i" if len(loops) == 2 else outer.index.attr.name, extent)
+        joined = loop_index("i" if len(loops) == 2 else outer.index.name, extent)
         candidate = _substituted(store, {outer.index: const(0), inner.index: joined})
         if _substituted(candidate, {joined: outer.index * inner.extent + inner.index}) == store:
             loops, store = [*loops[: position - 1], Loop(joined, extent), *loops[position + 1 :]], candidate
@@ -64,11 +66,11 @@ def _is_multiple(extent: Extent, size: Extent) -> bool:
 def _undivided(loops: list[Loop], store: st.Store) -> tuple[list[Loop], st.Store]:
     """Splits a loop whose index is divided, as a reshape's is, into one over the quotient and one over the rest."""
     for expr in walk(store.value):
-        if expr.op in ("floordiv", "floormod") and all(v.attr.role != "local" for v in expr.args[1].variables):
+        if expr.op in (Op.FLOORDIV, Op.FLOORMOD) and all(not v.is_local for v in expr.args[1].variables):
             for position, loop in enumerate(loops):
                 size = as_extent(expr.args[1])
                 if loop.index is expr.args[0] and _is_multiple(loop.extent, size):
-                    name, count = loop.index.attr.name, as_extent(loop.extent // size)
+                    name, count = loop.index.name, as_extent(loop.extent // size)
                     parts = [Loop(loop_index(name, count), count), Loop(loop_index(f"{name}_part", size), size)]
                     store = _substituted(store, {loop.index: parts[0].index * size + parts[1].index})
                     return _undivided([*loops[:position], *parts, *loops[position + 1 :]], store)
@@ -84,7 +86,7 @@ def _nest(loops: list[Loop], store: st.Store) -> list[st.Statement]:
     body: list[st.Statement] = []
     while parts := invariants(store.value, [loop.index for loop in loops]):
         part = min(parts, key=lambda part: part.weight)  # a larger one may hold it
-        held = variable(name_for(part), part.dtype, (part.lo, part.hi))
+        held = variable(name_for(part), part.dtype, part.span)
         body.append(st.Declare(held, part))
         store = st.Store(store.element, replace(store.value, {part: held}))
     loop, *inner = loops
@@ -93,20 +95,20 @@ def _nest(loops: list[Loop], store: st.Store) -> list[st.Statement]:
         whole = st.For(loop.index, const(0), as_expr(loop.extent), 1, inside, independent=not inner)
         return [*body, whole] if inside else []
     for start, stop in itertools.pairwise([0, *cuts, loop.extent]):
-        index = const(0) if stop - start == 1 else loop_index(loop.index.attr.name, stop - start)
-        piece = [] if index.is_const else [Loop(index, stop - start)]
+        index = const(0) if stop - start == 1 else loop_index(loop.index.name, stop - start)
+        piece = [Loop(index, stop - start)] if isinstance(index, Var) else []
         body += _nest([*piece, *inner], _substituted(store, {loop.index: index + start}))
     return body
 
 
 def _cuts(loop: Loop, value: Expr) -> list[Extent]:
-    """Where a guard changes its mind, as Pad's and Concat's do. Each piece of the loop is then free of it."""
+    """The loop indices at which a guard's value changes, as in Pad and Concat. The loop is split there."""
     if not isinstance(loop.extent, int):
         return []
     cuts: set[int] = set()
-    for test in walk(*(expr.args[0] for expr in walk(value) if expr.op == "guard")):
-        if test.op in ("less", "less_equal") and test.args[0].dtype is INDEX and test.variables == {loop.index}:
-            difference = test.args[0] - test.args[1] - int(test.op == "less_equal")  # negative while it holds
+    for test in walk(*(expr.args[0] for expr in walk(value) if expr.op is Op.GUARD)):
+        if test.op in (Op.LESS, Op.LESS_EQUAL) and test.args[0].dtype is INDEX and test.variables == {loop.index}:
+            difference = test.args[0] - test.args[1] - int(test.op is Op.LESS_EQUAL)  # negative while it holds
             slope, offset = stride_along(difference, loop.index), replace(difference, {loop.index: 0})
             if isinstance(slope, int) and slope and offset.is_const:
                 cuts.add(-(offset.value // slope) if slope > 0 else offset.value // -slope + 1)

@@ -14,9 +14,11 @@ from functools import reduce
 from emx_cgen.codegen.lowering.widening import steps_of
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.dtypes import BOOL, INDEX, UINT64
-from emx_cgen.ir.expr import Expr, as_expr, const, make, walk
+from emx_cgen.ir.expr import Expr, Role, Sum, Var, as_expr, const, make, walk
 from emx_cgen.ir.index import Monomial, from_polynomial, magnitude, polynomial
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.scalar import helper
+from emx_cgen.ir.tensor import Access, Load
 from emx_cgen.limits import NARROW_INDEX_LIMIT, WIDE_INDEX_LIMIT
 
 # An upper bound: a polynomial with no negative coefficient, whose factors count as at least 1. `|` bounds both sides.
@@ -28,19 +30,19 @@ COMPUTABLE = ("emx_computable", 2**56)
 _MOST_TERMS = 128  # so many saturated terms add up within 64 bits
 
 
-def _serial(variable: Expr) -> int:
-    return int(variable.attr.serial)
+def _by_age(variable: Expr) -> tuple[object, ...]:
+    return variable.key
 
 
 def _is_extent(atom: Expr) -> bool:
-    return atom.op == "var" and atom.attr.role != "local" and not atom.reads
+    return isinstance(atom, Var) and not atom.is_local and not atom.reads
 
 
 def _times(a: Bound, b: Bound) -> Bound:
     product = Bound()
     for left, x in a.items():
         for right, y in b.items():
-            product[tuple(sorted(left + right, key=_serial))] += x * y
+            product[tuple(sorted(left + right, key=_by_age))] += x * y
     return product
 
 
@@ -52,10 +54,10 @@ def bound_of(index: Expr) -> Bound:
     """
     total = Bound()
     for monomial, factor in polynomial(index).items():
-        term = Bound({tuple(sorted(filter(_is_extent, monomial), key=_serial)): abs(factor)})
+        term = Bound({tuple(sorted(filter(_is_extent, monomial), key=_by_age)): abs(factor)})
         for atom in monomial:
-            if atom.op == "var" and atom.attr.below is not None:
-                term = _times(term, bound_of(as_expr(atom.attr.below)))
+            if isinstance(atom, Var) and atom.below is not None:
+                term = _times(term, bound_of(as_expr(atom.below)))
         total += term
     return total
 
@@ -87,10 +89,10 @@ def narrow_bounds(exprs: Sequence[Expr]) -> list[Bound]:
     """
     indices = dict.fromkeys(exprs)
     for step in walk(*exprs):
-        if step.op in ("load", "address"):
+        if isinstance(step, Access):
             terms = polynomial(step.args[0]).items()
             indices[from_polynomial({monomial: factor for monomial, factor in terms if factor < 0})] = None
-        elif step.op not in ("sum", "product"):
+        elif step.op not in (Op.SUM, Op.PRODUCT):
             indices.update(dict.fromkeys(step.args))
     large = (index for index in indices if index.dtype is INDEX and magnitude(index) > NARROW_INDEX_LIMIT)
     return list(filter(may_overflow, map(bound_of, large)))
@@ -111,7 +113,7 @@ def fewest(bounds: Iterable[Bound]) -> dict[Expr, list[Bound]]:
             naming[variable].append(variables)
     kept: dict[Expr, list[Bound]] = {}
     for variables, bound in merged.items():
-        newest = max(variables, key=_serial)
+        newest = max(variables, key=_by_age)
         if not any(variables < others and _covers(merged[others], bound) for others in naming[newest]):
             kept.setdefault(newest, []).append(bound)
     return kept
@@ -129,20 +131,20 @@ class OverflowTests:
 
     def computable(self, value: Expr) -> list[Expr]:
         """What must hold for each step of `value` to be exact in 64 bits, the innermost first."""
-        steps = [step for step in steps_of(value) if step.op in ("sum", "product")]
-        terms = {factor for step in steps if step.op == "sum" for factor in step.args}
+        steps = [step for step in steps_of(value) if step.op in (Op.SUM, Op.PRODUCT)]
+        terms = {factor for step in steps if isinstance(step, Sum) for factor in step.args}
         tests = []
         for step in steps:
             if step not in terms and self.reach(step) > WIDE_INDEX_LIMIT:
                 bound = Bound({monomial: abs(factor) for monomial, factor in polynomial(step).items()})
-                if value.contains("guard") and any(load.op == "load" for load in walk(step)):
+                if value.contains(Op.GUARD) and any(isinstance(load, Load) for load in walk(step)):
                     raise UnsupportedError("arithmetic on indices from data may overflow 64 bits")
                 tests.append(self._test(bound, *COMPUTABLE))
         return tests
 
     def reach(self, index: Expr) -> float:
         """The most that its magnitude can be, after the tests so far."""
-        if index.op in ("max", "min", "select", "floordiv"):
+        if index.op in (Op.MAX, Op.MIN, Op.SELECT, Op.FLOORDIV):
             return min(magnitude(index), max(self.reach(arg) for arg in index.args[-2:]))
         return sum(abs(factor) * self._reach_of(monomial) for monomial, factor in polynomial(index).items())
 
@@ -158,7 +160,7 @@ class OverflowTests:
             raise UnsupportedError("an extent or a size is past every limit, whatever the dimensions are")
         terms = []
         for monomial, factor in sorted(bound.items(), key=lambda term: [atom.key for atom in term[0]]):
-            if all(atom.op == "var" and atom.attr.role == "dim" for atom in monomial):  # the others change
+            if all(isinstance(atom, Var) and atom.role is Role.DIM for atom in monomial):  # the others change
                 self._proved[monomial] = min(limit // factor, self._proved.get(monomial, math.inf))
             terms.append(reduce(self._scaled, monomial, const(factor, UINT64)))
         while len(terms) > _MOST_TERMS:
@@ -167,8 +169,8 @@ class OverflowTests:
 
     def _scaled(self, size: Expr, factor: Expr) -> Expr:
         wide = self._wide(factor)
-        return helper("emx_times", UINT64, size, wide.args[0] if factor.op == "var" and wide.args else wide)
+        return helper("emx_times", UINT64, size, wide.args[0] if isinstance(factor, Var) and wide.args else wide)
 
 
 def _total(terms: list[Expr]) -> Expr:
-    return reduce(lambda a, b: make("add", (a, b), UINT64), terms)
+    return reduce(lambda a, b: make(Op.ADD, (a, b), UINT64), terms)

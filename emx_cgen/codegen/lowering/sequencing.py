@@ -11,7 +11,8 @@ from emx_cgen.codegen.printing.statements import ReportExtent
 from emx_cgen.ir import graph as g
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import INT32
-from emx_cgen.ir.expr import Expr, as_expr, const, loop_index
+from emx_cgen.ir.expr import Expr, Role, as_expr, const, loop_index
+from emx_cgen.ir.operations import Op
 
 
 def run_statements(
@@ -23,7 +24,7 @@ def run_statements(
         for axis, name in parameter.extent_names.items():
             extent = as_expr(parameter.tensor.shape[axis])
             body += [*extents.before_narrow([extent]), ReportExtent(name, converted(extent, INT32))]
-    assigned = (v for v in st.free_extents(body) if v.attr.role != "dim" and v.definition is v)
+    assigned = (v for v in st.free_extents(body) if v.role is not Role.DIM and v.definition is v)
     return flatten_expressions([*(st.Declare(extent, const(0), True) for extent in assigned), *body])
 
 
@@ -45,7 +46,7 @@ class _Sequencer:
         buffers, extents = self._layers.buffers, self._extents
         about = st.Comment(describe_node(node))
         match node:
-            case g.Check(value, status, reason) if not value.contains("reduce"):
+            case g.Check(value, status, reason) if not value.contains(Op.REDUCE):
                 before, fails = self._evaluated(~value)
                 return [st.Comment(f"{about.text}: fails if {reason}"), *before, st.If(fails, [st.Fail(status)])]
             case g.Map() | g.Nest() | g.Check():
@@ -64,7 +65,7 @@ class _Sequencer:
                 return [*before, st.If(holds, [st.Break()])]
             case g.Copy(target, source, offset) if source.size != 0:
                 i = loop_index("i", source.size)
-                store = st.Store(buffers.of(target)[offset + i], buffers.of(source)[i])
+                store = st.Store(buffers.of(target).element(offset + i), buffers.of(source)[i])
                 loop = st.For(i, const(0), as_expr(source.size), 1, [store])
                 return [*extents.before_narrow(st.expressions_in([loop])), loop]
             case g.Copy():

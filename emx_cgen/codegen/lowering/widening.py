@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator
 
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.dtypes import INDEX, INT64, UINT64, DType
-from emx_cgen.ir.expr import Expr, const, make, walk
+from emx_cgen.ir.expr import Expr, Helper, Sum, const, make, walk
 from emx_cgen.ir.index import magnitude
+from emx_cgen.ir.operations import Op
 from emx_cgen.limits import NARROW_INDEX_LIMIT, WIDE_INDEX_LIMIT
 
-_STAY_NARROW = ("load", "address", "reduce")  # subscripts and loops
-_PLAIN_DIVISIONS = {"floordiv": "div", "floormod": "rem"}
-_DIVISION_HELPERS = {"floordiv": "emx_floor_div64", "floormod": "emx_floor_mod64"}
+_STAY_NARROW = (Op.LOAD, Op.ADDRESS, Op.REDUCE)  # subscripts and loops
+_PLAIN_DIVISIONS = {Op.FLOORDIV: Op.DIV, Op.FLOORMOD: Op.REM}
+_DIVISION_HELPERS = {Op.FLOORDIV: "emx_floor_div64", Op.FLOORMOD: "emx_floor_mod64"}
 
 
 def steps_of(expr: Expr) -> Iterator[Expr]:
@@ -38,7 +39,7 @@ def is_wide(expr: Expr) -> bool:
 
 
 def converted(value: Expr, dtype: DType = INT64) -> Expr:
-    return value if value.dtype is dtype else make("cast", (value,), dtype, span=(value.lo, value.hi))
+    return value if value.dtype is dtype else make(Op.CAST, (value,), dtype, span=value.span)
 
 
 def widened(expr: Expr, leaf: Callable[[Expr], Expr] = converted, wraps: Callable[[Expr], bool] | None = None) -> Expr:
@@ -49,29 +50,29 @@ def widened(expr: Expr, leaf: Callable[[Expr], Expr] = converted, wraps: Callabl
             keeps = step.dtype is not INDEX
             done[step] = step if keeps else _constant(step.value) if step.is_const else leaf(step)
             continue
-        args, span = tuple(done[arg] for arg in step.args), (step.lo, step.hi)
-        if step.op == "sum":
-            for factor in (step.attr[0], *step.attr[1]):
+        args, span = tuple(done[arg] for arg in step.args), step.span
+        if isinstance(step, Sum):
+            for factor in (step.offset, *step.coefficients):
                 _constant(factor)
-        if step.op in ("sum", "product") and wraps and wraps(step):
+        if step.op in (Op.SUM, Op.PRODUCT) and wraps and wraps(step):
             unsigned = tuple(_unsigned(arg) for arg in args)
-            done[step] = make("cast", (make(step.op, unsigned, UINT64, step.attr),), INT64)
+            done[step] = make(Op.CAST, (step.with_args(unsigned, UINT64),), INT64)
+        elif step.op in _PLAIN_DIVISIONS and step.args[0].lo >= 0:
+            done[step] = make(_PLAIN_DIVISIONS[step.op], args, INT64, span)
         elif step.op in _PLAIN_DIVISIONS:
-            is_plain = step.args[0].lo >= 0
-            op, name = (_PLAIN_DIVISIONS[step.op], None) if is_plain else ("helper", _DIVISION_HELPERS[step.op])
-            done[step] = make(op, args, INT64, name, span)
-        elif step.op == "cast" and step.dtype in (INDEX, INT64) and args[0].dtype is INT64:
+            done[step] = Helper.of(_DIVISION_HELPERS[step.op], args, INT64, span)
+        elif step.op is Op.CAST and step.dtype in (INDEX, INT64) and args[0].dtype is INT64:
             done[step] = args[0]
-        elif step.op == "index":
-            done[step] = converted(make("index", args, INDEX, span=span))
+        elif step.op is Op.INDEX:
+            done[step] = converted(make(Op.INDEX, args, INDEX, span=span))
         else:
-            done[step] = make(step.op, args, INT64 if step.dtype is INDEX else step.dtype, step.attr, span)
+            done[step] = step.with_args(args, INT64 if step.dtype is INDEX else step.dtype, span)
     return done[expr]
 
 
 def _unsigned(value: Expr) -> Expr:
     """A conversion to int64 on the way would change no bit."""
-    is_step = value.op == "cast" and value.args[0].dtype.is_integer
+    is_step = value.op is Op.CAST and value.args[0].dtype.is_integer
     return converted(value.args[0] if is_step else value, UINT64)
 
 
@@ -87,6 +88,6 @@ def with_safe_divisors(expr: Expr) -> Expr:
     for step in walk(expr):
         args = [done[arg] for arg in step.args]
         if step.op in _PLAIN_DIVISIONS and args[1].lo < 1:
-            args[1] = make("max", (args[1], const(1)), INDEX, span=(1, max(args[1].hi, 1)))
-        done[step] = make(step.op, tuple(args), step.dtype, step.attr, (step.lo, step.hi))
+            args[1] = make(Op.MAX, (args[1], const(1)), INDEX, span=(1, max(args[1].hi, 1)))
+        done[step] = step.with_args(args, span=step.span)
     return done[expr]

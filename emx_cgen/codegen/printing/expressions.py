@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
 from emx_cgen.codegen.printing.literals import literal
 from emx_cgen.codegen.printing.names import string_literal
-from emx_cgen.ir.dtypes import INDEX, INT64, STRING, UINT64, DType
-from emx_cgen.ir.expr import Expr
+from emx_cgen.ir.dtypes import INDEX, INT64, STRING, UINT64, DType, Kind
+from emx_cgen.ir.expr import Const, Expr, Helper, Sum, Var
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.ranges import exact_span
 from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.tensor import Access, Tensor
+from emx_cgen.ir.vectors import Infix
 
 Names = Mapping[Expr | Tensor, str]
 
@@ -78,44 +80,53 @@ class ExpressionPrinter:
 
     def place(self, element: Expr, qualifier: str = "") -> Code:
         """A variable or an element, which may be the first of a vector's."""
-        if element.op == "var":
+        if not isinstance(element, Access):
             return Code(self._names[element])
-        scalar = f"{self._names[element.attr]}[{self.text(element.args[0])}]"
-        if element.op == "address":
+        scalar = f"{self._names[element.tensor]}[{self.text(element.args[0])}]"
+        if element.op is Op.ADDRESS:
             return Code(f"&{scalar}", Binding.UNARY)
-        if element.dtype is element.attr.dtype:
+        if element.dtype is element.tensor.dtype:
             return Code(scalar)
         return Code(f"*({qualifier}{element.dtype.c_type} *)&{scalar}", Binding.UNARY)
 
     def code(self, expr: Expr) -> Code:
-        op, dtype = expr.op, expr.dtype
-        if op == "const":
-            text = f"EMX_STRING({string_literal(expr.value)})" if dtype is STRING else literal(expr.value, dtype)
-            return Code(text, Binding.UNARY if text.startswith("-") else Binding.ATOM)
-        if op in ("var", "load", "address"):
+        if isinstance(expr, Var | Access):
             return self.place(expr, "const ")
         args = [self.code(arg) for arg in expr.args]
-        if op == "sum":
-            return _sum(expr, args)
-        if op == "product":
-            return Code(" * ".join(arg.at_least(Binding.UNARY) for arg in args), Binding.PRODUCT)
-        if op == "helper":
-            return called(expr.attr, *args)
-        if op == "lane":
-            return Code(f"{args[0].at_least(Binding.ATOM)}[{args[1].text}]")
-        if op == "infix":
-            return binary(args[0], expr.attr, args[1])
-        if op in ("select", "guard"):
-            return conditional(*args)
-        if op == "cast":
-            return _cast(expr.args[0], dtype, args[0])
-        if op == "bitcast":
-            return _bitcast(expr.args[0].dtype, dtype, args[0])
+        match expr:
+            case Const(value):
+                text = f"EMX_STRING({string_literal(value)})" if expr.dtype is STRING else literal(value, expr.dtype)
+                return Code(text, Binding.UNARY if text.startswith("-") else Binding.ATOM)
+            case Sum():
+                return _sum(expr, args)
+            case Helper(name):
+                return Code(f"{name}({', '.join(self.arguments(expr, args))})")
+            case Infix():
+                return binary(args[0], expr.c_operator, args[1])
+            case Expr(Op.PRODUCT):
+                return Code(" * ".join(arg.at_least(Binding.UNARY) for arg in args), Binding.PRODUCT)
+            case Expr(Op.LANE):
+                return Code(f"{args[0].at_least(Binding.ATOM)}[{args[1].text}]")
+            case Expr(Op.SELECT | Op.GUARD):
+                return conditional(*args)
+            case Expr(Op.CAST, (value,)):
+                return _cast(value, expr.dtype, args[0])
+            case Expr(Op.BITCAST, (value,)):
+                return _bitcast(value.dtype, expr.dtype, args[0])
         return _function(expr, args)
 
+    def arguments(self, call: Helper, args: Iterable[Code] | None = None) -> list[str]:
+        """A number says nothing by itself, so it gets its label."""
+        labels = ("",) * (len(call.args) - len(call.labels)) + call.labels
+        codes = map(self.code, call.args) if args is None else args
+        return [
+            f"/* {label} */ {code.text}" if label and arg.is_const else code.text
+            for label, arg, code in zip(labels, call.args, codes)
+        ]
 
-def _sum(expr: Expr, args: list[Code]) -> Code:
-    offset, factors = expr.attr
+
+def _sum(expr: Sum, args: list[Code]) -> Code:
+    offset, factors = expr.offset, expr.coefficients
     terms = [
         (factor < 0, arg if abs(factor) == 1 else binary(arg, "*", Code(str(abs(factor)))))
         for factor, arg in zip(factors, args)
@@ -140,10 +151,10 @@ def _cast(value: Expr, target: DType, code: Code) -> Code:
     if target.is_integer and target.wide is not target:
         low = binary(code, "&", Code(str(2**target.bits - 1)))
         sign = Code(str(2 ** (target.bits - 1)))
-        return converted(target.c_type, binary(binary(low, "^", sign), "-", sign) if target.kind == "int" else low)
+        return converted(target.c_type, binary(binary(low, "^", sign), "-", sign) if target.kind is Kind.INT else low)
     if source.is_float and target.is_integer and not target.holds(value.lo, value.hi):
-        name = f"emx_to_{'signed' if target.kind == 'int' else 'unsigned'}{'f' if source.bits == 32 else ''}"
-        code = called(name, code, Code(literal(target.limits[1], INT64 if target.kind == "int" else UINT64)))
+        name = f"emx_to_{'signed' if target.kind is Kind.INT else 'unsigned'}{'f' if source.bits == 32 else ''}"
+        code = called(name, code, Code(literal(target.limits[1], INT64 if target.kind is Kind.INT else UINT64)))
     return converted(target.c_type, code)
 
 
@@ -173,18 +184,18 @@ def _integer_function(expr: Expr, args: list[Code]) -> Code:
     op, dtype, (a, b) = expr.op, expr.dtype, (expr.args[0], expr.args[-1])
     function = SCALAR_FUNCTIONS[op]
     form = function.c_form(dtype)
-    if op in ("max", "min"):
-        return conditional(binary(args[0], ">" if op == "max" else "<", args[1]), *args)
+    if op in (Op.MAX, Op.MIN):
+        return conditional(binary(args[0], ">" if op is Op.MAX else "<", args[1]), *args)
     if dtype is INDEX:
-        return _applied({"floordiv": "/", "floormod": "%"}[op] if a.lo >= 0 else form, args)
+        return _applied({Op.FLOORDIV: "/", Op.FLOORMOD: "%"}[op] if a.lo >= 0 else form, args)
     in_range = 0 <= b.lo <= b.hi < dtype.bits
-    if op in ("div", "rem") and (b.lo > 0 or b.hi < -1):
-        form = "/" if op == "div" else "%"
-    elif op in ("shift_left", "shift_right") and in_range:
-        form = "<<" if op == "shift_left" else ">>"
+    if op in (Op.DIV, Op.REM) and (b.lo > 0 or b.hi < -1):
+        form = "/" if op is Op.DIV else "%"
+    elif op in (Op.SHIFT_LEFT, Op.SHIFT_RIGHT) and in_range:
+        form = "<<" if op is Op.SHIFT_LEFT else ">>"
     unsigned = f"uint{max(dtype.bits, 32)}_t"
     if form[0].isalpha():
-        if function.sized or op == "shift_left":
+        if function.sized or op is Op.SHIFT_LEFT:
             args = [converted("uint64_t", arg) for arg in args]
         args += [Code(str(dtype.bits))] * function.sized
     elif form in ("+", "-", "*", "<<") and dtype.c_type != unsigned and not _cannot_overflow(expr):
@@ -195,6 +206,6 @@ def _integer_function(expr: Expr, args: list[Code]) -> Code:
 
 
 def _cannot_overflow(expr: Expr) -> bool:
-    if expr.op != "shift_left" and math.prod(max(-arg.lo, arg.hi, 2) for arg in expr.args) < 2**31:
+    if expr.op is not Op.SHIFT_LEFT and math.prod(max(-arg.lo, arg.hi, 2) for arg in expr.args) < 2**31:
         return True
     return exact_span(expr.op, expr.args, expr.dtype) is not None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from emx_cgen.codegen.printing.names import string_literal
-from emx_cgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, STRING, Array, DType
+from emx_cgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, STRING, Array, DType, Kind
 
 _CHUNK_LINES = 8192
 
@@ -27,7 +27,7 @@ def literal(value: Any, dtype: DType) -> str:
         return f"0x{int(_bits(np.array(value, dtype.numpy))):X}u"
     if dtype.bits >= 32 and value == dtype.limits[0] < 0:
         return f"INT{dtype.bits}_MIN"
-    suffix = ("u" if dtype.kind == "uint" and dtype.bits >= 32 else "") + ("LL" if dtype.bits == 64 else "")
+    suffix = ("u" if dtype.kind is Kind.UINT and dtype.bits >= 32 else "") + ("LL" if dtype.bits == 64 else "")
     return f"{int(value)}{'' if dtype is INDEX else suffix}"
 
 

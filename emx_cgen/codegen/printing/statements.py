@@ -9,12 +9,15 @@ from dataclasses import dataclass
 from emx_cgen.codegen.printing.expressions import Binding, ExpressionPrinter
 from emx_cgen.codegen.printing.names import Namer, comment_text
 from emx_cgen.ir import statements as st
-from emx_cgen.ir.expr import Expr
+from emx_cgen.ir.expr import Expr, Var
+from emx_cgen.ir.operations import Op
+from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.vectors import Infix
 
 INDENT = "    "
 WIDTH = 116
-_UNROLL_HINTS = {True: "EMX_UNROLL", False: "EMX_NO_UNROLL", "lanes": "EMX_LANE_LOOP"}
+_UNROLL_HINTS = {Unroll.FULLY: "EMX_UNROLL", Unroll.NEVER: "EMX_NO_UNROLL", Unroll.AS_VECTOR: "EMX_LANE_LOOP"}
 
 
 @dataclass
@@ -109,8 +112,8 @@ class StatementPrinter:
         self._scope = outer
         return indented(lines[1:] if lines[:1] == [""] else lines)
 
-    def _declare(self, item: Expr | Tensor) -> str:
-        self._names[item] = self._namer.fresh(item.name if isinstance(item, Tensor) else item.attr.name, "t")
+    def _declare(self, item: Var | Tensor) -> str:
+        self._names[item] = self._namer.fresh(item.name, "t")
         self._scope.append(self._names[item])
         return self._names[item]
 
@@ -147,7 +150,7 @@ class StatementPrinter:
                 yield self._assignment(self._expressions.place(target).text, text(value), value)
             case st.Call(call, _, result):
                 declared = "" if result is None else f"const {result.dtype.c_type} {self._declare(result)} = "
-                yield from call_lines(declared + call.attr, [text(arg) for arg in call.args], ";")
+                yield from call_lines(declared + call.name, self._expressions.arguments(call), ";")
             case st.Fail(status):
                 yield f"return {self._macro_prefix}_{status.name};"
             case Refuse():
@@ -170,7 +173,7 @@ class StatementPrinter:
                 raise TypeError(f"cannot print {statement}")
 
     def _assignment(self, target: str, text: str, value: Expr) -> str:
-        adds = value.op == "add" or (value.op == "infix" and value.attr == "+")
+        adds = value.op is Op.ADD or (isinstance(value, Infix) and value.function is Op.ADD)
         if adds and text.startswith(f"{target} + ") and self._text(value.args[0]) == target:
             return f"{target} += {text.removeprefix(f'{target} + ')};"
         return f"{target} = {text};"

@@ -14,7 +14,6 @@ from emx_cgen.codegen.printing.literals import initializer_lines
 from emx_cgen.codegen.printing.names import Namer, comment_text, short_name
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.dtypes import STRING, Array
-from emx_cgen.ir.extents import typical
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.limits import MAX_STATIC_BYTES
 from emx_cgen.options import Options
@@ -34,13 +33,6 @@ class Weight:
     offset: int | None = None  # in the file, if it is there
 
 
-def _source_name(tensor: Tensor) -> str:
-    """A packed or folded weight goes by the name of the largest constant that it came from."""
-    while not tensor.name and tensor.definition and (sources := tensor.definition.reads()):
-        tensor = max(sources, key=lambda source: typical(source.size))
-    return tensor.name
-
-
 class Weights:
     def __init__(self, tensors: Sequence[Tensor], namer: Namer, signature: Signature, target: Target, options: Options):
         self._signature, self._target, self._options = signature, target, options
@@ -52,7 +44,7 @@ class Weights:
             content = repr(values.tolist()).encode() if tensor.dtype is STRING else values.view(np.uint8).data
             digest = hashlib.sha256(content).digest() + tensor.dtype.name.encode()
             if digest not in distinct:
-                name = f"{signature.name}_w{len(distinct) + 1}_{short_name(_source_name(tensor))}".rstrip("_")
+                name = f"{signature.name}_w{len(distinct) + 1}_{short_name(tensor.name)}".rstrip("_")
                 while name in namer.taken:
                     name += "_w"
                 namer.taken.add(name)
@@ -116,7 +108,7 @@ class Weights:
         yield self.refusal()
         aligned = f" __attribute__((aligned({self._target.alignment})))" if self._target.vector_bytes else ""
         for weight in self.embedded:
-            yield f"/* {comment_text(f'{_source_name(weight.tensor)[:80]} {weight.tensor}'.strip())} */\n"
+            yield f"/* {comment_text(f'{weight.tensor.name[:80]} {weight.tensor}'.strip())} */\n"
             yield f"{linkage}{self._declarator(weight)}{aligned} {self._signature.macro_prefix}_WEIGHTS_SECTION = {{\n"
             yield from initializer_lines(weight.values[:most], weight.tensor.dtype)
             if most is not None and weight.values.size > most:

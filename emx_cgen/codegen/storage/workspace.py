@@ -12,8 +12,10 @@ from emx_cgen.ir.expr import Extent
 from emx_cgen.ir.extents import capacity_of, fixed_capacity, typical
 from emx_cgen.ir.graph import Graph, Node, Repeat
 from emx_cgen.ir.index import round_up
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.tensor import Storage, Tensor
 from emx_cgen.limits import MAX_STATIC_BYTES
+
+_IN_WORKSPACE = (Storage.SCRATCH, Storage.SNAPSHOT, Storage.STATE)
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,7 @@ def plan_memory(graph: Graph, element_bytes: Callable[[Tensor], int], alignment:
     steps: list[Node] = []
     found: dict[Tensor, Buffer] = {}
     _find_lifetimes(graph.nodes, steps, found)
-    outside = {*graph.input_tensors, *graph.output_tensors}
-    buffers = [buffer for root, buffer in found.items() if root not in outside and root.data is None]
+    buffers = [buffer for root, buffer in found.items() if root.storage in _IN_WORKSPACE]
     live = [0] * (len(steps) + 1)
     for buffer in buffers:
         most = fixed_capacity(buffer.tensor.size)
@@ -71,5 +72,5 @@ def _find_lifetimes(nodes: list[Node], steps: list[Node], found: dict[Tensor, Bu
         if isinstance(node, Repeat):
             # What comes from outside a loop, or gathers its results, is live all through it.
             for buffer in (found[tensor.root] for step in steps[start:] for tensor in step.tensors()):
-                if buffer.first < start or buffer.tensor.is_mutable:
+                if buffer.first < start or buffer.tensor.storage is Storage.STATE:
                     buffer.first, buffer.last = min(buffer.first, start), len(steps) - 1

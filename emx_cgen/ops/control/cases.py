@@ -16,7 +16,9 @@ from emx_cgen.ir import Expr, Extent, Shape, Status, Tensor, as_expr, as_extent,
 from emx_cgen.ir.build import add_node, built_nodes, copy_into, mutable_tensor, region, set_extent
 from emx_cgen.ir.extents import is_run_time
 from emx_cgen.ir.graph import Branch, Check, Node
+from emx_cgen.ir.rewrite import moving
 from emx_cgen.ir.rewrite import replace as substitute
+from emx_cgen.ir.tensor import Load
 from emx_cgen.ir.values import Either, MapRows, in_words
 from emx_cgen.limits import MAX_CASE_NESTING, MAX_CASES
 from emx_cgen.ops.common import elements
@@ -188,9 +190,9 @@ class Cases:
     def _sources(self, x: Tensor) -> list[Tensor]:
         """The tensor, and those of which it is only a reshape."""
         found, simplified = [x], self.facts.simplified
-        while (node := x.definition) and node.body.op == "load":
-            source: Tensor = node.body.attr
-            still = {axis: 0 for axis, extent in node.loops.items() if simplified(extent) == 1}
+        while (node := x.definition) and isinstance(node.body, Load):
+            source = node.body.tensor
+            still = {axis: 0 for axis, extent in moving(node.axes, x.shape).items() if simplified(extent) == 1}
             shift = substitute(ravel(node.body.args, source.shape) - ravel(node.axes, x.shape), still)
             if simplified(shift) != 0 or simplified(source.size) != simplified(x.size):
                 break
@@ -260,6 +262,7 @@ def _join_last_branches(nodes: list[Node], position: int) -> None:
     first, second = nodes[position - 1 : position + 1]
     if isinstance(first, Branch) and isinstance(second, Branch) and first.value is second.value:
         del nodes[position]
+        first.rely_on(second.after)
         for block, more in zip(first.blocks(), second.blocks()):
             seam = len(block)
             block += more

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from emx_cgen.ir import INDEX, Expr, Extent, as_expr, as_extent, const, equal, product, to_index
+from emx_cgen.ir import INDEX, Expr, Extent, Op, as_expr, as_extent, const, equal, product, to_index
 from emx_cgen.ir.index import polynomial
 from emx_cgen.ir.rewrite import replace, rewrite
 from emx_cgen.limits import MAX_EXTENT
@@ -15,22 +15,22 @@ _MOST_WEIGHT = 500  # of a condition that is worth looking into
 
 def normal_form(test: Expr) -> tuple[Expr, bool]:
     """A test, and the value that it has where `test` is true. All ways to say `n == 1` give the same one."""
-    if test.op == "not":
+    if test.op is Op.NOT:
         inner, holds = normal_form(test.args[0])
         return inner, not holds
-    if test.op not in ("equal", "not_equal") or test.reads or not test.args[0].dtype.is_integer:
+    if test.op not in (Op.EQUAL, Op.NOT_EQUAL) or test.reads or not test.args[0].dtype.is_integer:
         return test, True
     a, b = test.args
     # `to_index` clamps, which changes no comparison with a small number.
     if a.dtype is not INDEX and not any(side.is_const and abs(side.value) < MAX_EXTENT for side in (a, b)):
-        return equal(a, b), test.op == "equal"
+        return equal(a, b), test.op is Op.EQUAL
     terms = polynomial(to_index(a) - to_index(b))
     offset = terms.pop((), 0)
     if len(terms) != 1:
-        return equal(to_index(a), to_index(b)), test.op == "equal"
+        return equal(to_index(a), to_index(b)), test.op is Op.EQUAL
     ((monomial, factor),) = terms.items()
     solved = const(False) if offset % factor else equal(as_expr(product(monomial)), -offset // factor)
-    return solved, test.op == "equal"
+    return solved, test.op is Op.EQUAL
 
 
 class Facts:
@@ -73,7 +73,7 @@ class Facts:
             return found
         if not self._known or expr.weight > _MOST_WEIGHT:
             return expr
-        equalities = [test.args for test, holds in self._known.items() if holds and test.op == "equal"]
+        equalities = [test.args for test, holds in self._known.items() if holds and test.op is Op.EQUAL]
         numbers = {a: b for a, b in equalities if a.dtype is INDEX and b.is_const}
         return replace(rewrite(expr, self._looked_up), numbers)
 

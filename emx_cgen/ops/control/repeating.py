@@ -25,6 +25,7 @@ from emx_cgen.ir import (
     minimum,
 )
 from emx_cgen.ir.build import add_node, mutable_tensor, region, set_extent
+from emx_cgen.ir.expr import Var
 from emx_cgen.ir.extents import capacity_of, has_capacity, is_run_time, run_time_extent
 from emx_cgen.ir.graph import Exit, Node, Repeat, SetExtent
 from emx_cgen.ir.values import Either, SequenceValue, Stack, Value
@@ -54,7 +55,7 @@ class _State:
     """A slot for each rank that one value of the state takes. If there are several, `rank` says which holds it."""
 
     slots: list[Any]
-    rank: Expr | None
+    rank: Var | None
 
     @classmethod
     def of(cls, forms: StateForm, name: str) -> _State:

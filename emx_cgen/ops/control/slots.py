@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from emx_cgen.errors import InvalidModelError, UnsupportedError
-from emx_cgen.ir import BOOL, INT64, DType, Expr, Extent, Shape, Tensor, as_expr, blank, constant, filled, product
+from emx_cgen.ir import BOOL, INT64, DType, Extent, Shape, Tensor, blank, constant, filled, product
 from emx_cgen.ir.build import add_node, copy_into, mutable_tensor, pinned_copy, set_extent
+from emx_cgen.ir.expr import Var
 from emx_cgen.ir.extents import capacity_of, is_run_time, run_time_extent
 from emx_cgen.ir.graph import SetExtent
 from emx_cgen.ir.tensor import format_shape
@@ -103,7 +104,7 @@ def new_slot(form: Form, name: str) -> Value:
 @dataclass
 class _Assignment:
     copies: list[tuple[Tensor, Tensor, Extent]] = field(default_factory=list)
-    extents: dict[Expr, Extent] = field(default_factory=dict)
+    extents: dict[Var, Extent] = field(default_factory=dict)
 
     def add(self, slot: Value, value: Value | None) -> None:
         if isinstance(slot, OptionalValue):
@@ -130,7 +131,10 @@ class _Assignment:
         self._add_extents([slot.length], [value.length])
 
     def _add_extents(self, own: Sequence[Extent], given: Sequence[Extent]) -> None:
-        self.extents.update((as_expr(extent), new) for extent, new in zip(own, given) if extent != new)
+        for extent, new in zip(own, given):
+            if extent != new:
+                assert isinstance(extent, Var), "a slot has an extent of its own wherever its values differ"
+                self.extents[extent] = new
 
 
 def assign(slots: Sequence[Value], values: Sequence[Value]) -> None:
@@ -138,9 +142,9 @@ def assign(slots: Sequence[Value], values: Sequence[Value]) -> None:
     assignment = _Assignment()
     for slot, value in zip(slots, values, strict=True):
         assignment.add(slot, value)
-    staged: dict[Expr, Expr] = {}
+    staged: dict[Var, Var] = {}
     for extent, new in assignment.extents.items():
-        staged[extent] = run_time_extent(f"next_{extent}", extent.attr.capacity)
+        staged[extent] = run_time_extent(f"next_{extent}", extent.capacity)
         set_extent(staged[extent], new)  # checks the capacity before anything is copied
     for target, source, offset in assignment.copies:
         copy_into(target, source, offset)

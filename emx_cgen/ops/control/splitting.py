@@ -10,6 +10,7 @@ from emx_cgen.ir import (
     DType,
     Expr,
     Extent,
+    Op,
     Status,
     Tensor,
     as_extent,
@@ -80,7 +81,9 @@ def _stack_of_rows(x: Tensor) -> SequenceValue:
 def _split_by_sizes(x: Tensor, sizes: Tensor, axis: int) -> SequenceValue:
     total, count = x.shape[axis], sizes.shape[0]
     require_below(sizes, total + 1, "a size is out of range", Status.INVALID_VALUE)
-    require(equal(reduce_over("add", [count], lambda k: sizes[k], INT64), total), f"the sizes do not add up to {total}")
+    require(
+        equal(reduce_over(Op.ADD, [count], lambda k: sizes[k], INT64), total), f"the sizes do not add up to {total}"
+    )
     if isinstance(count, int) and count <= _MOST_LISTED:
         lengths = [define_extent(n, total, "size", True) if is_run_time(n) else n for n in indices(sizes)]
         parts = (sliced(x, axis, start, n) for start, n in zip(accumulate([0, *lengths]), lengths))
@@ -131,7 +134,7 @@ def concat_from_sequence(sequence: SequenceValue, *, axis: int, new_axis: int) -
     if axis not in stack.form.varying:
         x = moved_axis(as_tensor(stack), 0, axis)
         return reshaped(x, (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]))
-    sizes = compute((), lambda: reduce_over("add", [stack.length], lambda k: stack.extent(k, axis), INT64))
+    sizes = compute((), lambda: reduce_over(Op.ADD, [stack.length], lambda k: stack.extent(k, axis), INT64))
     total = define_extent(to_index(sizes[()]), stack.length * stack.form.bounds[axis], "total", counted=True)
     shape = [total if own == axis else common_extent(stack, own) for own in range(rank)]
     with nest() as n:

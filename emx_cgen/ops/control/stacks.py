@@ -10,6 +10,7 @@ from emx_cgen.ir import (
     INT64,
     Expr,
     Extent,
+    Op,
     Status,
     Tensor,
     all_of,
@@ -35,7 +36,7 @@ def larger(a: Extent, b: Extent) -> Extent:
     """The maximum, which is `a` itself whenever `b` adds nothing to it."""
 
     def candidates(extent: Expr) -> list[Expr]:
-        return [inner for arg in extent.args for inner in candidates(arg)] if extent.op == "max" else [extent]
+        return [inner for arg in extent.args for inner in candidates(arg)] if extent.op is Op.MAX else [extent]
 
     known = candidates(as_expr(a))
     news = [new for new in candidates(as_expr(b)) if all(maximum(old, new) is not old for old in known)]
@@ -82,7 +83,7 @@ def _padded(source: Tensor, form: ItemForm, extent: Callable[[Expr, int], Extent
 
     for axis, (own, bound) in enumerate(zip(source.shape[1:], form.bounds)):
         if larger(bound, capacity_of(own)) != bound:
-            fits = reduce_over("and", source.shape[:1], lambda k, a=axis, most=bound: as_expr(extent(k, a)) <= most)
+            fits = reduce_over(Op.AND, source.shape[:1], lambda k, a=axis, most=bound: as_expr(extent(k, a)) <= most)
             require(fits, f"an item exceeds its capacity of {bound}", Status.CAPACITY_EXCEEDED)
     return built_stack(form, source.shape[0], element, extent)
 
@@ -143,7 +144,7 @@ def common_extent(stack: Stack, axis: int) -> Extent:
         return stack.form.bounds[axis]
     first = guard(as_expr(stack.length) > 0, stack.extent(0, axis), 0)
     extent = define_extent(first, stack.form.bounds[axis], f"item_dim{axis}")
-    same = reduce_over("and", [stack.length], lambda k: equal(stack.extent(k, axis), extent))
+    same = reduce_over(Op.AND, [stack.length], lambda k: equal(stack.extent(k, axis), extent))
     require(same, f"the items differ along axis {axis}")
     return extent
 

@@ -5,7 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from emx_cgen.ir import FLOAT64, Expr, Tensor, absolute, as_float, call, cast, clamp, compute, maximum, minimum, select
+from emx_cgen.ir import (
+    FLOAT64,
+    Expr,
+    Op,
+    Tensor,
+    absolute,
+    as_float,
+    call,
+    cast,
+    clamp,
+    compute,
+    maximum,
+    minimum,
+    select,
+)
 from emx_cgen.ops.broadcasting import broadcast_at, converted, elementwise, require_broadcasts_to
 from emx_cgen.ops.common import require_choice, require_shape, scalar_of
 from emx_cgen.ops.context import NodeContext
@@ -16,8 +30,8 @@ from emx_cgen.ops.registry import op
 ACTIVATIONS: dict[str, Callable[..., Expr]] = {
     "Affine": lambda x, alpha, beta: alpha * x + beta,
     "ParametricSoftplus": lambda x, alpha, beta: alpha * softplus(beta * x),
-    "ScaledTanh": lambda x, alpha, beta: alpha * call("tanh", beta * x),
-    "Tanh": lambda x: call("tanh", x),
+    "ScaledTanh": lambda x, alpha, beta: alpha * call(Op.TANH, beta * x),
+    "Tanh": lambda x: call(Op.TANH, x),
 }
 
 
@@ -49,7 +63,7 @@ def thresholded_relu(x: Expr, alpha: float) -> Expr:
 
 @_activation("Elu")
 def elu(x: Expr, alpha: float) -> Expr:
-    return select(x < 0, alpha * call("expm1", x), x)
+    return select(x < 0, alpha * call(Op.EXPM1, x), x)
 
 
 @_activation("Selu")
@@ -59,12 +73,12 @@ def selu(x: Expr, alpha: float, gamma: float) -> Expr:
 
 @_activation("Celu")
 def celu(x: Expr, alpha: float) -> Expr:
-    return maximum(x, 0) + minimum(alpha * call("expm1", x / alpha), 0)
+    return maximum(x, 0) + minimum(alpha * call(Op.EXPM1, x / alpha), 0)
 
 
 @_activation("Sigmoid")
 def sigmoid(x: Expr) -> Expr:
-    return 1 / (1 + call("exp", -x))
+    return 1 / (1 + call(Op.EXP, -x))
 
 
 @_activation("HardSigmoid")
@@ -84,7 +98,7 @@ def swish(x: Expr, alpha: float) -> Expr:
 
 @_activation("Softplus")
 def softplus(x: Expr) -> Expr:
-    return maximum(x, 0) + call("log1p", call("exp", -absolute(x)))
+    return maximum(x, 0) + call(Op.LOG1P, call(Op.EXP, -absolute(x)))
 
 
 @_activation("Softsign")
@@ -94,15 +108,15 @@ def softsign(x: Expr) -> Expr:
 
 @_activation("Mish")
 def mish(x: Expr) -> Expr:
-    return x * call("tanh", softplus(x))
+    return x * call(Op.TANH, softplus(x))
 
 
 @_activation("Gelu")
 def gelu(x: Expr, approximate: str = "none") -> Expr:
     require_choice(approximate, "approximate", ("none", "tanh"))
     if approximate == "tanh":
-        return 0.5 * x * (1 + call("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
-    return 0.5 * x * (1 + call("erf", x * math.sqrt(0.5)))
+        return 0.5 * x * (1 + call(Op.TANH, math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
+    return 0.5 * x * (1 + call(Op.ERF, x * math.sqrt(0.5)))
 
 
 @_activation("Shrink")

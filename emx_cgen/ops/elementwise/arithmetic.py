@@ -13,6 +13,8 @@ from emx_cgen.ir import (
     FLOAT64,
     INT64,
     Expr,
+    Kind,
+    Op,
     Tensor,
     absolute,
     as_float,
@@ -33,32 +35,32 @@ from emx_cgen.ops.registry import op
 
 
 def _sign(x: Expr) -> Expr:
-    return select(x > 0, 1, select(x < 0, -1, x) if x.dtype.kind != "uint" else x)
+    return select(x > 0, 1, select(x < 0, -1, x) if x.dtype.kind is not Kind.UINT else x)
 
 
-def _of_floats(name: str, x: Expr) -> Expr:
-    return call(name, as_float(x))
+def _of_floats(function: Op, x: Expr) -> Expr:
+    return call(function, as_float(x))
 
 
 def _power(base: Expr, exponent: Expr) -> Expr:
     if base.dtype.is_integer and exponent.dtype.is_integer:
-        return call("ipow", cast(base, INT64), cast(exponent, INT64))
+        return call(Op.IPOW, cast(base, INT64), cast(exponent, INT64))
     narrow = base.dtype.wide is FLOAT32 and (exponent.dtype.wide is FLOAT32 or abs(exponent.lo) + exponent.hi < 2**24)
     base, exponent = (cast(value, FLOAT32 if narrow else FLOAT64) for value in (base, exponent))
-    return base * base * base if exponent == 3 else call("pow", base, exponent)
+    return base * base * base if exponent == 3 else call(Op.POW, base, exponent)
 
 
 _LIBRARY_FUNCTIONS = (
     "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Sin Sinh Sqrt Tan Tanh"
 )
 _UNARY: dict[str, Callable[[Expr], Expr]] = {
-    **{name: partial(_of_floats, name.lower()) for name in _LIBRARY_FUNCTIONS.split()},
+    **{name: partial(_of_floats, Op[name.upper()]) for name in _LIBRARY_FUNCTIONS.split()},
     "Abs": absolute,
     "BitwiseNot": operator.invert,
     "Neg": operator.neg,
     "Not": operator.invert,
     "Reciprocal": lambda x: 1 / x,
-    "Round": partial(call, "rint"),
+    "Round": partial(call, Op.RINT),
     "Sign": _sign,
 }
 _BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -121,11 +123,11 @@ def mod(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
     require_choice(fmod, "fmod", (0, 1))
 
     def floored(x: Expr, y: Expr) -> Expr:
-        rest = call("rem", x, y)
+        rest = call(Op.REM, x, y)
         result = select(not_equal(rest, 0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
-        return select(equal(rest, 0), call("copysign", 0.0, y), result) if x.dtype.is_float else result
+        return select(equal(rest, 0), call(Op.COPYSIGN, 0.0, y), result) if x.dtype.is_float else result
 
-    return elementwise(partial(call, "rem") if fmod else floored, a, b)
+    return elementwise(partial(call, Op.REM) if fmod else floored, a, b)
 
 
 @op("BitShift")

@@ -17,6 +17,8 @@ from emx_cgen.ir import (
     UINT32,
     DType,
     Expr,
+    Kind,
+    Op,
     Tensor,
     bitcast,
     call,
@@ -59,13 +61,13 @@ def _float32_for_rounding(value: Expr) -> Expr:
     if value.dtype.is_integer and max(-value.lo, value.hi) > 2**53:
         low = value & 0x7FF
         odd = (value - low) | (cast(not_equal(low, 0), value.dtype) << 11)
-        value = select(call("fabs", cast(value, FLOAT64)) < 2.0**53, value, odd)
-    return call("round_to_odd", cast(value, FLOAT64))
+        value = select(call(Op.FABS, cast(value, FLOAT64)) < 2.0**53, value, odd)
+    return call(Op.ROUND_TO_ODD, cast(value, FLOAT64))
 
 
 def _power_of_two(value: Expr, saturate: bool, round_mode: str) -> Expr:
     require_choice(round_mode, "round_mode", tuple(_ROUNDING_INCREMENTS))
-    size, least, most = call("fabs", value), 2.0**-127, 2.0**127
+    size, least, most = call(Op.FABS, value), 2.0**-127, 2.0**127
     code = (bitcast(size, UINT32) + _ROUNDING_INCREMENTS[round_mode]) >> _FRACTION_BITS
     # The two least powers are a subnormal and the least normal float32, whose bits are not evenly spaced.
     stays_least = {"up": size <= least, "nearest": size < 1.5 * least, "down": size < 2 * least}[round_mode]
@@ -112,7 +114,7 @@ def cast_like(x: Tensor, like: Tensor, *, node: NodeContext, saturate: int = 1, 
 @op("BitCast")
 def bit_cast(x: Tensor, *, to: int) -> Tensor:
     dtype = dtype_from_onnx(to)
-    source_bits, bits = (8 if side.kind == "bool" else side.bits for side in (x.dtype, dtype))
+    source_bits, bits = (8 if side.kind is Kind.BOOL else side.bits for side in (x.dtype, dtype))
     require(source_bits == bits > 0, f"{x.dtype} and {dtype} are not of one width")
 
     def reinterpret(value: Expr) -> Expr:
@@ -121,6 +123,6 @@ def bit_cast(x: Tensor, *, to: int) -> Tensor:
         # A C bool holds only 0 or 1, and a signed sub-byte integer is kept sign-extended.
         code = bitcast(value, UINT8) if x.dtype.is_float else cast(value, UINT8)
         code = code if bits == 8 else code & (2**bits - 1)
-        return bitcast(code, dtype) if dtype.is_float else ~equal(code, 0) if dtype.kind == "bool" else code
+        return bitcast(code, dtype) if dtype.is_float else ~equal(code, 0) if dtype.kind is Kind.BOOL else code
 
     return elementwise(reinterpret, x, dtype=dtype)

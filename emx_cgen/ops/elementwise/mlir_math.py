@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from emx_cgen.ir import FLOAT64, Expr, Tensor, absolute, call, cast, maximum, minimum, require
+from emx_cgen.ir import FLOAT64, Expr, Kind, Op, Tensor, absolute, call, cast, maximum, minimum, require
 from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS
 from emx_cgen.ops.broadcasting import elementwise
 from emx_cgen.ops.registry import op
@@ -22,13 +22,13 @@ class MathFunction(NamedTuple):
 
 
 def _from_table(name: str) -> MathFunction:
-    function = SCALAR_FUNCTIONS[name]
-    return MathFunction(function.arity, "float" in function.kinds, partial(call, name), function.ulp)
+    function = SCALAR_FUNCTIONS[Op(name)]
+    return MathFunction(function.arity, Kind.FLOAT in function.kinds, partial(call, function.op), function.ulp)
 
 
 def _fma(*operands: Expr) -> Expr:
     """Narrow types go through float64: from float32 they would be rounded twice."""
-    return call("fma", *(x if x.dtype.bits >= 32 else cast(x, FLOAT64) for x in operands))
+    return call(Op.FMA, *(x if x.dtype.bits >= 32 else cast(x, FLOAT64) for x in operands))
 
 
 _SAME_NAME = (
@@ -41,7 +41,7 @@ MATH_FUNCTIONS = {
     "absi": MathFunction(1, False, absolute),
     "clampf": MathFunction(3, True, lambda x, least, most: maximum(minimum(x, most), least)),
     "fma": _from_table("fma")._replace(apply=_fma),
-    "rsqrt": MathFunction(1, True, lambda x: 1 / call("sqrt", x), 1.5),
+    "rsqrt": MathFunction(1, True, lambda x: 1 / call(Op.SQRT, x), 1.5),
 }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from emx_cgen.errors import InvalidModelError
-from emx_cgen.ir import FLOAT32, INT32, Expr, Tensor, cast, compute, equal, reduce_over, require, to_index
+from emx_cgen.ir import FLOAT32, INT32, Expr, Op, Tensor, cast, compute, equal, reduce_over, require, to_index
 from emx_cgen.ops.broadcasting import broadcast_at, converted, elementwise, require_broadcasts_to, with_bias
 from emx_cgen.ops.common import require_below, require_rank, require_shape
 from emx_cgen.ops.context import NodeContext
@@ -106,7 +106,7 @@ def embed_layer_normalization(
         require_shape(mask, "the mask", ids.shape)
 
     def length(n: Expr) -> Expr | int:
-        return reduce_over("add", ids.shape[1:], lambda s: cast(equal(mask[n, s], 1), INT32)) if mask else 0
+        return reduce_over(Op.ADD, ids.shape[1:], lambda s: cast(equal(mask[n, s], 1), INT32)) if mask else 0
 
     result = _normalized(total, gamma, beta, node, epsilon)[0]
     return [result, compute(ids.shape[:1], length, INT32), converted(total, words.dtype)]

@@ -12,6 +12,7 @@ from emx_cgen.ir import (
     INT64,
     DType,
     Expr,
+    Op,
     Tensor,
     absolute,
     as_float,
@@ -91,11 +92,11 @@ def normalizer(x: Tensor, *, norm: str) -> Tensor:
     def element(*i: Expr) -> Expr:
         row = i[:-1]
         if norm == "MAX":
-            divisor = reduce_over("max", features, lambda k: real[*row, k])
+            divisor = reduce_over(Op.MAX, features, lambda k: real[*row, k])
         elif norm == "L1":
             divisor = sum_over(features, lambda k: absolute(real[*row, k]), real.dtype)
         else:
-            divisor = call("sqrt", sum_over(features, lambda k: real[*row, k] * real[*row, k], real.dtype))
+            divisor = call(Op.SQRT, sum_over(features, lambda k: real[*row, k] * real[*row, k], real.dtype))
         return real[i] / select(equal(divisor, 0), 1, divisor)
 
     return compute(x.shape, element, FLOAT32)

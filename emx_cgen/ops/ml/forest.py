@@ -19,6 +19,7 @@ from emx_cgen.ir import (
     DType,
     Expr,
     NestBuilder,
+    Op,
     Tensor,
     accumulator_for,
     any_of,
@@ -34,12 +35,13 @@ from emx_cgen.ir import (
     require,
     select,
 )
+from emx_cgen.ir.expr import Var
 from emx_cgen.ops.lookup import compact_table, index_at
 
 _LANES = 8
 _ROWS_AT_ONCE = 64  # a group of trees stays in the cache for this many rows
 _SHALLOW = 10  # deeper trees are seldom full, so their walk also ends once every lane is at a leaf
-_NEUTRAL = {"add": 0.0, "min": math.inf, "max": -math.inf}
+_NEUTRAL = {Op.ADD: 0.0, Op.MIN: math.inf, Op.MAX: -math.inf}
 
 Votes = tuple[tuple[int, float], ...]  # each a target and a weight
 
@@ -141,7 +143,7 @@ class Forest:
         numbers = {column: number for number, column in enumerate(used)}
         return matrix, [numbers[entry.column] for entry in self._table]
 
-    def scores(self, x: Tensor, targets: int, combine: str) -> Tensor:
+    def scores(self, x: Tensor, targets: int, combine: Op) -> Tensor:
         """Combines the votes of each row's leaves with add, min or max. A target without a vote gets 0."""
         matrix, numbers = self._columns(x)
         columns = compact_table(numbers, "columns")
@@ -150,7 +152,7 @@ class Forest:
         depths, rows = compact_table(self._depths, "depths"), x.shape[0]
         ballots = _Ballots([entry.votes for entry in self._table], targets, combine, self._dtype)
 
-        def walk(n: NestBuilder, row: Expr, group: Expr) -> list[Expr]:
+        def walk(n: NestBuilder, row: Expr, group: Expr) -> list[Var]:
             nodes = [n.variable(self._first_root + group * self._lanes + k, f"node{k}") for k in range(self._lanes)]
             if not self._depths.any():
                 return nodes
@@ -173,7 +175,7 @@ class Forest:
                 n.loop(minimum(block + _ROWS_AT_ONCE, rows), "row", start=block) as row,
             ):
                 ballots.count(n, out, row, walk(n, row, group))
-        if combine == "add":
+        if combine is Op.ADD:
             return out
         return compute(out.shape, lambda *i: select(equal(out[i], _NEUTRAL[combine]), 0, out[i]))
 
@@ -181,7 +183,7 @@ class Forest:
 class _Ballots:
     """The leaves' votes: one weight and its target for each node, or where leaves vote more often, shared rows."""
 
-    def __init__(self, votes: list[Votes], targets: int, combine: str, dtype: DType) -> None:
+    def __init__(self, votes: list[Votes], targets: int, combine: Op, dtype: DType) -> None:
         voted = {target for own in set(votes) for target, _ in own}
         require(all(0 <= target < targets for target in voted), "a leaf's target is out of range")
         self._combine, self._targets = combine, targets
@@ -192,14 +194,14 @@ class _Ballots:
             return
         distinct = {own: number for number, own in enumerate(dict.fromkeys(votes))}
         table = np.full((len(distinct), targets), _NEUTRAL[combine])
-        merge = {"add": np.add, "min": np.minimum, "max": np.maximum}[combine]
+        merge = {Op.ADD: np.add, Op.MIN: np.minimum, Op.MAX: np.maximum}[combine]
         for row, own in zip(table, distinct):
             for target, weight in own:
                 row[target] = merge(row[target], weight)
         self._weights = constant(table, dtype, "weights")
         self._places = compact_table([distinct[own] for own in votes], "leaves")
 
-    def count(self, n: NestBuilder, out: Tensor, row: Expr, nodes: list[Expr]) -> None:
+    def count(self, n: NestBuilder, out: Tensor, row: Expr, nodes: Sequence[Expr]) -> None:
         def add(target: Expr, weights: list[Expr]) -> None:
             total = out[row, target]
             for weight in weights:

@@ -10,6 +10,7 @@ from emx_cgen.ir import (
     STRING,
     Expr,
     Extent,
+    Op,
     Status,
     Tensor,
     blank,
@@ -81,5 +82,5 @@ def cast_map(x: MapValue, *, node: NodeContext, cast_to: str, map_form: str, max
     if map_form == "SPARSE":
         require_each(keys, lambda key: key >= 0, "a key is negative", Status.INDEX_OUT_OF_RANGE)
         return _scattered(values, keys, max_map, cast("0.f", STRING) if dtype is STRING else blank(dtype))
-    ranks = compute(keys.shape, lambda i: reduce_over("add", keys.shape, lambda k: keys[k] < keys[i], INT64))
+    ranks = compute(keys.shape, lambda i: reduce_over(Op.ADD, keys.shape, lambda k: keys[k] < keys[i], INT64))
     return _scattered(values, ranks, keys.size, blank(dtype))

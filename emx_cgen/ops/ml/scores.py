@@ -13,6 +13,7 @@ from emx_cgen.ir import (
     STRING,
     DType,
     Expr,
+    Op,
     Tensor,
     absolute,
     call,
@@ -65,18 +66,18 @@ def require_onnx_semantics(node: NodeContext, disagreement: str) -> None:
 def _probit(p: Expr) -> Expr:
     """Winitzki's approximation, good to three digits, whose values onnx and onnxruntime both give."""
     x = 2 * p - 1
-    log = call("log", (1 - x) * (1 + x))
+    log = call(Op.LOG, (1 - x) * (1 + x))
     middle = 2 / (math.pi * _WINITZKI) + log / 2
-    root = call("sqrt", middle * middle - log / _WINITZKI)
-    return call("copysign", call("sqrt", 2 * (root - middle)), x)
+    root = call(Op.SQRT, middle * middle - log / _WINITZKI)
+    return call(Op.COPYSIGN, call(Op.SQRT, 2 * (root - middle)), x)
 
 
 def _softmax_of_nonzero(scores: Tensor) -> Tensor:
     def element(row: Expr, column: Expr) -> Expr:
-        peak = reduce_over("max", scores.shape[1:], lambda k: scores[row, k])
+        peak = reduce_over(Op.MAX, scores.shape[1:], lambda k: scores[row, k])
 
         def weight(k: Expr) -> Expr:
-            return select(absolute(scores[row, k]) > _NEGLIGIBLE, call("exp", scores[row, k] - peak), 0)
+            return select(absolute(scores[row, k]) > _NEGLIGIBLE, call(Op.EXP, scores[row, k] - peak), 0)
 
         total = sum_over(scores.shape[1:], weight, scores.dtype)
         return select(total > 0, weight(column) / total, 0.5)
@@ -122,10 +123,10 @@ def label_above(score: Tensor, threshold: float, labels: Tensor, column: int = 0
 def best_label(scores: Tensor, labels: Tensor) -> Tensor:
     """The label of each row's first highest score."""
     count = scores.shape[1]
-    peaks = compute(scores.shape[:1], lambda row: reduce_over("max", [count], lambda k: scores[row, k]))
+    peaks = compute(scores.shape[:1], lambda row: reduce_over(Op.MAX, [count], lambda k: scores[row, k]))
 
     def element(row: Expr) -> Expr:
-        first = reduce_over("min", [count], lambda k: select(scores[row, k] < peaks[row], count - 1, k))
+        first = reduce_over(Op.MIN, [count], lambda k: select(scores[row, k] < peaks[row], count - 1, k))
         return labels[first]
 
     return compute(scores.shape[:1], element)

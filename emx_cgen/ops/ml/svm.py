@@ -11,6 +11,7 @@ from emx_cgen.ir import (
     FLOAT32,
     INT32,
     Expr,
+    Op,
     Tensor,
     absolute,
     call,
@@ -50,14 +51,14 @@ def _kernel(x: Tensor, vectors: Tensor, kernel_type: str, kernel_params: list[fl
 
         def element(row: Expr, vector: Expr) -> Expr:
             # Expanding the square into a matrix product would cancel most digits for nearby points.
-            distance = sum_over([depth], lambda k: call("pow", rows[row, k] - vectors[k, vector], 2), FLOAT32)
-            return call("exp", -gamma * distance)
+            distance = sum_over([depth], lambda k: call(Op.POW, rows[row, k] - vectors[k, vector], 2), FLOAT32)
+            return call(Op.EXP, -gamma * distance)
 
         return compute((rows.shape[0], vectors.shape[1]), element)
     dots = matrix_product(rows, vectors)
     if kernel_type == "POLY":
-        return elementwise(lambda dot: call("pow", gamma * dot + coef0, degree), dots)
-    return elementwise(lambda dot: call("tanh", gamma * dot + coef0), dots) if kernel_type == "SIGMOID" else dots
+        return elementwise(lambda dot: call(Op.POW, gamma * dot + coef0, degree), dots)
+    return elementwise(lambda dot: call(Op.TANH, gamma * dot + coef0), dots) if kernel_type == "SIGMOID" else dots
 
 
 @op("SVMRegressor", domain=ML)
@@ -103,7 +104,7 @@ def _decisions(kernels: Tensor, coefficients: Tensor, sizes: list[int]) -> Tenso
 
 def _pair(a: Expr, b: Expr, count: int) -> Expr:
     """The number of the pair of two classes; a valid one even if they are the same."""
-    first, second = call("min", a, b), call("max", a, b)
+    first, second = call(Op.MIN, a, b), call(Op.MAX, a, b)
     return clamp(first * (2 * count - first - 1) // 2 + second - first - 1, 0, count * (count - 1) // 2 - 1)
 
 
@@ -115,7 +116,7 @@ def _coupled(wins: Tensor, count: int) -> Tensor:
         return select(equal(a, b), 0, select(a < b, chance, 1 - chance))
 
     def entry(row: Expr, a: Expr, b: Expr) -> Expr:
-        diagonal = reduce_over("add", [count], lambda k: call("pow", beats(row, k, a), 2))
+        diagonal = reduce_over(Op.ADD, [count], lambda k: call(Op.POW, beats(row, k, a), 2))
         return select(equal(a, b), diagonal, -beats(row, a, b) * beats(row, b, a))
 
     with nest() as n:
@@ -130,9 +131,9 @@ def _coupled(wins: Tensor, count: int) -> Tensor:
             with n.repeat_while(rounds < _MOST_ROUNDS):
                 n.increase(rounds)
                 with n.loop(count, "a") as a:
-                    n.store(qp, a, reduce_over("add", [count], lambda k: q[a, k] * p[row, k]))
-                pqp = n.variable(reduce_over("add", [count], lambda k: p[row, k] * qp[k]), "pqp")
-                with n.when(reduce_over("max", [count], lambda k: absolute(qp[k] - pqp)) < _TOLERANCE / count):
+                    n.store(qp, a, reduce_over(Op.ADD, [count], lambda k: q[a, k] * p[row, k]))
+                pqp = n.variable(reduce_over(Op.ADD, [count], lambda k: p[row, k] * qp[k]), "pqp")
+                with n.when(reduce_over(Op.MAX, [count], lambda k: absolute(qp[k] - pqp)) < _TOLERANCE / count):
                     n.leave()
                 with n.loop(count, "a") as a:
                     step = n.let((pqp - qp[a]) / q[a, a], "step")
@@ -177,7 +178,7 @@ def svm_classifier(
         def wins(other: Expr) -> Expr:
             return ~equal(own, other) & equal(decisions[row, _pair(own, other, count)] > 0, own < other)
 
-        return reduce_over("add", [count], wins, INT32)
+        return reduce_over(Op.ADD, [count], wins, INT32)
 
     label = best_label(compute((decisions.shape[0], count), votes), labels)
     if prob_a or prob_b:
@@ -186,7 +187,7 @@ def svm_classifier(
         )
 
         def chance(decision: Expr, a: Expr, b: Expr) -> Expr:
-            return clamp(1 / (1 + call("exp", decision * a + b)), _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+            return clamp(1 / (1 + call(Op.EXP, decision * a + b)), _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
 
         pairwise = elementwise(chance, decisions, constant(prob_a, FLOAT32), constant(prob_b, FLOAT32))
         return [label, transformed(_coupled(pairwise, count), post_transform)]

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from emx_cgen.errors import InvalidModelError
-from emx_cgen.ir import FLOAT32, FLOAT64, Tensor, constant, require, select
+from emx_cgen.ir import FLOAT32, FLOAT64, Op, Tensor, constant, require, select
 from emx_cgen.ops.broadcasting import added, converted, elementwise
 from emx_cgen.ops.common import fixed, require_choice, required_constant
 from emx_cgen.ops.context import NodeContext
@@ -89,7 +89,7 @@ def _scores(x: Tensor, trees: Trees, targets: int, aggregate: str, base: list[fl
     if unequal and node.follows_onnxruntime("where BRANCH_NEQ sends a NaN"):
         tests = tests | {key: test._replace(nan_is_true=True) for key, test in unequal.items()}
     dtype = FLOAT64 if x.dtype is FLOAT64 else FLOAT32
-    combine = aggregate.lower() if aggregate in ("MIN", "MAX") else "add"
+    combine = Op[aggregate] if aggregate in ("MIN", "MAX") else Op.ADD
     forest = Forest(roots, tests, leaves, dtype)
     scores = forest.scores(converted(as_rows(x), dtype), targets, combine)
     if aggregate == "AVERAGE":

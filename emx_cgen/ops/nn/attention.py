@@ -10,6 +10,7 @@ from emx_cgen.ir import (
     BOOL,
     Expr,
     Index,
+    Op,
     Status,
     Tensor,
     all_of,
@@ -61,9 +62,9 @@ def by_head(a: Tensor, b: Tensor) -> Tensor:
 
 
 def scaled_scores(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
-    factor = 1 / call("sqrt", cast(q.shape[3], q.dtype.wide)) if scale is None else const(scale, q.dtype.wide)
+    factor = 1 / call(Op.SQRT, cast(q.shape[3], q.dtype.wide)) if scale is None else const(scale, q.dtype.wide)
     if q.dtype.wide is not q.dtype:  # each side takes a root of the scale, as the product might overflow a narrow type
-        root, factor = cast(call("sqrt", factor), q.dtype), const(1.0)
+        root, factor = cast(call(Op.SQRT, factor), q.dtype), const(1.0)
         q, k = (elementwise(lambda value: value * root, side) for side in (q, k))
     return elementwise(lambda value: value * factor, by_head(q, transposed(k, (0, 1, 3, 2))))
 
@@ -137,7 +138,7 @@ def attention(
 
     raw = capped = scaled_scores(q, k, scale)
     if softcap:
-        capped = elementwise(lambda value: rounded(call("tanh", rounded(value / softcap))) * softcap, raw)
+        capped = elementwise(lambda value: rounded(call(Op.TANH, rounded(value / softcap))) * softcap, raw)
     masked = _masked(capped, mask, visible, node.opset)
     stepwise = rounds_each_step(precision, node)
     weights = converted(softmax(converted(masked, precision), 3, may_be_masked=True, stepwise=stepwise), q.dtype)

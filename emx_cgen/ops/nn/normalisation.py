@@ -9,6 +9,7 @@ from emx_cgen.ir import (
     DType,
     Expr,
     Index,
+    Op,
     Shape,
     Tensor,
     as_extent,
@@ -46,7 +47,7 @@ def _moments(x: Tensor, axes: Sequence[int], index: Index, dtype: DType, centred
         return cast(x[[moved.get(axis, i) for axis, i in enumerate(index)]], dtype)
 
     mean = sum_over(extents, read, dtype) / count if centred else cast(0, dtype)
-    squares = sum_over(extents, lambda *k: call("pow", read(*k) - mean if centred else read(*k), 2), dtype)
+    squares = sum_over(extents, lambda *k: call(Op.POW, read(*k) - mean if centred else read(*k), 2), dtype)
     return mean, squares / count
 
 
@@ -93,7 +94,7 @@ def batch_normalization(
         current = [reshaped(found, mean.shape) for found in _statistics(x, [0, *range(end, x.rank)], dtype)]
         extras = [*map(running, (mean, variance), current), *(converted(found, x.dtype) for found in current)]
         mean, variance = current
-    factor = compute(scale.shape, lambda *c: cast(scale[c], dtype) / call("sqrt", cast(variance[c], dtype) + epsilon))
+    factor = compute(scale.shape, lambda *c: cast(scale[c], dtype) / call(Op.SQRT, cast(variance[c], dtype) + epsilon))
 
     def element(*i: Expr) -> Expr:
         return (x[i] - cast(mean[i[1:end]], dtype)) * factor[i[1:end]] + cast(bias[i[1:end]], dtype)
@@ -118,7 +119,7 @@ def normalized_rows(
 
     def mean_and_factor(i: Index) -> tuple[Expr, Expr]:
         mean, variance = _moments(x, axes, i, dtype, centred)
-        return mean, 1 / call("sqrt", variance + epsilon)
+        return mean, 1 / call(Op.SQRT, variance + epsilon)
 
     def element(*i: Expr) -> Expr:
         mean, factor = mean_and_factor(i)
@@ -150,7 +151,7 @@ def _by_channel(x: Tensor, mean: Tensor, variance: Tensor, scale: Tensor, bias: 
     """The statistics are [N, C], and the scale and the bias [C]."""
     require_shape(scale, "the scale", x.shape[1:2])
     require_shape(bias, "the bias", x.shape[1:2])
-    factor = compute(mean.shape, lambda n, c: scale[c] / call("sqrt", variance[n, c] + epsilon))
+    factor = compute(mean.shape, lambda n, c: scale[c] / call(Op.SQRT, variance[n, c] + epsilon))
     return compute(x.shape, lambda *i: (x[i] - mean[i[:2]]) * factor[i[:2]] + bias[i[1]], x.dtype)
 
 
@@ -186,7 +187,7 @@ def group_normalization(
 @op("MeanVarianceNormalization")
 def mean_variance_normalization(x: Tensor, *, axes: list[int], epsilon: float = 1e-9) -> Tensor:
     mean, variance = _statistics(x, axes_of(axes, x.rank) or range(x.rank), x.dtype.wide)
-    spread = compute(variance.shape, lambda *i: call("sqrt", variance[i]) + epsilon)
+    spread = compute(variance.shape, lambda *i: call(Op.SQRT, variance[i]) + epsilon)
     return compute(x.shape, lambda *i: (x[i] - mean[i]) / spread[i], x.dtype)
 
 
@@ -210,10 +211,10 @@ def local_response_normalization(x: Tensor, *, size: int, alpha: float, beta: fl
     def element(*i: Expr) -> Expr:
         first, end = maximum(i[1] - (size - 1) // 2, 0), minimum(i[1] + size // 2 + 1, x.shape[1])
         count = as_extent(minimum(end - first, size))
-        squares = sum_over([count], lambda k: call("pow", x[replaced(i, 1, first + k)], 2), x.dtype)
+        squares = sum_over([count], lambda k: call(Op.POW, x[replaced(i, 1, first + k)], 2), x.dtype)
         base = bias + alpha / size * squares
         if beta == 0.75:  # the usual exponent; two roots are much cheaper than a power
-            return x[i] / (call("sqrt", base) * call("sqrt", call("sqrt", base)))
-        return x[i] / call("pow", base, beta)
+            return x[i] / (call(Op.SQRT, base) * call(Op.SQRT, call(Op.SQRT, base)))
+        return x[i] / call(Op.POW, base, beta)
 
     return compute(x.shape, element, x.dtype)

@@ -10,6 +10,7 @@ from emx_cgen.ir import (
     Expr,
     Extent,
     Index,
+    Op,
     Shape,
     Tensor,
     all_of,
@@ -102,7 +103,7 @@ def average_pool(x: Tensor, *, node: NodeContext, count_include_pad: int = 0, **
 def max_pool(x: Tensor, *, node: NodeContext, storage_order: int = 0, **geometry: Any) -> list[Tensor]:
     require_choice(storage_order, "storage_order", (0, 1))
     window = pooling_window(x, node=node, **geometry)
-    greatest = pooled(x, window, lambda counts, read, _: reduce_over("max", counts, read))
+    greatest = pooled(x, window, lambda counts, read, _: reduce_over(Op.MAX, counts, read))
     return [greatest, _positions_of(greatest, x, window, bool(storage_order))] if node.wants(1) else [greatest]
 
 
@@ -118,7 +119,7 @@ def _positions_of(greatest: Tensor, x: Tensor, window: Window, column_major: boo
             matches = equal(value, greatest[(n, c, *place)]) | is_nan(value)
             return select(matches, ravel(source(*k), spatial), product(spatial))
 
-        return clamp(reduce_over("min", counts, candidate), 0, maximum(product(spatial) - 1, 0))
+        return clamp(reduce_over(Op.MIN, counts, candidate), 0, maximum(product(spatial) - 1, 0))
 
     within_plane = compute(greatest.shape, first, INT64)
 

@@ -9,6 +9,7 @@ from emx_cgen.ir import (
     FLOAT16,
     DType,
     Expr,
+    Op,
     Tensor,
     call,
     cast,
@@ -35,11 +36,11 @@ def softmax(x: Tensor, axis: int, may_be_masked: bool = False, stepwise: bool = 
         return cast(cast(value, x.dtype), value.dtype) if stepwise else value
 
     def element(*i: Expr) -> Expr:
-        peak = reduce_over("max", [x.shape[axis]], lambda k: x[replaced(i, axis, k)])
+        peak = reduce_over(Op.MAX, [x.shape[axis]], lambda k: x[replaced(i, axis, k)])
         shift = select(equal(peak, -math.inf), 0, peak) if may_be_masked else peak
 
         def term(k: Expr) -> Expr:
-            return step(call("exp", step(x[replaced(i, axis, k)] - shift)))
+            return step(call(Op.EXP, step(x[replaced(i, axis, k)] - shift)))
 
         total = sum_over([x.shape[axis]], term, x.dtype)
         total = select(step(total) < math.inf, step(total), total)
@@ -57,19 +58,19 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
     """The greatest element's term, 1, stays out of the sum, where it would swallow the small ones."""
 
     def element(*i: Expr) -> Expr:
-        peak = reduce_over("max", [x.shape[axis]], lambda k: x[replaced(i, axis, k)])
+        peak = reduce_over(Op.MAX, [x.shape[axis]], lambda k: x[replaced(i, axis, k)])
 
         def total_of(term: Callable[[Expr], Expr]) -> Expr:
             return sum_over([x.shape[axis]], lambda k: term(x[replaced(i, axis, k)] - peak), x.dtype)
 
         ties = total_of(lambda gap: select(equal(gap, 0), 1.0, 0.0)) - 1
-        return x[i] - peak - call("log1p", total_of(lambda gap: select(equal(gap, 0), 0, call("exp", gap))) + ties)
+        return x[i] - peak - call(Op.LOG1P, total_of(lambda gap: select(equal(gap, 0), 0, call(Op.EXP, gap))) + ties)
 
     return compute(x.shape, element, x.dtype)
 
 
 def hardmax(x: Tensor, axis: int) -> Tensor:
-    first = position_of_extreme(x, axis, "max")
+    first = position_of_extreme(x, axis, Op.MAX)
     return compute(x.shape, lambda *i: cast(equal(to_index(first[replaced(i, axis, 0)]), i[axis]), x.dtype))
 
 

@@ -10,6 +10,7 @@ from emx_cgen.ir import (
     Expr,
     Extent,
     Index,
+    Op,
     Status,
     Tensor,
     all_of,
@@ -78,7 +79,7 @@ def _overlapped(axes: Sequence[_Blocks], place: Index, read: Callable[[Index, Ex
         block, tap, lands = zip(*(source(own) for source, own in zip(sources, k)))
         return guard(all_of(lands), read(block, ravel(tap, [axis.taps for axis in axes])), 0)
 
-    return reduce_over("or", counts, term) if x.dtype is BOOL else sum_over(counts, term, x.dtype)
+    return reduce_over(Op.OR, counts, term) if x.dtype is BOOL else sum_over(counts, term, x.dtype)
 
 
 def _crop(excess: Extent, auto_pad: str) -> Extent:

@@ -13,6 +13,7 @@ from emx_cgen.ir import (
     DType,
     Expr,
     Index,
+    Op,
     Scalar,
     Tensor,
     call,
@@ -53,7 +54,7 @@ def quantize_steps(steps: Expr, zero: Scalar, dtype: DType, saturate: bool = Tru
         return narrowed(select(equal(offset, 0), steps, steps + offset), dtype, saturate)  # keeps the sign of a zero
     work = steps.dtype.wide if dtype.bits < 32 else FLOAT64
     lo, hi = (float(limit) - cast(cast(zero, INT32), work) for limit in dtype.limits)
-    return cast(call("round_clamp", cast(steps, work), lo, hi) + cast(zero, INT32), dtype)
+    return cast(call(Op.ROUND_CLAMP, cast(steps, work), lo, hi) + cast(zero, INT32), dtype)
 
 
 def uniform_value(parameter: Tensor | None) -> Expr | None:
@@ -137,8 +138,8 @@ def dequantize_linear(
 
 @op("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    least = compute((), lambda: minimum(reduce_over("min", x.shape, lambda *i: x[i]), 0))
-    most = compute((), lambda: maximum(reduce_over("max", x.shape, lambda *i: x[i]), 0))
+    least = compute((), lambda: minimum(reduce_over(Op.MIN, x.shape, lambda *i: x[i]), 0))
+    most = compute((), lambda: maximum(reduce_over(Op.MAX, x.shape, lambda *i: x[i]), 0))
     scale = compute((), lambda: select(equal(most[()], least[()]), 1, (most[()] - least[()]) / 255))
     zero = compute((), lambda: quantize(-least[()], scale[()], 0, UINT8))
     return elementwise(lambda value: quantize(value, scale[()], zero[()], UINT8), x, dtype=UINT8), scale, zero

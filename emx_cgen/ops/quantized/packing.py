@@ -11,6 +11,7 @@ from emx_cgen.ir import (
     UINT64,
     Expr,
     Extent,
+    Op,
     Tensor,
     call,
     cast,
@@ -40,7 +41,7 @@ def regrouped(read: Callable[[Expr], Expr], count: Extent, width: int, position:
         field, shift = guard(source < count, cast(read(source), UINT64), 0), source * width - start
         return (field << cast(shift, UINT64)) | (field >> cast(-shift, UINT64))  # a negative shift gives 0
 
-    return reduce_over("add", [(new_width + width - 2) // width + 1], part) & mask
+    return reduce_over(Op.ADD, [(new_width + width - 2) // width + 1], part) & mask
 
 
 def _code_layout(bits: int | None, radix: int | None, group_size: int | None) -> tuple[Tensor, int, int, int]:
@@ -76,7 +77,7 @@ def pack(
             source = i[axis] * digits + digit
             return guard(source < x.shape[axis], cast(x[replaced(i, axis, source)], UINT64), 0) * powers[digit]
 
-        return reduce_over("add", [digits], term)
+        return reduce_over(Op.ADD, [digits], term)
 
     groups = compute(replaced(x.shape, axis, count), group)
     shape = replaced(x.shape, axis, ceil_div(count * width, word.bits))
@@ -101,11 +102,11 @@ def unpack(
     words, length = x.shape[axis], index_of(count)
     most = words * x.dtype.bits // width * digits
     require(length <= most, f"{x} holds fewer codes than count")
-    shape = node.shape(replaced(x.shape, axis, call("min", length, most)))
+    shape = node.shape(replaced(x.shape, axis, call(Op.MIN, length, most)))
     require_equal(words, ceil_div(ceil_div(shape[axis], digits) * width, x.dtype.bits), "the words given and needed")
 
     def element(*i: Expr) -> Expr:
         group = regrouped(lambda k: x[replaced(i, axis, k)], words, x.dtype.bits, i[axis] // digits, width)
-        return call("rem", group / powers[i[axis] % digits], radix)
+        return call(Op.REM, group / powers[i[axis] % digits], radix)
 
     return compute(shape, element, UINT8)

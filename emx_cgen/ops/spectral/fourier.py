@@ -11,6 +11,7 @@ from emx_cgen.ir import (
     Expr,
     Extent,
     NestBuilder,
+    Op,
     Tensor,
     call,
     cast,
@@ -35,7 +36,7 @@ def roots_of_unity(length: Extent, dtype: DType, inverse: bool) -> Tensor:
         divisor = maximum(length, 1)
         quarters = (4 * turn // divisor + part * (3 if inverse else 1)) % 4
         angle = cast(4 * turn % divisor, precise) / cast(divisor, precise) * (math.pi / 2)
-        size = guard(equal(quarters % 2, 0), call("cos", angle), call("sin", angle))
+        size = guard(equal(quarters % 2, 0), call(Op.COS, angle), call(Op.SIN, angle))
         return select(equal(quarters, 1) | equal(quarters, 2), -size, size)
 
     roots = compute((length, 2), root, dtype)

@@ -11,6 +11,7 @@ from emx_cgen.ir import (
     DType,
     Expr,
     Extent,
+    Op,
     Status,
     Tensor,
     as_expr,
@@ -172,7 +173,7 @@ def cosine_window(
 
     def element(i: Expr) -> Expr:
         angle = cast(i, FLOAT64) * (2 * math.pi) / cast(length if periodic else length - 1, FLOAT64)
-        terms = [factor * call("cos", angle * harmonic) for harmonic, factor in enumerate(factors, 1)]
+        terms = [factor * call(Op.COS, angle * harmonic) for harmonic, factor in enumerate(factors, 1)]
         return sum(terms[1:], terms[0] + offset)
 
     return compute((length,), element, _number_type(output_datatype))
@@ -191,12 +192,12 @@ def mel_weight_matrix(
 ) -> Tensor:
     length, rate = _positive(dft_length, "dft_length"), cast(_positive(sample_rate, "sample_rate"), FLOAT64)
     shape = node.shape([length // 2 + 1, index_of(bands)])
-    low, high = (call("log10", 1 + cast(scalar_of(edge), FLOAT64) / 700) for edge in (lower_edge, upper_edge))
+    low, high = (call(Op.LOG10, 1 + cast(scalar_of(edge), FLOAT64) / 700) for edge in (lower_edge, upper_edge))
     step = (high - low) / cast(shape[1] + 2, FLOAT64)
 
     def corner_bin(i: Expr) -> Expr:
-        hertz = 700 * (call("pow", 10.0, low + cast(i, FLOAT64) * step) - 1)
-        return call("floor", cast(length + 1, FLOAT64) * hertz / rate)
+        hertz = 700 * (call(Op.POW, 10.0, low + cast(i, FLOAT64) * step) - 1)
+        return call(Op.FLOOR, cast(length + 1, FLOAT64) * hertz / rate)
 
     corners = compute((shape[1] + 2,), corner_bin)
 

@@ -8,6 +8,7 @@ from emx_cgen.ir import (
     DType,
     Expr,
     Extent,
+    Op,
     Tensor,
     absolute,
     accumulator_for,
@@ -67,7 +68,7 @@ def _scanned(
 def cumulative(x: Tensor, named: Tensor, *, node: NodeContext, exclusive: int, reverse: int) -> Tensor:
     require_rank(x, "the input", 1, -1)
     (axis,) = run_time_axes([index_of(named)], x.rank)
-    function, dtype = ("add", accumulator_for(x.dtype)) if node.op_type == "CumSum" else ("mul", x.dtype.wide)
+    function, dtype = (Op.ADD, accumulator_for(x.dtype)) if node.op_type == "CumSum" else (Op.MUL, x.dtype.wide)
     start = identity_of(function, dtype)
     if x.rank == 1 and isinstance(length := x.shape[0], int) and length <= _MOST_SUMMED_ANEW and x.dtype.is_integer:
 
@@ -83,7 +84,7 @@ def cumulative(x: Tensor, named: Tensor, *, node: NodeContext, exclusive: int, r
 def log_cum_sum_exp(x: Tensor, *, axis: int) -> Tensor:
     def log_add_exp(a: Expr, b: Expr) -> Expr:
         gap = select(equal(a, b), 0, absolute(a - b))  # equal infinities have no difference
-        return maximum(a, b) + call("log1p", call("exp", -gap))
+        return maximum(a, b) + call(Op.LOG1P, call(Op.EXP, -gap))
 
     return _scanned(x, axis_of(axis, x.rank), log_add_exp, x.dtype.wide)
 

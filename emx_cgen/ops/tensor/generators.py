@@ -11,6 +11,7 @@ from emx_cgen.ir import (
     STRING,
     UINT64,
     Expr,
+    Op,
     Status,
     Tensor,
     absolute,
@@ -82,11 +83,11 @@ def range_of(start: Tensor, limit: Tensor, delta: Tensor, *, node: NodeContext, 
 
 def _step_count(first: Expr, last: Expr, step: Expr) -> Expr:
     if first.dtype.is_float:
-        return to_index(call("ceil", (cast(last, FLOAT64) - first) / step))
+        return to_index(call(Op.CEIL, (cast(last, FLOAT64) - first) / step))
     first, last, step = (cast(value, INT64) for value in (first, last, step))
     if step.is_const and not (last - first).reads and not (last - first).is_const and abs(step.value) < 2**20:
         span = shape_index(last - first) if abs(step.value) == 1 else to_index(last - first)
-        if abs(step.value) == 1 or span.definition.op != "index":  # a clamp must come after the division
+        if abs(step.value) == 1 or span.definition.op is not Op.INDEX:  # a clamp must come after the division
             return as_expr((span * (1 if step.value > 0 else -1) + abs(step.value) - 1) // abs(step.value))
     # Unsigned, because the distance between two int64 values may not be one.
     low, high = select(step > 0, first, last), select(step > 0, last, first)

@@ -18,6 +18,7 @@ from emx_cgen.ir import (
     DType,
     Expr,
     Extent,
+    Op,
     Shape,
     Status,
     Tensor,
@@ -102,7 +103,7 @@ def random_normal(
     seed: float | None = None,
 ) -> Tensor:
     def box_muller(radial: Expr, angular: Expr) -> Expr:
-        return mean + scale * call("sqrt", -2 * call("log", 1 - radial)) * call("cos", 2 * math.pi * angular)
+        return mean + scale * call(Op.SQRT, -2 * call(Op.LOG, 1 - radial)) * call(Op.COS, 2 * math.pi * angular)
 
     return _drawn(like.shape if like else tuple(shape or ()), _result_type(like, dtype), seed, box_muller)
 
@@ -123,10 +124,10 @@ def multinomial(logits: Tensor, *, sample_size: int, dtype: int, seed: float | N
     with nest() as n:
         out, running = n.tensor(result, (batch, sample_size)), n.tensor(FLOAT64, (classes,), "running")
         with n.loop(batch, "row") as row:
-            peak = n.let(reduce_over("max", [classes], lambda c: logits[row, c]), "peak")
+            peak = n.let(reduce_over(Op.MAX, [classes], lambda c: logits[row, c]), "peak")
             total = n.variable(0.0, "total", FLOAT64)
             with n.loop(classes, "c") as c:
-                n.increase(total, call("exp", logits[row, c] - peak))
+                n.increase(total, call(Op.EXP, logits[row, c] - peak))
                 n.store(running, c, total)
             with n.loop(sample_size, "sample") as sample:
                 target = n.let(_unit(key, row * sample_size + sample, FLOAT64) * total, "target")

@@ -11,6 +11,8 @@ from emx_cgen.ir import (
     DType,
     Expr,
     Extent,
+    Kind,
+    Op,
     Shape,
     Tensor,
     absolute,
@@ -49,43 +51,43 @@ def _mean(extents: Shape, read: Read, x: Tensor) -> Expr:
         return sum_over(extents, read, x.dtype) / cast(product(extents), x.dtype.wide)
     if x.dtype.bits == 64:
         return _long_mean(extents, read, x.dtype)
-    return reduce_over("add", extents, read, INT64) / cast(product(extents), INT64)
+    return reduce_over(Op.ADD, extents, read, INT64) / cast(product(extents), INT64)
 
 
 def _long_mean(extents: Shape, read: Read, dtype: DType) -> Expr:
     """The sum of 64-bit integers needs 95 bits, so it is kept as two digits in base 2^32 and divided as on paper."""
     count, mask = maximum(cast(product(extents), dtype), 1), 2**32 - 1
-    low = reduce_over("add", extents, lambda *k: read(*k) & mask)
-    high = reduce_over("add", extents, lambda *k: read(*k) >> 32) + (low >> 32)
-    carry = call("rem", call("rem", high, count) + count, count)  # never negative, so this rounds down
+    low = reduce_over(Op.ADD, extents, lambda *k: read(*k) & mask)
+    high = reduce_over(Op.ADD, extents, lambda *k: read(*k) >> 32) + (low >> 32)
+    carry = call(Op.REM, call(Op.REM, high, count) + count, count)  # never negative, so this rounds down
     rest = (carry << 32) + (low & mask)
     floor = (((high - carry) / count) << 32) + rest / count
-    if dtype.kind == "uint":
+    if dtype.kind is Kind.UINT:
         return floor
-    return floor + cast((floor < 0) & (call("rem", rest, count) > 0), dtype)  # integers truncate
+    return floor + cast((floor < 0) & (call(Op.REM, rest, count) > 0), dtype)  # integers truncate
 
 
 def _log_sum(extents: Shape, read: Read, x: Tensor) -> Expr:
     """Integers are summed in float64, where they cannot wrap."""
-    return call("log", sum_over(extents, lambda *k: as_float(read(*k)), x.dtype if x.dtype.is_float else FLOAT64))
+    return call(Op.LOG, sum_over(extents, lambda *k: as_float(read(*k)), x.dtype if x.dtype.is_float else FLOAT64))
 
 
 def _norm(extents: Shape, read: Read, x: Tensor) -> Expr:
     dtype = x.dtype if x.dtype.is_float else FLOAT64
-    return call("sqrt", sum_over(extents, lambda *k: as_float(read(*k)) * as_float(read(*k)), dtype))
+    return call(Op.SQRT, sum_over(extents, lambda *k: as_float(read(*k)) * as_float(read(*k)), dtype))
 
 
 def lp_norm(extents: Shape, read: Read, x: Tensor, p: float) -> Expr:
     require(p > 0, f"p is {p}, but must be positive")
-    total = sum_over(extents, lambda *k: call("pow", absolute(read(*k)), float(p)), x.dtype)
-    return call("sqrt", total) if p == 2 else call("pow", total, 1 / p)
+    total = sum_over(extents, lambda *k: call(Op.POW, absolute(read(*k)), float(p)), x.dtype)
+    return call(Op.SQRT, total) if p == 2 else call(Op.POW, total, 1 / p)
 
 
 def _log_sum_exp(extents: Shape, read: Read, x: Tensor) -> Expr:
-    peak = reduce_over("max", extents, lambda *k: as_float(read(*k)))
+    peak = reduce_over(Op.MAX, extents, lambda *k: as_float(read(*k)))
     shift = select(absolute(peak) < math.inf, peak, 0)
     dtype = x.dtype if x.dtype.is_float else FLOAT64
-    return shift + call("log", sum_over(extents, lambda *k: call("exp", as_float(read(*k)) - shift), dtype))
+    return shift + call(Op.LOG, sum_over(extents, lambda *k: call(Op.EXP, as_float(read(*k)) - shift), dtype))
 
 
 _REDUCERS: dict[str, Reducer] = {
@@ -96,9 +98,9 @@ _REDUCERS: dict[str, Reducer] = {
     "ReduceL2": _norm,
     "ReduceLogSum": _log_sum,
     "ReduceLogSumExp": _log_sum_exp,
-    "ReduceProd": lambda extents, read, _: reduce_over("mul", extents, read),
-    "ReduceMax": lambda extents, read, _: reduce_over("max", extents, read),
-    "ReduceMin": lambda extents, read, _: reduce_over("min", extents, read),
+    "ReduceProd": lambda extents, read, _: reduce_over(Op.MUL, extents, read),
+    "ReduceMax": lambda extents, read, _: reduce_over(Op.MAX, extents, read),
+    "ReduceMin": lambda extents, read, _: reduce_over(Op.MIN, extents, read),
 }
 
 
@@ -142,7 +144,7 @@ def reduce_axes(
     return result if keepdims else reshaped(result, node.shape(without_axes(x.shape, chosen), size=result.size))
 
 
-def position_of_extreme(x: Tensor, axis: int, function: str, last: bool = False) -> Tensor:
+def position_of_extreme(x: Tensor, axis: int, function: Op, last: bool = False) -> Tensor:
     """The axis stays, with extent 1. As in numpy, NaN counts as the extreme."""
     extent = x.shape[axis]
 
@@ -154,7 +156,7 @@ def position_of_extreme(x: Tensor, axis: int, function: str, last: bool = False)
             matches = equal(value, best) | is_nan(value)
             return select(matches, k, 0 if last else maximum(extent - 1, 0))
 
-        return reduce_over("max" if last else "min", [extent], candidate)
+        return reduce_over(Op.MAX if last else Op.MIN, [extent], candidate)
 
     return compute(replaced(x.shape, axis, 1), element, INT64)
 
@@ -163,5 +165,5 @@ def position_of_extreme(x: Tensor, axis: int, function: str, last: bool = False)
 def arg_extreme(x: Tensor, *, node: NodeContext, axis: int, keepdims: int, select_last_index: int = 0) -> Tensor:
     axis = axis_of(axis, x.rank)
     require((as_expr(x.shape[axis]) > 0) | equal(product(replaced(x.shape, axis)), 0), "the axis is empty")
-    result = position_of_extreme(x, axis, node.op_type[3:].lower(), bool(select_last_index))
+    result = position_of_extreme(x, axis, Op.MAX if node.op_type == "ArgMax" else Op.MIN, bool(select_last_index))
     return result if keepdims else reshaped(result, replaced(x.shape, axis))

@@ -15,6 +15,8 @@ from emx_cgen.ir import (
     Expr,
     Extent,
     Index,
+    Kind,
+    Op,
     Tensor,
     call,
     cast,
@@ -56,7 +58,7 @@ def scattered(x: Tensor, updates: Tensor, target: Target, reduction: str = "none
         raise InvalidModelError(f"the reduction {reduction} is not defined for {x.dtype}")
     if reduction == "mean":
         return _scattered_mean(x, updates, target)
-    function = {"add": "or", "mul": "and"}.get(reduction, reduction) if x.dtype is BOOL else reduction
+    function = {"add": Op.OR, "mul": Op.AND}.get(reduction, reduction) if x.dtype is BOOL else reduction
     with nest() as n:
         out = n.tensor(x.dtype if reduction == "none" else x.dtype.wide, x.shape)
         n.fill(out, lambda *i: x[i])
@@ -71,9 +73,9 @@ def _scattered_mean(x: Tensor, updates: Tensor, target: Target) -> Tensor:
     if x.dtype.is_float:
         total = scattered(converted(x, FLOAT64), converted(updates, FLOAT64), target, "add")
         return elementwise(lambda value, count: value / cast(count, FLOAT64), total, counts, dtype=x.dtype)
-    exact = UINT64 if x.dtype.kind == "uint" else INT64
+    exact = UINT64 if x.dtype.kind is Kind.UINT else INT64
 
-    def total_of(function: str) -> Tensor:
+    def total_of(function: Op) -> Tensor:
         """Quotients and remainders are summed apart, so that no sum overflows."""
         own = compute(x.shape, lambda *i: call(function, cast(x[i], exact), cast(counts[i], exact)))
         new = compute(updates.shape, lambda *i: call(function, cast(updates[i], exact), cast(counts[target(i)], exact)))
@@ -81,9 +83,9 @@ def _scattered_mean(x: Tensor, updates: Tensor, target: Target) -> Tensor:
 
     def mean(whole: Expr, rest: Expr, count: Expr) -> Expr:
         count = cast(count, exact)
-        return whole + rest / count - cast(call("rem", rest, count) < 0, exact)
+        return whole + rest / count - cast(call(Op.REM, rest, count) < 0, exact)
 
-    return elementwise(mean, total_of("div"), total_of("rem"), counts, dtype=x.dtype)
+    return elementwise(mean, total_of(Op.DIV), total_of(Op.REM), counts, dtype=x.dtype)
 
 
 @op("Scatter", "ScatterElements")
@@ -123,7 +125,7 @@ def tensor_scatter(cache: Tensor, update: Tensor, starts: Tensor | None = None, 
     def element(*i: Expr) -> Expr:
         position = i[axis]
         if starts and mode == "circular":
-            position = (position - to_index(call("rem", cast(starts[i[0]], INT64), room))) % room
+            position = (position - to_index(call(Op.REM, cast(starts[i[0]], INT64), room))) % room
         elif starts:
             position = position - to_index(starts[i[0]])
         return guard(within(position, length), update[replaced(i, axis, position)], cache[i])

@@ -7,6 +7,7 @@ import numpy as np
 from emx_cgen.ir import (
     INT64,
     Expr,
+    Op,
     Status,
     Tensor,
     as_expr,
@@ -37,7 +38,7 @@ def _nonzero_positions(x: Tensor) -> Tensor:
     flags = compute(flat.shape, lambda i: not_equal(flat[i], blank(x.dtype)))
     if (known := constant_value(flags)) is not None:
         return constant(np.flatnonzero(known), INT64)
-    total = reduce_over("add", flags.shape, lambda k: select(flags[k], 1, 0))
+    total = reduce_over(Op.ADD, flags.shape, lambda k: select(flags[k], 1, 0))
     count = define_extent(to_index(compute((), lambda: total)[()]), x.size, "count", counted=True)
     with nest() as n:
         positions, found = n.tensor(INT64, [count]), n.variable(0, "filled")

@@ -12,6 +12,7 @@ from emx_cgen.ir import (
     Expr,
     Extent,
     NestBuilder,
+    Op,
     Status,
     Tensor,
     as_expr,
@@ -122,7 +123,7 @@ def _row_order(rows: Tensor) -> tuple[Order, Callable[[Expr, Expr], Expr]]:
         def differs(k: Expr) -> Expr:
             return _is_less(rows[a, k], rows[b, k]) | _is_less(rows[b, k], rows[a, k])
 
-        return reduce_over("min", [width], lambda k: select(differs(k), k, width))
+        return reduce_over(Op.MIN, [width], lambda k: select(differs(k), k, width))
 
     def precedes(a: Expr, b: Expr) -> Expr:
         column = first_difference(a, b)

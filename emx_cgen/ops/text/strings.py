@@ -11,6 +11,7 @@ from emx_cgen.ir import (
     INT64,
     STRING,
     Extent,
+    Op,
     Scalar,
     Tensor,
     compute,
@@ -67,7 +68,7 @@ def parts_of(
         n.fill(
             counts, lambda *i: n.call(function, nowhere.address(), 0, x[i], *details, writes=[nowhere], returns=INT64)
         )
-    longest = compute((), lambda: maximum(reduce_over("max", x.shape, lambda *i: counts[i]), 0))
+    longest = compute((), lambda: maximum(reduce_over(Op.MAX, x.shape, lambda *i: counts[i]), 0))
     capacity = node.options.max_extent or node.options.string_capacity or _USUAL_MOST_PARTS
     width = define_extent(to_index(longest[()]), min(most, capacity), "parts", counted=True)
     with nest() as n:

@@ -11,6 +11,7 @@ from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir import (
     Expr,
     Extent,
+    Op,
     Scalar,
     Tensor,
     call,
@@ -23,11 +24,13 @@ from emx_cgen.ir import (
     select,
     sum_over,
 )
-from emx_cgen.ir.rewrite import replace, tensors_in
+from emx_cgen.ir.expr import Var, is_reduction
+from emx_cgen.ir.rewrite import moving, replace, tensors_in
+from emx_cgen.ir.tensor import Load
 from emx_cgen.ops.broadcasting import added, converted
 from emx_cgen.ops.registry import TRAINING, op
 
-Loops = Mapping[Expr, Extent]
+Loops = Mapping[Var, Extent]
 
 
 def _either(first: Expr, dtype_of: Expr) -> tuple[Expr, Expr]:
@@ -35,27 +38,27 @@ def _either(first: Expr, dtype_of: Expr) -> tuple[Expr, Expr]:
 
 
 # From a function's result and operands to its derivative by each operand.
-_DERIVATIVES: dict[str, Callable[..., Sequence[Scalar]]] = {
-    "add": lambda y, a, b: (1, 1),
-    "sub": lambda y, a, b: (1, -1),
-    "mul": lambda y, a, b: (b, a),
-    "div": lambda y, a, b: (1 / b, -y / b),
-    "pow": lambda y, a, b: (b * call("pow", a, b - 1), select(equal(y, 0), 0, y * call("log", a))),
-    "max": lambda y, a, b: _either(a > b, y),
-    "min": lambda y, a, b: _either(a < b, y),
-    "neg": lambda y, x: (-1,),
-    "cast": lambda y, x: (1,),
-    "fabs": lambda y, x: (cast(x > 0, y.dtype) - cast(x < 0, y.dtype),),
-    "sqrt": lambda y, x: (0.5 / y,),
-    "exp": lambda y, x: (y,),
-    "expm1": lambda y, x: (y + 1,),
-    "log": lambda y, x: (1 / x,),
-    "log1p": lambda y, x: (1 / (1 + x),),
-    "sin": lambda y, x: (call("cos", x),),
-    "cos": lambda y, x: (-call("sin", x),),
-    "tan": lambda y, x: (1 + y * y,),
-    "tanh": lambda y, x: (1 - y * y,),
-    "erf": lambda y, x: (2 / math.sqrt(math.pi) * call("exp", -x * x),),
+_DERIVATIVES: dict[Op, Callable[..., Sequence[Scalar]]] = {
+    Op.ADD: lambda y, a, b: (1, 1),
+    Op.SUB: lambda y, a, b: (1, -1),
+    Op.MUL: lambda y, a, b: (b, a),
+    Op.DIV: lambda y, a, b: (1 / b, -y / b),
+    Op.POW: lambda y, a, b: (b * call(Op.POW, a, b - 1), select(equal(y, 0), 0, y * call(Op.LOG, a))),
+    Op.MAX: lambda y, a, b: _either(a > b, y),
+    Op.MIN: lambda y, a, b: _either(a < b, y),
+    Op.NEG: lambda y, x: (-1,),
+    Op.CAST: lambda y, x: (1,),
+    Op.FABS: lambda y, x: (cast(x > 0, y.dtype) - cast(x < 0, y.dtype),),
+    Op.SQRT: lambda y, x: (0.5 / y,),
+    Op.EXP: lambda y, x: (y,),
+    Op.EXPM1: lambda y, x: (y + 1,),
+    Op.LOG: lambda y, x: (1 / x,),
+    Op.LOG1P: lambda y, x: (1 / (1 + x),),
+    Op.SIN: lambda y, x: (call(Op.COS, x),),
+    Op.COS: lambda y, x: (-call(Op.SIN, x),),
+    Op.TAN: lambda y, x: (1 + y * y,),
+    Op.TANH: lambda y, x: (1 - y * y,),
+    Op.ERF: lambda y, x: (2 / math.sqrt(math.pi) * call(Op.EXP, -x * x),),
 }
 
 
@@ -66,7 +69,7 @@ def _refusal(what: str) -> UnsupportedError:
 def _variable(x: Tensor) -> Tensor:
     """A copy that folding cannot see through, so that each use of it stays a read of it."""
     copy = copied(x)
-    copy.is_constant, copy.data, copy.items = False, None, None
+    copy.definition, copy.data, copy.items = None, None, None
     return copy
 
 
@@ -79,19 +82,19 @@ def _dependents(y: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
             if tensor.definition is None:
                 raise _refusal(f"{tensor.name or tensor}, the result of a matrix product, a loop or the like")
             found.add(tensor)
-            pending += tensor.definition.reads()
+            pending += tensors_in(tensor.definition.body)
     return sorted(found, key=lambda tensor: tensor.serial)
 
 
-def _flows(expr: Expr, adjoint: Expr, loops: Loops, varying: set[Tensor]) -> Iterator[tuple[Expr, Expr, Loops]]:
+def _flows(expr: Expr, adjoint: Expr, loops: Loops, varying: set[Tensor]) -> Iterator[tuple[Load, Expr, Loops]]:
     """Each read of a varying tensor, the derivative by it, and the loops around it."""
     if not expr.dtype.is_float or varying.isdisjoint(tensors_in(expr)):
         return
-    if expr.op == "load":
+    if isinstance(expr, Load):
         yield expr, adjoint, loops
-    elif expr.combiner == "add":
+    elif is_reduction(expr, Op.ADD):
         yield from _flows(expr.args[0], adjoint, {**loops, **expr.loops}, varying)
-    elif expr.op == "select":
+    elif expr.op is Op.SELECT:
         for side, taken in zip(expr.args[1:], (expr.args[0], ~expr.args[0])):
             for read, flow, around in _flows(side, adjoint, loops, varying):
                 yield read, select(taken, flow, 0), around
@@ -102,10 +105,14 @@ def _flows(expr: Expr, adjoint: Expr, loops: Loops, varying: set[Tensor]) -> Ite
         raise _refusal(f"the operation {expr.op}")
 
 
-def _gathered(read: Expr, flow: Expr, loops: Loops) -> Tensor:
+def _gathered(read: Load, flow: Expr, loops: Loops) -> Tensor:
     """The flow into each element of the tensor that is read, summed over the loops that the read ignores."""
-    source: Tensor = read.attr
-    own = {i: axis for axis, i in enumerate(read.args) if i in loops and loops[i] == source.shape[axis]}
+    source = read.tensor
+    own = {
+        i: axis
+        for axis, i in enumerate(read.args)
+        if isinstance(i, Var) and i in loops and loops[i] == source.shape[axis]
+    }
     if len(own) != sum(extent != 1 for extent in source.shape):
         raise _refusal(f"{source.name or source} through a slice, a reshape or a broadcast of dynamic extents")
     others = [axis for axis in loops if axis not in own]
@@ -137,7 +144,7 @@ def gradient(
         raise UnsupportedError(f"{y!r} is not computed from xs in this graph")
     between, varying = _dependents(result, variables), set(variables[: len(xs)])
     for tensor in between:
-        if tensor.definition and not varying.isdisjoint(tensor.definition.reads()):
+        if tensor.definition and not varying.isdisjoint(tensors_in(tensor.definition.body)):
             varying.add(tensor)
     shares: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
     shares[result].append(filled(result.shape, 1.0, result.dtype.wide))
@@ -147,6 +154,8 @@ def gradient(
 
     for tensor in reversed(between):
         if shares[tensor] and (step := tensor.definition):
-            for read, flow, around in _flows(step.body, total(tensor)[step.axes], step.loops, varying):
-                shares[read.attr].append(_gathered(read, flow, around))
+            for read, flow, around in _flows(
+                step.body, total(tensor)[step.axes], moving(step.axes, tensor.shape), varying
+            ):
+                shares[read.tensor].append(_gathered(read, flow, around))
     return [converted(total(x), x.dtype) for x in variables[: len(xs)]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from emx_cgen.ir import FLOAT64, Expr, Tensor, call, cast, compute, require, select
+from emx_cgen.ir import FLOAT64, Expr, Op, Tensor, call, cast, compute, require, select
 from emx_cgen.ops.broadcasting import elementwise
 from emx_cgen.ops.common import require_choice, scalar_of
 from emx_cgen.ops.registry import TRAINING, op
@@ -38,7 +38,7 @@ def adagrad(
 ) -> list[Tensor]:
     def update(r: Expr, x: Expr, gradient: Expr, squares: Expr) -> list[Expr]:
         squares = squares + gradient * gradient
-        return [x - r * gradient / (call("sqrt", squares) + epsilon), squares]
+        return [x - r * gradient / (call(Op.SQRT, squares) + epsilon), squares]
 
     return _step(operands, 1, _number(rate) / (1 + _number(steps) * decay_factor), norm_coefficient, update)
 
@@ -56,10 +56,10 @@ def adam(
 ) -> list[Tensor]:
     def update(r: Expr, x: Expr, gradient: Expr, mean: Expr, squares: Expr) -> list[Expr]:
         mean, squares = alpha * mean + (1 - alpha) * gradient, beta * squares + (1 - beta) * gradient * gradient
-        return [(1 - norm_coefficient_post) * (x - r * mean / (call("sqrt", squares) + epsilon)), mean, squares]
+        return [(1 - norm_coefficient_post) * (x - r * mean / (call(Op.SQRT, squares) + epsilon)), mean, squares]
 
     t = _number(steps)
-    correction = select(t > 0, call("sqrt", 1 - call("pow", beta, t)) / (1 - call("pow", alpha, t)), 1)
+    correction = select(t > 0, call(Op.SQRT, 1 - call(Op.POW, beta, t)) / (1 - call(Op.POW, alpha, t)), 1)
     return _step(operands, 2, _number(rate) * correction, norm_coefficient, update)
 
 

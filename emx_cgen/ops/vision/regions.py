@@ -9,6 +9,7 @@ from emx_cgen.ir import (
     INT32,
     Expr,
     Extent,
+    Op,
     Status,
     Tensor,
     all_of,
@@ -75,7 +76,7 @@ def roi_align(
         return (size if centred else maximum(size, 1)) / bins[axis]
 
     def samples_along(axis: int) -> Tensor:
-        counts = compute(images.shape, lambda roi: maximum(call("ceil", bin_size(roi, axis)), 0), INT32)
+        counts = compute(images.shape, lambda roi: maximum(call(Op.CEIL, bin_size(roi, axis)), 0), INT32)
         most = x.shape[2 + axis] + _MOST_SAMPLES
         reason = "a region is far larger than the image"
         require_each(counts, lambda n: to_index(n) <= most, reason, Status.INVALID_VALUE)
@@ -99,7 +100,7 @@ def roi_align(
             return select(all_of(near), total_of(terms) if mode == "avg" else reduce(maximum, terms), 0)
 
         if mode == "max":
-            return select(as_expr(product(counts)) > 0, reduce_over("max", counts, sample), 0)
+            return select(as_expr(product(counts)) > 0, reduce_over(Op.MAX, counts, sample), 0)
         return sum_over(counts, sample, x.dtype) / maximum(product(counts), 1)
 
     return compute((images.shape[0], x.shape[1], *bins), element, x.dtype)
@@ -116,12 +117,12 @@ def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: list[int], spatial_sc
     def element(roi: Expr, c: Expr, *place: Expr) -> Expr:
         firsts, counts = [], []
         for axis, (p, extent) in enumerate(zip(place, x.shape[2:])):
-            start, end = (call("round", rois[roi, column - axis] * spatial_scale) for column in (2, 4))
+            start, end = (call(Op.ROUND, rois[roi, column - axis] * spatial_scale) for column in (2, 4))
             size = cast(maximum(end - start + 1, 1), FLOAT32) / pooled_shape[axis]
-            firsts.append(clamp(to_index(call("floor", p * size) + start), 0, extent))
-            counts.append(maximum(minimum(to_index(call("ceil", (p + 1) * size) + start), extent) - firsts[-1], 0))
+            firsts.append(clamp(to_index(call(Op.FLOOR, p * size) + start), 0, extent))
+            counts.append(maximum(minimum(to_index(call(Op.CEIL, (p + 1) * size) + start), extent) - firsts[-1], 0))
         image = to_index(rois[roi, 0])
-        greatest = reduce_over("max", counts, lambda row, column: x[image, c, firsts[0] + row, firsts[1] + column])
+        greatest = reduce_over(Op.MAX, counts, lambda row, column: x[image, c, firsts[0] + row, firsts[1] + column])
         return select(equal(minimum(*counts), 0), 0, greatest)
 
     return compute((rois.shape[0], x.shape[1], *pooled_shape), element, x.dtype)

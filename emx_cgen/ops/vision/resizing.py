@@ -20,6 +20,7 @@ from emx_cgen.ir import (
     DType,
     Expr,
     Extent,
+    Op,
     Status,
     Tensor,
     absolute,
@@ -53,10 +54,10 @@ _CROP = "tf_crop_and_resize"
 _CENTRED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 _TRANSFORMS = (*_CENTRED, "align_corners", "asymmetric", "tf_half_pixel_for_nn", _CROP)
 _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
-    "round_prefer_floor": lambda x: call("ceil", x - 0.5),
-    "round_prefer_ceil": lambda x: call("floor", x + 0.5),
-    "floor": lambda x: call("floor", x),
-    "ceil": lambda x: call("ceil", x),
+    "round_prefer_floor": lambda x: call(Op.CEIL, x - 0.5),
+    "round_prefer_ceil": lambda x: call(Op.FLOOR, x + 0.5),
+    "floor": lambda x: call(Op.FLOOR, x),
+    "ceil": lambda x: call(Op.CEIL, x),
 }
 
 
@@ -116,7 +117,7 @@ def _nearest_places(axis: _Axis, rounding: str, node: NodeContext) -> Callable[[
 
     def rounded(x: Expr) -> Expr:
         if rounding == "by_direction":  # before opset 11
-            return select(axis.scale < 1, call("ceil", x), call("floor", x))
+            return select(axis.scale < 1, call(Op.CEIL, x), call(Op.FLOOR, x))
         return _ROUNDINGS[rounding](x)
 
     def table(exactly: bool) -> Tensor:
@@ -142,12 +143,12 @@ def _nearest(x: Tensor, axes: Sequence[_Axis], rounding: str, node: NodeContext)
 
 def _interpolated(x: Tensor, axis: _Axis, mode: str, a: float, antialias: bool, exclude_outside: bool) -> Tensor:
     squeeze = cast(minimum(axis.scale, 1) if antialias else 1, axis.dtype)
-    radius = to_index(call("ceil", RADIUS[mode] / squeeze))
+    radius = to_index(call(Op.CEIL, RADIUS[mode] / squeeze))
     if radius.hi > _MOST_UNCHECKED_RADIUS:  # a tiny scale makes it huge, but then the axis is empty
         radius = select(as_expr(axis.new) > 0, radius, 1)
     taps = 2 * define_extent(radius, None if radius.is_const else 2 * RADIUS[mode] * (axis.old + 1), "radius")
     centres = compute([axis.new], lambda place: axis.source(place))
-    firsts = compute([axis.new], lambda i: to_index(call("floor", centres[i])) + 1 - taps // 2, INT32)
+    firsts = compute([axis.new], lambda i: to_index(call(Op.FLOOR, centres[i])) + 1 - taps // 2, INT32)
 
     def raw_weight(place: Expr, tap: Expr) -> Expr:
         position = to_index(firsts[place]) + tap
@@ -203,14 +204,14 @@ def _from_sizes(old: Sequence[Extent], sizes: Sequence[Extent], policy: str) -> 
     if policy == "stretch":
         return sizes, ratios
     scale = reduce(minimum if policy == "not_larger" else maximum, ratios)
-    return [to_index(call("round", scale * extent)) for extent in old], [scale] * len(old)
+    return [to_index(call(Op.ROUND, scale * extent)) for extent in old], [scale] * len(old)
 
 
 def _as_type(result: Tensor, dtype: DType, antialias: bool, node: NodeContext) -> Tensor:
     disagreement = "whether interpolated integers are rounded or truncated"
     if not dtype.is_integer or (not antialias and node.follows_onnxruntime(disagreement)):
         return converted(result, dtype)
-    return elementwise(lambda value: call("rint", value), result, dtype=dtype)
+    return elementwise(lambda value: call(Op.RINT, value), result, dtype=dtype)
 
 
 @op("Resize", since=11)

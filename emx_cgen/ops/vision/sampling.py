@@ -13,6 +13,7 @@ from emx_cgen.ir import (
     Expr,
     Extent,
     Index,
+    Op,
     Tensor,
     absolute,
     all_of,
@@ -66,7 +67,7 @@ def weighted_pixels(
     offsets = range(1 - RADIUS[mode], 1 + RADIUS[mode])
     if len(offsets) ** len(point) > _MOST_TAPS:
         raise UnsupportedError(f"{mode} interpolation along {len(point)} axes reads more than {_MOST_TAPS} elements")
-    floors = [call("floor", position) for position in point]
+    floors = [call(Op.FLOOR, position) for position in point]
     terms = []
     for corner in itertools.product(offsets, repeat=len(point)):
         weights = [filter_weight(mode, p - floor - step) for p, floor, step in zip(point, floors, corner)]
@@ -87,7 +88,7 @@ def require_pixels(x: Tensor) -> None:
 def _nearby(coordinate: Expr, padding: str) -> Expr:
     """One that samples the same value, and whose position in pixels overflows neither a float nor an index."""
     if padding == "reflection":  # the mirrored image repeats every 4
-        return guard(absolute(coordinate) > _FAR, call("rem", coordinate, 4), coordinate)
+        return guard(absolute(coordinate) > _FAR, call(Op.REM, coordinate, 4), coordinate)
     return clamp(coordinate, -_FAR - 1, _FAR - 1)
 
 
@@ -114,7 +115,7 @@ def grid_sample(
             position = shifted / 2 * (extent - 1) if align_corners else (shifted * extent - 1) / 2
             point.append(select(((shifted < 0) | (shifted > 2)) & snaps, clamp(position, 0, extent - 1), position))
         if mode == "nearest":
-            return _pixel(x, (n, c), [to_index(call("rint", p)) for p in point], padding_mode, bool(align_corners))
+            return _pixel(x, (n, c), [to_index(call(Op.RINT, p)) for p in point], padding_mode, bool(align_corners))
         return total_of(weighted_pixels(x, (n, c), point, mode, padding_mode, bool(align_corners)))
 
     return compute((*x.shape[:2], *grid.shape[1:-1]), element, x.dtype)

@@ -1,0 +1,162 @@
+"""The one product framework: the walk over a contraction's result in tiles, which every kernel shares.
+
+A kernel sees the result as rows times columns. It says how many of each a tile takes, and writes the code of one tile.
+The walk supplies the loops, keeps tiles inside a region, and handles the edges.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from emx_cgen.ir.build import spatial_names
+from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir.expr import Expr, Extent, Index, Shape, Var, as_expr, as_extent
+from emx_cgen.ir.index import ceil_div, product, ravel, unravel
+from emx_cgen.ir.nest import NestBuilder
+from emx_cgen.ir.plans import Plan, Region
+from emx_cgen.ir.scalar import minimum
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Sorts the axes of a result. The one that is not listed holds the columns, in `groups` equal parts."""
+
+    shape: Shape
+    joined: tuple[int, ...]  # taken as one run of rows, across which tiles lie
+    leading: tuple[int, ...] = ()  # further axes of rows, each with a loop of its own
+    batched: tuple[int, ...] = ()  # each index has weights of its own, as each group has
+    groups: int = 1
+
+    @property
+    def column_axis(self) -> int:
+        (axis,) = set(range(len(self.shape))).difference(self.joined, self.leading, self.batched)
+        return axis
+
+    def extents(self, axes: Sequence[int]) -> Shape:
+        return tuple(self.shape[axis] for axis in axes)
+
+    @property
+    def outer(self) -> Shape:
+        return (*self.extents(self.batched), self.groups)
+
+    @property
+    def rows(self) -> Shape:
+        return (*self.extents(self.leading), product(self.extents(self.joined)))
+
+    @property
+    def columns(self) -> Extent:
+        """Of one group."""
+        return as_extent(self.shape[self.column_axis] // self.groups)
+
+    def place(self, outer: Index, row: Index, column: Extent) -> Index:
+        """The index in the result."""
+        along = (*outer[:-1], *row[:-1], *unravel(row[-1], self.extents(self.joined)))
+        index = dict(zip((*self.batched, *self.leading, *self.joined), along))
+        index[self.column_axis] = outer[-1] * self.columns + column
+        return tuple(index[axis] for axis in range(len(self.shape)))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows of one tile."""
+
+    outer: Index
+    leading: Index
+    number: Expr  # of the tile, along the run
+    first: Expr
+    stop: Extent  # of the run within the region
+    may_overhang: bool
+
+    def __getitem__(self, offset: Extent) -> Index:
+        """An index into `Grid.rows`. Past the end of the run, the last row repeats."""
+        row = self.first + offset
+        return (*self.leading, minimum(row, self.stop - 1) if self.may_overhang else row)
+
+
+class PanelLoop(Enum):
+    """Where the loop over panels of columns goes."""
+
+    OUTERMOST = auto()  # a panel's weights stay in the cache while all rows go by
+    AROUND_RUN = auto()
+    INNERMOST = auto()  # what is prepared for a tile's rows serves all panels
+
+
+@dataclass(eq=False)
+class TiledPlan(Plan):
+    """A tile is `height` rows by a panel of `width` columns.
+
+    The last tile of a run moves back to be a whole one, and so stores some results twice. It never moves out of its
+    region: if the run is shorter than a tile, the last row repeats instead.
+    """
+
+    product: Contraction
+    grid: Grid
+    height: int
+    width: int
+    panel_loop: PanelLoop
+
+    @abstractmethod
+    def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
+        """Writes what a tile's rows need once. The function that it returns computes and stores one panel of them."""
+
+    @property
+    def moves_last_tile(self) -> bool:
+        return True
+
+    @property
+    def cuts(self) -> dict[int, int]:
+        grid = self.grid
+        columns = self.width if grid.groups == 1 else int(as_expr(grid.columns).value)
+        return {axis: columns if axis == grid.column_axis else 1 for axis in range(len(grid.shape))}
+
+    @property
+    def bound(self) -> dict[Var, Extent | None]:
+        return {**self.product.loops, self.product.total: None}
+
+    def expressions(self) -> list[Expr]:
+        return self.product.expressions()
+
+    def describe(self) -> str:
+        return f"tiles of {self.height} x {self.width}"
+
+    def emit(self, n: NestBuilder, region: Region | None = None) -> None:
+        grid = self.grid
+        spans = [region if region and region.axis == axis else Region(axis, 0, e) for axis, e in enumerate(grid.shape)]
+        columns = spans[grid.column_axis]
+        # The joined axes that lie outside the region's own axis break the run, so each gets a loop.
+        cut = grid.joined.index(region.axis) if region and region.axis in grid.joined else 0
+        with ExitStack() as loops:
+
+            def over(axis: int, name: str) -> Expr:
+                return loops.enter_context(n.loop(spans[axis].stop, name, start=spans[axis].start))
+
+            def over_columns(step: Extent, name: str) -> Expr:
+                return loops.enter_context(n.loop(ceil_div(columns.stop, step), name, start=columns.start // step))
+
+            def over_panels() -> Expr:
+                if grid.groups == 1:
+                    return over_columns(self.width, "panel")
+                return loops.enter_context(n.loop(ceil_div(grid.columns, self.width), "panel"))
+
+            batch = [over(axis, f"g{axis}" if grid.batched[1:] else "g") for axis in grid.batched]
+            outer = (*batch, over_columns(grid.columns, "g") if grid.groups > 1 else as_expr(0))
+            panel = over_panels() if self.panel_loop is PanelLoop.OUTERMOST else None
+            leading = tuple(map(over, grid.leading, ("n", *spatial_names(len(grid.leading)))))
+            panel = over_panels() if self.panel_loop is PanelLoop.AROUND_RUN else panel
+            corner = [over(axis, f"i{axis}") for axis in grid.joined[:cut]]
+            inner = product(grid.extents(grid.joined[cut + 1 :]))
+            span = spans[grid.joined[cut]]
+            start = ravel((*corner, span.start), grid.extents(grid.joined[: cut + 1])) * inner
+            length = as_expr(span.length * inner)
+            offset = loops.enter_context(n.loop(length, "row", step=self.height))
+            moves = self.height == 1 or (self.moves_last_tile and length.lo >= self.height)
+            first = start + (minimum(offset, length - self.height) if moves and self.height > 1 else offset)
+            first = n.let(first, "first") if first.args else first
+            compute_panel = self.begin_rows(
+                n, Rows(outer, leading, offset // self.height, first, as_extent(start + length), not moves)
+            )
+            compute_panel(over_panels() if panel is None else panel)
