@@ -9,7 +9,7 @@ import onnx
 
 from emx_cgen.harness.cells import cells_of
 from emx_cgen.harness.derived.elements import CODES, FLOATS, random_state
-from emx_cgen.harness.derived.seeds import ATTRIBUTES, Official, Seed, tensors_in
+from emx_cgen.harness.derived.seeds import ATTRIBUTES, EDGES, Official, Seed, tensors_in
 from emx_cgen.harness.official import load_case, official_cases
 
 _MOST_ELEMENTS = 4000
@@ -42,9 +42,10 @@ def _packed_formats(seed: Seed) -> Iterator[Seed]:
     for name, elements, size in re.findall(r"\| (gguf:\w+) \| \w+ \| (\d+) \| (\d+) \|", seed.schema.doc or ""):
         block = random_state(name).randint(0, 256, int(size)).astype(np.uint8)
         block[:4] &= 0xBF  # where most formats have their scales, which this keeps below 2
+        role = EDGES if re.match("gguf:iq[123]", name) else ATTRIBUTES  # few backends hold their large codebooks
         for data_type in FLOATS if name == "gguf:q8_0" else ["float32"]:
             attributes = {"format": name, "shape": [int(elements)], "output_dtype": CODES[data_type]}
-            yield seed.but(inputs=(block,), attributes=attributes, types=[data_type])
+            yield seed.but(inputs=(block,), attributes=attributes, types=[data_type], role=role)
 
 
 def _size(seed: Seed) -> int:

@@ -1,5 +1,6 @@
 """Which seeds each cell gets, and how they are packed into cases."""
 
+import functools
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -70,9 +71,11 @@ def _features(seed: Seed) -> set[Hashable]:
     return features
 
 
+@functools.cache
 def _question(seed: Seed) -> str:
     """What the seeds that ask the same in different types share."""
-    return repr((seed.role, seed.attributes, [np.shape(tensor) for tensor in tensors_in(seed.inputs)]))
+    values = [tensor.astype(object if tensor.dtype == object else np.float64) for tensor in tensors_in(seed.inputs)]
+    return repr((seed.attributes, values))
 
 
 class _Operator:

@@ -239,7 +239,8 @@ def _narrowest(outputs: Sequence[Any], widest: str) -> str:
 def _is_known_in_float64(node: Seed, testimonies: Sequence[Testimony]) -> bool:
     """Engines compute parts of some operators in float32, and `stash_type` tells every backend to."""
     first, *others = testimonies
-    tolerance = tolerance_for(node, first.outputs, "float64")
+    tight = tolerance_for(node, first.outputs, "float64")
+    tolerance = Tolerance(16 * tight.rtol, 16 * tight.atol)  # clear of the last bits, which vary with the CPU
     agrees = any(other.is_float64 and not dissent([first, other], tolerance) for other in others)
     return agrees and not {"stash_type", "softmax_precision"} & node.schema.attributes.keys()
 

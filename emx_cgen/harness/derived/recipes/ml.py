@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from emx_cgen.harness.derived.elements import FLOATS, Array, array_of
+from emx_cgen.harness.derived.elements import Array, array_of
 from emx_cgen.harness.derived.seeds import Seed, edge, f32, f64, plain, reals, text, variant
 
 _ML = "ai.onnx.ml."
@@ -104,9 +104,10 @@ def _linear() -> Iterator[Seed]:
     scores = _ROWS @ f32(line["coefficients"]).reshape(3, 3).T + line["intercepts"]
     for transform in _TRANSFORMS:
         seed = variant(_ML + "LinearRegressor", _ROWS, targets=3, post_transform=transform, **line)
-        yield seed.but(types=FLOATS).giving(_transformed(scores, transform))
+        yield seed.giving(_transformed(scores, transform))
         how = {"classlabels_strings": ["b", "a", "c"], "multi_class": 1, "post_transform": transform}
-        yield variant(_ML + "LinearClassifier", _ROWS, **how, **line).but(outputs="yy")
+        seed = variant(_ML + "LinearClassifier", _ROWS, **how, **line).but(outputs="yy")
+        yield seed.giving(text(["b", "a", "c"])[scores.argmax(1)], _transformed(scores, transform))
     vectors = {"support_vectors": _weights(12, 0.5), "kernel_params": [0.125, 0.5, 2.0]}
     regressor = {"coefficients": _weights(4), "n_supports": 4, "rho": [0.25], **vectors}
     classifier = {"coefficients": _weights(8), "vectors_per_class": [1, 2, 1], "rho": _weights(3, 0.25), **vectors}
@@ -123,7 +124,7 @@ def _linear() -> Iterator[Seed]:
     for transform in _TRANSFORMS[:4]:
         yield variant(_ML + "SVMClassifier", _ROWS, post_transform=transform, **named).but(outputs="yy")
         seed = variant(_ML + "SVMRegressor", _ROWS, kernel_type="RBF", post_transform=transform, **regressor)
-        yield seed.but(types=FLOATS).giving(_transformed(scores, transform))
+        yield seed.giving(_transformed(scores, transform))
 
 
 def _forest(prefix: str, branch: str = "BRANCH_LEQ", as_tensors: bool = False) -> dict[str, Any]:
