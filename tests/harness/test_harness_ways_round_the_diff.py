@@ -166,7 +166,7 @@ def test_every_shard_must_be_there(gate):
     assert "disagree" in gate(run_of(ENTRIES | {"new": passing()}))
 
 
-@pytest.mark.parametrize("prefix", [""])
+@pytest.mark.parametrize("prefix", ["", "derived/"])
 def test_a_slice_must_be_whole_and_hold_the_touched_entries(gate, prefix):
     entries = {f"x{n}": passing(group=f"{prefix}Op{n % 4}") for n in range(40)}
     sizes = {"derived": 40} if prefix else {"node": 99}
