@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from emx_cgen.ir.dtypes import INDEX
 from emx_cgen.ir.expr import Derived, Expr, Extent, Role, Var, as_expr, as_extent, derived_in
-from emx_cgen.ir.index import polynomial, product
+from emx_cgen.ir.index import LARGEST_COEFFICIENT, ExtentOverflowError, polynomial, product
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import replace
 from emx_cgen.ir.scalar import maximum, minimum
@@ -54,7 +54,10 @@ def _sample(expr: Expr, dim: int) -> int:
             return variable.samples[dim]
         return dim if variable.capacity is None else variable.capacity
 
-    return int(replace(expr, {variable: size_of(variable) for variable in expr.variables}).hi)
+    try:
+        return int(replace(expr, {variable: size_of(variable) for variable in expr.variables}).hi)
+    except ExtentOverflowError:  # the product of some twenty dims, whose real values are far smaller
+        return LARGEST_COEFFICIENT
 
 
 def capacity_of(extent: Extent) -> Extent:

@@ -22,7 +22,11 @@ Polynomial = dict[Monomial, int]
 
 _MOST_TERMS = 24  # the size of a tensor with four padded axes has 16
 _MOST_FACTORS = 2 * MAX_RANK
-_LARGEST_COEFFICIENT = WIDE_INDEX_LIMIT**4  # bounds on sizes are loose, and may pass what the C could hold
+LARGEST_COEFFICIENT = WIDE_INDEX_LIMIT**4  # bounds on sizes are loose, and may pass what the C could hold
+
+
+class ExtentOverflowError(UnsupportedError):
+    """A polynomial has a coefficient past LARGEST_COEFFICIENT."""
 
 
 def polynomial(expr: Expr) -> Polynomial:
@@ -37,8 +41,8 @@ def polynomial(expr: Expr) -> Polynomial:
 def from_polynomial(terms: Polynomial) -> Expr:
     offset = terms.get((), 0)
     parts = [(_product(monomial), factor) for monomial, factor in terms.items() if monomial and factor]
-    if max(map(abs, terms.values()), default=0) > _LARGEST_COEFFICIENT:
-        raise UnsupportedError("an extent grows past the limit of 64 bits")
+    if max(map(abs, terms.values()), default=0) > LARGEST_COEFFICIENT:
+        raise ExtentOverflowError("an extent grows past the limit of 64 bits")
     if len(parts) > _MOST_TERMS:
         of_extents = [part for part in parts if is_of_extents(part[0])]
         if len(of_extents) > _MOST_TERMS:

@@ -84,6 +84,13 @@ def test_an_extent_that_doubles_without_end_is_refused():
         emx_cgen.compile(parse_model(f"g (float[N] t0) => (t300) {{ {steps} }}"))
 
 
+def test_twenty_dynamic_axes():
+    """At the size by which passes compare tensors, their product is past every limit."""
+    names = ", ".join(f"d{axis}" for axis in range(20))
+    model = parse_model(f"g (float[{names}] x) => (y) {{ y = Softmax(x) }}")
+    assert_matches_at(model, [{"x": floats(2, *[1] * 17, 2, 3)}], target="generic")
+
+
 def test_twelve_padded_dynamic_axes():
     names = ", ".join(f"d{axis}" for axis in range(12))
     model = parse_model(
