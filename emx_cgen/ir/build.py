@@ -125,16 +125,13 @@ def on_behalf_of(origin: Origin) -> Iterator[None]:
 
 
 def current_options() -> Options:
+    """For operators and kernels outside this package. Its own get their options as arguments."""
     return _site.get().options
 
 
 def built_nodes() -> list[Node]:
     """The list that `add_node` now adds to."""
     return _site.get().nodes
-
-
-def current_numerics() -> Numerics:
-    return _site.get().numerics
 
 
 def add_node(node: Node) -> None:
@@ -188,7 +185,7 @@ def compute(
     body = cast(body, dtype or (INT64 if body.dtype is INDEX else body.dtype))
     out = Tensor(body.dtype, shape)
     cost = folding_cost(out, axes, body)
-    awaits_rewrite = cost is not None and current_numerics().allows_noise and _follows_sum_of_exponentials(body)
+    awaits_rewrite = cost is not None and _site.get().numerics.allows_noise and _follows_sum_of_exponentials(body)
     out.definition, node = Formula(axes, body, cost, awaits_rewrite), Map(out, axes, body)
     add_node(node)
     if isinstance(size := out.size, int) and size <= _MOST_ITEMS:
@@ -349,7 +346,7 @@ def set_extent(extent: Expr, value: Extent) -> None:
 
 def accumulator_for(dtype: DType) -> DType:
     """The type in which sums of `dtype` are kept."""
-    return current_numerics().accumulator(dtype)
+    return _site.get().numerics.accumulator(dtype)
 
 
 def sum_over(extents: Sequence[Extent], term: Callable[..., Scalar], dtype: DType) -> Expr:

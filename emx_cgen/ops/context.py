@@ -11,6 +11,7 @@ import onnx
 from emx_cgen.ir import Extent, Shape, as_expr, as_extent, define_extent, require_equal
 from emx_cgen.ir.expr import Var
 from emx_cgen.ir.extents import capacity_of, has_capacity
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ops.control.cases import Cases
 from emx_cgen.ops.control.growth import LoopNest
 from emx_cgen.ops.room import Room
@@ -47,6 +48,10 @@ class NodeContext:
     cases: Cases
     loops: LoopNest
     warnings: list[str]
+
+    @property
+    def numerics(self) -> Numerics:
+        return Numerics.of(self.options)
 
     @property
     def op_type(self) -> str:

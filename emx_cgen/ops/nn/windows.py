@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from emx_cgen.errors import InvalidModelError
-from emx_cgen.ir import Expr, Extent, Shape, as_expr, as_extent, ceil_div, current_options, maximum, minimum, require
+from emx_cgen.ir import Expr, Extent, Shape, as_expr, as_extent, ceil_div, maximum, minimum, require
 from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.ops.common import require_choice
 from emx_cgen.ops.context import NodeContext
@@ -57,15 +57,11 @@ def padding_for(pads: Sequence[int] | None, rank: int, auto_pad: str = "NOTSET")
     return per_axis(pads if auto_pad in ("NOTSET", "") else None, "pads", 2 * rank, 0)
 
 
-def _follows_onnxruntime(node: NodeContext | None, disagreement: str) -> bool:
-    return node.follows_onnxruntime(disagreement) if node else current_options().semantics == "onnxruntime"
-
-
-def _same_padding(total: Expr, lower: bool, is_pool: bool, node: NodeContext | None) -> tuple[Extent, Extent]:
+def _same_padding(total: Expr, lower: bool, is_pool: bool, node: NodeContext) -> tuple[Extent, Extent]:
     """Where the windows do not reach the end of the axis, onnxruntime moves them towards its middle."""
     needed, shift = maximum(total, 0), maximum(-total - int(lower) - int(not is_pool), 0) // 2
     before = needed - needed // 2 if lower else needed // 2
-    shifts = shift != 0 and _follows_onnxruntime(node, SHORT_WINDOWS)
+    shifts = shift != 0 and node.follows_onnxruntime(SHORT_WINDOWS)
     return as_extent(before - shift if shifts else before), as_extent(needed - before)
 
 
@@ -73,7 +69,7 @@ def sliding_window(
     spatial: Shape,
     kernel_shape: Sequence[int],
     *,
-    node: NodeContext | None = None,
+    node: NodeContext,
     is_pool: bool = False,
     auto_pad: str = "NOTSET",
     pads: Sequence[int] | None = None,
@@ -90,7 +86,7 @@ def sliding_window(
         reach = (taps - 1) * gaps[axis] + 1
         require(reach <= MAX_EXTENT, f"a window of {reach} is too large")
         if auto_pad.startswith("SAME"):
-            undilated = is_pool and reach > taps and _follows_onnxruntime(node, "SAME with dilations")
+            undilated = is_pool and reach > taps and node.follows_onnxruntime("SAME with dilations")
             total = as_expr((taps if undilated else reach) - 1 - (extent + step - 1) % step)
             padding[axis], padding[rank + axis] = _same_padding(total, auto_pad == "SAME_LOWER", is_pool, node)
             if not undilated:

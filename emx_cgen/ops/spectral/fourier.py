@@ -18,7 +18,6 @@ from emx_cgen.ir import (
     compute,
     constant,
     constant_value,
-    current_numerics,
     equal,
     guard,
     maximum,
@@ -26,9 +25,8 @@ from emx_cgen.ir import (
 )
 
 
-def roots_of_unity(length: Extent, dtype: DType, inverse: bool) -> Tensor:
+def roots_of_unity(length: Extent, dtype: DType, inverse: bool, has_doubles: bool) -> Tensor:
     """Without hardware for float64, a fixed length has its table stored, and any other computes it in `dtype`."""
-    has_doubles = current_numerics().has_doubles
     precise = FLOAT64 if has_doubles or isinstance(length, int) else dtype
 
     def root(turn: Expr, part: Expr) -> Expr:

@@ -18,7 +18,6 @@ from emx_cgen.ir import (
     call,
     cast,
     compute,
-    current_numerics,
     define_extent,
     dtype_from_onnx,
     equal,
@@ -31,6 +30,7 @@ from emx_cgen.ir import (
     require_equal,
     select,
 )
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ops.common import fixed, for_axis, index_of, require_choice, require_rank, run_time_axes, scalar_of
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.movement import raveled, reshaped, unsqueezed
@@ -57,12 +57,13 @@ def _transform(
     length: Extent,
     layout: tuple[Extent, Extent, Extent, int],
     result: Tensor,
+    numerics: Numerics,
     inverse: bool = False,
 ) -> Tensor:
     """Transforms `sample(outer, t, inner, part)` along t. `layout` views `result` as [outer, bin, inner, part]."""
     outers, bins, inners, parts = layout
-    work = current_numerics().transform_type(result.dtype, inverse)
-    roots = roots_of_unity(length, work, inverse)
+    work = numerics.transform_type(result.dtype, inverse)
+    roots = roots_of_unity(length, work, inverse, numerics.has_doubles)
     with nest() as n:
         out = n.tensor(result.dtype, (result.size,))
         data = n.tensor(work, (2, length, 2), "signal")
@@ -113,7 +114,8 @@ def dft(
         value = cast(flat[((outer * given + source) * inners + inner) * parts + part], x.dtype.wide)
         return guard(source < given, select(mirrored & (part == 1), -value, value), 0)
 
-    return _transform(sample, length, (outers, bins, inners, 2 - to_real), Tensor(x.dtype, shape), bool(inverse))
+    layout = (outers, bins, inners, 2 - to_real)
+    return _transform(sample, length, layout, Tensor(x.dtype, shape), node.numerics, bool(inverse))
 
 
 @op("STFT")
@@ -140,7 +142,7 @@ def stft(
     length = define_extent(wanted, x.shape[1], "length")
     frames = maximum(x.shape[1] - wanted, 0) // step + 1
     shape = node.shape([x.shape[0], frames, wanted // 2 + 1 if onesided else wanted, 2])
-    work = current_numerics().transform_type(x.dtype, inverse=False)
+    work = node.numerics.transform_type(x.dtype, inverse=False)
 
     def sample(outer: Expr, t: Expr, _: Expr, part: int) -> Expr | float:
         if part >= parts:
@@ -149,7 +151,7 @@ def stft(
         value = cast(x[outer // count, outer % count * step + t, part], work)
         return value * window[t] if window else value
 
-    return _transform(sample, length, (product(shape[:2]), shape[2], 1, 2), Tensor(x.dtype, shape))
+    return _transform(sample, length, (product(shape[:2]), shape[2], 1, 2), Tensor(x.dtype, shape), node.numerics)
 
 
 def _number_type(code: int) -> DType:

@@ -148,6 +148,7 @@ def deform_conv(
     bias: Tensor | None = None,
     mask: Tensor | None = None,
     *,
+    node: NodeContext,
     group: int,
     offset_group: int,
     kernel_shape: list[int] | None = None,
@@ -159,7 +160,7 @@ def deform_conv(
     channels, taps, rank = members * group, product(kernel), x.rank - 2
     require_equal(x.shape[1], channels, "the channels of the input and of the weights")
     require(offset_group > 0 and channels % offset_group == 0, f"the channels do not form {offset_group} offset groups")
-    window = sliding_window(x.shape[2:], kernel, **geometry)
+    window = sliding_window(x.shape[2:], kernel, node=node, **geometry)
     require_shape(offset, "the offset", (x.shape[0], offset_group * taps * rank, *window.output))
     if mask:
         require_shape(mask, "the mask", (x.shape[0], offset_group * taps, *window.output))
@@ -179,4 +180,4 @@ def deform_conv(
     samples = compute((x.shape[0], channels, taps, *window.output), sample)
     columns = reshaped(samples, (x.shape[0], channels * taps, *window.output))
     weights = converted(reshaped(w, (features, members * taps, *(1,) * rank)), columns.dtype)
-    return with_channel_bias(convolve(columns, weights, group=group), bias, x.dtype)
+    return with_channel_bias(convolve(columns, weights, node=node, group=group), bias, x.dtype)
