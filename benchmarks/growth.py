@@ -1,4 +1,4 @@
-"""Families of models whose extents are dynamic, for benchmarks/scale.py. Each takes a path and a size."""
+"""Families of models that could grow out of proportion, for benchmarks/scale.py. Each takes a path and a size."""
 
 WEIGHTS = """float[1, 1, 3] k = {0.25, 0.5, 0.25}, int64[1] one = {1}, int64[1] last = {-1}, int64[1] axis = {2},
     int64[1] first = {-9999999999}, int64[6] pads = {0, 0, 2, 0, 0, 1}, float[3] scales = {1, 1, 0.99}"""
@@ -39,3 +39,18 @@ def many_dimensions(path, count):
     """A Concat of inputs that each have a dimension of their own."""
     inputs = ", ".join(f"float[d{n}] x{n}" for n in range(count))
     save(path, inputs, [f"y = Concat<axis = 0>({', '.join(f'x{n}' for n in range(count))})"], "y")
+
+
+def folded_chain(path, depth):
+    """Each step reads the one before twice, and all of it is constant."""
+    nodes = ["size = Constant<value_ints = [20000]>()  t0 = ConstantOfShape<value = float[1] {1}>(size)"]
+    nodes += [f"s{n} = Sin(t{n})  t{n + 1} = Add(t{n}, s{n})" for n in range(depth)]
+    save(path, "float[20000] x", [*nodes, f"y = Add(x, t{depth})"], "y")
+
+
+def folded_product(path, thousands):
+    """A few bytes of model describe a constant of that many thousand elements, and its product with itself."""
+    side = round((1000 * thousands) ** 0.5)
+    nodes = [f"size = Constant<value_ints = [{side}, {side}]>()  c = ConstantOfShape<value = float[1] {{1}}>(size)"]
+    nodes += ["d = CumSum(c, one)  p = MatMul(d, d)  s = ReduceSum(p, one)  y = Add(x, s)"]
+    save(path, "float[1] x", nodes, "y")

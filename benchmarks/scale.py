@@ -118,6 +118,8 @@ FAMILIES = {
     **{f"chain of {step}": (partial(growth.chain, step), 50) for step in growth.STEPS},
     "wide Split and Concat": (growth.wide_split, 50),
     "many dynamic axes": (growth.many_dimensions, 100),
+    "folded chain": (growth.folded_chain, 100),
+    "folded product, thousands of elements": (growth.folded_product, 1000),
 }
 
 
