@@ -58,6 +58,8 @@ def cases_of(operator):
 
 @pytest.fixture(scope="module")
 def every_case():
+    if onnx.__version__ != "1.24.0":
+        pytest.skip("the gaps are listed for the recorded onnx")
     return suite.derived_cases(suite.operators())
 
 

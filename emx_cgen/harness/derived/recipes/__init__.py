@@ -17,5 +17,7 @@ def _recipes() -> dict[str, list[Seed]]:
 
 
 def recipes_for(operator: str) -> list[Seed]:
+    """Less those that need a version or an attribute which the installed onnx lacks."""
     versions = {schema.since_version for schema in live_schemas()[operator]}
-    return [seed for seed in _recipes().get(operator, []) if not seed.version or seed.version in versions]
+    seeds = [seed for seed in _recipes().get(operator, []) if not seed.version or seed.version in versions]
+    return [seed for seed in seeds if seed.attributes.keys() <= seed.schema.attributes.keys()]
