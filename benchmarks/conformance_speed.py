@@ -1,6 +1,7 @@
 """Time the conformance suite: cold, warm, and one case. Exits 1 if a run fails or misses its budget.
 
     python benchmarks/conformance_speed.py
+    python benchmarks/conformance_speed.py --derived
     python benchmarks/conformance_speed.py --json -- --backend onnxruntime
 
 The caches live in a temporary folder, so the cold run is cold and your own caches stay as they are.
@@ -45,23 +46,38 @@ def time_suite(scratch: Path, arguments: list[str]) -> Timing:
     return Timing(wall, cpu, len(json.loads(results.read_text(encoding="utf-8"))["cases"]))
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--workers", type=int, default=2, help="the budgets are for 2, the default")
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument("pytest_arguments", nargs="*", help="further arguments for pytest, after --")
-    args = parser.parse_args()
-    everything = [f"-n{args.workers}", *args.pytest_arguments]
-    with tempfile.TemporaryDirectory() as scratch:
-        cold = time_suite(Path(scratch), everything)
-        warm = time_suite(Path(scratch), everything)
-        single = time_suite(Path(scratch), [*args.pytest_arguments, "-k", "test_abs"])
-    figures = [
+def official_figures(scratch: Path, workers: str, arguments: list[str]) -> list[tuple[str, float, float]]:
+    cold = time_suite(scratch, [workers, *arguments])
+    warm = time_suite(scratch, [workers, *arguments])
+    single = time_suite(scratch, [*arguments, "-k", "test_abs"])
+    return [
         ("cold, CPU a case", cold.cpu / max(cold.cases, 1), 0.23),
         (f"cold, {cold.cases} cases", cold.wall, 300),
         (f"warm, {warm.cases} cases", warm.wall, 90),
         ("warm, one case by -k", single.wall, 5),
     ]
+
+
+def derived_figures(scratch: Path, workers: str, arguments: list[str]) -> list[tuple[str, float, float]]:
+    cold = time_suite(scratch, [workers, "--suite=derived", *arguments])
+    single = time_suite(scratch, ["--suite=derived", *arguments, "-k", "Cast-"])  # the operator with the most cases
+    return [
+        ("cold, CPU in all", cold.cpu, 3000),
+        (f"cold, {cold.cases} cases", cold.wall, 1500),
+        (f"warm, {single.cases} cases of one operator by -k", single.wall, 30),
+    ]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--workers", type=int, default=2, help="the budgets are for 2, the default")
+    parser.add_argument("--derived", action="store_true", help="time the derived suite, and its generation")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("pytest_arguments", nargs="*", help="further arguments for pytest, after --")
+    args = parser.parse_args()
+    measure = derived_figures if args.derived else official_figures
+    with tempfile.TemporaryDirectory() as scratch:
+        figures = measure(Path(scratch), f"-n{args.workers}", args.pytest_arguments)
     rows = [
         {"run": name, "seconds": round(seconds, 3), "budget": budget, "within": seconds <= budget}
         for name, seconds, budget in figures

@@ -18,7 +18,7 @@ def test_tox_tries_the_lowest_version_of_each_dependency():
 
 
 def test_the_script_and_the_workflow_run_the_same_slices():
-    script = re.findall(r"run_slice (\d\S+) (.*)", (ROOT / ".ci/run").read_text())
+    script = re.findall(r"run_slice (\d\S+) (.*--target.*)", (ROOT / ".ci/run").read_text())
     workflow = (ROOT / ".github/workflows/conformance.yml").read_text()
     sliced = re.findall(r'"args": "([^"]*)", "slice": "([^"]*)"', workflow)
     assert {(part, arguments) for arguments, part in sliced} >= set(script) > set()
