@@ -1,9 +1,11 @@
 """Running, recording and exporting the derived suite."""
 
 import json
+import shutil
 
+import onnx
 import pytest
-from harness_support import MAIN, Project, cli, snapshot
+from harness_support import MAIN, Project, cli, snapshot, write_expectations
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness import store
@@ -94,6 +96,19 @@ def test_one_operator_is_recorded_held_and_cleared_of_cases_that_are_gone(tmp_pa
     assert "1 entry(ies) with no case: Erf-13-int8-gone" in project.run(*run).stdout
     assert project.run(*run, "--update-expectations").returncode == 0
     assert snapshot(tmp_path / "own") == recorded
+
+
+def test_the_site_offers_the_model_of_each_disagreement_that_the_witnesses_repeat(tmp_path):
+    (name, testimony), *_ = suite.open_questions("AveragePool")["disagreements"].items()
+    stale = Disagreement("AveragePool", {"onnxruntime": "what an older release gave"})
+    recorded = {name: Disagreement("AveragePool", testimony), "AveragePool-1-float32-disputed2": stale}
+    folder = write_expectations(tmp_path / "expectations", {}, disagreements=recorded)
+    assert cli("report", "--expectations", folder, "--html", tmp_path / "site") == 0
+    (archive,) = (tmp_path / "site/models").iterdir()
+    assert f'"models/{archive.name}"' in (tmp_path / "site/index.html").read_text(encoding="utf-8")
+    shutil.unpack_archive(archive, tmp_path / "case")
+    assert sorted(snapshot(tmp_path / "case")) == ["model.onnx", "test_data_set_0/input_0.pb"]
+    assert onnx.load(tmp_path / "case/model.onnx").graph.node[0].op_type == "AveragePool"
 
 
 def test_an_export_reads_back_as_the_same_cases(tmp_path):

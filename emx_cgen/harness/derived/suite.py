@@ -25,7 +25,7 @@ from emx_cgen.harness.cells import live_schemas, type_name
 from emx_cgen.harness.compare import Tolerance
 from emx_cgen.harness.derived.names import PATTERNS
 from emx_cgen.harness.derived.witnesses import Engines
-from emx_cgen.harness.entries import DERIVED
+from emx_cgen.harness.entries import DERIVED, Disagreement
 
 _GENERATIONS_KEPT = 3
 _WORTH_A_WORKER = 25  # operators
@@ -71,11 +71,14 @@ def load_derived(name: str) -> LoadedCase:
     return _archive(operator_of(name)).read(lambda archive: unpack_case(archive.read(name), name))
 
 
-def disagreement_files(name: str) -> dict[str, bytes]:
-    """The model and its inputs, in the standard layout. Raises KeyError if these witnesses agree on it."""
-    if (operator := operator_of(name)) not in operators() or name not in _index(operator)["disagreements"]:
-        raise KeyError(name)
-    return case_files(*load_derived(name))
+def disputed_model(name: str, recorded: Disagreement) -> bytes | None:
+    """A zip file of the model and its inputs. None if the installed witnesses say otherwise: it may be another."""
+    if (
+        recorded.operator not in operators()
+        or _index(recorded.operator)["disagreements"].get(name) != recorded.testimony
+    ):
+        return None
+    return zipped(case_files(*load_derived(name)))
 
 
 def _fill_cache(missing: list[str]) -> None:

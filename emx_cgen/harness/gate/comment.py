@@ -7,6 +7,7 @@ from emx_cgen.harness.entries import DERIVED, Entry
 from emx_cgen.harness.gate.diff import Change, Diff, Gap
 from emx_cgen.harness.publishing.markdown import literal, shorten, table
 from emx_cgen.harness.store import Expectations
+from emx_cgen.harness.verdicts import holds_ulp
 
 TITLES = {
     "setup": "Changed setup",
@@ -132,7 +133,7 @@ def _section(kind: str, changes: list[Change], most_rows: int) -> Iterator[str]:
 def _state(entry: Entry | None) -> str:
     if entry is None:
         return "–"
-    return f"pass, {entry.ulp} ULP" if entry.status == "pass" else literal(entry.outcome)
+    return f"pass, {entry.ulp} ULP" if entry.status == "pass" and holds_ulp(entry) else literal(entry.outcome)
 
 
 def _note(change: Change) -> str:

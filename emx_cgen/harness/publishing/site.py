@@ -6,6 +6,7 @@ from pathlib import Path
 import jinja2
 
 from emx_cgen.files import write_files
+from emx_cgen.harness.derived.suite import disputed_model
 from emx_cgen.harness.publishing import summary
 from emx_cgen.harness.publishing.coverage import Coverage
 from emx_cgen.harness.publishing.ledger import Ledger
@@ -18,7 +19,7 @@ _BADGE_CHARACTER_WIDTH = 6.6
 
 
 def write_site(coverage: Coverage, expectations_folder: Path, folder: Path) -> list[Path]:
-    """Write index.html, badge.svg, and badge.json for a shields.io endpoint. Other files are left alone."""
+    """Write index.html, badge.svg, badge.json for a shields.io endpoint, and models/. Other files are left alone."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("emx_cgen.harness.publishing", "templates"),
         autoescape=True,
@@ -29,10 +30,14 @@ def write_site(coverage: Coverage, expectations_folder: Path, folder: Path) -> l
     expectations = coverage.ledger.expectations
     badge = _badge(coverage.ledger)
     widths = [round(len(badge[key]) * _BADGE_CHARACTER_WIDTH) + 14 for key in ("label", "message")]
-    disagreements = [
-        {"name": name, "operator": item.operator, "testimony": list(item.testimony.items()), "model": ""}
-        for name, item in sorted(expectations.disagreements.items())
-    ]
+    disagreements, models = [], {}
+    for name, item in sorted(expectations.disagreements.items()):
+        address = ""
+        if model := disputed_model(name, item):
+            address = f"models/{name}.zip"
+            models[folder / address] = model
+        testimony = list(item.testimony.items())
+        disagreements.append({"name": name, "operator": item.operator, "testimony": testimony, "model": address})
     page = templates.get_template("index.html").render(
         subject=str(expectations.main.subject),
         onnx=expectations.main.onnx,
@@ -45,7 +50,7 @@ def write_site(coverage: Coverage, expectations_folder: Path, folder: Path) -> l
         folder / "badge.svg": templates.get_template("badge.svg").render(**badge, widths=widths),
         folder / "badge.json": json.dumps({"schemaVersion": 1, **badge}) + "\n",
     }
-    write_files(files)
+    write_files({**files, **models})
     return list(files)
 
 
