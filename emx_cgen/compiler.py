@@ -1,7 +1,8 @@
-"""The pipeline, from a model to its C files."""
+"""From a model to its C files."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,20 +11,13 @@ from emx_cgen.codegen.program import Program, emit_program
 from emx_cgen.frontend.importer import import_model
 from emx_cgen.frontend.loading import Model, ModelSource, load_model
 from emx_cgen.ir.numerics import Numerics
-from emx_cgen.kernels.registry import emit_kernels, plan_kernels
+from emx_cgen.ir.printer import format_graph
+from emx_cgen.ir.verifier import verify
 from emx_cgen.options import Options
-from emx_cgen.passes.epilogues import simplify_epilogues
-from emx_cgen.passes.fixed_point import lower_quantized_work
-from emx_cgen.passes.folding import fold_constants
-from emx_cgen.passes.fusion import fuse
-from emx_cgen.passes.in_place import reuse_operands
-from emx_cgen.passes.layout import choose_layouts
 from emx_cgen.passes.profile import ProfileCheck
-from emx_cgen.passes.quantized import use_integer_products
-from emx_cgen.passes.rounding import keep_products_rounded
-from emx_cgen.passes.stability import stabilise_logarithms
+from emx_cgen.pipeline import STAGES, Settings, stages_named
 from emx_cgen.report import Report, enforce_limits, make_report
-from emx_cgen.targets import INT, Target, find_target
+from emx_cgen.targets import Target, find_target
 
 
 @dataclass(frozen=True)
@@ -44,33 +38,30 @@ def compile(model_or_path: ModelSource, **options: Any) -> Compilation:
     return compile_model(load_model(model_or_path), Options.from_keywords(**options))
 
 
-def compile_model(model: Model, options: Options, begin: Callable[[str], None] = lambda stage: None) -> Compilation:
-    """`begin` hears of each stage as it starts."""
-    target = find_target(options.target, options.profile)
-    numerics = Numerics.of(options)
-    begin("importing")
+def _print_ir(text: str) -> None:
+    print(text, flush=True)
+
+
+def compile_model(
+    model: Model,
+    options: Options,
+    begin: Callable[[str], None] = lambda stage: None,
+    show: Callable[[str], None] = _print_ir,
+) -> Compilation:
+    """`begin` hears of each stage as it starts, and `show` gets the text of --print-ir."""
+    target, shown = find_target(options.target, options.profile), stages_named(options.print_ir)
+    settings = Settings(options, target, Numerics.of(options), ProfileCheck(target.profile))
+    begin("reading the graph")
     graph = import_model(model, options)
-    profile_check = ProfileCheck(graph, target.profile)
-    stabilise_logarithms(graph, numerics)
-    begin("folding and fusing")
-    if target.admits(INT):
-        use_integer_products(graph, options, numerics)
-    fold_constants(graph)
-    if options.optimize:
-        fuse(graph)
-        simplify_epilogues(graph, options, numerics)
-        lower_quantized_work(graph, target, options, numerics)
-        keep_products_rounded(graph)
-    profile_check.enforce(graph)
-    begin("choosing kernels")
-    plan_kernels(graph, target, options, numerics)
-    fold_constants(graph)  # packs the weights
-    if options.optimize:
-        fuse(graph)  # what fed a contraction moves into the kernel's own copies
-        choose_layouts(graph)
-        reuse_operands(graph)
+    for stage in STAGES:
+        if options.optimize or stage.is_required:
+            begin(stage.name)
+            stage.run(graph, settings)
+        if stage.name in shown:
+            show(f"== after {stage.name} ==\n{format_graph(graph)}")
+        if os.environ.get("EMX_CGEN_VERIFY_IR"):
+            verify(graph, stage.name)
     begin("writing C")
-    emit_kernels(graph, options)
     program = emit_program(graph, target, options)
     report = make_report(graph, program, target)
     enforce_limits(report, options)

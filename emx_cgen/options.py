@@ -49,6 +49,7 @@ class Options:
     max_ram: int | None = None
     max_flash: int | None = None
     untie_dims: tuple[str, ...] = ()
+    print_ir: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -62,15 +63,17 @@ class Options:
     @classmethod
     def from_keywords(cls, **keywords: Any) -> Options:
         """Also takes `input_dim` and `untie_dim`, as the flags are spelt, and dimensions as {"batch": 1}."""
-        dims = (*_dim_settings(keywords.pop("input_dims", ())), *_dim_settings(keywords.pop("input_dim", ())))
-        untied = (*_dim_settings(keywords.pop("untie_dims", ())), *_dim_settings(keywords.pop("untie_dim", ())))
+        dims = (*_as_texts(keywords.pop("input_dims", ())), *_as_texts(keywords.pop("input_dim", ())))
+        untied = (*_as_texts(keywords.pop("untie_dims", ())), *_as_texts(keywords.pop("untie_dim", ())))
         known = [field.name for field in fields(cls)]
         if unknown := sorted(set(keywords) - set(known)):
             raise OptionError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
+        keywords["print_ir"] = _as_texts(keywords.get("print_ir"))
         return cls(input_dims=dims, untie_dims=untied, **keywords)
 
 
-def _dim_settings(dims: str | Sequence[str] | Mapping[str, int] | None) -> tuple[str, ...]:
-    if isinstance(dims, Mapping):
-        return tuple(f"{name}={size}" for name, size in dims.items())
-    return (dims,) if isinstance(dims, str) else tuple(dims or ())
+def _as_texts(given: str | Sequence[str] | Mapping[str, int] | None) -> tuple[str, ...]:
+    """What a repeatable flag would have been given."""
+    if isinstance(given, Mapping):
+        return tuple(f"{name}={size}" for name, size in given.items())
+    return (given,) if isinstance(given, str) else tuple(given or ())

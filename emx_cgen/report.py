@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from emx_cgen.codegen.lowering.layers import describe_node
+from emx_cgen.codegen.lowering.comments import describe_node
 from emx_cgen.codegen.program import Program
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.extents import fixed_capacity
@@ -16,10 +15,6 @@ from emx_cgen.ir.statements import arrays_in
 from emx_cgen.options import Options
 from emx_cgen.targets import Target
 
-# Bytes of machine code for each subscript, loop and conditional. They put the estimate a little above GCC's -O3.
-_CODE_BYTES = {"[": 2, "for (": 80, "?": 240}
-_ENTRY_POINT_BYTES = 256
-_COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 _FRAME_WORDS = 96  # saved and spilled registers of NAME_run, a layer, and a helper or a function of libm
 _MOST_NAMED = 4
 
@@ -68,7 +63,7 @@ class Report:
 def make_report(graph: Graph, program: Program, target: Target) -> Report:
     workspace, weights, plan = program.workspace_bytes, program.weights, program.plan
     layers = tuple(_layers(program, target))
-    stack, code = max((layer.stack_bytes for layer in layers), default=0), _code_bytes(program)
+    stack, code = max((layer.stack_bytes for layer in layers), default=0), program.code_bytes
     buffers = [PlacedBuffer(b.tensor.name, repr(b.tensor), b.offset, b.span, b.first, b.last) for b in plan.buffers]
     return Report(
         workspace_bytes=workspace,
@@ -105,11 +100,6 @@ def _layers(program: Program, target: Target) -> Iterable[Layer]:
 def _array_bytes(step: Node, program: Program) -> int:
     arrays = arrays_in(step.body) if isinstance(step, Nest) else []
     return sum(array.size * program.signature.element_bytes(array.tensor.dtype) for array in arrays)
-
-
-def _code_bytes(program: Program) -> int:
-    code = _COMMENT.sub("", program.code)
-    return _ENTRY_POINT_BYTES + sum(size * code.count(mark) for mark, size in _CODE_BYTES.items())
 
 
 def enforce_limits(report: Report, options: Options) -> None:

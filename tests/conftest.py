@@ -1,8 +1,12 @@
+import os
 import shutil
 
 import pytest
 
 from emx_cgen.errors import MissingDependencyError
+
+# Every compilation of the tests, in child processes too, has its IR verified after each stage.
+os.environ["EMX_CGEN_VERIFY_IR"] = "1"
 
 
 @pytest.hookimpl(wrapper=True)

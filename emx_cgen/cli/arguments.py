@@ -183,6 +183,7 @@ def _add_code_flags(add: Callable[..., Any]) -> None:
     add("--optimize", action=switch, help="fuse nodes, choose layouts and work in place (default: on)")
     add("--restrict-arrays", action=switch, help="mark array parameters `restrict` (default: on)")
     add("--truncate-weights-after", metavar="N", type=whole_number, help="shorten weights, for reading; will not build")
+    add("--print-ir", metavar="STAGE", action="append", help="print the IR after a stage, such as fuse, or after all")
 
 
 def _add_memory_flags(add: Callable[..., Any]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from tabulate import tabulate
 
 from emx_cgen.cli.job import Job
-from emx_cgen.codegen.lowering.layers import describe_node
+from emx_cgen.codegen.lowering.comments import describe_node
 from emx_cgen.compiler import Compilation, compile_model
 from emx_cgen.errors import OptionError, RunError
 from emx_cgen.harness.compare import Tolerance, compare

@@ -15,7 +15,7 @@ def run(args: argparse.Namespace) -> int:
     with console.progress("Checking"):
         model = job.model
         try:
-            found = Survey(warnings=list(compile_model(model, options).report.warnings))
+            found = Survey(warnings=list(compile_model(model, options, show=console.show).report.warnings))
         except OptionError:
             raise
         except CompileError as error:

@@ -35,6 +35,10 @@ class Console:
         if not self.json:
             self._write(sys.stdout, label, colour, text)
 
+    def show(self, text: str) -> None:
+        """Text that was asked for besides the result. Under --json it goes to stderr."""
+        self._write(sys.stderr if self.json else sys.stdout, "", "", text)
+
     def result(self, figures: dict[str, Any]) -> None:
         """The result under --json."""
         if self.json:

@@ -39,7 +39,7 @@ class Job:
         """Shows the progress, and prints the warnings."""
         with self.console.progress("Compiling") as begin:
             begin("loading the model")
-            compilation = compile_model(self.model, self.options, begin)
+            compilation = compile_model(self.model, self.options, begin, self.console.show)
         for warning in compilation.report.warnings:
             self.console.warn(warning)
         return compilation

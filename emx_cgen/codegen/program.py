@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from emx_cgen.codegen.code_size import function_bytes, program_bytes
 from emx_cgen.codegen.interface.entry_points import EntryPoints, buffers_used, workspace_bytes
 from emx_cgen.codegen.interface.header import header_source
 from emx_cgen.codegen.interface.loader import loader_source
@@ -16,9 +17,11 @@ from emx_cgen.codegen.lowering.extent_code import ExtentCode
 from emx_cgen.codegen.lowering.layers import Layers
 from emx_cgen.codegen.lowering.sequencing import run_statements
 from emx_cgen.codegen.printing.float_rules import ieee_guards
-from emx_cgen.codegen.printing.library import helper_source, helpers_in, link_flags
+from emx_cgen.codegen.printing.library import helpers_in, link_flags, needed_helpers
 from emx_cgen.codegen.printing.names import Namer
 from emx_cgen.codegen.printing.statements import comment_lines
+from emx_cgen.codegen.printing.workarounds import workarounds_for
+from emx_cgen.codegen.printing.wrapping import wrapped
 from emx_cgen.codegen.storage.weights import Weights
 from emx_cgen.codegen.storage.workspace import MemoryPlan, plan_memory
 from emx_cgen.files import encoded
@@ -40,6 +43,7 @@ class Program:
     workspace_bytes: int | None  # None if an unbounded dim decides it
     link_flags: tuple[str, ...]
     code: str  # the helpers and functions of the main C file, without its weights
+    code_bytes: int  # an estimate of their machine code
 
     @property
     def checksum(self) -> str:
@@ -58,37 +62,41 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     layers = Layers(namer, prefix, target, options)
     layers.traced_steps = {step: n for n, step in enumerate(plan.steps) if options.trace_layers}
     extents = ExtentCode(signature.dims)
-    body = run_statements(graph.nodes, layers, extents, signature)
+    body = run_statements(graph.nodes, plan.steps, layers, extents, signature)
     roots = [layers.buffers.roots[buffer] for buffer in buffers_used(body)]
     weights = Weights([root for root in roots if root.storage is Storage.WEIGHT], namer, signature, target, options)
     entry = EntryPoints(signature, plan, extents, namer, target.alignment)
     functions = [*layers.definitions, loader_source(signature, weights, target), entry.dim_test(), entry.size()]
     functions += [entry.elements(), entry.run(body, layers, weights), entry.shaped()]
-    code = "\n".join(filter(None, [*functions, testbench_source(signature) if options.emit_testbench else ""]))
+    functions.append(testbench_source(signature) if options.emit_testbench else "")
+    code = wrapped("\n".join(filter(None, functions)))
 
     generated = {
         **helpers_in(graph.helpers),
+        **workarounds_for(target),
         "EMX_STRING_CAPACITY": f"#define EMX_STRING_CAPACITY {signature.string_capacity}\n",
         "EMX_SEED": f"uint64_t {signature.name}_seed = 0u;\n#define EMX_SEED {signature.name}_seed\n",
     }
-    helpers = helper_source(code + weights.declarations(), generated)
+    needed = needed_helpers(code + weights.declarations(), generated)
+    helpers = wrapped(needed.source)
     workspace = workspace_bytes(plan, target.alignment) if plan.is_static else None
     banner = _banner(graph, signature, target) + "\n"
-    header = header_source(signature, workspace, weights.file_bytes, generated["EMX_SEED"] in helpers, target)
+    header = wrapped(header_source(signature, workspace, weights.file_bytes, "EMX_SEED" in needed.names, target))
     # The header is repeated here, so that the C file builds alone wherever it is copied.
     opening = [banner, "#include <math.h>\n#include <string.h>\n\n", header, "\n", _section_macros(prefix)]
     declared = [weights.refusal(), weights.declarations(), "\n"]
     constants = declared if options.emit_data_file else weights.definitions("static ")
-    before, after = ieee_guards(helpers + code, signature.name)
+    before, after = map(wrapped, ieee_guards(helpers + code, signature.name))
     files: dict[str, str | bytes] = {f"{stem}.c": _joined(opening, [before, helpers, "\n"], constants, [code, after])}
     files[f"{stem}.h"] = banner + header
     if options.emit_data_file:
-        types = helper_source(weights.declarations(), generated)
+        types = needed_helpers(weights.declarations(), generated).source
         start = [DATA_FILE_MARK, *opening, types, weights.declarations(), "\n"]
         files[f"{stem}_data.c"] = _joined(start, weights.definitions(""))
     if weights.file_bytes:
         files[f"{signature.name}.bin"] = weights.file
-    return Program(files, signature, plan, weights, workspace, link_flags(helpers), helpers + code)
+    code_bytes = program_bytes(layers.code_bytes + function_bytes(body), needed.names)
+    return Program(files, signature, plan, weights, workspace, link_flags(helpers), helpers + code, code_bytes)
 
 
 def _joined(*parts: Iterable[str]) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 
 from emx_cgen.errors import InvalidModelError
 from emx_cgen.ir import rewrite
-from emx_cgen.ir.dtypes import BOOL, INDEX, INT64, DType, dtype_from_numpy
+from emx_cgen.ir.dtypes import BOOL, FLOAT32, INDEX, INT32, INT64, DType, dtype_from_numpy
 from emx_cgen.ir.evaluate import constant_value, folding_cost
 from emx_cgen.ir.expr import (
     Expr,
@@ -39,7 +39,7 @@ from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import reads_only_constants, tensors_in
 from emx_cgen.ir.scalar import call, cast, equal, reduce_over
 from emx_cgen.ir.statements import Status
-from emx_cgen.ir.tensor import Formula, Storage, Tensor, dense_tensor
+from emx_cgen.ir.tensor import Decoding, Formula, Storage, Tensor, dense_tensor
 from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.options import Options
 
@@ -52,21 +52,22 @@ class _Checks:
     """The checks that have passed when the next node of a block runs."""
 
     last: Check | None = None
-    of_extents: Check | None = None  # the last that reads no tensor; shapes carry it to any later node
+    of_shapes: Check | None = None  # the last that is not about values alone: any later node may count on it
     of_data: ChainMap[Tensor, Check] = field(default_factory=ChainMap)  # the last that reads each tensor
     in_block: dict[Expr, Check] = field(default_factory=dict)  # by their condition
 
     def inside_block(self) -> _Checks:
-        return _Checks(self.last, self.of_extents, self.of_data.new_child())
+        return _Checks(self.last, self.of_shapes, self.of_data.new_child())
 
     def link(self, node: Node) -> None:
-        node.rely_on(self.last if isinstance(node, Check) else self.of_extents)
-        for tensor in node.reads() if self.last is not self.of_extents else ():
+        node.rely_on(self.last if isinstance(node, Check) else self.of_shapes)
+        for tensor in node.reads() if self.last is not self.of_shapes else ():
             node.rely_on(self.of_data.get(tensor))
         if isinstance(node, Check):
             self.last, node.serial = node, next_serial()
             self.of_data.update(dict.fromkeys(node.reads(), node))
-            self.of_extents = self.of_extents if node.reads() else node
+            if not (node.reads() and node.status in (Status.INDEX_OUT_OF_RANGE, Status.INVALID_VALUE)):
+                self.of_shapes = node
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class _Site:
     outer: _Site | None = None  # the graph's own site, from inside a region
     checks: _Checks = field(default_factory=_Checks)
     required: list[Check] = field(default_factory=list)  # by the ONNX node that is being built
+    scales: list[str] = field(default_factory=list)  # that it has stated
     axes: dict[tuple[str, int, Extent], Expr] = field(default_factory=dict)
 
 
@@ -120,7 +122,7 @@ def outermost() -> Iterator[list[Node]]:
 
 @contextmanager
 def on_behalf_of(origin: Origin) -> Iterator[None]:
-    with _at(replace(_site.get(), origins=(origin,), required=[])):
+    with _at(replace(_site.get(), origins=(origin,), required=[], scales=[])):
         yield
 
 
@@ -137,12 +139,18 @@ def built_nodes() -> list[Node]:
 def add_node(node: Node) -> None:
     site = _site.get()
     node.origins = node.origins or site.origins
+    node.scales = node.scales or tuple(site.scales)
     for check in site.required:
         node.rely_on(check)
     site.checks.link(node)
     if isinstance(node, Check):
         site.required[:] = [node]
     site.nodes.append(node)
+
+
+def state_scales(text: str) -> None:
+    """Adds a line on a scale and a zero point to the comments of what the current ONNX node builds from here on."""
+    _site.get().scales.append(text)
 
 
 def constant(values: object, dtype: DType | None = None, name: str = "") -> Tensor:
@@ -239,6 +247,20 @@ def _unrolled(expr: Expr) -> Expr:
         return first
 
     return rewrite.rewrite(expr, unroll)
+
+
+def decoded_value(decoding: Decoding) -> Expr:
+    work = FLOAT32 if decoding.code.dtype.is_float or decoding.zero.dtype.is_float else INT32
+    return cast(cast(decoding.code, work) - cast(decoding.zero, work), FLOAT32) * decoding.scale
+
+
+def dequantized(shape: Sequence[Extent], parts: Callable[[Index], Decoding], dtype: DType) -> Tensor:
+    """A map that keeps its codes, zero points and scales apart, so that a product can use the codes themselves."""
+    decoding = parts(axes_for(shape))
+    out = compute(shape, lambda *_: decoded_value(decoding), dtype)
+    assert out.definition is not None
+    out.definition = replace(out.definition, decoding=decoding, scales=tuple(_site.get().scales))
+    return out
 
 
 def filled(shape: Sequence[Extent], value: Scalar, dtype: DType | None = None) -> Tensor:

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from emx_cgen.ir.dtypes import DType
-from emx_cgen.ir.expr import Expr, Extent, Index, Shape, Var, as_expr
+from emx_cgen.ir.build import decoded_value
+from emx_cgen.ir.dtypes import Array, DType
+from emx_cgen.ir.evaluate import constant_value, folding_cost
+from emx_cgen.ir.expr import Expr, Extent, Index, Shape, Var, as_expr, loop_index
 from emx_cgen.ir.graph import Node
 from emx_cgen.ir.index import product
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import moving, replace, tensors_in
 from emx_cgen.ir.scalar import all_of, cast, guard, reduce_over, within
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.tensor import Decoding, Formula, Tensor
+
+
+@dataclass(frozen=True)
+class Coding:
+    """Weights that are stored as integer codes: weight[i] = (code[i] - zeros[i // block]) * scales[i // block]."""
+
+    scales: Tensor
+    zeros: Tensor  # of the same shape
+    block: tuple[int, ...]  # for each axis of the weights, how many neighbours share a scale
+    dtype: DType  # that the weights are rounded to
 
 
 @dataclass(eq=False)
@@ -26,6 +38,7 @@ class Contraction(Node):
     x: Tensor
     w: Tensor
     x_zero: Expr  # one value for all of x, in the accumulator's wide type; 0 for floats
+    coding: Coding | None = field(default=None, kw_only=True)  # if there is one, `w` holds codes
 
     @property
     def accumulator(self) -> DType:
@@ -53,6 +66,22 @@ class Contraction(Node):
     def term(self, index: Index, k: Index) -> Expr:
         raise NotImplementedError
 
+    def weight(self, index: Index) -> Expr:
+        """Its real value."""
+        if not (coding := self.coding):
+            return self.w[index]
+        block = [i // size for i, size in zip(index, coding.block)]
+        return cast(decoded_value(Decoding(self.w[index], coding.zeros[block], coding.scales[block])), coding.dtype)
+
+    def weight_values(self) -> Array | None:
+        """The real values of all weights, if they are known at compile time."""
+        if not self.coding:
+            return constant_value(self.w)
+        axes = tuple(loop_index("i", extent) for extent in self.w.shape)
+        real, body = Tensor(self.coding.dtype, self.w.shape), self.weight(axes)
+        real.definition = Formula(axes, body, folding_cost(real, axes, body))
+        return constant_value(real)
+
     @property
     def multiplications(self) -> Extent:
         return product((*self.out.shape, *self.depth))
@@ -69,7 +98,8 @@ class Contraction(Node):
         return [self.epilogue, self.x_zero]
 
     def reads(self) -> list[Tensor]:
-        return list(dict.fromkeys([self.x, self.w, *tensors_in(*self.expressions())]))
+        coding = (self.coding.scales, self.coding.zeros) if self.coding else ()
+        return list(dict.fromkeys([self.x, self.w, *coding, *tensors_in(*self.expressions())]))
 
     def writes(self) -> list[Tensor]:
         return [self.out]
@@ -97,7 +127,7 @@ class MatMul(Contraction):
 
     def term(self, index: Index, k: Index) -> Expr:
         batch = index[:-2] if self.w.rank > 2 else ()
-        return self._product(self.x[(*index[:-1], *k)], self.w[(*batch, *k, index[-1])])
+        return self._product(self.x[(*index[:-1], *k)], self.weight((*batch, *k, index[-1])))
 
 
 @dataclass(eq=False)
@@ -136,4 +166,4 @@ class Convolution(Contraction):
         group = feature // (self.w.shape[0] // self.groups) if self.groups > 1 else 0
         x = self.x[(batch, group * self.w.shape[1] + channel, *source)]
         inside = all_of(map(within, source, self.x.shape[2:]))
-        return guard(inside, self._product(x, self.w[(feature, channel, *tap)]), 0)
+        return guard(inside, self._product(x, self.weight((feature, channel, *tap))), 0)

@@ -379,14 +379,23 @@ class Reduce(Expr):
 class Helper(Expr):
     """A call of a C function without side effects. `labels` name its last arguments, for the reader of the C."""
 
-    __slots__ = _details = ("labels", "name")
+    __slots__ = _details = ("is_cheap", "labels", "name")
     __match_args__ = ("name", "args")
+    is_cheap: bool  # it is a few instructions
     labels: tuple[str, ...]
     name: str
 
     @classmethod
-    def of(cls, name: str, args: Index, dtype: DType, span: Span | None = None, labels: Iterable[str] = ()) -> Helper:
-        return cls._intern(Op.HELPER, args, dtype, span, tuple(labels), name)
+    def of(
+        cls,
+        name: str,
+        args: Index,
+        dtype: DType,
+        span: Span | None = None,
+        labels: Iterable[str] = (),
+        is_cheap: bool = False,
+    ) -> Helper:
+        return cls._intern(Op.HELPER, args, dtype, span, is_cheap, tuple(labels), name)
 
     def _sort_label(self) -> str:
         return self.name

@@ -25,7 +25,7 @@ class Origin:
 class Node:
     origins: tuple[Origin, ...] = field(default=(), kw_only=True)
     after: Check | None = field(default=None, kw_only=True)  # the latest check that must pass before it runs
-    shapes: str = field(default="", kw_only=True)  # of its operands and result, before a kernel packed them
+    scales: tuple[str, ...] = field(default=(), kw_only=True)  # of the codes that it reads and writes, for comments
     kernel: str = field(default="", kw_only=True)  # for the report, as is `macs`
     macs: Extent = field(default=0, kw_only=True)
 
@@ -46,7 +46,9 @@ class Node:
 
     def absorb(self, other: Node) -> None:
         """Adds `other`'s ONNX nodes to this node's origins, so that comments and reports name them."""
-        self.origins = tuple(sorted({*self.origins, *other.origins}, key=lambda origin: origin.position))
+        origins = tuple(sorted({*self.origins, *other.origins}, key=lambda origin: origin.position))
+        earlier, later = (self, other) if origins[:1] == self.origins[:1] else (other, self)
+        self.origins, self.scales = origins, tuple(dict.fromkeys((*earlier.scales, *later.scales)))
 
     def stand_in_for(self, other: Node) -> None:
         """Takes all that is said of `other`, as the node that now does its work."""

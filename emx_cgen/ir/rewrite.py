@@ -117,4 +117,6 @@ def reads_only_constants(expr: Expr) -> bool:
 
 def is_costly(expr: Expr) -> bool:
     """Whether this one operation is too costly to compute twice."""
-    return expr.op in (Op.REDUCE, Op.HELPER) or (expr.op in SCALAR_FUNCTIONS and SCALAR_FUNCTIONS[expr.op].costly)
+    if isinstance(expr, Helper):
+        return not expr.is_cheap
+    return expr.op is Op.REDUCE or (expr.op in SCALAR_FUNCTIONS and SCALAR_FUNCTIONS[expr.op].costly)

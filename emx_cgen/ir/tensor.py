@@ -48,6 +48,15 @@ class FoldingCost:
     stored: float  # elements of the model's own constants that it rests on
 
 
+@dataclass(frozen=True)
+class Decoding:
+    """A real number as (code - zero) * scale."""
+
+    code: Expr
+    zero: Expr
+    scale: Expr
+
+
 @dataclass(frozen=True, eq=False)
 class Formula:
     """tensor[axes] = body, as an operator wrote it. Fusion changes the graph's maps, and never this."""
@@ -56,6 +65,8 @@ class Formula:
     body: Expr
     cost: FoldingCost | None = None  # if it can be computed at compile time
     awaits_rewrite: bool = False  # a constant that must not fold before the log-sum-exp rewrite
+    decoding: Decoding | None = None  # the parts of the body, if the operator dequantises
+    scales: tuple[str, ...] = ()  # and those in words, as `Node.scales`
 
 
 @dataclass(eq=False, repr=False)

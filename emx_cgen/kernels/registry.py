@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cache
 
 from emx_cgen.discovery import import_all
-from emx_cgen.ir.build import building
+from emx_cgen.ir.build import add_node, building, compute
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import DType
 from emx_cgen.ir.expr import Expr, walk
@@ -47,10 +47,12 @@ class Kernel:
     profiles: tuple[str, ...] = ()  # the TOSA profiles it serves; by default the one that has its accumulator
     helpers: str = ""  # C functions that it calls, in the form of those in codegen/c/
     regroups: bool = False  # it does not add up the products as they are written, in whatever order
+    decodes: bool = False  # it takes weights that have a `Coding`, and only those
 
     def serves(self, node: Contraction, target: Target) -> bool:
         profiles = self.profiles or (FP if node.accumulator.is_float else INT,)
         fits = node.accumulator in self.accumulators and self.features <= target.features
+        fits = fits and self.decodes == (node.coding is not None)
         return fits and target.admits(*profiles) and self.accepts(node, target)
 
 
@@ -68,11 +70,11 @@ def all_kernels() -> tuple[Kernel, ...]:
     return tuple(sorted(_kernels, key=lambda kernel: (-kernel.tier, -kernel.boost, kernel.name)))
 
 
-def choose_kernel(node: Contraction, target: Target, may_regroup: Callable[[Contraction], bool]) -> Kernel | None:
+def choose_kernel(node: Contraction, target: Target, may_regroup: Callable[[], bool]) -> Kernel | None:
     if 0 in (*node.out.shape, *node.depth, *node.x.shape):
         return None
     serving = (kernel for kernel in all_kernels() if kernel.serves(node, target))
-    return next((kernel for kernel in serving if not kernel.regroups or may_regroup(node)), None)
+    return next((kernel for kernel in serving if not kernel.regroups or may_regroup()), None)
 
 
 def _name_constants(epilogue: Expr) -> None:
@@ -84,29 +86,40 @@ def _name_constants(epilogue: Expr) -> None:
                     operand.tensor.role = operand.tensor.role or role
 
 
+def _widened(node: Contraction) -> Contraction:
+    """With its real weights, for a kernel that does not decode."""
+    real = compute(node.w.shape, lambda *i: node.weight(i))
+    real.name = node.w.name
+    return replace(node, w=real, coding=None)
+
+
 def plan_kernels(graph: Graph, target: Target, options: Options, numerics: Numerics) -> None:
     """Replaces each contraction by its kernel's plan and packing, or by a plain map where no kernel serves."""
     sensitivities = Sensitivities(graph)
 
-    def may_regroup(node: Contraction) -> bool:
-        return numerics.may_regroup(sensitivities.of(node))
-
     def lower(node: Node) -> list[Node]:
         if not isinstance(node, Contraction):
             return [node]
-        kernel = choose_kernel(node, target, may_regroup) if options.optimize else None
+
+        def choice(form: Contraction) -> Kernel | None:
+            if not options.optimize:
+                return None
+            return choose_kernel(form, target, lambda: numerics.may_regroup(sensitivities.of(node)))
+
         node.macs = node.multiplications
-        if kernel is None:
-            plain = Map(node.out, node.axes, node.plain_body(node.axes))
-            plain.stand_in_for(node)
-            return [plain]
-        _name_constants(node.epilogue)
-        graph.helpers.add(kernel.helpers)
         with building(options, node) as nodes:
-            kernel.build(node, target)
+            form, kernel = node, choice(node)
+            if node.coding and not kernel:
+                kernel = choice(form := _widened(node))
+            if kernel:
+                _name_constants(form.epilogue)
+                graph.helpers.add(kernel.helpers)
+                kernel.build(form, target)
+            else:
+                add_node(Map(form.out, form.axes, form.plain_body(form.axes)))
         main = next(built for built in reversed(nodes) if node.out in built.writes())
         main.stand_in_for(node)
-        main.kernel, main.shapes = kernel.name, f"{node.x}, {node.w} -> {node.out}"
+        main.kernel = kernel.name if kernel else ""
         for built in nodes:
             if isinstance(built, Map) and built is not main:
                 built.is_staging = True

@@ -38,7 +38,7 @@ from emx_cgen.ir.build import compute, constant, region
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import FLOAT64, INT32, INT64, Array, DType
 from emx_cgen.ir.evaluate import constant_value
-from emx_cgen.ir.expr import Expr, Scalar, as_expr, const
+from emx_cgen.ir.expr import Expr, Helper, Scalar, Span, as_expr, const
 from emx_cgen.ir.graph import Map
 from emx_cgen.ir.index import product
 from emx_cgen.ir.operations import Op
@@ -169,13 +169,20 @@ class FixedPoint:
         is_exact = (short := next(exact, None)) is not None
         shift = shift if short is None else short
         work = INT32 if most * 2**shift < 2**31 else INT64
-        total = self._offset(value.offset, offset + (0 if is_exact else zero + 0.5), shift, work)
-        for atom, values in weights.items():
-            multiplier = self._table(value.terms[atom], values * 2.0**shift, INT32, "multipliers")
+        start = self._offset(value.offset, offset + (0 if is_exact else zero + 0.5), shift, work)
+        terms = {
+            atom: self._table(value.terms[atom], values * 2.0**shift, INT32, "multipliers")
+            for atom, values in weights.items()
+        }
+        total = start
+        for atom, multiplier in terms.items():
             total = cast(atom, work) * cast(multiplier, work) + total
         if is_exact and shift:
             total = total + ((total >> shift) & 1) + (2 ** (shift - 1) - 1)
-        result = cast(total >> shift, INT32 if most < 2**31 else INT64) + (zero if is_exact else 0)
+        result = cast(total >> shift, INT32 if most < 2**31 else INT64)
+        if not is_exact and work is INT64 and result.dtype is INT32 and terms:
+            result = _requantized(terms, start, shift, result.span)
+        result += zero if is_exact else 0
         error = 0 if is_exact else sum(map(self._reach, weights)) * 2.0 ** -(shift + 1) + 2.0**-_OFFSET_BITS
         return cast(clamp(result, lo, hi), INT32), value.error + error
 
@@ -202,7 +209,19 @@ class FixedPoint:
         whole = np.rint(values).astype(dtype.numpy)
         if np.ptp(values) == 0:
             return const(whole.flat[0], dtype)
-        return constant(whole, dtype, name)[self._axes_of(known)]
+        table = constant(whole, dtype, name)
+        table.role = name
+        return table[self._axes_of(known)]
+
+
+def _requantized(terms: dict[Expr, Expr], offset: Expr, shift: int, span: Span) -> Expr:
+    """(offset + the sum of each integer times its multiplier) >> shift, as calls that name their parts."""
+    *others, (last, last_multiplier) = terms.items()
+    labels = "multiplier", "offset"
+    for atom, multiplier in others:
+        offset = Helper.of("emx_multiply_add", (atom, multiplier, offset), INT64, labels=labels, is_cheap=True)
+    operands = last, last_multiplier, offset, const(shift, INT32)
+    return Helper.of("emx_requantize", operands, INT32, span, (*labels, "shift"), is_cheap=True)
 
 
 def _are_whole(factor: float, *arrays: Array) -> bool:

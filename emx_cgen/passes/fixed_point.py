@@ -181,6 +181,7 @@ class _Converter:
         (own, unit), (each, _), (other, _) = map(self._code, (numerator.args[0].args[0], element, peak.args[0]))
         distances = np.arange(int(each.hi - each.lo) + 1)
         table = constant(np.rint(np.exp(-distances * unit) * 2**_UNIT_BITS), INT32, "exponentials")
+        table.role = table.name
         highest = _reduced(peak, other)
         share, part = (cast(table[to_index(highest - code)], INT64) for code in (own, each))
         inverse = const(2 ** (2 * _UNIT_BITS), INT64) / maximum(_reduced(total, part), 2**_UNIT_BITS)

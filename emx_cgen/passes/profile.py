@@ -55,13 +55,15 @@ class ProfileError(UnsupportedError):
 
 
 class ProfileCheck:
-    """Made from the imported graph, where weights still have the model's types; `enforce` then sees what will run."""
-
-    def __init__(self, graph: Graph, profile: Profile | None) -> None:
+    def __init__(self, profile: Profile | None) -> None:
         self._profile = profile
         self._needs: dict[Origin | None, dict[str, str]] = {}
-        self._scratch = _scratch_tensors(graph) if profile else set()
-        for node in walk_nodes(graph.nodes) if profile else ():
+        self._scratch: set[Tensor] = set()
+
+    def note_imported(self, graph: Graph) -> None:
+        """Here weights still have the model's types. `enforce` later sees what will run."""
+        self._scratch = _scratch_tensors(graph) if self._profile else set()
+        for node in walk_nodes(graph.nodes) if self._profile else ():
             narrow = [t.dtype for t in node.tensors() if t.dtype.wide is not t.dtype]
             self._note(node.origins, [need for dtype in narrow for need in _type_needs(dtype) if need[0] != FP])
             for origin in node.origins:

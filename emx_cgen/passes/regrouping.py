@@ -9,7 +9,6 @@ import numpy as np
 
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import Array
-from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.index import product
 from emx_cgen.ir.numerics import LARGEST_FLOAT, is_normal
@@ -36,7 +35,7 @@ class WeightSizes:
 
 def weight_sizes(node: Contraction) -> WeightSizes:
     unit = _LARGEST_CODE if node.accumulator.is_integer else 1
-    if (weights := constant_value(node.w)) is None:
+    if (weights := node.weight_values()) is None:
         return WeightSizes(np.array([unit * float(typical(product(node.depth)))]), np.ones(1), np.ones(1))
     sizes = np.abs(weights.astype(np.float32, copy=False))
     axes = tuple(axis for axis in range(sizes.ndim) if axis != node.weight_channel_axis)

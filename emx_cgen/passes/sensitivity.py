@@ -10,8 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from emx_cgen.ir.contraction import Contraction
-from emx_cgen.ir.dtypes import Kind
-from emx_cgen.ir.evaluate import constant_value
+from emx_cgen.ir.dtypes import Kind, dtype_from_numpy
 from emx_cgen.ir.expr import Expr, const, walk
 from emx_cgen.ir.graph import Copy, Graph, Nest, Node, walk_nodes
 from emx_cgen.ir.numerics import Sensitivity
@@ -112,9 +111,9 @@ def _may_be_exact(node: Contraction) -> bool:
     """Whether exact inputs can give an exact sum. With trained weights they do not."""
     if not node.accumulator.is_float:
         return False
-    weights = constant_value(node.w)
+    weights = node.weight_values()
     if weights is None or not weights.size:
         return True
-    values = weights.astype(node.w.dtype.wide.numpy, copy=False)
+    values = weights.astype(dtype_from_numpy(weights.dtype).wide.numpy, copy=False)
     steps = np.ldexp(values, _EXACT_BITS - math.frexp(np.abs(values).max())[1])
     return np.array_equal(steps, np.rint(steps))

@@ -30,7 +30,9 @@ class Table:
     values: Array
 
     def lookup(self, dtype: DType) -> Expr:
-        return constant(self.values, dtype, "table")[to_index(self.source) - int(self.source.lo)]
+        table = constant(self.values, dtype, "table")
+        table.role = "table"
+        return table[to_index(self.source) - int(self.source.lo)]
 
     def as_clamp(self, dtype: DType) -> Expr | None:
         """The same without a table, if it merely shifts and clips, as a Relu between equal scales does."""

@@ -1,18 +1,5 @@
 /* Scalar arithmetic that is defined for every operand. */
 
-/* Each layer stays a function of its own: builds are quicker, and a profile or a map file shows it by name. */
-#if defined(__GNUC__) && !defined(__clang__) && defined(__ARM_FEATURE_MVE)
-/* GCC's vectors for Helium spill a register tile, which doubles its instructions. */
-#define EMX_LAYER static __attribute__((noinline, optimize("no-tree-vectorize")))
-#elif defined(__GNUC__) && !defined(__clang__) && defined(__AVX__) && (__GNUC__ == 12) && (__GNUC_MINOR__ < 3)
-/* This GCC may copy a constant wrongly (its bug 108599), so layers must not see the values of the weights. */
-#define EMX_LAYER static __attribute__((noipa))
-#elif defined(__GNUC__)
-#define EMX_LAYER static __attribute__((noinline))
-#else
-#define EMX_LAYER static
-#endif
-
 /* A register tile stays in registers only if the loops over it are unrolled. */
 #if defined(__clang__) || (defined(__GNUC__) && (__GNUC__ >= 8))
 #define EMX_UNROLL _Pragma("GCC unroll 32")
@@ -70,6 +57,21 @@ static inline int64_t emx_rem_signed(int64_t a, int64_t b)
 static inline uint64_t emx_rem_unsigned(uint64_t a, uint64_t b)
 {
     return (b == 0u) ? 0u : (a % b);
+}
+
+/* One more term of a sum in fixed point. */
+static inline int64_t emx_multiply_add(int32_t x, int32_t multiplier, int64_t offset)
+{
+    return ((int64_t)x * multiplier) + offset;
+}
+
+/*
+ * A sum as a code of the result. multiplier / 2^shift is the ratio of their scales. offset / 2^shift holds the bias,
+ * the zero points, and the half that rounds. They are chosen so that nothing overflows.
+ */
+static inline int32_t emx_requantize(int32_t x, int32_t multiplier, int64_t offset, int32_t shift)
+{
+    return (int32_t)((((int64_t)x * multiplier) + offset) >> shift);
 }
 
 static inline uint64_t emx_shift_left(uint64_t a, uint64_t b)

@@ -4,19 +4,6 @@ typedef struct {
     char bytes[EMX_STRING_CAPACITY];
 } emx_string;
 
-#if defined(__GNUC__) && !defined(__clang__) && defined(__AVX__) && (__GNUC__ == 12) && (__GNUC_MINOR__ < 3)
-/* This GCC may copy a constant wrongly (its bug 108599), so the copy must not see the text. */
-#define EMX_STRING(text) emx_string_from(text)
-static __attribute__((noipa)) emx_string emx_string_from(const char *text)
-{
-    emx_string result = {""};
-    memcpy(result.bytes, text, strlen(text));
-    return result;
-}
-#else
-#define EMX_STRING(text) ((emx_string){text})
-#endif
-
 static inline bool emx_string_equal(emx_string a, emx_string b)
 {
     return strncmp(a.bytes, b.bytes, sizeof a.bytes) == 0;

@@ -22,11 +22,12 @@ from emx_cgen.codegen.printing.statements import (
     indented,
     return_if,
 )
+from emx_cgen.codegen.storage.placing import Buffer
 from emx_cgen.codegen.storage.weights import Weights
 from emx_cgen.codegen.storage.workspace import MemoryPlan
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import INT32, STRING
-from emx_cgen.ir.expr import Expr, as_expr
+from emx_cgen.ir.expr import Expr, as_expr, describe
 from emx_cgen.ir.rewrite import tensors_in
 from emx_cgen.ir.tensor import Address, Tensor
 
@@ -131,8 +132,9 @@ class EntryPoints:
         for buffer in (buffer for buffer in self._plan.buffers if buffer.tensor in used):
             start = Address.of(arena, (as_expr(buffer.start),))
             used[buffer.tensor].name = short_name(buffer.tensor.name) or "scratch"
-            layout.append(DeclarePointer(used[buffer.tensor], start))
-        if any(buffer.tensor in used for buffer in self._plan.buffers):
+            layout.append(DeclarePointer(used[buffer.tensor], start, _size_and_lifetime(buffer)))
+        if layout:
+            layout.insert(0, st.Comment("The workspace. Buffers may overlap if no step needs both."))
             mask = self._alignment - 1
             lines.append("unsigned char *const base = workspace;")
             lines.append(f"unsigned char *const arena = &base[(0u - (uintptr_t)base) & {mask}u];")
@@ -142,6 +144,7 @@ class EntryPoints:
             lines.append("int status;")
 
         printed = self._printer(names, namer).block([*flatten_expressions(layout), *body])
+        lines += [""] * bool(layout)
         head = call_lines(f"int {self._name}_run", ["void *workspace", *signature.flat_declarations()], "")
         return function_text(head, [*indented(lines), *printed, f"{INDENT}return {self._prefix}_OK;"])
 
@@ -170,6 +173,11 @@ class EntryPoints:
         lines += call_lines(f"return {name}_run", [memory, *dims, *tensors, *signature.extent_names], ";")
         function = function_text(signature.shaped_heads(""), indented(lines))
         return f"#ifndef {self._prefix}_NO_STATIC_WORKSPACE\n{function}#endif\n"
+
+
+def _size_and_lifetime(buffer: Buffer) -> str:
+    steps = f"step {buffer.first}" if buffer.first == buffer.last else f"steps {buffer.first} to {buffer.last}"
+    return f"{describe(buffer.size)} bytes, {steps}"
 
 
 def _as_elements(parameter: Parameter) -> str:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from dataclasses import dataclass
 
+from emx_cgen.codegen.code_size import function_bytes
+from emx_cgen.codegen.lowering.comments import as_indexed, describe_node, scale_lines
 from emx_cgen.codegen.lowering.flattening import flatten_expressions
 from emx_cgen.codegen.lowering.loops import Loop, loops_for
 from emx_cgen.codegen.lowering.vectorizing import vectorize
@@ -28,8 +30,6 @@ from emx_cgen.options import Options
 from emx_cgen.targets import Target
 
 _NAMED_OPERATORS = 3
-_LISTED_NODES = 12
-_NAME_ENDS = 32
 _UNREMARKABLE = frozenset({"Reshape", "Transpose", "Identity", "Squeeze", "Unsqueeze", "Flatten", "DequantizeLinear"})
 
 
@@ -62,19 +62,6 @@ def _buffer_length(root: Tensor) -> int:
     return int(min(max(as_expr(root.size).hi, 2), MAX_EXTENT))
 
 
-def describe_node(node: Node) -> str:
-    """Its ONNX nodes, for a comment."""
-    names = [f'{origin.op_type} "{_shortened(origin.name)}"' for origin in node.origins]
-    more = f" and {len(names) - _LISTED_NODES} more" if len(names) > _LISTED_NODES else ""
-    staging = "An operand for " if isinstance(node, Map) and node.is_staging else ""
-    return staging + ", ".join(names[:_LISTED_NODES]) + more or "Copy"
-
-
-def _shortened(name: str) -> str:
-    """TensorFlow's exporter joins the names of all that it fused."""
-    return name if len(name) <= 2 * _NAME_ENDS + 3 else f"{name[:_NAME_ENDS]}...{name[-_NAME_ENDS:]}"
-
-
 def _snake_case(text: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", text.replace("MatMul", "Matmul")).lower()
 
@@ -88,19 +75,32 @@ def _purpose(node: Node) -> str:
     return f"check_{name}" if isinstance(node, Check) else name
 
 
-def _shapes(tensors: Iterable[Tensor]) -> str:
-    return ", ".join(map(repr, list(tensors)[:_LISTED_NODES]))
+@dataclass
+class _Function:
+    name: str
+    about: list[str]  # of the first layer that calls it
+    scales: list[str]  # unless its layers differ in them
+    head: list[str]
+    body: list[str]
+
+    @property
+    def text(self) -> str:
+        return function_text([*comment_lines("\n".join([*self.about, *self.scales])), *self.head], self.body)
 
 
 class Layers:
     def __init__(self, namer: Namer, macro_prefix: str, target: Target, options: Options) -> None:
-        self.definitions: list[str] = []
+        self.code_bytes = 0  # an estimate
         self.buffers = Buffers()
         self.traced_steps: dict[Node, int] = {}
         self._namer, self._macro_prefix = namer, macro_prefix
         self._lanes = target.lanes if Numerics.of(options).allows_noise else 0  # vectors add in another order
         self._restrict = "restrict " if options.restrict_arrays else ""
-        self._emitted: dict[tuple[str, ...], str] = {}
+        self._emitted: dict[tuple[str, ...], _Function] = {}
+
+    @property
+    def definitions(self) -> list[str]:
+        return [function.text for function in self._emitted.values()]
 
     def invoke(self, node: Map | Nest | Check) -> tuple[Invoke, list[Expr]]:
         """The call, and the expressions that the function computes."""
@@ -126,10 +126,15 @@ class Layers:
 
         key = (*parameters, *lines)
         if key not in self._emitted:
-            name = self._emitted[key] = self._namer.fresh(f"layer{len(self._emitted) + 1}_{_purpose(node)}")
+            name = self._namer.fresh(f"layer{len(self._emitted) + 1}_{_purpose(node)}")
             head = call_lines(f"EMX_LAYER {'int' if may_fail else 'void'} {name}", parameters or ["void"], "")
-            self.definitions.append(function_text([*comment_lines(_summary(node)), *head], lines))
-        return Invoke(self._emitted[key], (*scalars, *buffers), may_fail, self.traced_steps.get(node)), computed
+            about = _summary(node, {self.buffers.roots[buffer]: names[buffer] for buffer in buffers})
+            self._emitted[key] = _Function(name, about, scale_lines(node), head, lines)
+            self.code_bytes += function_bytes(body)
+        function = self._emitted[key]
+        if function.scales != scale_lines(node):
+            function.scales = ["Several layers share it. Each call states the scales and zero points of its own."]
+        return Invoke(function.name, (*scalars, *buffers), may_fail, self.traced_steps.get(node)), computed
 
     def _statements(self, node: Map | Nest | Check) -> list[st.Statement]:
         flatten = self.buffers.flatten
@@ -141,10 +146,11 @@ class Layers:
         return loops_for(loops, as_load(flatten(Load.of(node.out, node.axes))), flatten(node.body))
 
 
-def _summary(node: Map | Nest | Check) -> str:
+def _summary(node: Map | Nest | Check, parameters: dict[Tensor, str]) -> list[str]:
+    """`parameters` are the names of the tensors that own memory."""
     if isinstance(node, Check):
-        return f"{describe_node(node)}: fails if {node.reason}"
-    operands = _shapes(tensor for tensor in node.reads() if tensor not in node.writes()) or "constants"
-    kernel = f"\nKernel: {node.kernel}" if node.kernel else ""
-    shapes = node.shapes or f"{operands} -> {_shapes(node.writes())}"
-    return f"{describe_node(node)}\n{shapes}{kernel}"
+        return [f"{describe_node(node)}: fails if {node.reason}"]
+    position = {root: n for n, root in enumerate(parameters)}
+    tensors = sorted((x for x in dict.fromkeys(node.tensors()) if x.root in position), key=lambda x: position[x.root])
+    shapes = dict.fromkeys(f"{parameters[tensor.root]}: {as_indexed(tensor)}" for tensor in tensors)
+    return [describe_node(node), *([f"Kernel: {node.kernel}"] if node.kernel else []), *shapes]

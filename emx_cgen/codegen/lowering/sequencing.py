@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from emx_cgen.codegen.interface.signature import Signature
+from emx_cgen.codegen.lowering.comments import describe_node, scale_lines
 from emx_cgen.codegen.lowering.extent_code import ExtentCode
 from emx_cgen.codegen.lowering.flattening import flatten_expressions
-from emx_cgen.codegen.lowering.layers import Layers, describe_node
+from emx_cgen.codegen.lowering.layers import Layers
 from emx_cgen.codegen.lowering.widening import converted
 from emx_cgen.codegen.printing.statements import ReportExtent
 from emx_cgen.ir import graph as g
@@ -16,10 +17,10 @@ from emx_cgen.ir.operations import Op
 
 
 def run_statements(
-    nodes: list[g.Node], layers: Layers, extents: ExtentCode, signature: Signature
+    nodes: list[g.Node], steps: list[g.Node], layers: Layers, extents: ExtentCode, signature: Signature
 ) -> list[st.Statement]:
     """Expressions are flattened here, since a buffer that only a dropped statement names is not used."""
-    body = _Sequencer(layers, extents).block(nodes)
+    body = _Sequencer(steps, layers, extents).block(nodes)
     for parameter in signature.outputs:
         for axis, name in parameter.extent_names.items():
             extent = as_expr(parameter.tensor.shape[axis])
@@ -29,7 +30,8 @@ def run_statements(
 
 
 class _Sequencer:
-    def __init__(self, layers: Layers, extents: ExtentCode) -> None:
+    def __init__(self, steps: list[g.Node], layers: Layers, extents: ExtentCode) -> None:
+        self._steps = {step: number for number, step in enumerate(steps)}
         self._layers, self._extents = layers, extents
 
     def block(self, nodes: list[g.Node]) -> list[st.Statement]:
@@ -44,11 +46,15 @@ class _Sequencer:
 
     def _statements(self, node: g.Node) -> list[st.Statement]:
         buffers, extents = self._layers.buffers, self._extents
-        about = st.Comment(describe_node(node))
+        about = st.Comment("\n".join([f"Step {self._steps[node]}: {describe_node(node)}", *scale_lines(node)]))
         match node:
             case g.Check(value, status, reason) if not value.contains(Op.REDUCE):
                 before, fails = self._evaluated(~value)
-                return [st.Comment(f"{about.text}: fails if {reason}"), *before, st.If(fails, [st.Fail(status)])]
+                return [
+                    st.Comment(f"Step {self._steps[node]}: {describe_node(node)}: fails if {reason}"),
+                    *before,
+                    st.If(fails, [st.Fail(status)]),
+                ]
             case g.Map() | g.Nest() | g.Check():
                 call, computed = self._layers.invoke(node)
                 return [about, *extents.before_narrow([*computed, *call.expressions()]), call]

@@ -7,9 +7,11 @@ a comment of the form `link: -lfoo` in it names a library that it needs.
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
+from typing import NamedTuple
 
 _NAME = re.compile(r"\b(?:emx|EMX)_\w+")
 _NOT_CODE = re.compile(r"/\*.*?\*/|\"(?:\\.|[^\"\\\n])*\"|'(?:\\.|[^'\\\n])'", re.DOTALL)
@@ -17,15 +19,15 @@ _VECTOR = re.compile(r"emx_([fiu])(\d+)x(\d+)")
 _WIDE_OR_NARROW = re.compile(r"#if LANES > 4\n(.*?)#else\n(.*?)#endif\n", re.DOTALL)
 _EACH_LANE = re.compile(r"EACH_LANE\((.*)\)")
 _DECLARATOR = re.compile(r"#\s*define\s+((?:emx|EMX)_\w+)|\b((?:emx|EMX)_\w+)\s*[(\[;=]")
+_DIRECTIVE = re.compile(r"(^#\s*(?:if|ifdef|ifndef|elif|else|endif)\b.*$)", re.MULTILINE)
+_FUNCTION = re.compile(r"^\{$", re.MULTILINE)
+
+Condition = tuple[str, ...]  # tests of the preprocessor that all hold
 
 
 def without_comments(code: str) -> str:
     """String and character literals go too."""
     return _NOT_CODE.sub("", code)
-
-
-def _names_in(code: str) -> list[str]:
-    return list(dict.fromkeys(_NAME.findall(without_comments(code))))
 
 
 def _definitions(source: str) -> list[str]:
@@ -89,24 +91,63 @@ def _vector_type(name: str) -> str | None:
     return f"typedef {element} {name} __attribute__((vector_size({bits * lanes // 8}), aligned(1), may_alias));\n"
 
 
-def helper_source(code: str, generated: dict[str, str]) -> str:
-    """The helpers that `code` needs, each after those that it needs itself. `generated` holds further ones."""
+class NeededHelpers(NamedTuple):
+    names: list[str]
+    source: str
+
+
+def _uses(code: str) -> dict[str, set[Condition]]:
+    """The helpers that it names, each with the preprocessor conditions around its mentions."""
+    uses: dict[str, set[Condition]] = {}
+    branches: list[list[str]] = []  # for each open #if, the tests that hold here
+    for part in _DIRECTIVE.split(without_comments(code).replace("\\\n", "")):
+        word, _, test = part.removeprefix("#").strip().partition(" ") if _DIRECTIVE.fullmatch(part) else ("", "", "")
+        failed = branches.pop() if word in ("elif", "else", "endif") else []
+        for name in _NAME.findall(part):
+            uses.setdefault(name, set()).add(tuple(test for branch in branches for test in branch))
+        if word and word != "endif":
+            own = {"ifdef": f"defined({test})", "ifndef": f"!defined({test})"}.get(word, f"({test})")
+            branches.append([*failed[:-1], *(f"!{last}" for last in failed[-1:]), *[own] * (word != "else")])
+    return uses
+
+
+def needed_helpers(code: str, generated: dict[str, str]) -> NeededHelpers:
+    """The helpers that `code` needs, each after those that it needs itself. `generated` holds further ones.
+
+    A function that is called only under some #if is defined only under the same one, or Clang would warn of it.
+    """
     assert not (taken := generated.keys() & _helpers().keys()), f"{taken} are defined in c/ already"
-    ordered: list[str] = []
-    seen: set[str] = set()
+    texts: dict[str, str] = {}
+    uses = {"": _uses(code)}
 
     def include(name: str) -> None:
-        if name in seen:
-            return
-        seen.add(name)
-        if text := generated.get(name) or _helpers().get(name) or _instance(name) or _vector_type(name):
-            for used in _names_in(text):
+        if name not in uses and (
+            text := generated.get(name) or _helpers().get(name) or _instance(name) or _vector_type(name)
+        ):
+            uses[name] = _uses(text)
+            for used in uses[name]:
                 include(used)
-            ordered.append(text)
+            texts[name] = text
 
-    for name in _names_in(code):
+    for name in uses[""]:
         include(name)
-    return "\n".join(ordered)
+    needed: defaultdict[str, set[Condition]] = defaultdict(set, {"": {()}})
+    for user in ("", *reversed(texts)):
+        is_function = user and _FUNCTION.search(texts[user])
+        needed[user] = needed[user] if is_function and () not in needed[user] else {()}
+        for name, conditions in uses[user].items():
+            if name != user:
+                needed[name] |= {
+                    tuple(dict.fromkeys((*outer, *inner))) for outer in needed[user] for inner in conditions
+                }
+    tests = {
+        name: " || ".join(sorted(f"({' && '.join(c)})" if c[1:] else "".join(c) for c in needed[name]))
+        for name in texts
+    }
+    tested = {macro for test in tests.values() for macro in _NAME.findall(test)}
+    ordered = sorted(texts, key=lambda name: name not in tested)
+    source = "\n".join(f"#if {tests[name]}\n{texts[name]}#endif\n" if tests[name] else texts[name] for name in ordered)
+    return NeededHelpers(ordered, source)
 
 
 def link_flags(helpers: str) -> tuple[str, ...]:

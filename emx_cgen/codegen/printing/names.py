@@ -56,6 +56,7 @@ _LIBRARY_MACRO = re.compile(
 )
 _LONGEST = 48
 _SHORT = 28
+_PIECE = 64  # characters of a string literal
 
 
 def identifier(text: str, fallback: str = "value") -> str:
@@ -114,5 +115,8 @@ def comment_text(text: str) -> str:
 
 
 def string_literal(text: str) -> str:
+    """A long one comes in adjacent pieces, between which a line may be broken."""
     content = text.encode(errors="surrogateescape")
-    return '"' + "".join(chr(b) if 32 <= b < 127 and chr(b) not in '"\\?' else f"\\{b:03o}" for b in content) + '"'
+    spelt = [chr(b) if 32 <= b < 127 and chr(b) not in '"\\?' else f"\\{b:03o}" for b in content]
+    pieces = re.findall(rf"(?:.{{1,{_PIECE}}}(?<!\\)(?<!\\\d)(?<!\\\d\d))", "".join(spelt))
+    return " ".join(f'"{piece}"' for piece in pieces or [""])

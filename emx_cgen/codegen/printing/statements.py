@@ -39,6 +39,7 @@ class DeclarePointer(st.Statement):
 
     buffer: Tensor
     address: Expr
+    note: str
 
 
 @dataclass
@@ -150,7 +151,7 @@ class StatementPrinter:
                 yield self._assignment(self._expressions.place(target).text, text(value), value)
             case st.Call(call, _, result):
                 declared = "" if result is None else f"const {result.dtype.c_type} {self._declare(result)} = "
-                yield from call_lines(declared + call.name, self._expressions.arguments(call), ";")
+                yield f"{declared}{call.name}({', '.join(self._expressions.arguments(call))});"
             case st.Fail(status):
                 yield f"return {self._macro_prefix}_{status.name};"
             case Refuse():
@@ -160,9 +161,9 @@ class StatementPrinter:
             case st.Comment(comment):
                 yield ""
                 yield from comment_lines(comment)
-            case DeclarePointer(buffer, address):
+            case DeclarePointer(buffer, address, note):
                 c_type = buffer.dtype.c_type
-                yield f"{c_type} *const {self._declare(buffer)} = (void *){text(address)};"
+                yield f"{c_type} *const {self._declare(buffer)} = (void *){text(address)}; /* {comment_text(note)} */"
             case ReturnSize(value):
                 yield f"return (size_t)({text(value)});"
             case ReportExtent(parameter, value):

@@ -12,6 +12,7 @@ import numpy as np
 from emx_cgen.codegen.interface.signature import Signature
 from emx_cgen.codegen.printing.literals import initializer_lines
 from emx_cgen.codegen.printing.names import Namer, comment_text, short_name
+from emx_cgen.codegen.printing.wrapping import wrapped
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.dtypes import STRING, Array
 from emx_cgen.ir.tensor import Tensor
@@ -101,16 +102,18 @@ class Weights:
         return '#error "The weights were cut short for reading. Compile without --truncate-weights-after."\n\n'
 
     def declarations(self) -> str:
-        return "".join(f"extern {self._declarator(weight)};\n" for weight in self.embedded)
+        return "".join(wrapped(f"extern {self._declarator(weight)};\n") for weight in self.embedded)
 
     def definitions(self, linkage: str) -> Iterator[str]:
         most = self._options.truncate_weights_after
         yield self.refusal()
         aligned = f" __attribute__((aligned({self._target.alignment})))" if self._target.vector_bytes else ""
         for weight in self.embedded:
-            yield f"/* {comment_text(f'{weight.tensor.name[:80]} {weight.tensor}'.strip())} */\n"
-            yield f"{linkage}{self._declarator(weight)}{aligned} {self._signature.macro_prefix}_WEIGHTS_SECTION = {{\n"
-            yield from initializer_lines(weight.values[:most], weight.tensor.dtype)
+            about = comment_text(f"{weight.tensor.name[:80]} {weight.tensor}".strip())
+            section = f"{self._signature.macro_prefix}_WEIGHTS_SECTION"
+            yield wrapped(f"/* {about} */\n{linkage}{self._declarator(weight)}{aligned} {section} = {{\n")
+            lines = initializer_lines(weight.values[:most], weight.tensor.dtype)
+            yield from map(wrapped, lines) if weight.tensor.dtype is STRING else lines
             if most is not None and weight.values.size > most:
                 yield f"    /* ... and {weight.values.size - most} more */\n"
             yield "};\n\n"

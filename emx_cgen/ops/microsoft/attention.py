@@ -11,9 +11,9 @@ from emx_cgen.ir import (
     DType,
     Expr,
     Index,
+    Shape,
     Tensor,
     cast,
-    compute,
     const,
     equal,
     guard,
@@ -23,13 +23,13 @@ from emx_cgen.ir import (
     select,
     to_index,
 )
+from emx_cgen.ir.attention import SoftmaxRule
 from emx_cgen.ops.broadcasting import added, broadcast_at, converted, require_broadcasts_to
 from emx_cgen.ops.common import fixed, require_rank, require_shape
 from emx_cgen.ops.linalg.matrices import matrix_product
 from emx_cgen.ops.microsoft.products import matmul_integer_to_float
 from emx_cgen.ops.movement import concatenated, row_of, sliced, unsqueezed
-from emx_cgen.ops.nn.attention import by_head, joined_heads, scaled_scores, split_heads
-from emx_cgen.ops.nn.softmax import softmax
+from emx_cgen.ops.nn.attention import attend, joined_heads, scaled, split_heads
 from emx_cgen.ops.registry import MICROSOFT, op
 from emx_cgen.ops.signatures import Codes, Floats, Integers
 
@@ -44,9 +44,9 @@ class _Attributes(TypedDict, total=False):
     unidirectional: int
 
 
-def _attended_keys(mask: Tensor, scores: Tensor) -> Callable[[Index], Expr]:
+def _attended_keys(mask: Tensor, shape: Shape) -> Callable[[Index], Expr]:
     """Reads any of the forms that com.microsoft's mask_index takes."""
-    batch, _, queries, keys = scores.shape
+    batch, _, queries, keys = shape
     if mask.rank == 4:
         raise UnsupportedError("a mask_index of rank 4 is not supported; give it the shape [batch, queries, keys]")
     if mask.rank == 3:
@@ -85,18 +85,19 @@ def _attention(
         require_rank(past, "past", 5)
         require_equal(past.shape[0], 2, "the first extent of past and 2")
         k, v = (concatenated([row_of(past, n, q.dtype), new], 2) for n, new in enumerate((k, v)))
-    scores = scaled_scores(q, k, attributes.get("scale") or None)
-    attended = _attended_keys(mask, scores) if mask else lambda _: const(True)
+    queries, keys, factor = scaled(q, k, attributes.get("scale") or None)
+    shape = (*q.shape[:3], k.shape[2])
+    attended = _attended_keys(mask, shape) if mask else lambda _: const(True)
     if extra:
-        require_broadcasts_to(extra, scores.shape)
+        require_broadcasts_to(extra, shape)
 
-    def element(*i: Expr) -> Expr:
-        value = scores[i] + cast(broadcast_at(extra, i, scores.shape), scores.dtype) if extra else scores[i]
+    def score(dot: Expr, i: Index) -> Expr:
+        value = dot * factor + cast(broadcast_at(extra, i, shape), dot.dtype) if extra else dot * factor
         value = select(attended(i), value, value + attributes.get("mask_filter_value", -10000.0))
         is_past = i[3] - i[2] <= k.shape[2] - q.shape[2]
         return select(is_past, value, -math.inf) if attributes.get("unidirectional") else value
 
-    y = joined_heads(by_head(softmax(compute(scores.shape, element, scores.dtype), 3), v))
+    y = joined_heads(attend(queries, keys, v, score, SoftmaxRule(q.dtype)))
     state = concatenated([unsqueezed(k, 0), unsqueezed(v, 0)], 0) if k.shape == v.shape else None
     return [result and converted(result, dtype) for result in (y, state)]
 

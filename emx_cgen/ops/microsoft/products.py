@@ -7,7 +7,22 @@ from collections.abc import Callable, Sequence
 from typing import Unpack
 
 from emx_cgen.errors import UnsupportedError
-from emx_cgen.ir import FLOAT32, UINT8, Expr, Tensor, cast, clamp, compute, filled, require, require_equal, to_index
+from emx_cgen.ir import (
+    FLOAT32,
+    UINT8,
+    Expr,
+    Index,
+    Tensor,
+    cast,
+    clamp,
+    const,
+    filled,
+    require,
+    require_equal,
+    to_index,
+)
+from emx_cgen.ir.build import dequantized, state_scales
+from emx_cgen.ir.tensor import Decoding
 from emx_cgen.ops.broadcasting import converted, elementwise, with_bias
 from emx_cgen.ops.common import require_below, require_choice, require_rank
 from emx_cgen.ops.context import NodeContext
@@ -18,7 +33,7 @@ from emx_cgen.ops.nn.convolution import convolve, with_channel_bias
 from emx_cgen.ops.nn.windows import ConvolutionAttributes
 from emx_cgen.ops.quantized.linear import dynamic_quantize_linear
 from emx_cgen.ops.quantized.packing import regrouped
-from emx_cgen.ops.quantized.products import matmul_integer, requantized, rescaled
+from emx_cgen.ops.quantized.products import matmul_integer, requantized, rescaled, state_operands
 from emx_cgen.ops.registry import MICROSOFT, op
 from emx_cgen.ops.signatures import Codes, Floats, Integers, Numbers
 
@@ -113,6 +128,7 @@ def qgemm(
     require_rank(a, "A", 2)
     require_rank(b, "B", 2)
     require((y_scale is None) == (y_zero is None), "it needs both y_scale and y_zero_point, or neither")
+    state_operands((a, a_scale, a_zero), (b, b_scale, b_zero))
     total = matmul_integer(_matrices(a, transA), _matrices(b, transB), a_zero, b_zero)
     result = rescaled(total, elementwise(lambda scale: scale * alpha, a_scale), b_scale, c)
     return requantized(result, y_scale, y_zero) if y_scale and y_zero else result
@@ -128,6 +144,7 @@ def matmul_integer_to_float(
     b_zero: Codes | None = None,
     bias: Floats | None = None,
 ) -> Tensor:
+    state_operands((a, a_scale, a_zero), (b, b_scale, b_zero))
     if a_scale.size != 1 and a_scale.rank == 1:  # a vector runs along the columns here, not along the rows
         a_scale = unsqueezed(a_scale, 0)
     return converted(with_bias(rescaled(matmul_integer(a, b, a_zero, b_zero), a_scale, b_scale), bias), a_scale.dtype)
@@ -182,11 +199,14 @@ def matmul_n_bits(
         require_below(groups, blocks, "g_idx names no block")
 
     def code(packed: Tensor, row: Expr, position: Expr) -> Expr:
-        return cast(cast(regrouped(lambda k: packed[row, k], packed.shape[1], 8, position, bits), UINT8), FLOAT32)
+        return cast(regrouped(lambda k: packed[row, k], packed.shape[1], 8, position, bits), UINT8)
 
-    def weight(k: Expr, n: Expr) -> Expr:
+    def weight(index: Index) -> Decoding:
+        k, n = index
         block = to_index(groups[k]) if groups else k // block_size
-        zero = 2 ** (bits - 1) if not zeros else zeros[n, block] if zeros.dtype.is_float else code(zeros, n, block)
-        return (code(b, n, k) - zero) * scales[n, block]
+        middle = const(2 ** (bits - 1))
+        zero = middle if not zeros else zeros[n, block] if zeros.dtype.is_float else code(zeros, n, block)
+        return Decoding(code(b, n, k), zero, scales[n, block])
 
-    return converted(with_bias(matrix_product(a, compute((K, N), weight, a.dtype)), bias), a.dtype)
+    state_scales(f"weights: {bits} bits, with a scale and a zero point for each block of {block_size}")
+    return converted(with_bias(matrix_product(a, dequantized((K, N), weight, a.dtype)), bias), a.dtype)

@@ -11,6 +11,7 @@ from emx_cgen.ir import (
     Expr,
     Index,
     Op,
+    Shape,
     Status,
     Tensor,
     all_of,
@@ -26,6 +27,9 @@ from emx_cgen.ir import (
     select,
     to_index,
 )
+from emx_cgen.ir.attention import Attention, SoftmaxRule
+from emx_cgen.ir.build import add_node, axes_for
+from emx_cgen.ir.expr import variable
 from emx_cgen.ops.broadcasting import broadcast_at, converted, elementwise, require_broadcasts_to
 from emx_cgen.ops.common import fixed, replaced, require_below, require_choice, require_rank, require_shape
 from emx_cgen.ops.context import NodeContext
@@ -33,6 +37,8 @@ from emx_cgen.ops.linalg.matrices import matrix_product
 from emx_cgen.ops.movement import concatenated, reshaped, transposed
 from emx_cgen.ops.nn.softmax import rounds_each_step, softmax
 from emx_cgen.ops.registry import op
+
+Scoring = Callable[[Expr, Index], Expr]  # from a query's product with a key, and the index of the two, to their score
 
 
 def split_heads(x: Tensor, heads: int | None, what: str) -> Tensor:
@@ -50,42 +56,82 @@ def joined_heads(x: Tensor) -> Tensor:
     return reshaped(transposed(x, (0, 2, 1, 3)), (batch, length, heads * size))
 
 
-def by_head(a: Tensor, b: Tensor) -> Tensor:
+def _shared_heads(a: Tensor, b: Tensor) -> int | None:
+    """The heads of `b`, if several of `a` share each."""
+    if a.shape[1] == b.shape[1]:
+        return None
+    heads, shared = fixed(a.shape[1], "the number of query heads"), fixed(b.shape[1], "the number of key heads")
+    require(shared > 0 and heads % shared == 0, f"{heads} query heads do not divide among {shared} key heads")
+    return shared
+
+
+def _by_head(a: Tensor, b: Tensor) -> Tensor:
     """A product in which several heads of `a` may share one of `b`. They become rows, so `b` is never repeated."""
     batch, heads, rows, depth = a.shape
-    if heads == b.shape[1]:
+    if (shared := _shared_heads(a, b)) is None:
         return converted(matrix_product(a, b), a.dtype)
-    heads, shared = fixed(heads, "the number of query heads"), fixed(b.shape[1], "the number of key heads")
-    require(shared > 0 and heads % shared == 0, f"{heads} query heads do not divide among {shared} key heads")
     result = matrix_product(reshaped(a, (batch, shared, heads // shared * rows, depth)), b)
     return reshaped(converted(result, a.dtype), (batch, heads, rows, b.shape[3]))
 
 
-def scaled_scores(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
+def _dots(q: Tensor, k: Tensor) -> Tensor:
+    return _by_head(q, transposed(k, (0, 1, 3, 2)))
+
+
+def _probabilities(scores: Tensor, rule: SoftmaxRule) -> Tensor:
+    result = softmax(converted(scores, rule.dtype), 3, rule.may_be_masked, rule.rounds_each_step)
+    return converted(result, scores.dtype)
+
+
+def _weighted(probabilities: Tensor, v: Tensor) -> Tensor:
+    return converted(_by_head(converted(probabilities, v.dtype), v), probabilities.dtype)
+
+
+def plain_attention(node: Attention) -> Tensor:
+    """What the node means: two products around a softmax."""
+    dots = _dots(node.q, node.k)
+    scores = compute(node.score_shape, lambda *i: node.score_at(dots[i], i))
+    return _weighted(_probabilities(scores, node.softmax), node.v)
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, score: Scoring, rule: SoftmaxRule) -> Tensor:
+    """The caller has checked that the shapes go together."""
+    _shared_heads(q, k)
+    axes, dot = axes_for((*q.shape[:3], k.shape[2])), variable("dot", q.dtype)
+    out = Tensor(q.dtype, (*q.shape[:3], v.shape[3]))
+    node = Attention(out, q, k, v, axes, dot, cast(score(dot, axes), q.dtype), rule)
+    if all(operand.is_constant for operand in node.reads()):
+        return plain_attention(node)  # which folds
+    add_node(node)
+    return out
+
+
+def scaled(q: Tensor, k: Tensor, scale: float | None) -> tuple[Tensor, Tensor, Expr]:
+    """Queries, keys, and the factor that is left for their products."""
     factor = 1 / call(Op.SQRT, cast(q.shape[3], q.dtype.wide)) if scale is None else const(scale, q.dtype.wide)
     if q.dtype.wide is not q.dtype:  # each side takes a root of the scale, as the product might overflow a narrow type
         root, factor = cast(call(Op.SQRT, factor), q.dtype), const(1.0)
         q, k = (elementwise(lambda value: value * root, side) for side in (q, k))
-    return elementwise(lambda value: value * factor, by_head(q, transposed(k, (0, 1, 3, 2))))
+    return q, k, factor
 
 
-def _masked(scores: Tensor, mask: Tensor | None, visible: Callable[[Index], Expr], opset: int) -> Tensor:
+def _masking(shape: Shape, mask: Tensor | None, visible: Callable[[Index], Expr], opset: int) -> Scoring:
     """A mask that is too short hides the keys past its end. Before opset 24, one of length 1 serves all keys."""
-    covered = mask.shape[-1] if mask and mask.rank else scores.shape[3]
+    covered = mask.shape[-1] if mask and mask.rank else shape[3]
     if opset < 24:
-        covered = as_extent(select(equal(covered, 1), scores.shape[3], covered))
+        covered = as_extent(select(equal(covered, 1), shape[3], covered))
     if mask:
-        require_broadcasts_to(mask, replaced(scores.shape, 3, covered))
-        require(covered <= scores.shape[3], "the mask is longer than the keys")
+        require_broadcasts_to(mask, replaced(shape, 3, covered))
+        require(covered <= shape[3], "the mask is longer than the keys")
 
-    def element(*i: Expr) -> Expr:
-        value = cast(scores[i], scores.dtype.wide)
+    def masked(score: Expr, i: Index) -> Expr:
+        value = cast(score, score.dtype.wide)
         if mask:
-            entry = broadcast_at(mask, i, replaced(scores.shape, 3, covered))
+            entry = broadcast_at(mask, i, replaced(shape, 3, covered))
             value = select(entry, value, -math.inf) if mask.dtype is BOOL else value + cast(entry, value.dtype)
         return select(visible(i), guard(i[3] < covered, value, -math.inf), -math.inf)
 
-    return compute(scores.shape, element, scores.dtype)
+    return masked
 
 
 @op("Attention")
@@ -108,7 +154,7 @@ def attention(
     softmax_precision: int | None = None,
     left_window_size: int = -1,
     right_window_size: int = -1,
-) -> list[Tensor]:
+) -> list[Tensor | None]:
     require_choice(qk_matmul_output_mode, "qk_matmul_output_mode", range(4))
     require(min(left_window_size, right_window_size) >= -1, "a window size is less than -1")
     require((past_key is None) == (past_value is None), "past_key and past_value must be given together")
@@ -136,11 +182,22 @@ def attention(
     def rounded(value: Expr) -> Expr:
         return cast(value, q.dtype)
 
-    raw = capped = scaled_scores(q, k, scale)
-    if softcap:
-        capped = elementwise(lambda value: rounded(call(Op.TANH, rounded(value / softcap))) * softcap, raw)
-    masked = _masked(capped, mask, visible, node.opset)
-    stepwise = rounds_each_step(precision, node)
-    weights = converted(softmax(converted(masked, precision), 3, may_be_masked=True, stepwise=stepwise), q.dtype)
-    y = converted(by_head(converted(weights, v.dtype), v), q.dtype)
-    return [joined_heads(y) if is_joined else y, k, v, (raw, capped, masked, weights)[qk_matmul_output_mode]]
+    queries, keys, factor = scaled(q, k, scale)
+    shape = (*q.shape[:3], k.shape[2])
+    masking = _masking(shape, mask, visible, node.opset)
+
+    def stages(dot: Expr, i: Index) -> list[Expr]:
+        """The score as it is scaled, capped and masked."""
+        raw = rounded(dot * factor)
+        capped = rounded(rounded(call(Op.TANH, rounded(raw / softcap))) * softcap) if softcap else raw
+        return [raw, capped, rounded(masking(capped, i))]
+
+    rule = SoftmaxRule(precision, may_be_masked=True, rounds_each_step=rounds_each_step(precision, node))
+    if not node.wants(3):
+        y = attend(queries, keys, v, lambda dot, i: stages(dot, i)[-1], rule)
+        return [joined_heads(y) if is_joined else y, k, v, None]
+    dots = _dots(queries, keys)
+    shown = [compute(shape, lambda *i, stage=stage: stages(dots[i], i)[stage]) for stage in range(3)]
+    shown.append(_probabilities(shown[-1], rule))
+    y = _weighted(shown[-1], v)
+    return [joined_heads(y) if is_joined else y, k, v, shown[qk_matmul_output_mode]]

@@ -1,4 +1,4 @@
-"""Linear quantisation. Passes recognise the scalar forms of `quantize` and `dequantize`, so keep them."""
+"""Linear quantisation."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ from emx_cgen.ir import (
     require,
     select,
 )
+from emx_cgen.ir.build import dequantized, state_scales
+from emx_cgen.ir.tensor import Decoding
 from emx_cgen.ops.broadcasting import elementwise
 from emx_cgen.ops.common import axis_of, replaced, require_shape, scalar_of
 from emx_cgen.ops.context import NodeContext
@@ -37,10 +39,25 @@ from emx_cgen.ops.elementwise.casts import narrowed
 from emx_cgen.ops.registry import op
 from emx_cgen.ops.signatures import Numbers
 
+_MOST_NAMED = 40  # characters of a tensor's name
 
-def dequantize(q: Expr, scale: Expr, zero: Scalar) -> Expr:
-    work = FLOAT32 if q.dtype.is_float else INT32
-    return cast(cast(q, work) - cast(zero, work), FLOAT32) * scale
+
+def state_parameters(name: str, scale: Tensor | None, zero: Tensor | None) -> None:
+    """Has the layer's comment say what the codes of a tensor mean."""
+
+    def in_words(parameter: Tensor, what: str) -> str:
+        if (values := constant_value(parameter)) is None or not values.size:
+            return f"{what} given at run time"
+        least, most = (str(value) for value in (values.min(), values.max()))
+        return f"{what} {least}" if least == most else f"{values.size} {what}s from {least} to {most}"
+
+    parts = [in_words(scale, "scale") if scale else "", in_words(zero, "zero point") if zero else "zero point 0"]
+    state_scales(f"{name}: {', '.join(filter(None, parts))}")
+
+
+def label_of(name: str, role: str) -> str:
+    """TensorFlow's exporter joins the names of all that it fused."""
+    return f'{role} "{name.partition(";")[0][-_MOST_NAMED:]}"' if name else role
 
 
 def quantize(x: Expr, scale: Expr, zero: Scalar, dtype: DType) -> Expr:
@@ -111,6 +128,8 @@ def quantize_linear(
     scale_at = parameter_reader(scale, "the scale", x, axis, block_size)
     zero_at = parameter_reader(zero, "the zero point", x, axis, block_size)
 
+    state_parameters(label_of(node.proto.output[0], "result"), scale, zero)
+
     def element(*i: Expr) -> Expr:
         steps = cast(cast(x[i], division) / cast(scale_at(i), division), division)
         return quantize_steps(steps, zero_at(i), dtype, bool(saturate))
@@ -133,7 +152,8 @@ def dequantize_linear(
     require(dtype.is_float and dtype.bits >= 16, f"the result cannot be of type {dtype}; set output_dtype")
     scale_at = parameter_reader(scale, "the scale", x, axis, block_size)
     zero_at = parameter_reader(zero, "the zero point", x, axis, block_size)
-    return compute(x.shape, lambda *i: dequantize(x[i], scale_at(i), zero_at(i)), dtype)
+    state_parameters(label_of(x.name, "weights" if x.is_constant else "input"), scale, zero)
+    return dequantized(x.shape, lambda i: Decoding(x[i], zero_at(i), scale_at(i)), dtype)
 
 
 @op("DynamicQuantizeLinear")

@@ -11,7 +11,7 @@ from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.linalg.matrices import matrix_product
 from emx_cgen.ops.movement import unsqueezed
 from emx_cgen.ops.nn.convolution import convolve
-from emx_cgen.ops.quantized.linear import parameter_reader, quantize, uniform_value
+from emx_cgen.ops.quantized.linear import label_of, parameter_reader, quantize, state_parameters, uniform_value
 from emx_cgen.ops.registry import op
 
 
@@ -21,6 +21,12 @@ def spread(parameter: Tensor, index: Index, shape: Shape) -> Expr:
         require_broadcasts_to(parameter, shape)
     same = uniform_value(parameter)
     return broadcast_at(parameter, index, shape) if same is None else same
+
+
+def state_operands(*operands: tuple[Tensor, Tensor | None, Tensor | None]) -> None:
+    """Takes the codes, the scale and the zero point of the input, and of the weights."""
+    for role, (codes, scale, zero) in zip(("input", "weights"), operands):
+        state_parameters(label_of(codes.name, role), scale, zero)
 
 
 def _along(parameter: Tensor, trailing_axes: int) -> Tensor:
@@ -41,6 +47,11 @@ def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
 
 
 @op("MatMulInteger")
+def unscaled_matmul(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
+    state_operands((a, None, a_zero), (b, None, b_zero))
+    return matmul_integer(a, b, a_zero, b_zero)
+
+
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
     weights, offset = _centred(b, b_zero), uniform_value(a_zero)
     is_exact = not (a.dtype.is_float or b.dtype.is_float)
@@ -67,6 +78,7 @@ def rescaled(total: Tensor, a_scale: Tensor, b_scale: Tensor, bias: Tensor | Non
 
 def requantized(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     require(zero.dtype.bits == 8, f"the output's zero point is {zero}, which is not of an 8-bit type")
+    state_parameters("result", scale, zero)
     return compute(x.shape, lambda *i: quantize(x[i], scalar_of(scale), scalar_of(zero), zero.dtype))
 
 
@@ -81,6 +93,7 @@ def qlinear_matmul(
     y_scale: Tensor,
     y_zero: Tensor,
 ) -> Tensor:
+    state_operands((a, a_scale, a_zero), (b, b_scale, b_zero))
     return requantized(rescaled(matmul_integer(a, b, a_zero, b_zero), a_scale, b_scale), y_scale, y_zero)
 
 
@@ -96,6 +109,8 @@ def conv_integer(
 ) -> Tensor:
     require(x.dtype.bits == 8, f"{x} is not of an 8-bit type")
     require_rank(w, "W", 3, -1)
+    if node.op_type == "ConvInteger":
+        state_operands((x, None, x_zero), (w, None, w_zero))
     weights = _centred(w, w_zero and _along(w_zero, w.rank - 1))
     return convolve(x, weights, INT32, scalar_of(x_zero) if x_zero else 0, node=node, **attributes)
 
@@ -115,6 +130,7 @@ def qlinear_conv(
     node: NodeContext,
     **attributes: Any,
 ) -> Tensor:
+    state_operands((x, x_scale, x_zero), (w, w_scale, w_zero))
     total = conv_integer(x, w, x_zero, w_zero, node=node, **attributes)
     w_scale_at = parameter_reader(w_scale, "w_scale", total, 1)
     if bias:

@@ -1,0 +1,40 @@
+"""Measures the C helpers that are too large to be inlined, and writes emx_cgen/codegen/c/sizes.json.
+
+    python benchmarks/helper_sizes.py
+
+The sizes are those of arm-none-eabi-gcc -O3 for a Cortex-M55, which builds every helper but the image codecs'.
+"""
+
+import json
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from emx_cgen.codegen.printing import library
+from emx_cgen.targets import find_target
+
+FOLDER = Path(library.__file__).parents[1] / "c"
+LEFT_OUT = ("image_codecs.c", "images.c", "vectors.c")
+INLINED_BYTES = 64  # a helper this small is counted at each call instead
+PREAMBLE = "".join(f"#include <{name}.h>\n" for name in ("math", "stdbool", "stddef", "stdint", "stdio", "string"))
+
+
+def main():
+    helpers = library.helpers_in(path.read_text() for path in FOLDER.glob("*.c") if path.name not in LEFT_OUT)
+    functions = [name for name, text in helpers.items() if re.search(rf"^(static|EMX_SHARED)\b.* {name}\(", text, re.M)]
+    code = f"void (*const kept[])(void) = {{{', '.join(f'(void (*)(void)){name}' for name in functions)}}};\n"
+    generated = {"EMX_STRING_CAPACITY": "#define EMX_STRING_CAPACITY 64\n", "EMX_SEED": "#define EMX_SEED 0u\n"}
+    with tempfile.TemporaryDirectory() as folder:
+        source, built = Path(folder, "helpers.c"), Path(folder, "helpers.o")
+        source.write_text(PREAMBLE + library.needed_helpers(code, generated).source + code)
+        flags = find_target("cortex-m55").flags
+        subprocess.run(["arm-none-eabi-gcc", "-O3", *flags, "-c", source, "-o", built], check=True)
+        listing = subprocess.check_output(["arm-none-eabi-nm", "-S", built], text=True)
+    sizes = {name: int(size, 16) for size, name in re.findall(r" (\w+) t (\w+)$", listing, re.M) if name in functions}
+    sizes = {name: size for name, size in sizes.items() if size > INLINED_BYTES}
+    (FOLDER / "sizes.json").write_text(json.dumps(sizes, indent=2, sort_keys=True) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""Attention as one node, so that a kernel can take it whole."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from emx_cgen.ir.dtypes import DType
+from emx_cgen.ir.expr import Expr, Index, Shape, Var
+from emx_cgen.ir.graph import Node
+from emx_cgen.ir.rewrite import moving, replace, tensors_in
+from emx_cgen.ir.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class SoftmaxRule:
+    dtype: DType  # that the scores and the probabilities are rounded to
+    may_be_masked: bool = False  # a row that is all minus infinity gives zeros, and not NaN
+    rounds_each_step: bool = False
+
+
+@dataclass(eq=False)
+class Attention(Node):
+    """out = softmax(score) times v, with the softmax along the keys.
+
+    Tensors are [batch, head, position, feature]. If `k` and `v` have fewer heads, neighbours in `q` share one.
+    """
+
+    out: Tensor
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    axes: Index  # batch, head of `q`, query and key
+    dot: Var  # stands for the product of that query and that key, in the type of `q`
+    score: Expr  # of `axes` and `dot`: scaled, capped and masked
+    softmax: SoftmaxRule
+
+    @property
+    def score_shape(self) -> Shape:
+        return (*self.q.shape[:3], self.k.shape[2])
+
+    def score_at(self, dot: Expr, index: Index) -> Expr:
+        return replace(self.score, {**moving(self.axes, index), self.dot: dot})
+
+    def expressions(self) -> list[Expr]:
+        return [self.score]
+
+    def reads(self) -> list[Tensor]:
+        return list(dict.fromkeys([self.q, self.k, self.v, *tensors_in(self.score)]))
+
+    def writes(self) -> list[Tensor]:
+        return [self.out]

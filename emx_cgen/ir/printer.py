@@ -1,0 +1,265 @@
+"""The IR as text, for people and for tests. docs/architecture.md explains the notation.
+
+Names are given in the order of first use, so the same graph always gives the same text.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from emx_cgen.ir import graph as g
+from emx_cgen.ir import statements as st
+from emx_cgen.ir.attention import Attention
+from emx_cgen.ir.contraction import Contraction, Convolution
+from emx_cgen.ir.dtypes import BOOL, FLOAT32, INDEX, STRING
+from emx_cgen.ir.expr import Const, Expr, Extent, Helper, Reduce, Sum, Var, as_expr, derived_in, walk
+from emx_cgen.ir.operations import Op
+from emx_cgen.ir.plans import Plan
+from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS
+from emx_cgen.ir.tensor import Access, Address, Tensor
+from emx_cgen.ir.vectors import Infix
+
+_INDENT = "  "
+_MOST_SHOWN = 8  # elements of a weight
+_MOST_REPEATED = 12  # the weight of an expression that is written out at each use
+_SUM, _PRODUCT, _ATOM = range(1, 4)  # how tightly text binds; comparisons and logic are 0
+_BINDINGS = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "//": _PRODUCT, "%": _PRODUCT}
+_SIGNS = {
+    **{op: row.c_form(FLOAT32) for op, row in SCALAR_FUNCTIONS.items() if row.arity == 2},
+    Op.FLOORDIV: "//",
+    Op.FLOORMOD: "%",
+    Op.SHIFT_LEFT: "<<",
+    Op.SHIFT_RIGHT: ">>",
+}
+
+_Text = tuple[str, int]
+
+
+def format_graph(graph: g.Graph) -> str:
+    printer = _Printer()
+    lines = [f"dim {printer.name(dim)}{'' if dim.capacity is None else f' <= {dim.capacity}'}" for dim in graph.dims]
+    lines += printer.declarations([*graph.input_tensors, *graph.output_tensors])
+    return "\n".join([*lines, *printer.nodes(graph.nodes)]) + "\n"
+
+
+def format_node(node: g.Node) -> str:
+    return "\n".join(_Printer().nodes([node])).strip("\n")
+
+
+def _bound(text: _Text, least: int) -> str:
+    return text[0] if text[1] >= least else f"({text[0]})"
+
+
+def _number(value: object, expr: Expr) -> str:
+    """An index, a float32, a bool or a string as it is; any other with its type after it."""
+    if expr.dtype is STRING:
+        return ascii(value)
+    text = str(expr.dtype.wide.numpy.type(value)).lower()
+    return text if expr.dtype in (INDEX, FLOAT32, BOOL) else f"{text}:{expr.dtype}"
+
+
+def _polynomial(terms: Sequence[tuple[int, _Text | None]]) -> _Text:
+    text = ""
+    for factor, term in (pair for pair in terms if pair[0]):
+        text += (" - " if factor < 0 else " + ") if text else "-" * (factor < 0)
+        if term is None:
+            text += str(abs(factor))
+        else:
+            text += _bound(term, _PRODUCT) + f" * {abs(factor)}" * (abs(factor) != 1)
+    return text, _SUM
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [_INDENT + line for line in lines if line]
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self._names: dict[Var | Tensor | g.Check, str] = {}
+        self._uses: Counter[str] = Counter()  # of each name
+        self._locals: dict[Var, str] = {}  # of the node that is being printed
+        self._declared: set[Tensor | Var] = set()
+        self._shared: list[str] = []  # the definitions of what the current line names with $
+
+    def name(self, item: Var | Tensor | g.Check) -> str:
+        if isinstance(item, Var) and item.is_local:
+            if item not in self._locals:
+                taken = {*self._locals.values()}
+                numbered = (item.name + (f".{n}" if n > 1 else "") for n in range(1, len(taken) + len(self._uses) + 2))
+                self._locals[item] = next(name for name in numbered if name not in taken and name not in self._uses)
+            return self._locals[item]
+        if item not in self._names:
+            own = "check" if isinstance(item, g.Check) else re.sub(r"[^A-Za-z0-9]+", "_", item.name).strip("_")[-40:]
+            base = f"%{own or 't'}" if isinstance(item, Tensor) else own or "n"
+            self._uses[base] += 1
+            self._names[item] = base if self._uses[base] == 1 else f"{base}.{self._uses[base]}"
+        return self._names[item]
+
+    def text(self, value: Extent) -> str:
+        root = as_expr(value)
+        parts = list(walk(root))
+        uses = Counter(arg for part in parts for arg in part.args)
+        done: dict[Expr, _Text] = {}
+        for part in parts:
+            done[part] = self._operation(part, [done[arg] for arg in part.args])
+            if uses[part] > 1 and part.weight > _MOST_REPEATED:
+                self._shared.append(f"${len(self._shared) + 1} = {done[part][0]}")
+                done[part] = f"${len(self._shared)}", _ATOM
+        return done[root][0]
+
+    def _list(self, values: Iterable[Extent]) -> str:
+        return f"[{', '.join(map(self.text, values))}]"
+
+    def _operation(self, expr: Expr, args: list[_Text]) -> _Text:
+        listed = ", ".join(text for text, _ in args)
+        match expr:
+            case Const(value):
+                return _number(value, expr), _ATOM
+            case Var():
+                return self.name(expr), _ATOM
+            case Access(tensor):
+                vector = "" if isinstance(expr, Address) or expr.dtype is tensor.dtype else f":{expr.dtype}"
+                return f"{'&' * isinstance(expr, Address)}{self.name(tensor)}[{listed}]{vector}", _ATOM
+            case Sum(_, coefficients, offset):
+                return _polynomial([*zip(coefficients, args), (offset, None)])
+            case Reduce(combiner):
+                loops = ", ".join(f"{self.name(axis)} < {extent[0]}" for axis, extent in zip(expr.axes, args[1:]))
+                return f"reduce_{combiner}({loops}: {args[0][0]})", _ATOM
+            case Helper(name):
+                return f"{name}({listed})", _ATOM
+            case Expr(Op.PRODUCT):
+                return " * ".join(_bound(arg, _ATOM) for arg in args), _PRODUCT
+            case Expr(Op.CAST | Op.BITCAST):
+                return f"{'bits_as_' * (expr.op is Op.BITCAST)}{expr.dtype}({listed})", _ATOM
+        sign = expr.c_operator if isinstance(expr, Infix) else _SIGNS.get(expr.op, "")
+        if not sign or sign[0].isalpha():
+            return f"{expr.op}({listed})", _ATOM
+        binding = _BINDINGS.get(sign, 0)
+        return f"{_bound(args[0], max(binding, _SUM))} {sign} {_bound(args[1], binding + 1)}", binding
+
+    def _line(self, text: str) -> list[str]:
+        shared, self._shared = self._shared, []
+        return [text, *(f"{_INDENT * 2}where {definition}" for definition in shared)]
+
+    def _derived(self, values: Iterable[Extent]) -> Iterator[str]:
+        for derived in derived_in(map(as_expr, values), self._declared.__contains__):
+            self._declared.add(derived)
+            yield from self._line(f"extent {self.name(derived)} = {self.text(derived.definition)}")
+
+    def declarations(self, tensors: Iterable[Tensor]) -> Iterator[str]:
+        for tensor in tensors:
+            chain = [tensor]
+            while chain[-1].alias:
+                chain.append(chain[-1].alias.base)
+            for new in reversed(chain):
+                if new not in self._declared:
+                    self._declared.add(new)
+                    yield from self._derived([*new.shape, *((new.alias.offset, *new.strides) if new.alias else ())])
+                    yield from self._line(f"{self.name(new)}: {self._about(new)}")
+
+    def _about(self, tensor: Tensor) -> str:
+        text = f"{tensor.dtype}{self._list(tensor.shape)}"
+        if alias := tensor.alias:
+            start = "" if alias.offset == 0 else f" from {self.text(alias.offset)}"
+            return f"{text} {alias.sharing} of {self.name(alias.base)}{start}, strides {self._list(alias.strides)}"
+        text += f" {tensor.storage}"
+        if tensor.order and list(tensor.order) != sorted(tensor.order):
+            text += f", order {self._list(tensor.order)}"
+        if tensor.data is not None and tensor.data.size <= _MOST_SHOWN:
+            show = ascii if tensor.dtype is STRING else str
+            text += f" = [{', '.join(map(show, tensor.data.flat))}]"
+        return text
+
+    def nodes(self, nodes: Sequence[g.Node]) -> Iterator[str]:
+        for node in nodes:
+            self._locals = {}
+            origins = ", ".join(f"{ascii(origin.op_type)[1:-1]} {origin.name!a}" for origin in node.origins)
+            notes = [origins, f"after {self.name(node.after)}" if node.after else ""]
+            yield ""
+            if any(notes):
+                yield f"# {'; '.join(filter(None, notes))}"
+            yield from self.declarations(node.tensors())
+            yield from self._derived(node.expressions())
+            yield from self._node(node)
+
+    def _node(self, node: g.Node) -> list[str]:
+        name, text = self.name, self.text
+        match node:
+            case g.Map(out, axes, body):
+                return self._line(f"{name(out)}{self._list(axes)} = {text(body)}")
+            case Contraction():
+                line = self._line(f"{name(node.out)}{self._list(node.axes)} = {text(node.epilogue)}")
+                return [*line, *self._line(f"{_INDENT * 2}where {name(node.total)} = {self._product(node)}")]
+            case Attention(out, q, k, v, axes, _, score):
+                head = f"{name(out)} = attention({name(q)}, {name(k)}, {name(v)}), softmax in {node.softmax.dtype}"
+                return [head, *self._line(f"{_INDENT * 2}where score{self._list(axes)} = {text(score)}")]
+            case Plan(out, operands):
+                head = f"{name(out)} = plan {node.kernel!r}({', '.join(map(name, operands))}), {node.describe()}"
+                return [head, *self._line(f"{_INDENT * 2}then {text(node.expressions()[0])}")]
+            case g.Nest(body):
+                return [f"nest{f' {node.kernel!r}' * bool(node.kernel)}:", *_indented(self._statements(body))]
+            case g.Check(value, status):
+                return self._line(f"{name(node)}: {text(value)} or fail {status.name}")
+            case g.SetExtent(value, extent):
+                capacity = "" if extent.capacity is None else f", at most {text(extent.capacity)}"
+                return self._line(f"set {name(extent)} = {text(value)}{capacity}")
+            case g.Branch(value, then, otherwise):
+                lines = [*self._line(f"if {text(value)}:"), *_indented(self.nodes(then))]
+                return [*lines, "else:", *_indented(self.nodes(otherwise))] if otherwise else lines
+            case g.Repeat(body):
+                return ["repeat:", *_indented(self.nodes(body))]
+            case g.Exit(value):
+                return self._line(f"exit if {text(value)}")
+            case g.Copy(target, source, offset):
+                return self._line(
+                    f"copy {name(source)} to {name(target)}{'' if offset == 0 else f' from {text(offset)}'}"
+                )
+        raise TypeError(f"cannot print {type(node).__name__}")
+
+    def _product(self, node: Contraction) -> str:
+        x, w = self.name(node.x), self.name(node.w)
+        parts = [x if node.x_zero == 0 else f"{x} - {self.text(node.x_zero)}", w]
+        if coding := node.coding:
+            parts[1] = f"({w} - {self.name(coding.zeros)}) * {self.name(coding.scales)} by {self._list(coding.block)}"
+        if isinstance(node, Convolution):
+            usual = {"strides": (node.strides, 1), "dilations": (node.dilations, 1), "pads": (node.pads, 0)}
+            parts += [f"{what} {self._list(own)}" for what, (own, default) in usual.items() if set(own) != {default}]
+            parts += [f"groups {node.groups}"] * (node.groups > 1)
+        return f"{type(node).__name__.lower()}({', '.join(parts)}) in {node.accumulator}"
+
+    def _statements(self, body: Sequence[st.Statement]) -> Iterator[str]:
+        outer = dict(self._locals)
+        for statement in body:
+            yield from self._line(self._statement(statement))
+            for position, block in enumerate(statement.blocks()):
+                yield from ["else:"] * bool(position and block)
+                yield from _indented(self._statements(block))
+            if isinstance(statement, st.For):
+                del self._locals[statement.index]
+        self._locals = outer
+
+    def _statement(self, statement: st.Statement) -> str:
+        text = self.text
+        match statement:
+            case st.For(index, start, stop, step, _, unroll):
+                hints = f" by {step}" * (step != 1) + (f", unroll {unroll.name.lower()}" if unroll else "")
+                return f"for {self.name(index)} in {text(start)}..{text(stop)}{hints}:"
+            case st.While(condition) | st.If(condition):
+                return f"{type(statement).__name__.lower()} {text(condition)}:"
+            case st.Declare(variable, value, mutable):
+                return f"{'var' if mutable else 'let'} {self.name(variable)} = {text(value)}"
+            case st.DeclareArray(tensor):
+                return f"{self.name(tensor)}: {self._about(tensor)}"
+            case st.Assign(target, value) | st.Store(target, value):
+                return f"{text(target)} = {text(value)}"
+            case st.Call(call, _, result):
+                return text(call) if result is None else f"let {self.name(result)} = {text(call)}"
+            case st.Fail(status):
+                return f"fail {status.name}"
+            case st.Comment(comment):
+                return f"# {comment!a}"
+            case st.Break():
+                return "break"
+        raise TypeError(f"cannot print {type(statement).__name__}")

@@ -1,0 +1,68 @@
+"""The stages that take an imported graph to the nodes that C is written from. docs/architecture.md explains each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from emx_cgen.errors import OptionError
+from emx_cgen.ir.graph import Graph
+from emx_cgen.ir.numerics import Numerics
+from emx_cgen.kernels.registry import emit_kernels, plan_kernels
+from emx_cgen.options import Options
+from emx_cgen.passes.attention import expand_attention
+from emx_cgen.passes.epilogues import simplify_epilogues
+from emx_cgen.passes.fixed_point import lower_quantized_work
+from emx_cgen.passes.folding import fold_constants
+from emx_cgen.passes.fusion import fuse
+from emx_cgen.passes.in_place import reuse_operands
+from emx_cgen.passes.layout import choose_layouts
+from emx_cgen.passes.profile import ProfileCheck
+from emx_cgen.passes.quantized import use_quantized_operands
+from emx_cgen.passes.rounding import keep_products_rounded
+from emx_cgen.passes.stability import stabilise_logarithms
+from emx_cgen.targets import Target
+
+
+@dataclass(frozen=True)
+class Settings:
+    options: Options
+    target: Target
+    numerics: Numerics
+    profile: ProfileCheck
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    run: Callable[[Graph, Settings], None]
+    is_required: bool = False  # it also runs under --no-optimize
+
+
+STAGES = (
+    Stage("import", lambda graph, s: s.profile.note_imported(graph), is_required=True),
+    Stage("attention", lambda graph, s: expand_attention(graph, s.options), is_required=True),
+    Stage("log-sum-exp", lambda graph, s: stabilise_logarithms(graph, s.numerics)),
+    Stage("quantized", lambda graph, s: use_quantized_operands(graph, s.target, s.options, s.numerics)),
+    Stage("fold", lambda graph, _: fold_constants(graph), is_required=True),
+    Stage("fuse", lambda graph, _: fuse(graph)),
+    Stage("epilogues", lambda graph, s: simplify_epilogues(graph, s.options, s.numerics)),
+    Stage("fixed-point", lambda graph, s: lower_quantized_work(graph, s.target, s.options, s.numerics)),
+    Stage("rounding", lambda graph, _: keep_products_rounded(graph)),
+    Stage("profile", lambda graph, s: s.profile.enforce(graph), is_required=True),
+    Stage("plan", lambda graph, s: plan_kernels(graph, s.target, s.options, s.numerics), is_required=True),
+    Stage("pack", lambda graph, _: fold_constants(graph), is_required=True),
+    Stage("fuse-operands", lambda graph, _: fuse(graph)),
+    Stage("layout", lambda graph, _: choose_layouts(graph)),
+    Stage("in-place", lambda graph, _: reuse_operands(graph)),
+    Stage("emit", lambda graph, s: emit_kernels(graph, s.options), is_required=True),
+)
+
+
+def stages_named(names: tuple[str, ...]) -> set[str]:
+    """For --print-ir, where "all" names every stage."""
+    known = [stage.name for stage in STAGES]
+    for name in names:
+        if name not in (*known, "all"):
+            raise OptionError(f"there is no stage {name!r}; choose from all, {', '.join(known)}")
+    return set(known if "all" in names else names)
