@@ -30,11 +30,11 @@ class InvalidIRError(AssertionError):
 def verify(graph: g.Graph, stage: str = "") -> None:
     """Checks definition before use, bound variables, types, checks, placements and aliasing."""
     verifier = _Verifier(graph, f" after the stage {stage}" * bool(stage))
+    for verifier.node, fault in memory_faults(graph):
+        verifier.expect(False, fault)
     verifier.block(graph.nodes)
     for tensor in graph.output_tensors:
         verifier.expect(verifier.is_defined(tensor), f"nothing writes the output {tensor.name!r}")
-    for verifier.node, fault in memory_faults(graph):
-        verifier.expect(False, fault)
 
 
 def _subjects(test: Expr) -> list[Var | Tensor]:

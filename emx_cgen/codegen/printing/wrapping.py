@@ -13,7 +13,7 @@ _COMMENT = re.compile(r"( *)(?:/\* ((?:(?!\*/).)*) \*/|\* (.*))")
 _TRAILING_COMMENT = re.compile(r"(.*;) (/\* (?:(?!\*/).)* \*/)")
 # A line may end after any of these. The earlier ones bind more loosely, and are preferred.
 _OPERATORS = "= += ? : || && | ^ & == != < <= > >= << >> + - * / %"
-_ENDINGS = (";", ",", *(f" {operator}" for operator in _OPERATORS.split()), '"', ")")
+_ENDINGS = (";", ",", *(f" {operator}" for operator in _OPERATORS.split()), '"', ")", "]")
 
 
 def wrapped(code: str) -> str:

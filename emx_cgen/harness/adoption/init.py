@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import emx_cgen
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
 from emx_cgen.harness.reasons import check_patterns
@@ -58,7 +57,7 @@ def _holds(path: Path, text: str) -> bool:
 
 def own_requirement() -> str:
     """Where pip got this package, down to the commit, and without any credentials."""
-    origin = {"url": Path(emx_cgen.__file__).parents[1].as_uri()}
+    origin = {"url": Path(__file__).parents[3].as_uri()}
     with suppress(metadata.PackageNotFoundError):
         origin = json.loads(metadata.distribution("emx-cgen").read_text("direct_url.json") or "null") or origin
     vcs: Any = origin.get("vcs_info")  # pip has already removed passwords from this record

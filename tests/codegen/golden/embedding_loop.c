@@ -166,7 +166,9 @@ EMX_LAYER int layer1_check_gather(ptrdiff_t tokens, const int64_t *restrict in)
 
 /*
  * Gather "embed", ReduceMean "pool", Loop "settle"
- * int64[tokens], float32[5, 3] -> float32[3]
+ * in: int64[tokens]
+ * weights: float32[5, 3]
+ * out: float32[3]
  */
 EMX_LAYER void layer2_gather_reduce_mean_loop(ptrdiff_t tokens, const int64_t *restrict in,
         const float *restrict weights, float *restrict out)
@@ -183,7 +185,8 @@ EMX_LAYER void layer2_gather_reduce_mean_loop(ptrdiff_t tokens, const int64_t *r
 
 /*
  * Loop "settle", Tanh "squash"
- * float32[3] -> float32[3]
+ * in: float32[3]
+ * out: float32[3]
  */
 EMX_LAYER void layer3_loop_tanh(const float *restrict in, float *restrict out)
 {
@@ -194,7 +197,8 @@ EMX_LAYER void layer3_loop_tanh(const float *restrict in, float *restrict out)
 
 /*
  * Copy
- * float32[3] -> float32[3]
+ * in: float32[3]
+ * out: float32[3]
  */
 EMX_LAYER void layer4_copy(const float *restrict in, float *restrict out)
 {
@@ -246,13 +250,15 @@ int embedding_loop_run(void *workspace, int tokens, const int64_t *ids, const in
     unsigned char *const base = workspace;
     unsigned char *const arena = &base[(0u - (uintptr_t)base) & 15u];
     int status;
-    float *const start = (void *)&arena[0];
-    float *const new_t = (void *)&arena[0];
-    float *const state0 = (void *)&arena[16];
+
+    /* The workspace. Buffers may overlap if no step needs both. */
+    float *const start = (void *)&arena[0]; /* 16 bytes, steps 2 to 3 */
+    float *const new_t = (void *)&arena[0]; /* 16 bytes, steps 8 to 9 */
+    float *const state0 = (void *)&arena[16]; /* 16 bytes, steps 3 to 12 */
     ptrdiff_t trips = 0;
     ptrdiff_t count = 0;
 
-    /* Gather "embed" */
+    /* Step 0: Gather "embed" */
     status = layer1_check_gather((ptrdiff_t)tokens, ids);
     if (status != EMBEDDING_LOOP_OK) {
         return status;
@@ -260,33 +266,33 @@ int embedding_loop_run(void *workspace, int tokens, const int64_t *ids, const in
     const ptrdiff_t at = emx_index(rounds[0]);
     trips = (at > 0) ? at : 0;
 
-    /* Gather "embed", ReduceMean "pool", Loop "settle" */
+    /* Step 2: Gather "embed", ReduceMean "pool", Loop "settle" */
     layer2_gather_reduce_mean_loop((ptrdiff_t)tokens, ids, embedding_loop_w1_table, start);
     for (ptrdiff_t i = 0; i < 3; ++i) {
         state0[i] = start[i];
     }
     count = 0;
 
-    /* Loop "settle" */
+    /* Step 5: Loop "settle" */
     for (;;) {
         if (trips <= count) {
             break;
         }
 
-        /* Loop "settle", Tanh "squash" */
+        /* Step 8: Loop "settle", Tanh "squash" */
         layer3_loop_tanh(state0, new_t);
         for (ptrdiff_t i = 0; i < 3; ++i) {
             state0[i] = new_t[i];
         }
 
-        /* Loop "settle": fails if count exceeds its capacity of 536870911 */
+        /* Step 10: Loop "settle": fails if count exceeds its capacity of 536870911 */
         if (536870911 < count + 1) {
             return EMBEDDING_LOOP_CAPACITY_EXCEEDED;
         }
         count = count + 1;
     }
 
-    /* Copy */
+    /* Step 12: Copy */
     layer4_copy(state0, state);
     return EMBEDDING_LOOP_OK;
 }

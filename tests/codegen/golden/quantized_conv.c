@@ -116,11 +116,16 @@ __attribute__((used)) static void quantized_conv_probe_math(float x)
 #error "Build this file without -ffast-math or /fp:fast."
 #endif
 
+#if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512VL__)
+#define EMX_X86_LANES 16
+#elif defined(__AVX2__)
+#define EMX_X86_LANES 8
+#else
+#define EMX_X86_LANES 0
+#endif
+
 /* Each layer stays a function of its own: builds are quicker, and a profile or a map file shows it by name. */
-#if defined(__GNUC__) && !defined(__clang__) && defined(__ARM_FEATURE_MVE)
-/* GCC's vectors for Helium spill a register tile, which doubles its instructions. */
-#define EMX_LAYER static __attribute__((noinline, optimize("no-tree-vectorize")))
-#elif defined(__GNUC__) && !defined(__clang__) && defined(__AVX__) && (__GNUC__ == 12) && (__GNUC_MINOR__ < 3)
+#if defined(__GNUC__) && !defined(__clang__) && defined(__AVX__) && (__GNUC__ == 12) && (__GNUC_MINOR__ < 3)
 /* This GCC may copy a constant wrongly (its bug 108599), so layers must not see the values of the weights. */
 #define EMX_LAYER static __attribute__((noipa))
 #elif defined(__GNUC__)
@@ -161,14 +166,6 @@ EMX_VECTOR emx_i32x8 emx_splat_word_x8(const void *source)
     memcpy(&word, source, sizeof word);
     return emx_splat_int_x8(word);
 }
-
-#if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512VL__)
-#define EMX_X86_LANES 16
-#elif defined(__AVX2__)
-#define EMX_X86_LANES 8
-#else
-#define EMX_X86_LANES 0
-#endif
 
 typedef uint32_t emx_u32x8 __attribute__((vector_size(32), aligned(1), may_alias));
 
@@ -230,15 +227,19 @@ EMX_VECTOR void emx_store_bytes_x8(void *target, emx_i32x8 x)
 #endif
 }
 
+#if !(EMX_X86_LANES >= 8)
 EMX_VECTOR emx_i32x8 emx_select_int_x8(emx_i32x8 mask, emx_i32x8 a, emx_i32x8 b)
 {
     return (mask & a) | (~mask & b);
 }
+#endif
 
+#if !(EMX_X86_LANES >= 8)
 EMX_VECTOR emx_f32x8 emx_select_x8(emx_i32x8 mask, emx_f32x8 a, emx_f32x8 b)
 {
     return (emx_f32x8)emx_select_int_x8(mask, (emx_i32x8)a, (emx_i32x8)b);
 }
+#endif
 
 /* x where it is NaN. */
 EMX_VECTOR emx_f32x8 emx_at_most_x8(emx_f32x8 x, emx_f32x8 bound)
@@ -306,7 +307,8 @@ static const int32_t quantized_conv_w2_filter_offsets[8] __attribute__((aligned(
 
 /*
  * An operand for Transpose "to_nchw", Conv "conv", Relu "relu", QuantizeLinear "requantize"
- * int8[1, 4, 4, 4] -> int16[1, 6, 6, 4]
+ * in: int8[1, 4, 4, 4]
+ * out: int16[1, 6, 6, 4]
  */
 EMX_LAYER void layer1_conv_operand(const int8_t *restrict in, int16_t *restrict out)
 {
@@ -331,8 +333,14 @@ EMX_LAYER void layer1_conv_operand(const int8_t *restrict in, int16_t *restrict 
 
 /*
  * Conv "conv", Relu "relu", QuantizeLinear "requantize", Transpose "to_nhwc"
- * int8[1, 4, 4, 4], int8[8, 4, 3, 3] -> int8[1, 8, 4, 4]
  * Kernel: AVX2 int8 tile
+ * in: int16[1, 6, 6, 4]
+ * weights: int8[1, 1, 3, 6, 1, 8, 2]
+ * offsets: int32[8]
+ * out: int8[1, 4, 4, 8], the axes [0, 2, 3, 1] of [1, 8, 4, 4]
+ * Quantised input "planes": scale 0.05, zero point -8
+ * Quantised weights "filter": scale 0.05, zero point 0
+ * Quantised result "codes": scale 0.05, zero point -8
  */
 EMX_LAYER void layer2_conv_relu_quantize_linear(const int16_t *restrict in, const int8_t *restrict weights,
         const int32_t *restrict offsets, int8_t *restrict out)
@@ -355,9 +363,11 @@ EMX_LAYER void layer2_conv_relu_quantize_linear(const int16_t *restrict in, cons
         }
         EMX_UNROLL
         for (ptrdiff_t r = 0; r < 4; ++r) {
-            const emx_f32x8 t = __builtin_convertvector((emx_i32x8)((emx_u32x8)acc[r] - (emx_u32x8)*(const emx_i32x8 *)&offsets[0]), emx_f32x8);
+            const emx_f32x8 t = __builtin_convertvector(
+                    (emx_i32x8)((emx_u32x8)acc[r] - (emx_u32x8)*(const emx_i32x8 *)&offsets[0]), emx_f32x8);
             emx_store_bytes_x8(&out[h * 32 + r * 8],
-                    emx_round_clamp_x8(t * 0.050000004f, emx_splat_x8(0.0f), emx_splat_x8(135.0f)) + emx_splat_int_x8(-8));
+                    emx_round_clamp_x8(t * 0.050000004f, emx_splat_x8(0.0f), emx_splat_x8(135.0f)) +
+                    emx_splat_int_x8(-8));
         }
     }
 }
@@ -389,12 +399,19 @@ int quantized_conv_run(void *workspace, const int8_t *image, int8_t *features)
 {
     unsigned char *const base = workspace;
     unsigned char *const arena = &base[(0u - (uintptr_t)base) & 63u];
-    int16_t *const input_padded = (void *)&arena[0];
 
-    /* An operand for Transpose "to_nchw", Conv "conv", Relu "relu", QuantizeLinear "requantize" */
+    /* The workspace. Buffers may overlap if no step needs both. */
+    int16_t *const input_padded = (void *)&arena[0]; /* 320 bytes, steps 0 to 1 */
+
+    /* Step 0: An operand for Transpose "to_nchw", Conv "conv", Relu "relu", QuantizeLinear "requantize" */
     layer1_conv_operand(image, input_padded);
 
-    /* Conv "conv", Relu "relu", QuantizeLinear "requantize", Transpose "to_nhwc" */
+    /*
+     * Step 1: Conv "conv", Relu "relu", QuantizeLinear "requantize", Transpose "to_nhwc"
+     * Quantised input "planes": scale 0.05, zero point -8
+     * Quantised weights "filter": scale 0.05, zero point 0
+     * Quantised result "codes": scale 0.05, zero point -8
+     */
     layer2_conv_relu_quantize_linear(input_padded, quantized_conv_w1_filter_packed, quantized_conv_w2_filter_offsets,
             features);
     return QUANTIZED_CONV_OK;

@@ -9,7 +9,7 @@ from support import assert_close
 from emx_cgen import CompileError
 from emx_cgen.ops.elementwise.mlir_math import DOMAIN, MATH_FUNCTIONS
 
-ACCURACY = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "scalar_accuracy.py"))
+ACCURACY = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "scalar_accuracy.py"))
 either_way = pytest.mark.parametrize("folded", [False, True], ids=["run time", "folded"])
 
 

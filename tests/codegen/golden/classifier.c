@@ -161,7 +161,10 @@ static const float classifier_w2_bias[8] CLASSIFIER_WEIGHTS_SECTION = {
 
 /*
  * Gemm "dense"
- * float32[1, 16], float32[16, 8], float32[8] -> float32[1, 8]
+ * in: float32[1, 16]
+ * weights: float32[16, 8]
+ * weights_2: float32[8]
+ * out: float32[1, 8]
  */
 EMX_LAYER void layer1_gemm(const float *restrict in, const float *restrict weights, const float *restrict weights_2,
         float *restrict out)
@@ -177,7 +180,8 @@ EMX_LAYER void layer1_gemm(const float *restrict in, const float *restrict weigh
 
 /*
  * Softmax "softmax"
- * float32[1, 8] -> float32[1, 8]
+ * in: float32[1, 8]
+ * out: float32[1, 8]
  */
 EMX_LAYER void layer2_softmax(const float *restrict in, float *restrict out)
 {
@@ -221,12 +225,14 @@ int classifier_run(void *workspace, const float *features, float *probabilities)
 {
     unsigned char *const base = workspace;
     unsigned char *const arena = &base[(0u - (uintptr_t)base) & 15u];
-    float *const logits = (void *)&arena[0];
 
-    /* Gemm "dense" */
+    /* The workspace. Buffers may overlap if no step needs both. */
+    float *const logits = (void *)&arena[0]; /* 32 bytes, steps 0 to 1 */
+
+    /* Step 0: Gemm "dense" */
     layer1_gemm(features, classifier_w1_weights, classifier_w2_bias, logits);
 
-    /* Softmax "softmax" */
+    /* Step 1: Softmax "softmax" */
     layer2_softmax(logits, probabilities);
     return CLASSIFIER_OK;
 }

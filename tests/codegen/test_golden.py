@@ -9,7 +9,7 @@ from support import parse_model
 
 import emx_cgen
 
-FOLDER = Path(__file__).parents[1] / "golden"
+FOLDER = Path(__file__).parent / "golden"
 
 
 def ramp(dtype, *shape):
