@@ -136,6 +136,8 @@ class _Printer:
         sign = expr.c_operator if isinstance(expr, Infix) else _SIGNS.get(expr.op, "")
         if not sign or sign[0].isalpha():
             return f"{expr.op}({listed})", _ATOM
+        if sign in ("<<", ">>", "&", "|", "^"):
+            return f"{_bound(args[0], _ATOM)} {sign} {_bound(args[1], _ATOM)}", 0
         binding = _BINDINGS.get(sign, 0)
         return f"{_bound(args[0], max(binding, _SUM))} {sign} {_bound(args[1], binding + 1)}", binding
 
