@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
+from operator import attrgetter
 
 from emx_cgen.ir.expr import Expr, Extent, Index, Var, as_expr, next_serial
 from emx_cgen.ir.rewrite import at_index, moving, tensors_in
@@ -19,6 +21,19 @@ class Origin:
     position: int
     op_type: str
     name: str
+
+
+def _merged(a: tuple[Origin, ...], b: tuple[Origin, ...]) -> tuple[Origin, ...]:
+    """Each once, in order of position. A fused chain grows by one at a time, so the longer is not sorted anew."""
+    shorter, longer = sorted((a, b), key=len)
+    if longer[: len(shorter)] == shorter:
+        return longer
+    merged, position = list(longer), attrgetter("position")
+    for origin in shorter:
+        end = bisect_right(merged, origin.position, key=position)
+        if origin not in merged[bisect_left(merged, origin.position, key=position) : end]:
+            merged.insert(end, origin)
+    return tuple(merged)
 
 
 @dataclass(eq=False)
@@ -46,7 +61,7 @@ class Node:
 
     def absorb(self, other: Node) -> None:
         """Adds `other`'s ONNX nodes to this node's origins, so that comments and reports name them."""
-        origins = tuple(sorted({*self.origins, *other.origins}, key=lambda origin: origin.position))
+        origins = _merged(self.origins, other.origins)
         earlier, later = (self, other) if origins[:1] == self.origins[:1] else (other, self)
         self.origins, self.scales = origins, tuple(dict.fromkeys((*earlier.scales, *later.scales)))
 
