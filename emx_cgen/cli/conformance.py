@@ -9,15 +9,16 @@ from pathlib import Path
 from emx_cgen.cli.console import Console
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
-from emx_cgen.harness import export, revisions, source, store
 from emx_cgen.harness.adoption import init
 from emx_cgen.harness.gate import comment, diff, evidence, ways_out
 from emx_cgen.harness.publishing import matrix, site, summary
 from emx_cgen.harness.publishing.coverage import Coverage
 from emx_cgen.harness.publishing.ledger import Ledger
-from emx_cgen.harness.revisions import load_folder_or_revision
-from emx_cgen.harness.runs import combine_runs, load_run
-from emx_cgen.harness.update import editing, record
+from emx_cgen.harness.records import revisions, source, store
+from emx_cgen.harness.records.revisions import load_folder_or_revision
+from emx_cgen.harness.records.runs import combine_runs, load_run
+from emx_cgen.harness.records.update import editing, record
+from emx_cgen.harness.suites import export
 
 _MOST_LISTED = 20
 

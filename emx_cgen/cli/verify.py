@@ -14,9 +14,9 @@ from emx_cgen.cli.console import Console
 from emx_cgen.cli.job import Job
 from emx_cgen.errors import NoReferenceError, OptionError
 from emx_cgen.frontend.untying import fitted_to_inputs, tie_warnings
-from emx_cgen.harness.cases import load_data_set, load_tolerance
 from emx_cgen.harness.compare import Comparison, Criterion, Tolerance, UlpLimit, compare_outputs
-from emx_cgen.harness.json_files import read_json
+from emx_cgen.harness.records.json_files import read_json
+from emx_cgen.harness.suites.cases import load_data_set, load_tolerance
 from emx_cgen.runner.executable import Executable
 from emx_cgen.verification.nodes import NodeAccuracy, first_divergence, node_accuracies
 

@@ -15,8 +15,8 @@ from pathlib import Path
 import pytest
 
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.options import Project, add_options
-from emx_cgen.harness.store import COMMAND_PREFIX, Subject
+from emx_cgen.harness.records.store import COMMAND_PREFIX, Subject
+from emx_cgen.harness.running.options import Project, add_options
 
 
 def conformance_suite(
@@ -59,9 +59,12 @@ class _Starter:
             raise pytest.UsageError(error.with_way_out()) from None
 
     def _start(self, config: pytest.Config) -> None:
-        from emx_cgen.harness.controller import PLAN_KEY, Controller  # these import onnx, which --help can spare
-        from emx_cgen.harness.items import Judge
-        from emx_cgen.harness.plan import Plan, all_cases
+        from emx_cgen.harness.running.controller import (  # these import onnx, which --help can spare
+            PLAN_KEY,
+            Controller,
+        )
+        from emx_cgen.harness.running.items import Judge
+        from emx_cgen.harness.running.plan import Plan, all_cases
 
         if hasattr(config, "workerinput"):
             plan, cases = Plan.from_text(config.workerinput[PLAN_KEY]), all_cases(config)

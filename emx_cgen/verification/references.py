@@ -15,8 +15,8 @@ from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.ordering import in_running_order
 from emx_cgen.frontend.tensors import self_contained
 from emx_cgen.frontend.untying import untied
-from emx_cgen.harness.adapters import OnnxRuntime, Reference
-from emx_cgen.harness.cases import load_data_set
+from emx_cgen.harness.backends.adapters import OnnxRuntime, Reference
+from emx_cgen.harness.suites.cases import load_data_set
 from emx_cgen.options import Options
 from emx_cgen.protos import given_names
 from emx_cgen.verification.inputs import candidate_inputs

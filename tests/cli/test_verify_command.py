@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 from support import floats, parse_model
 
-from emx_cgen.harness import adapters
+from emx_cgen.harness.backends import adapters
 from emx_cgen.ops import registry
 from emx_cgen.verification.inputs import candidate_inputs
 

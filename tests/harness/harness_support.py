@@ -13,12 +13,12 @@ from onnx import TensorProto, helper
 import emx_cgen
 from emx_cgen.cli import main
 from emx_cgen.files import write_files
-from emx_cgen.harness import store
-from emx_cgen.harness.cases import DataSet, case_files
-from emx_cgen.harness.entries import Entry
-from emx_cgen.harness.runs import Run
-from emx_cgen.harness.store import Subject
-from emx_cgen.harness.verdicts import Result
+from emx_cgen.harness.records import store
+from emx_cgen.harness.records.entries import Entry
+from emx_cgen.harness.records.runs import Run
+from emx_cgen.harness.records.store import Subject
+from emx_cgen.harness.records.verdicts import Result
+from emx_cgen.harness.suites.cases import DataSet, case_files
 
 MAIN = Subject("some.backend", "native")
 HOSTILE = "<img src=x onerror=alert(1)></script> | `tick` **bold** [link](http://a.test) @someone \\|"

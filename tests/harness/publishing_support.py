@@ -7,11 +7,11 @@ import onnx
 from harness_support import HOSTILE, MAIN, git
 
 from emx_cgen.files import write_folder
-from emx_cgen.harness import store
-from emx_cgen.harness.cells import all_cells
-from emx_cgen.harness.describe import standard_operators
-from emx_cgen.harness.entries import Entry
-from emx_cgen.harness.store import Column, Disagreement, Expectations, Subject
+from emx_cgen.harness.records import store
+from emx_cgen.harness.records.entries import Entry
+from emx_cgen.harness.records.store import Column, Disagreement, Expectations, Subject
+from emx_cgen.harness.suites.cells import all_cells
+from emx_cgen.harness.suites.describe import standard_operators
 
 CHIP, PEER = Subject(MAIN.backend, "cortex-m4"), Subject("peer")
 LINK = "https://example.test/issues/1?a=(b)|c"

@@ -10,8 +10,8 @@ import pytest
 from support import assert_close, run_onnxruntime
 
 from emx_cgen import backend
-from emx_cgen.harness.cases import load_case_folder, load_tolerance
 from emx_cgen.harness.compare import Tolerance, compare
+from emx_cgen.harness.suites.cases import load_case_folder, load_tolerance
 from emx_cgen.protos import fed_inputs
 
 CORPUS = Path(os.environ.get("EMX_CGEN_CORPUS") or Path(__file__).parents[3] / "shared")

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
-from emx_cgen.harness.reasons import check_patterns
+from emx_cgen.harness.running.reasons import check_patterns
 
 REQUIREMENTS = "conformance/requirements.txt"
 _WORKFLOWS = ("conformance.yml", "conformance-gate.yml", "pages.yml")

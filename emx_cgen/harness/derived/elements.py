@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from emx_cgen.harness.cells import type_name
+from emx_cgen.harness.suites.cells import type_name
 from emx_cgen.harness.ulp import is_float
 
 Array = NDArray[Any]

@@ -8,9 +8,9 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.defs import OpSchema
 
-from emx_cgen.harness.cells import live_schemas
 from emx_cgen.harness.derived.elements import CODES, name_of
 from emx_cgen.harness.derived.seeds import Maybe, Seed
+from emx_cgen.harness.suites.cells import live_schemas
 from emx_cgen.protos import all_nodes
 
 # How the operands arrive. With WEIGHTS and DYNAMIC, all but each node's first are constants.

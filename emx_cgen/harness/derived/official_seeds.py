@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from emx_cgen.harness.cells import cells_of
 from emx_cgen.harness.derived.elements import CODES, FLOATS, random_state
 from emx_cgen.harness.derived.seeds import ATTRIBUTES, EDGES, Official, Seed, tensors_in
-from emx_cgen.harness.official import load_case, official_cases
+from emx_cgen.harness.suites.cells import cells_of
+from emx_cgen.harness.suites.official import load_case, official_cases
 
 _MOST_ELEMENTS = 4000
 # Their official cases expect values that the specification leaves open, or are bound to one type.

@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 from onnx import numpy_helper, parser
 
-from emx_cgen.harness.cells import type_name
 from emx_cgen.harness.derived.elements import Array, is_real, limits
 from emx_cgen.harness.derived.names import PATTERNS
 from emx_cgen.harness.derived.seeds import reals, whole
@@ -17,6 +16,7 @@ from emx_cgen.harness.derived.selection import Derived, Harvest
 from emx_cgen.harness.derived.tolerances import pattern_tolerance
 from emx_cgen.harness.derived.trials import Testimony, dissent
 from emx_cgen.harness.derived.witnesses import ENGINES, SPECIFICATION, Engines
+from emx_cgen.harness.suites.cells import type_name
 from emx_cgen.protos import all_nodes, fed_inputs
 
 _OPSET = 21

@@ -12,11 +12,11 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from emx_cgen.harness.derived.names import cells_named_by, compress, expand
-from emx_cgen.harness.entries import DERIVED, Disagreement, Entry, parse_entry, split_cell, suite_of
-from emx_cgen.harness.json_files import JsonFile
+from emx_cgen.harness.records.entries import DERIVED, Disagreement, Entry, parse_entry, split_cell, suite_of
+from emx_cgen.harness.records.json_files import JsonFile
 
 if TYPE_CHECKING:
-    from emx_cgen.harness.store import Column, Expectations
+    from emx_cgen.harness.records.store import Column, Expectations
 
 _OTHERS = "all others"  # the cases that the subject's other rows leave
 _AS_MAIN = "as on the main target"

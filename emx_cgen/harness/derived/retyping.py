@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from emx_cgen.harness.cells import allowed_codes, data_parameter, data_port
 from emx_cgen.harness.derived import elements
 from emx_cgen.harness.derived.elements import CODES, Array, is_real, name_of
 from emx_cgen.harness.derived.seeds import Seed, map_tensors, parameter_at, tensors_in
+from emx_cgen.harness.suites.cells import allowed_codes, data_parameter, data_port
 
 # Each element of their results is an element of their data, or zero, whatever its type.
 _MOVERS = {

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from onnx.defs import OpSchema
 
-from emx_cgen.harness.cells import live_schemas
 from emx_cgen.harness.compare import Tolerance
 from emx_cgen.harness.derived.elements import Array, random_state
+from emx_cgen.harness.suites.cells import live_schemas
 
 # What a seed is for, which decides the cells that get it; see selection.py.
 PLAIN, ATTRIBUTES, EDGES, SIZES = "plain", "attributes", "edges", "sizes"

@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
-from emx_cgen.harness.cells import Cell, allowed_codes, data_parameter, live_schemas, type_name
 from emx_cgen.harness.compare import Tolerance
 from emx_cgen.harness.derived import retyping
 from emx_cgen.harness.derived.elements import NOT_WHOLE
@@ -20,6 +19,7 @@ from emx_cgen.harness.derived.recipes import recipes_for
 from emx_cgen.harness.derived.seeds import ATTRIBUTES, EDGES, PLAIN, SIZES, Seed, tensors_in
 from emx_cgen.harness.derived.trials import Court, Dispute, Finding
 from emx_cgen.harness.derived.witnesses import Engines
+from emx_cgen.harness.suites.cells import Cell, allowed_codes, data_parameter, live_schemas, type_name
 
 _DISPUTED = "the witnesses disagree"
 _NODES_IN_A_CASE = 8

@@ -19,13 +19,13 @@ from typing import Any
 import onnx
 
 from emx_cgen.files import cache_folder
-from emx_cgen.harness.archives import Archive, LoadedCase, unpack_case, zipped
-from emx_cgen.harness.cases import Case, DataSet, case_files
-from emx_cgen.harness.cells import live_schemas, type_name
 from emx_cgen.harness.compare import Tolerance
 from emx_cgen.harness.derived.names import PATTERNS
 from emx_cgen.harness.derived.witnesses import Engines
-from emx_cgen.harness.entries import DERIVED, Disagreement
+from emx_cgen.harness.records.entries import DERIVED, Disagreement
+from emx_cgen.harness.suites.archives import Archive, LoadedCase, unpack_case, zipped
+from emx_cgen.harness.suites.cases import Case, DataSet, case_files
+from emx_cgen.harness.suites.cells import live_schemas, type_name
 
 _GENERATIONS_KEPT = 3
 _WORTH_A_WORKER = 25  # operators
@@ -84,7 +84,7 @@ def disputed_model(name: str, recorded: Disagreement) -> bytes | None:
 def _fill_cache(missing: list[str]) -> None:
     """On several cores, where there is enough to do."""
     if (workers := min(len(missing) // _WORTH_A_WORKER, os.cpu_count() or 1)) > 1:
-        from emx_cgen.harness.official import official_cases  # which imports this module
+        from emx_cgen.harness.suites.official import official_cases  # which imports this module
 
         official_cases()  # or each worker would generate them
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
@@ -113,7 +113,8 @@ def _engines() -> Engines:
 def _folder() -> Path:
     """Named after all that the cases come from. The CPU is not among that."""
     digest, package = hashlib.sha256(), Path(__file__).parent
-    sources = [*package.rglob("*.py"), *package.glob("*.txt"), *map(package.with_name, ("cells.py", "compare.py"))]
+    shared = "suites/cells.py", "compare.py"
+    sources = [*package.rglob("*.py"), *package.glob("*.txt"), *(package.parent / name for name in shared)]
     for path in sorted(sources):
         digest.update(path.read_bytes())
     for library in ("onnx", "onnxruntime", "numpy", "ml_dtypes"):

@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
-from emx_cgen.harness.cells import allowed_codes, data_parameter, live_schemas
 from emx_cgen.harness.compare import Tolerance, compare_outputs
 from emx_cgen.harness.derived import elements, retyping
 from emx_cgen.harness.derived.elements import CODES, OpenValueError, is_integer, is_real, name_of
@@ -19,6 +18,7 @@ from emx_cgen.harness.derived.seeds import Maybe, Official, Seed, map_tensors, t
 from emx_cgen.harness.derived.tolerances import EXACT, tolerance_for
 from emx_cgen.harness.derived.versions import restamped
 from emx_cgen.harness.derived.witnesses import ENGINES, OFFICIAL, SPECIFICATION, Engines
+from emx_cgen.harness.suites.cells import allowed_codes, data_parameter, live_schemas
 
 # Integers mean something else to them than floats do.
 _OWN_INTEGER_RULES = ("Div", "Mod")

@@ -75,7 +75,7 @@ class Engines:
 def _serve(pipe: Connection) -> None:
     import onnxruntime  # noqa: F401  # without it, every answer would be a refusal
 
-    from emx_cgen.harness.adapters import OnnxRuntime, Reference
+    from emx_cgen.harness.backends.adapters import OnnxRuntime, Reference
 
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # their complaints are expected
     pipe.send("ready")

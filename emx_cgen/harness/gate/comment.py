@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from emx_cgen.harness.entries import DERIVED, Entry
 from emx_cgen.harness.gate.diff import Change, Diff, Gap
 from emx_cgen.harness.publishing.markdown import literal, shorten, table
-from emx_cgen.harness.store import Expectations
-from emx_cgen.harness.verdicts import holds_ulp
+from emx_cgen.harness.records.entries import DERIVED, Entry
+from emx_cgen.harness.records.store import Expectations
+from emx_cgen.harness.records.verdicts import holds_ulp
 
 TITLES = {
     "setup": "Changed setup",

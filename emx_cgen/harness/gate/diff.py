@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from emx_cgen.harness.entries import DERIVED, OFFICIAL_SUITES, Entry
-from emx_cgen.harness.store import Column, Expectations, Subject
-from emx_cgen.harness.verdicts import case_differs, holds_ulp, is_looser, tolerance_text
+from emx_cgen.harness.records.entries import DERIVED, OFFICIAL_SUITES, Entry
+from emx_cgen.harness.records.store import Column, Expectations, Subject
+from emx_cgen.harness.records.verdicts import case_differs, holds_ulp, is_looser, tolerance_text
 
 _WORSE = ("regression", "ulp_grown")
 

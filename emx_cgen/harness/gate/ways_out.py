@@ -4,10 +4,10 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.entries import Entry, is_link
 from emx_cgen.harness.gate.diff import Change, diff
-from emx_cgen.harness.store import Expectations, Subject
-from emx_cgen.harness.update import brief
+from emx_cgen.harness.records.entries import Entry, is_link
+from emx_cgen.harness.records.store import Expectations, Subject
+from emx_cgen.harness.records.update import brief
 
 
 def accept(base: Expectations | None, head: Expectations, reason: str, names: Sequence[str]) -> list[Change]:

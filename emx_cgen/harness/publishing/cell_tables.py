@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 
-from emx_cgen.harness.cells import Cell
 from emx_cgen.harness.publishing.coverage import RULE, STATES, Coverage
 from emx_cgen.harness.publishing.markdown import literal, shorten, table
 from emx_cgen.harness.publishing.summary import share
+from emx_cgen.harness.suites.cells import Cell
 
 SIGNS = {"passed": "✅", "failed": "❌", "refused": "🚫", "partial": "🟡", "untested": "⬜"}
 LEGEND = "✅ passed, ❌ failed (a wrong result, an error, or flaky), 🚫 refused, 🟡 partly tested, ⬜ untested."

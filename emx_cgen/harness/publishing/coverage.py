@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 import onnx
 
-from emx_cgen.harness.cells import Cell, all_cells
-from emx_cgen.harness.entries import DERIVED
 from emx_cgen.harness.publishing.ledger import UNRECORDED, UNTESTED, Ledger, Row, parse_cell
+from emx_cgen.harness.records.entries import DERIVED
+from emx_cgen.harness.suites.cells import Cell, all_cells
 
 STATES = ("passed", "failed", "refused", "partial", "untested")
 NO_CASE = "no recorded case tests it"

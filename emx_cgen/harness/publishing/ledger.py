@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from emx_cgen.harness.cells import Cell
 from emx_cgen.harness.derived.names import PATTERNS
-from emx_cgen.harness.entries import DERIVED, OFFICIAL_SUITES, Entry, split_cell, suite_of
-from emx_cgen.harness.store import Expectations, Subject
+from emx_cgen.harness.records.entries import DERIVED, OFFICIAL_SUITES, Entry, split_cell, suite_of
+from emx_cgen.harness.records.store import Expectations, Subject
+from emx_cgen.harness.suites.cells import Cell
 
 # Two further statuses, for a case that has no entry in a column.
 SKIPPED = "skipped"

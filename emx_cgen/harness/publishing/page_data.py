@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from emx_cgen.harness.entries import OFFICIAL_SUITES, Entry, is_link
 from emx_cgen.harness.publishing.coverage import NO_CASE, RULE, STATES, Coverage, type_order
+from emx_cgen.harness.records.entries import OFFICIAL_SUITES, Entry, is_link
 
 
 class _Numbering(dict[Hashable, int]):

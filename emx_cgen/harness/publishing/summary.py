@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from emx_cgen.harness.entries import MARKS, OFFICIAL_SUITES, STATUSES, Entry
 from emx_cgen.harness.publishing.ledger import SKIPPED, UNRECORDED, Ledger
-from emx_cgen.harness.verdicts import HEADROOM
+from emx_cgen.harness.records.entries import MARKS, OFFICIAL_SUITES, STATUSES, Entry
+from emx_cgen.harness.records.verdicts import HEADROOM
 
 ULP_RULE = (
     "ULP is the distance from the expected value in steps of the output's type. A difference of at most one machine "

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness import revisions, store
-from emx_cgen.harness.entries import DERIVED, OFFICIAL_SUITES
+from emx_cgen.harness.records import revisions, store
+from emx_cgen.harness.records.entries import DERIVED, OFFICIAL_SUITES
 
 _MOST_COMMITS = 100
 _Result = tuple[str, bool, int | None]  # "official" or "derived", whether it passed, and its ULP

@@ -2,9 +2,9 @@
 
 import functools
 
-from emx_cgen.harness.cells import live_schemas
 from emx_cgen.harness.derived.recipes import containers, conversions, elementwise, layers, ml, movement, reductions
 from emx_cgen.harness.derived.seeds import Seed
+from emx_cgen.harness.suites.cells import live_schemas
 
 
 @functools.cache

@@ -1,0 +1,1 @@
+"""Other runtimes and programs behind onnx's Backend interface."""

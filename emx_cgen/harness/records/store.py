@@ -1,0 +1,254 @@
+"""The folder of expectations, in memory and on disk.
+
+manifest.json         the backend, target and onnx release that the entries belong to
+OPERATOR.json         the node cases of one operator
+suite-NAME.json       the cases of any other suite
+targets/NAME.json     the entries that differ on another target
+backends/NAME.json    another backend's entries, for comparison
+derived/OPERATOR.json the derived cases of one operator, on every target and backend; see derived/records.py
+"""
+
+import json
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from emx_cgen.errors import HarnessError
+from emx_cgen.harness.derived import records
+from emx_cgen.harness.records.entries import DERIVED, Disagreement, Entry, is_group, parse_entry, suite_of
+from emx_cgen.harness.records.json_files import JsonFile, parse_json, read_bytes
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+COMMAND_PREFIX = "command:"  # before the name of a backend that is a program
+
+
+@dataclass(frozen=True, order=True)
+class Subject:
+    """What a run judges: a backend, and the target it is asked for, if any."""
+
+    backend: str = ""
+    target: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.backend} ({self.target})" if self.target else self.backend or "default"
+
+
+@dataclass
+class Column:
+    """The entries stored for one subject."""
+
+    subject: Subject = field(default_factory=Subject)
+    onnx: str = ""
+    entries: dict[str, Entry] = field(default_factory=dict)
+    unrecorded: set[str] = field(default_factory=set)  # cases that never ran on this target
+    version: str = ""  # of a comparison backend
+    skipped: dict[str, str] = field(default_factory=dict)  # why a case that has no result here could not run
+    options: str = ""  # the keywords given to prepare, as JSON; older files do not say
+    max_opset: int | None = None
+    accepted: str = ""  # a person's reason why the backend, the target or these settings changed
+
+
+@dataclass
+class Expectations:
+    main: Column = field(default_factory=Column)
+    others: dict[Subject, Column] = field(default_factory=dict)
+    operators: dict[str, list[int]] = field(default_factory=dict)  # the standard's, with their opsets
+    retired: dict[str, str] = field(default_factory=dict)  # why a case or a target was dropped on purpose
+    unrecorded: dict[str, str] = field(default_factory=dict)  # the group of each case that has no main entry
+    unjudged: dict[str, str] = field(default_factory=dict)  # why a cell, such as `Gemm-13 float32`, has no case
+    disagreements: dict[str, Disagreement] = field(default_factory=dict)  # by the name of the case
+
+    def all_cases(self) -> dict[str, str]:
+        """The group of every case of the suites, recorded or not."""
+        columns = [*self.others.values(), self.main]
+        return self.unrecorded | {name: entry.group for column in columns for name, entry in column.entries.items()}
+
+    def is_target(self, subject: Subject) -> bool:
+        """Whether this is the main backend on another target, which stores only what differs."""
+        return subject != self.main.subject and subject.backend == self.main.subject.backend
+
+    def column(self, subject: Subject) -> Column:
+        return self.main if subject == self.main.subject else self.others.get(subject, Column(subject))
+
+    def subjects(self) -> list[Subject]:
+        """The main subject, its other targets, then other backends."""
+        return [self.main.subject, *sorted(self.others, key=lambda subject: (not self.is_target(subject), subject))]
+
+    def backend_label(self, subject: Subject) -> str:
+        return f"{subject.backend} {self.column(subject).version}".strip()
+
+    def expected(self, subject: Subject) -> dict[str, Entry]:
+        """What a run must show. A target is held to the main entries wherever it stores none."""
+        return {**(self.main.entries if self.is_target(subject) else {}), **self.column(subject).entries}
+
+    def recorded(self, subject: Subject) -> dict[str, Entry]:
+        """What may be published: the expected entries, less those that never ran on this subject."""
+        unrecorded = self.column(subject).unrecorded
+        return {name: entry for name, entry in self.expected(subject).items() if name not in unrecorded}
+
+
+def is_expectation_file(path: str) -> bool:
+    return re.fullmatch(r"(targets/|backends/|derived/)?[^./][^/]*\.json", path) is not None
+
+
+def _is_derived(path: str) -> bool:
+    return path.startswith(f"{DERIVED}/")
+
+
+def read_folder(folder: Path, with_derived: bool = True) -> dict[str, bytes]:
+    """The expectation files by relative path. A folder that does not exist yet has none."""
+    if folder.exists() and not folder.is_dir():
+        raise HarnessError(f"{folder} is not a folder")
+    paths = {path.relative_to(folder).as_posix(): path for path in (*folder.glob("*.json"), *folder.glob("*/*.json"))}
+    wanted = (name for name in paths if is_expectation_file(name) and (with_derived or not _is_derived(name)))
+    return {name: read_bytes(paths[name]) for name in wanted}
+
+
+def load(folder: Path, with_derived: bool = True) -> Expectations:
+    return parse(read_folder(folder, with_derived), f"{folder}/")
+
+
+def parse(files: Mapping[str, bytes], prefix: str = "") -> Expectations:
+    """Check and combine the files. `prefix` goes before their names in errors."""
+    expectations = Expectations()
+    main = expectations.main
+    for path in sorted(files, key=lambda path: (_is_derived(path), path)):
+        file = parse_json(prefix + path, files[path])
+        if _is_derived(path):
+            _check_format(file)
+            records.read(file, path, expectations)
+            continue
+        if "/" in path:
+            column = Column(entries=read_entries(file))
+            _read_heading(file, column)
+            column.unrecorded = set(file.collection("unrecorded", list, str))
+            if path.partition("/")[2] != _file_name(column.subject, path.startswith("targets/")):
+                raise file.error(f"the file's name does not match its backend and target, {column.subject}", "backend")
+            expectations.others[column.subject] = column
+            continue
+        if path == MANIFEST:
+            _read_heading(file, main)
+            expectations.unrecorded = read_groups(file, "unrecorded")
+            expectations.operators = file.collection("operators", dict, list)
+            expectations.retired = file.collection("retired", dict, str)
+        for name, entry in read_entries(file).items():
+            if name in main.entries:
+                raise file.error(f"{name} is also in {main.entries[name].group}.json; keep one", name)
+            main.entries[name] = replace(entry, group=PurePosixPath(path).stem)
+    return expectations
+
+
+def _read_heading(file: JsonFile, column: Column) -> None:
+    column.subject, column.max_opset = read_subject(file), file.whole_number("max_opset")
+    column.onnx, column.version, column.accepted = map(file.string, ("onnx", "version", "accepted"))
+    column.skipped = file.collection("skipped", dict, str)
+    if "options" in file.content:
+        column.options = json.dumps(file.collection("options", dict, object), sort_keys=True)
+
+
+def read_groups(file: JsonFile, key: str) -> dict[str, str]:
+    groups: dict[str, str] = file.collection(key, dict, str)
+    for name, group in groups.items():
+        if not is_group(group):
+            raise file.error(f"{name}: expected an operator or a suite, not {group!r}", name)
+    return groups
+
+
+def _check_format(file: JsonFile) -> None:
+    if type(version := file.content.get("format")) is not int or version != FORMAT:
+        raise file.error(f'expected "format": {FORMAT}, found {version!r}', "format")
+
+
+def read_cases(file: JsonFile) -> dict[str, Any]:
+    _check_format(file)
+    if not isinstance(cases := file.content.get("cases"), dict):
+        raise file.error('expected "cases" to be an object', "cases")
+    return cases
+
+
+def read_entries(file: JsonFile) -> dict[str, Entry]:
+    return {name: parse_entry(file, name, members) for name, members in read_cases(file).items()}
+
+
+def read_subject(file: JsonFile, prefix: str = "") -> Subject:
+    return Subject(file.string(f"{prefix}backend"), file.string(f"{prefix}target"))
+
+
+def render(expectations: Expectations) -> dict[str, str]:
+    """The files by relative path."""
+    derived = {path: render_file(members) for path, members in records.contents(expectations)}
+    return _render_other_suites(_without_derived(expectations)) | derived
+
+
+def _without_derived(expectations: Expectations) -> Expectations:
+    derived = {name for name, group in expectations.all_cases().items() if suite_of(group) == DERIVED}
+
+    def rest(members: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in members.items() if name not in derived}
+
+    def lean(column: Column) -> Column:
+        unrecorded = column.unrecorded - derived
+        return replace(column, entries=rest(column.entries), skipped=rest(column.skipped), unrecorded=unrecorded)
+
+    others = {subject: lean(column) for subject, column in expectations.others.items()}
+    return replace(expectations, main=lean(expectations.main), others=others, unrecorded=rest(expectations.unrecorded))
+
+
+def _render_other_suites(expectations: Expectations) -> dict[str, str]:
+    main = expectations.main
+    groups: dict[str, dict[str, Any]] = {}
+    for name, entry in main.entries.items():
+        groups.setdefault(entry.group, {})[name] = replace(entry, group="").to_json()
+    files = {f"{group}.json": render_file({"cases": cases}) for group, cases in groups.items()}
+    if main.subject.backend:
+        standard = {"retired": expectations.retired, "operators": expectations.operators}
+        standard |= {"unrecorded": expectations.unrecorded} if expectations.unrecorded else {}
+        files[MANIFEST] = render_file({**_heading(main), **standard, "cases": groups.get("manifest", {})})
+    for subject, column in expectations.others.items():
+        is_target = expectations.is_target(subject)
+        unrecorded = {"unrecorded": sorted(column.unrecorded)} if column.unrecorded else {}
+        cases = {name: entry.to_json() for name, entry in column.entries.items()}
+        path = f"{'targets' if is_target else 'backends'}/{_file_name(subject, is_target)}"
+        files[path] = render_file({**_heading(column), **unrecorded, "cases": cases})
+    return files
+
+
+def render_file(members: Mapping[str, Any]) -> str:
+    """JSON with one sorted line for each case, which keeps diffs and merges small."""
+
+    def compact(value: Any) -> str:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+    def spread(value: Any) -> str:
+        if value and isinstance(value, dict):
+            return "{\n" + ",\n".join(f"  {compact(key)}: {compact(value[key])}" for key in sorted(value)) + "\n}"
+        if value and isinstance(value, list):
+            return "[\n" + ",\n".join(f"  {compact(item)}" for item in value) + "\n]"
+        return compact(value)
+
+    return "{" + ", ".join(f'"{key}": {spread(value)}' for key, value in {"format": FORMAT, **members}.items()) + "}\n"
+
+
+def _heading(column: Column) -> dict[str, Any]:
+    version = {"version": column.version} if column.version else {}
+    heading = {"backend": column.subject.backend, **version, "target": column.subject.target, "onnx": column.onnx}
+    options = {"options": json.loads(column.options)} if column.options else {}
+    optional = {"max_opset": column.max_opset, "accepted": column.accepted, "skipped": column.skipped}
+    return heading | options | {key: value for key, value in optional.items() if value}
+
+
+def safe_name(text: str) -> str:
+    """Text as one component of a path."""
+    return re.sub(r"[^\w.+@-]|^\.", "_", text)
+
+
+def _file_name(subject: Subject, is_target: bool) -> str:
+    parts = [subject.target or "default"] if is_target else filter(None, (subject.backend, subject.target))
+    name = "@".join(parts)
+    if subject.backend.startswith(COMMAND_PREFIX) and not is_target:  # long, and alike once made safe
+        name = f"{name[:60]}-{zlib.crc32(name.encode(errors='replace')):08x}"
+    return safe_name(name) + ".json"

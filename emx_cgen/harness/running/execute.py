@@ -1,0 +1,196 @@
+"""Run one case through a backend, and say what came of it."""
+
+import copy
+import importlib
+import math
+import re
+import traceback
+import unittest
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from emx_cgen.errors import HarnessError
+from emx_cgen.harness.backends.command import CommandBackend, CommandError
+from emx_cgen.harness.compare import Comparison, combine, compare_outputs
+from emx_cgen.harness.records.entries import DERIVED, Entry
+from emx_cgen.harness.records.store import COMMAND_PREFIX
+from emx_cgen.harness.records.verdicts import USUAL_TOLERANCE, Result
+from emx_cgen.harness.running.reasons import clean_reason
+from emx_cgen.harness.suites import describe
+from emx_cgen.harness.suites.cases import Case, DataSet
+from emx_cgen.harness.suites.fingerprint import fingerprint
+from emx_cgen.harness.suites.official import load_case
+from emx_cgen.harness.suites.stamping import stamped
+
+# Engines that people compare with, whose modules are not ONNX backends themselves.
+_ADAPTERS = {
+    "onnxruntime": "emx_cgen.harness.backends.adapters:OnnxRuntime",
+    "onnx.reference": "emx_cgen.harness.backends.adapters:Reference",
+    "openvino": "emx_cgen.harness.backends.openvino_adapter:OpenVino",
+}
+_RANDOM_OPERATORS = ("Bernoulli", "Multinomial", "Random")  # how their names start
+
+
+@dataclass(frozen=True)
+class Attempt:
+    result: Result | None  # None when the backend lacks an optional dependency
+    detail: str  # for a person: the worst element, a traceback, or what is missing
+
+
+class OutOfTime(BaseException):
+    """Interrupts a backend that runs in this process; its own `except Exception` does not catch it."""
+
+
+def load_backend(name: str, folder: Path = Path()) -> Any:
+    """The backend called `package.module` or `package.module:attribute`; or a command, which runs in `folder`."""
+    if name.startswith(COMMAND_PREFIX):
+        return CommandBackend(name.removeprefix(COMMAND_PREFIX), folder)
+    module, _, attribute = _ADAPTERS.get(name, name).partition(":")
+    try:
+        backend = importlib.import_module(module)
+        backend = getattr(backend, attribute) if attribute else backend
+    except Exception as error:
+        cause = f"cannot import the backend {name!r}: {type(error).__name__}: {error}"
+        raise HarnessError(f"{cause}; install it, or correct --backend") from error
+    if not callable(getattr(backend, "prepare", None)):
+        raise HarnessError(f"{name!r} is not an ONNX backend: it has no prepare(); name one as MODULE or MODULE:CLASS")
+    return backend
+
+
+def failure(entry: Entry, status: str, stage: str, reason: str) -> Result:
+    return Result(replace(entry, status=status, stage=stage, reason=clean_reason(reason)))
+
+
+class Executor:
+    """Runs cases in this process."""
+
+    def __init__(
+        self, backend: Any, options: Mapping[str, Any], refusals: Sequence[str] = (), max_opset: int | None = None
+    ) -> None:
+        """An exception whose message matches one of the patterns `refusals` is a clean refusal."""
+        self._backend = backend
+        self._options = options
+        self._refusals = refusals
+        self._max_opset = max_opset
+        self._witnesses: list[Any] = []  # the last case's exception and prepared model
+        self.stage = "compile"
+
+    def run(self, case: Case) -> Attempt:
+        self._witnesses = []
+        entry, model, data_sets = open_case(case, self._max_opset)
+        try:
+            comparison = self._compare(case, model, data_sets)
+        except (Exception, SystemExit, OutOfTime) as error:
+            self._witnesses.insert(0, error)
+            return self._classify(entry, model, error)
+        return Attempt(measured(entry, comparison), comparison.description)
+
+    def save_artifacts(self, folder: Path) -> None:
+        """Have the backend keep what it built for the last case, if it knows how."""
+        for witness in self._witnesses:
+            if callable(save := getattr(witness, "save_artifacts", None)):
+                save(folder)
+                return
+
+    def enter(self, stage: str) -> None:
+        self.stage = stage
+
+    def _compare(self, case: Case, model: onnx.ModelProto, data_sets: list[DataSet]) -> Comparison:
+        self.enter("compile")
+        prepared = self._prepare(model)
+        self._witnesses.append(prepared)
+        self.enter("run")
+        names = [f"output {output.name!r}" for output in model.graph.output]
+        comparisons = []
+        for number, data in enumerate(data_sets):
+            labels = [f"{name} of data set {number}" for name in names] if len(data_sets) > 1 else names
+            comparisons.append(compare_outputs(prepared.run(data.inputs), data.outputs or [], case.tolerance, labels))
+        return combine(comparisons)
+
+    def _prepare(self, model: onnx.ModelProto) -> Any:
+        # prepare() goes first because its refusal names the cause, where is_compatible() only says no.
+        try:
+            prepared = self._backend.prepare(copy.deepcopy(model), **self._options)  # a backend may rewrite it
+        except Exception as error:
+            is_explained = hasattr(error, "stage") or self._is_refusal(error) or _lacks_dependency(error)
+            if is_explained or self._is_compatible(model):
+                raise
+        else:
+            if self._is_compatible(model):
+                return prepared
+        raise NotImplementedError("is_compatible() is false")
+
+    def _is_compatible(self, model: onnx.ModelProto) -> bool:
+        if getattr(self._backend, "REFUSES_IN_PREPARE", False) is True or not hasattr(self._backend, "is_compatible"):
+            return True
+        return bool(self._backend.is_compatible(model))
+
+    def _classify(self, entry: Entry, model: onnx.ModelProto, error: BaseException) -> Attempt:
+        if _lacks_dependency(error):
+            return Attempt(None, str(error))
+        stage = getattr(error, "stage", None)
+        stage = stage if isinstance(stage, str) and stage else self.stage
+        message = error.reason if isinstance(error, CommandError) else str(error)
+        if self._is_refusal(error):
+            return Attempt(failure(entry, "unsupported", stage, message or type(error).__name__), str(error))
+        if not isinstance(error, OutOfTime | CommandError):
+            message = f"{type(error).__name__}: {clean_reason(message)}"
+        return Attempt(failure(entry, "error", stage, message), "".join(traceback.format_exception(error)))
+
+    def _is_refusal(self, error: BaseException) -> bool:
+        # BackendIsNotSupposedToImplementIt is a SkipTest.
+        if getattr(error, "refusal", False) is True or isinstance(error, NotImplementedError | unittest.SkipTest):
+            return True
+        died = not isinstance(error, Exception) or (isinstance(error, CommandError) and error.crashed)
+        return not died and any(re.search(pattern, str(error)) for pattern in self._refusals)
+
+
+def _lacks_dependency(error: BaseException) -> bool:
+    return getattr(error, "missing_dependency", False) is True
+
+
+def open_case(case: Case, max_opset: int | None) -> tuple[Entry, onnx.ModelProto, list[DataSet]]:
+    """The case as a backend gets it, and an entry that holds its facts but no measurement yet."""
+    model, data_sets = load_case(case)
+    entry = described(case, model, data_sets)
+    if max_opset and (older := stamped(model, max_opset)):
+        return replace(entry, stamped=max_opset, cells=describe.cell_names_of(older)), older, data_sets
+    return entry, model, data_sets
+
+
+def described(case: Case, model: onnx.ModelProto, data_sets: list[DataSet]) -> Entry:
+    tolerance = (case.tolerance.rtol, case.tolerance.atol)
+    return Entry(
+        "pass",
+        opset=describe.opset_of(model),
+        ops=describe.operators_of(model),
+        types=describe.element_types_of(model),
+        cells=describe.cell_names_of(model),
+        tolerance=() if tolerance == USUAL_TOLERANCE else tolerance,
+        fingerprint=fingerprint(model, data_sets, exact=case.folder is not None),
+        witnesses=case.witnesses,
+        group=case.group,
+    )
+
+
+def _rounded(value: float, digits: int) -> float | None:
+    rounded = float(f"{value:.{digits}g}")
+    return rounded if math.isfinite(rounded) else None
+
+
+def measured(entry: Entry, comparison: Comparison) -> Result:
+    """The result of a case that ran to the end, which `entry` describes."""
+    entry = replace(entry, max_ulp=comparison.max_ulp, max_abs_error=_rounded(comparison.max_abs_error, 2))
+    if not comparison.passed:
+        is_random = any(name.startswith(_RANDOM_OPERATORS) for name in entry.ops)
+        excuse = "; the specification does not define the random stream" if is_random else ""
+        entry = replace(entry, status="fail", stage="compare", reason=clean_reason(comparison.cause + excuse))
+    elif comparison.max_ulp:
+        entry = replace(entry, sum_abs_error=_rounded(comparison.sum_abs_error, 7))
+    if entry.suite == DERIVED:  # its tolerances are tight, and figures would make each of its many entries differ
+        entry = replace(entry, max_ulp=None, max_abs_error=None, sum_abs_error=None)
+    return Result(entry, _rounded(comparison.noise, 3) or 0.0, comparison.max_ulp_above_noise)

@@ -1,0 +1,1 @@
+"""Cases: reading them, what they test, and the official suite."""
