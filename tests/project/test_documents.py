@@ -91,3 +91,19 @@ def test_the_example_program_sees_a_triangle(tmp_path, monkeypatch, capsys):
 def test_the_readme_shows_real_output():
     (shown,) = re.findall(r"```c\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.DOTALL)
     assert shown in emx_cgen.compile(ROOT / "examples/shapes.onnx", input_dims={"batch": 1}).files["model.c"]
+
+
+def test_the_walk_through_the_stages_shows_real_output(capsys):
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    parts = re.split(r"== after (\S+) ==\n", capsys.readouterr().out)
+    printed = dict(zip(parts[1::2], parts[2::2]))
+    before, covered = dict(zip(parts[3::2], parts[2::2])), []
+    for heading, text in re.findall(r"^### (.*)\n((?:(?!^##)[\s\S])*)", page, re.MULTILINE):
+        for stage in re.findall(r"`(.*?)`", heading):
+            covered.append(stage)
+            shown = [line for _, _, block in BLOCK.findall(text) for line in block.splitlines()]
+            real = iter(printed[stage].splitlines())
+            assert all(line in real for line in shown), stage
+            assert bool(shown) == (printed[stage] != before.get(stage)), stage
+    assert covered == list(printed)
