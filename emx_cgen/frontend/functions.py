@@ -17,7 +17,7 @@ from emx_cgen.protos import all_nodes, subgraphs_of
 def require_bounded_expansion(
     nodes: Sequence[onnx.NodeProto], function_of: Callable[[onnx.NodeProto], onnx.FunctionProto | None]
 ) -> None:
-    """Counts first, since a few functions that call each other twice expand to more than anyone can wait for."""
+    """Refuses too many nodes before any is expanded: functions that each call the next twice grow exponentially."""
     counts: dict[int, int] = {}
 
     def count(body: Sequence[onnx.NodeProto], depth: int) -> int:

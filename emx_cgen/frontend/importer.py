@@ -125,7 +125,7 @@ class Importer:
         return self._functions.get((node.domain, node.op_type, node.overload))
 
     def resolve(self, node: onnx.NodeProto, scope: Scope) -> _Operator:
-        """All that is known of a node before its operands are."""
+        """A node's opset, schema, builder and attributes, none of which depend on its operands."""
         domain = canonical_domain(node.domain)
         if domain not in scope.opsets:
             raise InvalidModelError(f"the model imports no opset of the domain {domain or 'ai.onnx'!r}")

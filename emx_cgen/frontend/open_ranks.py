@@ -23,7 +23,7 @@ _ROW_WISE = {
 
 
 def build_for_each_rank(cases: Cases, builder: Builder, node: onnx.NodeProto, operands: Sequence[Any]) -> list[Any]:
-    """Building a dense layer once keeps its weights from being packed twice, and its quantisation in sight."""
+    """Builds the node for each rank of its operands, or once if it is row-wise, so that weights are packed once."""
     label = node_label(node)
     position = next((k for k, x in enumerate(operands) if isinstance(x, Either)), None)
     shape = None if position is None else _common_rows(cases, node, operands, position)

@@ -13,7 +13,7 @@ from emx_cgen.protos import given_names, names_read, node_label, weight_names
 
 
 def nodes_behind(output: str, nodes: Sequence[onnx.NodeProto], given: Container[str]) -> list[onnx.NodeProto]:
-    """Those that `output` needs, once the `given` values are known."""
+    """The nodes that `output` needs, once the `given` values are known."""
     producers = {name: n for n, node in enumerate(nodes) for name in node.output if name and name not in given}
     needed, pending = set(), [output]
     while pending:
@@ -31,7 +31,7 @@ def require_single_definitions(graph: onnx.GraphProto) -> None:
 
 
 def in_running_order(nodes: Sequence[onnx.NodeProto], defined: Container[str]) -> list[onnx.NodeProto]:
-    """The file's order, as far as it is a valid one."""
+    """Each node after those that it reads. Nodes keep the file's order wherever that allows it."""
     producers: dict[str, int] = {}
     for position, node in enumerate(nodes):
         for name in filter(None, node.output):

@@ -20,7 +20,7 @@ _RESULT_SCALE |= {f"QLinear{name}": 3 for name in _UNARY}
 
 
 def input_quantization(name: str, graph: onnx.GraphProto, values: Mapping[str, Any]) -> Quantization | None:
-    """None unless all who dequantise it agree."""
+    """An input's scale and zero point, or None unless every node that dequantises it uses the same."""
     found, names = set(), [name]
     for current in names:
         for node in (node for node in graph.node if current in node.input):

@@ -17,7 +17,7 @@ from emx_cgen.protos import fed_inputs, subgraphs_of
 
 
 def largest_declared_extent(graph: onnx.GraphProto) -> int:
-    """No bound that the compiler chooses by itself is larger."""
+    """The largest extent that the model declares. The compiler never assumes a larger bound."""
     infos = [*graph.input, *graph.output, *graph.value_info]
     inner = [subgraph for node in graph.node for subgraph in subgraphs_of(node)]
     extents = [dim.dim_value for info in infos for dim in info.type.tensor_type.shape.dim]

@@ -52,7 +52,7 @@ class Survey:
 
 
 def survey(model: Model, options: Options, refusal: CompileError) -> Survey:
-    """All that stands behind the refusal of a model, which names only the first obstacle."""
+    """Finds every obstacle in a model. Its refusal names only the first."""
     surveyor = _Surveyor(untied(model, options), options)
     found = surveyor.found
     try:
@@ -109,7 +109,7 @@ class _Surveyor(Importer):
         scope.values.update((name, self._stand_in(name)) for name in node.output if name)
 
     def bad_operators(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> list[Obstacle]:
-        """What can be said without operands, of these nodes and all inside them."""
+        """The obstacles in these nodes and their subgraphs that show without knowing any operand."""
         found = []
         for node in all_nodes(nodes):
             try:

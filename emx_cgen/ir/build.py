@@ -220,7 +220,7 @@ def _learn_contents(node: Map, awaits_rewrite: bool) -> None:
 
 
 def _follows_sum_of_exponentials(body: Expr) -> bool:
-    """Such floats fold only after the log-sum-exp rewrite, so that they come out as they would at run time."""
+    """Whether it rests on a sum of exponentials. It then folds only after the log-sum-exp rewrite, as in the C."""
     sources = [source.definition for source in tensors_in(body) if source.definition]
     is_sum = body.contains(Op.REDUCE) and any(source.body.contains(Op.EXP) for source in sources)
     return body.dtype.is_float and (is_sum or any(source.awaits_rewrite for source in sources))
@@ -299,7 +299,7 @@ def mutable_tensor(dtype: DType, shape: Sequence[Extent], name: str = "") -> Ten
 
 
 def copy_into(target: Tensor, source: Tensor, offset: Extent = 0) -> None:
-    """Maps are moved to where they are used, so overwrite a loop's state last, from `pinned_copy`s made first."""
+    """Copies into a state. Fusion may delay a read of it, so take `pinned_copy`s of all new values first."""
     add_node(Copy(target, source if source.is_pinned else pinned_copy(source), offset))
 
 

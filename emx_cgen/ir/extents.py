@@ -30,7 +30,7 @@ def is_run_time(extent: Extent) -> bool:
 
 
 def has_capacity(extent: Extent) -> bool:
-    """Whether something in the model bounds it, and not merely the clamp on indices."""
+    """Whether the model gives it a bound that is well under the limit of all indices."""
     return typical(extent, dim=1) < MAX_EXTENT // 16
 
 

@@ -112,7 +112,7 @@ class Nest(Node):
         return [tensor for tensor in written_in(self.body) if tensor.storage is not Storage.STACK]
 
     def reads(self) -> list[Tensor]:
-        """What it writes counts too."""
+        """The tensors that it writes are among them, since a nest may read those back."""
         return [tensor for tensor in super().reads() if tensor.storage is not Storage.STACK]
 
 

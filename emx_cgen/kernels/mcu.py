@@ -97,7 +97,7 @@ class _Windows:
 
 
 def _saturation(expr: Expr) -> Expr | None:
-    """Compilers rarely find the one instruction that clamps to a byte."""
+    """Turns a clamp to a byte into a helper that is one instruction, which C compilers rarely find."""
     if expr.op is Op.MIN and expr.dtype is INT32 and expr.args[0].op is Op.MAX:
         (value, lo), hi = expr.args[0].args, expr.args[1]
         for dtype in (INT8, UINT8):

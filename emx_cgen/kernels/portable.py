@@ -50,7 +50,7 @@ def _depthwise(node: Contraction, target: Target) -> None:
 
 
 def has_columns(node: Contraction, _: Target) -> bool:
-    """A tile gains nothing on a single column, nor on a handful of multiplications."""
+    """Whether a tile pays: the product has at least two columns in each group, and 256 multiplications."""
     groups = getattr(node, "groups", 1)
     return as_expr(node.out.shape[node.channel_axis]).hi >= 2 * groups and as_expr(node.multiplications).hi >= 256
 

@@ -72,7 +72,7 @@ def added(a: Tensor, b: Tensor) -> Tensor:
 
 
 def with_bias(x: Tensor, bias: Tensor | None) -> Tensor:
-    """The sum is left unrounded."""
+    """Adds the bias, if there is one. The sum keeps the wide type."""
     if bias is None:
         return converted(x, x.dtype.wide)
     require_broadcasts_to(bias, x.shape)

@@ -88,7 +88,7 @@ def fixed(extent: Extent, what: str) -> int:
 
 
 def checked_size(shape: Sequence[Extent]) -> Expr:
-    """For comparing: a product of extents from data is taken in float64, where it cannot wrap."""
+    """The product of the extents, for comparisons. With extents from data it is a float64, which cannot wrap."""
     size = as_expr(product(shape))
     if max(-size.lo, size.hi) < 2**31 or not is_run_time(size):
         return size
@@ -132,7 +132,7 @@ def indices(x: Tensor, convert: Callable[[Expr], Expr] = shape_index) -> list[Ex
 
 
 def operand_or_attribute(operand: Tensor | None, attribute: Sequence[int] | None = None) -> list[Extent] | None:
-    """Many attributes became inputs in some opset."""
+    """The values of the operand if there is one, else those of the attribute that older opsets use for it."""
     return indices(operand) if operand else None if attribute is None else [as_extent(to_index(n)) for n in attribute]
 
 
@@ -175,7 +175,7 @@ def require_lengths(lengths: Tensor, batch: Extent, steps: Extent) -> None:
 
 
 def require_indices(positions: Tensor, extent: Extent) -> None:
-    """Checks, once and up front, what `wrapped` then takes for granted."""
+    """Has the C check that every index is in range, before any is used. `wrapped` counts on this."""
     reason = f"an index is out of range for an axis of extent {extent}"
     require_each(positions, lambda i: within(to_index(i) + extent, 2 * extent), reason, Status.INDEX_OUT_OF_RANGE)
 

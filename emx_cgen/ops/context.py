@@ -69,7 +69,7 @@ class NodeContext:
             self.warnings.append(text)
 
     def follows_onnxruntime(self, disagreement: str) -> bool:
-        """Call it only where this node meets the disagreement, since it warns."""
+        """Whether --semantics is onnxruntime. It also warns, so call it only where the result depends on it."""
         self.warn(f"onnx and onnxruntime disagree on {disagreement}; following --semantics {self.options.semantics}")
         return self.options.semantics == "onnxruntime"
 

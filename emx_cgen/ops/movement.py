@@ -32,7 +32,7 @@ _MOST_PARTS = 16  # of one map; more are joined in rounds
 
 
 def reshaped(x: Tensor, shape: Sequence[Extent]) -> Tensor:
-    """The sizes must be known to agree."""
+    """The same elements in another shape. The caller has checked that the sizes agree."""
     shape = tuple(map(as_extent, shape))
     return x if shape == x.shape else compute(shape, lambda *i: x[_source_index(i, shape, x.shape)])
 

@@ -35,7 +35,7 @@ class Room:
         return self.least_assumed is not None and self.least_assumed <= self.threshold
 
     def note_comparison(self, operands: Iterable[Tensor]) -> None:
-        """Of a node that compares these tensors."""
+        """Notes the numbers that a node compares a run-time extent with."""
         tensors = list(operands)
         items = [item for x in tensors for item in x.items or ()]
         if any(is_run_time(item) and not item.reads for item in items):

@@ -37,7 +37,7 @@ _UNIT_BITS = 30  # of a softmax's exponentials and probabilities
 
 
 def lower_quantized_work(graph: Graph, target: Target, options: Options, numerics: Numerics) -> None:
-    """Tables pay everywhere. Fixed point serves the INT profile, and microcontrollers, whose FPUs round slowly."""
+    """Uses tables on every target, and fixed point for the INT profile and on microcontrollers."""
     if not target.admits(FP):
         _inline_floats(graph)
     if target.admits(INT):

@@ -17,7 +17,7 @@ from emx_cgen.ir.rewrite import is_costly, loads_in, moving, replace
 from emx_cgen.ir.scalar import cast
 from emx_cgen.ir.tensor import Load, Tensor
 
-_MOST_WEIGHT = 300  # of a fused expression: past it, C compilers slow down and readers give up
+_MOST_WEIGHT = 300  # of a fused expression: a larger one is slow to compile and hard to read
 
 
 def fuse(graph: Graph) -> None:
@@ -110,7 +110,7 @@ class _Fusion:
         return found
 
     def _inline_operands(self, node: Map, block: list[Node]) -> bool:
-        """Inlines what pays, and tells whether there was any."""
+        """Inlines the producers that are worth it, and returns whether there were any."""
         inlined: dict[Expr, Expr] = {}
         producers: list[Map] = []
         weight = node.body.weight

@@ -109,7 +109,7 @@ def _type_needs(dtype: DType) -> list[tuple[str, str]]:
 
 
 def _scratch_tensors(graph: Graph) -> set[Tensor]:
-    """Those that never leave their ONNX node. Like an accumulator, they may be wider than the profile's types."""
+    """The tensors that stay inside one ONNX node. Like an accumulator, they may be wider than the profile."""
     users: dict[Tensor, set[tuple[Origin, ...]]] = {}
     for node in walk_nodes(graph.nodes):
         for tensor in node.tensors():

@@ -124,7 +124,7 @@ def _as_integers(node: Contraction) -> Contraction | None:
 
 
 def _smaller_first(a: Expr, b: Expr) -> list[Expr]:
-    """An integer times these, one after the other, overflows or underflows only if the true result does."""
+    """The two factors, smaller first. Applied in turn, they overflow or underflow only if the result does."""
     is_ordered = absolute(a) < absolute(b)
     return [select(is_ordered, a, b), select(is_ordered, b, a)]
 

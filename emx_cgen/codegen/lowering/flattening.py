@@ -148,7 +148,7 @@ class _Scope:
         return _Scope(self._uses, self._known.new_child())
 
     def operands_lowered(self, expr: Expr) -> Expr:
-        """Lowers an expression, but never names it as a whole: it may be the place that a store writes."""
+        """Lowers the operands of an expression. It gets no variable itself, as it may be the target of a store."""
         if isinstance(expr, Reduce):
             span = expr.span if expr.combiner is Op.ADD else None
             return self.accumulate(expr, variable(name_for(expr), expr.dtype, span))

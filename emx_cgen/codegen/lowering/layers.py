@@ -58,7 +58,7 @@ class Buffers:
 
 
 def _buffer_length(root: Tensor) -> int:
-    """At least 2, since a subscript of an axis of 1 is taken to be 0."""
+    """The extent of a flat buffer: at least 2, because any subscript of an axis of 1 simplifies to 0."""
     return int(min(max(as_expr(root.size).hi, 2), MAX_EXTENT))
 
 

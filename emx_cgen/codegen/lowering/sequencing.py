@@ -19,7 +19,7 @@ from emx_cgen.ir.operations import Op
 def run_statements(
     nodes: list[g.Node], steps: list[g.Node], layers: Layers, extents: ExtentCode, signature: Signature
 ) -> list[st.Statement]:
-    """Expressions are flattened here, since a buffer that only a dropped statement names is not used."""
+    """The result is flattened, so that it names only the buffers that the C will really use."""
     body = _Sequencer(steps, layers, extents).block(nodes)
     for parameter in signature.outputs:
         for axis, name in parameter.extent_names.items():

@@ -71,7 +71,7 @@ def widened(expr: Expr, leaf: Callable[[Expr], Expr] = converted, wraps: Callabl
 
 
 def _unsigned(value: Expr) -> Expr:
-    """A conversion to int64 on the way would change no bit."""
+    """The value as a uint64. An earlier conversion to int64 is left out, since it changes no bit."""
     is_step = value.op is Op.CAST and value.args[0].dtype.is_integer
     return converted(value.args[0] if is_step else value, UINT64)
 

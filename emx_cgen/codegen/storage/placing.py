@@ -125,7 +125,7 @@ def _place_best(buffers: list[Buffer], neighbours: Neighbours, lower_bound: int)
 
 
 def _improved(ordered: list[Buffer], neighbours: Neighbours, lower_bound: int) -> list[Buffer]:
-    """Again and again, a buffer that lies past the lower bound moves up the order. The best order seen wins."""
+    """Repeatedly places first a buffer that ends past the lower bound. Returns the best order that it saw."""
     best, least = ordered, _place(ordered, neighbours)
     for attempt in range(min(_MOST_ATTEMPTS, _MOST_COMPARISONS // sum(map(len, neighbours.values())))):
         if least <= lower_bound * 1.01:

@@ -169,7 +169,7 @@ class Cases:
             self._warnings.append(text)
 
     def _merged(self, test: Expr, then: Side, otherwise: Side, name: str) -> Any:
-        """One value if that loses nothing which later nodes may need to know."""
+        """Joins the two sides into one tensor if no shape or known element is lost, and else into an `Either`."""
         a, b = then.value, otherwise.value
         if a is b:
             return a

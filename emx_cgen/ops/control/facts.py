@@ -41,7 +41,7 @@ class Facts:
         return bool(self._known)
 
     def learn(self, test: Expr, holds: bool) -> None:
-        """It lasts to the end of the innermost `scope`."""
+        """Records the value of a test, until the innermost `scope` ends."""
         normal, same = normal_form(test)
         self._known[normal] = holds == same
 

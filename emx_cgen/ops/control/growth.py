@@ -24,7 +24,7 @@ _MOST_NESTED_GAIN = 2**14  # once outer loops have added this to an extent's cap
 
 @dataclass
 class _Findings:
-    """What one loop made of its state when it was last built."""
+    """The forms and capacities that a loop's state had when the loop was last built."""
 
     builds: int = 0
     forms: Sequence[StateForm] = ()
@@ -128,7 +128,7 @@ class Growth(Joiner):
         if is_linear:
             return as_extent(known + maximum(b - a, 0) * self.most_trips())
         step = capacity_of(b) - known
-        # A step that rests on the capacity itself says nothing of the later ones.
+        # If the growth in one iteration depends on the capacity, it does not bound that of later iterations.
         estimate = known + step * self.most_trips() if step == 1 else wider
         return larger(as_extent(estimate), self._assumed("a value grows with each iteration"))
 

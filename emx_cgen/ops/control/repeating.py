@@ -63,7 +63,7 @@ class _State:
         return cls([new_slot(form, name) for form in forms], rank)
 
     def value(self, ranks: Container[int] = range(MAX_RANK + 1)) -> Any:
-        """`ranks` are those that it can have."""
+        """The value that the slots hold, given the ranks that it can have."""
         if self.rank is None:
             return self.slots[0]
         *others, value = [slot for slot in self.slots if slot.rank in ranks]
@@ -72,7 +72,7 @@ class _State:
         return value
 
     def slot_for(self, value: Any) -> Any:
-        """It also notes that this slot is now the one in use."""
+        """The slot of the value's rank. It also sets `rank` to that, at run time."""
         if self.rank is None:
             return self.slots[0]
         add_node(SetExtent(const(value.rank), self.rank))
@@ -87,7 +87,7 @@ def _decided(value: Any, node: NodeContext) -> Any:
 
 
 def of_one_rank(value: Any, node: NodeContext, what: str) -> Any:
-    """For a result of a loop's body."""
+    """A result of a loop's body as one value. It is refused if its rank depends on data."""
     return node.cases.joined(_decided(value, node), what)
 
 

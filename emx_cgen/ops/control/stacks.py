@@ -127,7 +127,7 @@ def item_rank(form: ItemForm, declared: int | None = None) -> int:
 
 
 def item_at(stack: Stack, position: Extent, declared_rank: int | None = None) -> Tensor:
-    """The position must be in range."""
+    """The item at a position, which must be in range."""
     form, rank = stack.form, item_rank(stack.form, declared_rank)
     if len(form.ranks) > 1:
         require(has_rank(stack, position, rank), f"an item is not of rank {rank}")

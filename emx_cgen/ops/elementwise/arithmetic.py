@@ -102,7 +102,7 @@ for _name, _binary in {**_BINARY, **_COMPARISONS}.items():
 
 
 def _fold(function: Callable[[Expr, Expr], Expr], *operands: Tensor) -> Tensor:
-    """In steps, which keeps each expression short however many operands there are."""
+    """Combines the operands two at a time, which keeps each expression short however many there are."""
     wide = operands[0].dtype.wide
     return reduce(lambda a, b: elementwise(function, a, b, dtype=wide), operands)
 

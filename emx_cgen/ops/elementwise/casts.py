@@ -55,7 +55,7 @@ def narrowed(value: Expr, dtype: DType, saturate: bool = True, round_mode: str =
 
 
 def _float32_for_rounding(value: Expr) -> Expr:
-    """Whatever float32 cannot hold is rounded to odd, which leaves the next rounding correct."""
+    """The value as a float32. It is rounded to odd, so that rounding it again is as good as rounding once."""
     if value.dtype.wide is FLOAT32 or value.dtype.bits < 32:
         return cast(value, FLOAT32)
     if value.dtype.is_integer and max(-value.lo, value.hi) > 2**53:

@@ -159,7 +159,7 @@ def dynamic_quantize_matmul(
 
 
 def _rows(x: Tensor, what: str, rows: int, length: int) -> Tensor:
-    """Exporters write these operands flat or shaped."""
+    """The operand as a matrix. Exporters write it flat or shaped."""
     require_equal(x.size, rows * length, f"the size of {what}, {x}, and the expected one")
     return reshaped(x, (rows, length))
 

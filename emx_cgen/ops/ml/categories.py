@@ -14,7 +14,7 @@ from emx_cgen.ops.registry import ML, op
 
 
 def _translated(x: Tensor, keys: list[Any], values: list[Any], default: Any, dtype: DType) -> Tensor:
-    """Of a key that is there twice, the last value counts."""
+    """Maps each element by its key. If a key is listed twice, its last value counts."""
     require(len(keys) == len(values), f"it has {len(keys)} keys, but {len(values)} values")
     table, positions = constant([default, *values], dtype, "values"), positions_in(x, keys)
     return compute(x.shape, lambda *i: table[index_at(positions, *i) + 1])

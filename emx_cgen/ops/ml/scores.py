@@ -58,7 +58,7 @@ def as_rows(x: Tensor) -> Tensor:
 
 
 def require_onnx_semantics(node: NodeContext, disagreement: str) -> None:
-    """For where onnxruntime's results are not reproduced."""
+    """Refuses --semantics onnxruntime, for a case in which its results are not reproduced."""
     if node.follows_onnxruntime(disagreement):
         raise UnsupportedError(f"onnxruntime cannot be followed on {disagreement}; use --semantics onnx")
 

@@ -98,7 +98,7 @@ def _scores(x: Tensor, trees: Trees, targets: int, aggregate: str, base: list[fl
 
 
 def _certain_targets(leaves: Mapping[Any, Votes]) -> set[int]:
-    """Those for which every leaf of some tree votes."""
+    """The targets that always get a vote, because every leaf of some tree votes for them."""
     by_tree: dict[int, set[int]] = {}
     for (tree, _), votes in leaves.items():
         targets = {target for target, _ in votes}

@@ -95,7 +95,7 @@ def plain_attention(node: Attention) -> Tensor:
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, score: Scoring, rule: SoftmaxRule) -> Tensor:
-    """The caller has checked that the shapes go together."""
+    """Adds an `Attention` node. The caller has checked that the shapes go together."""
     _shared_heads(q, k)
     axes, dot = axes_for((*q.shape[:3], k.shape[2])), variable("dot", q.dtype)
     out = Tensor(q.dtype, (*q.shape[:3], v.shape[3]))

@@ -16,7 +16,7 @@ from emx_cgen.ops.registry import op
 
 
 def weight_extents(x: Tensor, w: Tensor, kernel_shape: list[int] | None) -> list[int]:
-    """What every kind of convolution asks of its weights."""
+    """The extents of the weights, after the checks that every kind of convolution makes of them."""
     require_rank(x, "X", 3, -1)
     require_rank(w, "W", x.rank)
     extents = [fixed(extent, "an extent of the weights") for extent in w.shape]

@@ -59,7 +59,7 @@ def _statistics(x: Tensor, axes: Sequence[int], dtype: DType) -> tuple[Tensor, T
 
 
 def _working_type(x: Tensor, stash_type: int) -> DType:
-    """Never less precise than the input, whatever stash_type allows."""
+    """The type in which statistics are computed: never less precise than the input, whatever stash_type allows."""
     require(dtype_from_onnx(stash_type).is_float, "stash_type is not a floating-point type")
     return FLOAT64 if dtype_from_onnx(stash_type) is FLOAT64 else x.dtype.wide
 

@@ -91,7 +91,7 @@ def _remaining_extent(shape: Shape, stated: Sequence[Expr]) -> Expr:
 def _with_zero_copied(extent: Expr, own: Shape, problem: str) -> Expr:
     if extent.is_const or extent.reads:
         return select(equal(extent, 0), own[0], extent) if own else extent
-    # An extent of the model stands for itself. That keeps shapes simple, and is checked for the case that it is 0.
+    # A dynamic extent is taken as it is, and not as "copy" when 0. A check makes sure that the two agree.
     if own and extent != own[0]:
         require(~equal(extent, 0) | equal(own[0], 0), problem)
     return extent

@@ -31,7 +31,7 @@ from emx_cgen.ops.registry import op
 
 
 def _nonzero_positions(x: Tensor) -> Tensor:
-    """In row-major order."""
+    """The positions of the elements that are not 0, in row-major order."""
     if x.definition and (body := x.definition.body).is_const and body.value:  # how old exporters write a range
         return compute([x.size], lambda i: i, INT64)
     flat = raveled(x)

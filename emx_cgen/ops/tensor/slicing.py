@@ -83,7 +83,8 @@ def split(
         shape = node.shape(replaced(x.shape, axis, minimum(length, total) if as_expr(length).reads else length), output)
         parts.append(sliced(x, axis, start, shape[axis]))
         start = start + shape[axis]
-        if count > _MOST_LISTED and len(as_expr(start).args) > 2:  # or each part would repeat all those before it
+        # As an expression, each offset would repeat all those before it.
+        if count > _MOST_LISTED and len(as_expr(start).args) > 2:
             start = named(as_expr(start))
     require(equal(start, total), problem)
     return parts

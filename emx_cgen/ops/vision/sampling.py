@@ -86,7 +86,7 @@ def require_pixels(x: Tensor) -> None:
 
 
 def _nearby(coordinate: Expr, padding: str) -> Expr:
-    """One that samples the same value, and whose position in pixels overflows neither a float nor an index."""
+    """A coordinate that samples the same value, but whose position overflows neither a float nor an index."""
     if padding == "reflection":  # the mirrored image repeats every 4
         return guard(absolute(coordinate) > _FAR, call(Op.REM, coordinate, 4), coordinate)
     return clamp(coordinate, -_FAR - 1, _FAR - 1)
