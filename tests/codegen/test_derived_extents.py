@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from c_support import SANITIZERS, run_main, write_model
 from onnx import helper
-from support import assert_close, floats, make_model, parse_model, run_onnxruntime
+from support import assert_close, assert_matches_onnxruntime, floats, make_model, parse_model, run_onnxruntime
 
 import emx_cgen
 from emx_cgen import backend
@@ -168,3 +168,15 @@ int main(void) {
     return 0;
 }"""
     run_main(tmp_path, source, *SANITIZERS)
+
+
+@pytest.mark.parametrize("target", ["generic", "native"])
+def test_the_parts_of_a_wide_split_share_a_function(target):
+    pieces, results = (", ".join(f"{name}{n}" for n in range(30)) for name in "pq")
+    nodes = " ".join(f"q{n} = Softmax(p{n})" for n in range(30))
+    model = parse_model(
+        f"""g (float[B, 150] x) => (y) {{
+            {pieces} = Split<axis = 1, num_outputs = 30>(x)  {nodes}  y = Concat<axis = 1>({results}) }}"""
+    )
+    assert emx_cgen.compile(model, target=target).files["model.c"].count("EMX_LAYER void") < 20
+    assert_matches_onnxruntime(model, {"x": floats(3, 150)}, target=target, sanitize=True)

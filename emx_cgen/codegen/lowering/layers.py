@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from emx_cgen.codegen.code_size import function_bytes
@@ -20,16 +22,17 @@ from emx_cgen.codegen.printing.statements import (
     function_text,
 )
 from emx_cgen.ir import statements as st
-from emx_cgen.ir.expr import Expr, as_expr
+from emx_cgen.ir.expr import Expr, Sum, Var, as_expr, const, variable
 from emx_cgen.ir.graph import Check, Map, Nest, Node
 from emx_cgen.ir.numerics import Numerics
-from emx_cgen.ir.rewrite import rewrite, tensors_in
+from emx_cgen.ir.rewrite import loads_in, replace, rewrite, tensors_in
 from emx_cgen.ir.tensor import Access, Address, Load, Tensor, as_load
 from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.options import Options
 from emx_cgen.targets import Target
 
 _NAMED_OPERATORS = 3
+_MOST_FIXED_STARTS = 8  # maps that have their start in one buffer written into their function
 _UNREMARKABLE = frozenset({"Reshape", "Transpose", "Identity", "Squeeze", "Unsqueeze", "Flatten", "DequantizeLinear"})
 
 
@@ -96,6 +99,7 @@ class Layers:
         self._namer, self._macro_prefix = namer, macro_prefix
         self._lanes = target.lanes if Numerics.of(options).allows_noise else 0  # vectors add in another order
         self._restrict = "restrict " if options.restrict_arrays else ""
+        self._starts: Counter[Tensor] = Counter()
         self._emitted: dict[tuple[str, ...], _Function] = {}
 
     @property
@@ -104,12 +108,14 @@ class Layers:
 
     def invoke(self, node: Map | Nest | Check) -> tuple[Invoke, list[Expr]]:
         """The call, and the expressions that the function computes."""
-        body = self._statements(node)
+        starts: dict[Var, Expr] = {}
+        body = self._statements(node, starts)
         computed = st.expressions_in(body)
         body = flatten_expressions(vectorize(body, self._lanes) if self._lanes else body)
         arrays, written = {array.tensor for array in st.arrays_in(body)}, st.written_in(body)
         buffers = sorted((b for b in tensors_in(*st.expressions_in(body)) if b not in arrays), key=written.__contains__)
-        scalars, may_fail = st.free_extents(body), st.may_fail(body)
+        used = {variable for expr in st.expressions_in(body) for variable in expr.variables} if starts else ()
+        scalars, may_fail = [*st.free_extents(body), *(start for start in starts if start in used)], st.may_fail(body)
 
         namer = Namer()
         names: dict[Expr | Tensor, str] = {scalar: namer.fresh(scalar.name, "dim") for scalar in scalars}
@@ -134,16 +140,34 @@ class Layers:
         function = self._emitted[key]
         if function.scales != scale_lines(node):
             function.scales = ["Several layers share it. Each call states the scales and zero points of its own."]
-        return Invoke(function.name, (*scalars, *buffers), may_fail, self.traced_steps.get(node)), computed
+        arguments = (*(starts.get(scalar, scalar) for scalar in scalars), *buffers)
+        return Invoke(function.name, arguments, may_fail, self.traced_steps.get(node)), computed
 
-    def _statements(self, node: Map | Nest | Check) -> list[st.Statement]:
+    def _statements(self, node: Map | Nest | Check, starts: dict[Var, Expr]) -> list[st.Statement]:
         flatten = self.buffers.flatten
         if isinstance(node, Check):
             return [st.If(~flatten(node.value), [st.Fail(node.status)])]
         if isinstance(node, Nest):
             return st.map_expressions(node.body, flatten, self.buffers.of)
         loops = [Loop(axis, extent) for axis, extent in node.loops.items()]
-        return loops_for(loops, as_load(flatten(Load.of(node.out, node.axes))), flatten(node.body))
+        element, value = as_load(flatten(Load.of(node.out, node.axes))), flatten(node.body)
+        moved = dict(self._with_start_passed_in([element, *loads_in(value)], starts))
+        return loops_for(loops, as_load(moved.get(element, element)), replace(value, moved) if moved else value)
+
+    def _with_start_passed_in(self, accesses: list[Access], starts: dict[Var, Expr]) -> Iterator[tuple[Expr, Expr]]:
+        """The parts of a wide Split or Concat differ only in where they start. With that passed in, they share code.
+
+        Yields each access that changes, and what it becomes. `starts` receives the new parameters and their values.
+        """
+        counts = Counter(access.tensor for access in accesses)
+        for access in accesses:
+            (position,) = access.args
+            if counts[access.tensor] == 1 and isinstance(position, Sum) and position.offset > 0:
+                self._starts[access.tensor] += 1
+                if self._starts[access.tensor] > _MOST_FIXED_STARTS:
+                    start = variable("start", span=(0, position.offset))
+                    starts[start] = const(position.offset)
+                    yield access, access.with_args([position - position.offset + start])
 
 
 def _summary(node: Map | Nest | Check, parameters: dict[Tensor, str]) -> list[str]:
