@@ -7,6 +7,7 @@ MAX_ELEMENTS = 2**31 - 1
 # What index arithmetic may reach unchecked: in a layer, on any target; and in int64_t, where extents are worked out.
 NARROW_INDEX_LIMIT = 2**31 - 1
 WIDE_INDEX_LIMIT = 2**62
+SMALL_INT_LIMIT = 2**15 - 1  # a model that stays within it also builds where int has 16 bits
 MAX_RANK = 32
 # Static storage past 2 GiB does not link under the default code models.
 MAX_STATIC_BYTES = 2**31 - 2**26

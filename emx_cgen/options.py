@@ -45,7 +45,7 @@ class Options:
     truncate_weights_after: int | None = None
     emit_testbench: bool = False
     emit_data_file: bool = False
-    trace_layers: bool = False  # EMX_BEFORE_LAYER(n) and EMX_AFTER_LAYER(n) around each call, for profiling
+    trace_layers: bool = False
     max_ram: int | None = None
     max_flash: int | None = None
     untie_dims: tuple[str, ...] = ()

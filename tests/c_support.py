@@ -9,6 +9,7 @@ import emx_cgen
 
 STRICT = ("-pedantic", "-Wall", "-Wextra", "-Werror")
 SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+PACKAGES = {"avr-gcc": "gcc-avr avr-libc"}
 PRELUDE = """
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,7 +27,7 @@ def write_model(folder, model, **options):
 
 def try_build(folder, *arguments, cc="gcc"):
     if not shutil.which(cc):
-        pytest.skip(f"{cc} is not installed")
+        pytest.skip(f"{cc} was not found; install it (Debian: apt-get install {PACKAGES.get(cc, cc)})")
     flags = {"tcc": ["-Werror"], "g++": ["-std=c++11", *STRICT]}.get(cc, ["-std=c99", *STRICT])
     return subprocess.run([cc, *flags, *arguments], cwd=folder, capture_output=True, text=True, errors="replace")
 

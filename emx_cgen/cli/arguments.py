@@ -182,6 +182,7 @@ def _add_code_flags(add: Callable[..., Any]) -> None:
     switch = argparse.BooleanOptionalAction
     add("--optimize", action=switch, help="fuse nodes, choose layouts and work in place (default: on)")
     add("--restrict-arrays", action=switch, help="mark array parameters `restrict` (default: on)")
+    add("--trace-layers", action="store_true", help="run EMX_BEFORE_LAYER(step) and EMX_AFTER_LAYER(step), your macros")
     add("--truncate-weights-after", metavar="N", type=whole_number, help="shorten weights, for reading; will not build")
     add("--print-ir", metavar="STAGE", action="append", help="print the IR after a stage, such as fuse, or after all")
 

@@ -16,8 +16,10 @@ from emx_cgen.codegen.interface.testbench import testbench_source
 from emx_cgen.codegen.lowering.extent_code import ExtentCode
 from emx_cgen.codegen.lowering.layers import Layers
 from emx_cgen.codegen.lowering.sequencing import run_statements
+from emx_cgen.codegen.lowering.small_ints import fits_small_ints
+from emx_cgen.codegen.printing.assumptions import assumption_tests
 from emx_cgen.codegen.printing.float_rules import ieee_guards
-from emx_cgen.codegen.printing.library import helpers_in, link_flags, needed_helpers
+from emx_cgen.codegen.printing.library import helpers_in, link_flags, needed_helpers, suit_small_ints
 from emx_cgen.codegen.printing.names import Namer
 from emx_cgen.codegen.printing.statements import comment_lines
 from emx_cgen.codegen.printing.workarounds import workarounds_for
@@ -25,13 +27,17 @@ from emx_cgen.codegen.printing.wrapping import wrapped
 from emx_cgen.codegen.storage.weights import Weights
 from emx_cgen.codegen.storage.workspace import MemoryPlan, plan_memory
 from emx_cgen.files import encoded
+from emx_cgen.ir.expr import as_expr
 from emx_cgen.ir.graph import Graph
 from emx_cgen.ir.tensor import Storage
+from emx_cgen.limits import SMALL_INT_LIMIT
 from emx_cgen.options import Options
 from emx_cgen.targets import Target
 from emx_cgen.version import VERSION
 
 DATA_FILE_MARK = "/* The constants of a model, written by emx-cgen. Build this with its other C file. */\n"
+_LAYER_HOOKS = ("EMX_BEFORE_LAYER", "EMX_AFTER_LAYER")
+_INCLUDES = "".join(f"#include <{name}.h>\n" for name in ("float", "limits", "math", "string")) + "\n"
 
 
 @dataclass(frozen=True)
@@ -71,19 +77,22 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     functions.append(testbench_source(signature) if options.emit_testbench else "")
     code = wrapped("\n".join(filter(None, functions)))
 
-    generated = {
-        **helpers_in(graph.helpers),
+    macros = {
         **workarounds_for(target),
         "EMX_STRING_CAPACITY": f"#define EMX_STRING_CAPACITY {signature.string_capacity}\n",
         "EMX_SEED": f"uint64_t {signature.name}_seed = 0u;\n#define EMX_SEED {signature.name}_seed\n",
+        **{hook: f"#ifndef {hook}\n#define {hook}(step) ((void)0)\n#endif\n" for hook in _LAYER_HOOKS},
     }
+    generated = {**helpers_in(graph.helpers), **macros}
     needed = needed_helpers(code + weights.declarations(), generated)
     helpers = wrapped(needed.source)
     workspace = workspace_bytes(plan, target.alignment) if plan.is_static else None
     banner = _banner(graph, signature, target) + "\n"
     header = wrapped(header_source(signature, workspace, weights.file_bytes, "EMX_SEED" in needed.names, target))
+    is_small = layers.fit_small_ints and fits_small_ints(body) and _has_small_memory(signature, workspace, weights)
+    assumed = assumption_tests(helpers + code, is_small and suit_small_ints(set(needed.names) - macros.keys()))
     # The header is repeated here, so that the C file builds alone wherever it is copied.
-    opening = [banner, "#include <math.h>\n#include <string.h>\n\n", header, "\n", _section_macros(prefix)]
+    opening = [banner, _INCLUDES, header, "\n", assumed, _section_macros(prefix)]
     declared = [weights.refusal(), weights.declarations(), "\n"]
     constants = declared if options.emit_data_file else weights.definitions("static ")
     before, after = map(wrapped, ieee_guards(helpers + code, signature.name))
@@ -97,6 +106,11 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
         files[f"{signature.name}.bin"] = weights.file
     code_bytes = program_bytes(layers.code_bytes + function_bytes(body), needed.names)
     return Program(files, signature, plan, weights, workspace, link_flags(helpers), helpers + code, code_bytes)
+
+
+def _has_small_memory(signature: Signature, workspace: int | None, weights: Weights) -> bool:
+    sizes = [as_expr(p.capacity).hi * signature.element_bytes(p.tensor.dtype) for p in signature.parameters]
+    return workspace is not None and max(workspace, weights.file_bytes, *sizes) <= SMALL_INT_LIMIT
 
 
 def _joined(*parts: Iterable[str]) -> str:

@@ -102,7 +102,7 @@ def test_wrong_usage_exits_with_2(cli, arguments, complaint):
 
 def test_every_option_has_a_flag():
     arguments = vars(build_parser().parse_args(["compile", "m.onnx"]))
-    assert {field.name for field in dataclasses.fields(Options)} - set(arguments) == {"file_stem", "trace_layers"}
+    assert {field.name for field in dataclasses.fields(Options)} - set(arguments) == {"file_stem"}
 
 
 def test_flags_reach_the_compiler(cli):

@@ -1,4 +1,5 @@
 /* Scalar arithmetic that is defined for every operand. */
+/* All of this file must be right where int has 16 bits, given that every index fits them. */
 
 /* A register tile stays in registers only if the loops over it are unrolled. */
 #if defined(__clang__) || (defined(__GNUC__) && (__GNUC__ >= 8))

@@ -1,7 +1,8 @@
 /* The inner loops of the 8-bit kernels for microcontrollers, in plain C. kernels/mcu.py describes the layouts. */
+/* All of this file must be right where int has 16 bits. */
 
 /* One copy serves all layers. GCC's early scheduling and unrolling would push the sums out of their registers. */
-#if defined(__clang__)
+#if defined(__clang__) || (defined(__GNUC__) && (__GNUC__ < 8))
 #define EMX_SHARED static __attribute__((noinline))
 #elif defined(__GNUC__)
 #define EMX_SHARED \

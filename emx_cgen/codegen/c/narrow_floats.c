@@ -1,4 +1,5 @@
 /* Floats that C lacks, stored as their bits. Conversions round to nearest, ties to even. */
+/* All of this file must be right where int has 16 bits. */
 
 static inline uint32_t emx_bits_of_float(float x)
 {

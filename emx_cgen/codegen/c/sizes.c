@@ -1,4 +1,5 @@
 /* Sizes and extents that depend on dynamic dimensions. */
+/* All of this file must be right where int has 16 bits. */
 
 /* The magnitude of a product, taking a factor of 0 as 1. It stops growing at 2^56, which is past every limit. */
 static inline uint64_t emx_times(uint64_t size, int64_t factor)

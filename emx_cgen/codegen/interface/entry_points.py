@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from emx_cgen.codegen.interface.loader import union_members
-from emx_cgen.codegen.interface.signature import Parameter, Signature
+from emx_cgen.codegen.interface.signature import LACKS_VLA, Parameter, Signature
 from emx_cgen.codegen.lowering.extent_code import ExtentCode
 from emx_cgen.codegen.lowering.flattening import flatten_expressions
 from emx_cgen.codegen.lowering.layers import Layers
@@ -168,11 +168,15 @@ class EntryPoints:
         else:
             lines = [f"const size_t workspace_bytes = {name}_workspace_bytes({', '.join(dims)});"]
             lines += return_if(f"workspace_bytes > {self._prefix}_STACK_LIMIT", f"{self._prefix}_CAPACITY_EXCEEDED")
-            lines.append("unsigned char workspace[workspace_bytes];")
+            fixed, fitted = (
+                f"unsigned char workspace[{n}];" for n in (f"{self._prefix}_STACK_LIMIT", "workspace_bytes")
+            )
+            lines += [f"#if {LACKS_VLA}", fixed, "#else", fitted, "#endif"]
         memory = "workspace.bytes" if self._plan.is_static else "workspace"
         lines += call_lines(f"return {name}_run", [memory, *dims, *tensors, *signature.extent_names], ";")
-        function = function_text(signature.shaped_heads(""), indented(lines))
-        return f"#ifndef {self._prefix}_NO_STATIC_WORKSPACE\n{function}#endif\n"
+        function = function_text(signature.shaped_heads(""), indented(lines)).splitlines()
+        function = signature.without_vla_warnings(function) if self._plan.is_static else function
+        return "\n".join([f"#ifndef {self._prefix}_NO_STATIC_WORKSPACE", *function, "#endif\n"])
 
 
 def _size_and_lifetime(buffer: Buffer) -> str:

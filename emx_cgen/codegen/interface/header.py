@@ -102,12 +102,13 @@ def _counting(signature: Signature) -> list[str]:
 def _shaped_entry(signature: Signature, is_static: bool, target: Target) -> list[str]:
     memory = "a static workspace, so it is not reentrant" if is_static else "a workspace on the stack"
     about = f"Runs the model in {memory}. Define {signature.macro_prefix}_NO_STATIC_WORKSPACE to leave it out."
+    prototype = signature.without_vla_warnings(signature.shaped_heads(";"))
     if is_static:
-        return [*comment_lines(about), *signature.shaped_heads(";")]
+        return [*comment_lines(about), *prototype]
     limit = f"{signature.macro_prefix}_STACK_LIMIT"
     about += f" If it would take more than {limit} bytes, the result is {signature.macro_prefix}_CAPACITY_EXCEEDED."
     default = [f"#ifndef {limit}", *_default_stack_limit(limit, target), "#endif"]
-    return [*default, *comment_lines(about), *signature.shaped_heads(";")]
+    return [*default, *comment_lines(about), *prototype]
 
 
 def _default_stack_limit(macro: str, target: Target) -> list[str]:

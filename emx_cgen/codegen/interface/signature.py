@@ -16,6 +16,8 @@ from emx_cgen.ir.tensor import Tensor
 from emx_cgen.options import Options
 
 DEFAULT_STRING_CAPACITY = 64
+_IS_MSVC = "(defined(_MSC_VER) && !defined(__clang__))"
+LACKS_VLA = f"defined(__STDC_NO_VLA__) || {_IS_MSVC}"
 _OWN_SUFFIXES: tuple[str, ...] = (
     "",
     "_run",
@@ -107,14 +109,22 @@ class Signature:
         return self._declarations([self._shaped(parameter, for_cpp) for parameter in self.parameters])
 
     def shaped_heads(self, tail: str) -> list[str]:
-        """NAME's prototype. C++ has no `restrict`, and neither it nor tcc has variable-length parameters."""
+        """NAME's prototype. C++ and MSVC lack `restrict`, and others too lack variable-length parameters."""
         c, cpp = (
             call_lines(f"int {self.name}", self.shaped_declarations(for_cpp) or ["void"], tail)
             for for_cpp in (False, True)
         )
-        # A definition is never C++.
-        lacking = ["defined(__cplusplus)"] * bool(tail) + ["defined(__TINYC__)"] * bool(self.dims)
+        # A definition is never C++, and its layers have `restrict` anyway.
+        lacking = ["defined(__cplusplus)"] * bool(tail)
+        lacking += ["defined(__TINYC__)", LACKS_VLA] if self.dims else [_IS_MSVC] * bool(tail)
         return c if c == cpp or not lacking else [f"#if {' || '.join(lacking)}", *cpp, "#else", *c, "#endif"]
+
+    def without_vla_warnings(self, lines: list[str]) -> list[str]:
+        """Around NAME, whose variable-length parameters take no stack: -Wvla is meant for arrays that do."""
+        if not self.dims:
+            return lines
+        push = ["#pragma GCC diagnostic push", '#pragma GCC diagnostic ignored "-Wvla"']
+        return ["#ifdef __GNUC__", *push, "#endif", *lines, "#ifdef __GNUC__", "#pragma GCC diagnostic pop", "#endif"]
 
     def _declarations(self, tensors: list[str]) -> list[str]:
         return [*self.dim_declarations(), *tensors, *(f"int *{name}" for name in self.extent_names)]

@@ -117,6 +117,14 @@ def _filled(value: Scalar, dtype: DType) -> Expr:
     return element if dtype.lanes == 1 else splat(element, dtype.lanes)
 
 
+def _start_of(reduction: Reduce) -> float:
+    """An extreme of indices starts at the far end of its own range, which even a narrow ptrdiff_t can hold."""
+    identity = identity_of(reduction.combiner, reduction.dtype)
+    if reduction.dtype is not INDEX or reduction.combiner not in (Op.MAX, Op.MIN):
+        return identity
+    return max(identity, reduction.lo) if reduction.combiner is Op.MAX else min(identity, reduction.hi)
+
+
 def _is_unsafe_to_unroll(reduction: Reduce) -> bool:
     """Whether a float sum or product has short inner loops that read memory out of order.
 
@@ -200,7 +208,7 @@ class _Scope:
                 scope._known[part] = scope.named(scope._lower(part))
             stop = scope.named(scope._lower(extent)) if extent.weight > 4 else scope._lower(extent)
             if position == 0:
-                self.statements.append(st.Declare(total, _filled(identity_of(function, expr.dtype), expr.dtype), True))
+                self.statements.append(st.Declare(total, _filled(_start_of(expr), expr.dtype), True))
             inner = scope._child()
             stays_rolled = axis is axes[-1] and _is_unsafe_to_unroll(expr)
             scope.statements.append(

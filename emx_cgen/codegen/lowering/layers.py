@@ -11,6 +11,7 @@ from emx_cgen.codegen.code_size import function_bytes
 from emx_cgen.codegen.lowering.comments import as_indexed, describe_node, scale_lines
 from emx_cgen.codegen.lowering.flattening import flatten_expressions
 from emx_cgen.codegen.lowering.loops import Loop, loops_for
+from emx_cgen.codegen.lowering.small_ints import fits_small_ints
 from emx_cgen.codegen.lowering.vectorizing import vectorize
 from emx_cgen.codegen.printing.names import Namer
 from emx_cgen.codegen.printing.statements import (
@@ -94,6 +95,7 @@ class _Function:
 class Layers:
     def __init__(self, namer: Namer, macro_prefix: str, target: Target, options: Options) -> None:
         self.code_bytes = 0  # an estimate
+        self.fit_small_ints = True
         self.buffers = Buffers()
         self.traced_steps: dict[Node, int] = {}
         self._namer, self._macro_prefix = namer, macro_prefix
@@ -112,6 +114,7 @@ class Layers:
         body = self._statements(node, starts)
         computed = st.expressions_in(body)
         body = flatten_expressions(vectorize(body, self._lanes) if self._lanes else body)
+        self.fit_small_ints = self.fit_small_ints and fits_small_ints(body)
         arrays, written = {array.tensor for array in st.arrays_in(body)}, st.written_in(body)
         buffers = sorted((b for b in tensors_in(*st.expressions_in(body)) if b not in arrays), key=written.__contains__)
         used = {variable for expr in st.expressions_in(body) for variable in expr.variables} if starts else ()
@@ -140,7 +143,7 @@ class Layers:
         function = self._emitted[key]
         if function.scales != scale_lines(node):
             function.scales = ["Several layers share it. Each call states the scales and zero points of its own."]
-        arguments = (*(starts.get(scalar, scalar) for scalar in scalars), *buffers)
+        arguments: tuple[Expr | Tensor, ...] = (*(starts.get(scalar, scalar) for scalar in scalars), *buffers)
         return Invoke(function.name, arguments, may_fail, self.traced_steps.get(node)), computed
 
     def _statements(self, node: Map | Nest | Check, starts: dict[Var, Expr]) -> list[st.Statement]:

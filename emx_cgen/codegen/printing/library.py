@@ -21,6 +21,7 @@ _EACH_LANE = re.compile(r"EACH_LANE\((.*)\)")
 _DECLARATOR = re.compile(r"#\s*define\s+((?:emx|EMX)_\w+)|\b((?:emx|EMX)_\w+)\s*[(\[;=]")
 _DIRECTIVE = re.compile(r"(^#\s*(?:if|ifdef|ifndef|elif|else|endif)\b.*$)", re.MULTILINE)
 _FUNCTION = re.compile(r"^\{$", re.MULTILINE)
+_FOR_SMALL_INTS = ("arithmetic.c", "narrow_floats.c", "mcu.c", "sizes.c")  # each says so in its first lines
 
 Condition = tuple[str, ...]  # tests of the preprocessor that all hold
 
@@ -58,6 +59,17 @@ def helpers_in(sources: Iterable[str]) -> dict[str, str]:
                 assert name not in helpers, f"{name} is defined twice"
                 helpers[name] = definition
     return helpers
+
+
+@cache
+def _helpers_for_small_ints() -> frozenset[str]:
+    sources = ((files("emx_cgen.codegen") / "c" / name).read_text(encoding="utf-8") for name in _FOR_SMALL_INTS)
+    return frozenset(helpers_in(sources))
+
+
+def suit_small_ints(names: Iterable[str]) -> bool:
+    """Whether these helpers are right where int has 16 bits."""
+    return _helpers_for_small_ints().issuperset(names)
 
 
 @cache

@@ -85,7 +85,7 @@ def call_lines(head: str, arguments: Sequence[str], tail: str, width: int = WIDT
 
 
 def indented(lines: Sequence[str]) -> list[str]:
-    return [INDENT + line if line else "" for line in lines]
+    return [INDENT + line if line and not line.startswith("#") else line for line in lines]
 
 
 def return_if(condition: str, result: str) -> list[str]:

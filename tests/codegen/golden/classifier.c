@@ -2,6 +2,8 @@
  * classifier: an ONNX model.
  * Written by emx-cgen 1.0.0 for the target generic.
  */
+#include <float.h>
+#include <limits.h>
 #include <math.h>
 #include <string.h>
 
@@ -42,7 +44,7 @@ extern "C" {
  * Runs the model in a static workspace, so it is not reentrant. Define CLASSIFIER_NO_STATIC_WORKSPACE to leave
  * it out.
  */
-#if defined(__cplusplus)
+#if defined(__cplusplus) || (defined(_MSC_VER) && !defined(__clang__))
 int classifier(const float features[1][16], float probabilities[1][8]);
 #else
 int classifier(const float features[restrict 1][16], float probabilities[restrict 1][8]);
@@ -61,6 +63,14 @@ bool classifier_check_weights(const void *weights, size_t bytes);
 }
 #endif
 
+#endif
+
+/* What this file assumes of the compiler's types. */
+#if defined(CHAR_BIT) && (CHAR_BIT != 8)
+#error "This model needs bytes of 8 bits."
+#endif
+#if defined(FLT_MANT_DIG) && (FLT_MANT_DIG != 24)
+#error "This model needs float to be IEEE binary32."
 #endif
 
 /* Define these as __attribute__((section("..."))) to place the weights and the static workspace. */

@@ -2,6 +2,8 @@
  * embedding_loop: an ONNX model.
  * Written by emx-cgen 1.0.0 for the target generic.
  */
+#include <float.h>
+#include <limits.h>
 #include <math.h>
 #include <string.h>
 
@@ -43,11 +45,18 @@ extern "C" {
  * Runs the model in a static workspace, so it is not reentrant. Define EMBEDDING_LOOP_NO_STATIC_WORKSPACE to
  * leave it out.
  */
-#if defined(__cplusplus) || defined(__TINYC__)
+#ifdef __GNUC__
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wvla"
+#endif
+#if defined(__cplusplus) || defined(__TINYC__) || defined(__STDC_NO_VLA__) || (defined(_MSC_VER) && !defined(__clang__))
 int embedding_loop(int tokens, const int64_t ids[], const int64_t rounds[1], float state[3]);
 #else
 int embedding_loop(int tokens, const int64_t ids[restrict tokens], const int64_t rounds[restrict 1],
         float state[restrict 3]);
+#endif
+#ifdef __GNUC__
+#pragma GCC diagnostic pop
 #endif
 
 /* Reentrant: each concurrent call needs its own embedding_loop_workspace_bytes bytes, at any address. */
@@ -63,6 +72,17 @@ bool embedding_loop_check_weights(const void *weights, size_t bytes);
 }
 #endif
 
+#endif
+
+/* What this file assumes of the compiler's types. */
+#if defined(CHAR_BIT) && (CHAR_BIT != 8)
+#error "This model needs bytes of 8 bits."
+#endif
+#if defined(INT_MAX) && defined(PTRDIFF_MAX) && ((INT_MAX < 2147483647) || (PTRDIFF_MAX < 2147483647))
+#error "This model needs an int and a ptrdiff_t of 32 bits or more. Small, fixed dimensions may lift that."
+#endif
+#if defined(FLT_MANT_DIG) && (FLT_MANT_DIG != 24)
+#error "This model needs float to be IEEE binary32."
 #endif
 
 /* Define these as __attribute__((section("..."))) to place the weights and the static workspace. */
@@ -298,7 +318,11 @@ int embedding_loop_run(void *workspace, int tokens, const int64_t *ids, const in
 }
 
 #ifndef EMBEDDING_LOOP_NO_STATIC_WORKSPACE
-#if defined(__TINYC__)
+#ifdef __GNUC__
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wvla"
+#endif
+#if defined(__TINYC__) || defined(__STDC_NO_VLA__) || (defined(_MSC_VER) && !defined(__clang__))
 int embedding_loop(int tokens, const int64_t ids[], const int64_t rounds[1], float state[3])
 #else
 int embedding_loop(int tokens, const int64_t ids[restrict tokens], const int64_t rounds[restrict 1],
@@ -311,6 +335,9 @@ int embedding_loop(int tokens, const int64_t ids[restrict tokens], const int64_t
     } workspace EMBEDDING_LOOP_WORKSPACE_SECTION;
     return embedding_loop_run(workspace.bytes, tokens, (const int64_t *)ids, (const int64_t *)rounds, (float *)state);
 }
+#ifdef __GNUC__
+#pragma GCC diagnostic pop
+#endif
 #endif
 
 #if defined(__clang__)

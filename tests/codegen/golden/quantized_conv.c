@@ -2,6 +2,8 @@
  * quantized_conv: an ONNX model.
  * Written by emx-cgen 1.0.0 for the target x86-64-v3 (avx2, vector).
  */
+#include <float.h>
+#include <limits.h>
 #include <math.h>
 #include <string.h>
 
@@ -50,7 +52,7 @@ extern "C" {
  * Runs the model in a static workspace, so it is not reentrant. Define QUANTIZED_CONV_NO_STATIC_WORKSPACE to
  * leave it out.
  */
-#if defined(__cplusplus)
+#if defined(__cplusplus) || (defined(_MSC_VER) && !defined(__clang__))
 int quantized_conv(const int8_t image[1][4][4][4], int8_t features[1][4][4][8]);
 #else
 int quantized_conv(const int8_t image[restrict 1][4][4][4], int8_t features[restrict 1][4][4][8]);
@@ -69,6 +71,17 @@ bool quantized_conv_check_weights(const void *weights, size_t bytes);
 }
 #endif
 
+#endif
+
+/* What this file assumes of the compiler's types. */
+#if defined(CHAR_BIT) && (CHAR_BIT != 8)
+#error "This model needs bytes of 8 bits."
+#endif
+#if defined(INT_MAX) && defined(PTRDIFF_MAX) && ((INT_MAX < 2147483647) || (PTRDIFF_MAX < 2147483647))
+#error "This model needs an int and a ptrdiff_t of 32 bits or more. Small, fixed dimensions may lift that."
+#endif
+#if defined(FLT_MANT_DIG) && (FLT_MANT_DIG != 24)
+#error "This model needs float to be IEEE binary32."
 #endif
 
 /* Define these as __attribute__((section("..."))) to place the weights and the static workspace. */
