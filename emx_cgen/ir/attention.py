@@ -33,6 +33,7 @@ class Attention(Node):
     dot: Var  # stands for the product of that query and that key, in the type of `q`
     score: Expr  # of `axes` and `dot`: scaled, capped and masked
     softmax: SoftmaxRule
+    sink: Expr | None = None  # of the head: the score of one more key, whose value is 0
 
     @property
     def score_shape(self) -> Shape:
@@ -42,10 +43,10 @@ class Attention(Node):
         return replace(self.score, {**moving(self.axes, index), self.dot: dot})
 
     def expressions(self) -> list[Expr]:
-        return [self.score]
+        return [self.score] if self.sink is None else [self.score, self.sink]
 
     def reads(self) -> list[Tensor]:
-        return list(dict.fromkeys([self.q, self.k, self.v, *tensors_in(self.score)]))
+        return list(dict.fromkeys([self.q, self.k, self.v, *tensors_in(*self.expressions())]))
 
     def writes(self) -> list[Tensor]:
         return [self.out]

@@ -196,6 +196,7 @@ class _Printer:
                 return [*line, *self._line(f"{_INDENT * 2}where {name(node.total)} = {self._product(node)}")]
             case Attention(out, q, k, v, axes, _, score):
                 head = f"{name(out)} = attention({name(q)}, {name(k)}, {name(v)}), softmax in {node.softmax.dtype}"
+                head += "" if node.sink is None else f", with a sink of {text(node.sink)}"
                 return [head, *self._line(f"{_INDENT * 2}where score{self._list(axes)} = {text(score)}")]
             case Plan(out, operands):
                 head = f"{name(out)} = plan {node.kernel!r}({', '.join(map(name, operands))}), {node.describe()}"

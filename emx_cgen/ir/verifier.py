@@ -146,9 +146,10 @@ class _Verifier:
                 self._element(node.out, node.axes, node.epilogue, [*node.loops, node.total])
                 self._expression(node.x_zero, ())
                 self.expect(node.coding is None or node.w.dtype.is_integer, "coded weights are not integers")
-            case Attention(out, q, k, v, axes, dot, score):
+            case Attention(out, q, k, v, axes, dot):
                 self.expect({out.rank, q.rank, k.rank, v.rank} == {4}, "an operand of attention is not of rank 4")
-                self._expression(score, [*axes, dot])
+                for expr in node.expressions():
+                    self._expression(expr, [*axes, dot])
             case Plan():
                 self.expect(all(tensor.order is not None for tensor in node.operands), "an operand has no fixed layout")
                 for expr in node.expressions():

@@ -16,7 +16,7 @@ def expand_attention(graph: Graph, options: Options) -> None:
         if not isinstance(node, Attention):
             return [node]
         with building(options, node) as nodes:
-            result, axes = plain_attention(node), axes_for(node.out.shape)
+            result, axes = plain_attention(node).result, axes_for(node.out.shape)
             add_node(Map(node.out, axes, result[axes]))
         return nodes
 

@@ -44,7 +44,7 @@ class _Attributes(TypedDict, total=False):
     unidirectional: int
 
 
-def _attended_keys(mask: Tensor, shape: Shape) -> Callable[[Index], Expr]:
+def attended_keys(mask: Tensor, shape: Shape) -> Callable[[Index], Expr]:
     """Reads any of the forms that com.microsoft's mask_index takes."""
     batch, _, queries, keys = shape
     if mask.rank == 4:
@@ -87,7 +87,7 @@ def _attention(
         k, v = (concatenated([row_of(past, n, q.dtype), new], 2) for n, new in enumerate((k, v)))
     queries, keys, factor = scaled(q, k, attributes.get("scale") or None)
     shape = (*q.shape[:3], k.shape[2])
-    attended = _attended_keys(mask, shape) if mask else lambda _: const(True)
+    attended = attended_keys(mask, shape) if mask else lambda _: const(True)
     if extra:
         require_broadcasts_to(extra, shape)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from emx_cgen.errors import InvalidModelError
 from emx_cgen.ir import (
@@ -30,11 +31,12 @@ from emx_cgen.ir import (
 from emx_cgen.ir.attention import Attention, SoftmaxRule
 from emx_cgen.ir.build import add_node, axes_for
 from emx_cgen.ir.expr import variable
+from emx_cgen.ir.rewrite import at_index
 from emx_cgen.ops.broadcasting import broadcast_at, converted, elementwise, require_broadcasts_to
 from emx_cgen.ops.common import fixed, replaced, require_below, require_choice, require_rank, require_shape
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.linalg.matrices import matrix_product
-from emx_cgen.ops.movement import concatenated, reshaped, transposed
+from emx_cgen.ops.movement import concatenated, reshaped, sliced, transposed
 from emx_cgen.ops.nn.softmax import rounds_each_step, softmax
 from emx_cgen.ops.registry import op
 
@@ -87,23 +89,45 @@ def _weighted(probabilities: Tensor, v: Tensor) -> Tensor:
     return converted(_by_head(converted(probabilities, v.dtype), v), probabilities.dtype)
 
 
-def plain_attention(node: Attention) -> Tensor:
+class Steps(NamedTuple):
+    scores: Tensor
+    probabilities: Tensor
+    result: Tensor
+
+
+def plain_attention(node: Attention) -> Steps:
     """What the node means: two products around a softmax."""
     dots = _dots(node.q, node.k)
     scores = compute(node.score_shape, lambda *i: node.score_at(dots[i], i))
-    return _weighted(_probabilities(scores, node.softmax), node.v)
+    if (sink := node.sink) is None:
+        probabilities = _probabilities(scores, node.softmax)
+    else:
+        sinks = compute((*scores.shape[:3], 1), lambda *i: at_index(sink, node.axes, i), scores.dtype)
+        probabilities = sliced(_probabilities(concatenated([scores, sinks], 3), node.softmax), 3, 0, scores.shape[3])
+    return Steps(scores, probabilities, _weighted(probabilities, node.v))
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, score: Scoring, rule: SoftmaxRule) -> Tensor:
-    """Adds an `Attention` node. The caller has checked that the shapes go together."""
+def attention_node(
+    q: Tensor, k: Tensor, v: Tensor, score: Scoring, rule: SoftmaxRule, sink: Callable[[Expr], Expr] | None = None
+) -> Attention:
+    """Makes the node without adding it to the graph. The caller has checked that the shapes go together."""
     _shared_heads(q, k)
     axes, dot = axes_for((*q.shape[:3], k.shape[2])), variable("dot", q.dtype)
     out = Tensor(q.dtype, (*q.shape[:3], v.shape[3]))
-    node = Attention(out, q, k, v, axes, dot, cast(score(dot, axes), q.dtype), rule)
+    sink_score = cast(sink(axes[1]), q.dtype) if sink else None
+    return Attention(out, q, k, v, axes, dot, cast(score(dot, axes), q.dtype), rule, sink_score)
+
+
+def result_of(node: Attention) -> Tensor:
+    """Adds the node to the graph, unless it folds."""
     if all(operand.is_constant for operand in node.reads()):
-        return plain_attention(node)  # which folds
+        return plain_attention(node).result  # which folds
     add_node(node)
-    return out
+    return node.out
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, score: Scoring, rule: SoftmaxRule) -> Tensor:
+    return result_of(attention_node(q, k, v, score, rule))
 
 
 def scaled(q: Tensor, k: Tensor, scale: float | None) -> tuple[Tensor, Tensor, Expr]:
