@@ -50,6 +50,11 @@ def codes(dtype, *shape, seed=0):
     return np.random.default_rng([seed, *shape]).integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
 
+def weight_codes(dtype, *shape):
+    """Signed ones have 7 bits: on x86 without VNNI, onnxruntime saturates a pair of larger products."""
+    return codes(dtype, *shape) // (2 if dtype is np.int8 else 1)
+
+
 def onnx_type(dtype):
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 

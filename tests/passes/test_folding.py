@@ -97,8 +97,8 @@ def test_taking_a_result_from_each_step_of_a_chain_is_not_quadratic(size, monkey
         emx_cgen.compile(parse_model(f"g (float[1] s0) => (s{count}) {{ {steps} }}", weights=weights))
         return len(calls)
 
-    calls, plain = [], evaluate._evaluate_map
-    monkeypatch.setattr(evaluate, "_evaluate_map", lambda *arguments: calls.append(None) or plain(*arguments))
+    calls, plain = [], evaluate._evaluate
+    monkeypatch.setattr(evaluate, "_evaluate", lambda *arguments: calls.append(None) or plain(*arguments))
     assert evaluations(120) < 2.5 * evaluations(60)
 
 

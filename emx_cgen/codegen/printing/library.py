@@ -145,7 +145,8 @@ def needed_helpers(code: str, generated: dict[str, str]) -> NeededHelpers:
         include(name)
     needed: defaultdict[str, set[Condition]] = defaultdict(set, {"": {()}})
     for user in ("", *reversed(texts)):
-        is_function = user and _FUNCTION.search(texts[user])
+        # The condition may test a macro of the header that the definition includes.
+        is_function = user and _FUNCTION.search(texts[user]) and "#include" not in texts[user]
         needed[user] = needed[user] if is_function and () not in needed[user] else {()}
         for name, conditions in uses[user].items():
             if name != user:

@@ -26,7 +26,7 @@ from emx_cgen.ir import (
 )
 from emx_cgen.ir.expr import Var, is_reduction
 from emx_cgen.ir.rewrite import moving, replace, tensors_in
-from emx_cgen.ir.tensor import Load
+from emx_cgen.ir.tensor import Formula, Load
 from emx_cgen.ops.broadcasting import added, converted
 from emx_cgen.ops.registry import TRAINING, op
 
@@ -69,7 +69,8 @@ def _refusal(what: str) -> UnsupportedError:
 def _variable(x: Tensor) -> Tensor:
     """A copy that folding cannot see through, so that each use of it stays a read of it."""
     copy = copied(x)
-    copy.definition, copy.data, copy.items = None, None, None
+    assert copy.definition is not None
+    copy.definition, copy.data, copy.items = Formula(copy.definition.axes, copy.definition.body), None, None
     return copy
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from numerics_support import Nodes, Weight, assert_within_a_step, codes
+from numerics_support import Nodes, Weight, assert_within_a_step, codes, weight_codes
 from onnxruntime import quantization
 from support import floats, parse_model, run_compiled, run_onnxruntime
 
@@ -42,7 +42,7 @@ def test_qlinear_family(dtype):
         window = {"kernel_shape": [2, 3], "pads": [1, 1, 0, 1], "count_include_pad": last}
         window |= {"strides": [2, 2], "ceil_mode": 1}
         add("QLinearAveragePool", x, *a, *y, channels_last=last, **window)
-        w = Weight(codes(I8, 4, 6 if last else 3, 2, 2))
+        w = Weight(weight_codes(I8, 4, 6 if last else 3, 2, 2))
         add("QLinearConv", x, *a, w, Weight(0.002, "f"), Weight(I8(0)), *y, channels_last=last)
     assert_within_a_step(nodes.run(semantics="onnxruntime"), nodes.run_onnxruntime())
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from numerics_support import Nodes, Weight, assert_identical, assert_within_a_step, codes
+from numerics_support import Nodes, Weight, assert_identical, assert_within_a_step, codes, weight_codes
 from onnx.reference import ReferenceEvaluator
 from support import floats, parse_model, run_compiled, run_onnxruntime
 
@@ -35,7 +35,7 @@ def test_integer_products(constant):
     nodes, output = Nodes(), (constant(np.float32(0.4)), constant(U8(100)))
     x, a, scale = codes(U8, 2, 4, 7, 6), codes(U8, 2, 5, 9), constant(scales())
     for dtype in (U8, I8):
-        w, b, zero = constant(codes(dtype, 6, 2, 3, 3)), constant(codes(dtype, 9, 11)), constant(dtype(3))
+        w, b, zero = constant(weight_codes(dtype, 6, 2, 3, 3)), constant(weight_codes(dtype, 9, 11)), constant(dtype(3))
         window = {"group": 2, "pads": [1, 0, 2, 1], "strides": [2, 1]}
         bias = constant(codes(I8, 6).astype(np.int32) * 9)
         nodes.add("ConvInteger", x, w, constant(U8(7)), zero, **window)
