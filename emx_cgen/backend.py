@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import os
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -142,11 +143,13 @@ def _split_keywords(keywords: Mapping[str, Any]) -> tuple[Options, BuildOptions]
     for_build = {field.name: rest.pop(field.name) for field in dataclasses.fields(BuildOptions) if field.name in rest}
     if isinstance(flags := for_build.get("cflags", ()), str):
         for_build["cflags"] = tuple(shlex.split(flags))
+    link = for_build.get("link") or ()
+    for_build["link"] = tuple(map(os.path.abspath, [link] if isinstance(link, str | os.PathLike) else link))
     return Options.from_keywords(**rest), BuildOptions(**for_build)
 
 
 class EmxBackend(Backend):
-    """Keywords are the options of `emx_cgen.compile`, and cc, cflags, sanitize, strict_warnings and timeout."""
+    """Keywords are the options of `emx_cgen.compile`, and cc, cflags, link, sanitize, strict_warnings and timeout."""
 
     @classmethod
     def supports_device(cls, device: str) -> bool:

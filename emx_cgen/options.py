@@ -50,6 +50,7 @@ class Options:
     max_flash: int | None = None
     untie_dims: tuple[str, ...] = ()
     print_ir: tuple[str, ...] = ()
+    extern: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -69,6 +70,7 @@ class Options:
         if unknown := sorted(set(keywords) - set(known)):
             raise OptionError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
         keywords["print_ir"] = _as_texts(keywords.get("print_ir"))
+        keywords["extern"] = _as_texts(keywords.get("extern"))
         return cls(input_dims=dims, untie_dims=untied, **keywords)
 
 

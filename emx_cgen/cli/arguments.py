@@ -182,6 +182,7 @@ def _add_code_flags(add: Callable[..., Any]) -> None:
     switch = argparse.BooleanOptionalAction
     add("--optimize", action=switch, help="fuse nodes, choose layouts and work in place (default: on)")
     add("--restrict-arrays", action=switch, help="mark array parameters `restrict` (default: on)")
+    add("--extern", metavar="DOMAIN::OP", action="append", help="your own C function computes it; repeatable")
     add("--trace-layers", action="store_true", help="run EMX_BEFORE_LAYER(step) and EMX_AFTER_LAYER(step), your macros")
     add("--truncate-weights-after", metavar="N", type=whole_number, help="shorten weights, for reading; will not build")
     add("--print-ir", metavar="STAGE", action="append", help="print the IR after a stage, such as fuse, or after all")
@@ -208,6 +209,7 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     """For the commands that build the C and feed it inputs."""
     add = parser.add_argument_group("building and running").add_argument
     add("--cc", metavar="CMD", help="the C compiler command (default: $CC, then cc, gcc, clang)")
+    add("--link", metavar="FILE", action="append", help="your C file, object or library, for --extern; repeatable")
     add("--test-data-dir", metavar="DIR", type=Path, help="holds input_i.pb, and perhaps output_i.pb as the reference")
     add("--seed", metavar="N", type=whole_number, default=0, help="of the random inputs (default: 0)")
 

@@ -26,7 +26,7 @@ class Job:
         base = Path(args.model_base_dir or "")
         self.args, self.console = args, Console.of(args)
         self.options = Options.from_keywords(**{"model_name": args.model.stem, **defaults, **steering})
-        self.build = BuildOptions(cc=given.get("cc"), sanitize=given.get("sanitize", False))
+        self.build = BuildOptions(given.get("cc"), given.get("sanitize", False), link=tuple(given.get("link", ())))
         self.model_path: Path = base / args.model
         self.test_data: Path | None = base / args.test_data_dir if "test_data_dir" in given else None
         gc.set_threshold(_GC_ALLOCATIONS)

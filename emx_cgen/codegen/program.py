@@ -66,6 +66,7 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     namer = Namer([*signature.taken_names, f"{signature.name}_elements"])
     plan = plan_memory(graph, lambda tensor: signature.element_bytes(tensor.dtype), target.alignment)
     layers = Layers(namer, prefix, target, options)
+    layers.externs = {extern.name: function for function, extern in signature.externs.items()}
     layers.traced_steps = {step: n for n, step in enumerate(plan.steps) if options.trace_layers}
     extents = ExtentCode(signature.dims)
     body = run_statements(graph.nodes, plan.steps, layers, extents, signature)

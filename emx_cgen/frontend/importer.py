@@ -16,6 +16,7 @@ from emx_cgen.errors import CompileError, InvalidModelError, NeedsFixedExtentErr
 from emx_cgen.frontend import functions, schemas
 from emx_cgen.frontend.capacities import with_enough_room
 from emx_cgen.frontend.dims import InputDims
+from emx_cgen.frontend.externs import Externs, built_result, declared_result
 from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.open_ranks import build_for_each_rank
 from emx_cgen.frontend.ordering import in_running_order, nodes_behind, require_single_definitions
@@ -24,7 +25,7 @@ from emx_cgen.frontend.quantized_ports import input_quantization, output_quantiz
 from emx_cgen.frontend.tensors import read_sparse_tensor, read_tensor
 from emx_cgen.frontend.untying import tie_warnings, untied
 from emx_cgen.ir import Shape, Tensor
-from emx_cgen.ir.build import building, on_behalf_of
+from emx_cgen.ir.build import building, on_behalf_of, region
 from emx_cgen.ir.graph import Graph, Origin, Port
 from emx_cgen.limits import LEAST_CAPACITY, MAX_NESTING, MAX_NODES
 from emx_cgen.ops.context import Declared, NodeContext, Subgraph
@@ -60,6 +61,7 @@ class Scope:
     nodes: Sequence[onnx.NodeProto] = ()  # of the graph or function being run
     depth: int = 0
     origin: Origin | None = None  # inside an operator's function body, the work is still that operator's
+    is_for_shapes: bool = False  # only the shapes of its results will be used
 
     def nested(self, **changes: Any) -> Scope:
         if self.depth >= MAX_NESTING:
@@ -84,6 +86,7 @@ class Importer:
         self.graph = Graph(description=f"{model.proto.producer_name} {model.proto.producer_version}".strip())
         self._functions = {(f.domain, f.name, f.overload): f for f in model.proto.functions}
         self.dims = InputDims((), ())
+        self.externs = Externs(options.extern, model.proto)
         self._positions = itertools.count()
         self._room, self._cases, self._loops = room, Cases(self.graph.warnings), LoopNest()
 
@@ -106,6 +109,7 @@ class Importer:
             dims.require_all_used()
             graph.dims = dims.dims
             self.set_outputs(self._run_nodes(proto.node, [info.name for info in proto.output], scope), scope)
+        graph.externs = list(self.externs.called.values())
         for ports, find in ((graph.inputs, input_quantization), (graph.outputs, output_quantization)):
             for port in ports:
                 if port.layout is None and port.tensors[0].dtype.is_integer and port.tensors[0].dtype.bits <= 16:
@@ -179,6 +183,8 @@ class Importer:
             raise
 
     def _build(self, node: onnx.NodeProto, inputs: list[Any], scope: Scope, origin: Origin) -> Sequence[Any]:
+        if self.externs.covers(node) and not scope.origin and not scope.is_for_shapes:
+            return self._call_extern(node, inputs, scope, origin)
         if function := self.local_function(node):
             return self._call(function, inputs, schemas.complete_attributes(node, None), scope)
         opset, schema, definition, attributes = self.resolve(node, scope)
@@ -193,6 +199,23 @@ class Importer:
         if any(isinstance(value, Tensor) and not value.is_static for value in inputs):
             raise NeedsFixedExtentError("onnx gives its function body only for fixed extents")
         raise UnsupportedError("onnx gives no function body for these operands and attributes")
+
+    def _call_extern(self, node: onnx.NodeProto, inputs: list[Any], scope: Scope, origin: Origin) -> Sequence[Any]:
+        """Where the compiler has a definition, that gives the shapes. Its checks stay, and the rest is pruned."""
+        function, domain = self.local_function(node), canonical_domain(node.domain)
+        schema = None if function else schemas.find_schema(domain, node.op_type, scope.opsets.get(domain, 1))
+        attributes = {default.name: default for default in function.attribute_proto} if function else {}
+        attributes |= schemas.complete_attributes(node, schema)
+        build_own = partial(self._build, node, inputs, replace(scope, is_for_shapes=True), origin)
+        try:
+            with region():
+                build_own()
+        except UnsupportedError:
+            results = [declared_result(n, scope.declared.get(n), self.dims) if n else None for n in node.output]
+        else:
+            own = itertools.chain(build_own(), itertools.repeat(None))
+            results = [built_result(value) if name else None for name, value in zip(node.output, own)]
+        return self.externs.call(node, inputs, attributes, partial(self._attribute_value, scope=scope), results)
 
     def _apply(
         self,
@@ -275,7 +298,7 @@ class Importer:
 def _no_such_operator(node: onnx.NodeProto, opset: int) -> UnsupportedError:
     return UnsupportedError(
         f"there is no operator {node.op_type} in opset {opset} of {node.domain or 'ai.onnx'}; "
-        "export it as standard operators, or define it as a function in the model"
+        "export it as standard operators, define it as a function in the model, or write it in C with --extern"
     )
 
 
@@ -298,7 +321,7 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 
 def _declarations(infos: Iterable[onnx.ValueInfoProto], is_binding: bool) -> dict[str, Declared]:
     return {
-        info.name: Declared(tuple(None if is_dynamic(d) else d.dim_value for d in tensor.shape.dim), is_binding)
+        info.name: Declared(tuple(None if is_dynamic(d) else d.dim_value for d in tensor.shape.dim), is_binding, tensor)
         for info in infos
         if (tensor := info.type.tensor_type).HasField("shape")
     }

@@ -112,6 +112,8 @@ class _Surveyor(Importer):
         """The obstacles in these nodes and their subgraphs that show without knowing any operand."""
         found = []
         for node in all_nodes(nodes):
+            if self.externs.covers(node):
+                continue
             try:
                 if (function := self.local_function(node)) is None:
                     self.resolve(node, scope)

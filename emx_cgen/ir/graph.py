@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from operator import attrgetter
 
 from emx_cgen.ir.expr import Expr, Extent, Index, Var, as_expr, next_serial
+from emx_cgen.ir.externs import Extern
 from emx_cgen.ir.rewrite import at_index, moving, tensors_in
 from emx_cgen.ir.statements import Statement, Status, expressions_in, written_in
 from emx_cgen.ir.tensor import Storage, Tensor
@@ -204,6 +205,7 @@ class Graph:
     warnings: list[str] = field(default_factory=list)
     description: str = ""
     helpers: set[str] = field(default_factory=set)  # the C that its kernels bring
+    externs: list[Extern] = field(default_factory=list)
 
     @property
     def input_tensors(self) -> list[Tensor]:

@@ -54,7 +54,7 @@ def _bound(text: _Text, least: int) -> str:
 
 def _number(value: object, expr: Expr) -> str:
     """An index, a float32, a bool or a string as it is; any other with its type after it."""
-    if expr.dtype is STRING:
+    if isinstance(value, str):
         return ascii(value)
     text = str(expr.dtype.wide.numpy.type(value)).lower()
     return text if expr.dtype in (INDEX, FLOAT32, BOOL) else f"{text}:{expr.dtype}"
@@ -259,8 +259,8 @@ class _Printer:
                 return f"{text(target)} = {text(value)}"
             case st.Call(call, _, result):
                 return text(call) if result is None else f"let {self.name(result)} = {text(call)}"
-            case st.Fail(status):
-                return f"fail {status.name}"
+            case st.Fail(status, passed_on):
+                return f"fail {status.name if passed_on is None else text(passed_on)}"
             case st.Comment(comment):
                 return f"# {comment!a}"
             case st.Break():

@@ -103,6 +103,7 @@ class Call(Statement):
 @dataclass
 class Fail(Statement):
     status: Status
+    passed_on: Expr | None = None  # a status from the user's C, which is returned in its place
 
 
 @dataclass

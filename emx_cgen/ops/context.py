@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx
@@ -35,6 +35,7 @@ class Declared:
 
     shape: tuple[int | None, ...]
     is_binding: bool
+    proto: onnx.TypeProto.Tensor | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from emx_cgen.files import write_folder
 from emx_cgen.runner.cache import BuildCache, cache_key
 from emx_cgen.runner.driver import OUT_OF_MEMORY, REQUEST, RESPONSE, WEIGHTS, driver_source
 from emx_cgen.runner.faults import describe_fault
+from emx_cgen.runner.linking import linked_arguments
 from emx_cgen.runner.marshal import Exchange
 from emx_cgen.runner.toolchain import BuildOptions, find_toolchain
 from emx_cgen.targets import Target
@@ -47,11 +49,16 @@ class Executable:
         files: dict[str, str | bytes] = {"model.c": main[1], "driver.c": driver}
         files.update(("model_data.c", content) for name, content in others if name.endswith(".c"))
         sources = [name for name in files if name != "model.c"]
-        libraries = [*self._program.link_flags, "-lm"]
+        own = linked_arguments(self._program, self._options.link, self.folder)
+        libraries = [*own, *self._program.link_flags, "-lm"]
         key = cache_key([*self._toolchain.command, self._toolchain.identity, *libraries, *map(str, files.values())])
         files.update((WEIGHTS, content) for _, content in others if isinstance(content, bytes))
         write_folder(self.folder, files)
-        BuildCache().provide(self.path, key, lambda: self._toolchain.build(self.folder, sources, libraries, _PROGRAM))
+        build = partial(self._toolchain.build, self.folder, sources, libraries, _PROGRAM)
+        if own:  # no key can tell whether a header of the user's has changed
+            build()
+        else:
+            BuildCache().provide(self.path, key, build)
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         exchange = Exchange.of(self._program.signature, inputs, self._target.big_endian)

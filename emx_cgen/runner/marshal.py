@@ -31,7 +31,8 @@ class BoundError(StatusError):
 
 
 def status_error(status: int) -> StatusError:
-    return StatusError(f"the model returned status {status}: {_MEANINGS[Status(status)]}", status)
+    meaning = _MEANINGS[Status(status)] if status in list(Status) else "an --extern function returned it"
+    return StatusError(f"the model returned status {status}: {meaning}", status)
 
 
 @dataclass(frozen=True)

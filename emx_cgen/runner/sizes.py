@@ -11,6 +11,7 @@ from pathlib import Path
 from emx_cgen.codegen.program import Program
 from emx_cgen.errors import OptionError
 from emx_cgen.files import write_folder
+from emx_cgen.runner.linking import linked_arguments
 from emx_cgen.runner.machines import find_tool
 from emx_cgen.runner.toolchain import BuildOptions, board_file, find_toolchain
 from emx_cgen.targets import Target
@@ -42,7 +43,8 @@ def linked_sizes(program: Program, target: Target, options: BuildOptions) -> Lin
     with tempfile.TemporaryDirectory(prefix="emx-cgen-") as name:
         write_folder(Path(name), {**files, "sizes.ld": board_file("sizes.ld")})
         flags = ["-nostartfiles", "-T", "sizes.ld", "-ffunction-sections", f"-Wl,--gc-sections,-e,{signature.name}"]
-        toolchain.invoke(Path(name), [*flags, f"-D{signature.macro_prefix}_NO_LOAD", *files, "-lm"], "model.elf")
+        inputs = [*files, *linked_arguments(program, options.link, Path(name)), "-lm"]
+        toolchain.invoke(Path(name), [*flags, f"-D{signature.macro_prefix}_NO_LOAD", *inputs], "model.elf")
 
         def listing(tool: str, flag: str) -> str:
             command = [find_tool(cross.prefix + tool, cross.package), flag, "model.elf"]

@@ -36,6 +36,7 @@ class BuildOptions:
     strict_warnings: bool = False
     cflags: tuple[str, ...] = ()
     timeout: float = 300.0  # seconds for one run of the model
+    link: tuple[str, ...] = ()  # the user's own files
 
     def for_measuring(self) -> BuildOptions:
         """At -O3, unless `cflags` says otherwise."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from emx_cgen.codegen.interface.externs import extern_prototypes
 from emx_cgen.codegen.interface.header_extents import choice_macros
 from emx_cgen.codegen.interface.signature import Parameter, Signature
 from emx_cgen.codegen.printing.literals import literal
@@ -41,6 +42,7 @@ def header_source(
             *call_lines(f"size_t {name}_workspace_bytes", signature.dim_declarations() or ["void"], ";"),
         ],
         _counting(signature),
+        *extern_prototypes(signature),
         _loading(signature, weight_file_bytes),
         [_ABOUT_SEED, f"extern uint64_t {name}_seed;"] if is_random else [],
         ["#ifdef __cplusplus", "}", "#endif"],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from emx_cgen.codegen.interface.header_extents import array_bound, macro_body
@@ -11,6 +12,7 @@ from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.dtypes import STRING, DType
 from emx_cgen.ir.expr import Extent, Var, as_expr, as_extent, walk
 from emx_cgen.ir.extents import capacity_of, fixed_capacity, is_run_time
+from emx_cgen.ir.externs import Extern
 from emx_cgen.ir.graph import Graph, Port, walk_nodes
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.options import Options
@@ -62,6 +64,7 @@ class Signature:
     string_capacity: int  # in bytes, the final NUL included
     restrict: bool
     taken_names: frozenset[str]
+    externs: dict[str, Extern]  # by the name of the user's C function
 
     @property
     def macro_prefix(self) -> str:
@@ -157,6 +160,8 @@ class Signature:
 def describe_signature(graph: Graph, options: Options) -> Signature:
     name = symbol_prefix(options.model_name)
     namer = Namer([*(name + suffix for suffix in _OWN_SUFFIXES), *_OWN_LOCALS])
+    externs = _extern_functions(name, graph.externs)
+    namer.taken.update(externs)
     capitals: set[str] = set()
 
     def fresh(text: str, fallback: str) -> str:
@@ -183,7 +188,20 @@ def describe_signature(graph: Graph, options: Options) -> Signature:
         _string_capacity(graph, options),
         options.restrict_arrays,
         frozenset(namer.taken),
+        externs,
     )
+
+
+def _extern_functions(name: str, externs: list[Extern]) -> dict[str, Extern]:
+    """NAME_extern_OP, with the domain before OP where two share it."""
+    functions: dict[str, Extern] = {}
+    for extern in externs:
+        is_shared = sum(other.op_type == extern.op_type for other in externs) > 1
+        words = re.findall(r"[A-Za-z0-9]+", extern.name if is_shared else extern.op_type)
+        function = "_".join([name, "extern", *words])
+        if functions.setdefault(function, extern) is not extern:
+            raise UnsupportedError(f"two --extern operators would both be {function} in C; rename one")
+    return functions
 
 
 def _string_capacity(graph: Graph, options: Options) -> int:

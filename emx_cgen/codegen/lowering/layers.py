@@ -97,6 +97,7 @@ class Layers:
         self.code_bytes = 0  # an estimate
         self.fit_small_ints = True
         self.buffers = Buffers()
+        self.externs: dict[str, str] = {}
         self.traced_steps: dict[Node, int] = {}
         self._namer, self._macro_prefix = namer, macro_prefix
         self._lanes = target.lanes if Numerics.of(options).allows_noise else 0  # vectors add in another order
@@ -129,7 +130,7 @@ class Layers:
             names[buffer] = namer.fresh(root.role or role)
             constness = "" if buffer in written else "const "
             parameters.append(f"{constness}{buffer.dtype.c_type} *{self._restrict}{names[buffer]}")
-        lines = StatementPrinter(names, namer, self._macro_prefix).block(body)
+        lines = StatementPrinter(names, namer, self._macro_prefix, self.externs).block(body)
         if may_fail:
             lines.append(f"{INDENT}return {self._macro_prefix}_OK;")
 

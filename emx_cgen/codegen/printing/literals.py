@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from emx_cgen.codegen.printing.names import string_literal
-from emx_cgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, STRING, Array, DType, Kind
+from emx_cgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, POINTER, STRING, Array, DType, Kind
 
 _CHUNK_LINES = 8192
 
@@ -17,6 +17,8 @@ _CHUNK_LINES = 8192
 def literal(value: Any, dtype: DType) -> str:
     if dtype is STRING:
         return f"{{{string_literal(value)}}}"
+    if dtype is POINTER:
+        return string_literal(value) if isinstance(value, str) else "NULL"
     if dtype is BOOL:
         return "true" if value else "false"
     if dtype in (FLOAT32, FLOAT64):

@@ -99,7 +99,10 @@ def function_text(head: list[str], body: list[str]) -> str:
 class StatementPrinter:
     """`names` holds the parameters and globals. Locals are named as they are declared."""
 
-    def __init__(self, names: dict[Expr | Tensor, str], namer: Namer, macro_prefix: str) -> None:
+    def __init__(
+        self, names: dict[Expr | Tensor, str], namer: Namer, macro_prefix: str, externs: dict[str, str] | None = None
+    ) -> None:
+        self._externs = externs or {}  # the C names of the user's functions, by those of the IR
         self._names, self._namer, self._macro_prefix = names, namer, macro_prefix
         self._expressions = ExpressionPrinter(names)
         self._text = self._expressions.text
@@ -151,9 +154,12 @@ class StatementPrinter:
                 yield self._assignment(self._expressions.place(target).text, text(value), value)
             case st.Call(call, _, result):
                 declared = "" if result is None else f"const {result.dtype.c_type} {self._declare(result)} = "
-                yield f"{declared}{call.name}({', '.join(self._expressions.arguments(call))});"
-            case st.Fail(status):
+                function = self._externs.get(call.name, call.name)
+                yield f"{declared}{function}({', '.join(self._expressions.arguments(call))});"
+            case st.Fail(status, None):
                 yield f"return {self._macro_prefix}_{status.name};"
+            case st.Fail(_, Expr() as passed_on):
+                yield f"return (int){text(passed_on)};"
             case Refuse():
                 yield "return false;"
             case st.Break():
