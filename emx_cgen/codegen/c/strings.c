@@ -168,35 +168,3 @@ static inline bool emx_string_matches(emx_string text, const uint8_t *classes, c
     }
     return rows[state * width + width - 1] != 0;
 }
-
-/* Counts an automaton's longest matches of at least `least` characters, left to right, and stores the first `room`. */
-static inline int64_t emx_string_tokens(emx_string *tokens, ptrdiff_t room, emx_string text, const uint8_t *classes,
-        const uint16_t *rows, ptrdiff_t width, ptrdiff_t least)
-{
-    const size_t length = emx_string_length(&text);
-    int64_t count = 0;
-    size_t start = 0u;
-    while (start < length) {
-        size_t end = start;
-        ptrdiff_t state = 0;
-        ptrdiff_t characters = 0;
-        for (size_t at = start; at < length; ++at) {
-            const uint8_t byte = (uint8_t)text.bytes[at];
-            state = rows[state * width + classes[byte]];
-            characters += ((byte & 0xC0u) != 0x80u) ? 1 : 0;
-            if ((rows[state * width + width - 1] != 0u) && (characters >= least)) {
-                end = at + 1u;
-            }
-        }
-        if (end == start) {
-            (void)emx_utf8_next(&text, &start);
-        } else {
-            if (count < room) {
-                emx_string_part(&tokens[count], &text, start, end);
-            }
-            ++count;
-            start = end;
-        }
-    }
-    return count;
-}

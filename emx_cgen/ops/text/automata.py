@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,13 +22,15 @@ _ENCODINGS = (
     (range(0xF0, 0xF8), 0x10000, LAST_CODE),
 )
 _EDGE, _NEWLINE, _WORD, _OTHER = range(4)  # what an assertion sees on either side
+_GOING, _MATCHED, _STUCK, _STARTING = range(4)  # the verdicts of a searcher's states, as the C knows them
+
+_Subset = tuple[frozenset[int], int, bool]
 
 
 @dataclass(frozen=True)
 class Automaton:
     classes: Array  # of each byte
-    rows: Array  # for each state, its successor for each class, then whether it accepts; state 0 is the start
-    looks_around: bool  # the pattern has an assertion, such as ^ or \b
+    rows: Array  # for each state, its successor for each class, then its verdict
 
     def operands(self) -> list[Scalar]:
         """As the C helpers take it."""
@@ -136,35 +138,86 @@ class _Network:
         return reached
 
 
+class _Subsets:
+    """The deterministic states of a network, each a set of its states and the side of the byte that led there."""
+
+    def __init__(self, network: _Network, nul_is_edge: bool = False) -> None:
+        self._network = network
+        asserts = any(state.assertion for state in network.states)
+        self._sides = [_side(byte) if asserts else _OTHER for byte in range(256)]
+        if asserts and nul_is_edge:
+            self._sides[0] = _EDGE
+        behaviours = np.full((256, len(network.states) + 1), -1, np.int32)
+        for number, state in enumerate(network.states):
+            behaviours[list(state.on_byte), number] = list(state.on_byte.values())
+        behaviours[:, -1] = self._sides
+        samples, self._classes = _distinct_rows(behaviours)
+        self.class_sides = [self._sides[byte] for byte in samples]
+        self._samples: list[int] = samples.tolist()
+        self.found: list[_Subset] = []  # it grows while the caller walks it
+        self._numbers: dict[_Subset, int] = {}
+
+    def number(self, members: Iterable[int], before: int, has_matched: bool = False) -> int:
+        subset = (frozenset(members), before, has_matched)
+        if subset not in self._numbers:
+            self._numbers[subset] = len(self.found)
+            self.found.append(subset)
+        if len(self.found) > _MOST_STATES:
+            raise _too_large()
+        return self._numbers[subset]
+
+    def moves(self, members: Iterable[int], before: int) -> list[_Subset]:
+        """For each class of bytes: where it leads, its side, and whether a match ends before it."""
+        states = self._network.states
+        closures = {after: self._network.closure(members, before, after) for after in set(self._sides)}
+        edges = {after: [e for s in reached if (e := states[s].on_byte)] for after, reached in closures.items()}
+        return [
+            (frozenset(on_byte[byte] for on_byte in edges[side] if byte in on_byte), side, 0 in closures[side])
+            for byte, side in zip(self._samples, self.class_sides)
+        ]
+
+    def automaton(self, rows: list[list[int]]) -> Automaton:
+        table = _minimal(np.array(rows, np.int32))
+        columns, merged = _distinct_rows(table[:, :-1].T)
+        return Automaton(merged[self._classes], table[:, [*columns, -1]])
+
+
 def automaton_for(pattern: str) -> Automaton:
+    """For matching a whole string. It starts in state 0, and a state's verdict is whether it accepts."""
     network = _Network()
     start = network.add(parse_pattern(pattern), 0)
-    asserts = any(state.assertion for state in network.states)
-    sides = [_side(byte) if asserts else _OTHER for byte in range(256)]
-    behaviours = np.full((256, len(network.states) + 1), -1, np.int32)
-    for number, state in enumerate(network.states):
-        behaviours[list(state.on_byte), number] = list(state.on_byte.values())
-    behaviours[:, -1] = sides
-    samples, classes = _distinct_rows(behaviours)
+    subsets, rows = _Subsets(network), []
+    subsets.number([start], _EDGE)
+    for members, before, _ in subsets.found:
+        row = [subsets.number(reached, side) for reached, side, _ in subsets.moves(members, before)]
+        rows.append([*row, 0 in network.closure(members, before, _EDGE)])
+    return subsets.automaton(rows)
 
-    found = [(frozenset({start}), _EDGE)]
-    numbers, rows = {found[0]: 0}, []
-    for members, before in found:
-        closures = {after: network.closure(members, before, after) for after in {_EDGE, *sides}}
-        edges = {after: [e for s in reached if (e := network.states[s].on_byte)] for after, reached in closures.items()}
-        row = []
-        for byte in samples.tolist():
-            key = (frozenset(on_byte[byte] for on_byte in edges[sides[byte]] if byte in on_byte), sides[byte])
-            if key not in numbers:
-                numbers[key] = len(found)
-                found.append(key)
-            row.append(numbers[key])
-        rows.append([*row, 0 in closures[_EDGE]])
-        if len(found) > _MOST_STATES:
-            raise _too_large()
-    table = _minimal(np.array(rows, np.int32))
-    columns, merged = _distinct_rows(table[:, :-1].T)
-    return Automaton(merged[classes], table[:, [*columns, -1]], asserts)
+
+def searcher_for(patterns: Sequence[str]) -> Automaton:
+    """For matching inside a string, where assertions see the bytes around a match, and NUL stands for an end.
+
+    Pattern k starts in state k, and first reads the byte before the match. A match shows one byte after its end.
+    """
+    network = _Network()
+    starts = [network.add(parse_pattern(pattern), 0) for pattern in patterns]
+    subsets, count = _Subsets(network, nul_is_edge=True), len(starts)
+    # Each start has a verdict of its own, so that it is merged with no other state, and keeps its number.
+    rows = [
+        [*(count + subsets.number([start], side) for side in subsets.class_sides), _STARTING + number]
+        for number, start in enumerate(starts)
+    ]
+    for members, before, has_matched in subsets.found:
+        row = [count + subsets.number(*move) for move in subsets.moves(members, before)]
+        rows.append([*row, _MATCHED if has_matched else _GOING if members else _STUCK])
+    return subsets.automaton(rows)
+
+
+def can_match_empty(pattern: str) -> bool:
+    network = _Network()
+    start = network.add(parse_pattern(pattern), 0)
+    sides = (_EDGE, _NEWLINE, _WORD, _OTHER)
+    return any(0 in network.closure([start], before, after) for before in sides for after in sides)
 
 
 def _distinct_rows(table: Array) -> tuple[Array, Array]:

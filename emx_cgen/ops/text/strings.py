@@ -38,7 +38,7 @@ from emx_cgen.ops.text.automata import automaton_for
 from emx_cgen.ops.text.numbers import written_by
 from emx_cgen.ops.text.patterns import CASED_BELOW
 
-_USUAL_MOST_PARTS = 64  # a string of the default capacity has no more
+_USUAL_MOST_PARTS = 64  # a string of the default capacity has no more, with a byte between each two
 _OWN_CASE_RULES = ("tr", "az", "lt")
 
 
@@ -58,7 +58,13 @@ def split(x: Tensor, *, node: NodeContext, delimiter: str = "", maxsplit: int = 
 
 
 def parts_of(
-    x: Tensor, function: str, details: list[Scalar], node: NodeContext, most: int = MAX_EXTENT, padding: str = ""
+    x: Tensor,
+    function: str,
+    details: list[Scalar],
+    node: NodeContext,
+    most: int = MAX_EXTENT,
+    padding: str = "",
+    are_adjacent: bool = False,
 ) -> list[Tensor]:
     """Each string's parts along a new axis, and their counts. The C function runs twice: to count, and to store."""
     if x.size == 0:
@@ -69,7 +75,8 @@ def parts_of(
             counts, lambda *i: n.call(function, nowhere.address(), 0, x[i], *details, writes=[nowhere], returns=INT64)
         )
     longest = compute((), lambda: maximum(reduce_over(Op.MAX, x.shape, lambda *i: counts[i]), 0))
-    capacity = node.options.max_extent or node.options.string_capacity or _USUAL_MOST_PARTS
+    usual = 2 * _USUAL_MOST_PARTS if are_adjacent else _USUAL_MOST_PARTS
+    capacity = node.options.max_extent or node.options.string_capacity or usual
     width = define_extent(to_index(longest[()]), min(most, capacity), "parts", counted=True)
     with nest() as n:
         parts = n.tensor(STRING, (*x.shape, width))
