@@ -139,7 +139,7 @@ def _model_command(commands: Any, name: str, job: str) -> argparse.ArgumentParse
     parser = _command(commands, name, job, _EXAMPLES[name])
     parser.usage = "%(prog)s MODEL [flags]"
     add = parser.add_argument
-    add("model", metavar="MODEL", type=Path, help="an ONNX file")
+    add("model", metavar="MODEL", type=Path, help="an ONNX file, binary or text")
     add("-B", "--model-base-dir", metavar="DIR", type=Path, help="the folder that MODEL and test data are relative to")
     add("--json", action="store_true", help="print the result as JSON")
     add("--color", choices=("auto", "always", "never"), default="auto", help="auto: on a terminal, unless NO_COLOR")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import onnx
+from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError, Message
 
 from emx_cgen.errors import InvalidModelError, UnsupportedError
@@ -18,6 +19,12 @@ from emx_cgen.limits import MAX_FILE_BYTES, NEWEST_IR_VERSION
 
 ModelSource = onnx.ModelProto | str | os.PathLike[str] | bytes
 
+_TEXT_PARSERS: dict[str, Callable[[str], onnx.ModelProto]] = {  # by onnx's name of the format
+    "json": lambda text: json_format.Parse(text, onnx.ModelProto()),
+    "textproto": lambda text: text_format.Parse(text, onnx.ModelProto()),
+    "onnxtxt": onnx.parser.parse_model,
+}
+_UNNAMED_TEXT = "an ONNX model as text; give it as a file that ends in .json, .textproto or .onnxtxt, after its format"
 _OTHER_FORMATS = {
     rb"\Z": "empty; export or download it again",
     rb"version https://git-lfs": "a Git LFS pointer, not the model; fetch that with `git lfs pull`",
@@ -31,8 +38,9 @@ _OTHER_FORMATS = {
     rb"\x1f\x8b": "compressed with gzip; unpack it",
     rb"GGUF": "a GGUF file; export the model to ONNX",
     rb'....\0\0\0\0\{"': "a safetensors file, which holds weights but no graph; export the model to ONNX",
-    rb"\s*(<\s*)?(\{\s*\")?ir_?[vV]ersion": "an ONNX model as text; write the binary form with onnx.save",
+    rb"\s*(<\s*)?(\{\s*\")?ir_?[vV]ersion": _UNNAMED_TEXT,
 }
+_LONGEST_QUOTE = 160
 _FREE_TEXT = ("doc_string", "metadata_props")  # never read, so anything may be in them
 
 
@@ -51,7 +59,8 @@ def load_model(source: ModelSource | Model) -> Model:
     if isinstance(source, bytes):
         return Model(_parse(source, "the model"))
     path = Path(source)
-    return Model(_parse(_read(path), str(path)), path.parent, path.resolve().parent)
+    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
+    return Model(_parse(_read(path), str(path), form), path.parent, path.resolve().parent)
 
 
 def _read(path: Path) -> bytes:
@@ -65,16 +74,33 @@ def _read(path: Path) -> bytes:
         raise InvalidModelError(f"cannot read {path}: {error.strerror}; check the path") from error
 
 
-def _parse(content: bytes, what: str) -> onnx.ModelProto:
+def _parse(content: bytes, what: str, form: str | None = None) -> onnx.ModelProto:
+    """`form` is the format that the file's name suggests. A binary model is read under any name."""
     try:
         model = onnx.ModelProto.FromString(content)
     except (DecodeError, UnicodeDecodeError):
         model = None
     if model is None or not model.HasField("graph"):
         known = (about for start, about in _OTHER_FORMATS.items() if re.match(start, content[:512], re.DOTALL))
-        about = next(known, "truncated, or not an ONNX model; export or download it again")
-        raise InvalidModelError(f"{what} is {about}")
+        about = next(known, None)
+        if form not in _TEXT_PARSERS or about not in (None, _UNNAMED_TEXT):
+            about = about or "truncated, or not an ONNX model; export or download it again"
+            raise InvalidModelError(f"{what} is {about}")
+        model = _parse_text(content, what, form)
     return _checked(model, what)
+
+
+def _parse_text(content: bytes, what: str, form: str) -> onnx.ModelProto:
+    try:
+        return _TEXT_PARSERS[form](content.decode("utf-8-sig"))
+    except Exception as error:  # the parsers' errors have no common base
+        detail = error.args[0] if isinstance(error, onnx.parser.ParseError) else error
+        text = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
+        # A parser quotes the whole line, which may hold a tensor.
+        cause = " ".join(line[:_LONGEST_QUOTE] for line in text.splitlines()[:3])
+        raise InvalidModelError(
+            f"{what} is no ONNX model in the format {form}, which its name stands for; mend or rename it\n  {cause}"
+        ) from error
 
 
 def _checked(model: onnx.ModelProto, what: str) -> onnx.ModelProto:
