@@ -131,7 +131,6 @@ def stft(
     x = unsqueezed(x, x.rank) if x.rank == 2 else x  # PyTorch leaves out the last axis of a real signal
     require_rank(x, "the signal", 3)
     parts, step = _parts(x), _positive(frame_step, "frame_step")
-    require(not onesided or parts == 1, "a one-sided transform needs real input; set onesided to 0")
     wanted = _positive(frame_length or x.shape[1], "frame_length")
     if window:
         require_rank(window, "the window", 1)

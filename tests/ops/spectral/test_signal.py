@@ -46,6 +46,7 @@ def test_stft_windows_and_mel_filters(operand):
     nodes = Nodes(17)
     nodes.add("STFT", floats(2, 1000, 1), operand(160), floats(400), dims=["N", "T", 1] if operand is Weight else None)
     nodes.add("STFT", floats(2, 50, 2), operand(7), None, operand(15), onesided=0)
+    nodes.add("STFT", floats(2, 50, 2), operand(7), None, operand(15))
     for name in ("HannWindow", "HammingWindow", "BlackmanWindow"):
         nodes.add(name, operand(11), periodic=0).add(name, operand(8), output_datatype=11)
     nodes.add("MelWeightMatrix", operand(20), operand(400), operand(16000), np.float32(60), np.float32(7600))
