@@ -31,7 +31,7 @@ from emx_cgen.limits import LEAST_CAPACITY, MAX_NESTING, MAX_NODES
 from emx_cgen.ops.context import Declared, NodeContext, Subgraph
 from emx_cgen.ops.control.cases import Cases
 from emx_cgen.ops.control.growth import LoopNest
-from emx_cgen.ops.registry import Definition, find_definition
+from emx_cgen.ops.registry import QONNX_DOMAINS, Definition, find_definition
 from emx_cgen.ops.room import Room
 from emx_cgen.ops.signatures import check_arguments
 from emx_cgen.options import Options
@@ -93,7 +93,9 @@ class Importer:
     def top_scope(self) -> Scope:
         proto = self._model.proto
         declared = {**_declarations(proto.graph.value_info, False), **_declarations(proto.graph.output, True)}
-        return Scope(_opsets(proto.opset_import) or {"": 1}, declared=declared)  # IR version 2 imported no opsets
+        opsets = _opsets(proto.opset_import) or {"": 1}  # IR version 2 imported no opsets
+        # QONNX models often use their domain without importing it.
+        return Scope(dict.fromkeys(QONNX_DOMAINS, 1) | opsets, declared=declared)
 
     def run(self) -> Graph:
         proto, graph, scope = self._model.proto.graph, self.graph, self.top_scope()
@@ -186,7 +188,7 @@ class Importer:
         if self.externs.covers(node) and not scope.origin and not scope.is_for_shapes:
             return self._call_extern(node, inputs, scope, origin)
         if function := self.local_function(node):
-            return self._call(function, inputs, schemas.complete_attributes(node, None), scope)
+            return self._call(function, inputs, {given.name: given for given in node.attribute}, scope)
         opset, schema, definition, attributes = self.resolve(node, scope)
         if schema:
             schemas.check_operands(node, schema, inputs)
@@ -296,9 +298,14 @@ class Importer:
 
 
 def _no_such_operator(node: onnx.NodeProto, opset: int) -> UnsupportedError:
+    way_out = "export it as standard operators, define it as a function in the model, or write it in C with --extern"
+    if node.domain == "com.microsoft.nchwc":
+        way_out = (
+            "onnxruntime laid this model out for one CPU, so give the original, "
+            "or save it with graph_optimization_level = ORT_ENABLE_EXTENDED"
+        )
     return UnsupportedError(
-        f"there is no operator {node.op_type} in opset {opset} of {node.domain or 'ai.onnx'}; "
-        "export it as standard operators, define it as a function in the model, or write it in C with --extern"
+        f"there is no operator {node.op_type} in opset {opset} of {node.domain or 'ai.onnx'}; {way_out}"
     )
 
 

@@ -28,6 +28,8 @@ def find_schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
             f"opset {opset} of {domain or 'ai.onnx'} is newer than {_NEWEST_OPSETS[domain]}; "
             "export with an older one, or upgrade onnx and emx-cgen"
         )
+    if (domain, op_type) == ("", "MeanVarianceNormalization") and opset < 9:
+        return None  # an experimental operator had the name then
     # An operator that is used before its first opset is held to its first schema.
     for version in range(max(opset, 1), _NEWEST_OPSETS.get(domain, 1) + 1) or [opset]:
         with contextlib.suppress(defs.SchemaError, TypeError):
@@ -37,7 +39,8 @@ def find_schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
 
 def complete_attributes(node: onnx.NodeProto, schema: defs.OpSchema | None) -> dict[str, onnx.AttributeProto]:
     """The node's attributes, checked, with the defaults of those it leaves out."""
-    attributes = {attribute.name: attribute for attribute in node.attribute}
+    # onnx leaves names that start with two underscores to tools, for notes of their own.
+    attributes = {attribute.name: attribute for attribute in node.attribute if not attribute.name.startswith("__")}
     if schema is None:
         return attributes
     formal: dict[str, Any] = schema.attributes

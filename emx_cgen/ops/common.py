@@ -112,6 +112,12 @@ def require_shape(x: Tensor, what: str, shape: Sequence[Extent]) -> None:
         require_equal(actual, wanted, f"the extents of {what}, {x}, and of the expected {format_shape(shape)}")
 
 
+def require_one_type(*operands: Tensor | None) -> None:
+    """For an operator that onnx has no schema of."""
+    types = dict.fromkeys(str(x.dtype) for x in operands if x)
+    require(len(types) <= 1, f"inputs of types {' and '.join(types)} must be of one type")
+
+
 def require_choice(value: Item, what: str, choices: Sequence[Item]) -> None:
     if value not in choices:
         raise InvalidModelError(f"{what} is {value!r}; it must be one of {', '.join(map(repr, choices))}")

@@ -14,6 +14,7 @@ from emx_cgen.discovery import import_all
 ML = "ai.onnx.ml"
 TRAINING = "ai.onnx.preview.training"
 MICROSOFT = "com.microsoft"
+QONNX_DOMAINS = ("qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas")  # its name, and two earlier
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 

@@ -1,1 +1,1 @@
-"""The com.microsoft operators that onnxruntime's quantiser and optimiser write."""
+"""What onnxruntime runs beyond the standard: com.microsoft, and ONNX's old experimental operators."""

@@ -51,7 +51,7 @@ def _moments(x: Tensor, axes: Sequence[int], index: Index, dtype: DType, centred
     return mean, squares / count
 
 
-def _statistics(x: Tensor, axes: Sequence[int], dtype: DType) -> tuple[Tensor, Tensor]:
+def mean_and_variance(x: Tensor, axes: Sequence[int], dtype: DType) -> tuple[Tensor, Tensor]:
     """`_moments` as tensors, for axes that are not the innermost ones in memory. The axes stay, with extent 1."""
     mean = compute(_kept(x, axes), lambda *i: _moments(x, axes, i, dtype)[0])
     deviation = compute(x.shape, lambda *i: cast(x[i], dtype) - mean[i])
@@ -91,7 +91,7 @@ def batch_normalization(
 
     extras = []
     if training_mode or (node.opset < 14 and not is_test and any(map(node.wants, range(1, 5)))):
-        current = [reshaped(found, mean.shape) for found in _statistics(x, [0, *range(end, x.rank)], dtype)]
+        current = [reshaped(found, mean.shape) for found in mean_and_variance(x, [0, *range(end, x.rank)], dtype)]
         extras = [*map(running, (mean, variance), current), *(converted(found, x.dtype) for found in current)]
         mean, variance = current
     factor = compute(scale.shape, lambda *c: cast(scale[c], dtype) / call(Op.SQRT, cast(variance[c], dtype) + epsilon))
@@ -158,7 +158,7 @@ def _by_channel(x: Tensor, mean: Tensor, variance: Tensor, scale: Tensor, bias: 
 @op("InstanceNormalization")
 def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
     require_rank(x, "the input", 2, -1)
-    mean, variance = (reshaped(found, x.shape[:2]) for found in _statistics(x, range(2, x.rank), x.dtype.wide))
+    mean, variance = (reshaped(found, x.shape[:2]) for found in mean_and_variance(x, range(2, x.rank), x.dtype.wide))
     return _by_channel(x, mean, variance, scale, bias, epsilon)
 
 
@@ -179,14 +179,14 @@ def group_normalization(
         require_shape(scale, "the scale", (num_groups,))
         require_shape(bias, "the bias", (num_groups,))
         scale, bias = for_each_channel(scale, ()), for_each_channel(bias, ())
-    found = _statistics(grouped, range(2, grouped.rank), _working_type(x, stash_type))
+    found = mean_and_variance(grouped, range(2, grouped.rank), _working_type(x, stash_type))
     mean, variance = (for_each_channel(values, x.shape[:1]) for values in found)
     return _by_channel(x, mean, variance, scale, bias, epsilon)
 
 
-@op("MeanVarianceNormalization")
+@op("MeanVarianceNormalization", since=9)
 def mean_variance_normalization(x: Tensor, *, axes: list[int], epsilon: float = 1e-9) -> Tensor:
-    mean, variance = _statistics(x, axes_of(axes, x.rank) or range(x.rank), x.dtype.wide)
+    mean, variance = mean_and_variance(x, axes_of(axes, x.rank) or range(x.rank), x.dtype.wide)
     spread = compute(variance.shape, lambda *i: call(Op.SQRT, variance[i]) + epsilon)
     return compute(x.shape, lambda *i: (x[i] - mean[i]) / spread[i], x.dtype)
 

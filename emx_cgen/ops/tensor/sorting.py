@@ -136,6 +136,11 @@ def _row_order(rows: Tensor) -> tuple[Order, Callable[[Expr, Expr], Expr]]:
 @op("Unique")
 def unique(x: Tensor, *, sorted: int, axis: int | None = None) -> list[Tensor]:
     x, axis = (raveled(x), 0) if axis is None else (x, axis_of(axis, x.rank))
+    return distinct_slices(x, axis, bool(sorted))
+
+
+def distinct_slices(x: Tensor, axis: int, sorted: bool, merges_nans: bool = True) -> list[Tensor]:
+    """Unique's four outputs. Without `merges_nans`, which is for rank 1, each NaN is a value of its own."""
     extent = x.shape[axis]
     precedes, differ = _row_order(reshaped(moved_axis(x, axis, 0), (extent, product(replaced(x.shape, axis)))))
     with nest() as n:
@@ -150,7 +155,8 @@ def unique(x: Tensor, *, sorted: int, axis: int | None = None) -> list[Tensor]:
             n.increase(groups)
 
         with in_order(n, _numbered(n, extent), extent, precedes) as item:
-            with n.when(guard(leader < 0, True, differ(leader, item))):
+            is_new = guard(leader < 0, True, differ(leader, item))
+            with n.when(is_new if merges_nans else is_new | is_nan(x[item])):
                 n.assign(leader, item)
                 if sorted:
                     open_group(item)
