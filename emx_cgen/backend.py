@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import os
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,7 +27,8 @@ from emx_cgen.options import Options
 from emx_cgen.protos import canonical_domain, fed_inputs
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.marshal import BoundError
-from emx_cgen.runner.toolchain import BuildOptions
+from emx_cgen.runner.toolchain import BuildOptions, split_command
+from emx_cgen.targets import find_target
 
 __all__ = ["EmxBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -142,7 +142,7 @@ def _split_keywords(keywords: Mapping[str, Any]) -> tuple[Options, BuildOptions]
     rest = {"target": "native", **{name: value for name, value in keywords.items() if name not in _RUNNER_KEYWORDS}}
     for_build = {field.name: rest.pop(field.name) for field in dataclasses.fields(BuildOptions) if field.name in rest}
     if isinstance(flags := for_build.get("cflags", ()), str):
-        for_build["cflags"] = tuple(shlex.split(flags))
+        for_build["cflags"] = tuple(split_command(flags))
     link = for_build.get("link") or ()
     for_build["link"] = tuple(map(os.path.abspath, [link] if isinstance(link, str | os.PathLike) else link))
     return Options.from_keywords(**rest), BuildOptions(**for_build)
@@ -157,8 +157,10 @@ class EmxBackend(Backend):
 
     @classmethod
     def is_compatible(cls, model: ModelSource, device: str = "CPU", **kwargs: Any) -> bool:
+        options = _split_keywords(kwargs)[0]  # a misspelt option is the caller's error, and says nothing of the model
+        find_target(options.target, options.profile)
         try:
-            compile_model(load_model(model), _split_keywords(kwargs)[0])
+            compile_model(load_model(model), options)
         except CompileError as error:
             return isinstance(error, NeedsFixedExtentError) and cls.supports_device(device)
         return cls.supports_device(device)
@@ -182,17 +184,25 @@ class EmxBackend(Backend):
         for output, (dtype, shape) in zip(outputs, outputs_info or ()):
             output.type.CopyFrom(helper.make_tensor_type_proto(dtype_from_numpy(np.dtype(dtype)).onnx, shape))
         infos = [helper.make_value_info(name, _type_of(value)) for name, value in feeds.items()]
-        newest = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
-        domain = canonical_domain(node.domain)
-        opsets = {**newest, domain: kwargs.pop("opset_version", newest.get(domain, 1))}
+        opsets = _node_opsets(canonical_domain(node.domain), kwargs.pop("opset_version", None))
         graph = helper.make_graph([node], "node", infos, outputs)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()])
         return cls.run_model(model, feeds, device, **kwargs)
 
 
+def _node_opsets(domain: str, version: int | None) -> dict[str, int]:
+    """`version` is of ai.onnx, as in onnx's own backend. One that ai.onnx.ml has also stands for that domain."""
+    standard, ml = onnx.defs.onnx_opset_version(), onnx.defs.onnx_ml_opset_version()
+    if version is not None:
+        standard, ml = version, min(version, ml)
+    return {domain: 1, "": standard, "ai.onnx.ml": ml}
+
+
 def _node_feeds(node: onnx.NodeProto, inputs: Any) -> dict[str, Any]:
     """A list may skip the inputs that the node leaves out, or hold anything in their places."""
     names = [name for name in node.input if name]
+    if isinstance(inputs, np.ndarray | np.generic):
+        inputs = [inputs]
     if isinstance(inputs, Mapping):
         given = dict(inputs)
     else:

@@ -7,7 +7,7 @@ from onnx.helper import make_node
 from support import assert_close, floats, parse_model
 
 from emx_cgen import CompileError, backend
-from emx_cgen.errors import RunError
+from emx_cgen.errors import OptionError, RunError
 
 X = floats(2, 3)
 
@@ -90,3 +90,22 @@ def test_is_compatible_agrees_with_prepare():
     assert not backend.is_compatible(negate, "CUDA")
     with pytest.raises(CompileError, match="CUDA"):
         backend.prepare(negate, "CUDA")
+
+
+@pytest.mark.parametrize("option", [{"sematics": "onnx"}, {"semantics": "onxx"}, {"target": "cortex-m44"}], ids=str)
+def test_is_compatible_raises_on_a_misspelt_option(option):
+    with pytest.raises(OptionError):
+        backend.is_compatible(parse_model("g (float[3] x) => (y) { y = Neg(x) }"), **option)
+
+
+def test_run_node_takes_a_bare_array_as_one_input():
+    assert_close(backend.run_node(make_node("Neg", ["x"], ["y"]), X[:1]), [-X[:1]])
+    with pytest.raises(RunError, match="1 inputs were given"):
+        backend.run_node(make_node("Add", ["a", "b"], ["y"]), X)
+
+
+def test_run_node_s_opset_is_that_of_the_standard_operators():
+    binarizer = make_node("Binarizer", ["x"], ["y"], domain="ai.onnx.ml")
+    assert_close(backend.run_node(binarizer, [X], opset_version=17), [np.float32(X > 0)])
+    first = make_node("LabelEncoder", ["x"], ["y"], domain="ai.onnx.ml", classes_strings=["a", "b"])
+    assert_close(backend.run_node(first, [np.array(["b"])], opset_version=1), [np.int64([1])])

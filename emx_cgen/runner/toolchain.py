@@ -111,9 +111,18 @@ def board_file(name: str) -> str:
     return (files(__package__) / "boards" / name).read_text(encoding="utf-8")
 
 
+def split_command(text: str) -> list[str]:
+    """Its words, as a POSIX shell finds them. Where paths are Windows's, a backslash escapes nothing."""
+    has_windows_paths = os.name == "nt" or re.search(r"(?:^|[\s\"'])[A-Za-z]:\\", text)
+    words = shlex.shlex(text, posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", "" if has_windows_paths else "\\"
+    return list(words)
+
+
 def _host_compiler(named: str | None) -> tuple[str, ...]:
+    text = named or os.environ.get("CC", "")
     try:
-        command = shlex.split(named or os.environ.get("CC", ""))
+        command = [text] if shutil.which(text) else split_command(text)  # a path may hold blanks
     except ValueError as error:
         raise BuildError(f"the C compiler command cannot be parsed: {error}") from error
     for candidate in [command] if command else [["cc"], ["gcc"], ["clang"]]:

@@ -83,3 +83,27 @@ def test_the_cache_drops_its_oldest_entries(cache_folder, monkeypatch):
         cache.put(str(number), bytes(200_000))
     assert sum(entry.stat().st_size for entry in cache_folder.iterdir()) <= 2**20
     assert cache.get("11") is not None and cache.get("0") is None
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        (r"C:\mingw64\bin\gcc.exe -Iinc\sub", [r"C:\mingw64\bin\gcc.exe", r"-Iinc\sub"]),
+        (r'ccache "D:\Program Files\cc.exe" -m32', ["ccache", r"D:\Program Files\cc.exe", "-m32"]),
+        (r"/opt/my\ tools/cc '-DA=b c' -DB=#", ["/opt/my tools/cc", "-DA=b c", "-DB=#"]),
+    ],
+)
+def test_a_windows_path_keeps_its_backslashes(command, words):
+    assert toolchain.split_command(command) == words
+
+
+def test_a_missing_compiler_is_named_as_it_was_given():
+    with pytest.raises(BuildError) as refusal:
+        backend.prepare(RELU, cc=r"C:\none\gcc.exe")
+    assert repr(r"C:\none\gcc.exe") in str(refusal.value)
+
+
+def test_the_compiler_s_path_may_hold_blanks(tmp_path):
+    (compiler := tmp_path / "my cc").write_text('#!/bin/sh\nexec cc "$@"\n')
+    compiler.chmod(0o755)
+    assert backend.run_model(RELU, [np.float32([-1, 0, 2])], cc=str(compiler))[0].tolist() == [0, 0, 2]
