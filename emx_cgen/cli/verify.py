@@ -10,17 +10,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import onnx
+
 from emx_cgen.cli.console import Console
 from emx_cgen.cli.job import Job
+from emx_cgen.codegen.program import Program
 from emx_cgen.errors import NoReferenceError, OptionError
 from emx_cgen.frontend.untying import fitted_to_inputs, tie_warnings
 from emx_cgen.harness.compare import Comparison, Criterion, Tolerance, UlpLimit, compare_outputs
 from emx_cgen.harness.records.json_files import read_json
 from emx_cgen.harness.suites.cases import load_data_set, load_tolerance
+from emx_cgen.protos import all_nodes
 from emx_cgen.runner.executable import Executable
 from emx_cgen.verification.nodes import NodeAccuracy, first_divergence, node_accuracies
 
 _FIGURES = ("max_ulp", "max_abs_error", "max_rel_error")
+_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 
 def run(args: argparse.Namespace) -> int:
@@ -65,8 +70,20 @@ def run(args: argparse.Namespace) -> int:
         except NoReferenceError as error:
             console.warn(f"the nodes cannot be compared: {error}")
     console.result({"status": "ok" if comparison.passed else "fail", **figures, "criterion": _limits(criterion)})
+    if not comparison.passed and (drawing := _random_operators(job.model.proto, compilation.program)):
+        console.warn(
+            f"the model draws random numbers in {', '.join(drawing)}, and each runtime draws others; "
+            "to compare it, export it with that noise as an input, or switched off"
+        )
     _report_verdict(console, comparison, criterion)
     return int(not comparison.passed)
+
+
+def _random_operators(model: onnx.ModelProto, program: Program) -> list[str]:
+    """The C shows whether any is left, and whether a Dropout is training."""
+    nodes = all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
+    drawing = {*_RANDOM, "Dropout"} if "emx_dropout_mask(" in program.code else _RANDOM
+    return sorted(drawing & {node.op_type for node in nodes}) if "EMX_SEED" in program.code else []
 
 
 def _untie_for_test_data(job: Job) -> None:

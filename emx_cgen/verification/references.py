@@ -69,7 +69,7 @@ def run_reference(model: onnx.ModelProto, runtime: str, candidates: Iterable[tup
         rejections = []
         for inputs, source in candidates:
             try:
-                outputs = [_as_declared(*pair) for pair in zip(session.run(inputs), model.graph.output)]
+                outputs = [_as_declared(y, info.type) for y, info in zip(session.run(inputs), model.graph.output)]
             except Exception as error:
                 rejections.append(f"{name} fails on the inputs ({_first_line(error)}); try --test-data-dir")
             else:
@@ -89,10 +89,14 @@ def _onnxruntime(model: onnx.ModelProto) -> OnnxRuntime:
     return OnnxRuntime(model, optimize=False)
 
 
-def _as_declared(value: Any, info: onnx.ValueInfoProto) -> Any:
-    """onnx-reference gives some tensors as Python numbers or lists."""
-    if info.type.HasField("tensor_type") and not isinstance(value, np.ndarray):
-        return np.asarray(value, onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type))
+def _as_declared(value: Any, declared: onnx.TypeProto) -> Any:
+    """onnx-reference gives some tensors as Python numbers or lists, and both runtimes so give a map's values."""
+    if declared.HasField("sequence_type") and isinstance(value, list):
+        return [_as_declared(item, declared.sequence_type.elem_type) for item in value]
+    if declared.HasField("map_type") and isinstance(value, dict):
+        return {key: _as_declared(item, declared.map_type.value_type) for key, item in value.items()}
+    if declared.tensor_type.elem_type and not isinstance(value, np.ndarray):
+        return np.asarray(value, onnx.helper.tensor_dtype_to_np_dtype(declared.tensor_type.elem_type))
     return value
 
 

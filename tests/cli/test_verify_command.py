@@ -157,3 +157,27 @@ def test_random_flags_optionals_and_shape_operands(cli):
     flags, payload, shape = next(candidate_inputs(onnx.load("m.onnx"), [], seed=0))[0]
     assert (set(flags.tolist()), payload.shape, shape.tolist()) == ({False, True}, (2, 6), [3, 4])
     assert cli("verify", "m.onnx").status == 0
+
+
+def test_a_map_s_values_are_measured_in_their_own_type(cli):
+    model = parse_model(
+        """g (float[8, 3] x) => (seq(map(int64, float)) y) {
+            p = Softmax(x) q = Mul(p, k) y = ai.onnx.ml.ZipMap <classlabels_int64s = [4, 5, 6]> (q) }""",
+        weights={"k": np.float32(1000)},
+    )
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    onnx.save(model, "m.onnx")
+    result = cli("verify", "m.onnx", "--json")
+    assert result.status == 0 and 0 < json.loads(result.out)["max_ulp"] < 10
+
+
+def test_a_failure_names_the_random_operators(cli):
+    save("g (float[9] x) => (float[9] y) { n = RandomNormalLike(x) d = Dropout(x) y = Add(d, n) }")
+    result = cli("verify", "m.onnx")
+    assert result.status == 1 and "draws random numbers in RandomNormalLike, and" in result.err
+    save("g (float[99] x) => (float[99] y) <float r = {0.5}, bool t = {1}> { y = Dropout(x, r, t) }")
+    assert "draws random numbers in Dropout" in cli("verify", "m.onnx").err
+    save("g (float[9] x) => (float[9] y) { unused = RandomNormalLike(x) y = Neg(x) }")
+    save_data(floats(9), floats(9))
+    result = cli("verify", "m.onnx", "--test-data-dir", "set")
+    assert result.status == 1 and "random" not in result.err
