@@ -10,15 +10,18 @@ from emx_cgen.version import VERSION
 
 if TYPE_CHECKING:
     from emx_cgen.compiler import compile
+    from emx_cgen.session import load
 
 __version__ = VERSION
-__all__ = ["CompileError", "compile"]
+__all__ = ["CompileError", "compile", "load"]
 
 
 def __getattr__(name: str) -> Any:
     # Importing onnx takes a second, which `--help` must not pay.
     if name == "compile":
         return importlib.import_module("emx_cgen.compiler").compile
+    if name == "load":
+        return importlib.import_module("emx_cgen.session").load
     if name == "backend":
         return importlib.import_module("emx_cgen.backend")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

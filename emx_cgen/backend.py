@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,9 +14,10 @@ from onnx import helper, numpy_helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from emx_cgen.compiler import Compilation, compile_model
-from emx_cgen.errors import BuildError, CompileError, NeedsFixedExtentError, RunError, StatusError
+from emx_cgen.errors import BuildError, CompileError, NeedsFixedExtentError, OptionError, RunError, StatusError
 from emx_cgen.files import write_folder
 from emx_cgen.frontend.loading import Model, ModelSource, load_model
+from emx_cgen.frontend.selecting import with_selected_outputs
 from emx_cgen.frontend.specialising import exceeds_open_rank, largest_declared_extent, with_input_sizes
 from emx_cgen.frontend.untying import fitted_to_inputs
 from emx_cgen.ir.dtypes import dtype_from_numpy
@@ -27,7 +27,7 @@ from emx_cgen.options import Options
 from emx_cgen.protos import canonical_domain, fed_inputs
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.marshal import BoundError
-from emx_cgen.runner.toolchain import BuildOptions, split_command
+from emx_cgen.runner.toolchain import BuildOptions, split_keywords
 from emx_cgen.targets import find_target
 
 __all__ = ["EmxBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -44,6 +44,7 @@ class CompiledModel(BackendRep):
     """One build serves every size of input, unless the model needs a size or a bound that only the inputs give."""
 
     def __init__(self, model: Model, options: Options, build_options: BuildOptions) -> None:
+        model = with_selected_outputs(model, options)
         self._model, self._stated, self._build_options = model, options, build_options
         self._options = options  # with the bounds that earlier inputs have made us raise
         self._compilation: Compilation | None = None
@@ -139,13 +140,10 @@ def _longest_text(value: Any) -> int:
 
 
 def _split_keywords(keywords: Mapping[str, Any]) -> tuple[Options, BuildOptions]:
-    rest = {"target": "native", **{name: value for name, value in keywords.items() if name not in _RUNNER_KEYWORDS}}
-    for_build = {field.name: rest.pop(field.name) for field in dataclasses.fields(BuildOptions) if field.name in rest}
-    if isinstance(flags := for_build.get("cflags", ()), str):
-        for_build["cflags"] = tuple(split_command(flags))
-    link = for_build.get("link") or ()
-    for_build["link"] = tuple(map(os.path.abspath, [link] if isinstance(link, str | os.PathLike) else link))
-    return Options.from_keywords(**rest), BuildOptions(**for_build)
+    options, build = split_keywords({name: value for name, value in keywords.items() if name not in _RUNNER_KEYWORDS})
+    if options.states:
+        raise OptionError("a backend's calls are independent, so it keeps no state; use emx_cgen.load")
+    return options, build
 
 
 class EmxBackend(Backend):

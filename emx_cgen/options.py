@@ -51,6 +51,8 @@ class Options:
     untie_dims: tuple[str, ...] = ()
     print_ir: tuple[str, ...] = ()
     extern: tuple[str, ...] = ()
+    states: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -60,12 +62,16 @@ class Options:
             value = getattr(self, name)
             if value is not None and (not isinstance(value, int) or value < least):
                 raise OptionError(f"{name} is {value!r}; give a whole number of at least {least}")
+        if self.states and self.emit_testbench:
+            raise OptionError("the testbench makes one call, so it cannot test --state; use `emx-cgen verify`")
 
     @classmethod
     def from_keywords(cls, **keywords: Any) -> Options:
-        """Also takes `input_dim` and `untie_dim`, as the flags are spelt, and dimensions as {"batch": 1}."""
+        """Also takes repeatable flags as they are spelt, such as `input_dim`, and dimensions as {"batch": 1}."""
         dims = (*_as_texts(keywords.pop("input_dims", ())), *_as_texts(keywords.pop("input_dim", ())))
         untied = (*_as_texts(keywords.pop("untie_dims", ())), *_as_texts(keywords.pop("untie_dim", ())))
+        for flag in ("state", "output"):
+            keywords[f"{flag}s"] = (*_as_texts(keywords.get(f"{flag}s")), *_as_texts(keywords.pop(flag, None)))
         known = [field.name for field in fields(cls)]
         if unknown := sorted(set(keywords) - set(known)):
             raise OptionError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")

@@ -17,10 +17,12 @@ from emx_cgen.passes.folding import fold_constants
 from emx_cgen.passes.fusion import fuse
 from emx_cgen.passes.in_place import reuse_operands
 from emx_cgen.passes.layout import choose_layouts
+from emx_cgen.passes.narrowing import narrow_products
 from emx_cgen.passes.profile import ProfileCheck
 from emx_cgen.passes.quantized import use_quantized_operands
 from emx_cgen.passes.rounding import keep_products_rounded
 from emx_cgen.passes.stability import stabilise_logarithms
+from emx_cgen.passes.state import append_to_state, update_state
 from emx_cgen.targets import Target
 
 
@@ -41,11 +43,13 @@ class Stage:
 
 STAGES = (
     Stage("import", lambda graph, s: s.profile.note_imported(graph), is_required=True),
+    Stage("append", lambda graph, s: append_to_state(graph, s.options)),
     Stage("attention", lambda graph, s: expand_attention(graph, s.options), is_required=True),
     Stage("log-sum-exp", lambda graph, s: stabilise_logarithms(graph, s.numerics)),
     Stage("quantized", lambda graph, s: use_quantized_operands(graph, s.target, s.options, s.numerics)),
     Stage("fold", lambda graph, _: fold_constants(graph), is_required=True),
     Stage("fuse", lambda graph, _: fuse(graph)),
+    Stage("narrow", lambda graph, s: narrow_products(graph, s.options)),
     Stage("epilogues", lambda graph, s: simplify_epilogues(graph, s.options, s.numerics)),
     Stage("fixed-point", lambda graph, s: lower_quantized_work(graph, s.target, s.options, s.numerics)),
     Stage("rounding", lambda graph, _: keep_products_rounded(graph)),
@@ -54,6 +58,7 @@ STAGES = (
     Stage("pack", lambda graph, _: fold_constants(graph), is_required=True),
     Stage("fuse-operands", lambda graph, _: fuse(graph)),
     Stage("layout", lambda graph, _: choose_layouts(graph)),
+    Stage("state", lambda graph, s: update_state(graph, s.options), is_required=True),
     Stage("in-place", lambda graph, _: reuse_operands(graph)),
     Stage("emit", lambda graph, s: emit_kernels(graph, s.options), is_required=True),
 )

@@ -38,6 +38,12 @@ def given_names(graph: onnx.GraphProto) -> set[str]:
     return {*(info.name for info in graph.input), *weight_names(graph)}
 
 
+def listed(names: Iterable[str], most: int = 8) -> str:
+    """For a message. A model may have hundreds."""
+    quoted = list(map(repr, names))
+    return ", ".join(quoted[:most]) + f" and {len(quoted) - most} more" * (len(quoted) > most) or "none"
+
+
 def node_name(node: onnx.NodeProto) -> str:
     return node.name or next((output for output in node.output if output), "")
 

@@ -48,7 +48,7 @@ class Report:
     workspace_bytes: int | None
     workspace_lower_bound: int | None  # the most that is live at once, and the room to align it
     stack_bytes: int  # an estimate from above
-    ram_bytes: int | None  # workspace, stack, and the weights of NAME.bin
+    ram_bytes: int | None  # workspace, stack, state, and the weights of NAME.bin
     code_bytes: int  # an estimate, without the C library
     flash_bytes: int  # code and embedded weights
     weight_bytes: int
@@ -58,18 +58,20 @@ class Report:
     warnings: tuple[str, ...]
     layers: tuple[Layer, ...]
     buffers: tuple[PlacedBuffer, ...]  # empty if an unbounded dimension decides their places
+    state_bytes: int = 0  # of one stream
 
 
 def make_report(graph: Graph, program: Program, target: Target) -> Report:
     workspace, weights, plan = program.workspace_bytes, program.weights, program.plan
     layers = tuple(_layers(program, target))
     stack, code = max((layer.stack_bytes for layer in layers), default=0), program.code_bytes
+    state = program.signature.state.size if program.signature.state else 0
     buffers = [PlacedBuffer(b.tensor.name, repr(b.tensor), b.offset, b.span, b.first, b.last) for b in plan.buffers]
     return Report(
         workspace_bytes=workspace,
         workspace_lower_bound=None if workspace is None else plan.lower_bound + workspace - plan.peak,
         stack_bytes=stack,
-        ram_bytes=None if workspace is None else workspace + stack + weights.file_bytes,
+        ram_bytes=None if workspace is None else workspace + stack + state + weights.file_bytes,
         code_bytes=code,
         flash_bytes=weights.embedded_bytes + code,
         weight_bytes=sum(weight.size for weight in weights.all),
@@ -79,6 +81,7 @@ def make_report(graph: Graph, program: Program, target: Target) -> Report:
         warnings=tuple(graph.warnings),
         layers=layers,
         buffers=tuple(buffers) if plan.is_static else (),
+        state_bytes=state,
     )
 
 
@@ -112,6 +115,7 @@ def enforce_limits(report: Report, options: Options) -> None:
         at_peak = [(peak, layer) for layer in report.layers if layer.ram_bytes == peak]
         loaded = f", {report.weight_file_bytes:,} of loaded weights" * bool(report.weight_file_bytes)
         way_out = "embed the weights with --large-weight-threshold 0" if loaded else "shrink or quantise these layers"
+        loaded += f", {report.state_bytes:,} of state" * bool(report.state_bytes)
         problems.append(
             f"the model needs {report.ram_bytes:,} bytes of RAM ({report.workspace_bytes:,} of workspace, "
             f"{report.stack_bytes:,} of stack{loaded}), but --max-ram is {options.max_ram:,}. "

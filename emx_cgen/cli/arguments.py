@@ -145,6 +145,7 @@ def _model_command(commands: Any, name: str, job: str) -> argparse.ArgumentParse
     add("--color", choices=("auto", "always", "never"), default="auto", help="auto: on a terminal, unless NO_COLOR")
     add("-v", "--verbose", action="store_true", help="also print how long each step takes")
     _add_shape_flags(parser.add_argument_group("shapes").add_argument)
+    _add_port_flags(parser.add_argument_group("inputs and outputs").add_argument)
     _add_code_flags(parser.add_argument_group("generated code").add_argument)
     _add_memory_flags(parser.add_argument_group("memory (BYTES may end in K, M or G)").add_argument)
     return parser
@@ -167,6 +168,23 @@ def _add_shape_flags(add: Callable[..., Any]) -> None:
     )
     add("--max-extent", metavar="N", type=whole_number, help="bound the extents that only the data decides")
     add("--string-capacity", metavar="BYTES", type=byte_count, help="room for each string, with its NUL (default: 64)")
+
+
+def _add_port_flags(add: Callable[..., Any]) -> None:
+    add(
+        "--state",
+        dest="states",
+        metavar="IN=OUT",
+        action="append",
+        help="keep output OUT as the next call's input IN; one * on each side matches many; repeatable",
+    )
+    add(
+        "--output",
+        dest="outputs",
+        metavar="SPEC",
+        action="append",
+        help="compute only this tensor, or a slice such as 'logits[:, -1:]'; repeatable",
+    )
 
 
 def _add_code_flags(add: Callable[..., Any]) -> None:
@@ -212,6 +230,7 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--link", metavar="FILE", action="append", help="your C file, object or library, for --extern; repeatable")
     add("--test-data-dir", metavar="DIR", type=Path, help="holds input_i.pb, and perhaps output_i.pb as the reference")
     add("--seed", metavar="N", type=whole_number, default=0, help="of the random inputs (default: 0)")
+    add("--steps", metavar="N", type=whole_number, default=16, help="how many calls to make with --state (default: 16)")
 
 
 def whole_number(text: str) -> int:

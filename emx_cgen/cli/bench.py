@@ -13,6 +13,7 @@ from emx_cgen.compiler import Compilation, compile_model
 from emx_cgen.errors import OptionError, RunError
 from emx_cgen.harness.compare import Tolerance, compare
 from emx_cgen.runner.counting import count_instructions, is_emulated
+from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.timing import TimedModel, interleave, time_calls
 from emx_cgen.verification.latency import onnxruntime_call, peak_macs_per_second
 from emx_cgen.verification.references import Trial, reference_form
@@ -24,20 +25,38 @@ def run(args: argparse.Namespace) -> int:
     job = Job(args, target="native")
     console, compilation, trial = job.console, job.compile(), job.trial()
     with console.progress("Measuring"):
-        figures = _count(job, trial) if is_emulated(compilation.target) else _time(job, compilation, trial)
+        state = _state_before_last_step(job, compilation, trial)
+        figures = (
+            _count(job, trial, state) if is_emulated(compilation.target) else _time(job, compilation, trial, state)
+        )
+    if job.options.states:
+        figures["step"] = len(trial.steps)
     figures = {"target": compilation.target.name, "inputs": trial.source, "macs": compilation.report.macs, **figures}
     console.result(figures)
     console.say(_text(figures))
     return 0
 
 
+def _state_before_last_step(job: Job, compilation: Compilation, trial: Trial) -> bytes:
+    """The last step is the one that is measured. Every one is checked, since repeating a step moves the state on."""
+    if not job.options.states:
+        return b""
+    executable = Executable(compilation.program, compilation.target, job.build.for_measuring())
+    before = state = b""
+    for step in trial.steps:
+        before = state
+        outputs, state = executable.step(step.inputs, state)
+        _require_right(job.args, outputs, step.outputs)
+    return before
+
+
 def _traced(job: Job) -> Compilation:
     return compile_model(job.model, dataclasses.replace(job.options, trace_layers=True))
 
 
-def _require_right(args: argparse.Namespace, outputs: list[Any], trial: Trial) -> None:
+def _require_right(args: argparse.Namespace, outputs: list[Any], wanted: list[Any]) -> None:
     """A wrong result has no speed worth reporting."""
-    for position, (got, want) in enumerate(zip(outputs, trial.outputs)):
+    for position, (got, want) in enumerate(zip(outputs, wanted)):
         atol = 1e-4
         if isinstance(want, np.ndarray) and want.dtype.kind == "f":
             atol *= float(np.abs(want[np.isfinite(want)]).max(initial=1))
@@ -55,21 +74,22 @@ def _layers(compilation: Compilation, costs: dict[int, Any], unit: str) -> list[
     ]
 
 
-def _count(job: Job, trial: Trial) -> dict[str, Any]:
+def _count(job: Job, trial: Trial, state: bytes) -> dict[str, Any]:
     traced = _traced(job)
-    counts = count_instructions(traced.program, traced.target, job.build, trial.inputs)
-    _require_right(job.args, counts.outputs, trial)
+    counts = count_instructions(traced.program, traced.target, job.build, trial.inputs, state)
+    _require_right(job.args, counts.outputs, trial.outputs)
     layers = _layers(traced, dict(sorted(counts.layers.items())), "instructions")
     return {"instructions": counts.total, "stack_bytes": counts.stack_bytes, "layers": layers}
 
 
-def _time(job: Job, compilation: Compilation, trial: Trial) -> dict[str, Any]:
-    timed = TimedModel(compilation.program, compilation.target, job.build, trial.inputs)
+def _time(job: Job, compilation: Compilation, trial: Trial, state: bytes) -> dict[str, Any]:
+    timed = TimedModel(compilation.program, compilation.target, job.build, trial.inputs, state=state)
     timed.round()
-    _require_right(job.args, timed.outputs, trial)
+    if not job.options.states:
+        _require_right(job.args, timed.outputs, trial.outputs)
     contenders = {"ours": timed.round}
     try:
-        call = onnxruntime_call(reference_form(job.model), trial.inputs)
+        call = onnxruntime_call(reference_form(job.model), trial.steps[-1].with_state or trial.inputs)
     except Exception as error:  # it has many ways to refuse
         job.console.warn(f"onnxruntime cannot run the model ({str(error).splitlines()[0]})")
     else:
@@ -85,7 +105,7 @@ def _time(job: Job, compilation: Compilation, trial: Trial) -> dict[str, Any]:
     }
     if job.args.per_layer:
         traced = _traced(job)
-        times = TimedModel(traced.program, traced.target, job.build, trial.inputs, by_layer=True).times()
+        times = TimedModel(traced.program, traced.target, job.build, trial.inputs, by_layer=True, state=state).times()
         figures["layers"] = _layers(traced, {n: time * 1e6 for n, time in enumerate(times)}, "microseconds")
     return figures
 
@@ -95,6 +115,7 @@ def _text(figures: dict[str, Any]) -> str:
     if layers := figures.get("layers"):
         lines += ["", tabulate(layers, "keys", floatfmt=",.2f", intfmt=",", maxcolwidths=[None, None, 80]), ""]
     forms = {
+        "step": "Measured: step {} of the stream",
         "instructions": "Instructions: {:,}",
         "stack_bytes": "Stack: {:,} bytes",
         "microseconds": "Generated C: {:,.2f} us",

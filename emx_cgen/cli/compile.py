@@ -12,6 +12,7 @@ from emx_cgen.codegen.storage.weights import MAGIC
 from emx_cgen.compiler import Compilation
 from emx_cgen.errors import OptionError
 from emx_cgen.files import write_files
+from emx_cgen.frontend.state_pairs import likely_state
 from emx_cgen.frontend.tensors import external_files
 
 _FIGURES = ("ram_bytes", "flash_bytes", "macs", "workspace_bytes", "weight_bytes", "weight_file_bytes", "link_flags")
@@ -37,8 +38,11 @@ def run(args: argparse.Namespace) -> int:
     for path in stale:
         console.say(f"{path}, which belonged to the earlier {output.name}", "Removed")
     _print_costs(console, compilation)
+    if not job.options.states and (settings := likely_state(job.model.proto)):
+        flags = " ".join(f"--state {shlex.quote(setting)}" for setting in settings)
+        console.note(f"some outputs look like the next call's inputs. To keep them in place as state, add {flags}")
     report = compilation.report
-    figures = {name: getattr(report, name) for name in (*_FIGURES, "warnings")}
+    figures = {name: getattr(report, name) for name in (*_FIGURES, "state_bytes", "warnings")}
     about = {"status": "ok", "name": compilation.program.signature.name, "target": compilation.target.name}
     console.result({**about, "files": list(map(str, paths)), "checksum": compilation.program.checksum, **figures})
     return 0
@@ -82,14 +86,17 @@ def _print_costs(console: Console, compilation: Compilation) -> None:
     open_dims = [dim.name for dim in signature.dims if dim.capacity is None]
     varies = f"depends on {', '.join(open_dims)}" if open_dims else "depends on the data"
     console.say(f"RAM    {varies if report.ram_bytes is None else f'{report.ram_bytes:,} bytes'}")
+    if report.state_bytes:
+        console.say(f"State  {report.state_bytes:,} bytes of that, for each stream")
     console.say(f"Flash  {report.flash_bytes:,} bytes")
     console.say(f"MACs   {varies if report.macs is None else f'{report.macs:,}'}")
     console.say(f"Link   {' '.join(report.link_flags)}")
     if report.weight_file_bytes:
         console.note(
-            f'call {name}_load("{name}.bin") before {name}(), or embed the weights with --large-weight-threshold 0'
+            f'call {name}_load("{name}.bin") before {signature.function if signature.state else name}(), '
+            "or embed the weights with --large-weight-threshold 0"
         )
-    if report.workspace_bytes is None:
+    if report.workspace_bytes is None and not signature.state:
         example = shlex.quote(f"{open_dims[0]}<=64")
         console.note(
             f"{name}() keeps its workspace in a variable-length array on the stack, because nothing bounds "

@@ -9,7 +9,9 @@ from typing import Any
 
 from emx_cgen.cli.console import Console
 from emx_cgen.compiler import Compilation, compile_model
+from emx_cgen.errors import OptionError
 from emx_cgen.frontend.loading import Model, load_model
+from emx_cgen.frontend.selecting import with_selected_outputs
 from emx_cgen.options import Options
 from emx_cgen.runner.toolchain import BuildOptions
 from emx_cgen.verification.references import Trial, make_trial
@@ -33,7 +35,7 @@ class Job:
 
     @cached_property
     def model(self) -> Model:
-        return load_model(self.model_path)
+        return with_selected_outputs(load_model(self.model_path), self.options)
 
     def compile(self) -> Compilation:
         """Shows the progress, and prints the warnings."""
@@ -45,8 +47,10 @@ class Job:
         return compilation
 
     def trial(self, runtime: str = "onnxruntime") -> Trial:
+        if self.args.steps < 1:
+            raise OptionError("--steps must be at least 1")
         with self.console.progress("Running the reference"):
-            trial = make_trial(self.model, self.options, runtime, self.test_data, self.args.seed)
+            trial = make_trial(self.model, self.options, runtime, self.test_data, self.args.seed, self.args.steps)
         for warning in trial.warnings:
             self.console.warn(warning)
         return trial

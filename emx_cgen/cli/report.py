@@ -52,11 +52,13 @@ def run(args: argparse.Namespace) -> int:
 def _measured(job: Job, compilation: Compilation) -> dict[str, int]:
     if compilation.report.ram_bytes is None:
         raise OptionError("--measure needs a bound on every dimension; give one with --input-dim")
-    inputs = job.trial().inputs
+    inputs = job.trial().steps[0].inputs
     with job.console.progress("Measuring"):
         sizes = linked_sizes(compilation.program, compilation.target, job.build)
         stack = count_instructions(compilation.program, compilation.target, job.build, inputs).stack_bytes or 0
     ram = sizes.data_bytes + sizes.bss_bytes + stack + compilation.report.weight_file_bytes
+    if compilation.report.state_bytes:  # the caller provides both, so the linker sees neither
+        ram += compilation.report.state_bytes + (compilation.report.workspace_bytes or 0)
     return {"ram_bytes": ram, "stack_bytes": stack, "flash_bytes": sizes.flash_bytes, "code_bytes": sizes.code_bytes}
 
 
@@ -82,6 +84,7 @@ def _bytes_of(parameters: list[Parameter], signature: Signature) -> int | None:
 
 def _totals(report: Report, signature: Signature, measured: dict[str, int] | None) -> list[tuple[str, str, str]]:
     loaded = f", weights from a file {report.weight_file_bytes:,}" * bool(report.weight_file_bytes)
+    loaded += f", state {report.state_bytes:,}" * bool(report.state_bytes)
     ram = f"workspace {_figure(report.workspace_bytes)}, stack about {report.stack_bytes:,}{loaded}"
     flash = f"weights {report.flash_bytes - report.code_bytes:,}, code about {report.code_bytes:,}"
     bound = f"the lower bound is {_figure(report.workspace_lower_bound)}"

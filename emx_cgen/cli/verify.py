@@ -17,7 +17,7 @@ from emx_cgen.cli.job import Job
 from emx_cgen.codegen.program import Program
 from emx_cgen.errors import NoReferenceError, OptionError
 from emx_cgen.frontend.untying import fitted_to_inputs, tie_warnings
-from emx_cgen.harness.compare import Comparison, Criterion, Tolerance, UlpLimit, compare_outputs
+from emx_cgen.harness.compare import Comparison, Criterion, Tolerance, UlpLimit, combine, compare_outputs
 from emx_cgen.harness.records.json_files import read_json
 from emx_cgen.harness.suites.cases import load_data_set, load_tolerance
 from emx_cgen.protos import all_nodes
@@ -33,12 +33,17 @@ def run(args: argparse.Namespace) -> int:
         raise OptionError("give --temp-dir or --temp-dir-root, not both")
     job = Job(args)
     console, criterion = job.console, _criterion(job)
+    if job.options.states and args.per_node_accuracy:
+        raise OptionError("--per-node-accuracy compares one call; drop --state to use it")
     if job.options.truncate_weights_after is not None:
         console.note("verify builds with whole weights; --truncate-weights-after is for reading compile's output")
         job.options = dataclasses.replace(job.options, truncate_weights_after=None)
     _untie_for_test_data(job)
     compilation = job.compile()
-    about = {"checksum": compilation.program.checksum, "target": compilation.target.name}
+    names = [port.name for port in compilation.program.signature.output_ports]
+    if not names:
+        raise OptionError("every output is state, so there is nothing to compare; add an --output, such as 'NAME[...]'")
+    about: dict[str, Any] = {"checksum": compilation.program.checksum, "target": compilation.target.name}
     console.say(f"Generated checksum (sha256): {about['checksum']}")
     if (args.expected_checksum or "").strip().lower() == about["checksum"]:
         console.say("", "CHECKSUM")
@@ -51,16 +56,25 @@ def run(args: argparse.Namespace) -> int:
         try:
             trial = job.trial(args.runtime)
         except NoReferenceError as error:
-            if job.test_data:  # inputs that do not fit the model are an error, not a reason to skip
-                executable.run(load_data_set(job.test_data, job.model.proto).inputs)
+            if (
+                job.test_data and not job.options.states
+            ):  # inputs that do not fit the model are an error, not a reason to skip
+                executable.run(load_data_set(job.test_data, job.model.proto, with_outputs=False).inputs)
             console.say(f"the C builds, but there is nothing to compare it with: {error}", "SKIPPED", "yellow")
             console.result({"status": "skipped", **about, "reason": str(error)})
             return 0
         console.say(f"Inputs: {trial.source}\nReference: {trial.reference}")
+        if job.options.states:
+            console.say(f"Steps: {len(trial.steps)}")
+            about["steps"] = len(trial.steps)
         with console.progress("Running the C"):
-            outputs = executable.run(trial.inputs)
-    names = [output.name for output in job.model.proto.graph.output]
-    comparison = compare_outputs(outputs, trial.outputs, criterion, names)
+            outputs, _ = executable.play(step.inputs for step in trial.steps)
+    labels = [
+        [f"{name} at step {n + 1}" if job.options.states else name for name in names] for n in range(len(outputs))
+    ]
+    comparison = combine(
+        compare_outputs(got, step.outputs, criterion, own) for got, step, own in zip(outputs, trial.steps, labels)
+    )
     figures = {**about, "inputs": trial.source, "reference": trial.reference, **_figures(comparison)}
     if args.per_node_accuracy:
         try:
@@ -90,7 +104,8 @@ def _untie_for_test_data(job: Job) -> None:
     if job.test_data is None or not tie_warnings(job.model.proto):
         return
     stated = job.options.untie_dims
-    job.options = fitted_to_inputs(job.options, job.model.proto, load_data_set(job.test_data, job.model.proto).inputs)
+    inputs = load_data_set(job.test_data, job.model.proto, with_outputs=False).inputs
+    job.options = fitted_to_inputs(job.options, job.model.proto, inputs)
     for name in job.options.untie_dims[len(stated) :]:
         job.console.warn(
             f"the axes named {name!r} differ in the test data, so this verifies the C of "

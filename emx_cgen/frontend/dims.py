@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import onnx
 
 from emx_cgen.errors import OptionError
-from emx_cgen.ir import Extent, Shape
+from emx_cgen.ir import Extent, Shape, as_extent
 from emx_cgen.ir.expr import Var
 from emx_cgen.ir.extents import input_dim
 from emx_cgen.limits import MAX_EXTENT
@@ -42,14 +42,33 @@ def resolve_settings(settings: Sequence[str], inputs: Sequence[onnx.ValueInfoPro
     return resolved
 
 
+def terms_of_sum(key: str, names: Collection[str]) -> list[str | int]:
+    """Those of a name that adds up the dimensions `names` and whole numbers. Empty for any other name."""
+    terms = [int(term) if re.fullmatch(r"[0-9]{1,9}", term) else term for term in map(str.strip, key.split("+"))]
+    named = [term for term in terms if isinstance(term, str)]
+    return terms if len(terms) > 1 and named and all(term in names for term in named) else []
+
+
 class InputDims:
-    def __init__(self, settings: Sequence[str], inputs: Sequence[onnx.ValueInfoProto]) -> None:
+    """With `adds_up`, a name such as "past + length" is the sum of those dimensions, and no parameter of its own."""
+
+    def __init__(self, settings: Sequence[str], inputs: Sequence[onnx.ValueInfoProto], adds_up: bool = False) -> None:
+        self._terms = {dim_name(dim) for info in inputs for dim in info.type.tensor_type.shape.dim if adds_up} - {""}
         self.dims: list[Var] = []
         self._extents: dict[str, Extent] = {}
         self._settings = resolve_settings(settings, inputs)
 
     def knows(self, key: str) -> bool:
         return key in self._extents
+
+    def is_pinned(self, key: str) -> bool:
+        return key in self._settings and self._settings[key][0] == "="
+
+    def bound(self, key: str) -> int | None:
+        return self._settings[key][1] if key in self._settings else None
+
+    def define(self, key: str, extent: Extent) -> None:
+        self._extents[key] = extent
 
     def shape(self, input_name: str, shape: onnx.TensorShapeProto) -> Shape:
         return tuple(
@@ -63,6 +82,8 @@ class InputDims:
             relation, size = self._settings.get(key, ("<=", None))
             if relation == "=" and size is not None:
                 self._extents[key] = size
+            elif terms := terms_of_sum(key, self._terms):
+                self._extents[key] = as_extent(sum(t if isinstance(t, int) else self.extent(t) for t in terms))
             else:
                 self.dims.append(input_dim(key, size))
                 self._extents[key] = self.dims[-1]

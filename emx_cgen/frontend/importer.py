@@ -22,6 +22,9 @@ from emx_cgen.frontend.open_ranks import build_for_each_rank
 from emx_cgen.frontend.ordering import in_running_order, nodes_behind, require_single_definitions
 from emx_cgen.frontend.ports import input_port, output_port
 from emx_cgen.frontend.quantized_ports import input_quantization, output_quantization
+from emx_cgen.frontend.selecting import with_selected_outputs
+from emx_cgen.frontend.state_pairs import state_pairs
+from emx_cgen.frontend.state_ports import StatePorts
 from emx_cgen.frontend.tensors import read_sparse_tensor, read_tensor
 from emx_cgen.frontend.untying import tie_warnings, untied
 from emx_cgen.ir import Shape, Tensor
@@ -41,7 +44,7 @@ _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 
 
 def import_model(model: Model, options: Options) -> Graph:
-    model = untied(model, options)
+    model = untied(with_selected_outputs(model, options), options)
     graph = with_enough_room(lambda room: Importer(model, options, room).run(), default_room(model, options))
     graph.warnings[:0] = tie_warnings(model.proto)
     return graph
@@ -87,6 +90,8 @@ class Importer:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.proto.functions}
         self.dims = InputDims((), ())
         self.externs = Externs(options.extern, model.proto)
+        self._pairs = state_pairs(model.proto, options)
+        self._state: StatePorts | None = None
         self._positions = itertools.count()
         self._room, self._cases, self._loops = room, Cases(self.graph.warnings), LoopNest()
 
@@ -104,10 +109,12 @@ class Importer:
         with building(self._options) as graph.nodes:
             self._read_initializers(proto, scope)
             inputs = [info for info in proto.input if info.name not in scope.values]
-            dims = self.dims = InputDims(self._options.input_dims, inputs)
-            for info in inputs:
+            dims = self.dims = InputDims(self._options.input_dims, inputs, adds_up=bool(self._pairs))
+            state = self._state = StatePorts(self._model.proto, self._pairs, dims) if self._pairs else None
+            for info in (info for info in inputs if info.name not in self._pairs):
                 port, scope.values[info.name] = input_port(info, dims)
                 graph.inputs.append(port)
+            scope.values.update((info.name, state.read(info)) for info in inputs if state and info.name in self._pairs)
             dims.require_all_used()
             graph.dims = dims.dims
             self.set_outputs(self._run_nodes(proto.node, [info.name for info in proto.output], scope), scope)
@@ -120,12 +127,26 @@ class Importer:
 
     def set_outputs(self, results: list[Any], scope: Scope) -> None:
         for info, value in zip(self._model.proto.graph.output, results):
+            if info.name in self._pairs.values():
+                continue
             declared = scope.declared.get(info.name)
-            self.graph.outputs.append(port := output_port(info, value, declared, self._cases))
+            named = onnx.ValueInfoProto(name=(self._model.output_stems or {}).get(info.name, info.name))
+            self.graph.outputs.append(port := output_port(named, value, declared, self._cases))
             if port.layout is None and _contradicts(port, info.type.tensor_type.elem_type, declared):
                 self.graph.warnings.append(
                     f"output {info.name!r} is {port.tensors[0]}, although the model declares another type or shape"
                 )
+        if self._state:
+            self.keep_state(self._pairs.values(), scope)
+            self.graph.state = self._state.finish()
+
+    def keep_state(self, outputs: Iterable[str], scope: Scope) -> None:
+        """Takes the next state as soon as it is there, so that its operands need not outlive it."""
+        for output in outputs if self._state else ():
+            assert self._state
+            for name in self._state.awaiting(output):
+                info, declared = onnx.ValueInfoProto(name=output), scope.declared.get(output)
+                self._state.write(name, output_port(info, scope.values[output], declared, self._cases))
 
     def local_function(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
         return self._functions.get((node.domain, node.op_type, node.overload))
@@ -153,6 +174,8 @@ class Importer:
         scope = replace(scope, nodes=nodes)
         for node in in_running_order(nodes, scope.values):
             self.run_node(node, scope)
+            if not scope.depth:
+                self.keep_state(node.output, scope)
         for name in outputs:
             if name not in scope.values:
                 raise InvalidModelError(f"nothing defines the output {name!r}")
@@ -250,7 +273,7 @@ class Importer:
     def _rebuild(self, scope: Scope, output: str, given: Mapping[str, Any]) -> Any:
         """Builds `output` once more, with other values under the `given` names."""
         inner = scope.nested(values=scope.values.new_child(dict(given)))
-        for node in in_running_order(nodes_behind(output, scope.nodes, given), inner.values):
+        for node in in_running_order(nodes_behind([output], scope.nodes, given), inner.values):
             self.run_node(node, inner)
         if output not in inner.values:
             raise InvalidModelError(f"nothing defines {output!r}")

@@ -49,6 +49,7 @@ class Model:
     proto: onnx.ModelProto
     folder: Path | None = None  # where its external data lies
     store: Path | None = None  # where the file really is: download caches link a model and its data into one folder
+    output_stems: dict[str, str] | None = None  # once --output has been applied: the tensor that each slice is of
 
 
 def load_model(source: ModelSource | Model) -> Model:

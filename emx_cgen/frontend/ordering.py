@@ -12,10 +12,10 @@ from emx_cgen.errors import InvalidModelError
 from emx_cgen.protos import given_names, names_read, node_label, weight_names
 
 
-def nodes_behind(output: str, nodes: Sequence[onnx.NodeProto], given: Container[str]) -> list[onnx.NodeProto]:
-    """The nodes that `output` needs, once the `given` values are known."""
+def nodes_behind(outputs: list[str], nodes: Sequence[onnx.NodeProto], given: Container[str]) -> list[onnx.NodeProto]:
+    """The nodes that the outputs need, once the `given` values are known."""
     producers = {name: n for n, node in enumerate(nodes) for name in node.output if name and name not in given}
-    needed, pending = set(), [output]
+    needed, pending = set(), [*outputs]
     while pending:
         if (position := producers.get(pending.pop())) is not None and position not in needed:
             needed.add(position)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ import onnx
 from emx_cgen.errors import CompileError, ExplainedError
 from emx_cgen.frontend.importer import Importer, Scope, default_room
 from emx_cgen.frontend.loading import Model
+from emx_cgen.frontend.selecting import with_selected_outputs
 from emx_cgen.frontend.untying import untied
 from emx_cgen.ir import dtype_from_onnx
 from emx_cgen.ir.tensor import dense_tensor
@@ -53,7 +54,7 @@ class Survey:
 
 def survey(model: Model, options: Options, refusal: CompileError) -> Survey:
     """Finds every obstacle in a model. Its refusal names only the first."""
-    surveyor = _Surveyor(untied(model, options), options)
+    surveyor = _Surveyor(untied(with_selected_outputs(model, options), options), options)
     found = surveyor.found
     try:
         surveyor.run()
@@ -129,6 +130,10 @@ class _Surveyor(Importer):
     def set_outputs(self, results: list[Any], scope: Scope) -> None:
         if not self.found.obstacles:
             super().set_outputs(results, scope)
+
+    def keep_state(self, outputs: Iterable[str], scope: Scope) -> None:
+        if not self.found.obstacles:
+            super().keep_state(outputs, scope)
 
     def _stand_in(self, name: str) -> Any:
         declared = self._types.get(name)

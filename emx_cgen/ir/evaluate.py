@@ -113,7 +113,7 @@ def _unevaluated(tensor: Tensor) -> dict[Tensor, list[Tensor]]:
 
 
 def evaluate_extent(extent: Extent, dims: Mapping[Replaced, int]) -> int:
-    return int(replace(as_expr(extent), dims).value)
+    return extent if isinstance(extent, int) else int(replace(extent, dims).value)
 
 
 def _evaluate(out: Tensor, computed: Mapping[Tensor, Array]) -> Array:

@@ -118,6 +118,14 @@ class Nest(Node):
 
 
 @dataclass(eq=False)
+class Assignment(Nest):
+    """`out` is `base` with some elements stored anew. Its first statement copies `base`, until they share memory."""
+
+    out: Tensor
+    base: Tensor
+
+
+@dataclass(eq=False)
 class Evaluation(Node):
     """A node that acts on one scalar."""
 
@@ -197,6 +205,23 @@ class Port:
 
 
 @dataclass(eq=False)
+class StateTensor:
+    """An output of one call that is an input of the next."""
+
+    memory: Tensor  # with room for the greatest extents
+    old: Tensor  # the part of it that holds a value as the call starts
+    new: Tensor  # its next value; `memory` itself, once the nodes write that
+
+
+@dataclass(eq=False)
+class State:
+    tensors: list[StateTensor]
+    lengths: Tensor  # the extents that grow, as the last call left them
+    extents: list[Var]  # the same, as this call has read them
+    check: Check | None  # that they stay within their bounds. No state changes before it.
+
+
+@dataclass(eq=False)
 class Graph:
     nodes: list[Node] = field(default_factory=list)
     dims: list[Var] = field(default_factory=list)
@@ -206,6 +231,7 @@ class Graph:
     description: str = ""
     helpers: set[str] = field(default_factory=set)  # the C that its kernels bring
     externs: list[Extern] = field(default_factory=list)
+    state: State | None = None
 
     @property
     def input_tensors(self) -> list[Tensor]:

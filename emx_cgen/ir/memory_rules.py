@@ -9,7 +9,7 @@ import numpy as np
 
 from emx_cgen.ir.dtypes import Array
 from emx_cgen.ir.expr import as_expr
-from emx_cgen.ir.graph import Graph, Map, Node, walk_nodes
+from emx_cgen.ir.graph import Assignment, Graph, Map, Node, walk_nodes
 from emx_cgen.ir.rewrite import loads_in
 from emx_cgen.ir.tensor import Sharing, Storage, Tensor
 
@@ -43,7 +43,9 @@ def _placement_fault(tensor: Tensor) -> str | None:
         return f"has the order {tensor.order}, which does not list each axis once"
     if tensor.storage is Storage.WEIGHT and (tensor.data is None or tensor.data.shape != tensor.shape):
         return "is a weight without data of its shape"
-    if tensor.storage is not Storage.SCRATCH and (tensor.alias or tensor.order != tuple(range(tensor.rank))):
+    if tensor.storage not in (Storage.SCRATCH, Storage.KEPT) and (
+        tensor.alias or tensor.order != tuple(range(tensor.rank))
+    ):
         is_plain_weight = tensor.storage is Storage.WEIGHT and tensor.order is None and not tensor.alias
         return None if is_plain_weight else f"is {tensor.storage}, and must have row-major memory of its own"
     if not (alias := tensor.alias):
@@ -90,17 +92,15 @@ def _early_reuses(nodes: Sequence[Node]) -> Iterator[Fault]:
     """A map may overwrite only what it reads element by element, and what no later node reads."""
     holders: dict[Tensor, Tensor] = {}  # of each root that was overwritten, the tensor whose values it now holds
     for node in nodes:
-        for tensor in node.reads():
-            if (holder := holders.get(tensor.root)) and not _rests_on(tensor, holder):
+        written = node.writes()
+        for tensor in (tensor for tensor in node.reads() if tensor not in written):
+            if (holder := holders.get(tensor.root)) and not tensor.lies_in(holder):
                 yield node, f"{tensor.name!r} is read after {holder.name!r} has overwritten it"
         if isinstance(node, Map) and node.out.alias and node.out.alias.sharing is Sharing.REUSE:
             root, target = node.out.root, node.out.locate(node.axes)
             if any(load.position is not target for load in loads_in(node.body) if load.tensor.root is root):
                 yield node, "it overwrites elements that it has yet to read"
             holders[root] = node.out
-
-
-def _rests_on(tensor: Tensor, holder: Tensor) -> bool:
-    while tensor is not holder and tensor.alias:
-        tensor = tensor.alias.base
-    return tensor is holder
+        for tensor in node.writes() if isinstance(node, Assignment) else ():
+            if tensor.alias and tensor.alias.sharing is Sharing.REUSE and tensor.size == tensor.root.size:
+                holders[tensor.root] = tensor

@@ -21,6 +21,7 @@ class Storage(StrEnum):
     SCRATCH = auto()  # in the workspace. Passes may fuse it away, choose its layout, or make it an alias.
     SNAPSHOT = auto()  # in the workspace, row-major: a copy that a later write to its source must not change
     STATE = auto()  # in the workspace, row-major, and written more than once: a loop's state or a branch's result
+    KEPT = auto()  # the caller's memory, row-major, which lasts from one call to the next
     STACK = auto()  # a small array inside one nest
 
 
@@ -124,7 +125,7 @@ class Tensor:
     @property
     def is_pinned(self) -> bool:
         """Whether it must be written to row-major memory of its own."""
-        return self.storage in (Storage.OUTPUT, Storage.SNAPSHOT, Storage.STATE)
+        return self.storage in (Storage.OUTPUT, Storage.SNAPSHOT, Storage.STATE, Storage.KEPT)
 
     @property
     def strides(self) -> Shape:
@@ -141,6 +142,13 @@ class Tensor:
         while tensor.alias:
             tensor = tensor.alias.base
         return tensor
+
+    def lies_in(self, other: Tensor) -> bool:
+        """Whether it is `other`, or an alias of it at any remove."""
+        tensor = self
+        while tensor is not other and tensor.alias:
+            tensor = tensor.alias.base
+        return tensor is other
 
     def locate(self, index: Sequence[Extent]) -> Expr:
         """Where an element is, counted in elements from the start of `root`."""

@@ -83,6 +83,8 @@ class _Verifier:
 
     def is_defined(self, tensor: Tensor) -> bool:
         # Which path has written a state is known only at run time.
+        if tensor.root.storage is Storage.KEPT:
+            return True
         if tensor.storage in (Storage.INPUT, Storage.STATE) or tensor.is_constant or tensor.size == 0:
             return True
         if tensor in self._visible:

@@ -183,6 +183,10 @@ def require_lengths(lengths: Tensor, batch: Extent, steps: Extent) -> None:
 def require_indices(positions: Tensor, extent: Extent) -> None:
     """Has the C check that every index is in range, before any is used. `wrapped` counts on this."""
     reason = f"an index is out of range for an axis of extent {extent}"
+    if not isinstance(extent, int) and (values := constant_value(positions)) is not None and values.size:
+        reach = max(int(values.max()) + 1, -int(values.min()))  # so that the check needs no table
+        require(as_expr(extent) >= min(reach, 2**31), reason, Status.INDEX_OUT_OF_RANGE)
+        return
     require_each(positions, lambda i: within(to_index(i) + extent, 2 * extent), reason, Status.INDEX_OUT_OF_RANGE)
 
 

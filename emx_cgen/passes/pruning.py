@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from emx_cgen.ir.graph import Graph, Nest, Node, replace_nodes, walk_nodes
 from emx_cgen.ir.statements import may_fail
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.tensor import Storage, Tensor
 
 
 def prune(graph: Graph) -> None:
@@ -14,9 +14,11 @@ def prune(graph: Graph) -> None:
         written = [tensor for tensor in node.writes() if tensor.size != 0]
         for tensor in written:
             writers.setdefault(tensor, []).append(node)
-        if not node.writes() or (isinstance(node, Nest) and may_fail(node.body)):
+        is_lasting = any(tensor.storage is Storage.KEPT for tensor in written)
+        if not node.writes() or is_lasting or (isinstance(node, Nest) and may_fail(node.body)):
             pending.append(node)
-    pending += [node for tensor in graph.output_tensors for node in writers.pop(tensor, ())]
+    results = [*graph.output_tensors, *(tensor.new for tensor in (graph.state.tensors if graph.state else ()))]
+    pending += [node for tensor in results for node in writers.pop(tensor, ())]
     needed: set[Node] = set()
     while pending:
         node = pending.pop()

@@ -36,11 +36,13 @@ def is_emulated(target: Target) -> bool:
     return machine_for(target).emulator is not None
 
 
-def count_instructions(program: Program, target: Target, options: BuildOptions, inputs: Sequence[Any]) -> Counts:
+def count_instructions(
+    program: Program, target: Target, options: BuildOptions, inputs: Sequence[Any], state: bytes = b""
+) -> Counts:
     """The total is from a build without the layers' hooks."""
     if not is_emulated(target):
         raise OptionError(f"{target.name} runs directly on this host; count instructions on an emulated --target")
-    exchange = Exchange.of(program.signature, inputs, target.big_endian)
+    exchange = Exchange.of(program.signature, inputs, target.big_endian, state)
     whole, outputs = _measure(program, target, options, exchange, by_layer=False)
     traced = any(isinstance(text, str) and "EMX_BEFORE_LAYER(" in text for text in program.files.values())
     layers = _measure(program, target, options, exchange, by_layer=True)[0] if traced else {}

@@ -1,11 +1,13 @@
 """The `main` that the runner links with a model. It exchanges raw bytes through two files in its working folder.
 
 The request holds, as 32-bit integers, the dims and each tensor's size in bytes; then the inputs. The response holds
-the status and the run-time extents; then the outputs.
+the status and the run-time extents; then the outputs. Any state comes last in both, and a request without it starts
+a stream.
 """
 
 from __future__ import annotations
 
+from emx_cgen.codegen.interface.state import LENGTH_BYTES
 from emx_cgen.codegen.program import Program
 from emx_cgen.runner.toolchain import board_file
 
@@ -50,10 +52,10 @@ int main(void)
         emx_data[i] = emx_driver_allocate(bytes);
         emx_driver_check((i >= emx_inputs) || (fread(emx_data[i], 1u, bytes, emx_file) == bytes), "short request");
     }}
-    fclose(emx_file);
+{read_state}    fclose(emx_file);
     emx_driver_check({name}_load("../{weights}"), "the weights did not load");
     void *const emx_workspace = emx_driver_allocate({name}_workspace_bytes({dim_arguments}));
-    EMX_DRIVER_CALL(emx_results[0], {name}_run, ({arguments}));
+    EMX_DRIVER_CALL(emx_results[0], {function}, ({arguments}));
     free(emx_workspace);
     emx_file = fopen("{response}", "wb");
     emx_driver_check(emx_file != NULL, "cannot write the response");
@@ -61,9 +63,18 @@ int main(void)
     for (int i = emx_inputs; (i < emx_tensors) && (emx_results[0] == 0); ++i) {{
         fwrite(emx_data[i], 1u, emx_sizes[emx_dims + i], emx_file);
     }}
-    return fclose(emx_file) != 0;
+{write_state}    return fclose(emx_file) != 0;
 }}
 """
+_READ_STATE = """\
+    void *const emx_state = emx_driver_allocate({prefix}_STATE_BYTES);
+    if (fread(emx_state, 1u, {prefix}_STATE_BYTES, emx_file) != {prefix}_STATE_BYTES) {{
+        {name}_reset(emx_state);
+    }}
+    unsigned char emx_lengths[{length_bytes} + 1];
+    memcpy(emx_lengths, emx_state, {length_bytes});
+"""
+_WRITE_STATE = "    fwrite(emx_state, 1u, {prefix}_STATE_BYTES, emx_file);\n"
 
 
 def driver_source(program: Program, probe: str = _PLAIN_CALL) -> str:
@@ -72,7 +83,14 @@ def driver_source(program: Program, probe: str = _PLAIN_CALL) -> str:
     dims = [f"(int)emx_sizes[{i}]" for i in range(len(signature.dims))]
     tensors = [f"emx_data[{i}]" for i in range(len(signature.parameters))]
     extents = [f"&emx_results[{1 + i}]" for i in range(len(signature.extent_names))]
+    length_bytes = LENGTH_BYTES * len(signature.state.getters) if signature.state else 0
+    state = {"name": signature.name, "prefix": signature.macro_prefix, "length_bytes": length_bytes}
+    # A timer repeats the call, so each one starts from the same lengths.
+    memories = [f"memcpy(emx_state, emx_lengths, {length_bytes})"] * bool(signature.state) + ["emx_workspace"]
     return _SOURCE.format(
+        function=signature.function,
+        read_state=_READ_STATE.format(**state) if signature.state else "",
+        write_state=_WRITE_STATE.format(**state) if signature.state else "",
         probe=probe,
         out_of_memory=OUT_OF_MEMORY,
         name=signature.name,
@@ -82,7 +100,7 @@ def driver_source(program: Program, probe: str = _PLAIN_CALL) -> str:
         tensors=len(tensors),
         extents=len(extents),
         dim_arguments=", ".join(dims),
-        arguments=", ".join(["emx_workspace", *dims, *tensors, *extents]),
+        arguments=", ".join([*memories, *dims, *tensors, *extents]),
         request=REQUEST,
         response=RESPONSE,
         weights=WEIGHTS,

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -61,8 +61,22 @@ class Executable:
             BuildCache().provide(self.path, key, build)
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        exchange = Exchange.of(self._program.signature, inputs, self._target.big_endian)
-        return exchange.results(self.exchange(exchange.request()))
+        return self.step(inputs, b"")[0]
+
+    def step(self, inputs: Sequence[Any], state: bytes) -> tuple[list[Any], bytes]:
+        """The outputs, and the next state. A stream starts with no bytes."""
+        layout = self._program.signature.state
+        exchange = Exchange.of(self._program.signature, inputs, self._target.big_endian, state)
+        response = self.exchange(exchange.request())
+        return exchange.results(response), response[-layout.size :] if layout else b""
+
+    def play(self, steps: Iterable[Sequence[Any]]) -> tuple[list[list[Any]], bytes]:
+        """The outputs of each step of a new stream, and the state that it ends in."""
+        state, outputs = b"", []
+        for inputs in steps:
+            results, state = self.step(inputs, state)
+            outputs.append(results)
+        return outputs, state
 
     def exchange(self, request: bytes) -> bytes:
         with self.finished_run(request) as folder:

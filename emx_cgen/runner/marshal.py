@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from emx_cgen.codegen.interface.signature import Parameter, Signature
 from emx_cgen.errors import RunError, StatusError
 from emx_cgen.ir.dtypes import STRING, Array, DType
 from emx_cgen.ir.evaluate import evaluate_extent
-from emx_cgen.ir.expr import Expr, as_expr
+from emx_cgen.ir.expr import Expr, Var, as_expr
 from emx_cgen.ir.statements import Status
 from emx_cgen.runner.ports import blank_array, has_type_of, port_arrays, port_value
 
@@ -43,31 +44,39 @@ class Exchange:
     arrays: list[Array]
     dims: dict[Expr, int]
     byte_order: str
+    state: bytes = b""
 
     @classmethod
-    def of(cls, signature: Signature, values: Sequence[Any], big_endian: bool = False) -> Exchange:
+    def of(cls, signature: Signature, values: Sequence[Any], big_endian: bool = False, state: bytes = b"") -> Exchange:
         if len(values) != len(signature.input_ports):
             names = ", ".join(repr(port.name) for port in signature.input_ports) or "none"
             raise RunError(f"{len(values)} inputs were given, but the model's are: {names}")
         given = [array for port, value in zip(signature.input_ports, values) for array in port_arrays(port, value)]
-        dims: dict[Expr, int] = {}
-        for parameter, array in zip(signature.inputs, given):
-            if array is not None:
-                _check_input(parameter, array, dims)
+        growing = list(signature.state.getters) if signature.state else []
+        lengths = np.frombuffer(state, ">i4" if big_endian else "<i4", len(growing)).tolist() if state else ()
+        dims: dict[Expr, int] = dict(zip(growing, lengths or [0] * len(growing)))
+        present = [(parameter, array) for parameter, array in zip(signature.inputs, given) if array is not None]
+        for parameter, array in present:
+            for extent, size in zip(parameter.tensor.shape, array.shape):
+                if isinstance(extent, Var):
+                    dims.setdefault(extent, size)
+        for parameter, array in present:
+            _check_input(parameter, array, dims)
         for dim, size in dims.items():
             if size > dim.hi:
                 raise BoundError(
                     f"{dim} is {size}, past its --input-dim bound of {dim.hi}; raise that", Status.CAPACITY_EXCEEDED
                 )
-        dims = {dim: dims.get(dim, 0) for dim in signature.dims}  # the others belong to absent optionals
+        dims |= {dim: dims.get(dim, 0) for dim in signature.dims}  # the others belong to absent optionals
         arrays = [
             blank_array(p.tensor, [evaluate_extent(n, dims) for n in p.tensor.shape]) if array is None else array
             for p, array in zip(signature.inputs, given)
         ]
-        return cls(signature, arrays, dims, ">" if big_endian else "<")
+        return cls(signature, arrays, dims, ">" if big_endian else "<", state)
 
     def _bytes_of(self, parameter: Parameter) -> int:
-        return evaluate_extent(parameter.capacity, self.dims) * self.signature.element_bytes(parameter.tensor.dtype)
+        elements = parameter.capacity if parameter.is_output else parameter.tensor.size
+        return evaluate_extent(elements, self.dims) * self.signature.element_bytes(parameter.tensor.dtype)
 
     def _stored_type(self, dtype: DType) -> np.dtype[Any]:
         if dtype is STRING:
@@ -76,15 +85,28 @@ class Exchange:
         return stored.newbyteorder(">" if self.byte_order == ">" else "<")
 
     def input_bytes(self) -> bytes:
-        return b"".join(self._encode(array, p.tensor.dtype) for p, array in zip(self.signature.inputs, self.arrays))
+        return b"".join(buffer.tobytes() for buffer in self.input_buffers())
+
+    def input_buffers(self) -> list[Array]:
+        """The inputs as the C reads them."""
+        return [self._encode(array, p.tensor.dtype) for p, array in zip(self.signature.inputs, self.arrays)]
+
+    def output_buffers(self) -> list[Array]:
+        return [np.empty(self._bytes_of(parameter), np.uint8) for parameter in self.signature.outputs]
+
+    def shape_of(self, parameter: Parameter, extents: Iterable[int] = ()) -> tuple[int, ...]:
+        """`extents` are those that the C has reported for it."""
+        reported = dict(zip(parameter.extent_names, extents))
+        shape = enumerate(parameter.tensor.shape)
+        return tuple(reported[axis] if axis in reported else evaluate_extent(n, self.dims) for axis, n in shape)
 
     def request(self) -> bytes:
         sizes = [*(self.dims[dim] for dim in self.signature.dims), *map(self._bytes_of, self.signature.parameters)]
         if max(sizes, default=0) >= 2**32:
             raise RunError("an input or output takes 4 GiB or more; run it in smaller batches")
-        return np.array(sizes, f"{self.byte_order}u4").tobytes() + self.input_bytes()
+        return np.array(sizes, f"{self.byte_order}u4").tobytes() + self.input_bytes() + self.state
 
-    def _encode(self, array: Array, dtype: DType) -> bytes:
+    def _encode(self, array: Array, dtype: DType) -> Array:
         if dtype is STRING:
             texts = [text if isinstance(text, bytes) else str(text).encode() for text in array.flat]
             if any(b"\0" in text for text in texts):
@@ -94,25 +116,24 @@ class Exchange:
             array = np.array(texts, self._stored_type(dtype))
         elif dtype.is_float:
             array = array.view(f"u{array.itemsize}")
-        return array.astype(self._stored_type(dtype), copy=False).tobytes()
+        return np.require(array, self._stored_type(dtype), ["C", "A"])
 
     def results(self, response: bytes) -> list[Any]:
         header = np.frombuffer(response, f"{self.byte_order}i4", 1 + len(self.signature.extent_names))
         status, *extents = header.tolist()
         if status != Status.OK:
             raise status_error(status)
-        offset = header.nbytes
-        arrays = []
-        for parameter in self.signature.outputs:
+        ends = itertools.accumulate(map(self._bytes_of, self.signature.outputs), initial=header.nbytes)
+        content = np.frombuffer(response, np.uint8)
+        return self.decoded([content[start:end].copy() for start, end in itertools.pairwise(ends)], extents)
+
+    def decoded(self, buffers: Sequence[Array], extents: Sequence[int]) -> list[Any]:
+        arrays, reported = [], iter(extents)
+        for parameter, buffer in zip(self.signature.outputs, buffers):
             dtype = parameter.tensor.dtype
-            shape = [
-                extents.pop(0) if axis in parameter.extent_names else evaluate_extent(extent, self.dims)
-                for axis, extent in enumerate(parameter.tensor.shape)
-            ]
-            shape = self._actual_shape(parameter, shape)
-            stored = np.frombuffer(response, self._stored_type(dtype), math.prod(shape), offset)
+            shape = self._actual_shape(parameter, list(self.shape_of(parameter, reported)))
+            stored = np.frombuffer(buffer, self._stored_type(dtype), math.prod(shape))
             arrays.append(_decode(stored, dtype).reshape(shape))
-            offset += self._bytes_of(parameter)
         return [port_value(port, [arrays.pop(0) for _ in port.tensors]) for port in self.signature.output_ports]
 
     def _actual_shape(self, parameter: Parameter, shape: list[int]) -> list[int]:
@@ -128,7 +149,7 @@ class Exchange:
 def _decode(stored: Array, dtype: DType) -> Array:
     if dtype is STRING:
         return np.array([text.partition(b"\0")[0].decode(errors="replace") for text in stored.tolist()], object)
-    native = stored.astype(stored.dtype.newbyteorder("="))
+    native = stored.astype(stored.dtype.newbyteorder("="), copy=False)
     return native.view(dtype.numpy) if dtype.is_float else native.astype(dtype.numpy, copy=False)
 
 
@@ -136,7 +157,7 @@ def _check_input(parameter: Parameter, array: Array, dims: dict[Expr, int]) -> N
     tensor = parameter.tensor
     fits = has_type_of(array, tensor)
     fits &= array.ndim == tensor.rank and all(
-        size == (dims.setdefault(extent, size) if isinstance(extent, Expr) else extent)
+        as_expr(extent).variables <= dims.keys() and size == evaluate_extent(extent, dims)
         for extent, size in zip(tensor.shape, array.shape)
     )
     if not fits:

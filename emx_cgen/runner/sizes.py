@@ -42,7 +42,8 @@ def linked_sizes(program: Program, target: Target, options: BuildOptions) -> Lin
     files = {f"part{position}.c": text for position, text in enumerate(sources)}
     with tempfile.TemporaryDirectory(prefix="emx-cgen-") as name:
         write_folder(Path(name), {**files, "sizes.ld": board_file("sizes.ld")})
-        flags = ["-nostartfiles", "-T", "sizes.ld", "-ffunction-sections", f"-Wl,--gc-sections,-e,{signature.name}"]
+        entry = signature.function if signature.state else signature.name
+        flags = ["-nostartfiles", "-T", "sizes.ld", "-ffunction-sections", f"-Wl,--gc-sections,-e,{entry}"]
         inputs = [*files, *linked_arguments(program, options.link, Path(name)), "-lm"]
         toolchain.invoke(Path(name), [*flags, f"-D{signature.macro_prefix}_NO_LOAD", *inputs], "model.elf")
 

@@ -25,13 +25,19 @@ class TimedModel:
     """A program compiled with `trace_layers` is timed layer by layer."""
 
     def __init__(
-        self, program: Program, target: Target, options: BuildOptions, inputs: Sequence[Any], by_layer: bool = False
+        self,
+        program: Program,
+        target: Target,
+        options: BuildOptions,
+        inputs: Sequence[Any],
+        by_layer: bool = False,
+        state: bytes = b"",
     ) -> None:
         probe = probe_source(
             "timer", seconds=ROUND_SECONDS, steps=len(program.plan.steps) * by_layer, file=f'"{_TIMES}"'
         )
         self._executable = Executable(program, target, options.for_measuring(), driver=driver_source(program, probe))
-        self._exchange = Exchange.of(program.signature, inputs, target.big_endian)
+        self._exchange = Exchange.of(program.signature, inputs, target.big_endian, state)
         self.outputs: list[Any] = []
 
     def times(self) -> list[float]:

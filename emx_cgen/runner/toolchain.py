@@ -7,13 +7,15 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from emx_cgen.errors import BuildError
+from emx_cgen.options import Options
 from emx_cgen.runner.cache import BuildCache, cache_key
 from emx_cgen.runner.machines import Machine, find_tool, machine_for, missing_tool
 from emx_cgen.targets import Target
@@ -41,6 +43,17 @@ class BuildOptions:
     def for_measuring(self) -> BuildOptions:
         """At -O3, unless `cflags` says otherwise."""
         return replace(self, cflags=("-O3", *self.cflags))
+
+
+def split_keywords(keywords: Mapping[str, Any]) -> tuple[Options, BuildOptions]:
+    """The compiler's options and the build's, for a model that is run from Python."""
+    rest = {"target": "native", **keywords}
+    for_build = {field.name: rest.pop(field.name) for field in fields(BuildOptions) if field.name in rest}
+    if isinstance(flags := for_build.get("cflags", ()), str):
+        for_build["cflags"] = tuple(split_command(flags))
+    link = for_build.get("link") or ()
+    for_build["link"] = tuple(map(os.path.abspath, [link] if isinstance(link, str | os.PathLike) else link))
+    return Options.from_keywords(**rest), BuildOptions(**for_build)
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 
-from emx_cgen.frontend.dims import resolve_settings
+from emx_cgen.frontend.dims import resolve_settings, terms_of_sum
 from emx_cgen.ir.dtypes import Array, DType, Kind, dtype_from_onnx
-from emx_cgen.protos import all_nodes, dim_key, fed_inputs, is_dynamic
+from emx_cgen.protos import all_nodes, dim_key, dim_name, fed_inputs, is_dynamic
 
 # Sizes to try for open dimensions: those of a first axis, and the others. Models seldom say which sizes they take.
 _SIZES = ((2, 16), (1, 32), (1, 1), (1, 64), (1, 224), (3, 3))
@@ -23,6 +23,7 @@ _POSITIVE = {("Log", 0), ("Sqrt", 0), ("Pow", 0), ("Div", 1), ("Mod", 1), ("Reci
 _POSITIVE |= {("QuantizeLinear", 1), ("DequantizeLinear", 1), ("LSTM", 4), ("GRU", 4), ("RNN", 4), ("TopK", 1)}
 _SHAPES = {("Reshape", 1), ("Expand", 1), ("ConstantOfShape", 0), ("Resize", 3)}
 _EMBEDDING_TABLES = {0: 2, 1: 4, 8: 3}  # EmbedLayerNormalization: the table that each input indexes
+_FIRST_STEP = 4  # the size of an open dimension, other than the first, as a stream starts
 _WORDS = ("a", "the", "Cat", "sat on", "mat", "42")
 
 Use = tuple[onnx.NodeProto, int]
@@ -42,6 +43,33 @@ def candidate_inputs(
                 yield values, maker.dims
 
 
+class StreamInputs:
+    """The inputs of each step of a stream: a few positions first, and then one at a time."""
+
+    def __init__(
+        self, model: onnx.ModelProto, settings: dict[str, tuple[str, int]], totals: dict[str, str], seed: int
+    ) -> None:
+        """`totals` gives the growing dimension for each name that the outputs have for its next extent."""
+        self._model, self._uses, self._settings, self._totals, self._seed = model, _Uses(model), settings, totals, seed
+
+    def values(self, step: int, lengths: dict[str, int], state: Container[str]) -> list[Any]:
+        """For every input, with None for the state. `lengths` are the extents that have grown."""
+        maker = self._maker(step, lengths)
+        infos = fed_inputs(self._model)
+        added = next((maker.shape(i.name, i.type)[1] for i in infos if len(i.type.tensor_type.shape.dim) > 1), 1)
+        sums = {total: lengths[key] + added for total, key in self._totals.items() if "+" not in total}
+        maker = self._maker(step, sums | lengths)
+        return [None if info.name in state else maker.value(info.name, info.type) for info in infos]
+
+    def zeros(self, info: onnx.ValueInfoProto, lengths: dict[str, int]) -> Array:
+        dtype = dtype_from_onnx(info.type.tensor_type.elem_type)
+        return np.full(self._maker(0, lengths).shape(info.name, info.type), dtype.blank, dtype.numpy)
+
+    def _maker(self, step: int, sizes: dict[str, int]) -> _Maker:
+        settings = self._settings | {key: ("=", size) for key, size in sizes.items()}
+        return _Maker(self._uses, settings, (1, 1 if step else _FIRST_STEP), False, [self._seed, step], pads=False)
+
+
 class _Uses:
     """What a graph does with the values of its inputs."""
 
@@ -51,6 +79,7 @@ class _Uses:
         infos = [*graph.value_info, *graph.input, *graph.output]
         self.shapes = {info.name: [dim.dim_value for dim in info.type.tensor_type.shape.dim] for info in infos}
         self.shapes.update((tensor.name, list(tensor.dims)) for tensor in graph.initializer)
+        self.dim_names = {dim_name(dim) for info in graph.input for dim in info.type.tensor_type.shape.dim} - {""}
         for node in all_nodes(graph.node):
             for position, name in enumerate(node.input):
                 self._readers[name].append((node, position))
@@ -84,9 +113,15 @@ class _Uses:
 
 class _Maker:
     def __init__(
-        self, uses: _Uses, settings: dict[str, tuple[str, int]], sizes: tuple[int, int], cautious: bool, seed: int
+        self,
+        uses: _Uses,
+        settings: dict[str, tuple[str, int]],
+        sizes: tuple[int, int],
+        cautious: bool,
+        seed: int | list[int],
+        pads: bool = True,
     ) -> None:
-        self._uses, self._settings, self._sizes, self._cautious = uses, settings, sizes, cautious
+        self._uses, self._settings, self._sizes, self._cautious, self._pads = uses, settings, sizes, cautious, pads
         self._random = np.random.default_rng(seed)
         self.dims: dict[str, int] = {}
 
@@ -100,15 +135,17 @@ class _Maker:
             keys = [key.decode() if isinstance(key, bytes) else key for key in next(filter(None, stated), ())]
             keys = keys or list(_WORDS if declared.map_type.key_type == onnx.TensorProto.STRING else range(3))
             return {key: self.value(name, declared.map_type.value_type).item() for key in keys}
-        tensor = declared.tensor_type
-        shape = tuple(self._extent(name, axis, dim) for axis, dim in enumerate(tensor.shape.dim))
-        dtype = dtype_from_onnx(tensor.elem_type)
-        return np.asarray(self._elements(name, dtype, shape)).astype(dtype.numpy)
+        dtype = dtype_from_onnx(declared.tensor_type.elem_type)
+        return np.asarray(self._elements(name, dtype, self.shape(name, declared))).astype(dtype.numpy)
 
-    def _extent(self, name: str, axis: int, dim: onnx.TensorShapeProto.Dimension) -> int:
-        if not is_dynamic(dim):
-            return dim.dim_value
-        key, size = dim_key(name, axis, dim), self._sizes[min(axis, 1)]
+    def shape(self, name: str, declared: onnx.TypeProto) -> tuple[int, ...]:
+        dims = enumerate(declared.tensor_type.shape.dim)
+        return tuple(self._extent(dim_key(name, axis, d), axis) if is_dynamic(d) else d.dim_value for axis, d in dims)
+
+    def _extent(self, key: str, axis: int) -> int:
+        size = self._sizes[min(axis, 1)]
+        if terms := terms_of_sum(key, self._uses.dim_names):
+            size = sum(term if isinstance(term, int) else self._extent(term, axis) for term in terms)
         relation, stated = self._settings.get(key, ("<=", size))
         return stated if relation == "=" else self.dims.setdefault(key, min(size, stated))
 
@@ -119,7 +156,9 @@ class _Maker:
             return np.asarray(random.choice(_WORDS, shape))
         if shape and ("mask" in name.lower() or ("EmbedLayerNormalization", 7) in roles):
             # Ones, then padding; never padding alone.
-            lengths = random.integers((shape[-1] + 1) // 2, shape[-1] + 1, (*shape[:-1], 1))
+            lengths = random.integers(
+                (shape[-1] + 1) // 2 if self._pads else shape[-1], shape[-1] + 1, (*shape[:-1], 1)
+            )
             return np.arange(shape[-1]) < lengths
         if dtype.kind is Kind.BOOL:
             return np.asarray(random.random(shape) < 0.5)

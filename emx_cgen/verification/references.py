@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,30 +21,50 @@ from emx_cgen.harness.suites.cases import load_data_set
 from emx_cgen.options import Options
 from emx_cgen.protos import given_names
 from emx_cgen.verification.inputs import candidate_inputs
+from emx_cgen.verification.streams import Run, Step, play_stream
 
 _OLDER_IR_VERSION = 10
 
 
+Candidate = tuple[list[Any] | Callable[[Run], list[Step]], str]  # inputs or what plays a stream, and their source
+
+
 @dataclass(frozen=True)
 class Trial:
-    inputs: list[Any]
-    outputs: list[Any]
+    steps: list[Step]  # one, unless the model has state
     source: str  # of the inputs
     reference: str
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def inputs(self) -> list[Any]:
+        return self.steps[-1].inputs
 
-def make_trial(model: Model, options: Options, runtime: str, test_data: Path | None, seed: int) -> Trial:
-    if test_data is None:
+    @property
+    def outputs(self) -> list[Any]:
+        return self.steps[-1].outputs
+
+
+def make_trial(
+    model: Model, options: Options, runtime: str, test_data: Path | None, seed: int, steps: int = 1
+) -> Trial:
+    data = load_data_set(test_data, model.proto, with_outputs=not options.outputs) if test_data else None
+    proto = untied(model, options).proto
+    candidates: list[Candidate]
+    if options.states:
+        given = data.inputs if data else None
+        play = partial(play_stream, model=proto, options=options, count=steps, seed=seed, given=given)
+        candidates = [(play, f"{test_data} at each step" if data else f"random, seed {seed}")]
+    elif data is None:
         candidates = [
             (inputs, f"random, seed {seed}" + "".join(f", {name}={size}" for name, size in dims.items()))
-            for inputs, dims in candidate_inputs(untied(model, options).proto, options.input_dims, seed)
+            for inputs, dims in candidate_inputs(proto, options.input_dims, seed)
         ]
-        return run_reference(reference_form(model), runtime, candidates)
-    data = load_data_set(test_data, model.proto)
-    if data.outputs is not None:
-        return Trial(data.inputs, data.outputs, str(test_data), str(test_data / "output_*.pb"))
-    return run_reference(reference_form(model), runtime, [(data.inputs, str(test_data))])
+    elif data.outputs is None:
+        candidates = [(data.inputs, str(test_data))]
+    else:
+        return Trial([Step(data.inputs, data.outputs)], str(test_data), f"{test_data}/output_*.pb")
+    return run_reference(reference_form(model), runtime, candidates)
 
 
 def reference_form(model: Model) -> onnx.ModelProto:
@@ -57,7 +78,7 @@ def reference_form(model: Model) -> onnx.ModelProto:
     return proto
 
 
-def run_reference(model: onnx.ModelProto, runtime: str, candidates: Iterable[tuple[list[Any], str]]) -> Trial:
+def run_reference(model: onnx.ModelProto, runtime: str, candidates: Iterable[Candidate]) -> Trial:
     """The first of the inputs that the runtime accepts. onnx-reference stands in where onnxruntime fails."""
     problems: list[str] = []
     for name in dict.fromkeys([runtime, "onnx-reference"]):
@@ -69,11 +90,12 @@ def run_reference(model: onnx.ModelProto, runtime: str, candidates: Iterable[tup
         rejections = []
         for inputs, source in candidates:
             try:
-                outputs = [_as_declared(y, info.type) for y, info in zip(session.run(inputs), model.graph.output)]
+                run = partial(_outputs, session, model)
+                steps = inputs(run) if callable(inputs) else [Step(inputs, run(inputs))]
             except Exception as error:
                 rejections.append(f"{name} fails on the inputs ({_first_line(error)}); try --test-data-dir")
             else:
-                return Trial(inputs, outputs, source, name, [f"{problem}; using {name}" for problem in problems])
+                return Trial(steps, source, name, [f"{problem}; using {name}" for problem in problems])
         problems += rejections[:1]
     raise NoReferenceError("; ".join(problems))
 
@@ -87,6 +109,10 @@ def _onnxruntime(model: onnx.ModelProto) -> OnnxRuntime:
             raise
     model.ir_version = _OLDER_IR_VERSION  # later ones add element types, which it refuses by itself
     return OnnxRuntime(model, optimize=False)
+
+
+def _outputs(session: OnnxRuntime | Reference, model: onnx.ModelProto, inputs: list[Any]) -> list[Any]:
+    return [_as_declared(y, info.type) for y, info in zip(session.run(inputs), model.graph.output)]
 
 
 def _as_declared(value: Any, declared: onnx.TypeProto) -> Any:

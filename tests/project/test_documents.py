@@ -2,7 +2,7 @@
 
 In a ```sh block, the lines that use emx-cgen, cc, an example or a program built from one are run, in a folder that
 holds examples/. A ```c block is compiled, with the folders of the headers written so far on the include path, and a
-```python block that calls emx_cgen.compile is run. `<!-- not run -->` on the line before a block exempts it.
+```python block that calls emx_cgen.compile or load is run. `<!-- not run -->` on the line before a block exempts it.
 """
 
 import os
@@ -53,7 +53,7 @@ def test_commands_run_and_code_compiles(page, tmp_path, monkeypatch, capsys):
             Path("block.c").write_text(text)
             includes = sorted({f"-I{header.parent}" for header in Path().rglob("*.h")})
             build(tmp_path, "-Wno-unused-function", *includes, "-c", "block.c")
-        elif language == "python" and not exempt and "emx_cgen.compile(" in text:
+        elif language == "python" and not exempt and re.search(r"emx_cgen\.(compile|load)\(", text):
             exec(text, {})
 
 

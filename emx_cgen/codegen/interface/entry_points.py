@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from emx_cgen.codegen.interface.loader import union_members
 from emx_cgen.codegen.interface.signature import LACKS_VLA, Parameter, Signature
+from emx_cgen.codegen.interface.state import state_functions
 from emx_cgen.codegen.lowering.extent_code import ExtentCode
 from emx_cgen.codegen.lowering.flattening import flatten_expressions
 from emx_cgen.codegen.lowering.layers import Layers
@@ -140,12 +141,22 @@ class EntryPoints:
             lines.append(f"unsigned char *const arena = &base[(0u - (uintptr_t)base) & {mask}u];")
         else:
             lines.append("(void)workspace;")
+        if signature.state:
+            memory = Tensor(INT32, (1,))
+            names[memory] = "kept"
+            offsets = {used[tensor]: offset for tensor, offset in signature.state.offsets.items() if tensor in used}
+            lines.append("unsigned char *const kept = state;" if offsets else "(void)state;")
+            layout += [st.Comment("The state.")] * bool(offsets)
+            layout += [
+                DeclarePointer(buffer, Address.of(memory, (as_expr(offset),)), repr(layers.buffers.roots[buffer]))
+                for buffer, offset in offsets.items()
+            ]
         if any(isinstance(statement, Invoke) and statement.may_fail for statement in st.walk_statements(body)):
             lines.append("int status;")
 
         printed = self._printer(names, namer).block([*flatten_expressions(layout), *body])
         lines += [""] * bool(layout)
-        head = call_lines(f"int {self._name}_run", ["void *workspace", *signature.flat_declarations()], "")
+        head = signature.function_head("")
         return function_text(head, [*indented(lines), *printed, f"{INDENT}return {self._prefix}_OK;"])
 
     def size(self) -> str:
@@ -159,6 +170,8 @@ class EntryPoints:
 
     def shaped(self) -> str:
         signature, name = self._signature, self._name
+        if signature.state:
+            return state_functions(signature.state, name, self._prefix)
         dims = list(signature.dims.values())
         tensors = [f"({'' if p.is_output else 'const '}{p.c_type} *){p.name}" for p in signature.parameters]
         if self._plan.is_static:

@@ -7,6 +7,7 @@ import math
 from emx_cgen.codegen.interface.externs import extern_prototypes
 from emx_cgen.codegen.interface.header_extents import choice_macros
 from emx_cgen.codegen.interface.signature import Parameter, Signature
+from emx_cgen.codegen.interface.state import state_declarations, state_macros
 from emx_cgen.codegen.printing.literals import literal
 from emx_cgen.codegen.printing.names import comment_text
 from emx_cgen.codegen.printing.statements import call_lines, comment_lines
@@ -28,17 +29,19 @@ def header_source(
 ) -> str:
     name, prefix = signature.name, signature.macro_prefix
     positions = {parameter.tensor: position for position, parameter in enumerate(signature.parameters)}
+    state = signature.state
+    returning = f"{signature.function} returns" if state else f"{name} and {name}_run return"
     sections = [
         [f"#ifndef {prefix}_EMX_H", f"#define {prefix}_EMX_H"],
         ["#include <stdbool.h>", "#include <stddef.h>", "#include <stdint.h>"],
-        [f"/* What {name} and {name}_run return. */", *(f"#define {prefix}_{s.name} {s.value}" for s in Status)],
+        [f"/* What {returning}. */", *(f"#define {prefix}_{s.name} {s.value}" for s in Status)],
         _sizes(signature, workspace, weight_file_bytes),
         *(_port_macros(signature, port, positions) for port in (*signature.input_ports, *signature.output_ports)),
         ["#ifdef __cplusplus", 'extern "C" {', "#endif"],
-        _shaped_entry(signature, workspace is not None, target),
+        state_declarations(state, name, prefix) if state else _shaped_entry(signature, workspace is not None, target),
         [
             f"/* Reentrant: each concurrent call needs its own {name}_workspace_bytes bytes, at any address. */",
-            *call_lines(f"int {name}_run", ["void *workspace", *signature.flat_declarations()], ";"),
+            *signature.function_head(";"),
             *call_lines(f"size_t {name}_workspace_bytes", signature.dim_declarations() or ["void"], ";"),
         ],
         _counting(signature),
@@ -55,6 +58,8 @@ def header_source(
 def _sizes(signature: Signature, workspace: int | None, weight_file_bytes: int) -> list[str]:
     prefix = signature.macro_prefix
     lines = [] if workspace is None else [f"#define {prefix}_WORKSPACE_BYTES {workspace}u"]
+    if signature.state:
+        lines += state_macros(signature.state, prefix)
     if weight_file_bytes:
         lines.append(f"#define {prefix}_WEIGHT_FILE_BYTES {weight_file_bytes}u")
     if any(parameter.tensor.dtype is STRING for parameter in signature.parameters):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from emx_cgen.codegen.interface.header_extents import array_bound, macro_body
+from emx_cgen.codegen.interface.state import StateLayout, lay_out_state
 from emx_cgen.codegen.printing.names import Namer, symbol_prefix
 from emx_cgen.codegen.printing.statements import call_lines
 from emx_cgen.errors import UnsupportedError
@@ -32,6 +33,7 @@ _OWN_SUFFIXES: tuple[str, ...] = (
     "_seed",
 )
 _OWN_SUFFIXES += ("_check_weights", "_probe_math", "_unsafe_math")
+_STATE_SUFFIXES = ("_step", "_reset", "_elements", "_extents")
 _OWN_LOCALS = ("workspace", "arena", "base", "status", "workspace_bytes")
 
 _MOST_MACRO_PARAMETERS = 32  # each macro lists all the dims, which would grow with the square of their number
@@ -65,6 +67,21 @@ class Signature:
     restrict: bool
     taken_names: frozenset[str]
     externs: dict[str, Extern]  # by the name of the user's C function
+    state: StateLayout | None = None
+
+    @property
+    def function(self) -> str:
+        """The one that takes a workspace."""
+        return f"{self.name}_step" if self.state else f"{self.name}_run"
+
+    @property
+    def memories(self) -> list[str]:
+        """Its first parameters."""
+        return ["state", "workspace"] if self.state else ["workspace"]
+
+    def function_head(self, tail: str) -> list[str]:
+        memories = (f"void *{name}" for name in self.memories)
+        return call_lines(f"int {self.function}", [*memories, *self.flat_declarations()], tail)
 
     @property
     def macro_prefix(self) -> str:
@@ -162,6 +179,8 @@ def describe_signature(graph: Graph, options: Options) -> Signature:
     namer = Namer([*(name + suffix for suffix in _OWN_SUFFIXES), *_OWN_LOCALS])
     externs = _extern_functions(name, graph.externs)
     namer.taken.update(externs)
+    if graph.state:
+        namer.taken.update([*(name + suffix for suffix in _STATE_SUFFIXES), "state", "kept"])
     capitals: set[str] = set()
 
     def fresh(text: str, fallback: str) -> str:
@@ -177,9 +196,9 @@ def describe_signature(graph: Graph, options: Options) -> Signature:
     for is_output, tensors in ((False, graph.input_tensors), (True, graph.output_tensors)):
         for tensor in tensors:
             c_name = fresh(tensor.name, "output" if is_output else "input")
-            axes = [axis for axis, extent in enumerate(tensor.shape) if is_run_time(as_extent(extent))]
+            axes = [axis for axis, extent in enumerate(tensor.shape) if is_output and is_run_time(as_extent(extent))]
             parameters.append(Parameter(c_name, tensor, is_output, {a: namer.fresh(f"{c_name}_dim{a}") for a in axes}))
-    return Signature(
+    signature = Signature(
         name,
         dims,
         tuple(parameters),
@@ -190,6 +209,10 @@ def describe_signature(graph: Graph, options: Options) -> Signature:
         frozenset(namer.taken),
         externs,
     )
+    if not graph.state:
+        return signature
+    state = lay_out_state(graph.state, name, namer, signature.element_bytes)
+    return replace(signature, state=state, taken_names=frozenset(namer.taken))
 
 
 def _extern_functions(name: str, externs: list[Extern]) -> dict[str, Extern]:

@@ -36,11 +36,11 @@ class DataSet:
     outputs: list[Any] | None  # None when the folder holds no output files
 
 
-def load_data_set(folder: Path, model: onnx.ModelProto) -> DataSet:
+def load_data_set(folder: Path, model: onnx.ModelProto, with_outputs: bool = True) -> DataSet:
     """Read one test_data_set folder. Raises HarnessError naming the file that is missing, extra or corrupt."""
     if not folder.is_dir():
         raise HarnessError(f"{folder} is not a folder")
-    names = [path.name for path in folder.iterdir()]
+    names = [path.name for path in folder.iterdir() if with_outputs or not path.name.startswith("output_")]
     return read_data_set(model, names, lambda name: read_bytes(folder / name), str(folder))
 
 

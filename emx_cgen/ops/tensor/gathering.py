@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from emx_cgen.ir import Expr, Tensor, as_expr, compute, require, require_equal
 from emx_cgen.ops.common import axis_of, fixed, replaced, require_indices, require_rank, wrapped
+from emx_cgen.ops.grids import positions_in
 from emx_cgen.ops.movement import sliced
 from emx_cgen.ops.registry import op
 
@@ -14,7 +15,8 @@ def gather(x: Tensor, positions: Tensor, *, axis: int) -> Tensor:
     extent, end = x.shape[axis], axis + positions.rank
     require_indices(positions, extent)
     shape = replaced(x.shape, axis, *positions.shape)
-    return compute(shape, lambda *i: x[(*i[:axis], wrapped(positions[i[axis:end]], extent), *i[end:])])
+    position = positions_in(positions, extent)
+    return compute(shape, lambda *i: x[(*i[:axis], position(i[axis:end]), *i[end:])])
 
 
 def require_element_indices(x: Tensor, positions: Tensor, axis: int) -> None:
@@ -48,9 +50,9 @@ def gather_nd(x: Tensor, positions: Tensor, *, batch_dims: int = 0) -> Tensor:
     length, outer = require_tuple_indices(x, positions, batch_dims), positions.rank - 1
     for own, other in zip(x.shape[:batch_dims], positions.shape):
         require_equal(own, other, "the batch extents of the data and of the indices")
+    parts = [positions_in(positions, x.shape[batch_dims + part], part) for part in range(length)]
 
     def element(*i: Expr) -> Expr:
-        picked = [wrapped(positions[(*i[:outer], part)], x.shape[batch_dims + part]) for part in range(length)]
-        return x[(*i[:batch_dims], *picked, *i[outer:])]
+        return x[(*i[:batch_dims], *(part(i[:outer]) for part in parts), *i[outer:])]
 
     return compute(positions.shape[:-1] + x.shape[batch_dims + length :], element)

@@ -23,13 +23,13 @@ from emx_cgen.ir import (
     compute,
     equal,
     filled,
-    guard,
-    nest,
     require,
     select,
     to_index,
-    within,
 )
+from emx_cgen.ir.build import add_node
+from emx_cgen.ir.graph import Assignment, Nest
+from emx_cgen.ir.nest import NestBuilder
 from emx_cgen.ops.broadcasting import converted, elementwise
 from emx_cgen.ops.common import (
     axis_of,
@@ -43,6 +43,7 @@ from emx_cgen.ops.common import (
     wrapped,
 )
 from emx_cgen.ops.context import NodeContext
+from emx_cgen.ops.grids import positions_in
 from emx_cgen.ops.movement import raveled, reshaped
 from emx_cgen.ops.nn.windows import padding_for, per_axis
 from emx_cgen.ops.registry import op
@@ -59,11 +60,11 @@ def scattered(x: Tensor, updates: Tensor, target: Target, reduction: str = "none
     if reduction == "mean":
         return _scattered_mean(x, updates, target)
     function = {"add": Op.OR, "mul": Op.AND}.get(reduction, reduction) if x.dtype is BOOL else reduction
-    with nest() as n:
-        out = n.tensor(x.dtype if reduction == "none" else x.dtype.wide, x.shape)
-        n.fill(out, lambda *i: x[i])
-        with n.loops(updates.shape) as i:
-            n.store(out, target(i), updates[i] if reduction == "none" else call(function, out[target(i)], updates[i]))
+    n = NestBuilder()
+    out = n.fill(n.tensor(x.dtype if reduction == "none" else x.dtype.wide, x.shape), lambda *i: x[i])
+    with n.loops(updates.shape) as i:
+        n.store(out, target(i), updates[i] if reduction == "none" else call(function, out[target(i)], updates[i]))
+    add_node(Nest(n.body) if 0 in x.shape else Assignment(n.body, out, x))
     return converted(out, x.dtype)
 
 
@@ -93,18 +94,16 @@ def scatter_elements(x: Tensor, positions: Tensor, updates: Tensor, *, axis: int
     axis = axis_of(axis, x.rank)
     require_element_indices(x, positions, axis)
     require_shape(updates, "the updates", positions.shape)
-    return scattered(x, updates, lambda i: replaced(i, axis, wrapped(positions[i], x.shape[axis])), reduction)
+    position = positions_in(positions, x.shape[axis])
+    return scattered(x, updates, lambda i: replaced(i, axis, position(i)), reduction)
 
 
 @op("ScatterND")
 def scatter_nd(x: Tensor, positions: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     length, outer = require_tuple_indices(x, positions), positions.rank - 1
     require_shape(updates, "the updates", positions.shape[:-1] + x.shape[length:])
-
-    def target(i: Index) -> Index:
-        return (*(wrapped(positions[(*i[:outer], part)], x.shape[part]) for part in range(length)), *i[outer:])
-
-    return scattered(x, updates, target, reduction)
+    parts = [positions_in(positions, x.shape[part], part) for part in range(length)]
+    return scattered(x, updates, lambda i: (*(part(i[:outer]) for part in parts), *i[outer:]), reduction)
 
 
 @op("TensorScatter")
@@ -122,15 +121,15 @@ def tensor_scatter(cache: Tensor, update: Tensor, starts: Tensor | None = None, 
         reason = "the update does not fit into the cache"
         require_below(starts, room - length + 1, reason)
 
-    def element(*i: Expr) -> Expr:
+    def target(i: Index) -> Sequence[Extent]:
         position = i[axis]
         if starts and mode == "circular":
-            position = (position - to_index(call(Op.REM, cast(starts[i[0]], INT64), room))) % room
+            position = (position + to_index(call(Op.REM, cast(starts[i[0]], INT64), room))) % room
         elif starts:
-            position = position - to_index(starts[i[0]])
-        return guard(within(position, length), update[replaced(i, axis, position)], cache[i])
+            position = position + to_index(starts[i[0]])
+        return replaced(i, axis, position)
 
-    return compute(cache.shape, element)
+    return scattered(cache, update, target)
 
 
 @op("MaxUnpool")

@@ -31,7 +31,7 @@ from emx_cgen.ir import (
 )
 from emx_cgen.ir.expr import named
 from emx_cgen.ir.lifting import simplified_clamp
-from emx_cgen.limits import INDEX_LIMIT
+from emx_cgen.limits import INDEX_LIMIT, MAX_EXTENT
 from emx_cgen.ops.common import (
     axes_of,
     axis_of,
@@ -115,10 +115,12 @@ def _slice(
         start, end = as_expr(for_axis(axis, chosen, starts, 0)), as_expr(for_axis(axis, chosen, ends, extent))
         if end == INDEX_LIMIT and step.hi < 0 and node.follows_onnxruntime("the greatest end with a negative step"):
             end = -end
+        most = -start.value if start.is_const and start.value < 0 < step.lo else None  # as of x[-3:]
         start, end = _from_front(start, extent), _from_front(end, extent)
         first = held(select(step > 0, clamp(start, 0, extent), clamp(start, 0, extent - 1)), "first")
         span = select(step > 0, clamp(end, 0, extent) - first, first - clamp(end, -1, extent - 1))
         count = as_expr(ceil_div(maximum(span, 0), maximum(select(step > 0, step, -step), 1)))
+        count = minimum(count, most) if most is not None and count.hi > most and most < MAX_EXTENT else count
         firsts.append(first)
         strides.append(step)
         shape.append(minimum(count, extent) if count.reads else count)

@@ -1,0 +1,106 @@
+"""The inputs and outputs that `--state` pairs, as tensors that last from one call to the next."""
+
+from __future__ import annotations
+
+import shlex
+
+import onnx
+
+from emx_cgen.errors import OptionError, UnsupportedError
+from emx_cgen.frontend.dims import InputDims
+from emx_cgen.frontend.state_pairs import kept_dims
+from emx_cgen.ir import INT32, Expr, Extent, Tensor, all_of, as_expr, dtype_from_onnx, nest, require_equal, to_index
+from emx_cgen.ir.build import add_node, copied, define_extent, on_behalf_of
+from emx_cgen.ir.expr import Var
+from emx_cgen.ir.extents import fixed_capacity
+from emx_cgen.ir.graph import Check, Origin, Port, State, StateTensor
+from emx_cgen.ir.statements import Status
+from emx_cgen.ir.tensor import Storage, dense_tensor, format_shape
+
+
+class StatePorts:
+    """Call `read` for each input of the pairs, `write` for each output, and then `finish`."""
+
+    def __init__(self, model: onnx.ModelProto, pairs: dict[str, str], dims: InputDims) -> None:
+        self._pairs, self._dims = pairs, dims
+        self._read: dict[str, tuple[Tensor, Tensor]] = {}  # the memory, and the part of it that is in use
+        self._written: dict[str, Tensor] = {}
+        growing = [key for key in kept_dims(model, pairs) if not dims.is_pinned(key)]
+        if unbounded := [key for key in growing if dims.bound(key) is None]:
+            raise OptionError(
+                f"the state has no bound for {', '.join(map(repr, unbounded))}; bound an axis that grows, as in "
+                f"--input-dim {shlex.quote(f'{unbounded[0]}<=512')}, and pin any other with --input-dim NAME=N"
+            )
+        self._lengths = dense_tensor(INT32, (len(growing),), "lengths", Storage.KEPT)
+        self._extents: list[Var] = []
+        for position, key in enumerate(growing):
+            with on_behalf_of(Origin(-1, "State", key)):
+                extent = define_extent(to_index(self._lengths[position]), dims.bound(key), key)
+            assert isinstance(extent, Var)
+            self._extents.append(extent)
+            dims.define(key, extent)
+
+    def read(self, info: onnx.ValueInfoProto) -> Tensor:
+        declared = info.type.tensor_type
+        if not declared.HasField("shape"):
+            raise OptionError(f"--state names {info.name!r}, but state must be a tensor of a declared rank; drop it")
+        shape = self._dims.shape(info.name, declared.shape)
+        room = [n for n in map(fixed_capacity, shape) if n is not None]
+        if len(room) < len(shape):
+            raise OptionError(
+                f"the state {info.name!r} has the shape {format_shape(shape)}, so its size is open; "
+                "pin or bound each of those dimensions with --input-dim"
+            )
+        memory = dense_tensor(dtype_from_onnx(declared.elem_type), room, info.name, Storage.KEPT)
+        self._read[info.name] = memory, memory if memory.shape == shape else copied(memory, shape)
+        return self._read[info.name][1]
+
+    def awaiting(self, output: str) -> list[str]:
+        """The inputs that are still to get their next value from this output."""
+        return [name for name, source in self._pairs.items() if source == output and name not in self._written]
+
+    def write(self, name: str, port: Port) -> None:
+        old = self._read[name][1]
+        if port.layout is not None or port.tensors[0].dtype is not old.dtype or port.tensors[0].rank != old.rank:
+            found = port.tensors[0] if port.layout is None else "no tensor"
+            raise OptionError(f"--state feeds {name!r}, which is {old}, from {port.name!r}, which is {found}; drop it")
+        self._written[name] = port.tensors[0]
+        port.tensors[0].storage = Storage.SNAPSHOT
+
+    def finish(self) -> State:
+        tensors = [StateTensor(*self._read[name], self._written[name]) for name in self._pairs]
+        grown: dict[Var, Extent] = {}
+        within_bounds: dict[Expr, None] = {}
+        for tensor in tensors:
+            for before, after in zip(tensor.old.shape, tensor.new.shape):
+                if isinstance(before, Var) and before in self._extents:
+                    grown[before] = require_equal(grown.get(before, after), after, f"the next extents of {before}")
+                    within_bounds[as_expr(after) <= int(before.hi)] = None
+                else:
+                    _require_unchanged(tensor, before, after)
+        for extent, after in grown.items():
+            if after is extent:
+                pin = shlex.quote(f"{extent.name}=N")
+                raise OptionError(f"the state's {extent.name!r} starts at 0 and never grows; pin it: --input-dim {pin}")
+        fits = as_expr(all_of(within_bounds))
+        if fits.is_const and not fits.value:
+            raise OptionError("the state outgrows its bound in the first call; raise that with --input-dim")
+        check = None if fits.is_const else Check(fits, Status.CAPACITY_EXCEEDED, "the state would outgrow its bound")
+        if grown:
+            with on_behalf_of(Origin(-1, "State", ", ".join(extent.name for extent in grown))), nest() as n:
+                if check:
+                    add_node(check)
+                for position, extent in enumerate(self._extents):
+                    n.store(self._lengths, position, grown[extent])
+        return State(tensors, self._lengths, self._extents, check)
+
+
+def _require_unchanged(tensor: StateTensor, before: Extent, after: Extent) -> None:
+    difference = as_expr(after - before)
+    gains = isinstance(before, Expr) and before in as_expr(after).variables and before not in difference.variables
+    if difference != 0 and (difference.is_const or gains):
+        raise UnsupportedError(
+            f"the state {tensor.memory.name!r} goes from {tensor.old} to {tensor.new}, but only a dimension that no "
+            "other input has can grow; if it is one, bound it with --input-dim 'NAME<=N' and do not pin it"
+        )
+    require_equal(before, after, f"the old and the new extent of the state {tensor.memory.name!r}")
