@@ -19,7 +19,7 @@ from emx_cgen.runner.counting import count_instructions
 from emx_cgen.runner.sizes import linked_sizes
 from emx_cgen.runner.toolchain import BuildOptions
 
-TARGETS = ["cortex-m0", "cortex-m3", "cortex-m4", "cortex-m7", "cortex-m55", "rv32imac"]
+TARGETS = ["cortex-m0", "cortex-m3", "cortex-m4", "cortex-m7", "cortex-m33", "cortex-m55", "rv32imac"]
 
 
 def tensors(folder, kind):

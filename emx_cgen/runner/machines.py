@@ -97,8 +97,9 @@ class Machine:
         return UnsupportedError(f"{cause}; run it on the host")
 
 
-def _cortex_m(name: str, board: Board, origin: int) -> Machine:
-    symbols = f"-Wl,--defsym=board_origin={origin:#x},--defsym=board_length={board.memory_bytes:#x}"
+def _cortex_m(name: str, board: Board, origin: int, boot: int = 0) -> Machine:
+    layout = {"boot": boot, "origin": origin, "length": board.memory_bytes}
+    symbols = "-Wl" + "".join(f",--defsym=board_{name}={value:#x}" for name, value in layout.items())
     return Machine(
         name,
         CrossCompiler("arm-none-eabi-", "gcc-arm-none-eabi", "libnewlib-arm-none-eabi"),
@@ -144,6 +145,7 @@ _FOREIGN = {
         _mps2("cortex-m3", "an385"),
         _mps2("cortex-m4", "an386"),
         _mps2("cortex-m7", "an500", 0x60000000),
+        _cortex_m("cortex-m33", Board("mps2-an505", 16 * _MIB, 0x50302000, 20_000_000), 0x80000000, 0x10000000),
         _cortex_m("cortex-m55", Board("mps3-an547", 256 * _MIB, 0x49302000, 32_000_000), 0x60000000),
         _riscv("rv32imac"),
         _riscv("rv32imafc"),

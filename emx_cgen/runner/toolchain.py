@@ -17,7 +17,7 @@ from typing import Any
 from emx_cgen.errors import BuildError
 from emx_cgen.options import Options
 from emx_cgen.runner.cache import BuildCache, cache_key
-from emx_cgen.runner.machines import Machine, find_tool, machine_for, missing_tool
+from emx_cgen.runner.machines import CrossCompiler, Machine, find_tool, machine_for, missing_tool
 from emx_cgen.targets import Target
 from emx_cgen.targets.presets import Feature, host_cpu_flags
 
@@ -61,13 +61,24 @@ class Toolchain:
     command: tuple[str, ...]  # the compiler and its flags
     identity: str  # changes whenever the same command might build something else
     machine: Machine
+    linker: tuple[str, ...] = ()  # another compiler's command, where this one cannot link for the machine
 
     def build(self, folder: Path, sources: Sequence[str], libraries: Sequence[str], output: str) -> None:
         inputs = [*(f"./{source}" for source in sources), *self._board_files(folder)]
         self.invoke(folder, [*self.machine.link_flags, *inputs, *libraries], output)
 
     def invoke(self, folder: Path, arguments: Sequence[str], output: str) -> None:
-        command = [*self.command, *arguments, "-o", output]
+        if not self.linker or "-c" in arguments:
+            self._run(self.command, folder, arguments, output)
+            return
+        objects = {source: f"{source}.o" for source in arguments if source.endswith(".c")}
+        for source, built in objects.items():
+            flags = [flag for flag in arguments if flag.startswith(("-D", "-I", "-f"))]
+            self._run(self.command, folder, [*flags, "-c", source], built)
+        self._run(self.linker, folder, [objects.get(argument, argument) for argument in arguments], output)
+
+    def _run(self, program: Sequence[str], folder: Path, arguments: Sequence[str], output: str) -> None:
+        command = [*program, *arguments, "-o", output]
         environment = {**os.environ, "LC_ALL": "C"}  # its messages are read below
         result = subprocess.run(
             command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace", check=False
@@ -104,11 +115,19 @@ class Toolchain:
 def find_toolchain(target: Target, options: BuildOptions) -> Toolchain:
     machine = machine_for(target)
     cross = machine.cross
-    if cross and not options.cc:  # $CC is the host's compiler
-        compiler: tuple[str, ...] = (find_tool(f"{cross.prefix}gcc", f"{cross.package} {cross.library_package}"),)
-    else:
-        compiler = _host_compiler(options.cc)
-    flags = ["-std=c99", "-O1" if options.sanitize else "-O2", *target.flags, *(cross.flags if cross else ())]
+    # $CC is the host's compiler.
+    compiler = _cross_gcc(cross) if cross and not options.cc else _host_compiler(options.cc)
+    machine_flags = [*target.flags, *(cross.flags if cross else ())]
+    linker: tuple[str, ...] = ()
+    if cross and "clang version" in _version(compiler):
+        if machine.board:  # Clang has neither a C library nor a runtime for a board, so it borrows GCC's
+            if any(flag.startswith("-flto") for flag in (*compiler, *options.cflags)):
+                raise BuildError("GCC links what Clang builds for a board, and cannot read its -flto; drop that flag")
+            linker = (*_cross_gcc(cross), *machine_flags)
+            machine_flags = [*target.flags, "-isystem", _library_headers(linker, cross), "-fshort-enums"]
+        if not any(word.startswith(("-target", "--target")) for word in compiler):
+            machine_flags.append(f"--target={cross.prefix.rstrip('-')}")
+    flags = ["-std=c99", "-O1" if options.sanitize else "-O2", *machine_flags]
     flags += ["-ffp-contract=fast"] if target.vector_bytes or Feature.FPU in target.features else []
     flags += (_TRAPS if machine.emulator else _SANITIZERS) if options.sanitize else ()
     flags += _STRICT if options.strict_warnings else ()
@@ -116,7 +135,22 @@ def find_toolchain(target: Target, options: BuildOptions) -> Toolchain:
     # -march=native means something else on each CPU, and machines may share a cache.
     cpu = sorted(host_cpu_flags()) if "-march=native" in flags else []
     identity = f"{_version(compiler)} {cpu} {target.profile} {machine.link_flags} {startup}"
-    return Toolchain((*compiler, *flags, *options.cflags), identity, machine)
+    identity += _version(linker) if linker else ""
+    return Toolchain((*compiler, *flags, *options.cflags), identity, machine, linker)
+
+
+def _cross_gcc(cross: CrossCompiler) -> tuple[str, ...]:
+    return (find_tool(f"{cross.prefix}gcc", f"{cross.package} {cross.library_package}"),)
+
+
+@cache
+def _library_headers(gcc: tuple[str, ...], cross: CrossCompiler) -> str:
+    """The folder in which that GCC finds the C library's headers."""
+    command = [*gcc, "-E", "-xc", "-"]
+    text = subprocess.run(command, input="#include <math.h>\n", capture_output=True, text=True, errors="replace").stdout
+    if not (found := re.search(r'^# 1 "(.*)/math\.h"', text, re.MULTILINE)):
+        raise missing_tool(f"the C library of {cross.prefix}gcc", cross.library_package)
+    return found[1]
 
 
 @cache

@@ -74,6 +74,7 @@ _PRESETS = {
         _microcontroller("cortex-m3", "", "-mcpu=cortex-m3 -mthumb -mfloat-abi=soft"),
         _microcontroller("cortex-m4", "dsp fpu", f"-mcpu=cortex-m4 -mfpu=fpv4-sp-d16 {_HARD_FLOAT}"),
         _microcontroller("cortex-m7", "dsp fpu", f"-mcpu=cortex-m7 -mfpu=fpv5-d16 {_HARD_FLOAT}", has_doubles=True),
+        _microcontroller("cortex-m33", "dsp fpu", f"-mcpu=cortex-m33 -mfpu=fpv5-sp-d16 {_HARD_FLOAT}"),
         _microcontroller("cortex-m55", "dsp fpu helium", f"-mcpu=cortex-m55 {_HARD_FLOAT}", has_doubles=True),
         _microcontroller("rv32imac", "riscv", "-march=rv32imac -mabi=ilp32"),
         _microcontroller("rv32imafc", "riscv fpu", "-march=rv32imafc -mabi=ilp32f"),

@@ -123,6 +123,7 @@ def test_an_older_x86_host_emulates_avx2(monkeypatch):
     ("target", "loop"),
     [
         ("cortex-m4", "subs %0, #1; bne 1b"),
+        ("cortex-m33", "subs %0, #1; bne 1b"),
         ("cortex-m55", "subs %0, #1; bne 1b"),
         ("rv32imac", "addi %0, %0, -1; bnez %0, 1b"),
         ("powerpc", "addic. %0, %0, -1; bne 1b"),

@@ -22,11 +22,11 @@ EMX_EXPANDED int32_t emx_dot_pair(int32_t sum, uint32_t a, uint32_t b)
 
 /* Bytes 0 and 2 as signed halves, and bytes 1 and 3. */
 #define EMX_WIDEN(even, odd, word) \
-    __asm__ volatile("sxtb16 %0, %2\n\tsxtb16 %1, %2, ror 8" : "=&r"(even), "=r"(odd) : "r"(word))
+    __asm__ volatile("sxtb16 %0, %2\n\tsxtb16 %1, %2, ror #8" : "=&r"(even), "=r"(odd) : "r"(word))
 
 /* The same for unsigned bytes, each added to a half of `addend`. */
 #define EMX_WIDEN_ADD(even, odd, word, addend) \
-    __asm__ volatile("uxtab16 %0, %3, %2\n\tuxtab16 %1, %3, %2, ror 8" : "=&r"(even), "=r"(odd) : "r"(word), "r"(addend))
+    __asm__ volatile("uxtab16 %0, %3, %2\n\tuxtab16 %1, %3, %2, ror #8" : "=&r"(even), "=r"(odd) : "r"(word), "r"(addend))
 
 /* Copies one window, less the zero point, four channels at a time. A negative tap is padding. */
 EMX_SHARED void emx_gather_dsp(int16_t *window, const void *input, const int32_t *taps, ptrdiff_t tap_count,

@@ -15,7 +15,8 @@ extern uintptr_t __heap_limit;
 extern void initialise_monitor_handles(void);
 extern int main(void);
 
-void _fini(void)
+/* Link-time optimisation sees no call from the C library or from assembly, so those callees are marked as used. */
+__attribute__((used)) void _fini(void)
 {
 }
 
@@ -43,7 +44,7 @@ static void print_register(const char *name, uint32_t value)
     }
 }
 
-void report_fault(const uint32_t *frame)
+__attribute__((used)) void report_fault(const uint32_t *frame)
 {
     print_register("CPU fault, pc: 0x", frame[6]);
     print_register(" cfsr: 0x", FAULT_STATUS);

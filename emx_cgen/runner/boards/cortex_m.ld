@@ -1,6 +1,6 @@
 /* All but the vectors goes into the board's largest memory, which the command line gives. */
 MEMORY {
-    BOOT (rx) : ORIGIN = 0, LENGTH = 4K
+    BOOT (rx) : ORIGIN = board_boot, LENGTH = 4K
     RAM (rwx) : ORIGIN = board_origin, LENGTH = board_length
 }
 ENTRY(reset)
