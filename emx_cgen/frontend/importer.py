@@ -28,8 +28,8 @@ from emx_cgen.frontend.state_ports import StatePorts
 from emx_cgen.frontend.tensors import read_sparse_tensor, read_tensor
 from emx_cgen.frontend.untying import tie_warnings, untied
 from emx_cgen.ir import Shape, Tensor
-from emx_cgen.ir.build import building, on_behalf_of, region
-from emx_cgen.ir.graph import Graph, Origin, Port
+from emx_cgen.ir.build import building, on_behalf_of, region, state_measure
+from emx_cgen.ir.graph import Graph, Measure, Origin, Port
 from emx_cgen.limits import LEAST_CAPACITY, MAX_NESTING, MAX_NODES
 from emx_cgen.ops.context import Declared, NodeContext, Subgraph
 from emx_cgen.ops.control.cases import Cases
@@ -288,6 +288,7 @@ class Importer:
         if attribute.type == AttributeProto.SPARSE_TENSOR:
             return read_sparse_tensor(value, self._model)
         if attribute.type == AttributeProto.GRAPH:
+            state_measure(Measure.TENSORS, len(value.output))
             return Subgraph(value, lambda inputs: self._run_subgraph(value, inputs, scope))
         try:
             if attribute.type == AttributeProto.STRINGS:

@@ -32,7 +32,7 @@ from emx_cgen.ir.expr import (
     walk,
 )
 from emx_cgen.ir.extents import capacity_of, is_run_time, run_time_extent
-from emx_cgen.ir.graph import Check, Copy, Map, Node, Origin, SetExtent
+from emx_cgen.ir.graph import Check, Copy, Map, Measure, Node, Origin, SetExtent
 from emx_cgen.ir.lifting import to_shape_index
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.operations import Op
@@ -151,6 +151,12 @@ def add_node(node: Node) -> None:
 def state_scales(text: str) -> None:
     """Adds a line on a scale and a zero point to the comments of what the current ONNX node builds from here on."""
     _site.get().scales.append(text)
+
+
+def state_measure(measure: Measure, *sizes: Scalar) -> None:
+    """Records sizes of the current ONNX node. One that is not known yet counts as the least that it can be."""
+    for origin in _site.get().origins:
+        origin.measures[measure] = max([origin.measures.get(measure, 0), *(as_expr(size).lo for size in sizes)])
 
 
 def constant(values: object, dtype: DType | None = None, name: str = "") -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
+from enum import StrEnum
 from operator import attrgetter
 
 from emx_cgen.ir.expr import Expr, Extent, Index, Var, as_expr, next_serial
@@ -15,6 +16,17 @@ from emx_cgen.ir.tensor import Storage, Tensor
 from emx_cgen.ir.values import PortLayout
 
 
+class Measure(StrEnum):
+    """A size in an ONNX node that its primitives no longer show, and that a TOSA level limits."""
+
+    KERNEL = "a kernel"  # its taps times their dilation
+    STRIDE = "a stride"
+    PADDING = "a padding"
+    SCALE = "a scale"
+    TRANSFORM = "a transform's length"
+    TENSORS = "a count of tensors"
+
+
 @dataclass(frozen=True)
 class Origin:
     """The ONNX node that a primitive came from."""
@@ -22,6 +34,7 @@ class Origin:
     position: int
     op_type: str
     name: str
+    measures: dict[Measure, float] = field(default_factory=dict, compare=False, repr=False)  # the largest of each
 
 
 def _merged(a: tuple[Origin, ...], b: tuple[Origin, ...]) -> tuple[Origin, ...]:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from emx_cgen.errors import UnsupportedError
-from emx_cgen.ir.contraction import Contraction, Convolution
+from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import DType
 from emx_cgen.ir.expr import Role, as_expr, walk
-from emx_cgen.ir.graph import Branch, Graph, Node, Origin, Repeat, walk_nodes
+from emx_cgen.ir.graph import Branch, Graph, Measure, Node, Origin, Repeat, walk_nodes
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.targets.profiles import FP, INT, Profile
 
@@ -29,7 +29,12 @@ _OPERATORS = {
     **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), "random"),
     **dict.fromkeys(("Bernoulli", "Multinomial"), "random"),
 }
-_8K_RANK, _8K_WINDOW = 6, 8192
+_8K_RANK, _8K_NESTING = 6, 6
+_8K_MEASURES = {
+    **dict.fromkeys((Measure.KERNEL, Measure.STRIDE, Measure.PADDING, Measure.TRANSFORM), 8192),
+    Measure.SCALE: 256,
+    Measure.TENSORS: 64,
+}
 _MOST_LISTED = 20
 
 
@@ -85,6 +90,8 @@ class ProfileCheck:
                 values = [tensor for tensor in node.tensors() if tensor not in self._scratch]
                 excesses = _level_excesses(node, values) if profile.is_8k else ()
                 self._note(node.origins, [*_node_needs(node, values), *excesses])
+                for origin in node.origins if profile.is_8k else ():
+                    self._note((origin,), list(_measure_excesses(origin)))
                 touched.update(node.tensors())
         for port in (*graph.inputs, *graph.outputs):
             needs = [need for tensor in port.tensors if tensor not in touched for need in _type_needs(tensor.dtype)]
@@ -137,7 +144,15 @@ def _node_needs(node: Node, values: list[Tensor]) -> Iterator[tuple[str, str]]:
 def _level_excesses(node: Node, values: list[Tensor]) -> Iterator[tuple[str, str]]:
     if any(tensor.rank > _8K_RANK for tensor in values):
         yield _NOTHING, f"a rank above {_8K_RANK}"
-    if isinstance(node, Convolution):
-        spans = [as_expr(taps).hi * gap for taps, gap in zip(node.w.shape[2:], node.dilations)]
-        if max(*spans, *node.strides) > _8K_WINDOW:
-            yield _NOTHING, f"a window or stride above {_8K_WINDOW}"
+    if _nesting(node) > _8K_NESTING:
+        yield _NOTHING, f"control flow nested more than {_8K_NESTING} deep"
+
+
+def _nesting(node: Node) -> int:
+    return 1 + max((_nesting(inner) for block in node.blocks() for inner in block), default=0) if node.blocks() else 0
+
+
+def _measure_excesses(origin: Origin) -> Iterator[tuple[str, str]]:
+    for measure, size in origin.measures.items():
+        if size > _8K_MEASURES[measure]:
+            yield _NOTHING, f"{measure} above {_8K_MEASURES[measure]}"

@@ -9,13 +9,17 @@ from emx_cgen.errors import OptionError
 
 INT, FP = "INT", "FP"
 LEVEL_8K = "8k"
-_SHARED, _SHARED_SINCE_1_1 = ("var", "cf"), ("shape", "int64")
-_FIRST = {INT: ("int16", "int4", *_SHARED, "u55"), FP: ("bf16", "fp8e4m3", "fp8e5m2", "fft", *_SHARED)}
+_SHARED, _SHARED_SINCE_1_1 = ("var", "cf", "dynamic"), ("shape", "int64")
+_FIRST = {
+    INT: ("int16", "int4", "doubleround", "inexactround", *_SHARED, "u55"),
+    FP: ("bf16", "fp8e4m3", "fp8e5m2", "fft", *_SHARED),
+}
+_SHORT_NAMES = {"variable": "var", "controlflow": "cf"}  # the specification's names, and ExecuTorch's
 EXTENSIONS = {
     (1, 0): _FIRST,
     (1, 1): {
         INT: (*_FIRST[INT], *_SHARED_SINCE_1_1),
-        FP: (*_FIRST[FP], *_SHARED_SINCE_1_1, "random", "mxfp", "blockscale_ue5m3"),
+        FP: (*_FIRST[FP], *_SHARED_SINCE_1_1, "random", "mxfp", "mxfp-conv", "blockscale_ue5m3"),
     },
 }
 _FORM = "TOSA-<major>.<minor>[.<patch>]+<PROFILE>[+<PROFILE>][+8k][+<extension>...], such as TOSA-1.0+INT"
@@ -66,6 +70,7 @@ def parse_profile(text: str) -> Profile:
     if version not in EXTENSIONS:
         raise refusal(f"has the unknown version {version[0]}.{version[1]}; choose 1.0 or 1.1")
     names = {part.upper() if part.upper() in (INT, FP) else part.lower() for part in parts}
+    names = {_SHORT_NAMES.get(name, name) for name in names}
     profiles, extensions = frozenset(names & {INT, FP}), frozenset(names - {INT, FP, LEVEL_8K})
     bare = Profile(version, profiles)
     for name in sorted(extensions):

@@ -18,6 +18,8 @@ from emx_cgen.targets import find_target, parse_profile
         ("TOSA-1.0+int4+8k+FP+bf16+INT", "TOSA-1.0+INT+FP+8k+bf16+int4"),
         ("tosa-1.1.2+shape+fp", "TOSA-1.1.2+FP+shape"),
         ("TOSA-1.0+cf+INT+cf", "TOSA-1.0+INT+cf"),
+        ("TOSA-1.0+FP+Variable+controlflow+dynamic", "TOSA-1.0+FP+cf+dynamic+var"),
+        ("TOSA-1.0+inexactround+INT+doubleround", "TOSA-1.0+INT+doubleround+inexactround"),
     ],
 )
 def test_spellings_of_one_profile_are_equal(text, canonical):
@@ -42,6 +44,7 @@ def test_extensions_and_the_level_are_part_of_equality_and_of_the_cache_key():
         ("TOSA-1.0+int16", "names no profile"),
         ("TOSA-1.0+INT+int3", "unknown part 'int3'"),
         ("TOSA-1.0+INT+bf16", r"takes \+FP\+bf16"),
+        ("TOSA-1.0+FP+doubleround", r"takes \+INT\+doubleround"),
         ("TOSA-1.0+INT+int64", r"takes TOSA-1.1 with \+int64"),
     ],
 )
@@ -92,6 +95,43 @@ def test_every_node_outside_is_listed_and_no_other():
     assert ways["wide"].startswith("no extension admits the type float64")
     assert ways["long"] == "it needs TOSA-1.1 with +int64"
     assert ways["deep"].startswith("no extension admits a rank above 6")
+
+
+def nested_branches(depth):
+    inner = nested_branches(depth - 1) if depth > 1 else "Neg(x)"
+    then, otherwise = f"t () => (p{depth}) {{ p{depth} = {inner} }}", f"e () => (q{depth}) {{ q{depth} = Abs(x) }}"
+    return f"If<then_branch = {then}, else_branch = {otherwise}>(c{depth})"
+
+
+@pytest.mark.parametrize(
+    ("node", "limit", "what"),
+    [
+        (lambda n: f"MaxPool<kernel_shape = [{n}]>(x)", 8192, "a kernel"),
+        (lambda n: f"AveragePool<kernel_shape = [1], strides = [{n}]>(x)", 8192, "a stride"),
+        (lambda n: f"LpPool<kernel_shape = [2], pads = [0, {n}]>(x)", 8192, "a padding"),
+        (lambda n: f"Conv<dilations = [{n}]>(x, w)", 4096, "a kernel"),
+        (lambda n: f"Conv<pads = [{n}, 0]>(x, w)", 8192, "a padding"),
+        (lambda n: f"ConvTranspose<strides = [{n}]>(w, w)", 8192, "a stride"),
+        (lambda n: f'Resize(w, "", s{n})', 256, "a scale"),
+        (lambda n: f'Resize(w, "", "", z{n})', 256, "a scale"),
+        (lambda n: f"DFT(w, n{n})", 8192, "a transform's length"),
+        (lambda n: f"Concat<axis = 0>({', '.join('w' * n)})", 64, "a count of tensors"),
+        (nested_branches, 6, "control flow nested"),
+    ],
+)
+def test_each_limit_of_the_level_at_its_edge(node, limit, what):
+    def compiled(n, level):
+        flags = ", ".join(f"bool c{depth}" for depth in range(1, 8))
+        text = f"g (float[1, 1, 9000] x, float[1, 1, 2] w, {flags}) => (y) {{ [edge] r = {node(n)} y = Relu(r) }}"
+        weights = {f"s{n}": np.float32([1, 1, n]), f"z{n}": np.int64([1, 1, 2 * n]), f"n{n}": np.int64(n)}
+        return emx_cgen.compile(parse_model(text, weights=weights), profile=f"TOSA-1.0+FP+fft+cf{level}")
+
+    compiled(limit, "+8k")
+    compiled(limit + 1, "")
+    with pytest.raises(ProfileError) as refusal:
+        compiled(limit + 1, "+8k")
+    (violation,) = refusal.value.violations
+    assert violation.origin.name == "edge" and violation.cause.startswith(what)
 
 
 def test_under_fp_alone_a_quantised_model_gets_float_kernels():

@@ -37,7 +37,7 @@ from emx_cgen.ops.common import checked_size, indices, require_rank
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.linalg.matrices import contract
 from emx_cgen.ops.nn.convolution import weight_extents, with_channel_bias
-from emx_cgen.ops.nn.windows import SHORT_WINDOWS, padding_for, per_axis
+from emx_cgen.ops.nn.windows import SHORT_WINDOWS, padding_for, per_axis, state_geometry
 from emx_cgen.ops.registry import op
 
 
@@ -115,6 +115,7 @@ def conv_transpose(
     if output_shape and len(output_shape) == x.rank:  # some exporters include the batch and the channels
         output_shape = output_shape[2:]
     stated = per_axis(output_shape, "output_shape", rank, 0)
+    state_geometry(kernel, dilations, strides, (*pads, *extra))
 
     axes, output, summed, padding = [], [], [], []
     for axis, (extent, taps, stride, dilation) in enumerate(zip(x.shape[2:], kernel, strides, dilations)):

@@ -8,6 +8,8 @@ from typing import TypedDict
 
 from emx_cgen.errors import InvalidModelError
 from emx_cgen.ir import Expr, Extent, Shape, as_expr, as_extent, ceil_div, maximum, minimum, require
+from emx_cgen.ir.build import state_measure
+from emx_cgen.ir.graph import Measure
 from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.ops.common import require_choice
 from emx_cgen.ops.context import NodeContext
@@ -65,6 +67,12 @@ def _same_padding(total: Expr, lower: bool, is_pool: bool, node: NodeContext) ->
     return as_extent(before - shift if shifts else before), as_extent(needed - before)
 
 
+def state_geometry(kernel: Sequence[Extent], gaps: Sequence[int], steps: Sequence[int], pads: Sequence[Extent]) -> None:
+    state_measure(Measure.KERNEL, *(taps * gap for taps, gap in zip(kernel, gaps)))
+    state_measure(Measure.STRIDE, *steps)
+    state_measure(Measure.PADDING, *pads)
+
+
 def sliding_window(
     spatial: Shape,
     kernel_shape: Sequence[int],
@@ -98,4 +106,5 @@ def sliding_window(
         if ceil_mode:  # a window never starts in the trailing padding
             count = minimum(count, ceil_div(extent + padding[axis], step))
         output.append(as_extent(count))
+    state_geometry(kernel, gaps, steps, padding)
     return Window(kernel, steps, gaps, tuple(padding[:rank]), tuple(padding[rank:]), tuple(output), bool(ceil_mode))

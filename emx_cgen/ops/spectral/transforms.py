@@ -30,6 +30,8 @@ from emx_cgen.ir import (
     require_equal,
     select,
 )
+from emx_cgen.ir.build import state_measure
+from emx_cgen.ir.graph import Measure
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ops.common import fixed, for_axis, index_of, require_choice, require_rank, run_time_axes, scalar_of
 from emx_cgen.ops.context import NodeContext
@@ -62,6 +64,7 @@ def _transform(
 ) -> Tensor:
     """Transforms `sample(outer, t, inner, part)` along t. `layout` views `result` as [outer, bin, inner, part]."""
     outers, bins, inners, parts = layout
+    state_measure(Measure.TRANSFORM, length)
     work = numerics.transform_type(result.dtype, inverse)
     roots = roots_of_unity(length, work, inverse, numerics.has_doubles)
     with nest() as n:

@@ -29,7 +29,9 @@ from emx_cgen.ir import (
     to_index,
     within,
 )
+from emx_cgen.ir.build import state_measure
 from emx_cgen.ir.expr import named
+from emx_cgen.ir.graph import Measure
 from emx_cgen.ir.lifting import simplified_clamp
 from emx_cgen.limits import INDEX_LIMIT, MAX_EXTENT
 from emx_cgen.ops.common import (
@@ -53,6 +55,7 @@ _MOST_LISTED = 16
 
 @op("Concat")
 def concat(*parts: Tensor, axis: int = 1) -> Tensor:
+    state_measure(Measure.TENSORS, len(parts))
     return concatenated(parts, axis_of(axis, parts[0].rank))
 
 

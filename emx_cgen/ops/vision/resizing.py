@@ -43,6 +43,8 @@ from emx_cgen.ir import (
     to_index,
     within,
 )
+from emx_cgen.ir.build import state_measure
+from emx_cgen.ir.graph import Measure
 from emx_cgen.ops.broadcasting import converted, elementwise
 from emx_cgen.ops.common import axes_of, elements, fixed, indices, replaced, require_choice
 from emx_cgen.ops.context import NodeContext
@@ -256,6 +258,7 @@ def resize(
         for factor in factors:
             require((factor > 0) & (factor < 2.0**31), "a scale is not a positive number", Status.INVALID_VALUE)
         new = [_scaled(extent, factor, node) for extent, factor in zip(old, factors)]
+    state_measure(Measure.SCALE, *factors)
     wanted = dict(zip(numbers, new))
     shape = node.shape([wanted.get(number, extent) for number, extent in enumerate(x.shape)])
 
