@@ -75,9 +75,10 @@ def test_a_float_classifier_is_right(tmp_path):
     assert_right_on_avr(tmp_path, model, inputs, dims=[3], atol=2e-3, input_dim="N<=4")
 
 
-def test_a_quantised_classifier_is_right(tmp_path):
+@pytest.mark.parametrize("target", ["generic", "cortex-m0"])
+def test_a_quantised_classifier_is_right(tmp_path, target):
     q = small_classifier()
-    assert_right_on_avr(tmp_path, q.model(), q.inputs, atol=1, target="cortex-m0", profile="TOSA-1.0+INT")
+    assert_right_on_avr(tmp_path, q.model(), q.inputs, atol=1, target=target, profile="TOSA-1.0+INT")
 
 
 @pytest.mark.parametrize(
