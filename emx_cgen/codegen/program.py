@@ -111,6 +111,7 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
 
 def _has_small_memory(signature: Signature, workspace: int | None, weights: Weights) -> bool:
     sizes = [as_expr(p.capacity).hi * signature.element_bytes(p.tensor.dtype) for p in signature.parameters]
+    sizes += [signature.state.size] if signature.state else []
     return workspace is not None and max(workspace, weights.file_bytes, *sizes) <= SMALL_INT_LIMIT
 
 

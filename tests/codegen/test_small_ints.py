@@ -98,6 +98,14 @@ def test_what_is_not_proved_right_does_not_build(tmp_path, graph, needs):
     assert f'#error "This model needs {needs}' in result.stderr
 
 
+@pytest.mark.parametrize(("length", "builds"), [(4000, True), (4200, False)])
+def test_the_state_as_a_whole_must_be_addressable(tmp_path, length, builds):
+    graph = f"g (float x, float[{length}] a, float[{length}] b) => (c, d) {{ c = Add(a, x) d = Sub(b, x) }}"
+    write_model(tmp_path, parse_model(graph), state=["a=c", "b=d"])
+    result = try_build(tmp_path, f"-mmcu={CHIP}", "-fsyntax-only", "model.c", cc="avr-gcc")
+    assert (result.returncode == 0, "needs an int" in result.stderr) == (builds, not builds)
+
+
 def test_wider_bytes_do_not_build(tmp_path):
     write_model(tmp_path, parse_model("g (int32[2] x) => (y) { y = Neg(x) }"))
     result = try_build(tmp_path, "-U__CHAR_BIT__", "-D__CHAR_BIT__=16", "-fsyntax-only", "model.c")

@@ -105,6 +105,18 @@ def test_a_definition_gives_the_shapes_and_keeps_its_checks(tmp_path):
         session.run([floats(4), floats(3)])
 
 
+def test_state_that_the_function_reads_and_writes_does_not_overlap(tmp_path):
+    model = acme_model(
+        """g (float[3] x, float[3] old) => (float[3] y, float[3] new, float[3] unwanted) {
+            new = acme.Flip(old, x) y = Neg(new) unwanted = acme.Flip(x, x) }"""
+    )
+    (tmp_path / "flip.c").write_text(f"""#include "model.h"
+        int model_extern_Flip({tensor("a")}, {tensor("b")}, {tensor("y", "float")})
+        {{ for (int i = 0; i < 3; ++i) y[i] = a[2 - i] + b[i]; return a == b; }}""")
+    session = emx_cgen.load(model, extern="acme::Flip", link=tmp_path / "flip.c", state="old=new", output="y")
+    assert [session.run([np.float32([1, 2, 4])])[0].tolist() for _ in range(2)] == [[-1, -2, -4], [-5, -4, -5]]
+
+
 def test_verify_judges_the_users_file_as_it_is_now(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     model = parse_model("g (float[4] x) => (float[4] y) { e = Exp(x) y = Neg(e) }")
