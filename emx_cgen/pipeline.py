@@ -44,7 +44,7 @@ class Stage:
 STAGES = (
     Stage("import", lambda graph, s: s.profile.note_imported(graph), is_required=True),
     Stage("append", lambda graph, s: append_to_state(graph, s.options)),
-    Stage("attention", lambda graph, s: expand_attention(graph, s.options), is_required=True),
+    Stage("attention", lambda graph, s: expand_attention(graph, s.target, s.options, s.numerics), is_required=True),
     Stage("log-sum-exp", lambda graph, s: stabilise_logarithms(graph, s.numerics)),
     Stage("quantized", lambda graph, s: use_quantized_operands(graph, s.target, s.options, s.numerics)),
     Stage("fold", lambda graph, _: fold_constants(graph), is_required=True),

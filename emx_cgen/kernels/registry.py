@@ -8,6 +8,7 @@ from enum import IntEnum
 from functools import cache
 
 from emx_cgen.discovery import import_all
+from emx_cgen.ir.attention import Attention
 from emx_cgen.ir.build import add_node, building, compute
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import DType
@@ -18,6 +19,7 @@ from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.plans import Plan
 from emx_cgen.ir.tensor import Load
+from emx_cgen.kernels.attention import plan_attention
 from emx_cgen.options import Options
 from emx_cgen.passes.sensitivity import Sensitivities
 from emx_cgen.targets import FP, INT, Target
@@ -98,6 +100,8 @@ def plan_kernels(graph: Graph, target: Target, options: Options, numerics: Numer
     sensitivities = Sensitivities(graph)
 
     def lower(node: Node) -> list[Node]:
+        if isinstance(node, Attention):
+            return [plan_attention(node, target)]
         if not isinstance(node, Contraction):
             return [node]
 

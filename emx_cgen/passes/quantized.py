@@ -129,6 +129,10 @@ def _smaller_first(a: Expr, b: Expr) -> list[Expr]:
     return [select(is_ordered, a, b), select(is_ordered, b, a)]
 
 
+def is_dequantized(tensor: Tensor) -> bool:
+    return _dequantized(tensor) is not None
+
+
 def _dequantized(tensor: Tensor) -> _Dequantized | None:
     """Looks through reshapes and transposes for integer codes of at most 8 bits."""
     axes = axes_for(tensor.shape)

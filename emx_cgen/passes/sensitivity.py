@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from emx_cgen.ir.attention import Attention
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import Kind, dtype_from_numpy
 from emx_cgen.ir.expr import Expr, const, walk
@@ -33,6 +34,9 @@ class Sensitivities:
     def of(self, node: Contraction) -> Sensitivity:
         return self._found[0][node]
 
+    def of_tensor(self, tensor: Tensor) -> Sensitivity:
+        return self._found[1][tensor]
+
     def of_parts(self, node: Node) -> dict[Expr, Sensitivity]:
         tensors = self._found[1]
         return _parts(node.expressions(), max((tensors[tensor] for tensor in node.writes()), default=SMOOTH))
@@ -55,6 +59,8 @@ class Sensitivities:
             operands = [(part.tensor, level) for part, level in parts.items() if isinstance(part, Access)]
             if isinstance(node, Copy):
                 operands.append((node.source, own))
+            if isinstance(node, Attention):
+                operands += [(node.q, own), (node.k, own), (node.v, own)]
             if isinstance(node, Contraction):
                 sums[node] = max((level for part, level in parts.items() if node.total in part.variables), default=own)
                 if sums[node] and _may_be_exact(node):

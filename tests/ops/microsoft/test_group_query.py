@@ -162,6 +162,18 @@ def test_exported_layer_with_dynamic_dimensions():
             compiled.run(inputs)
 
 
+def test_exported_layer_with_its_cache_as_state():
+    model, dims = exported_layer(), ["batch=1", "steps<=5", f"size={SIZE}", "past<=4096", "total_length<=4096"]
+    options = {"state": "past_*=present_*", "input_dim": dims}
+    session, cache = emx_cgen.load(model, **options), [np.zeros((1, SHARED, 0, SIZE), "f")] * 2
+    for steps in (5, 1, 1, 3):
+        inputs = layer_inputs(1, steps, cache[0].shape[2]) | {"past_key": cache[0], "past_value": cache[1]}
+        want, *cache = run_onnxruntime(model, inputs)
+        assert_close(session.run({name: inputs[name] for name in ("qkv", "mask")}), [want])
+    # One head's keys and values are packed for a prompt, but the cache is never copied whole.
+    assert emx_cgen.compile(model, target="x86-64-v3", **options).report.workspace_bytes < 3 * 4096 * SIZE * 4
+
+
 def test_a_buffer_is_told_by_the_declared_shape():
     nodes = add(Nodes(), 1, 6, [2, 4], total=i32(4))
     model = nodes.model

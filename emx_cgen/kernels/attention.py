@@ -1,0 +1,356 @@
+"""Attention in one pass over the keys, with an online softmax. `passes/attention.py` says where it is used.
+
+A row is one query of one head. The rows of all heads that share their keys go together. After each block of keys,
+a row holds the weighted mean of the values so far. A plain sum of them could overflow where the result does not.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from emx_cgen.ir import (
+    FLOAT32,
+    INDEX,
+    INT32,
+    Expr,
+    Extent,
+    Index,
+    NestBuilder,
+    Op,
+    Tensor,
+    as_expr,
+    call,
+    cast,
+    ceil_div,
+    clamp,
+    const,
+    constant,
+    equal,
+    guard,
+    maximum,
+    minimum,
+    product,
+    reduce_over,
+    select,
+)
+from emx_cgen.ir.attention import Attention
+from emx_cgen.ir.expr import Var
+from emx_cgen.ir.index import stride_along
+from emx_cgen.ir.plans import Plan, Region
+from emx_cgen.ir.rewrite import at_index, moving, replace, rewrite
+from emx_cgen.ir.scalar import helper
+from emx_cgen.ir.statements import Unroll
+from emx_cgen.ir.vectors import Infix, widened_load
+from emx_cgen.kernels.products import zeroed_tile
+from emx_cgen.kernels.tiles import Tile, each_cell, even_rows
+from emx_cgen.targets import Target
+
+_BLOCK = 128  # keys that are scored at a time
+_CHUNK_FEATURES = 512  # times a tile's height: the floats of a chunk's queries, which stay in the first-level cache
+_PACKED_HEIGHT, _DIRECT_HEIGHT = 6, 4
+_MOST_DIRECT_TILES, _MOST_DIRECT_ROWS = 4, 8  # past either, packing pays
+
+Values = Callable[[Extent, Expr, Expr], Expr]  # from a panel of features, a key and a vector of that panel, to a load
+
+
+def plan_attention(node: Attention, target: Target) -> Plan:
+    node.out.order = node.out.order or (0, 2, 1, 3)  # as the heads are joined afterwards
+    offsets = constant(range(_BLOCK), INT32, "key_offsets")
+    offsets.role = "offsets"
+    plan = _FusedAttention(node.out, (), node, target.lanes, target.registers, offsets)
+    plan.stand_in_for(node)
+    plan.kernel, plan.macs = "vector attention", product(node.score_shape) * (node.q.shape[3] + node.v.shape[3])
+    return plan
+
+
+@dataclass(eq=False)
+class _FusedAttention(Plan):
+    """It has no `operands`, since it takes any layout."""
+
+    attention: Attention
+    lanes: int
+    registers: int
+    offsets: Tensor  # 0, 1, 2, ... along a block
+
+    @property
+    def group(self) -> int:
+        """How many heads share their keys."""
+        heads, shared = self.attention.q.shape[1], self.attention.k.shape[1]
+        return 1 if heads == shared else _number(heads // shared)
+
+    @property
+    def cuts(self) -> dict[int, int]:
+        return {0: 1, 1: self.group}
+
+    @property
+    def bound(self) -> dict[Var, Extent | None]:
+        return {**moving(self.attention.axes, self.attention.score_shape), self.attention.dot: None}
+
+    def expressions(self) -> list[Expr]:
+        return self.attention.expressions()
+
+    def reads(self) -> list[Tensor]:
+        return self.attention.reads()
+
+    def describe(self) -> str:
+        return f"blocks of {_BLOCK} keys"
+
+    def emit(self, n: NestBuilder, region: Region | None = None) -> None:
+        node, shape = self.attention, self.out.shape
+        batch, heads = (region if region and region.axis == a else Region(a, 0, shape[a]) for a in (0, 1))
+        rows = as_expr(shape[2] * self.group)
+        # Rows that are not fixed are tiled for one query, as in decoding.
+        height = even_rows(_number(rows) if rows.is_const else self.group, _DIRECT_HEIGHT)
+        most = min(height * _MOST_DIRECT_TILES, _MOST_DIRECT_ROWS)
+        is_direct = (rows <= most) & (node.k.strides[3] == 1 and node.v.strides[3] == 1)
+        with (
+            n.loop(batch.stop, "n", start=batch.start) as sequence,
+            n.loop(heads.stop // self.group, "head", start=heads.start // self.group) as shared,
+        ):
+            head = _Head(n, self, sequence, shared, rows)
+            if is_direct == 1:
+                head.attend_directly(height, most)
+            elif is_direct == 0:
+                head.attend_packed()
+            else:
+                with n.when(is_direct):
+                    head.attend_directly(height, most)
+                with n.otherwise():
+                    head.attend_packed()
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    """Scratch space for the rows that go through the keys together."""
+
+    queries: Tensor
+    scores: Tensor  # of one block: first the dot products, and last the weights of its values
+    means: Tensor
+    peaks: Tensor
+    totals: Tensor  # of exp(score - peak)
+    kept: Tensor  # the share of the earlier blocks in the new mean
+
+
+class _Head:
+    """Writes the loops for one head of the keys, in one sequence."""
+
+    def __init__(self, n: NestBuilder, plan: _FusedAttention, sequence: Expr, shared: Expr, rows: Expr) -> None:
+        self._n, self._plan, self._node, self._lanes = n, plan, plan.attention, plan.lanes
+        self._sequence, self._shared, self._rows = sequence, shared, rows
+        self._keys = as_expr(self._node.k.shape[2])
+        self._depth, self._width = _number(self._node.q.shape[3]), _number(self._node.v.shape[3])
+
+    def attend_directly(self, height: int, most_rows: int) -> None:
+        """For few rows: keys and values are read where they lie, with the lanes along their features."""
+        n, lanes, node, at = self._n, self._lanes, self._node, (self._sequence, self._shared)
+        tile = Tile(height, min((self._plan.registers - 1) // (height + 1), 8), lanes)
+
+        def dots(chunk: _Chunk, first: Expr, count: Expr, filled: Expr) -> None:
+            with n.loop(filled, "row", step=height) as row, n.loop(count, "key") as key:
+                sums = zeroed_tile(n, Tile(height, 1, lanes), FLOAT32, True)
+                with n.loop(self._depth, "d", step=lanes, unroll=Unroll.FULLY) as d:
+                    features = n.let(widened_load(node.k.element((*at, first + key, d)), lanes), "features")
+                    with n.loop(height, "r", unroll=Unroll.FULLY) as r:
+                        _add_product(
+                            n, sums, (r, 0), widened_load(chunk.queries.element((row + r, d)), lanes), features
+                        )
+                with n.loop(height, "r", unroll=Unroll.FULLY) as r:
+                    n.store(chunk.scores, (row + r, key), helper(f"emx_add_lanes_x{lanes}", FLOAT32, sums[r, 0]))
+
+        def values(panel: Extent, key: Expr, b: Expr) -> Expr:
+            return node.v.element((*at, key, panel * tile.columns + b * lanes))
+
+        self._attend(tile, min(self._rows.hi, most_rows), dots, values)
+
+    def attend_packed(self) -> None:
+        """For many rows: the head's keys and values are first laid out in panels, as for a matrix product."""
+        n, lanes = self._n, self._lanes
+        height = even_rows(_number(self._rows), _PACKED_HEIGHT) if self._rows.is_const else _PACKED_HEIGHT
+        tile = Tile(height, 4 if self._plan.registers > 16 else 2, lanes)
+        keys, values = self._packed_keys(tile.columns), self._packed_values(tile.columns)
+
+        def dots(chunk: _Chunk, first: Expr, count: Expr, filled: Expr) -> None:
+            with n.loop(ceil_div(count, tile.columns), "panel") as panel, n.loop(filled, "row", step=height) as row:
+                sums = self._tile_product(
+                    tile,
+                    self._depth,
+                    lambda r, d: chunk.queries[row + r, d],
+                    lambda d, b: keys.element((first // tile.columns + panel, d, b * lanes)),
+                )
+                with each_cell(n, tile, sums) as (r, b):
+                    n.store_vector(chunk.scores, (row + r, panel * tile.columns + b * lanes), sums[r, b])
+
+        most = min(self._rows.hi, height * (_CHUNK_FEATURES // max(self._depth, 64)))
+        self._attend(tile, most, dots, lambda panel, key, b: values.element((panel, key, b * lanes)))
+
+    def _packed_keys(self, width: int) -> Tensor:
+        """The last key repeats to fill its panel."""
+        n, packed = self._n, self._n.tensor(FLOAT32, (ceil_div(self._keys, width), self._depth, width), "keys")
+        k, at, whole = self._node.k, (self._sequence, self._shared), self._keys // width
+        with (
+            n.loop(whole, "panel") as panel,
+            n.loop(width, "column", step=self._lanes) as column,
+            n.loop(self._depth, "d") as d,
+            n.loop(self._lanes, "lane", independent=True) as lane,
+        ):
+            n.store(packed, (panel, d, column + lane), k[(*at, panel * width + column + lane, d)])
+        with n.when(self._keys % width > 0), n.loop(width, "column") as column:
+            key = n.let(minimum(whole * width + column, self._keys - 1), "key")
+            with n.loop(self._depth, "d") as d:
+                n.store(packed, (whole, d, column), k[(*at, key, d)])
+        return packed
+
+    def _packed_values(self, width: int) -> Tensor:
+        """A spare row keeps the panels from starting in the same set of the cache."""
+        n, packed = self._n, self._n.tensor(FLOAT32, (ceil_div(self._width, width), self._keys + 1, width), "values")
+        with (
+            n.loop(self._keys, "key") as key,
+            n.loop(self._width, "feature", step=self._lanes) as feature,
+            n.loop(self._lanes, "lane", independent=True) as lane,
+        ):
+            value = self._node.v[self._sequence, self._shared, key, feature + lane]
+            n.store(packed, (feature // width, key, feature % width + lane), value)
+        return packed
+
+    def _place(self, row: Expr) -> Index:
+        """The sequence, the head and the query. Past the end, the last row repeats."""
+        row, group = self._n.let(minimum(row, self._rows - 1), "place"), self._plan.group
+        return (
+            self._sequence,
+            self._shared * group + self._n.let(row % group, "member"),
+            self._n.let(row // group, "query"),
+        )
+
+    def _attend(
+        self, tile: Tile, most_rows: float, dots: Callable[[_Chunk, Expr, Expr, Expr], None], values: Values
+    ) -> None:
+        n, size = self._n, math.ceil(most_rows / tile.rows) * tile.rows
+        chunk = _Chunk(
+            n.scratch(FLOAT32, (size, self._depth), "queries"),
+            n.scratch(FLOAT32, (size, _BLOCK), "scores"),
+            n.scratch(FLOAT32, (size, self._width), "means"),
+            n.scratch(FLOAT32, (size,), "peaks"),
+            n.scratch(FLOAT32, (size,), "totals"),
+            n.scratch(FLOAT32, (size,), "kept"),
+        )
+        with n.loop(self._rows, "chunk", step=size) as start:
+            real = n.let(minimum(self._rows - start, size), "rows")
+            filled = n.let(as_expr(ceil_div(real, tile.rows)) * tile.rows, "filled")
+            with n.loop(filled, "row") as row:
+                self._begin_row(chunk, row, self._place(start + row))
+            with n.loop(self._keys, "first", step=_BLOCK) as first:
+                count = n.let(minimum(self._keys - first, _BLOCK), "count")
+                dots(chunk, first, count, filled)
+                with n.loop(real, "row") as row:  # what the other rows of the last tile compute is never used
+                    self._score(chunk, row, self._place(start + row), first, count)
+                    self._weigh(chunk, row, count)
+                whole, rest = divmod(self._width // self._lanes, tile.blocks)
+                add_values = partial(self._add_values, chunk, values, tile, first, count, filled)
+                if whole:
+                    with n.loop(whole, "panel") as panel:
+                        add_values(panel, tile.blocks)
+                if rest:
+                    add_values(const(whole), rest)
+            with n.loop(real, "row") as row:
+                self._end_row(chunk, row, self._place(start + row))
+
+    def _begin_row(self, chunk: _Chunk, row: Expr, place: Index) -> None:
+        n, node = self._n, self._node
+        with n.loop(self._depth, "d", independent=True) as d:
+            n.store(chunk.queries, (row, d), node.q[(*place, d)])
+        with n.loop(self._width, "feature", independent=True) as feature:
+            n.store(chunk.means, (row, feature), 0)
+        n.store(chunk.peaks, row, -math.inf if node.sink is None else at_index(node.sink, node.axes, (*place, 0)))
+        n.store(chunk.totals, row, 1)
+        n.store(chunk.kept, row, 0)
+
+    def _score(self, chunk: _Chunk, row: Expr, place: Index, first: Expr, count: Expr) -> None:
+        n = self._n
+        with n.loop(count, "key", independent=True) as key:
+            score = self._node.score_at(chunk.scores[row, key], (*place, first + key))
+            n.store(chunk.scores, (row, key), _with_lane_comparisons(score, key, self._plan.offsets))
+        with n.loop(self._padded(count), "key", start=count) as key:
+            n.store(chunk.scores, (row, key), -math.inf)
+
+    def _padded(self, count: Expr) -> Expr:
+        return as_expr(ceil_div(count, self._lanes)) * self._lanes
+
+    def _weigh(self, chunk: _Chunk, row: Expr, count: Expr) -> None:
+        """The step of the online softmax. The total is at least 1, unless every key so far is masked."""
+        n, scores, length = self._n, chunk.scores, self._padded(count)
+        old = chunk.peaks[row]
+        peak = n.let(maximum(old, reduce_over(Op.MAX, [length], lambda key: scores[row, key])), "peak")
+        shift = n.let(select(equal(peak, -math.inf), 0, peak), "shift")
+        earlier = n.let(guard(equal(old, -math.inf), 0, chunk.totals[row] * call(Op.EXP, old - shift)), "earlier")
+        with n.loop(length, "key", independent=True) as key:
+            n.store(scores, (row, key), call(Op.EXP, scores[row, key] - shift))
+        total = n.let(maximum(earlier + reduce_over(Op.ADD, [length], lambda key: scores[row, key]), 1), "total")
+        share = n.let(1 / total, "share")
+        with n.loop(length, "key", independent=True) as key:
+            n.store(scores, (row, key), scores[row, key] * share)
+        n.store(chunk.peaks, row, peak)
+        n.store(chunk.totals, row, total)
+        n.store(chunk.kept, row, earlier / total)
+
+    def _add_values(
+        self,
+        chunk: _Chunk,
+        values: Values,
+        tile: Tile,
+        first: Expr,
+        count: Expr,
+        filled: Expr,
+        panel: Expr,
+        blocks: int,
+    ) -> None:
+        n, lanes, part = self._n, self._lanes, Tile(tile.rows, blocks, tile.lanes)
+        with n.loop(filled, "row", step=tile.rows) as row:
+            sums = self._tile_product(
+                part, count, lambda r, key: chunk.scores[row + r, key], lambda key, b: values(panel, first + key, b)
+            )
+            with each_cell(n, part, sums) as (r, b):
+                at = (row + r, panel * tile.columns + b * lanes)
+                earlier = Infix.of(Op.MUL, widened_load(chunk.means.element(at), lanes), chunk.kept[row + r])
+                n.store_vector(chunk.means, at, Infix.of(Op.ADD, sums[r, b], earlier))
+
+    def _end_row(self, chunk: _Chunk, row: Expr, place: Index) -> None:
+        n, node = self._n, self._node
+        has_no_mean = equal(chunk.peaks[row], -math.inf) & (self._keys > 0) & (not node.softmax.may_be_masked)
+        with n.loop(self._width, "feature", independent=True) as feature:
+            n.store(node.out, (*place, feature), select(has_no_mean, math.nan, chunk.means[row, feature]))
+
+    def _tile_product(
+        self, tile: Tile, depth: Extent, left: Callable[[Expr, Expr], Expr], right: Callable[[Expr, Expr], Expr]
+    ) -> Tensor:
+        n, sums = self._n, zeroed_tile(self._n, tile, FLOAT32, True)
+        with n.loop(depth, "k", unroll=Unroll.NEVER) as k, n.loop(tile.rows, "r", unroll=Unroll.FULLY) as r:
+            x = n.let(left(r, k), "x")
+            with n.loop(tile.blocks, "b", unroll=Unroll.FULLY) as b:
+                _add_product(n, sums, (r, b), x, widened_load(right(k, b), tile.lanes))
+        return sums
+
+
+def _number(extent: Extent) -> int:
+    return int(as_expr(extent).value)
+
+
+def _add_product(n: NestBuilder, sums: Tensor, cell: tuple[Extent, Extent], a: Expr, b: Expr) -> None:
+    n.store(sums, cell, Infix.of(Op.ADD, sums[cell], Infix.of(Op.MUL, a, b, sums.dtype)))
+
+
+def _with_lane_comparisons(score: Expr, key: Expr, offsets: Tensor) -> Expr:
+    """Indices have no vector form, so a limit on the key, as in a causal mask, becomes one on `offsets`."""
+
+    def convert(test: Expr) -> Expr | None:
+        if test.op not in (Op.LESS, Op.LESS_EQUAL) or test.args[0].dtype is not INDEX or key not in test.variables:
+            return None
+        difference = test.args[0] - test.args[1] - int(test.op is Op.LESS_EQUAL)  # negative while it holds
+        slope, rest = stride_along(difference, key), replace(difference, {key: 0})
+        if slope == 1:
+            return offsets[key] < cast(clamp(-rest, 0, _BLOCK), INT32)
+        return offsets[key] > cast(clamp(rest, -1, _BLOCK), INT32) if slope == -1 else None
+
+    return rewrite(score, convert)
