@@ -154,7 +154,7 @@ def _figures(comparison: Comparison) -> dict[str, Any]:
 
 def _limits(criterion: Criterion) -> dict[str, Any]:
     limits = dataclasses.asdict(criterion)
-    return {name: limit for name, limit in limits.items() if name != "bfloat16_rtol"}
+    return {name: limit for name, limit in limits.items() if name not in ("bfloat16_rtol", "signed_zeros")}
 
 
 def _errors(comparison: Comparison) -> str:

@@ -17,7 +17,6 @@ from emx_cgen.ir import (
     const,
     equal,
     guard,
-    not_equal,
     require,
     require_equal,
     select,
@@ -56,10 +55,10 @@ def attended_keys(mask: Tensor, shape: Shape) -> Callable[[Index], Expr]:
         require_broadcasts_to(mask, (batch, keys))
         return lambda i: broadcast_at(mask, (i[0], i[3]), (batch, keys)) > 0
     require_rank(mask, "mask_index", 1)
-    has_starts = not_equal(mask.size, batch)
-    require(
-        ~has_starts | equal(mask.size, 2 * batch), "mask_index must hold an end, or an end and a start, per sequence"
-    )
+    # The longest form follows the ends with two running totals of lengths, which only a GPU's kernels read.
+    has_starts = equal(mask.size, 2 * batch)
+    fits = has_starts | equal(mask.size, batch) | equal(mask.size, 3 * batch + 2)
+    require(fits, "the length of mask_index must be batch, 2 * batch or 3 * batch + 2")
     return lambda i: (i[3] < to_index(mask[i[0]])) & (i[3] >= guard(has_starts, to_index(mask[batch + i[0]]), 0))
 
 

@@ -102,6 +102,8 @@ def test_transformer_fusions():
     add("QEmbedLayerNormalization", ids, ids % 2, *tables, mask, *grids, outputs=2)
     projection = (Weight(codes(I8, 8, 24) // 2), floats(24), np.float32(0.01), Weight(0.01, "f"))
     add("QAttention", codes(U8, 2, 5, 8), *projection, mask, U8(128), Weight(I8(0)), num_heads=2)
+    for lengths in ([3, 5], [3, 5, 1, 2], [3, 5, 0, 5, 10, 0, 3, 8]):
+        add("Attention", x, floats(8, 24), floats(24), np.array(lengths, "i"), num_heads=2)
     assert_within_a_step(nodes.run(), nodes.run_onnxruntime())
 
 
