@@ -67,6 +67,13 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
             yield from all_nodes(graph.node)
 
 
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """This one, and each subgraph after the graph that holds it."""
+    yield graph
+    for node in all_nodes(graph.node):
+        yield from subgraphs_of(node)
+
+
 def names_read(node: onnx.NodeProto) -> list[str]:
     """Its inputs, and the outer values that its subgraphs capture."""
     names = [name for name in node.input if name]

@@ -103,7 +103,7 @@ def _add_verify(commands: Any) -> None:
     _add_run_flags(parser)
     add = parser.add_argument_group("judging").add_argument
     add("--runtime", choices=("onnxruntime", "onnx-reference"), default="onnxruntime", help="default: onnxruntime")
-    add("--max-ulp", metavar="N", type=whole_number, help="the most steps a float may be off (default: 100)")
+    add("--max-ulp", metavar="N", type=whole_number, help="the most steps a float may be off (default: 100, or noise)")
     add("--atol-eps", metavar="X", type=number, help="this many epsilons of difference count as 0 (default: 1)")
     add("--rtol", metavar="X", type=number, help="judge by |got - want| <= atol + rtol * |want|, not by ULP")
     add("--atol", metavar="X", type=number, help="the same; the one that is left out is 0")

@@ -11,7 +11,7 @@ from emx_cgen.cli.job import Job
 from emx_cgen.codegen.lowering.comments import describe_node
 from emx_cgen.compiler import Compilation, compile_model
 from emx_cgen.errors import OptionError, RunError
-from emx_cgen.harness.compare import Tolerance, compare
+from emx_cgen.harness.compare import Tolerance, UlpLimit, combine, compare
 from emx_cgen.runner.counting import count_instructions, is_emulated
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.timing import TimedModel, interleave, time_calls
@@ -43,10 +43,12 @@ def _state_before_last_step(job: Job, compilation: Compilation, trial: Trial) ->
         return b""
     executable = Executable(compilation.program, compilation.target, job.build.for_measuring())
     before = state = b""
+    played = []
     for step in trial.steps:
         before = state
         outputs, state = executable.step(step.inputs, state)
-        _require_right(job.args, outputs, step.outputs)
+        played.append(outputs)
+    _require_right(job, trial, played)
     return before
 
 
@@ -54,17 +56,29 @@ def _traced(job: Job) -> Compilation:
     return compile_model(job.model, dataclasses.replace(job.options, trace_layers=True))
 
 
-def _require_right(args: argparse.Namespace, outputs: list[Any], wanted: list[Any]) -> None:
+def _require_right(job: Job, trial: Trial, last_steps: list[list[Any]]) -> None:
     """A wrong result has no speed worth reporting."""
-    for position, (got, want) in enumerate(zip(outputs, wanted)):
-        atol = 1e-4
-        if isinstance(want, np.ndarray) and want.dtype.kind == "f":
-            atol *= float(np.abs(want[np.isfinite(want)]).max(initial=1))
-        elif isinstance(want, np.ndarray) and want.itemsize == 1:
-            atol = 1
-        tolerance = Tolerance(1e-3 if args.rtol is None else args.rtol, atol if args.atol is None else args.atol)
-        if not (verdict := compare(got, want, tolerance, f"output {position}")).passed:
-            raise RunError(f"{verdict.description}; look into it with `emx-cgen verify`, or allow it with --atol")
+    outputs = [*(step.outputs for step in trial.steps[: -len(last_steps)]), *last_steps]
+    labels = [f"output {position}" for position in range(len(trial.outputs))]
+    verdict = combine(
+        compare(got, want, _tolerance(job.args, want), label)
+        for results, step in zip(outputs, trial.steps)
+        for got, want, label in zip(results, step.outputs, labels)
+    )
+    if not verdict.passed and job.args.rtol is None and job.args.atol is None:
+        noise = job.judge_by_noise(outputs, [labels] * len(outputs), trial, UlpLimit())
+        verdict = noise.comparison if noise else verdict
+    if not verdict.passed:
+        raise RunError(f"{verdict.description}; look into it with `emx-cgen verify`, or allow it with --atol")
+
+
+def _tolerance(args: argparse.Namespace, want: Any) -> Tolerance:
+    atol = 1e-4
+    if isinstance(want, np.ndarray) and want.dtype.kind == "f":
+        atol *= float(np.abs(want[np.isfinite(want)]).max(initial=1))
+    elif isinstance(want, np.ndarray) and want.itemsize == 1:
+        atol = 1
+    return Tolerance(1e-3 if args.rtol is None else args.rtol, atol if args.atol is None else args.atol)
 
 
 def _layers(compilation: Compilation, costs: dict[int, Any], unit: str) -> list[dict[str, Any]]:
@@ -77,7 +91,7 @@ def _layers(compilation: Compilation, costs: dict[int, Any], unit: str) -> list[
 def _count(job: Job, trial: Trial, state: bytes) -> dict[str, Any]:
     traced = _traced(job)
     counts = count_instructions(traced.program, traced.target, job.build, trial.inputs, state)
-    _require_right(job.args, counts.outputs, trial.outputs)
+    _require_right(job, trial, [counts.outputs])
     layers = _layers(traced, dict(sorted(counts.layers.items())), "instructions")
     return {"instructions": counts.total, "stack_bytes": counts.stack_bytes, "layers": layers}
 
@@ -86,7 +100,7 @@ def _time(job: Job, compilation: Compilation, trial: Trial, state: bytes) -> dic
     timed = TimedModel(compilation.program, compilation.target, job.build, trial.inputs, state=state)
     timed.round()
     if not job.options.states:
-        _require_right(job.args, timed.outputs, trial.outputs)
+        _require_right(job, trial, [timed.outputs])
     contenders = {"ours": timed.round}
     try:
         call = onnxruntime_call(reference_form(job.model), trial.steps[-1].with_state or trial.inputs)

@@ -9,12 +9,14 @@ from typing import Any
 
 from emx_cgen.cli.console import Console
 from emx_cgen.compiler import Compilation, compile_model
-from emx_cgen.errors import OptionError
+from emx_cgen.errors import NoReferenceError, OptionError
 from emx_cgen.frontend.loading import Model, load_model
 from emx_cgen.frontend.selecting import with_selected_outputs
+from emx_cgen.harness.compare import Criterion
 from emx_cgen.options import Options
 from emx_cgen.runner.toolchain import BuildOptions
-from emx_cgen.verification.references import Trial, make_trial
+from emx_cgen.verification.noise import NoiseVerdict, Outputs, judge_by_noise
+from emx_cgen.verification.references import Trial, make_trial, reference_form
 
 _GC_ALLOCATIONS = 100_000  # a large graph is many small objects, and collecting every 700 takes a fifth of the time
 
@@ -54,3 +56,13 @@ class Job:
         for warning in trial.warnings:
             self.console.warn(warning)
         return trial
+
+    def judge_by_noise(
+        self, outputs: Outputs, labels: list[list[str]], trial: Trial, criterion: Criterion
+    ) -> NoiseVerdict | None:
+        try:
+            with self.console.progress("Measuring rounding noise"):
+                return judge_by_noise(outputs, labels, trial, reference_form(self.model), criterion)
+        except NoReferenceError as error:
+            self.console.warn(f"rounding noise cannot be measured: {error}")
+            return None

@@ -23,6 +23,7 @@ from emx_cgen.harness.suites.cases import load_data_set, load_tolerance
 from emx_cgen.protos import all_nodes
 from emx_cgen.runner.executable import Executable
 from emx_cgen.verification.nodes import NodeAccuracy, first_divergence, node_accuracies
+from emx_cgen.verification.noise import NoiseVerdict
 
 _FIGURES = ("max_ulp", "max_abs_error", "max_rel_error")
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
@@ -75,7 +76,16 @@ def run(args: argparse.Namespace) -> int:
     comparison = combine(
         compare_outputs(got, step.outputs, criterion, own) for got, step, own in zip(outputs, trial.steps, labels)
     )
+    drawing = [] if comparison.passed else _random_operators(job.model.proto, compilation.program)
+    is_stated = isinstance(criterion, Tolerance) or args.max_ulp is not None or args.atol_eps is not None
+    noise = None if comparison.passed or is_stated or drawing else job.judge_by_noise(outputs, labels, trial, criterion)
+    if noise and noise.comparison.passed:
+        comparison = dataclasses.replace(comparison, passed=True)
+    elif noise:
+        comparison = dataclasses.replace(comparison, description=noise.comparison.description)
     figures = {**about, "inputs": trial.source, "reference": trial.reference, **_figures(comparison)}
+    figures["rule"] = "noise" if noise else "ulp" if isinstance(criterion, UlpLimit) else "tolerance"
+    figures |= {"noise": noise.noise, "allowed_share": noise.allowed_share} if noise else {}
     if args.per_node_accuracy:
         try:
             with console.progress("Comparing each node"):
@@ -84,12 +94,12 @@ def run(args: argparse.Namespace) -> int:
         except NoReferenceError as error:
             console.warn(f"the nodes cannot be compared: {error}")
     console.result({"status": "ok" if comparison.passed else "fail", **figures, "criterion": _limits(criterion)})
-    if not comparison.passed and (drawing := _random_operators(job.model.proto, compilation.program)):
+    if drawing:
         console.warn(
             f"the model draws random numbers in {', '.join(drawing)}, and each runtime draws others; "
             "to compare it, export it with that noise as an input, or switched off"
         )
-    _report_verdict(console, comparison, criterion)
+    _report_verdict(console, comparison, criterion, noise)
     return int(not comparison.passed)
 
 
@@ -164,16 +174,28 @@ def _errors(comparison: Comparison) -> str:
     )
 
 
-def _report_verdict(console: Console, comparison: Comparison, criterion: Criterion) -> None:
+def _report_verdict(console: Console, comparison: Comparison, criterion: Criterion, noise: NoiseVerdict | None) -> None:
     limits = _limits(criterion)
-    flags = " ".join(f"--{name.replace('_', '-')} {limit:g}" for name, limit in limits.items())
-    verdict = f"{_errors(comparison)} ({flags})"
+    rule = " ".join(f"--{name.replace('_', '-')} {limit:g}" for name, limit in limits.items())
+    if noise:
+        rule = f"by measured rounding noise, which moves an output by up to {noise.noise:.3g}"
+    verdict = f"{_errors(comparison)} ({rule})"
     if comparison.passed:
+        if noise and noise.is_coarse:
+            console.warn(
+                f"a last bit can tip this model's quantisers, so errors of up to {noise.allowed_share:.1%} of an "
+                "output's largest value pass; --atol states another limit"
+            )
         console.say(verdict, "OK")
         return
     console.say(verdict, "FAIL", "red")
     advice = "--per-node-accuracy finds the first node that diverges"
-    if "max_ulp" in limits and comparison.max_ulp:
+    if noise and noise.is_capped:
+        advice = (
+            "rounding alone moves the output this far, which is too far to vouch for the C; "
+            "give realistic inputs with --test-data-dir, or state a limit with --atol"
+        )
+    elif "max_ulp" in limits and comparison.max_ulp and not noise:
         advice += "; values near zero are many ULP apart after another order of summation, which --atol allows for"
     console.error(f"{comparison.description}\n{advice}")
 

@@ -16,6 +16,7 @@ from emx_cgen.protos import all_nodes, dim_key, dim_name, fed_inputs, is_dynamic
 
 # Sizes to try for open dimensions: those of a first axis, and the others. Models seldom say which sizes they take.
 _SIZES = ((2, 16), (1, 32), (1, 1), (1, 64), (1, 224), (3, 3))
+_SOUND_SIZES = (1, 8192)  # longer than the window of an STFT, and too long for inputs of more than two axes
 _KEEP_VALUES = {"Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose"}
 _KEEP_VALUES |= {"Tile", "Unsqueeze", "Gather", "Split"}
 _INDEXING = ("Gather", "GatherElements", "Scatter", "ScatterElements")
@@ -34,8 +35,9 @@ def candidate_inputs(
 ) -> Iterator[tuple[list[Any], dict[str, int]]]:
     """Inputs and the sizes of their open dimensions. Later ones are for a model that rejects the earlier."""
     uses, tried = _Uses(model), []
+    is_sound = all(len(info.type.tensor_type.shape.dim) <= 2 for info in fed_inputs(model))
     for cautious in (False, True):
-        for sizes in _SIZES:
+        for sizes in (*_SIZES, _SOUND_SIZES) if is_sound else _SIZES:
             maker = _Maker(uses, resolve_settings(input_dims, fed_inputs(model)), sizes, cautious, seed)
             values = [maker.value(info.name, info.type) for info in fed_inputs(model)]
             if (cautious, maker.dims) not in tried:

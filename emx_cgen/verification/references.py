@@ -22,6 +22,7 @@ from emx_cgen.options import Options
 from emx_cgen.protos import given_names
 from emx_cgen.verification.inputs import candidate_inputs
 from emx_cgen.verification.streams import Run, Step, play_stream
+from emx_cgen.verification.unsigned import with_unsigned_products
 
 _OLDER_IR_VERSION = 10
 
@@ -34,7 +35,13 @@ class Trial:
     steps: list[Step]  # one, unless the model has state
     source: str  # of the inputs
     reference: str
+    runtime: str
+    replay: Callable[[Run], list[Step]]  # the same steps, by another reference
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def is_recorded(self) -> bool:
+        return self.reference != self.runtime
 
     @property
     def inputs(self) -> list[Any]:
@@ -63,7 +70,8 @@ def make_trial(
     elif data.outputs is None:
         candidates = [(data.inputs, str(test_data))]
     else:
-        return Trial([Step(data.inputs, data.outputs)], str(test_data), f"{test_data}/output_*.pb")
+        recorded = [Step(data.inputs, data.outputs)]
+        return Trial(recorded, str(test_data), f"{test_data}/output_*.pb", runtime, partial(_one_call, data.inputs))
     return run_reference(reference_form(model), runtime, candidates)
 
 
@@ -83,21 +91,30 @@ def run_reference(model: onnx.ModelProto, runtime: str, candidates: Iterable[Can
     problems: list[str] = []
     for name in dict.fromkeys([runtime, "onnx-reference"]):
         try:
-            session = _onnxruntime(model) if name == "onnxruntime" else Reference(model)
+            run = load_reference(model, name)
         except Exception as error:  # each runtime has many ways to refuse
             problems.append(f"{name} cannot load the model ({_first_line(error)})")
             continue
         rejections = []
         for inputs, source in candidates:
+            play = inputs if callable(inputs) else partial(_one_call, inputs)
             try:
-                run = partial(_outputs, session, model)
-                steps = inputs(run) if callable(inputs) else [Step(inputs, run(inputs))]
+                steps = play(run)
             except Exception as error:
                 rejections.append(f"{name} fails on the inputs ({_first_line(error)}); try --test-data-dir")
             else:
-                return Trial(steps, source, name, [f"{problem}; using {name}" for problem in problems])
+                return Trial(steps, source, name, name, play, [f"{problem}; using {name}" for problem in problems])
         problems += rejections[:1]
     raise NoReferenceError("; ".join(problems))
+
+
+def load_reference(model: onnx.ModelProto, runtime: str) -> Run:
+    session = _onnxruntime(with_unsigned_products(model)) if runtime == "onnxruntime" else Reference(model)
+    return partial(_outputs, session, model)
+
+
+def _one_call(inputs: list[Any], run: Run) -> list[Step]:
+    return [Step(inputs, run(inputs))]
 
 
 def _onnxruntime(model: onnx.ModelProto) -> OnnxRuntime:

@@ -45,7 +45,7 @@ def test_the_criterion(cli):
     def verify(*flags):
         return cli("verify", "m.onnx", "--test-data-dir", "set", *flags)
 
-    result = verify()
+    result = verify("--max-ulp", 100)
     assert (
         result.status == 1 and "FAIL max ULP 101, max absolute error 0.00616, max relative error 6.16e-06" in result.out
     )
