@@ -21,6 +21,7 @@ Span = tuple[float, float]  # the least and the greatest value
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
 _NO_VARIABLES: frozenset[Var] = frozenset()
+_BITS = {op: 1 << position for position, op in enumerate(Op)}
 _MOST_DESCRIBED = 60  # the weight
 _call: Callable[..., Expr]
 
@@ -42,7 +43,7 @@ class Expr:
     `==` asks whether two expressions are the same one; `equal()` builds a comparison.
     """
 
-    __slots__ = ("__weakref__", "_key", "args", "dtype", "free", "hi", "lo", "op", "reads", "weight")
+    __slots__ = ("__weakref__", "_key", "args", "dtype", "free", "hi", "lo", "op", "ops", "reads", "weight")
     __match_args__: ClassVar[tuple[str, ...]] = ("op", "args")
     __array_ufunc__ = None  # a numpy scalar on the left defers to the reflected operators
     _details: ClassVar[tuple[str, ...]] = ()  # the fields of a subclass
@@ -54,6 +55,7 @@ class Expr:
     hi: float
     free: frozenset[Var]  # the variables that its operands depend on
     reads: bool  # whether it touches a tensor
+    ops: int  # a bit for each operation in it
     weight: int  # its size, written out as a tree
     _key: tuple[object, ...] | None
 
@@ -71,13 +73,14 @@ class Expr:
     def _set_up(self, op: Op, args: tuple[Expr, ...], dtype: DType, span: Span | None) -> None:
         self.op, self.args, self.dtype, self._key = op, args, dtype, None
         self.lo, self.hi = span or dtype.limits
-        free, reads, weight = _NO_VARIABLES, False, 1
+        free, reads, weight, ops = _NO_VARIABLES, False, 1, _BITS[op]
         for arg in args:
             inner = arg.variables
             free = free | inner if free else inner
             reads |= arg.reads
             weight += arg.weight
-        self.free, self.reads, self.weight = free, reads, weight
+            ops |= arg.ops
+        self.free, self.reads, self.weight, self.ops = free, reads, weight, ops
 
     def with_args(self, args: Sequence[Expr], dtype: DType | None = None, span: Span | None = None) -> Self:
         """The same operation on other operands, exactly as given. `rewrite.rebuild` also simplifies."""
@@ -120,7 +123,7 @@ class Expr:
         return repr(tuple(getattr(self, name) for name in self._details))
 
     def contains(self, *ops: Op) -> bool:
-        return any(inner.op in ops for inner in walk(self))
+        return any(self.ops & _BITS[op] for op in ops)
 
     def _described(self, operands: list[str]) -> str:
         if self.op is Op.PRODUCT:
@@ -455,6 +458,8 @@ def const(value: Any, dtype: DType | None = None) -> Expr:
     """A constant, rounded to `dtype`. Without one, an int is an index and a float is a float32."""
     if type(value) is int and dtype in (None, INDEX):
         return _index_const(value)
+    if type(value) is bool and dtype in (None, BOOL):
+        return _truth(value)
     if dtype is None:
         kinds = ((bool | np.bool_, BOOL), (int | np.integer, INDEX), (str, STRING))
         dtype = next((found for kind, found in kinds if isinstance(value, kind)), FLOAT32)
@@ -476,6 +481,11 @@ def const(value: Any, dtype: DType | None = None) -> Expr:
 @lru_cache(maxsize=4096)
 def _index_const(value: int) -> Expr:
     return Const.of(value, INDEX, (value, value))
+
+
+@lru_cache
+def _truth(value: bool) -> Expr:
+    return Const.of(value, BOOL, (value, value))
 
 
 def as_expr(value: Scalar, dtype: DType | None = None) -> Expr:
@@ -508,18 +518,18 @@ def loop_index(name: str, extent: Extent) -> Var:
 def walk(*roots: Expr, only_reads: bool = False) -> Iterator[Expr]:
     """Each distinct subexpression once, operands first. `only_reads` leaves out those that touch no tensor."""
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(roots)]
+    stack: list[tuple[Expr | None, Iterator[Expr]]] = [(None, iter(roots))]
     while stack:
-        expr, expanded = stack.pop()
-        if expanded:
-            yield expr
-        elif expr not in seen and (expr.reads or not only_reads):
-            seen.add(expr)
-            if expr.args:
-                stack.append((expr, True))
-                stack += [(arg, False) for arg in reversed(expr.args)]
-            else:
+        for expr in stack[-1][1]:
+            if expr not in seen and (expr.reads or not only_reads):
+                seen.add(expr)
+                if expr.args:
+                    stack.append((expr, iter(expr.args)))
+                    break
                 yield expr
+        else:
+            if (done := stack.pop()[0]) is not None:
+                yield done
 
 
 def describe(expr: Extent | str) -> str:

@@ -12,7 +12,21 @@ from collections.abc import Callable, Iterable, Sequence
 
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.dtypes import INDEX
-from emx_cgen.ir.expr import Expr, Extent, Index, Sum, Var, as_expr, as_extent, const, is_of_extents, make, named, walk
+from emx_cgen.ir.expr import (
+    Const,
+    Expr,
+    Extent,
+    Index,
+    Sum,
+    Var,
+    as_expr,
+    as_extent,
+    const,
+    is_of_extents,
+    make,
+    named,
+    walk,
+)
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.ranges import product_span
 from emx_cgen.limits import INDEX_LIMIT, MAX_RANK, WIDE_INDEX_LIMIT
@@ -40,6 +54,8 @@ def polynomial(expr: Expr) -> Polynomial:
 
 def from_polynomial(terms: Polynomial) -> Expr:
     offset = terms.get((), 0)
+    if len(terms) == 1 and () in terms and abs(offset) <= LARGEST_COEFFICIENT:
+        return const(offset, INDEX)
     parts = [(_product(monomial), factor) for monomial, factor in terms.items() if monomial and factor]
     if max(map(abs, terms.values()), default=0) > LARGEST_COEFFICIENT:
         raise ExtentOverflowError("an extent grows past the limit of 64 bits")
@@ -56,8 +72,11 @@ def _sum(parts: list[tuple[Expr, int]], offset: int) -> Expr:
     if len(parts) == 1 and parts[0][1] == 1 and not offset:
         return parts[0][0]
     parts.sort(key=lambda part: (-part[1], part[0].key))
-    lo = offset + sum(factor * (term.lo if factor > 0 else term.hi) for term, factor in parts)
-    hi = offset + sum(factor * (term.hi if factor > 0 else term.lo) for term, factor in parts)
+    lo: float = offset
+    hi: float = offset
+    for term, factor in parts:
+        lo += factor * (term.lo if factor > 0 else term.hi)
+        hi += factor * (term.hi if factor > 0 else term.lo)
     args, coefficients = zip(*parts)
     return Sum.of(args, coefficients, offset, (lo, hi))
 
@@ -87,12 +106,18 @@ def magnitude(expr: Expr) -> float:
 def linear(terms: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
     total: Polynomial = {(): offset}
     for expr, scale in terms:
+        if type(expr) is Const:
+            total[()] += scale * expr.value
+            continue
         for monomial, factor in polynomial(expr).items():
             total[monomial] = total.get(monomial, 0) + scale * factor
     return from_polynomial(total)
 
 
 def multiply(a: Expr, b: Expr) -> Expr:
+    if type(b) is Const or type(a) is Const:
+        factor, other = (b.value, a) if type(b) is Const else (a.value, b)
+        return other if factor == 1 else linear(((other, factor),))
     if len(a.args) * len(b.args) > 2 * _MOST_TERMS and isinstance(a, Sum) and isinstance(b, Sum):
         a, b = named(a), named(b)
     total: Polynomial = {}
@@ -212,7 +237,10 @@ def row_major_strides(shape: Sequence[Extent]) -> tuple[Extent, ...]:
 
 def offset_of(index: Sequence[Extent], strides: Sequence[Extent]) -> Expr:
     """The dot product, with each `x / d * d + x % d` that a reshape left in it put back together."""
-    offset = linear((multiply(as_expr(i), as_expr(stride)), 1) for i, stride in zip(index, strides))
+    offset = linear(
+        (as_expr(i), stride) if isinstance(stride, int) else (multiply(as_expr(i), stride), 1)
+        for i, stride in zip(index, strides)
+    )
     remainders = [atom for monomial in polynomial(offset) for atom in monomial if atom.op is Op.FLOORMOD]
     if not remainders:
         return offset

@@ -74,6 +74,15 @@ def _as_array(constant: Expr) -> Array:
 
 def _unify(operands: Sequence[Scalar], widen: bool) -> tuple[Expr, ...]:
     """Python numbers and indices take the type of the other operands; float32 gives way to float64."""
+    if len(operands) == 2:  # most calls are of two indices, or of one wide type
+        a, b = operands
+        if isinstance(a, Expr) and a.dtype.wide is a.dtype:
+            if isinstance(b, Expr) and b.dtype is a.dtype:
+                return a, b
+            if type(b) is int:
+                return a, const(b, a.dtype)
+        elif type(a) is int and isinstance(b, Expr) and b.dtype is INDEX:
+            return const(a), b
     types = {operand.dtype for operand in operands if isinstance(operand, Expr)}
     if widen or len(types) > 1:
         types = {dtype.wide for dtype in types}
