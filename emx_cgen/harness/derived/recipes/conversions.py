@@ -195,7 +195,14 @@ def _integer_products() -> Iterator[Seed]:
         yield plain("QLinearMatMul", codes(name, 3, 5), *x, weights(name, 5, 4), f32(0.043), zero, *y)
         yield edge("QLinearMatMul", codes(name, 3, 5), *x, weights(name, 5, 4), f32(0.043), zero, f32(0.031), middle)
         w = f32(0.011), np.int8(0)
+        spread = {"dilations": [2, 3], "strides": [1, 2], "pads": [2, 1, 0, 3]}
+        yield large("ConvInteger", codes(name, 1, 7, 7, 8), weights("int8", 18, 7, 3, 2), middle, **spread)
         for seed in (
+            large("QLinearMatMul", codes(name, 1, 21), *x, weights("int8", 21, 75), *w, *y),
+            large("QLinearConv", codes(name, 2, 8, 6, 7), *x, weights("int8", 70, 4, 3, 2), *w, *y, group=2, **spread),
+            large(
+                "QLinearConv", codes(name, 1, 72, 5, 6), *x, weights("int8", 72, 1, 3, 2), *w, *y, group=72, **spread
+            ),
             large("QLinearMatMul", codes(name, 5, 37), *x, weights("int8", 37, 19), *w, *y),
             large("QLinearConv", codes(name, 1, 5, 6, 7), *x, weights("int8", 7, 5, 3, 3), *w, *y, pads=[1] * 4),
             large("QLinearConv", codes(name, 1, 6, 7, 7), *x, weights("int8", 6, 1, 3, 3), *w, *y, group=6),

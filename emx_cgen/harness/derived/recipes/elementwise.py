@@ -82,6 +82,8 @@ def _activations() -> Iterator[Seed]:
     yield variant("PRelu", (2, 3, 2, 3), (3, 1, 1))
     yield variant("PRelu", (2, 3, 2, 3), (3,))
     yield variant("PRelu", (2, 3), (1,))
+    by_channel = variant("PRelu", (2, 3, 2, 4), (3,)).at(1, 6)
+    yield by_channel.but(formula=lambda x, slope: np.where(x < 0, x * slope[:, None, None], x))
     yield plain("Clip", x, -1.0, 2.0).but(types=(*FLOATS, *SIGNED))
     yield plain("Clip", x, 2.0, 4.0).but(types=[name for name in INTEGERS if name not in SIGNED])
     yield variant("Clip", x, None, 1.0)
@@ -127,7 +129,8 @@ def _binary() -> Iterator[Seed]:
     yield edge("Pow", [-2.0, -2.0, 0.0, 0.0, INF, 1.0, NAN, -8.0], [3.0, 2.0, 0.0, -1.0, -1.0, NAN, 0.0, 0.5])
     for name in INTEGERS:
         yield variant("Pow", [-2.0, 3.0, 1.0], array_of(name, [3, 2, 0])).but(types=("float32", "int32"))
-    yield edge("Pow", np.array([3, -3, 7]), np.array([39, 39, 22]))
+    for name, exponents in (("int32", [19, 19, 11]), ("int64", [33, 33, 18]), ("int64", [39, 39, 22])):
+        yield edge("Pow", array_of(name, [3, -3, 7]), array_of(name, exponents))  # more digits than a float has
     signs = f64([7, -7, 7, -7, 6, -6, 0, 2]), f64([3, 3, -3, -3, 3, 3, -5, 5])
     yield plain("Mod", *signs).but(types=INTEGERS)
     yield plain("Mod", signs[0] * 0.75, signs[1], fmod=1).but(types=FLOATS)

@@ -39,7 +39,7 @@ def _products() -> Iterator[Seed]:
     yield edge("MatMul", (2, 0), (0, 3))
     yield edge("MatMul", (0, 2), (2, 3))
     yield edge("MatMul", np.array([[2**31 + 1, 3]]), np.array([[2**31 + 1], [5]]))
-    for rows, depth, columns in ((13, 37, 83), (1, 131, 67), (37, 67, 1), (7, 600, 18)):
+    for rows, depth, columns in ((13, 37, 83), (1, 131, 67), (37, 67, 1), (7, 600, 18), (17, 331, 401)):
         yield large("MatMul", (rows, depth), (depth, columns))
     yield large("MatMul", (2, 3, 7, 19), (2, 3, 19, 21))
     yield plain("Gemm", (3, 5), (5, 4), (4,))
@@ -84,10 +84,15 @@ def _convolutions() -> Iterator[Seed]:
     for x, w, how in (
         ((1, 19, 9, 11), (21, 19, 3, 3), {"pads": _SAME}),
         ((1, 32, 18, 17), (48, 32, 3, 3), {"pads": _SAME}),
+        ((2, 16, 10, 11), (18, 16, 3, 3), {}),
+        ((1, 16, 10, 9), (17, 16, 3, 3), {"dilations": [2, 2], "pads": [2] * 4}),
+        ((1, 16, 17, 18), (16, 16, 3, 3), {"strides": [2, 2], "pads": _SAME}),
+        ((1, 5, 4, 5, 6), (6, 5, 2, 3, 2), {"pads": [1, 0, 0, 0, 1, 1]}),
         ((2, 35, 5, 7), (70, 35, 1, 1), {}),
         ((1, 3, 17, 19), (18, 3, 5, 5), {"strides": [2, 2], "pads": [2, 1, 1, 2]}),
         ((1, 35, 9, 10), (35, 1, 3, 3), {"group": 35, "pads": _SAME}),
         ((1, 17, 11, 9), (34, 1, 5, 3), {"group": 17, "strides": [2, 2], "pads": [2, 1, 2, 1]}),
+        ((2, 20, 9, 8), (20, 1, 3, 2), {"group": 20, "strides": [1, 2], "dilations": [2, 3], "pads": [0, 2, 1, 1]}),
         ((1, 18, 41), (20, 9, 3), {"group": 2, "dilations": [4], "pads": [8, 0]}),
     ):
         yield large("Conv", x, w, w[:1], **how)
@@ -171,6 +176,33 @@ def _gated(name: str, gate: Any, limit: float, couples: bool = False) -> Any:
     return formula
 
 
+def _each_way_its_own(name: str) -> Any:
+    """Without biases: forwards with the usual activations, and backwards with Sigmoid for all of them."""
+    sigmoid = _ACTIVATIONS["Sigmoid"][1]
+
+    def run(steps: Array, w: Array, r: Array, squash: Any) -> Array:
+        h = c = np.zeros((steps.shape[1], r.shape[1]))
+        states = []
+        for x in steps:
+            gates = np.split(x @ w.T + h @ r.T, _GATES[name], 1)
+            if name == "RNN":
+                h = squash(gates[0])
+            elif name == "GRU":
+                candidate = x @ np.split(w, 3)[2].T + (sigmoid(gates[1]) * h) @ np.split(r, 3)[2].T
+                h = (1 - sigmoid(gates[0])) * squash(candidate) + sigmoid(gates[0]) * h
+            else:
+                c = sigmoid(gates[2]) * c + sigmoid(gates[0]) * squash(gates[3])
+                h = sigmoid(gates[1]) * squash(c)
+            states.append(h)
+        return np.stack(states)
+
+    def formula(x: Array, w: Array, r: Array) -> Any:
+        forwards, backwards = run(x, w[0], r[0], np.tanh), run(x[::-1], w[1], r[1], sigmoid)
+        return np.stack([forwards, backwards[::-1]], 1), np.stack([forwards[-1], backwards[-1]])
+
+    return formula
+
+
 def _recurrences() -> Iterator[Seed]:
     def operands(name: str, ways: int, hidden: int = 3, width: int = 2) -> tuple[Array, Array, Array]:
         rows, scale = _GATES[name] * hidden, 0.5 / hidden**0.5
@@ -191,6 +223,9 @@ def _recurrences() -> Iterator[Seed]:
         given = {key: [value] for key, value in zip(("activation_alpha", "activation_beta"), numbers)}
         seed = variant("RNN", *operands("RNN", 1), hidden_size=3, activations=[activation], **given)
         yield seed.but(outputs="yy", formula=_elman(function), types=FLOATS[:2])
+    for name, forward in (("RNN", ["Tanh"]), ("GRU", ["Sigmoid", "Tanh"]), ("LSTM", ["Sigmoid", "Tanh", "Tanh"])):
+        how = {"hidden_size": 3, "direction": "bidirectional", "activations": [*forward, *["Sigmoid"] * len(forward)]}
+        yield variant(name, *operands(name, 2), **how).but(outputs="yy", formula=_each_way_its_own(name))
     seed = variant("RNN", *operands("RNN", 1), None, i32([3, 1]), hidden_size=3, clip=0.5)
     yield seed.but(outputs="yy", formula=_elman(np.tanh, 0.5))
     hard, sigmoid = _ACTIVATIONS["HardSigmoid"][1], _ACTIVATIONS["Sigmoid"][1]

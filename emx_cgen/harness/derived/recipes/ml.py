@@ -108,6 +108,9 @@ def _linear() -> Iterator[Seed]:
         how = {"classlabels_strings": ["b", "a", "c"], "multi_class": 1, "post_transform": transform}
         seed = variant(_ML + "LinearClassifier", _ROWS, **how, **line).but(outputs="yy")
         yield seed.giving(text(["b", "a", "c"])[scores.argmax(1)], _transformed(scores, transform))
+    silent = {"coefficients": [0.0] * 3 + _weights(6, 0.25), "intercepts": [0.0, 0.5, 0.25]}  # the first score is 0
+    seed = edge(_ML + "LinearClassifier", _ROWS, classlabels_ints=[5, 1, 3], post_transform="SOFTMAX_ZERO", **silent)
+    yield seed.but(outputs="yy")
     vectors = {"support_vectors": _weights(12, 0.5), "kernel_params": [0.125, 0.5, 2.0]}
     regressor = {"coefficients": _weights(4), "n_supports": 4, "rho": [0.25], **vectors}
     classifier = {"coefficients": _weights(8), "vectors_per_class": [1, 2, 1], "rho": _weights(3, 0.25), **vectors}

@@ -42,7 +42,10 @@ def _reductions() -> Iterator[Seed]:
             yield large(name, data(3, 131), [1])
             yield large(name, data(2, 37, 19), [1], keepdims=0)
     yield edge("ReduceMean", [[-7.0, -5.0], [-9.0, 3.0]], [1])
-    yield edge("ReduceLogSumExp", [[1000.0, 1000.0], [-1000.0, -1004.0]], [1]).but(types=FLOATS)
+    yield edge("ReduceMean", i32([[2**31 - 1, 2**31 - 3]]), [1]).giving(i32([[2**31 - 2]]))
+    yield edge("ReduceMean", [[2**62, 2**62]], [1]).giving(np.array([[2**62]]))
+    for far in (120.0, 1000.0):  # past the range of exp in float32, and in float64
+        yield edge("ReduceLogSumExp", [[far, far], [-far, -far - 4]], [1]).but(types=FLOATS)
     yield edge("ReduceLogSumExp", [[-np.inf, 1.0], [-np.inf, -np.inf]], [1])
     for name in ("ReduceSum", "ReduceMax", "ReduceMin"):
         yield edge(name, [[np.inf, 1.0], [-np.inf, -np.inf], [-3.0, -2.0], [3.0, 2.0], [np.inf, np.inf]], [1])
@@ -60,6 +63,8 @@ def _reductions() -> Iterator[Seed]:
         yield variant(name, (2, 3, 2), i32(-2), exclusive=1, reverse=1)
         yield edge(name, (1, 3), 0, exclusive=1)
         yield edge(name, (2, 0), 1)
+        for exclusive, reverse in ((0, 1), (1, 0), (1, 1)):  # as short as a shape
+            yield edge(name, [2.0, 3.0, 1.0, 4.0], 0, exclusive=exclusive, reverse=reverse)
     yield large("CumSum", (2, 67), 1)
 
 
