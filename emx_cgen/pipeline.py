@@ -17,6 +17,7 @@ from emx_cgen.passes.folding import fold_constants
 from emx_cgen.passes.fusion import fuse
 from emx_cgen.passes.in_place import reuse_operands
 from emx_cgen.passes.layout import choose_layouts
+from emx_cgen.passes.lookups import tie_tables
 from emx_cgen.passes.narrowing import narrow_products
 from emx_cgen.passes.profile import ProfileCheck
 from emx_cgen.passes.quantized import use_quantized_operands
@@ -56,6 +57,7 @@ STAGES = (
     Stage("profile", lambda graph, s: s.profile.enforce(graph), is_required=True),
     Stage("plan", lambda graph, s: plan_kernels(graph, s.target, s.options, s.numerics), is_required=True),
     Stage("pack", lambda graph, _: fold_constants(graph), is_required=True),
+    Stage("tie", lambda graph, _: tie_tables(graph)),
     Stage("fuse-operands", lambda graph, _: fuse(graph)),
     Stage("layout", lambda graph, _: choose_layouts(graph)),
     Stage("state", lambda graph, s: update_state(graph, s.options), is_required=True),

@@ -12,21 +12,42 @@ from onnx import numpy_helper
 
 from emx_cgen.errors import CompileError, InvalidModelError, UnsupportedError
 from emx_cgen.frontend.loading import Model, walk_messages
-from emx_cgen.ir import Tensor, constant, dtype_from_onnx
-from emx_cgen.ir.dtypes import BOOL, INT64, STRING, Array, DType
+from emx_cgen.ir import Expr, Tensor, cast, constant, dtype_from_onnx, ravel
+from emx_cgen.ir.deferring import deferred, values_of
+from emx_cgen.ir.dtypes import BOOL, INT64, STRING, UINT8, Array, DType
 from emx_cgen.limits import MAX_STATIC_BYTES
 
 _EXTERNAL = onnx.TensorProto.EXTERNAL
+_MOST_UNPACKED = 256  # elements of less than a byte
 
 
 def read_tensor(proto: onnx.TensorProto, model: Model) -> Tensor:
     try:
         dtype = dtype_from_onnx(proto.data_type)
         _check_size(dtype, tuple(proto.dims))
+        if dtype.is_integer and dtype.bits < 8 and math.prod(proto.dims) > _MOST_UNPACKED:
+            return _packed_codes(proto, dtype, model)
         values = _values(proto, dtype, model)
     except CompileError as error:
         raise type(error)(f"tensor {proto.name!r}: {error}") from error
     return constant(values, dtype, proto.name)
+
+
+def _packed_codes(proto: onnx.TensorProto, dtype: DType, model: Model) -> Tensor:
+    """The bytes stay as the model has them, and a formula unpacks them."""
+    shape, per_byte = tuple(proto.dims), 8 // dtype.bits
+    if _is_raw(proto):
+        raw = _raw_bytes(proto, dtype, model)
+    else:
+        _require_length(proto, dtype, len(proto.int32_data), _packed_bytes(proto, dtype), "values")
+        raw = np.array(proto.int32_data, np.int32).astype(np.uint8)
+    packed = constant(raw, UINT8, proto.name)
+
+    def code(*i: Expr) -> Expr:
+        position = ravel(i, shape)
+        return (packed[position // per_byte] >> cast(position % per_byte * dtype.bits, UINT8)) & ((1 << dtype.bits) - 1)
+
+    return deferred(shape, code, dtype, proto.name)
 
 
 def _check_size(dtype: DType, shape: tuple[int, ...]) -> None:
@@ -39,25 +60,36 @@ def _packed_bytes(proto: onnx.TensorProto, dtype: DType) -> int:
     return -(-math.prod(proto.dims) * (8 if dtype is BOOL else dtype.bits) // 8)
 
 
+def _require_length(proto: onnx.TensorProto, dtype: DType, length: int, wanted: int, unit: str) -> None:
+    if length != wanted:
+        raise InvalidModelError(f"it holds {length:,} {unit}, but {Tensor(dtype, tuple(proto.dims))} takes {wanted:,}")
+
+
+def _is_raw(proto: onnx.TensorProto) -> bool:
+    return proto.data_location == _EXTERNAL or proto.HasField("raw_data")
+
+
+def _raw_bytes(proto: onnx.TensorProto, dtype: DType, model: Model) -> Array:
+    needed = _packed_bytes(proto, dtype)
+    raw = _external_bytes(proto, needed, model) if proto.data_location == _EXTERNAL else proto.raw_data
+    _require_length(proto, dtype, len(raw), needed, "bytes")
+    return np.frombuffer(raw, np.uint8)
+
+
 def _values(proto: onnx.TensorProto, dtype: DType, model: Model) -> Array:
-    shape, needed = tuple(proto.dims), _packed_bytes(proto, dtype)
-
-    def require_length(length: int, wanted: int, unit: str) -> None:
-        if length != wanted:
-            raise InvalidModelError(f"it holds {length:,} {unit}, but {Tensor(dtype, shape)} takes {wanted:,}")
-
-    if dtype is not STRING and (proto.data_location == _EXTERNAL or proto.HasField("raw_data")):
-        raw = _external_bytes(proto, needed, model) if proto.data_location == _EXTERNAL else proto.raw_data
-        require_length(len(raw), needed, "bytes")
+    shape = tuple(proto.dims)
+    if dtype is not STRING and _is_raw(proto):
+        raw = _raw_bytes(proto, dtype, model)
         if dtype is BOOL:
-            return np.frombuffer(raw, np.uint8).reshape(shape).astype(bool)
+            return raw.reshape(shape).astype(bool)
         if dtype.bits >= 8:
-            words = np.frombuffer(raw, f"<u{dtype.bits // 8}")
+            words = raw.view(f"<u{dtype.bits // 8}")
             return words.astype(words.dtype.newbyteorder("="), copy=False).view(dtype.numpy).reshape(shape)
-        proto = onnx.TensorProto(dims=shape, data_type=proto.data_type, raw_data=raw)
+        proto = onnx.TensorProto(dims=shape, data_type=proto.data_type, raw_data=raw.tobytes())
     else:
         count = len(getattr(proto, onnx.helper.tensor_dtype_to_field(proto.data_type)))
-        require_length(count, needed if dtype.bits in (2, 4) else math.prod(shape), "values")
+        wanted = _packed_bytes(proto, dtype) if dtype.bits in (2, 4) else math.prod(shape)
+        _require_length(proto, dtype, count, wanted, "values")
     try:
         if dtype is STRING:
             return np.array([text.decode() for text in proto.string_data], object).reshape(shape)
@@ -132,7 +164,7 @@ def read_sparse_tensor(proto: onnx.SparseTensorProto, model: Model) -> Tensor:
     dense = np.full(shape, values.dtype.blank, values.dtype.numpy)
     try:
         flat = np.ravel_multi_index(tuple(positions.T), shape) if positions.ndim == 2 else positions
-        dense[np.unravel_index(flat, shape)] = values.data
+        dense[np.unravel_index(flat, shape)] = values_of(values)
     except (ValueError, TypeError) as error:
         raise InvalidModelError(problem) from error
     return constant(dense, values.dtype, values.name)

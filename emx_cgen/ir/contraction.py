@@ -2,29 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from emx_cgen.ir.build import decoded_value
+from emx_cgen.ir.deferring import fixed_shape, in_slices
 from emx_cgen.ir.dtypes import Array, DType
-from emx_cgen.ir.evaluate import constant_value, folding_cost
-from emx_cgen.ir.expr import Expr, Extent, Index, Shape, Var, as_expr, loop_index
+from emx_cgen.ir.evaluate import constant_value
+from emx_cgen.ir.expr import Expr, Extent, Index, Shape, Var, as_expr
 from emx_cgen.ir.graph import Node
 from emx_cgen.ir.index import product
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import moving, replace, tensors_in
 from emx_cgen.ir.scalar import all_of, cast, guard, reduce_over, within
-from emx_cgen.ir.tensor import Decoding, Formula, Tensor
+from emx_cgen.ir.tensor import Decoding, Tensor
+
+FEW_WEIGHTS = 64  # as floats they take less room than the code that would decode them
 
 
 @dataclass(frozen=True)
 class Coding:
-    """Weights that are stored as integer codes: weight[i] = (code[i] - zeros[i // block]) * scales[i // block]."""
+    """Weights that are stored as codes: weight[i] = (code[i] - zeros[i // block]) * scales[i // block].
 
-    scales: Tensor
-    zeros: Tensor  # of the same shape
+    Codes are integers, or else 16-bit floats that stand for themselves. They, the scales and the zero points are
+    deferred constants, which only the kernel's packing evaluates.
+    """
+
+    scales: Tensor  # with a single element if all blocks agree
+    zeros: Tensor  # likewise
     block: tuple[int, ...]  # for each axis of the weights, how many neighbours share a scale
     dtype: DType  # that the weights are rounded to
+    bits: int  # that a code needs: 2, 4, 8 or 16. Under 8, codes are unsigned.
+    allows_int8_input: bool = False
+
+    def decoded(self, code: Expr, zero: Expr, scale: Expr) -> Expr:
+        return cast(code if code.dtype.is_float else decoded_value(Decoding(code, zero, scale)), self.dtype)
 
 
 @dataclass(eq=False)
@@ -71,16 +83,14 @@ class Contraction(Node):
         if not (coding := self.coding):
             return self.w[index]
         block = [i // size for i, size in zip(index, coding.block)]
-        return cast(decoded_value(Decoding(self.w[index], coding.zeros[block], coding.scales[block])), coding.dtype)
+        return coding.decoded(self.w[index], coding.zeros[block], coding.scales[block])
 
-    def weight_values(self) -> Array | None:
-        """The real values of all weights, if they are known at compile time."""
-        if not self.coding:
-            return constant_value(self.w)
-        axes = tuple(loop_index("i", extent) for extent in self.w.shape)
-        real, body = Tensor(self.coding.dtype, self.w.shape), self.weight(axes)
-        real.definition = Formula(axes, body, folding_cost(real, axes, body))
-        return constant_value(real)
+    def weight_values(self) -> Iterator[Array]:
+        """The real values of constant weights, some channels at a time."""
+        if self.coding:
+            yield from in_slices(fixed_shape(self.w.shape), self.weight_channel_axis, lambda *i: self.weight(i))
+        elif (values := constant_value(self.w)) is not None:
+            yield values
 
     @property
     def multiplications(self) -> Extent:

@@ -20,7 +20,7 @@ from emx_cgen.ir.scalar import identity_of
 from emx_cgen.ir.scalar_table import apply_numpy, convert_numpy
 from emx_cgen.ir.tensor import Access, FoldingCost, Formula, Load, Tensor
 
-_MOST_STEPS = 2**27  # of one map
+_MOST_STEPS, _MOST_CODES = 2**27, 4  # of one map, unless it only unpacks so many codes from each stored element
 _FREE_STEPS, _FREE_ELEMENTS = 2**25, 2**22  # what any constant may take: about a second, and 32 MiB
 _PASSES, _GROWTH = 32, 16  # and how much more for each stored element; packing pads one column to at most 16
 _ALWAYS_KEPT = 4096  # elements; a constant this small is computed only once
@@ -50,7 +50,9 @@ def folding_cost(out: Tensor, axes: Index, body: Expr) -> FoldingCost | None:
     size, stored = as_expr(out.size).hi, sum(cost.stored for cost in sources.values())
     own = size * _steps_for_each_element(body)
     steps = own + max((cost.steps for cost in sources.values()), default=0)
-    if own > _MOST_STEPS or size > _FREE_ELEMENTS + _GROWTH * stored or steps > _FREE_STEPS + _PASSES * stored:
+    if own > max(_MOST_STEPS, _MOST_CODES * stored):
+        return None
+    if size > _FREE_ELEMENTS + _GROWTH * stored or steps > _FREE_STEPS + _PASSES * stored:
         return None
     # A broadcast does not add to what is stored, and neither does reading the same data along two paths.
     largest = max((cost.stored for cost in sources.values()), default=0)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from emx_cgen.ir.expr import Extent, Var, as_extent
+from emx_cgen.ir.expr import Expr, Extent, Var, as_extent
 from emx_cgen.ir.graph import Node
 from emx_cgen.ir.nest import NestBuilder
 from emx_cgen.ir.rewrite import tensors_in
@@ -23,6 +24,15 @@ class Region:
     @property
     def stop(self) -> Extent:
         return as_extent(self.start + self.length)
+
+
+@dataclass(frozen=True)
+class StoredMatrix:
+    """A row-major matrix that can be read back from a plan's packed weights."""
+
+    rows: int
+    length: int
+    element: Callable[[Expr, Expr], Expr]
 
 
 @dataclass(eq=False)
@@ -56,6 +66,10 @@ class Plan(Node, ABC):
     @abstractmethod
     def bound(self) -> dict[Var, Extent | None]:
         """The variables that its `expressions` are written in: indices with their extents, and others with None."""
+
+    def stored_matrices(self) -> list[StoredMatrix]:
+        """What its weights hold, with a row for each column of the result. A tied embedding is among these."""
+        return []
 
     def reads(self) -> list[Tensor]:
         return list(dict.fromkeys([*self.operands, *tensors_in(*self.expressions())]))

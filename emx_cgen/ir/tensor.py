@@ -56,6 +56,7 @@ class Decoding:
     code: Expr
     zero: Expr
     scale: Expr
+    allows_int8_input: bool = False  # the model lets a product with it round its other operand to 8 bits
 
 
 @dataclass(frozen=True, eq=False)

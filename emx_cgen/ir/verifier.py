@@ -147,7 +147,7 @@ class _Verifier:
             case Contraction():
                 self._element(node.out, node.axes, node.epilogue, [*node.loops, node.total])
                 self._expression(node.x_zero, ())
-                self.expect(node.coding is None or node.w.dtype.is_integer, "coded weights are not integers")
+                self.expect(node.coding is None or node.w.is_constant, "coded weights are no constant")
             case Attention(out, q, k, v, axes, dot):
                 self.expect({out.rank, q.rank, k.rank, v.rank} == {4}, "an operand of attention is not of rank 4")
                 for expr in node.expressions():

@@ -15,7 +15,7 @@ from emx_cgen.targets import Target
 _ACCUMULATORS = (FLOAT32, FLOAT64, INT32)
 
 
-def _arithmetic(node: Contraction) -> Arithmetic:
+def scalar_arithmetic(node: Contraction) -> Arithmetic:
     wide = node.accumulator
     return Arithmetic(
         source_type=node.x.dtype.wide,
@@ -42,11 +42,11 @@ def _product(node: Contraction, target: Target) -> None:
         blocks = min(largest.rows // rows, 4, width // lanes)  # few rows leave registers for more columns
         return Tile(rows, blocks, lanes, largest.lane_loops)
 
-    tiled_product(node, _arithmetic(node), choose_tile)
+    tiled_product(node, scalar_arithmetic(node), choose_tile)
 
 
 def _depthwise(node: Contraction, target: Target) -> None:
-    plan_depthwise(node, _arithmetic(node), _largest_tile(target))
+    plan_depthwise(node, scalar_arithmetic(node), _largest_tile(target))
 
 
 def has_columns(node: Contraction, _: Target) -> bool:

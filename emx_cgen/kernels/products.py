@@ -27,9 +27,11 @@ from emx_cgen.ir import (
 )
 from emx_cgen.ir.build import add_node, laid_out
 from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir.deferring import fixed_shape
 from emx_cgen.ir.dtypes import vector_of
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.extents import typical
+from emx_cgen.ir.plans import StoredMatrix
 from emx_cgen.ir.rewrite import replace as substitute
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.vectors import splat
@@ -88,6 +90,18 @@ class _RegisterTiles(TiledPlan):
 
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
         return lambda panel: self._tile(n, rows, panel)
+
+    def stored_matrices(self) -> list[StoredMatrix]:
+        (_, weights), w, group = self.operands, self.product.w, self.arithmetic.group
+        if w.rank != 2 or not weights.is_constant:
+            return []
+        depth, columns = fixed_shape(w.shape)
+
+        def element(column: Expr, k: Expr) -> Expr:
+            panel, block, lane = self.tile.locate(column, columns)
+            return weights[0, panel, k // group, block, lane, k % group]
+
+        return [StoredMatrix(columns, depth, element)]
 
     def _tile(self, n: NestBuilder, rows: Rows, panel: Expr) -> None:
         (source, weights), problem, arithmetic, tile = self.operands, self.problem, self.arithmetic, self.tile

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 
 from emx_cgen.discovery import import_all
 from emx_cgen.ir.attention import Attention
-from emx_cgen.ir.build import add_node, building, compute
+from emx_cgen.ir.build import add_node, building
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import DType
 from emx_cgen.ir.expr import Expr, walk
@@ -20,6 +20,7 @@ from emx_cgen.ir.operations import Op
 from emx_cgen.ir.plans import Plan
 from emx_cgen.ir.tensor import Load
 from emx_cgen.kernels.attention import plan_attention
+from emx_cgen.kernels.widening import decoded_at_run_time, is_better_widened, widened
 from emx_cgen.options import Options
 from emx_cgen.passes.sensitivity import Sensitivities
 from emx_cgen.targets import FP, INT, Target
@@ -88,13 +89,6 @@ def _name_constants(epilogue: Expr) -> None:
                     operand.tensor.role = operand.tensor.role or role
 
 
-def _widened(node: Contraction) -> Contraction:
-    """With its real weights, for a kernel that does not decode."""
-    real = compute(node.w.shape, lambda *i: node.weight(i))
-    real.name = node.w.name
-    return replace(node, w=real, coding=None)
-
-
 def plan_kernels(graph: Graph, target: Target, options: Options, numerics: Numerics) -> None:
     """Replaces each contraction by its kernel's plan and packing, or by a plain map where no kernel serves."""
     sensitivities = Sensitivities(graph)
@@ -112,9 +106,10 @@ def plan_kernels(graph: Graph, target: Target, options: Options, numerics: Numer
 
         node.macs = node.multiplications
         with building(options, node) as nodes:
-            form, kernel = node, choice(node)
-            if node.coding and not kernel:
-                kernel = choice(form := _widened(node))
+            form = widened(node) if node.coding and is_better_widened(node, target) else node
+            kernel = choice(form)
+            if form.coding and not kernel:
+                kernel = choice(form := decoded_at_run_time(form))
             if kernel:
                 _name_constants(form.epilogue)
                 graph.helpers.add(kernel.helpers)

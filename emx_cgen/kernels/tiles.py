@@ -51,6 +51,12 @@ class Tile:
         """The first column of a block."""
         return minimum(block * self.lanes, maximum(count - self.lanes, 0))
 
+    def locate(self, column: Expr, count: Extent) -> Index:
+        """The panel, the block and the lane that hold a column."""
+        block = column // self.lanes
+        lane = column % self.lanes if count % self.lanes == 0 else column - self.column(block, count)
+        return block // self.blocks, block % self.blocks, lane
+
 
 def likely(extent: Extent) -> int:
     """What a tile is tuned for. An extent that is not fixed is taken to be moderate."""

@@ -103,6 +103,12 @@ class TiledPlan(Plan):
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
         """Writes what a tile's rows need once. The function that it returns computes and stores one panel of them."""
 
+    def begin_panel(
+        self, n: NestBuilder, outer: Index, panel: Expr
+    ) -> Callable[[NestBuilder, Rows], Callable[[Expr], None]]:
+        """Writes what a panel needs once, if its loop is outermost. It returns what then serves as `begin_rows`."""
+        return self.begin_rows
+
     @property
     def moves_last_tile(self) -> bool:
         return True
@@ -145,6 +151,7 @@ class TiledPlan(Plan):
             batch = [over(axis, f"g{axis}" if grid.batched[1:] else "g") for axis in grid.batched]
             outer = (*batch, over_columns(grid.columns, "g") if grid.groups > 1 else as_expr(0))
             panel = over_panels() if self.panel_loop is PanelLoop.OUTERMOST else None
+            begin_rows = self.begin_rows if panel is None else self.begin_panel(n, outer, panel)
             leading = tuple(map(over, grid.leading, ("n", *spatial_names(len(grid.leading)))))
             panel = over_panels() if self.panel_loop is PanelLoop.AROUND_RUN else panel
             corner = [over(axis, f"i{axis}") for axis in grid.joined[:cut]]
@@ -156,7 +163,7 @@ class TiledPlan(Plan):
             moves = self.height == 1 or (self.moves_last_tile and length.lo >= self.height)
             first = start + (minimum(offset, length - self.height) if moves and self.height > 1 else offset)
             first = n.let(first, "first") if first.args else first
-            compute_panel = self.begin_rows(
+            compute_panel = begin_rows(
                 n, Rows(outer, leading, offset // self.height, first, as_extent(start + length), not moves)
             )
             compute_panel(over_panels() if panel is None else panel)

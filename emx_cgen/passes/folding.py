@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes, walk_nodes
@@ -31,15 +32,16 @@ def fold_constants(graph: Graph) -> None:
     replace_nodes(graph.nodes, fold)
     prune(graph)
     for node in walk_nodes(graph.nodes):
+        coded = (node.w, node.coding.scales, node.coding.zeros) if isinstance(node, Contraction) and node.coding else ()
         for tensor in node.reads():
-            if tensor.is_constant and tensor not in computed:
-                tensor.name, tensor.data = _source_name(tensor), constant_value(tensor)
+            if tensor.is_constant and tensor not in computed and tensor not in coded:
+                tensor.name, tensor.data = source_name(tensor), constant_value(tensor)
                 tensor.storage, tensor.definition = Storage.WEIGHT, None
     for tensor in computed:
         tensor.data, tensor.definition = None, tensor.definition and replace(tensor.definition, cost=None)
 
 
-def _source_name(tensor: Tensor) -> str:
+def source_name(tensor: Tensor) -> str:
     """A folded weight goes by the name of the largest constant that it came from."""
     while not tensor.name and tensor.definition and (sources := tensors_in(tensor.definition.body)):
         tensor = max(sources, key=lambda source: typical(source.size))

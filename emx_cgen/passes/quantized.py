@@ -2,31 +2,38 @@
 
 If both operands are quantised, the sum becomes an integer one. What follows the product (bias, activation,
 requantisation) is left as it is, and later fuses into the epilogue. If only the weights are, they stay codes, scales
-and zero points until a kernel is chosen.
+and zero points until a kernel is chosen. So do weights of float16 and bfloat16.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from emx_cgen.ir import rewrite
-from emx_cgen.ir.build import axes_for, building, compute, copied, region
-from emx_cgen.ir.contraction import Coding, Contraction
-from emx_cgen.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32
+from emx_cgen.ir.build import axes_for, building, compute, constant, copied, region
+from emx_cgen.ir.contraction import FEW_WEIGHTS, Coding, Contraction
+from emx_cgen.ir.deferring import deferred, fixed_shape, from_sources, values_of
+from emx_cgen.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, UINT8, DType
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.expr import Expr, Extent, Index, as_expr, const, loop_index, variable, walk
-from emx_cgen.ir.graph import Graph, Node, replace_nodes
+from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes
 from emx_cgen.ir.index import ceil_div, product
 from emx_cgen.ir.numerics import Numerics, is_normal
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.scalar import absolute, cast, select
 from emx_cgen.ir.tensor import Decoding, Load, Tensor
 from emx_cgen.options import Options
+from emx_cgen.passes.folding import source_name
+from emx_cgen.passes.lookups import decode_after_lookup
 from emx_cgen.targets import INT, Target
 
 _MOST_MOVES = 16
+_SHORT_FLOATS = (FLOAT16, BFLOAT16)
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,8 @@ class _Dequantized:
     zero: Expr
     scale: Expr
     scales: tuple[str, ...]  # in words
+    dtype: DType  # that it is rounded to
+    allows_int8_input: bool = False
 
     def at(self, part: Expr, index: Sequence[Extent]) -> Expr:
         return rewrite.at_index(part, self.axes, index)
@@ -45,6 +54,8 @@ class _Dequantized:
 
 def use_quantized_operands(graph: Graph, target: Target, options: Options, numerics: Numerics) -> None:
     def convert(node: Node) -> list[Node]:
+        if isinstance(node, Map) and target.admits(INT):
+            decode_after_lookup(node)
         if not isinstance(node, Contraction) or not node.accumulator.is_float:
             return [node]
         may_be_integer = numerics.allows_noise and target.admits(INT) and node.x.dtype is FLOAT32
@@ -61,20 +72,49 @@ def use_quantized_operands(graph: Graph, target: Target, options: Options, numer
 
 
 def _with_coded_weights(node: Contraction) -> Contraction | None:
-    if not node.w.is_constant or node.w.size == 0 or (w := _dequantized(node.w)) is None:
+    if not node.w.is_constant or node.w.size == 0 or (w := _dequantized(node.w) or _short_floats(node.w)) is None:
         return None
-    shape = [int(as_expr(extent).value) for extent in node.w.shape]
+    shape, name = fixed_shape(node.w.shape), source_name(node.w)
     block = tuple(_block_size(axis, extent, (w.scale, w.zero)) for axis, extent in zip(w.axes, shape))
     if math.prod(block) == 1:
         return None  # a scale for each weight saves nothing
 
-    def for_each_block(part: Expr) -> Tensor:
-        blocks = list(map(ceil_div, shape, block))
-        return compute(blocks, lambda *i: w.at(part, [position * size for position, size in zip(i, block)]))
+    def for_each_block(part: Expr, types: Sequence[DType], role: str) -> Tensor:
+        blocks = [-(-extent // size) for extent, size in zip(shape, block)]
+        return _narrowest(blocks, lambda *i: w.at(part, list(map(operator.mul, i, block))), types, f"{name}_{role}")
 
-    coding = Coding(for_each_block(w.scale), for_each_block(w.zero), block, node.w.dtype)
-    codes = compute(shape, lambda *i: w.at(w.stored, i))
+    code, zero, bits = w.stored, w.zero, w.stored.dtype.wide.bits
+    if code.dtype.is_float:
+        bits = code.dtype.bits
+    elif code.hi - code.lo < 16 and (code.lo >= 0 or zero.dtype.is_integer):
+        bits, least = 2 if code.hi - code.lo < 4 else 4, int(code.lo)
+        code, zero = cast(cast(code, code.dtype.wide) - least, UINT8), zero - least
+    scales = for_each_block(w.scale, (BFLOAT16, FLOAT16), "scales")
+    zeros = for_each_block(cast(zero, FLOAT32), (UINT8, INT8, FLOAT16), "zeros")
+    coding = Coding(scales, zeros, block, w.dtype, bits, w.allows_int8_input)
+    codes = deferred(shape, lambda *i: w.at(code, i), name=name)
     return replace(node, w=codes, coding=coding, scales=(*node.scales, *w.scales))
+
+
+def _narrowest(shape: Sequence[int], element: Callable[..., Expr], types: Sequence[DType], name: str) -> Tensor:
+    """Float32 values in the first of `types` that holds them exactly, and only one of them if all are the same."""
+    values = values_of(deferred(shape, element))
+    bits = values.view(np.uint32)
+    if bits.min() == bits.max():
+        return constant(np.full([1] * len(shape), values.flat[0]), FLOAT32, name)
+    with np.errstate(all="ignore"):
+        fitting = (t for t in types if np.array_equal(values.astype(t.numpy).astype(np.float32).view(np.uint32), bits))
+        return deferred(shape, element, next(fitting, FLOAT32), name)
+
+
+def _short_floats(tensor: Tensor) -> _Dequantized | None:
+    """Looks through a Cast for float16 or bfloat16, which are their own codes."""
+    axes = axes_for(tensor.shape)
+    value = tensor[axes] if tensor.dtype in _SHORT_FLOATS else from_sources(tensor[axes])
+    value = value.args[0] if value.op is Op.CAST and value.dtype is FLOAT32 else value
+    if value.dtype not in _SHORT_FLOATS or as_expr(tensor.size).hi <= FEW_WEIGHTS:
+        return None
+    return _Dequantized(axes, value, const(0, INT32), const(1.0), (), tensor.dtype)
 
 
 def _block_size(axis: Expr, extent: int, parameters: Sequence[Expr]) -> int:
@@ -92,6 +132,8 @@ def _block_size(axis: Expr, extent: int, parameters: Sequence[Expr]) -> int:
 def _as_integers(node: Contraction) -> Contraction | None:
     x, w = _dequantized(node.x), _dequantized(node.w)
     if x is None or w is None or x.stored.dtype.bits != 8 or not isinstance(x.stored, Load):
+        return None
+    if not (x.dtype is w.dtype is FLOAT32):
         return None
     if not all(side.zero.dtype is INT32 and side.stored.dtype.holds(*side.zero.span) for side in (x, w)):
         return None
@@ -134,22 +176,24 @@ def is_dequantized(tensor: Tensor) -> bool:
 
 
 def _dequantized(tensor: Tensor) -> _Dequantized | None:
-    """Looks through reshapes and transposes for integer codes of at most 8 bits."""
+    """Looks through reshapes, transposes and a widening Cast for integer codes of at most 8 bits."""
     axes = axes_for(tensor.shape)
     value = tensor[axes]
     for _ in range(_MOST_MOVES):
         if not isinstance(value, Load) or not (formula := value.tensor.definition):
             return None
-        decoding = formula.decoding
-        if formula.body.op is Op.CAST and isinstance(code := formula.body.args[0], Load):
-            decoding = decoding or Decoding(code, const(0), const(1.0))  # a plain Cast
+        decoding, body = formula.decoding, formula.body
+        if body.op is Op.CAST and isinstance(source := body.args[0], Load):
+            if source.dtype in _SHORT_FLOATS and not decoding:
+                body = source
+            else:
+                decoding = decoding or Decoding(source, const(0), const(1.0))  # a plain Cast
         if decoding:
             parts = decoding.code, decoding.zero, cast(decoding.scale, FLOAT32)
             code, zero, scale = (rewrite.at_index(part, formula.axes, value.args) for part in parts)
             if not code.dtype.is_integer or code.dtype.bits > 8:
                 return None
-            return _Dequantized(
-                axes, code, cast(zero, FLOAT32 if zero.dtype.is_float else INT32), scale, formula.scales
-            )
-        value = rewrite.at_index(formula.body, formula.axes, value.args)
+            zero = cast(zero, FLOAT32 if zero.dtype.is_float else INT32)
+            return _Dequantized(axes, code, zero, scale, formula.scales, value.dtype, decoding.allows_int8_input)
+        value = rewrite.at_index(body, formula.axes, value.args)
     return None

@@ -35,12 +35,15 @@ class WeightSizes:
 
 def weight_sizes(node: Contraction) -> WeightSizes:
     unit = _LARGEST_CODE if node.accumulator.is_integer else 1
-    if (weights := node.weight_values()) is None:
+    if not node.w.is_constant:
         return WeightSizes(np.array([unit * float(typical(product(node.depth)))]), np.ones(1), np.ones(1))
-    sizes = np.abs(weights.astype(np.float32, copy=False))
-    axes = tuple(axis for axis in range(sizes.ndim) if axis != node.weight_channel_axis)
-    least, most = sizes.min(axes, initial=np.inf, where=sizes > 0), sizes.max(axes, initial=0)
-    return WeightSizes(unit * sizes.sum(axes, np.float64), np.minimum(least, most), most)
+    axes = tuple(axis for axis in range(node.w.rank) if axis != node.weight_channel_axis)
+    parts = []
+    for weights in node.weight_values():
+        sizes = np.abs(weights.astype(np.float32, copy=False))
+        least, most = sizes.min(axes, initial=np.inf, where=sizes > 0), sizes.max(axes, initial=0)
+        parts.append((unit * sizes.sum(axes, np.float64), np.minimum(least, most), most))
+    return WeightSizes(*map(np.concatenate, zip(*parts)))
 
 
 @np.errstate(all="ignore")

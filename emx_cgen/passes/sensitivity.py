@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
 
 from emx_cgen.ir.attention import Attention
 from emx_cgen.ir.contraction import Contraction
-from emx_cgen.ir.dtypes import Kind, dtype_from_numpy
+from emx_cgen.ir.dtypes import Array, Kind, dtype_from_numpy
 from emx_cgen.ir.expr import Expr, const, walk
 from emx_cgen.ir.graph import Copy, Graph, Nest, Node, walk_nodes
 from emx_cgen.ir.numerics import Sensitivity
@@ -117,9 +117,18 @@ def _may_be_exact(node: Contraction) -> bool:
     """Whether exact inputs can give an exact sum. With trained weights they do not."""
     if not node.accumulator.is_float:
         return False
-    weights = node.weight_values()
-    if weights is None or not weights.size:
+    if not node.w.is_constant or node.w.size == 0:
         return True
-    values = weights.astype(dtype_from_numpy(weights.dtype).wide.numpy, copy=False)
-    steps = np.ldexp(values, _EXACT_BITS - math.frexp(np.abs(values).max())[1])
-    return np.array_equal(steps, np.rint(steps))
+
+    def slices() -> Iterator[Array]:
+        return (part.astype(dtype_from_numpy(part.dtype).wide.numpy, copy=False) for part in node.weight_values())
+
+    def is_on_grid(values: Array, largest: float) -> bool:
+        steps = np.ldexp(values, _EXACT_BITS - math.frexp(largest)[1])
+        return np.array_equal(steps, np.rint(steps))
+
+    largest = 0.0
+    for values in slices():  # the grid only gets coarser, so trained weights fail in their first slices
+        if not is_on_grid(values, largest := max(largest, float(np.abs(values).max()))):
+            return False
+    return all(is_on_grid(values, largest) for values in slices())

@@ -81,6 +81,8 @@ def quantized_model():
 def declarations():
     """Each kernel and accumulator, on one target of each kind that has the kernel's features."""
     for kernel in registry.all_kernels():
+        if kernel.decodes:
+            continue  # test_coded_weights.py has these
         targets = [target for name in TARGETS if kernel.features <= (target := find_target(name)).features]
         kinds = {(t.bare_metal, t.vector_bytes if kernel.features else 0, t.registers): t for t in reversed(targets)}
         if not kernel.features:

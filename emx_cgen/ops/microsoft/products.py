@@ -177,7 +177,7 @@ def matmul_n_bits(
     N: int,
     block_size: int,
     bits: int = 4,
-    accuracy_level: int = 0,  # the least precision allowed; float32 meets every level
+    accuracy_level: int = 0,  # the least precision allowed for A: float32 meets every level, and 4 allows int8
     weight_prepacked: int = 0,
 ) -> Tensor:
     if weight_prepacked:
@@ -206,7 +206,7 @@ def matmul_n_bits(
         block = to_index(groups[k]) if groups else k // block_size
         middle = const(2 ** (bits - 1))
         zero = middle if not zeros else zeros[n, block] if zeros.dtype.is_float else code(zeros, n, block)
-        return Decoding(code(b, n, k), zero, scales[n, block])
+        return Decoding(code(b, n, k), zero, scales[n, block], allows_int8_input=accuracy_level == 4)
 
     state_scales(f"weights: {bits} bits, with a scale and a zero point for each block of {block_size}")
     return converted(with_bias(matrix_product(a, dequantized((K, N), weight, a.dtype)), bias), a.dtype)

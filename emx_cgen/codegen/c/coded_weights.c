@@ -1,0 +1,129 @@
+/* Decoding compact weights in GNU vectors. The conventions are those of vectors.c. */
+
+EMX_VECTOR emx_i32xN emx_field_xN(emx_i32xN words, int32_t shift, int32_t mask)
+{
+    return (emx_i32xN)((emx_u32xN)words >> shift) & mask;
+}
+
+EMX_VECTOR emx_f32xN emx_load_bfloat16_xN(const void *source)
+{
+#if EMX_X86_LANES >= LANES && LANES <= 8 && !defined(__SANITIZE_ADDRESS__)
+    emx_u32xN codes;
+    __asm__("vpmovzxwd %1, %0" : "=x"(codes) : "m"(*(const emx_u16xN *)source));
+#else
+    const emx_u32xN codes = __builtin_convertvector(*(const emx_u16xN *)source, emx_u32xN);
+#endif
+    return (emx_f32xN)(codes << 16);
+}
+
+EMX_VECTOR emx_f32xN emx_load_float16_xN(const void *source)
+{
+#if defined(__F16C__) && LANES <= 8 && !defined(__SANITIZE_ADDRESS__)
+    emx_f32xN result;
+    __asm__("vcvtph2ps %1, %0" : "=x"(result) : "m"(*(const emx_u16xN *)source));
+    return result;
+#elif defined(__aarch64__) && LANES == 4
+    emx_f32xN result;
+    __asm__("fcvtl %0.4s, %1.4h" : "=w"(result) : "w"(*(const emx_u16xN *)source));
+    return result;
+#else
+    const emx_u32xN codes = __builtin_convertvector(*(const emx_u16xN *)source, emx_u32xN);
+    const emx_i32xN magnitude = (emx_i32xN)(codes & 0x7FFFu);
+    const emx_i32xN normal = ((magnitude << 13) + 0x38000000) | ((magnitude >= 0x7C00) & 0x7F800000);
+    const emx_f32xN subnormal = __builtin_convertvector(magnitude, emx_f32xN) * 0x1p-24f;
+    const emx_i32xN bits = emx_select_int_xN(magnitude < 0x400, (emx_i32xN)subnormal, normal);
+    return (emx_f32xN)((emx_u32xN)bits | ((codes >> 15) << 31));
+#endif
+}
+
+/* The nearest float16. Adding and subtracting 2^13 times the leading power of two drops the other digits. */
+EMX_VECTOR emx_f32xN emx_round_to_float16_xN(emx_f32xN x)
+{
+    const emx_f32xN size = emx_fabs_xN(x);
+    const emx_f32xN bounded = emx_at_most_xN(emx_at_least_xN(size, emx_splat_xN(0x1p-14f)), emx_splat_xN(0x1p16f));
+    const emx_f32xN shift = (emx_f32xN)((emx_i32xN)bounded & 0x7F800000) * 0x1p13f;
+    return emx_copysign_xN(emx_select_xN(size >= 65520.0f, emx_splat_xN(INFINITY), (size + shift) - shift), x);
+}
+
+EMX_VECTOR emx_f32xN emx_round_to_bfloat16_xN(emx_f32xN x)
+{
+    const emx_u32xN bits = (emx_u32xN)x;
+    return emx_select_xN(x != x, x, (emx_f32xN)((bits + 0x7FFFu + ((bits >> 16) & 1u)) & 0xFFFF0000u));
+}
+
+/* Rounds a block to codes of -127 to 127. The factors are its scale, and the sum of its codes times `zero`. */
+EMX_VECTOR void emx_quantize_block_xN(int8_t *codes, float *factors, const float *x, ptrdiff_t length, float zero)
+{
+    emx_f32xN peaks = emx_splat_xN(0.0f);
+    for (ptrdiff_t k = 0; k < length; k += LANES) {
+        peaks = emx_max_xN(peaks, emx_fabs_xN(*(const emx_f32xN *)&x[k]));
+    }
+    const float peak = emx_max_lanes_xN(peaks);
+    const float gain = (peak < 0x1p-120f) ? 0.0f : (127.0f / peak);
+    emx_i32xN sums = emx_splat_int_xN(0);
+    for (ptrdiff_t k = 0; k < length; k += LANES) {
+        const emx_f32xN scaled = *(const emx_f32xN *)&x[k] * gain;
+        const emx_i32xN rounded = emx_round_clamp_xN(scaled, emx_splat_xN(-127.0f), emx_splat_xN(127.0f));
+        emx_store_bytes_xN(&codes[k], rounded);
+        sums += rounded;
+    }
+    factors[0] = peak / 127.0f;
+    factors[1] = emx_add_lanes_xN(__builtin_convertvector(sums, emx_f32xN)) * zero;
+}
+
+/* Each lane has four codes of at most 4 bits. Their products with x[0..3] join its two int16. */
+EMX_VECTOR emx_i32x8 emx_dot_codes_avx2(emx_i32x8 pairs, emx_i32x8 codes, const int8_t *x)
+{
+#if defined(__AVX2__)
+    emx_i32x8 products;
+    __asm__("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+x"(pairs), "=x"(products) : "x"(codes), "x"(emx_splat_word_x8(x)));
+    return pairs;
+#else
+    const emx_i32x8 low = (codes & 0xFF) * x[0] + ((codes >> 8) & 0xFF) * x[1];
+    const emx_i32x8 high = ((codes >> 16) & 0xFF) * x[2] + (codes >> 24) * x[3];
+    return (emx_i32x8)((emx_i16x16)pairs + (emx_i16x16)(((emx_u32x8)low & 0xFFFFu) | ((emx_u32x8)high << 16)));
+#endif
+}
+
+EMX_VECTOR emx_i32x8 emx_sum_pairs_avx2(emx_i32x8 pairs)
+{
+#if defined(__AVX2__)
+    emx_i32x8 sums;
+    __asm__("vpmaddwd %2, %1, %0" : "=x"(sums) : "x"(pairs), "x"(emx_splat_int_x8(0x10001)));
+    return sums;
+#else
+    return ((emx_i32x8)((emx_u32x8)pairs << 16) >> 16) + (pairs >> 16);
+#endif
+}
+
+/* The first half of the codes has two for each lane, which meet x[0..1]. The second half meets x[2..3]. */
+EMX_VECTOR emx_i32x4 emx_dot_codes_neon(emx_i32x4 pairs, emx_i32x4 codes, const int8_t *x)
+{
+#if defined(__aarch64__)
+    int16_t twos[2];
+    memcpy(twos, x, sizeof twos);
+    const emx_i16x8 low = twos[0] + (emx_i16x8){0};
+    const emx_i16x8 high = twos[1] + (emx_i16x8){0};
+    __asm__("smlal %0.8h, %1.8b, %2.8b" : "+w"(pairs) : "w"(codes), "w"(low));
+    __asm__("smlal2 %0.8h, %1.16b, %2.16b" : "+w"(pairs) : "w"(codes), "w"(high));
+    return pairs;
+#else
+    const emx_i8x16 bytes = (emx_i8x16)codes;
+    emx_i16x8 sums = (emx_i16x8)pairs;
+    for (int i = 0; i < 8; ++i) {
+        sums[i] = (int16_t)(sums[i] + bytes[i] * x[i % 2] + bytes[i + 8] * x[i % 2 + 2]);
+    }
+    return (emx_i32x4)sums;
+#endif
+}
+
+EMX_VECTOR emx_i32x4 emx_sum_pairs_neon(emx_i32x4 pairs)
+{
+#if defined(__aarch64__)
+    emx_i32x4 sums;
+    __asm__("saddlp %0.4s, %1.8h" : "=w"(sums) : "w"(pairs));
+    return sums;
+#else
+    return ((emx_i32x4)((emx_u32x4)pairs << 16) >> 16) + (pairs >> 16);
+#endif
+}

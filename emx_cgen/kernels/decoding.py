@@ -1,0 +1,216 @@
+"""Float products with coded weights. Each weight is decoded to just the value that the model gives it.
+
+A few rows decode in registers. Many rows on a host share a panel that is decoded into the workspace once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from emx_cgen.ir import FLOAT32, FLOAT64, Expr, Extent, Index, NestBuilder, Op, as_expr, cast, const, product
+from emx_cgen.ir.build import add_node
+from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir.deferring import fixed_shape
+from emx_cgen.ir.dtypes import INT32, vector_of
+from emx_cgen.ir.statements import Unroll
+from emx_cgen.ir.vectors import Infix, splat, vector_call
+from emx_cgen.kernels.coded_weights import (
+    FEW_ROWS,
+    CodedTiles,
+    Parameter,
+    coding_of,
+    least_padded,
+    load_floats,
+    pack_codes,
+    suits_tiles,
+)
+from emx_cgen.kernels.operands import as_product
+from emx_cgen.kernels.portable import has_columns, scalar_arithmetic
+from emx_cgen.kernels.products import Arithmetic, multiply_tile, zeroed_tile
+from emx_cgen.kernels.registry import Kernel, Tier, register
+from emx_cgen.kernels.tiles import Tile, even_rows, store_tile
+from emx_cgen.kernels.tiling import PanelLoop, Rows
+from emx_cgen.kernels.vector import FLOATS
+from emx_cgen.kernels.widening import code_in
+from emx_cgen.targets import Target
+from emx_cgen.targets.presets import Feature
+
+_MOST_ROWS_IN_REGISTERS = 4
+
+Use = Callable[[Index, Expr, Index, Expr], None]  # takes a tap, k, a block with any lane, and the weight there
+
+
+@dataclass(eq=False)
+class _Decoding(CodedTiles):
+    arithmetic: Arithmetic
+    shares_panel: bool
+
+    def describe(self) -> str:
+        return f"{super().describe()}, decoded {'by panels' if self.shares_panel else 'in registers'}"
+
+    def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
+        arithmetic, tile = self.arithmetic, self.tile
+
+        def compute_panel(panel: Expr) -> None:
+            sums = zeroed_tile(n, tile, self.product.accumulator, arithmetic.is_vector)
+
+            def add_products(tap: Index, k: Expr, place: Index, weight: Expr) -> None:
+                weight = n.let(weight if arithmetic.is_vector else arithmetic.right(weight, 1), "w")
+                with n.loop(tile.rows, "r", unroll=Unroll.FULLY) as r:
+                    x = arithmetic.left(self._input(rows, r, tap, k), tile.lanes)
+                    n.store(sums, (r, *place), arithmetic.step(sums[(r, *place)], x, weight))
+
+            self._each_weight(n, (*rows.outer, panel), add_products)
+            store_tile(n, self, tile, sums, rows, panel)
+
+        return compute_panel
+
+    def begin_panel(
+        self, n: NestBuilder, outer: Index, panel: Expr
+    ) -> Callable[[NestBuilder, Rows], Callable[[Expr], None]]:
+        if not self.shares_panel:
+            return self.begin_rows
+        problem, arithmetic, tile = self.problem, self.arithmetic, self.tile
+        decoded = n.tensor(FLOAT32, (*problem.taps, problem.run, tile.blocks, tile.lanes), "decoded")
+
+        def keep(tap: Index, k: Expr, place: Index, weight: Expr) -> None:
+            if arithmetic.is_vector:
+                n.store_vector(decoded, (*tap, k, *place, 0), weight)
+            else:
+                n.store(decoded, (*tap, k, *place), weight)
+
+        def compute_tile(rows: Rows) -> None:
+            sums = zeroed_tile(n, tile, self.product.accumulator, arithmetic.is_vector)
+            with n.loops(problem.taps, "tap") as tap, n.loop(problem.run, "k", unroll=Unroll.NEVER) as k:
+                multiply_tile(
+                    n,
+                    arithmetic,
+                    tile,
+                    sums,
+                    lambda r: self._input(rows, r, tap, k),
+                    lambda b, lane: decoded.element((*tap, k, b, lane)),
+                )
+            store_tile(n, self, tile, sums, rows, panel)
+
+        self._each_weight(n, (*outer, panel), keep)
+        return lambda _, rows: lambda _: compute_tile(rows)
+
+    def _input(self, rows: Rows, r: Expr, tap: Index, k: Expr) -> Expr:
+        return self.operands[0].flat(self.problem.start(rows.outer, rows[r], tap) + k)
+
+    def _each_weight(self, n: NestBuilder, panel: Index, use: Use) -> None:
+        """Decodes a panel, in the order of the sum."""
+        weights, tile, (depth,) = self.weights, self.tile, fixed_shape((self.problem.run,))
+        members, lanes = weights.members, () if self.arithmetic.is_vector else (tile.lanes,)
+        # A scale is loaded once for its block, unless blocks end inside a byte.
+        span = weights.block if weights.block % members == 0 else depth
+        is_held = span == weights.block
+
+        def one_step(tap: Index, step: Expr, count: int, held: list[Callable[[Index], Expr]]) -> None:
+            for member in range(count):
+                k = step * members + member
+                with (
+                    n.loops(lanes, "lane", unroll=tile.lane_loops) as lane,
+                    n.loop(tile.blocks, "b", unroll=Unroll.FULLY) as b,
+                ):
+                    index, parameters = (*panel, k // weights.block, b), (weights.zeros, weights.scales)
+                    zero, scale = [read((b, *lane)) for read in held] or [
+                        self._read(p, index, lane) for p in parameters
+                    ]
+                    word = weights.codes.element((*panel, *tap, step, b, 0, sum(lane), 0))
+                    use(tap, k, (b, *lane), self._decoded(word, member, zero, scale))
+
+        def one_span(tap: Index, number: Extent, length: int) -> None:
+            held = [self._held(n, p, (*panel, as_expr(number))) for p in (weights.zeros, weights.scales) if is_held]
+            first = as_expr(number * (span // members))
+            if length >= members:
+                with n.loop(length // members, "k", unroll=Unroll.NEVER) as step:
+                    one_step(tap, first + step, members, held)
+            one_step(tap, first + length // members, length % members, held)
+
+        with n.loops(self.problem.taps, "tap") as tap:
+            with n.loop(depth // span, "block", unroll=Unroll.NEVER) as block:
+                one_span(tap, block, span)
+            if depth % span:
+                one_span(tap, depth // span, depth % span)
+
+    def _read(self, parameter: Parameter, index: Index, lane: Index) -> Expr:
+        if self.arithmetic.is_vector:
+            return parameter.floats(index, self.tile.lanes)
+        return cast(parameter.at(index, sum(lane)), FLOAT32)
+
+    def _held(self, n: NestBuilder, parameter: Parameter, block: Index) -> Callable[[Index], Expr]:
+        """Loads one block's scales or zero points. What it returns reads them."""
+        if parameter.tensor is None:
+            return lambda _: parameter.at((), 0)
+        tile, is_vector = self.tile, self.arithmetic.is_vector
+        dtype, lanes = (vector_of(FLOAT32, tile.lanes), ()) if is_vector else (FLOAT32, (tile.lanes,))
+        held = n.array(dtype, (tile.blocks, *lanes), parameter.tensor.role.removesuffix("s"))
+        with n.loop(tile.blocks, "b", unroll=Unroll.FULLY) as b, n.loops(lanes, "lane", unroll=tile.lane_loops) as lane:
+            value = self._read(parameter, (*block, b), lane)
+            n.store(held, (b, *lane), value if value.dtype is dtype else splat(value, tile.lanes))
+        return held.__getitem__
+
+    def _decoded(self, word: Expr, member: int, zero: Expr, scale: Expr) -> Expr:
+        coding, lanes, bits = coding_of(self.product), self.tile.lanes, self.weights.bits
+        if not self.arithmetic.is_vector:
+            code = code_in(word, member, bits)
+            zero = const(int(zero.value), INT32) if zero.is_const and float(zero.value) in range(-256, 256) else zero
+            return cast(coding.decoded(code, zero, scale), FLOAT32)
+        value, floats = load_floats(word, member, bits, lanes), vector_of(FLOAT32, lanes)
+        if word.dtype.is_float:
+            return value
+        value = value if zero == 0 else Infix.of(Op.SUB, value, zero)
+        value = value if scale == 1 else Infix.of(Op.MUL, value, scale)
+        return vector_call(f"round_to_{coding.dtype}", floats, value) if coding.dtype.bits == 16 else value
+
+
+def _plan(node: Contraction, target: Target, arithmetic: Arithmetic, tiles: list[Tile]) -> None:
+    problem = as_product(node, arithmetic.source_type, 1)
+    tallest = least_padded(tiles, *fixed_shape((problem.columns,)))
+    weights, rows = pack_codes(node, problem, tallest), as_expr(product(problem.rows))
+
+    def plan(height: int, shares_panel: bool) -> _Decoding:
+        tile, operands = replace(tallest, rows=height), (problem.source, *weights.tensors)
+        layout = problem.grid, height, tile.columns, PanelLoop.OUTERMOST
+        return _Decoding(node.out, operands, node, *layout, problem, weights, tile, arithmetic, shares_panel)
+
+    shares_panel = not target.bare_metal and rows.hi > min(tallest.rows, _MOST_ROWS_IN_REGISTERS)
+    main = plan(even_rows(problem.rows[-1], tallest.rows), shares_panel)
+    if shares_panel and not rows.is_const and rows.lo <= FEW_ROWS:
+        main.for_few_rows = plan(1, False)
+    add_node(main)
+
+
+def _portable_tiles(target: Target) -> list[Tile]:
+    if not target.bare_metal:
+        return [Tile(6, 1, lanes, Unroll.AS_VECTOR) for lanes in (16, 8, 4, 2)]
+    return [Tile(4, 1, 4), Tile(4, 1, 2)] if target.registers >= 32 else [Tile(2, 1, 2)]
+
+
+def _vector_tiles(target: Target) -> list[Tile]:
+    """Three sums or more hide the latency of a single row. Beside the sums, registers hold weights and one input."""
+    return [
+        Tile(min((target.registers - blocks - 1) // blocks, 8), blocks, lanes)
+        for lanes in (16, 8, 4)
+        for blocks in (4, 3, 2, 1)
+        if lanes <= target.lanes and (blocks < 4 or target.registers > 16)
+    ]
+
+
+def _kernel(
+    tiles_for: Callable[[Target], list[Tile]], arithmetic_for: Callable[[Contraction], Arithmetic]
+) -> tuple[Callable[[Contraction, Target], bool], Callable[[Contraction, Target], None]]:
+    def tiles(node: Contraction, target: Target) -> list[Tile]:
+        return [tile for tile in tiles_for(target) if suits_tiles(node, tile.lanes)]
+
+    return (
+        lambda node, target: has_columns(node, target) and bool(tiles(node, target)),
+        lambda node, target: _plan(node, target, arithmetic_for(node), tiles(node, target)),
+    )
+
+
+_PORTABLE, _VECTOR = _kernel(_portable_tiles, scalar_arithmetic), _kernel(_vector_tiles, lambda _: FLOATS)
+register(Kernel("portable decoding tile", (FLOAT32, FLOAT64), *_PORTABLE, decodes=True))
+register(Kernel("vector decoding tile", (FLOAT32,), *_VECTOR, frozenset({Feature.VECTOR}), Tier.VECTOR, decodes=True))
