@@ -9,14 +9,16 @@ from dataclasses import dataclass
 from emx_cgen.codegen.lowering.comments import describe_node
 from emx_cgen.codegen.program import Program
 from emx_cgen.errors import UnsupportedError
-from emx_cgen.ir.extents import fixed_capacity
+from emx_cgen.ir.extents import fixed_capacity, typical
 from emx_cgen.ir.graph import Graph, Nest, Node
 from emx_cgen.ir.statements import arrays_in
+from emx_cgen.ir.tensor import Tensor
 from emx_cgen.options import Options
 from emx_cgen.targets import Target
 
 _FRAME_WORDS = 96  # saved and spilled registers of NAME_run, a layer, and a helper or a function of libm
 _MOST_NAMED = 4
+_LARGE_LAYER = 4096  # elements
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Layer:
     flash_bytes: int  # weights that no earlier layer uses, wherever they are stored
     ram_bytes: int | None  # the workspace that is live while it runs
     stack_bytes: int
+    scalar_reason: str = ""  # why a large layer has no vectors, on a target that has them
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,14 @@ def _layers(program: Program, target: Target) -> Iterable[Layer]:
             word = 4 if target.bare_metal else 16
             stack = word * (_FRAME_WORDS + 2 * len(roots)) + _array_bytes(step, program)
             costs = fixed_capacity(step.macs), sum(sizes.values()), live if plan.is_static else None, stack
-            yield Layer(position, describe_node(step), operators, step.kernel, *costs)
+            is_large = any(typical(tensor.size) >= _LARGE_LAYER for tensor in step.tensors() if _is_swept(tensor, step))
+            reason = program.scalar_reasons.get(step, "") if is_large else ""
+            yield Layer(position, describe_node(step), operators, step.kernel, *costs, reason)
+
+
+def _is_swept(tensor: Tensor, step: Node) -> bool:
+    """Whether its size says how much work the step has. A table that is only looked up does not."""
+    return not tensor.is_constant or step.macs != 0
 
 
 def _array_bytes(step: Node, program: Program) -> int:

@@ -34,6 +34,9 @@ def run(args: argparse.Namespace) -> int:
         return tabulate(lines, columns, colalign=alignment, disable_numparse=True)
 
     console.say(f"{title}\n\n{table(rows, _COLUMNS, (0, 3, 4, 5, 6))}\n")
+    if scalar := [layer for layer in report.layers if layer.scalar_reason]:
+        reasons = [[str(layer.step), " ".join(layer.operators) or "Copy", layer.scalar_reason] for layer in scalar]
+        console.say(f"{table(reasons, ('Step', 'Large, and left scalar', 'Because'), (0,))}\n")
     if report.buffers:
         places = [
             [f"{b.offset:,}", f"{b.bytes:,}", f"{b.first_step}-{b.last_step}", b.type, b.name[-40:]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from emx_cgen.codegen.code_size import function_bytes, program_bytes
 from emx_cgen.codegen.interface.entry_points import EntryPoints, buffers_used, workspace_bytes
@@ -28,7 +28,7 @@ from emx_cgen.codegen.storage.weights import Weights
 from emx_cgen.codegen.storage.workspace import MemoryPlan, plan_memory
 from emx_cgen.files import encoded
 from emx_cgen.ir.expr import as_expr
-from emx_cgen.ir.graph import Graph
+from emx_cgen.ir.graph import Graph, Node
 from emx_cgen.ir.tensor import Storage
 from emx_cgen.limits import SMALL_INT_LIMIT
 from emx_cgen.options import Options
@@ -50,6 +50,7 @@ class Program:
     link_flags: tuple[str, ...]
     code: str  # the helpers and functions of the main C file, without its weights
     code_bytes: int  # an estimate of their machine code
+    scalar_reasons: dict[Node, str] = field(default_factory=dict)  # why each layer without vectors has none
 
     @property
     def checksum(self) -> str:
@@ -106,7 +107,8 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     if weights.file_bytes:
         files[f"{signature.name}.bin"] = weights.file
     code_bytes = program_bytes(layers.code_bytes + function_bytes(body), needed.names)
-    return Program(files, signature, plan, weights, workspace, link_flags(helpers), helpers + code, code_bytes)
+    flags, reasons = link_flags(helpers), layers.scalar_reasons
+    return Program(files, signature, plan, weights, workspace, flags, helpers + code, code_bytes, reasons)
 
 
 def _has_small_memory(signature: Signature, workspace: int | None, weights: Weights) -> bool:

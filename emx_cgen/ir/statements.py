@@ -48,7 +48,8 @@ class For(Statement):
     step: int = 1
     body: list[Statement] = field(default_factory=list)
     unroll: Unroll | None = None
-    independent: bool = False  # the body is one Store, and no iteration reads what another writes
+    independent: bool = False  # no iteration reads or writes what another writes
+    repeatable: bool = False  # and one that runs twice stores the same again
 
 
 @dataclass

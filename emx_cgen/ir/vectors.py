@@ -57,6 +57,8 @@ def vector_at(element: Expr, dtype: DType) -> Load:
 
 def widened_load(element: Expr, lanes: int) -> Expr:
     """The vector that starts at `element`, which is a load of floats or of integers of at most 32 bits."""
+    if element.dtype.is_float and element.dtype.bits == 16:
+        return vector_call(f"load_{element.dtype}", vector_of(FLOAT32, lanes), address_of(element))
     if element.dtype.bits == 32:
         return vector_at(element, vector_of(element.dtype, lanes))
     name = "uint8" if element.dtype.kind is Kind.BOOL else element.dtype.name

@@ -1,6 +1,7 @@
 """The vectorised functions, across the whole range of float32, against float64."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -12,25 +13,52 @@ from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS
 from emx_cgen.targets import find_target
 
 FUNCTIONS = {"Exp": np.exp, "Expm1": np.expm1, "Tanh": np.tanh, "Erf": np.vectorize(math.erf)}
+FUNCTIONS |= {"Log": np.log, "Log1p": np.log1p, "Sin": np.sin, "Cos": np.cos}
+FUNCTIONS |= {"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint}
 pytestmark = pytest.mark.skipif(not find_target("native").vector_bytes, reason="this machine has no vectors")
 
 
 @pytest.mark.parametrize("flags", [(), ("-ffp-contract=off",)], ids=["fused", "unfused"])
 def test_error_stays_within_the_scalar_table_s_bound(flags):
     everywhere = np.arange(0, 2**32, 2**14 + 1, dtype=np.uint64).astype(np.uint32).view(np.float32)
-    edges = np.float32([np.inf, -np.inf, -0.0, 88.72283, 88.72284, -87.4, -103.9, -104.1])
-    x = np.concatenate([edges, np.linspace(-5, 5, 400_001, dtype=np.float32), everywhere])
-    model = make_model([make_node(name, ["x"], [name]) for name in FUNCTIONS], {"x": x}, FUNCTIONS, opset=29)
-    assert "expf" not in emx_cgen.compile(model, target="native").files["model.c"]
+    edges = np.float32([np.inf, -np.inf, -0.0, 88.72283, 88.72284, -87.4, -103.9, -104.1, -1, 1, 2**20, 2**23 - 0.5])
+    quarter_turns = np.float32(np.arange(0, 700_000, 7) * (np.pi / 2))  # where a sine or a cosine cancels most
+    x = np.concatenate([edges, np.linspace(-5, 5, 400_001, dtype=np.float32), quarter_turns, everywhere])
+    nodes = [make_node(name, ["x"], [name]) for name in FUNCTIONS if name != "Log1p"]
+    nodes.insert(5, make_node("log1p", ["x"], ["Log1p"], domain="mlir.math"))
+    model = make_model(nodes, {"x": x}, FUNCTIONS, opset=29)
+    assert not re.search(r"\b(exp|log|log1p|sin|cos)f\(", emx_cgen.compile(model, target="native").files["model.c"])
     for (name, function), got in zip(FUNCTIONS.items(), run_compiled(model, [x], cflags=flags)):
         with np.errstate(all="ignore"):
-            exact = function(x.astype(np.float64))
-            rounded = exact.astype(np.float32)
-            finite = np.isfinite(rounded)
-            error = np.abs(got - exact)[finite] / np.spacing(np.minimum(np.abs(rounded[finite]), np.float32(3e38)))
-        np.testing.assert_array_equal(got[~finite], rounded[~finite])
-        assert (np.signbit(got) == np.signbit(rounded))[finite].all(), name
-        assert error.max() <= SCALAR_FUNCTIONS[name.lower()].ulp, name
+            assert_within_bound(got, function(x.astype(np.float64)), name.lower())
+
+
+def assert_within_bound(got, exact, name):
+    rounded = exact.astype(np.float32)
+    finite = np.isfinite(rounded)
+    error = np.abs(got - exact)[finite] / np.spacing(np.minimum(np.abs(rounded[finite]), np.float32(3e38)))
+    np.testing.assert_array_equal(got[~finite], rounded[~finite], name)
+    assert (np.signbit(got) == np.signbit(rounded))[finite].all(), name
+    assert error.max() <= SCALAR_FUNCTIONS[name].ulp, name
+
+
+@pytest.mark.parametrize("flags", [(), ("-ffp-contract=off",)], ids=["fused", "unfused"])
+def test_powers_stay_within_the_bound_and_have_the_c_library_s_special_cases(flags):
+    random = np.random.default_rng(0)
+    special = np.float32(
+        [0, 1e-45, 0.5, 1, 1 + 2**-23, 1.5, 2, 3, 10, 2**23 + 1, 2**24, 2**24 + 2, 3e38, np.inf, np.nan]
+    )
+    grid = np.meshgrid(*[np.concatenate([special, -special])] * 2)
+    bases = np.float32(
+        [*random.integers(1, 0x7F800000, 50_000, np.uint32).view(np.float32), *random.uniform(0.7, 1.4, 50_000)]
+    )
+    with np.errstate(all="ignore"):
+        exponents = np.float32(random.uniform(-155, 132, bases.size) / np.log2(bases))  # over the range of results
+        x, y = np.append(grid[0], bases), np.append(grid[1], exponents)
+        model = make_model([make_node("Pow", ["x", "y"], ["power"])], {"x": x, "y": y}, ["power"])
+        assert "powf(" not in emx_cgen.compile(model, target="native").files["model.c"]
+        (got,) = run_compiled(model, [x, y], cflags=flags)
+        assert_within_bound(got, np.power(x.astype(np.float64), y), "pow")
 
 
 def test_nan_wins_in_every_lane_and_on_either_side():

@@ -5,52 +5,6 @@ EMX_VECTOR emx_i32xN emx_field_xN(emx_i32xN words, int32_t shift, int32_t mask)
     return (emx_i32xN)((emx_u32xN)words >> shift) & mask;
 }
 
-EMX_VECTOR emx_f32xN emx_load_bfloat16_xN(const void *source)
-{
-#if EMX_X86_LANES >= LANES && LANES <= 8 && !defined(__SANITIZE_ADDRESS__)
-    emx_u32xN codes;
-    __asm__("vpmovzxwd %1, %0" : "=x"(codes) : "m"(*(const emx_u16xN *)source));
-#else
-    const emx_u32xN codes = __builtin_convertvector(*(const emx_u16xN *)source, emx_u32xN);
-#endif
-    return (emx_f32xN)(codes << 16);
-}
-
-EMX_VECTOR emx_f32xN emx_load_float16_xN(const void *source)
-{
-#if defined(__F16C__) && LANES <= 8 && !defined(__SANITIZE_ADDRESS__)
-    emx_f32xN result;
-    __asm__("vcvtph2ps %1, %0" : "=x"(result) : "m"(*(const emx_u16xN *)source));
-    return result;
-#elif defined(__aarch64__) && LANES == 4
-    emx_f32xN result;
-    __asm__("fcvtl %0.4s, %1.4h" : "=w"(result) : "w"(*(const emx_u16xN *)source));
-    return result;
-#else
-    const emx_u32xN codes = __builtin_convertvector(*(const emx_u16xN *)source, emx_u32xN);
-    const emx_i32xN magnitude = (emx_i32xN)(codes & 0x7FFFu);
-    const emx_i32xN normal = ((magnitude << 13) + 0x38000000) | ((magnitude >= 0x7C00) & 0x7F800000);
-    const emx_f32xN subnormal = __builtin_convertvector(magnitude, emx_f32xN) * 0x1p-24f;
-    const emx_i32xN bits = emx_select_int_xN(magnitude < 0x400, (emx_i32xN)subnormal, normal);
-    return (emx_f32xN)((emx_u32xN)bits | ((codes >> 15) << 31));
-#endif
-}
-
-/* The nearest float16. Adding and subtracting 2^13 times the leading power of two drops the other digits. */
-EMX_VECTOR emx_f32xN emx_round_to_float16_xN(emx_f32xN x)
-{
-    const emx_f32xN size = emx_fabs_xN(x);
-    const emx_f32xN bounded = emx_at_most_xN(emx_at_least_xN(size, emx_splat_xN(0x1p-14f)), emx_splat_xN(0x1p16f));
-    const emx_f32xN shift = (emx_f32xN)((emx_i32xN)bounded & 0x7F800000) * 0x1p13f;
-    return emx_copysign_xN(emx_select_xN(size >= 65520.0f, emx_splat_xN(INFINITY), (size + shift) - shift), x);
-}
-
-EMX_VECTOR emx_f32xN emx_round_to_bfloat16_xN(emx_f32xN x)
-{
-    const emx_u32xN bits = (emx_u32xN)x;
-    return emx_select_xN(x != x, x, (emx_f32xN)((bits + 0x7FFFu + ((bits >> 16) & 1u)) & 0xFFFF0000u));
-}
-
 /* Rounds a block to codes of -127 to 127. The factors are its scale, and the sum of its codes times `zero`. */
 EMX_VECTOR void emx_quantize_block_xN(int8_t *codes, float *factors, const float *x, ptrdiff_t length, float zero)
 {

@@ -1,5 +1,6 @@
 /*
  * GNU vectors. A definition whose name ends in _xN is a template for any number of LANES.
+ * In assembly, HALF_WIDTH makes an operand the register that holds 16 bits for each lane.
  *
  * Each is plain vector C that builds anywhere. Where compilers miss the one x86 instruction that does the job, it is
  * named in assembly, because <immintrin.h> takes longer to parse than most models.
@@ -187,6 +188,133 @@ EMX_POLYNOMIAL emx_f32xN emx_erf_xN(emx_f32xN x)
     return emx_copysign_xN(emx_select_xN(a < 1.0f, p * a + a, 1.0f - emx_exp_normal_xN(q)), x);
 }
 
+/* From 2^23 on, every float is whole. Below, adding that much rounds. */
+EMX_VECTOR emx_f32xN emx_rint_xN(emx_f32xN x)
+{
+    const emx_f32xN size = emx_fabs_xN(x);
+    return emx_copysign_xN(emx_select_xN(size < 8388608.0f, (size + 8388608.0f) - 8388608.0f, size), x);
+}
+
+EMX_VECTOR emx_f32xN emx_floor_xN(emx_f32xN x)
+{
+    const emx_f32xN nearest = emx_rint_xN(x);
+    return emx_select_xN(x < nearest, nearest - 1.0f, nearest);
+}
+
+EMX_VECTOR emx_f32xN emx_ceil_xN(emx_f32xN x)
+{
+    return -emx_floor_xN(-x);
+}
+
+/* 1 + x = 2^n * (1 + f), where f is worked out from x itself, and log(1 + f) = 2 * atanh(f / (2 + f)). */
+EMX_POLYNOMIAL emx_f32xN emx_log1p_xN(emx_f32xN x)
+{
+    const emx_u32xN exponent = ((emx_u32xN)(x + 1.0f) - 0x3F3504F3u) & 0xFF800000u;
+    const emx_f32xN n = __builtin_convertvector((emx_i32xN)exponent >> 23, emx_f32xN);
+    const emx_f32xN scale = (emx_f32xN)((0x3F800000u - exponent) & (emx_u32xN)(n < 64.0f));
+    const emx_f32xN f = (emx_f32xN)((emx_u32xN)x - exponent) + (scale - 1.0f);
+    const emx_f32xN s = f / (f + 2.0f);
+    const emx_f32xN z = s * s;
+    const emx_f32xN half = 0.5f * f * f;
+    const emx_f32xN p = ((((2.0f / 9) * z + 2.0f / 7) * z + 2.0f / 5) * z + 2.0f / 3) * z;
+    const emx_f32xN size = n * 0.693145752f + (f + ((s * (half + p) + n * 1.42860677e-6f) - half));
+    const emx_f32xN special = (emx_f32xN)((emx_i32xN)emx_splat_xN(INFINITY) | ~(x >= -1.0f));
+    return emx_copysign_xN(emx_select_xN((x > -1.0f) & (x <= FLT_MAX), size, special), x);
+}
+
+/*
+ * The functions from here to the cosine work in float64 and round once, so a result that a float can hold is exact.
+ * Vectors of float64 are twice the machine's width, and GCC would compare those lane by lane: only floats are compared.
+ */
+
+/* x = 2^n * m with m near 1, and log m = 2 * atanh((m - 1) / (m + 1)). The special values come through n. */
+EMX_VECTOR void emx_wide_log_xN(emx_f64xN *result, emx_f32xN x)
+{
+    const emx_i32xN is_tiny = x < FLT_MIN;
+    const emx_u32xN bits = (emx_u32xN)emx_select_xN(is_tiny, x * 8388608.0f, x) - 0x3F3504F3u;
+    const emx_f32xN whole = __builtin_convertvector(((emx_i32xN)bits >> 23) - (is_tiny & 23), emx_f32xN);
+    const emx_f32xN special = emx_select_xN(x == 0.0f, emx_splat_xN(-INFINITY), (emx_f32xN)((emx_i32xN)x | (x < 0.0f)));
+    const emx_f32xN n = emx_select_xN((x > 0.0f) & (x <= FLT_MAX), whole, special);
+    const emx_f64xN f = __builtin_convertvector((emx_f32xN)((bits & 0x7FFFFFu) + 0x3F3504F3u) - 1.0f, emx_f64xN);
+    const emx_f64xN s = f / (f + 2.0);
+    const emx_f64xN z = s * s;
+    const emx_f64xN p = (((((2.0 / 13) * z + 2.0 / 11) * z + 2.0 / 9) * z + 2.0 / 7) * z + 2.0 / 5) * z + 2.0 / 3;
+    *result = (p * z + 2.0) * s + __builtin_convertvector(n, emx_f64xN) * 0.69314718055994531;
+}
+
+EMX_POLYNOMIAL emx_f32xN emx_log_xN(emx_f32xN x)
+{
+    emx_f64xN wide;
+    emx_wide_log_xN(&wide, x);
+    return __builtin_convertvector(wide, emx_f32xN);
+}
+
+/* exp(y * log |x|), with the special cases of powf. */
+EMX_POLYNOMIAL emx_f32xN emx_pow_xN(emx_f32xN x, emx_f32xN y)
+{
+    const emx_f32xN base = emx_fabs_xN(x);
+    const emx_i32xN is_whole = emx_rint_xN(y) == y;
+    const emx_i32xN is_odd = is_whole & (emx_rint_xN(y * 0.5f) != y * 0.5f);
+    const emx_i32xN is_one = (y == 0.0f) | (x == 1.0f) | ((base == 1.0f) & is_whole);
+    emx_f64xN t;
+    emx_wide_log_xN(&t, base);
+    t *= __builtin_convertvector(y, emx_f64xN);
+    {
+        const emx_f32xN rough = __builtin_convertvector(t, emx_f32xN);
+        const emx_f32xN shifted = rough * 1.44269502f + 12582912.0f;
+        const emx_u32xN biased = (emx_u32xN)shifted - (0x4B400000u - 254u);
+        const emx_f64xN r = t - __builtin_convertvector(shifted - 12582912.0f, emx_f64xN) * 0.69314718055994531;
+        const emx_f64xN high = ((((1.0 / 362880) * r + 1.0 / 40320) * r + 1.0 / 5040) * r + 1.0 / 720) * r + 1.0 / 120;
+        const emx_f64xN p = ((((high * r + 1.0 / 24) * r + 1.0 / 6) * r + 0.5) * r + 1.0) * r + 1.0;
+        const emx_f64xN half = __builtin_convertvector((emx_f32xN)((biased >> 1) << 23), emx_f64xN);
+        const emx_f64xN other = __builtin_convertvector((emx_f32xN)((biased - (biased >> 1)) << 23), emx_f64xN);
+        emx_f32xN size = __builtin_convertvector(p * (half * other), emx_f32xN);
+        size = emx_select_xN(rough > 90.0f, emx_splat_xN(INFINITY), (emx_f32xN)((emx_i32xN)size & ~(rough < -105.0f)));
+        size = emx_select_xN(is_one, emx_splat_xN(1.0f), size);
+        return (emx_f32xN)((emx_i32xN)size | ((emx_i32xN)x & is_odd & INT32_MIN) | ((x < 0.0f) & (x >= -FLT_MAX) & ~is_whole));
+    }
+}
+
+/* sin(x + turn * pi), as the sine of what is left after whole half turns. Pi comes in two parts; the first is short. */
+EMX_VECTOR emx_f32xN emx_turned_sine_xN(emx_f32xN x, float turn)
+{
+    const emx_f32xN shifted = (x * 0.318309886f + turn) + 12582912.0f;
+    const emx_f64xN n = __builtin_convertvector((shifted - 12582912.0f) - turn, emx_f64xN);
+    const emx_f64xN r = (__builtin_convertvector(x, emx_f64xN) - n * 3.1415926534682512) - n * 1.2154201013012384e-10;
+    const emx_f64xN z = r * r;
+    const emx_f64xN high = ((-1.0 / 1307674368000.0) * z + 1.0 / 6227020800.0) * z - 1.0 / 39916800;
+    const emx_f64xN p = ((((high * z + 1.0 / 362880) * z - 1.0 / 5040) * z + 1.0 / 120) * z - 1.0 / 6) * z + 1.0;
+    return (emx_f32xN)((emx_u32xN)__builtin_convertvector(p * r, emx_f32xN) ^ ((emx_u32xN)shifted << 31));
+}
+
+/* Past 2^20 those two parts of pi are too few, and the C library takes over. */
+static __attribute__((noinline)) void emx_mend_large_angles_xN(emx_f32xN *result, const emx_f32xN *x, float (*function)(float))
+{
+    for (int lane = 0; lane < LANES; ++lane) {
+        if (fabsf((*x)[lane]) > 1048576.0f) {
+            (*result)[lane] = function((*x)[lane]);
+        }
+    }
+}
+
+EMX_POLYNOMIAL emx_f32xN emx_sin_xN(emx_f32xN x)
+{
+    emx_f32xN result = emx_turned_sine_xN(x, 0.0f);
+    if (emx_min_int_lanes_xN(emx_fabs_xN(x) > 1048576.0f) != 0) {
+        emx_mend_large_angles_xN(&result, &x, sinf);
+    }
+    return result;
+}
+
+EMX_POLYNOMIAL emx_f32xN emx_cos_xN(emx_f32xN x)
+{
+    emx_f32xN result = emx_turned_sine_xN(x, 0.5f);
+    if (emx_min_int_lanes_xN(emx_fabs_xN(x) > 1048576.0f) != 0) {
+        emx_mend_large_angles_xN(&result, &x, cosf);
+    }
+    return result;
+}
+
 EMX_VECTOR emx_f32xN emx_sqrt_xN(emx_f32xN x)
 {
     emx_f32xN result = x;
@@ -203,6 +331,119 @@ EMX_VECTOR emx_f32xN emx_sqrt_xN(emx_f32xN x)
 EMX_VECTOR emx_f32xN emx_gather_xN(const float *first, ptrdiff_t stride)
 {
     return (emx_f32xN){EACH_LANE(first[LANE * stride])};
+}
+
+EMX_VECTOR void emx_scatter_xN(float *first, ptrdiff_t stride, emx_f32xN x)
+{
+    EACH_LANE(first[LANE * stride] = x[LANE]);
+}
+
+EMX_VECTOR emx_i32xN emx_count_from_xN(int32_t first)
+{
+    return first + (emx_i32xN){EACH_LANE(LANE)};
+}
+
+EMX_VECTOR emx_i32xN emx_is_nan_xN(emx_f32xN x)
+{
+    return x != x;
+}
+
+EMX_VECTOR int32_t emx_max_int_lanes_xN(emx_i32xN x)
+{
+#if LANES > 4
+    const emx_i32xHALF *const halves = (const emx_i32xHALF *)&x;
+    return emx_max_int_lanes_xHALF(emx_max_int_xHALF(halves[0], halves[1]));
+#else
+    const emx_i32xN pairs = emx_max_int_xN(x, (emx_i32xN){x[2], x[3], x[0], x[1]});
+    return emx_max_int_xN(pairs, (emx_i32xN){pairs[1], pairs[0], pairs[3], pairs[2]})[0];
+#endif
+}
+
+EMX_VECTOR int32_t emx_min_int_lanes_xN(emx_i32xN x)
+{
+    return ~emx_max_int_lanes_xN(~x);
+}
+
+EMX_VECTOR void emx_store_int64_xN(void *target, emx_i32xN x)
+{
+    *(emx_i64xN *)target = __builtin_convertvector(x, emx_i64xN);
+}
+
+EMX_VECTOR emx_f32xN emx_load_bfloat16_xN(const void *source)
+{
+#if EMX_X86_LANES >= LANES && LANES <= 8 && !defined(__SANITIZE_ADDRESS__)
+    emx_u32xN codes;
+    __asm__("vpmovzxwd %1, %0" : "=x"(codes) : "m"(*(const emx_u16xN *)source));
+#else
+    const emx_u32xN codes = __builtin_convertvector(*(const emx_u16xN *)source, emx_u32xN);
+#endif
+    return (emx_f32xN)(codes << 16);
+}
+
+/* Keeps the sign of a NaN, and gives it the bits that the scalar conversions do. */
+EMX_VECTOR emx_f32xN emx_plain_nan_xN(emx_f32xN x)
+{
+    return emx_select_xN(x != x, (emx_f32xN)(((emx_i32xN)x & INT32_MIN) | 0x7FC00000), x);
+}
+
+EMX_VECTOR emx_f32xN emx_round_to_bfloat16_xN(emx_f32xN x)
+{
+    const emx_u32xN bits = (emx_u32xN)emx_plain_nan_xN(x);
+    return (emx_f32xN)((bits + 0x7FFFu + ((bits >> 16) & 1u)) & 0xFFFF0000u);
+}
+
+EMX_VECTOR void emx_store_bfloat16_xN(void *target, emx_f32xN x)
+{
+    *(emx_u16xN *)target = __builtin_convertvector((emx_u32xN)emx_round_to_bfloat16_xN(x) >> 16, emx_u16xN);
+}
+
+EMX_VECTOR emx_f32xN emx_load_float16_xN(const void *source)
+{
+#if defined(__F16C__) && EMX_X86_LANES >= LANES && !defined(__SANITIZE_ADDRESS__)
+    emx_f32xN result;
+    __asm__("vcvtph2ps %1, %0" : "=v"(result) : "m"(*(const emx_u16xN *)source));
+    return result;
+#elif defined(__aarch64__) && LANES == 4
+    emx_f32xN result;
+    __asm__("fcvtl %0.4s, %1.4h" : "=w"(result) : "w"(*(const emx_u16xN *)source));
+    return result;
+#else
+    const emx_u32xN codes = __builtin_convertvector(*(const emx_u16xN *)source, emx_u32xN);
+    const emx_i32xN magnitude = (emx_i32xN)(codes & 0x7FFFu);
+    const emx_i32xN normal = ((magnitude << 13) + 0x38000000) | ((magnitude >= 0x7C00) & 0x7F800000);
+    const emx_f32xN subnormal = __builtin_convertvector(magnitude, emx_f32xN) * 0x1p-24f;
+    const emx_i32xN bits = emx_select_int_xN(magnitude < 0x400, (emx_i32xN)subnormal, normal);
+    return (emx_f32xN)((emx_u32xN)bits | ((codes >> 15) << 31));
+#endif
+}
+
+EMX_VECTOR void emx_store_float16_xN(void *target, emx_f32xN x)
+{
+#if EMX_X86_LANES >= LANES && defined(__F16C__) && !defined(__SANITIZE_ADDRESS__)
+    __asm__("vcvtps2ph $0, %1, %0" : "=m"(*(emx_u16xN *)target) : "v"(emx_plain_nan_xN(x)));
+#else
+    const emx_f32xN size = emx_at_most_xN(emx_fabs_xN(x), emx_splat_xN(65536.0f));
+    const emx_u32xN bits = (emx_u32xN)size;
+    const emx_i32xN normal = (emx_i32xN)((bits - (112u << 23) + 0xFFFu + ((bits >> 13) & 1u)) >> 13);
+    /* The last place of 0.5 is that of a subnormal float16. */
+    const emx_i32xN code = emx_select_int_xN(size < 6.10351562e-5f, (emx_i32xN)(size + 0.5f) - 0x3F000000, normal);
+    const emx_i32xN sign = ((emx_i32xN)x >> 16) & 0x8000;
+    *(emx_u16xN *)target = __builtin_convertvector(emx_select_int_xN(x != x, emx_splat_int_xN(0x7E00), code) | sign, emx_u16xN);
+#endif
+}
+
+EMX_VECTOR emx_f32xN emx_round_to_float16_xN(emx_f32xN x)
+{
+#if EMX_X86_LANES >= LANES && defined(__F16C__)
+    __asm__("vcvtps2ph $0, %0, %HALF_WIDTH0\n\tvcvtph2ps %HALF_WIDTH0, %0" : "+v"(x));
+    return x;
+#else
+    /* Adding and subtracting 2^13 times the leading power of two drops the other digits. */
+    const emx_f32xN size = emx_fabs_xN(x);
+    const emx_f32xN bounded = emx_at_most_xN(emx_at_least_xN(size, emx_splat_xN(0x1p-14f)), emx_splat_xN(0x1p16f));
+    const emx_f32xN shift = (emx_f32xN)((emx_i32xN)bounded & 0x7F800000) * 0x1p13f;
+    return emx_copysign_xN(emx_select_xN(size >= 65520.0f, emx_splat_xN(INFINITY), (size + shift) - shift), x);
+#endif
 }
 
 EMX_VECTOR float emx_add_lanes_xN(emx_f32xN x)

@@ -98,6 +98,7 @@ class Layers:
         self.fit_small_ints = True
         self.buffers = Buffers()
         self.externs: dict[str, str] = {}
+        self.scalar_reasons: dict[Node, str] = {}  # of the layers that have no vectors, on a target that has
         self.traced_steps: dict[Node, int] = {}
         self._namer, self._macro_prefix = namer, macro_prefix
         self._lanes = target.lanes if Numerics.of(options).allows_noise else 0  # vectors add in another order
@@ -114,7 +115,7 @@ class Layers:
         starts: dict[Var, Expr] = {}
         body = self._statements(node, starts)
         computed = st.expressions_in(body)
-        body = flatten_expressions(vectorize(body, self._lanes) if self._lanes else body)
+        body = flatten_expressions(self._vectorized(node, body))
         self.fit_small_ints = self.fit_small_ints and fits_small_ints(body)
         arrays, written = {array.tensor for array in st.arrays_in(body)}, st.written_in(body)
         buffers = sorted((b for b in tensors_in(*st.expressions_in(body)) if b not in arrays), key=written.__contains__)
@@ -146,6 +147,13 @@ class Layers:
             function.scales = ["Several layers share it. Each call states the scales and zero points of its own."]
         arguments: tuple[Expr | Tensor, ...] = (*(starts.get(scalar, scalar) for scalar in scalars), *buffers)
         return Invoke(function.name, arguments, may_fail, self.traced_steps.get(node)), computed
+
+    def _vectorized(self, node: Node, body: list[st.Statement]) -> list[st.Statement]:
+        obstacles: list[str] = []
+        body = vectorize(body, self._lanes, obstacles) if self._lanes else body
+        if obstacles:
+            self.scalar_reasons[node] = obstacles[0]
+        return body
 
     def _statements(self, node: Map | Nest | Check, starts: dict[Var, Expr]) -> list[st.Statement]:
         flatten = self.buffers.flatten

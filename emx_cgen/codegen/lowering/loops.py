@@ -12,7 +12,7 @@ from emx_cgen.ir.expr import Expr, Extent, Reduce, Var, as_expr, as_extent, cons
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.index import stride_along
 from emx_cgen.ir.operations import Op
-from emx_cgen.ir.rewrite import replace
+from emx_cgen.ir.rewrite import is_costly, replace, tensors_in
 from emx_cgen.ir.tensor import Load, as_load
 
 _MOST_PIECES = 8
@@ -87,18 +87,54 @@ def _nest(loops: list[Loop], store: st.Store) -> list[st.Statement]:
     while parts := invariants(store.value, [loop.index for loop in loops]):
         part = min(parts, key=lambda part: part.weight)  # a larger one may hold it
         held = variable(name_for(part), part.dtype, part.span)
+        if len(loops) == 1 and (kept := _shared_term(part, loops[0], store)):
+            # The result's own memory keeps the terms, as it does Softmax's exponentials.
+            term, place = kept
+            own = replace(term, {place: loops[0].index})
+            body += _nest(loops, st.Store(store.element, own))
+            stored = replace(part, {term: replace(store.element, {loops[0].index: place})})
+            body.append(st.Declare(held, stored))
+            store = st.Store(store.element, replace(store.value, {part: held, own: store.element}))
+            continue
         body.append(st.Declare(held, part))
         store = st.Store(store.element, replace(store.value, {part: held}))
     loop, *inner = loops
     if not (cuts := _cuts(loop, store.value)):
         inside = _nest(inner, store)
-        whole = st.For(loop.index, const(0), as_expr(loop.extent), 1, inside, independent=not inner)
+        whole = st.For(loop.index, const(0), as_expr(loop.extent), 1, inside, independent=True)
+        whole.repeatable = store.element.tensor not in tensors_in(store.value)
         return [*body, whole] if inside else []
     for start, stop in itertools.pairwise([0, *cuts, loop.extent]):
         index = const(0) if stop - start == 1 else loop_index(loop.index.name, stop - start)
         piece = [Loop(index, stop - start)] if isinstance(index, Var) else []
         body += _nest([*piece, *inner], _substituted(store, {loop.index: index + start}))
     return body
+
+
+def _shared_term(part: Expr, loop: Loop, store: st.Store) -> tuple[Expr, Var] | None:
+    """A costly term of a reduction along the loop which the loop would compute again, and the reduction's axis."""
+    if store.element.tensor in tensors_in(store.value):
+        return None
+    computed = set(walk(store.value))
+    for total in _certain_parts(part):
+        if isinstance(total, Reduce) and total.extents == (as_expr(loop.extent),):
+            (axis,) = total.axes
+            for term in _certain_parts(total.term):
+                is_shared = term.dtype is store.element.dtype and replace(term, {axis: loop.index}) in computed
+                if is_shared and axis in term.variables and is_costly(term) and term.op is not Op.DIV:
+                    return term, axis
+    return None
+
+
+def _certain_parts(expr: Expr) -> list[Expr]:
+    """Those that are computed once whenever it is: none from the side of a guard or inside a reduction."""
+    found, pending = {expr: None}, [expr]
+    while pending:
+        inner = pending.pop()
+        new = [] if inner.op in (Op.GUARD, Op.REDUCE) else [arg for arg in inner.args if arg not in found]
+        found.update(dict.fromkeys(new))
+        pending += new
+    return list(found)
 
 
 def _cuts(loop: Loop, value: Expr) -> list[Extent]:

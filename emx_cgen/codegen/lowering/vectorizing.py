@@ -1,4 +1,4 @@
-"""Rewriting loops and reductions to work on GNU vectors.
+"""Choosing the loops and reductions that work on GNU vectors.
 
 C compilers leave most of these loops scalar: they call libm, branch on floats, or add floats in a fixed order.
 """
@@ -7,41 +7,46 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace as with_fields
+from enum import IntEnum, auto
+from functools import partial, reduce
 
+from emx_cgen.codegen.lowering.interiors import interior_of
+from emx_cgen.codegen.lowering.interleaving import interleaved, walks_far
+from emx_cgen.codegen.lowering.lanes import Lanes, ScalarOnlyError
 from emx_cgen.ir import statements as st
-from emx_cgen.ir.dtypes import BOOL, FLOAT32, INDEX, INT8, INT16, INT32, UINT8, UINT32, vector_of
-from emx_cgen.ir.expr import Expr, Reduce, Var, const, is_reduction, loop_index, make, variable
+from emx_cgen.ir.dtypes import FLOAT32, INDEX, INT32
+from emx_cgen.ir.expr import Expr, Helper, Reduce, Var, const, is_reduction, loop_index, variable, walk
 from emx_cgen.ir.index import stride_along
 from emx_cgen.ir.operations import Op
-from emx_cgen.ir.ranges import exact_span
-from emx_cgen.ir.rewrite import replace, rewrite, tensors_in
-from emx_cgen.ir.scalar import call, cast, helper, reduction, select
-from emx_cgen.ir.tensor import Load, as_load
-from emx_cgen.ir.vectors import ARITHMETIC, Infix, address_of, combined, splat, vector_at, vector_call, widened_load
+from emx_cgen.ir.rewrite import is_costly, replace, rewrite, tensors_in
+from emx_cgen.ir.scalar import call, cast, helper, identity_of, minimum, reduction
+from emx_cgen.ir.vectors import combined
 
 _LEAST_LANES = 4
-_NARROW = (INT8, UINT8, INT16, BOOL)
-_FLOAT_FUNCTIONS = (Op.EXP, Op.TANH, Op.ERF, Op.EXPM1, Op.SQRT, Op.FABS, Op.NEG, Op.COPYSIGN)
-_COMPARISONS = (Op.LESS, Op.LESS_EQUAL, Op.EQUAL, Op.NOT_EQUAL)
-_BITWISE = (Op.AND, Op.OR, Op.BIT_AND, Op.BIT_OR, Op.BIT_XOR)
+_STRIP = 32  # elements that go down a column together: two cache lines
+_CHAINED_VECTORS = 4  # a light term takes this many in each step, as a step must wait for the one before
+_LIGHT_TERM = 8  # operations
 
 
-class _ScalarOnlyError(Exception):
-    pass
+class _Effort(IntEnum):
+    """How far the elements of a vector may lie apart. Each is tried on a layer only if those before found nothing."""
+
+    NEIGHBOURS = auto()  # or apart, where nothing is reduced
+    SCATTER = auto()  # the results of reductions
+    GATHER = auto()  # and their terms
 
 
-def vectorize(body: Sequence[st.Statement], lanes: int) -> list[st.Statement]:
-    result: list[st.Statement] = []
-    for statement in body:
-        if isinstance(statement, st.For) and statement.independent and (loops := _vector_loops(statement, lanes)):
-            result += loops
-            continue
-        changes = {
-            name: vectorize(value, lanes) if isinstance(value, list) else _with_vector_reductions(value, lanes)
-            for name, value in vars(statement).items()
-            if isinstance(value, list | Expr)
-        }
-        result.append(with_fields(statement, **changes))
+def vectorize(body: Sequence[st.Statement], lanes: int, obstacles: list[str] | None = None) -> list[st.Statement]:
+    """If nothing at all becomes a vector, `obstacles` receives the reason."""
+    reasons: list[str] = []
+    for effort in _Effort:
+        vectorizer = _Vectorizer(effort, reasons)
+        result = vectorizer.block(body, lanes)
+        if vectorizer.has_succeeded or not vectorizer.has_loops:
+            break
+    if obstacles is not None and not any(expr.dtype.lanes > 1 for expr in walk(*st.expressions_in(result))):
+        usual = "its rows are shorter than a vector" if vectorizer.has_loops else "its steps depend on each other"
+        obstacles.append(reasons[0] if reasons else usual)
     return result
 
 
@@ -51,170 +56,162 @@ def _lanes_for(count: Expr, lanes: int) -> int:
     return lanes
 
 
-def _vector_loops(loop: st.For, widest: int) -> list[st.Statement] | None:
-    """A loop over whole vectors, then one over what is left."""
-    count = loop.stop - loop.start
-    lanes, store = _lanes_for(count, widest), loop.body[0] if len(loop.body) == 1 else None
-    if lanes < _LEAST_LANES or not isinstance(store, st.Store) or stride_along(store.element.args[0], loop.index) != 1:
-        return None
-    end = loop.start + count // lanes * lanes
-    first = variable(loop.index.name, INDEX, (loop.start.lo, max(loop.stop.hi - lanes, loop.start.lo)))
-    # Unless the loop works in place, a last vector that overlaps the one before does what is left.
-    overlaps = count.lo >= lanes and end is not loop.stop and store.element.tensor not in tensors_in(store.value)
-    try:
-        if count == lanes:
-            return [_Lanes(loop.index, loop.start, lanes).store(store)]
-        loops: list[st.Statement] = [
-            st.For(first, loop.start, end, lanes, [_Lanes(loop.index, first, lanes).store(store)])
-        ]
-        if overlaps:
-            return [*loops, _Lanes(loop.index, loop.stop - lanes, lanes).store(store)]
-    except _ScalarOnlyError:
-        return None
-    if end is not loop.stop:
-        rest = [with_fields(loop, start=end)]
-        loops += vectorize(rest, lanes // 2) if count.is_const else rest
-    return loops
+class _Vectorizer:
+    def __init__(self, effort: _Effort, reasons: list[str]) -> None:
+        self.has_succeeded = self.has_loops = False
+        self._effort, self._reasons = effort, reasons
 
+    def block(self, body: Sequence[st.Statement], lanes: int) -> list[st.Statement]:
+        return [new for statement in body for new in self._statement(statement, lanes)]
 
-def _with_vector_reductions(expr: Expr, widest: int) -> Expr:
-    def split(inner: Expr) -> Expr | None:
-        if inner.dtype is not FLOAT32 or not is_reduction(inner, Op.ADD, Op.MAX, Op.MIN):
+    def _statement(self, statement: st.Statement, lanes: int) -> list[st.Statement]:
+        """The loop along which results are neighbours comes first. Failing that, the innermost that serves."""
+        loop = statement if isinstance(statement, st.For) and statement.independent else None
+        self.has_loops |= loop is not None
+        is_dense = loop is not None and _stores_neighbours(loop)
+        if loop and is_dense and (loops := self._loop(loop, lanes, scatters=False)):
+            return loops
+        before, self.has_succeeded = self.has_succeeded, False
+        changes = {
+            name: self.block(value, lanes) if isinstance(value, list) else self._with_vector_reductions(value, lanes)
+            for name, value in vars(statement).items()
+            if isinstance(value, list | Expr)
+        }
+        may_scatter = loop and not is_dense and not self.has_succeeded and self._may_scatter(loop)
+        self.has_succeeded |= before
+        loops = self._loop(loop, lanes, scatters=True) if loop and may_scatter else None
+        return loops or [with_fields(statement, **changes)]
+
+    def _may_scatter(self, loop: st.For) -> bool:
+        """Only costly results are worth it."""
+        costly = [expr for expr in walk(*st.expressions_in(loop.body)) if is_costly(expr)]
+        is_plain = len(loop.body) == 1 and not loop.body[0].blocks() and not any(e.op is Op.REDUCE for e in costly)
+        return bool(costly) and (is_plain or self._effort >= _Effort.SCATTER)
+
+    def _loop(self, loop: st.For, widest: int, scatters: bool) -> list[st.Statement] | None:
+        if _lanes_for(loop.stop - loop.start, widest) < _LEAST_LANES:
             return None
-        function, term, outer = inner.combiner, inner.args[0], inner.loops
-        axis, extent = outer.popitem()
-        lanes = _lanes_for(extent, widest)
-        if lanes < _LEAST_LANES or not extent.variables.isdisjoint(outer):
+        loops = self._vector_loops(loop, widest, scatters)
+        if loops and not scatters and walks_far(loop):
+            loops = self._interleaved_loops(loop, widest) or loops
+        if not loops and (interior := interior_of(loop)) and (loops := self._vector_loops(interior, widest, scatters)):
+            before, after = with_fields(loop, stop=interior.start), with_fields(loop, start=interior.stop)
+            loops = [part for part in (before, *loops, after) if not _is_empty(part)]
+        self.has_succeeded |= bool(loops)
+        return loops
+
+    def _interleaved_loops(self, loop: st.For, lanes: int) -> list[st.Statement] | None:
+        count = loop.stop - loop.start
+        if count.hi < _STRIP or self._effort is _Effort.GATHER:
             return None
-        whole, rest = extent // lanes, extent % lanes
-        block, tail = const(0) if whole == 1 else loop_index("k", whole), loop_index("k", rest)
+        strip = variable("strip", INDEX, (loop.start.lo, loop.stop.hi - _STRIP))
+        offsets = range(0, _STRIP, lanes)
+        firsts = [variable(loop.index.name, INDEX, (strip.lo + offset, strip.hi + offset)) for offset in offsets]
+        if (body := interleaved([Lanes(loop.index, first, lanes).block(loop.body) for first in firsts])) is None:
+            return None
+        starts = [st.Declare(first, strip + offset) for first, offset in zip(firsts, offsets)]
+        rest = with_fields(loop, start=loop.start + count // _STRIP * _STRIP)
+        after = [] if _is_empty(rest) else self._vector_loops(rest, lanes, scatters=False) or [rest]
+        return [st.For(strip, loop.start, rest.start, _STRIP, [*starts, *body]), *after]
+
+    def _vector_loops(self, loop: st.For, widest: int, scatters: bool) -> list[st.Statement] | None:
+        """A loop over whole vectors, then one over what is left."""
+        count = loop.stop - loop.start
+        lanes = _lanes_for(count, widest)
+        if lanes < _LEAST_LANES:
+            return None
+        reduces = any(expr.op is Op.REDUCE for expr in walk(*st.expressions_in(loop.body)))
+        is_single = len(loop.body) == 1 and isinstance(loop.body[0], st.Store)
+
+        def body_at(first: Expr) -> list[st.Statement]:
+            gathers = not reduces or self._effort is _Effort.GATHER
+            return Lanes(loop.index, first, lanes, gathers, scatters).block(loop.body)
+
+        end = loop.start + count // lanes * lanes
+        first = variable(loop.index.name, INDEX, (loop.start.lo, max(loop.stop.hi - lanes, loop.start.lo)))
+        # Unless the loop works in place, a last vector that overlaps the one before does what is left.
+        overlaps = count.lo >= lanes and end is not loop.stop and _may_repeat(loop)
         try:
-            vector = _Lanes(axis, block * lanes, lanes, may_gather=False).of(term)
-        except _ScalarOnlyError:
+            if count == lanes:
+                return body_at(loop.start)
+            if overlaps and not is_single:
+                step = variable("step", INDEX, (loop.start.lo, loop.stop.hi - 1))
+                moved = st.Declare(first, minimum(step, loop.stop - lanes))
+                return [st.For(step, loop.start, loop.stop, lanes, [moved, *body_at(first)])]
+            loops: list[st.Statement] = [st.For(first, loop.start, end, lanes, body_at(first))]
+            if overlaps:
+                return [*loops, *body_at(loop.stop - lanes)]
+        except ScalarOnlyError as error:
+            self._reasons.append(str(error))
             return None
-        loops = {**outer, block: whole} if isinstance(block, Var) else outer
-        total = helper(f"emx_{function}_lanes_x{lanes}", FLOAT32, reduction(function, loops, vector))
-        if rest == 0:
-            return total
-        left = replace(term, {axis: whole * lanes + tail})
-        return call(function, total, reduction(function, {**outer, tail: rest}, left))
+        if end is not loop.stop:
+            rest = with_fields(loop, start=end)
+            loops += (count.is_const and self._vector_loops(rest, lanes // 2, scatters)) or [rest]
+        return loops
 
-    return rewrite(expr, split) if expr.contains(Op.REDUCE) else expr
+    def _with_vector_reductions(self, expr: Expr, widest: int) -> Expr:
+        def split(inner: Expr) -> Expr | None:
+            is_sum = inner.dtype is FLOAT32 and is_reduction(inner, Op.ADD)
+            is_extreme = inner.dtype in (FLOAT32, INDEX) and is_reduction(inner, Op.MAX, Op.MIN)
+            try:
+                vectors = (
+                    _vector_reduction(inner, widest) if isinstance(inner, Reduce) and (is_sum or is_extreme) else None
+                )
+            except ScalarOnlyError as error:
+                self._reasons.append(str(error))
+                return None
+            self.has_succeeded |= vectors is not None
+            return vectors
+
+        return rewrite(expr, split) if expr.contains(Op.REDUCE) else expr
 
 
-class _Lanes:
-    """Turns expressions of `index` into vectors of their values at `first`, `first` + 1, and so on."""
+def _is_empty(statement: st.Statement) -> bool:
+    return isinstance(statement, st.For) and statement.start is statement.stop
 
-    def __init__(self, index: Expr, first: Expr, lanes: int, may_gather: bool = True) -> None:
-        self._index, self._first, self._lanes, self._may_gather = index, first, lanes, may_gather
-        self._floats, self._ints = vector_of(FLOAT32, lanes), vector_of(INT32, lanes)
-        self._done: dict[Expr, Expr] = {}
 
-    def store(self, store: st.Store) -> st.Statement:
-        self._may_gather = not store.value.contains(Op.REDUCE)
-        element, value = as_load(replace(store.element, {self._index: self._first})), store.value
-        if element.dtype in (FLOAT32, INT32):
-            return st.Store(vector_at(element, vector_of(element.dtype, self._lanes)), self.of(value))
-        if element.dtype not in (INT8, UINT8):
-            raise _ScalarOnlyError
-        if value.op is Op.CAST and value.args[0].dtype.is_integer:
-            value = value.args[0]  # the store keeps the low byte
-        address = address_of(element)
-        return st.Call(helper(f"emx_store_bytes_x{self._lanes}", BOOL, address, self.of(value)), (element.tensor,))
+def _stores_neighbours(loop: st.For) -> bool:
+    stores = (statement for statement in st.walk_statements(loop.body) if isinstance(statement, st.Store))
+    return all(stride_along(store.element.args[0], loop.index) == 1 for store in stores)
 
-    def of(self, expr: Expr) -> Expr:
-        """Integers come as int32, and booleans as masks."""
-        if expr not in self._done:
-            if expr.dtype not in (FLOAT32, INT32, *_NARROW):
-                raise _ScalarOnlyError
-            self._done[expr] = self._convert(expr) if self._index in expr.variables else self._uniform(expr)
-        return self._done[expr]
 
-    def _uniform(self, expr: Expr) -> Expr:
-        if expr.dtype is BOOL:
-            expr = select(expr, const(-1, INT32), 0)
-        return splat(expr if expr.dtype is FLOAT32 else cast(expr, INT32), self._lanes)
+def _may_repeat(loop: st.For) -> bool:
+    """Whether an iteration that runs twice stores the same again."""
+    store = loop.body[0]
+    if len(loop.body) == 1 and isinstance(store, st.Store):
+        return store.element.tensor not in tensors_in(store.value)
+    return loop.repeatable
 
-    def _convert(self, expr: Expr) -> Expr:
-        op, args = expr.op, expr.args
-        if isinstance(expr, Load):
-            return self._load(expr)
-        if op is Op.LANE and args[1] is self._index and self._first == 0 and args[0].dtype.lanes == self._lanes:
-            return args[0]
-        if op is Op.CAST:
-            return self._cast(args[0], expr)
-        if op in (Op.SELECT, Op.GUARD) and self._index not in args[0].variables:
-            then, otherwise = self.of(args[1]), self.of(args[2])
-            return make(Op.GUARD, (args[0], then, otherwise), then.dtype)
-        if is_reduction(expr, Op.ADD, Op.MAX, Op.MIN) and expr.dtype is not BOOL:
-            exact = expr.dtype is FLOAT32 or expr.combiner is not Op.ADD or expr.span != expr.dtype.limits
-            if exact and all(self._index not in extent.variables for extent in args[1:]):
-                return self._reduce(expr)
-        if op in (Op.VAR, Op.LANE, Op.GUARD, Op.REDUCE, Op.HELPER, Op.BITCAST):
-            raise _ScalarOnlyError
-        vectors = [self.of(arg) for arg in args]
-        if op is Op.SELECT:
-            return vector_call("select" if expr.dtype is FLOAT32 else "select_int", vectors[1].dtype, *vectors)
-        if op in _COMPARISONS and args[0].dtype is not BOOL:
-            return Infix.of(op, vectors[0], vectors[1], self._ints)
-        if op is Op.ROUND_CLAMP and max(-expr.lo, expr.hi) < 2**22:
-            return vector_call(op, self._ints, *vectors)
-        return self._float_function(expr, vectors) if expr.dtype is FLOAT32 else self._int_function(expr, vectors)
 
-    def _load(self, expr: Load) -> Expr:
-        stride = stride_along(expr.args[0], self._index)
-        element = replace(expr, {self._index: self._first})
-        if expr.tensor.shape[0] < self._lanes:
-            raise _ScalarOnlyError  # the loop is bound to be shorter, whatever its extent says
-        if stride == 1:
-            vector = widened_load(element, self._lanes)
-            return Infix.of(Op.NOT_EQUAL, vector, const(0, INT32)) if expr.dtype is BOOL else vector
-        if stride is None or expr.dtype is not FLOAT32 or not self._may_gather:
-            raise _ScalarOnlyError
-        return vector_call("gather", self._floats, address_of(element), stride)
+def _vector_reduction(expr: Reduce, widest: int) -> Expr | None:
+    """Along the innermost axis, with what is left of that in scalars."""
+    function, term, outer = expr.combiner, expr.term, expr.loops
+    axis, extent = outer.popitem()
+    lanes = _lanes_for(extent, widest)
+    if lanes < _LEAST_LANES or not extent.variables.isdisjoint(outer):
+        return None
+    chained = _chained_vectors(term, extent, lanes)
+    whole, rest = extent // (lanes * chained), extent % lanes
+    block, tail = const(0) if whole == 1 else loop_index("k", whole), loop_index("k", rest)
+    vectors = [Lanes(axis, (block * chained + part) * lanes, lanes).of(term) for part in range(chained)]
+    loops = {**outer, block: whole} if isinstance(block, Var) else outer
+    vector = reduction(function, loops, reduce(partial(combined, function), vectors))
+    total: Expr
+    if expr.dtype is INDEX:  # over nothing, it gives the limit of an index
+        found = Helper.of(f"emx_{function}_int_lanes_x{lanes}", (vector,), INT32)
+        total = call(function, cast(found, INDEX), int(identity_of(function, INDEX)))
+    else:
+        total = helper(f"emx_{function}_lanes_x{lanes}", FLOAT32, vector)
+    if rest == 0:
+        return total
+    left = replace(term, {axis: whole * (lanes * chained) + tail})
+    return call(function, total, reduction(function, {**outer, tail: rest}, left))
 
-    def _cast(self, source: Expr, expr: Expr) -> Expr:
-        if not expr.dtype.holds(source.lo, source.hi):
-            raise _ScalarOnlyError
-        vector = Infix.of(Op.BIT_AND, self.of(source), const(1, INT32)) if source.dtype is BOOL else self.of(source)
-        target = self._floats if expr.dtype is FLOAT32 else self._ints
-        return vector if vector.dtype is target else make(Op.CAST, (vector,), target)
 
-    def _reduce(self, expr: Reduce) -> Expr:
-        function, term, scalar = expr.combiner, self.of(expr.args[0]), expr.args[0]
-        if scalar.op is Op.MUL and scalar.dtype is FLOAT32 and scalar.args[0].op is Op.CAST:
-            # Averages of dequantised values often tie exactly, and a fused multiply-add would tip them differently.
-            term = vector_call("rounded", self._floats, term)
-        vector = reduction(function, expr.loops, term)
-        if expr.dtype in _NARROW and function is not Op.ADD:  # over nothing, it gives the narrow type's limit
-            return combined(function, vector, self._uniform(const(expr.dtype.limits[function is Op.MIN], expr.dtype)))
-        return vector
-
-    def _float_function(self, expr: Expr, vectors: list[Expr]) -> Expr:
-        if expr.op in (Op.MAX, Op.MIN) and expr.args[1].is_const and expr.args[1].value == expr.args[1].value:
-            return vector_call("at_least" if expr.op is Op.MAX else "at_most", self._floats, *vectors)
-        if expr.op in (Op.MAX, Op.MIN):
-            return combined(expr.op, *vectors)
-        if expr.op in ARITHMETIC:
-            # An operator spreads a scalar operand by itself, which reads better.
-            a, b = (vector if self._index in arg.variables else arg for arg, vector in zip(expr.args, vectors))
-            return Infix.of(expr.op, a, b, self._floats)
-        if expr.op in _FLOAT_FUNCTIONS:
-            return vector_call(expr.op, self._floats, *vectors)
-        raise _ScalarOnlyError
-
-    def _int_function(self, expr: Expr, vectors: list[Expr]) -> Expr:
-        if expr.op in _BITWISE:
-            return Infix.of(expr.op, vectors[0], vectors[1])
-        if expr.op is Op.NOT:
-            return Infix.of(Op.EQUAL, vectors[0], const(0, INT32))
-        if expr.op in (Op.MAX, Op.MIN):
-            return combined(expr.op, *vectors)
-        if expr.op not in (Op.ADD, Op.SUB, Op.MUL):
-            raise _ScalarOnlyError
-        if exact_span(expr.op, expr.args, expr.dtype) is not None:
-            return combined(expr.op, *vectors)
-        if expr.dtype is not INT32:
-            raise _ScalarOnlyError
-        a, b = (make(Op.BITCAST, (vector,), vector_of(UINT32, self._lanes)) for vector in vectors)
-        return make(Op.BITCAST, (combined(expr.op, a, b),), self._ints)
+def _chained_vectors(term: Expr, extent: Expr, lanes: int) -> int:
+    operations = [expr for expr in walk(term) if expr.args and expr.dtype is not INDEX]
+    if not extent.is_const or len(operations) > _LIGHT_TERM or any(map(is_costly, operations)):
+        return 1
+    vectors = extent.value // lanes
+    fitting = (count for count in range(2, _CHAINED_VECTORS + 1) if vectors % count == 0 and vectors >= 4 * count)
+    return max(fitting, default=1)

@@ -88,7 +88,7 @@ def _instance(name: str) -> str | None:
     text = _EACH_LANE.sub(lambda match: _wrapped([match[1].replace("LANE", str(n)) for n in range(lanes)]), text)
     for word, count in (("xN", lanes), ("xHALF", lanes // 2), ("xDOUBLE", lanes * 2)):
         text = re.sub(rf"{word}\b", f"x{count}", text)
-    return re.sub(r"\bLANES\b", digits, text)
+    return re.sub(r"\bLANES\b", digits, text).replace("HALF_WIDTH", "t" if lanes == 16 else "x")
 
 
 def _wrapped(items: list[str]) -> str:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from emx_cgen.ir import (
     INT64,
+    DType,
     Expr,
     Extent,
     Index,
     Op,
     Shape,
     Tensor,
+    accumulator_for,
     all_of,
     as_expr,
     as_extent,
@@ -20,7 +23,9 @@ from emx_cgen.ir import (
     ceil_div,
     clamp,
     compute,
+    const,
     equal,
+    guard,
     is_nan,
     maximum,
     minimum,
@@ -32,12 +37,15 @@ from emx_cgen.ir import (
     sum_over,
     to_index,
     unravel,
+    within,
 )
-from emx_cgen.ops.common import require_choice, require_rank
+from emx_cgen.ir.scalar import identity_of
+from emx_cgen.ops.common import replaced, require_choice, require_rank
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.nn.windows import Window, sliding_window
 from emx_cgen.ops.registry import op
 from emx_cgen.ops.tensor.reductions import Read, lp_norm, reduced
+from emx_cgen.targets import find_target
 
 
 def pooling_window(x: Tensor, kernel_shape: Sequence[int] = (), **geometry: Any) -> Window:
@@ -69,6 +77,39 @@ def pooled(x: Tensor, window: Window, reducer: Callable[[Shape, Read, Index], Ex
     return compute((*x.shape[:2], *window.output), element, x.dtype)
 
 
+def _separates(x: Tensor, window: Window, node: NodeContext) -> bool:
+    """Whether a pass for each axis takes half the work. That needs RAM, so only targets with vectors do it."""
+    if not (node.numerics.allows_noise and find_target(node.options.target).lanes) or 0 in (*x.shape, *window.output):
+        return False
+    passes = sum(taps * math.prod(window.strides[axis + 1 :]) for axis, taps in enumerate(window.kernel))
+    return math.prod(window.kernel) >= 2 * passes and set(window.dilations) == {1}
+
+
+def _separated(x: Tensor, window: Window, function: Op, dtype: DType) -> Read:
+    """Reduces each window an axis at a time. The last pass reads padded rows, so it is the same for all its lanes."""
+    spatial, nothing = x.shape[2:], identity_of(function, dtype)
+
+    def along(source: Tensor, axis: int, i: Index) -> Expr:
+        counts, places = clipped(window, spatial, replaced([const(0)] * len(spatial), axis, i[axis + 2]))
+
+        def read(k: Expr) -> Expr:
+            return source[replaced(i, axis + 2, places(*[k] * len(spatial))[axis])]
+
+        return reduce_over(function, [counts[axis]], read, dtype)
+
+    def one_pass(source: Tensor, axis: int) -> Tensor:
+        return compute(replaced(source.shape, axis + 2, window.output[axis]), lambda *i: along(source, axis, i))
+
+    for axis in range(len(spatial) - 1):
+        x = one_pass(x, axis)
+    before, taps, step = window.before[-1], window.kernel[-1], window.strides[-1]
+    padded = compute(
+        (*x.shape[:-1], (maximum(window.output[-1], 1) - 1) * step + taps),
+        lambda *i: guard(within(i[-1] - before, spatial[-1]), x[(*i[:-1], i[-1] - before)], nothing),
+    )
+    return lambda *i: reduce_over(function, [taps], lambda k: padded[(*i[:-1], i[-1] * step + k)], dtype)
+
+
 def _padded_taps(window: Window, spatial: Shape, place: Index) -> list[Extent]:
     """How many taps lie inside the input and its padding."""
     return [
@@ -79,13 +120,19 @@ def _padded_taps(window: Window, spatial: Shape, place: Index) -> list[Extent]:
     ]
 
 
-def averaged(x: Tensor, window: Window, counts_padding: bool, counts_overhang: bool = True) -> Tensor:
-    def average(counts: Shape, read: Read, place: Index) -> Expr:
+def averaged(
+    x: Tensor, window: Window, counts_padding: bool, counts_overhang: bool = True, separate: bool = False
+) -> Tensor:
+    def divisor(counts: Shape, place: Index) -> Expr:
         with_padding = window.kernel if counts_overhang else _padded_taps(window, x.shape[2:], place)
-        divisor = maximum(product(with_padding if counts_padding else counts), 1)
-        return sum_over(counts, read, x.dtype) / cast(divisor, x.dtype.wide)
+        return cast(maximum(product(with_padding if counts_padding else counts), 1), x.dtype.wide)
 
-    return pooled(x, window, average)
+    if not separate:
+        return pooled(x, window, lambda counts, read, place: sum_over(counts, read, x.dtype) / divisor(counts, place))
+    sums = _separated(x, window, Op.ADD, accumulator_for(x.dtype))
+    # The divisors are a plane of their own, as working one out would keep the last pass scalar.
+    sizes = compute(window.output, lambda *place: divisor(clipped(window, x.shape[2:], place)[0], place))
+    return compute((*x.shape[:2], *window.output), lambda *i: cast(sums(*i), x.dtype.wide) / sizes[i[2:]], x.dtype)
 
 
 @op("AveragePool")
@@ -96,14 +143,17 @@ def average_pool(x: Tensor, *, node: NodeContext, count_include_pad: int = 0, **
         last = tuple(as_expr(count - 1) for count in window.output)
         fits = all_of(map(equal, _padded_taps(window, x.shape[2:], last), window.kernel))
         stops_at_padding = fits.lo == 0 and node.follows_onnxruntime("whether a window's overhang counts as padding")
-    return averaged(x, window, bool(count_include_pad), not stops_at_padding)
+    return averaged(x, window, bool(count_include_pad), not stops_at_padding, _separates(x, window, node))
 
 
 @op("MaxPool")
 def max_pool(x: Tensor, *, node: NodeContext, storage_order: int = 0, **geometry: Any) -> list[Tensor]:
     require_choice(storage_order, "storage_order", (0, 1))
     window = pooling_window(x, node=node, **geometry)
-    greatest = pooled(x, window, lambda counts, read, _: reduce_over(Op.MAX, counts, read))
+    if _separates(x, window, node):
+        greatest = compute((*x.shape[:2], *window.output), _separated(x, window, Op.MAX, x.dtype.wide), x.dtype)
+    else:
+        greatest = pooled(x, window, lambda counts, read, _: reduce_over(Op.MAX, counts, read))
     return [greatest, _positions_of(greatest, x, window, bool(storage_order))] if node.wants(1) else [greatest]
 
 

@@ -22,6 +22,7 @@ from emx_cgen.ir import (
     equal,
     guard,
     is_nan,
+    maximum,
     minimum,
     nest,
     product,
@@ -31,12 +32,15 @@ from emx_cgen.ir import (
     to_index,
     within,
 )
+from emx_cgen.ir.index import round_up
 from emx_cgen.ops.common import axis_of, replaced, scalar_of
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.movement import moved_axis, raveled, reshaped, sliced, taken
 from emx_cgen.ops.registry import op
 
 Order = Callable[[Expr, Expr], Expr]  # whether the first item comes strictly before the second
+_GROUP_STEP = 8  # groups that fill whole vectors
+_LEAST_GROUP = 8  # items; smaller groups reject too little to pay
 
 
 @contextmanager
@@ -70,6 +74,30 @@ def in_order(n: NestBuilder, heap: Tensor, count: Extent, precedes: Order) -> It
 
 def _numbered(n: NestBuilder, count: Extent) -> Tensor:
     return n.fill(n.tensor(INT32, [count], "heap"), lambda i: i)
+
+
+def _candidates(
+    n: NestBuilder, value: Callable[[Expr], Expr], extent: Extent, wanted: Extent, largest: bool
+) -> tuple[Tensor, Extent]:
+    """The items that may be among the first `wanted`, and their number. One comparison rejects each of the others.
+
+    The items are dealt into at least `wanted` groups. Each group's best is as good as the worst of those, so nothing
+    worse is needed. A NaN, or a row too short to deal, gives a bound that rejects nothing.
+    """
+    groups = round_up(maximum(wanted, 1), _GROUP_STEP)
+    if as_expr(extent).hi < _LEAST_GROUP * as_expr(groups).lo:
+        return _numbered(n, extent), extent
+    best, worst = (Op.MAX, Op.MIN) if largest else (Op.MIN, Op.MAX)
+
+    def best_of(group: Expr) -> Expr:
+        return reduce_over(best, [extent // groups], lambda turn: value(turn * groups + group))
+
+    bound = n.let(reduce_over(worst, [groups], best_of), "bound")
+    heap, count = n.tensor(INT32, [extent], "heap"), n.variable(0, "count")
+    with n.loop(extent) as item, n.when(~(value(item) < bound if largest else bound < value(item))):
+        n.store(heap, count, item)
+        n.increase(count)
+    return heap, count
 
 
 def _is_less(a: Expr, b: Expr) -> Expr:
@@ -107,7 +135,8 @@ def top_k(
         with n.when(as_expr(shape[axis]) > 0), n.loops(replaced(shape, axis, 1)) as row:
             rank = n.variable(0, "rank")
             order = by_value(lambda item: x[replaced(row, axis, item)], bool(largest))
-            with in_order(n, _numbered(n, extent), extent, order) as item:
+            heap, size = _candidates(n, lambda item: x[replaced(row, axis, item)], extent, shape[axis], bool(largest))
+            with in_order(n, heap, size, order) as item:
                 n.store(positions, replaced(row, axis, rank), item)
                 n.increase(rank)
                 with n.when(rank >= shape[axis]):

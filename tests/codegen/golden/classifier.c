@@ -199,12 +199,15 @@ EMX_LAYER void layer2_softmax(const float *restrict in, float *restrict out)
     for (ptrdiff_t k = 0; k < 8; ++k) {
         greatest = emx_maxf(greatest, in[k]);
     }
+    for (ptrdiff_t i1 = 0; i1 < 8; ++i1) {
+        out[i1] = expf(in[i1] - greatest);
+    }
     float sum = 0.0f;
     for (ptrdiff_t k = 0; k < 8; ++k) {
-        sum += expf(in[k] - greatest);
+        sum += out[k];
     }
     for (ptrdiff_t i1 = 0; i1 < 8; ++i1) {
-        out[i1] = expf(in[i1] - greatest) / sum;
+        out[i1] = out[i1] / sum;
     }
 }
 

@@ -1,0 +1,118 @@
+"""Each way in which a layer becomes vectors, at sizes that leave a remainder, against the plain scalar C."""
+
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import floats, parse_model, run_compiled
+
+import emx_cgen
+from emx_cgen.targets import find_target
+
+pytestmark = pytest.mark.skipif(not find_target("native").vector_bytes, reason="this machine has no vectors")
+
+# Of x[n, 9, h, w]. `last` has its channels last in memory, and `pairs` has rows of two.
+LAYERS = (
+    "Softmax<axis=1>(x)",
+    "Softmax<axis=2>(x)",
+    "Softmax(x)",
+    "Softmax(pairs)",
+    "Softmax<axis=1>(last)",
+    "LogSoftmax<axis=1>(x)",
+    "ArgMax<axis=1>(x)",
+    "ArgMin<axis=1, select_last_index=1>(x)",
+    "ArgMax<axis=3>(x)",
+    "ArgMin<axis=3, select_last_index=1>(x)",
+    "ReduceSum(x, one)",
+    "MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(x)",
+    "MaxPool<kernel_shape=[3, 3], pads=[1, 2, 0, 1], strides=[2, 2], ceil_mode=1>(x)",
+    "MaxPool<kernel_shape=[2, 3], pads=[1, 1, 1, 1], dilations=[2, 2]>(x)",
+    "MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(last)",
+    "MaxPool<kernel_shape=[7, 5], pads=[3, 4, 2, 1]>(x)",
+    "MaxPool<kernel_shape=[9, 9], pads=[4, 4, 4, 4], strides=[2, 2], ceil_mode=1>(last)",
+    "AveragePool<kernel_shape=[5, 5], pads=[2, 2, 2, 2]>(x)",
+    "AveragePool<kernel_shape=[9, 9], pads=[4, 0, 1, 3], strides=[3, 2], ceil_mode=1, count_include_pad=1>(x)",
+    "Greater(x, last)",
+    "Round(x)",
+    "Floor(x)",
+    "Ceil(x)",
+    "Pad(x, pads)",
+)
+WEIGHTS = {"one": [1], "pads": [0, 0, 1, 3, 0, 0, 0, 2], "two": [-1, 2]}
+
+
+def layers_model(shape):
+    nodes = "\n".join(f"y{n} = {layer}" for n, layer in enumerate(LAYERS))
+    results = ", ".join(f"y{n}" for n in range(len(LAYERS)))
+    text = f"g (float[2, 9, {shape}] x, float[2, {shape}, 9] t, float[37, 2] pairs) => ({results})"
+    return parse_model(f"{text} {{ last = Transpose<perm=[0, 3, 1, 2]>(t) {nodes} }}", weights=WEIGHTS)
+
+
+def feeds(height, width):
+    x = np.round(floats(2, 9, height, width) * 8) / 2  # with ties, and halves
+    x[0, 3, 2, 1], x[1, 0, -1, -1], x[1, 8, 0, 0] = np.nan, -np.inf, np.inf
+    return [x, floats(2, height, width, 9), floats(37, 2)]
+
+
+@pytest.mark.parametrize(("shape", "sizes"), [("27, 43", [(27, 43)]), ("h, w", [(27, 43), (8, 6), (9, 32)])])
+def test_vectors_give_what_scalars_give(shape, sizes):
+    model = layers_model(shape)
+    vector = emx_cgen.backend.prepare(model, sanitize=True, strict_warnings=True)
+    scalar = emx_cgen.backend.prepare(model, target="generic", optimize=False, cflags=("-O0",))
+    for size in sizes:
+        for layer, got, want in zip(LAYERS, vector.run(feeds(*size)), scalar.run(feeds(*size)), strict=True):
+            is_exact = not re.search("Softmax|Average", layer)
+            np.testing.assert_allclose(got, want, 0 if is_exact else 2e-6, 0 if is_exact else 1e-6, err_msg=layer)
+    assert not [layer for layer in emx_cgen.compile(model, target="native").report.layers if layer.scalar_reason]
+
+
+@pytest.mark.parametrize("target", ["generic", "cortex-m4", "aarch64"])
+def test_softmax_takes_each_exponential_once_and_no_memory(target):
+    compiled = emx_cgen.compile(parse_model("g (float[5, 64] x) => (y) { y = Softmax(x) }"), target=target)
+    layer = compiled.program.code.partition("layer1_softmax")[2]
+    assert len(re.findall(r"expf\(|emx_exp_x4\(", layer)) == 1
+    assert not compiled.report.buffers
+
+
+@pytest.mark.parametrize("flags", [(), ("-U__F16C__",)], ids=["instructions", "portable"])
+@pytest.mark.parametrize(("dtype", "number"), [(np.float16, 10), (ml_dtypes.bfloat16, 16)])
+def test_conversions_are_exact_at_every_code_and_every_tie(dtype, number, flags):
+    codes = np.arange(2**16, dtype=np.uint16).view(dtype)
+    with np.errstate(all="ignore"):
+        wide = codes.astype(np.float32)
+        ties = np.append(wide[:-1] / 2 + wide[1:] / 2, np.float32(65520))
+        x = np.concatenate([wide, ties, np.nextafter(ties, np.float32(np.inf)), np.nextafter(ties, np.float32(0))])
+        narrow = x.astype(dtype)
+    model = parse_model(
+        f"""g (float[{x.size}] x, {np.dtype(dtype).name}[65536] h) => (a, b, c) {{
+            a = Cast<to={number}>(x) b = Cast<to=1>(h) n = Neg(x) t = Cast<to={number}>(n) c = Cast<to=1>(t) }}"""
+    )
+    assert not any(layer.scalar_reason for layer in emx_cgen.compile(model, target="native").report.layers)
+    for got, want in zip(run_compiled(model, [x, codes], cflags=flags), (narrow, wide, -narrow)):
+        got, want = got.astype(np.float32), want.astype(np.float32)
+        np.testing.assert_array_equal(got, want)
+        assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all()
+
+
+@pytest.mark.parametrize("target", ["native", "generic"])
+def test_top_k_rejects_nothing_that_it_needs(target):
+    x = floats(7, 1003)
+    x[1], x[2], x[3], x[4] = np.arange(1003), -np.arange(1003), np.round(x[3]), -np.inf
+    x[5, [7, 500]], x[6, -1], x[0, -2:] = np.nan, np.nan, (9, -9)
+    model = parse_model(
+        """g (float[7, n] x, int64[1] k) => (a, b, c) <int64[1] many = {17}, int64[1] few = {1}> {
+            u, a = TopK(x, many) v, b = TopK<largest=0>(x, few) w, c = TopK<largest=0>(x, k) }"""
+    )
+    prepared = emx_cgen.backend.prepare(model, target=target, strict_warnings=True)
+    for rows in (x, x[:, :20].copy()):
+        rising, falling = (np.argsort(v, kind="stable") for v in (rows, np.where(np.isnan(rows), -1e9, -rows)))
+        for got, want in zip(prepared.run([rows, np.int64([9])]), (falling[:, :17], rising[:, :1], rising[:, :9])):
+            np.testing.assert_array_equal(got, want)
+
+
+def test_the_report_names_large_scalar_layers_and_the_cause():
+    model = parse_model("g (float[5000] x, float[9] s) => (a, b, c) { a = Atan(x) b = Atan(s) c = Exp(x) }")
+    reasons = [layer.scalar_reason for layer in emx_cgen.compile(model, target="native").report.layers]
+    assert reasons == ["atan has no vector form", "", ""]
+    assert not any(layer.scalar_reason for layer in emx_cgen.compile(model).report.layers)
