@@ -64,6 +64,11 @@ def _cost_of(source: Tensor) -> FoldingCost:
     return cost or FoldingCost(0, as_expr(source.size).hi)
 
 
+def stored_elements(tensor: Tensor) -> float:
+    """How many elements of the model's own constants a constant rests on."""
+    return _cost_of(tensor).stored
+
+
 def _steps_for_each_element(body: Expr) -> float:
     steps: dict[Expr, float] = {}
     for expr in walk(body):

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from emx_cgen.ir import DType, Expr, Extent, Index, Shape, Tensor, all_of, as_expr, cast, compute, guard
 from emx_cgen.ir.build import laid_out, spatial_names
 from emx_cgen.ir.contraction import Contraction, Convolution
-from emx_cgen.ir.index import ceil_div, ravel, round_up
+from emx_cgen.ir.index import ceil_div, ravel, round_up, unravel
 from emx_cgen.ir.scalar import maximum, within
 from emx_cgen.kernels.tiling import Grid
+
+_SHORT_RUN = 10  # rows; a shorter run fills tiles only if 4 or 6 divides it
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,17 @@ class Product:
         return self.grid.columns
 
 
-def as_product(node: Contraction, source_type: DType, group: int) -> Product:
+def run_of(node: Contraction) -> Extent:
+    """How many terms of a sum lie next to each other in the source."""
     if isinstance(node, Convolution):
-        return _convolution(node, source_type, group)
+        return node.w.shape[1] * (node.w.shape[-1] if node.groups == 1 and node.dilations[-1] == 1 else 1)
+    return node.x.shape[-1]
+
+
+def as_product(node: Contraction, source_type: DType, group: int, spans_axes: bool = False) -> Product:
+    """With `spans_axes`, a tile's rows run on across a short last axis. That costs a division for each row."""
+    if isinstance(node, Convolution):
+        return _convolution(node, source_type, group, spans_axes)
     return _matrix_product(node, source_type, group)
 
 
@@ -96,7 +106,15 @@ def set_channels_last(node: Convolution) -> None:
     node.out.order = node.out.order or node.channels_last
 
 
-def _convolution(node: Convolution, source_type: DType, group: int) -> Product:
+def _first_joined(pixels: Shape) -> int:
+    """The first of the axes that make one run of rows. Those after it are fixed, and too short to fill tiles."""
+    first, length = len(pixels) - 1, pixels[-1]
+    while first and isinstance(length, int) and length < _SHORT_RUN and length % 4 and length % 6:
+        first, length = first - 1, length * pixels[first - 1]
+    return first
+
+
+def _convolution(node: Convolution, source_type: DType, group: int, spans_axes: bool) -> Product:
     w, out = node.w, node.out
     features, channels, *kernel = (int(as_expr(extent).value) for extent in w.shape)
     columns = features // node.groups
@@ -109,17 +127,18 @@ def _convolution(node: Convolution, source_type: DType, group: int) -> Product:
     pixels = (out.shape[0], *out.shape[2:])
     # Without borders or strides, each pixel's window starts where the pixel is, and all pixels make one run.
     flat = source.shape[:-1] == pixels and set(node.strides) == {1}
+    split = 0 if flat else _first_joined(pixels) if spans_axes else len(pixels) - 1
 
     def start(outer: Index, row: Index, tap: Index) -> Expr:
         if flat:
             return row[0] * source.shape[-1] + outer[0] * channels
-        return ravel((row[0], *window_position(node, row[1:], (*tap, 0)), outer[0] * channels), source.shape)
+        batch, *pixel = (*row[:-1], *unravel(row[-1], pixels[split:]))
+        return ravel((batch, *window_position(node, pixel, (*tap, 0)), outer[0] * channels), source.shape)
 
     def weight(outer: Index, tap: Index, k: Expr, column: Expr) -> Expr:
         within_run = (k % channels, *tap, k // channels) if joined else (k, *tap)
         return guard(k < depth, w[(outer[0] * columns + column, *within_run)], 0)
 
     axes = pixel_axes(node)
-    split = 0 if flat else len(axes) - 1
     grid = Grid(out.shape, joined=axes[split:], leading=axes[:split], groups=node.groups)
     return Product(grid, tuple(kernel[:-1] if joined else kernel), run, source, start, weight)

@@ -60,7 +60,7 @@ class Arithmetic:
 
 def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callable[[Product], Tile]) -> None:
     """Plans a product: pads the input, packs the weights for the tile, and moves the zero point out of the sum."""
-    problem = as_product(node, arithmetic.source_type, arithmetic.group)
+    problem = as_product(node, arithmetic.source_type, arithmetic.group, spans_axes=arithmetic.is_vector)
     tile = choose_tile(problem)
     weights = packed_weights(_packed(problem, tile, arithmetic), node.w)
     weight_bytes = math.prod(map(likely, weights.shape[len(problem.outer) :])) * weights.dtype.numpy.itemsize

@@ -99,7 +99,7 @@ def _tiled(
     return build
 
 
-def _depthwise(node: Contraction, target: Target) -> None:
+def plan_vector_depthwise(node: Contraction, target: Target) -> None:
     plan_depthwise(node, _lanewise(node, target), Tile(8 if target.registers > 16 else 6, 1, target.lanes))
 
 
@@ -121,7 +121,9 @@ def _is_vector_depthwise(node: Contraction, _: Target) -> bool:
 
 _VECTOR = frozenset({Feature.VECTOR})
 register(Kernel("vector tile", (FLOAT32,), has_columns, _tiled(lambda _: FLOATS), _VECTOR, Tier.VECTOR))
-register(Kernel("vector depthwise", (FLOAT32, INT32), _is_vector_depthwise, _depthwise, _VECTOR, Tier.VECTOR))
+register(
+    Kernel("vector depthwise", (FLOAT32, INT32), _is_vector_depthwise, plan_vector_depthwise, _VECTOR, Tier.VECTOR)
+)
 register(
     Kernel("AVX2 int8 tile", (INT32,), _has_narrow_columns, _tiled(_pairs, 1), frozenset({Feature.AVX2}), Tier.TUNED)
 )

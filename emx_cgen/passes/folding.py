@@ -16,17 +16,17 @@ _ALWAYS_FOLDED = 4096  # elements; a larger result is stored only if its operand
 
 
 def fold_constants(graph: Graph) -> None:
-    computed: set[Tensor] = set()
+    computed: dict[Tensor, int] = {}  # too large to store, each with the size of the stored constants under it
 
     def fold(node: Node) -> list[Node]:
         for tensor in node.writes():
             tensor.items = None  # they may name tensors that later passes fuse away
         if isinstance(node, Map) and node.out.is_constant:
             sources, size = node.reads(), typical(node.out.size)
-            stored = sum(typical(source.size) for source in sources) if computed.isdisjoint(sources) else 0
+            stored = sum(computed.get(source, typical(source.size)) for source in sources)
             if size <= _ALWAYS_FOLDED + 2 * stored or (node.out.order and node.out.data is not None):
                 return []
-            computed.add(node.out)
+            computed[node.out] = stored
         return [node]
 
     replace_nodes(graph.nodes, fold)

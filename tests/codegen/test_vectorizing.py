@@ -116,3 +116,13 @@ def test_the_report_names_large_scalar_layers_and_the_cause():
     reasons = [layer.scalar_reason for layer in emx_cgen.compile(model, target="native").report.layers]
     assert reasons == ["atan has no vector form", "", ""]
     assert not any(layer.scalar_reason for layer in emx_cgen.compile(model).report.layers)
+
+
+@pytest.mark.parametrize("shape", ["67, 256", "67, 101", "h, w"])
+def test_transposing_in_blocks_reaches_every_edge(shape):
+    model = parse_model(f"g (float[2, {shape}] x) => (y) {{ t = Transpose<perm=[0, 2, 1]>(x) y = Neg(t) }}")
+    assert "left" in emx_cgen.compile(model, target="native").program.code
+    prepared = emx_cgen.backend.prepare(model, sanitize=True, strict_warnings=True)
+    for size in [(3, 5), (33, 65), (64, 64)] if "h" in shape else [map(int, shape.split(","))]:
+        x = floats(2, *size)
+        np.testing.assert_array_equal(prepared.run([x])[0], -x.transpose(0, 2, 1))

@@ -29,6 +29,8 @@ PROBLEMS = [
     ((2, 18, 9, 11), (21, 18, 3, 3), {"pads": [1, 1, 1, 1]}),
     ((1, 19, 7, 11), (19, 1, 3, 3), {"group": 19, "pads": [1, 1, 1, 1]}),
     ((2, 8, 9, 10), (8, 1, 3, 2), {"group": 8, "strides": [2, 2], "dilations": [1, 2], "pads": [0, 1, 1, 0]}),
+    ((1, 16, 5, 3), (1, 16, 3, 3), {"pads": [1, 1, 1, 1]}),
+    ((2, 5, 6, 7), (10, 1, 3, 2), {"group": 5, "strides": [1, 3]}),
 ]
 
 
@@ -65,7 +67,7 @@ def quantized_model():
         inputs[f"x{n}"] = random.integers(limits.min, limits.max, x_shape, dtype, endpoint=True)
         weights[f"w{n}"] = random.integers(-128, 127, w_shape, np.int8, endpoint=True)
         weights[f"scale{n}"] = 2 ** random.integers(-6, -3, w_shape[channel]).astype(np.float32)
-        weights[f"zero{n}"] = dtype(limits.min + 20 * n)
+        weights[f"zero{n}"] = dtype(limits.min + 18 * n)
         weights[f"b{n}"] = np.rint(floats(*bias_shape(w_shape, attributes)) * 16)
         nodes += [
             make_node("DequantizeLinear", [f"x{n}", "x_scale", f"zero{n}"], [f"real_x{n}"]),
@@ -135,6 +137,36 @@ def test_dynamic_extents_use_the_kernels_at_every_size(target):
     compiled = backend.prepare(model, target=target, sanitize=True, strict_warnings=True)
     for n, h, w, k in [(1, 1, 1, 1), (2, 9, 37, 5), (1, 17, 16, 33), (1, 3, 15, 0)]:
         inputs = {"x": floats(n, 3, h, w), "a": floats(h, k), "b": floats(k, w)}
+        assert_close(list(compiled.run(inputs)), run_onnxruntime(model, inputs), atol=1e-4)
+
+
+def test_thin_products_and_short_rows():
+    """Vectors along the sum, and tiles whose rows run across a last axis of 1 or 3, also with a dynamic length."""
+    nodes = [
+        make_node("Transpose", ["keys"], ["t"], perm=[0, 2, 1]),
+        make_node("MatMul", ["query", "t"], ["scores"]),
+        make_node("MatMul", ["left", "thin"], ["mixed"]),
+        make_node("Conv", ["signal", "taps"], ["filtered"], pads=[2, 0, 1, 0], strides=[2, 1]),
+        make_node("Conv", ["strip", "window"], ["edges"], pads=[1, 1, 1, 1]),
+        make_node("Conv", ["strip", "one"], ["mask"], pads=[1, 1, 1, 1]),
+    ]
+    weights = {"left": floats(11, 512), "taps": floats(9, 4, 5, 1), "window": floats(17, 8, 3, 3)}
+    weights["one"] = floats(1, 8, 3, 3)
+    dims = {
+        "keys": [3, "n", 32],
+        "query": [3, 2, 32],
+        "thin": [512, 5],
+        "signal": [2, 4, "n", 1],
+        "strip": [2, 8, "n", 3],
+    }
+    outputs = ["scores", "mixed", "filtered", "edges", "mask"]
+    model = make_model(nodes, dict.fromkeys(dims, floats(1)), outputs, weights, dims=dims)
+    if find_target("native").lanes:
+        kernels = [step.kernel for step in emx_cgen.compile(model, target="native").program.plan.steps]
+        assert kernels.count("vector dots") == 3
+    compiled = backend.prepare(model, sanitize=True, strict_warnings=True)
+    for n in (2, 7, 29):
+        inputs = {name: floats(*(n if extent == "n" else extent for extent in shape)) for name, shape in dims.items()}
         assert_close(list(compiled.run(inputs)), run_onnxruntime(model, inputs), atol=1e-4)
 
 

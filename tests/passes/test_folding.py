@@ -107,3 +107,21 @@ def test_a_constant_larger_than_a_block_folds_right():
     model = parse_model("g () => (y, z) { y = Transpose(w) z = ReduceMax(w, axes) }", weights={"w": w, "axes": [1]})
     y, z = run_compiled(model, [])
     assert np.array_equal(y, w.T) and np.array_equal(z, w.max(1, keepdims=True))
+
+
+def test_a_large_product_of_constants_has_the_bits_of_the_plain_c():
+    v, w, x = floats(2, 150, 260), floats(2, 260, 270), floats(2, 150, 270)
+    text = "g (float[2, 150, 270] x{}) => (y) {{ c = MatMul(v, w) y = Add(x, c) }}"
+    folded = parse_model(text.format(""), weights={"v": v, "w": w})
+    computed = parse_model(text.format(", float[2, 150, 260] v"), weights={"w": w})
+    assert emx_cgen.compile(folded).report.macs == 0
+    options = {"target": "generic", "optimize": False, "cflags": ("-ffp-contract=off",)}
+    np.testing.assert_array_equal(run_compiled(folded, [x])[0], run_compiled(computed, [x, v], **options)[0])
+
+
+@pytest.mark.parametrize(("size", "rank", "base", "stored"), [(1500, 8, False, 24_000), (200, 2, True, 40_000)])
+def test_a_product_of_constants_is_stored_unless_it_outgrows_them(size, rank, base, stored):
+    weights = {"a": floats(size, rank), "b": floats(rank, size), "w": floats(*[size] * 2 * base)}
+    text = f"g (float[{size}, {size}] x) => (y) {{ c = MatMul(a, b) d = Add(c, w) y = Mul(x, d) }}"
+    report = emx_cgen.compile(parse_model(text, weights=weights)).report
+    assert report.weight_bytes == pytest.approx(4 * stored, rel=0.02)

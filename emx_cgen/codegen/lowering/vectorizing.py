@@ -10,6 +10,7 @@ from dataclasses import replace as with_fields
 from enum import IntEnum, auto
 from functools import partial, reduce
 
+from emx_cgen.codegen.lowering.blocking import in_blocks
 from emx_cgen.codegen.lowering.interiors import interior_of
 from emx_cgen.codegen.lowering.interleaving import interleaved, walks_far
 from emx_cgen.codegen.lowering.lanes import Lanes, ScalarOnlyError
@@ -68,6 +69,8 @@ class _Vectorizer:
         """The loop along which results are neighbours comes first. Failing that, the innermost that serves."""
         loop = statement if isinstance(statement, st.For) and statement.independent else None
         self.has_loops |= loop is not None
+        if loop and (blocks := in_blocks(loop)):
+            return self.block(blocks, lanes)
         is_dense = loop is not None and _stores_neighbours(loop)
         if loop and is_dense and (loops := self._loop(loop, lanes, scatters=False)):
             return loops

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from emx_cgen.ir import FLOAT64, DType, Expr, Scalar, Shape, Tensor, accumulator_for, cast, compute, require_equal
-from emx_cgen.ir.build import add_node, axes_for
+from emx_cgen.ir.build import add_node, axes_for, constant
+from emx_cgen.ir.constant_products import constant_product
 from emx_cgen.ir.contraction import Contraction, MatMul
 from emx_cgen.ir.expr import variable
 from emx_cgen.ops.broadcasting import broadcast_at, broadcast_shapes, converted, require_broadcasts_to
@@ -26,6 +27,8 @@ def contract(
     count = node.multiplications
     if x.is_constant and w.is_constant and isinstance(count, int) and count <= _MOST_FOLDED:
         return compute(shape, lambda *i: node.plain_body(i))
+    if isinstance(node, MatMul) and (values := constant_product(node)) is not None:
+        return constant(values, out.dtype)
     add_node(node)
     return out
 
