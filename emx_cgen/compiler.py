@@ -18,6 +18,7 @@ from emx_cgen.passes.profile import ProfileCheck
 from emx_cgen.pipeline import STAGES, Settings, stages_named
 from emx_cgen.report import Report, enforce_limits, make_report
 from emx_cgen.targets import Target, find_target
+from emx_cgen.targets.host import host_cpu_flags
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,15 @@ def compile_model(
     show: Callable[[str], None] = _print_ir,
 ) -> Compilation:
     """`begin` hears of each stage as it starts, and `show` gets the text of --print-ir."""
-    target, shown = find_target(options.target, options.profile), stages_named(options.print_ir)
+    target, shown = find_target(options.target, options.profile, options.cc), stages_named(options.print_ir)
     settings = Settings(options, target, Numerics.of(options), ProfileCheck(target.profile))
     begin("reading the graph")
     graph = import_model(model, options)
+    if "-march=native" in target.flags and not host_cpu_flags(options.cc):
+        graph.warnings.append(
+            "no C compiler tells what this CPU has, so `native` uses 128-bit vectors; "
+            "name GCC or Clang with $CC, or give --target x86-64-v3"
+        )
     for stage in STAGES:
         if options.optimize or stage.is_required:
             begin(stage.name)

@@ -32,6 +32,7 @@ class Options:
     file_stem: str | None = None  # of the .c and .h files; the model's name by default
     target: str = "generic"
     profile: str | None = None
+    cc: str | None = None  # the C compiler that is asked what `native` is
     semantics: str = "onnx"
     input_dims: tuple[str, ...] = ()
     max_extent: int | None = None

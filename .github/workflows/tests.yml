@@ -39,3 +39,37 @@ jobs:
         run: |
           git config --global --add safe.directory "$PWD"
           .ci/run system python "$STEPS"
+
+  # What a user does on the systems that the full tests do not run on.
+  platforms:
+    name: ${{ matrix.system }}
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { system: macos-15, cc: clang }
+          - { system: windows-2022, cc: gcc } # MinGW-w64
+    defaults:
+      run:
+        shell: bash
+    env:
+      CC: ${{ matrix.cc }}
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: python -m pip install '.[harness]'
+      - name: Compile, build, run and verify the example
+        run: |
+          emx-cgen compile examples/shapes.onnx build/shapes.c --input-dim batch=1
+          "$CC" -O2 -Ibuild examples/classify.c build/shapes.c -lm -o build/classify
+          ./build/classify
+          emx-cgen verify examples/shapes.onnx
+          emx-cgen verify examples/shapes.onnx --target native
+      - name: Test sessions, the backend, and what native finds
+        run: pytest tests/targets tests/cli/test_messages.py

@@ -13,13 +13,13 @@ from pathlib import Path
 from emx_cgen.codegen.program import Program
 from emx_cgen.errors import MissingDependencyError, UnsupportedError
 from emx_cgen.targets import Target
-from emx_cgen.targets.presets import host_cpu_flags
+from emx_cgen.targets.host import host_cpu_flags
 
 _EMULATED_MACS_PER_SECOND = 20_000_000  # about what QEMU manages where it computes floats in software
 _MIB = 2**20
 _HEADLESS = ("-display", "none", "-monitor", "none", "-serial", "none", "-nic", "none")
 _SEMIHOSTING = ("-semihosting-config", "enable=on,target=native")
-_X86_64_V3_FLAGS = {"avx2", "fma", "bmi1", "bmi2", "f16c", "movbe"}
+_X86_64_V3_FLAGS = {"avx2", "fma", "bmi2", "f16c"}
 
 
 def missing_tool(what: str, packages: str) -> MissingDependencyError:

@@ -19,7 +19,8 @@ from emx_cgen.options import Options
 from emx_cgen.runner.cache import BuildCache, cache_key
 from emx_cgen.runner.machines import CrossCompiler, Machine, find_tool, machine_for, missing_tool
 from emx_cgen.targets import Target
-from emx_cgen.targets.presets import Feature, host_cpu_flags
+from emx_cgen.targets.host import USUAL_COMPILERS, compiler_command, host_cpu_flags, split_command
+from emx_cgen.targets.presets import Feature
 
 _INSTALL = "install one (Debian: apt-get install gcc; macOS: xcode-select --install), or name it with $CC or --cc"
 _SANITIZERS = ("-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
@@ -53,7 +54,7 @@ def split_keywords(keywords: Mapping[str, Any]) -> tuple[Options, BuildOptions]:
         for_build["cflags"] = tuple(split_command(flags))
     link = for_build.get("link") or ()
     for_build["link"] = tuple(map(os.path.abspath, [link] if isinstance(link, str | os.PathLike) else link))
-    return Options.from_keywords(**rest), BuildOptions(**for_build)
+    return Options.from_keywords(**rest, cc=for_build.get("cc")), BuildOptions(**for_build)
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ def find_toolchain(target: Target, options: BuildOptions) -> Toolchain:
     flags += _STRICT if options.strict_warnings else ()
     startup = [board_file(name) for name in (machine.startup, machine.linker_script) if name]
     # -march=native means something else on each CPU, and machines may share a cache.
-    cpu = sorted(host_cpu_flags()) if "-march=native" in flags else []
+    cpu = sorted(host_cpu_flags(options.cc)) if "-march=native" in flags else []
     identity = f"{_version(compiler)} {cpu} {target.profile} {machine.link_flags} {startup}"
     identity += _version(linker) if linker else ""
     return Toolchain((*compiler, *flags, *options.cflags), identity, machine, linker)
@@ -158,21 +159,13 @@ def board_file(name: str) -> str:
     return (files(__package__) / "boards" / name).read_text(encoding="utf-8")
 
 
-def split_command(text: str) -> list[str]:
-    """Its words, as a POSIX shell finds them. Where paths are Windows's, a backslash escapes nothing."""
-    has_windows_paths = os.name == "nt" or re.search(r"(?:^|[\s\"'])[A-Za-z]:\\", text)
-    words = shlex.shlex(text, posix=True)
-    words.whitespace_split, words.commenters, words.escape = True, "", "" if has_windows_paths else "\\"
-    return list(words)
-
-
 def _host_compiler(named: str | None) -> tuple[str, ...]:
     text = named or os.environ.get("CC", "")
     try:
-        command = [text] if shutil.which(text) else split_command(text)  # a path may hold blanks
+        command = compiler_command(text)
     except ValueError as error:
         raise BuildError(f"the C compiler command cannot be parsed: {error}") from error
-    for candidate in [command] if command else [["cc"], ["gcc"], ["clang"]]:
+    for candidate in [command] if command else [[name] for name in USUAL_COMPILERS]:
         if path := shutil.which(candidate[0]):
             return (os.path.abspath(path), *candidate[1:])
     problem = f"the C compiler {command[0]!r} was not found" if command else "no C compiler was found"

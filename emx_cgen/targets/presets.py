@@ -5,10 +5,9 @@ from __future__ import annotations
 import platform
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
-from functools import cache
-from pathlib import Path
 
 from emx_cgen.errors import OptionError
+from emx_cgen.targets.host import host_cpu_flags
 from emx_cgen.targets.profiles import Profile, parse_profile
 
 
@@ -84,34 +83,25 @@ _PRESETS = {
 TARGET_NAMES = ("native", *_PRESETS)
 
 
-def find_target(name: str, profile: str | None = None) -> Target:
+def find_target(name: str, profile: str | None = None, cc: str | None = None) -> Target:
+    """`cc` is the C compiler that is asked what `native` is."""
     if name not in TARGET_NAMES:
         raise OptionError(f"unknown target {name!r}; choose from {', '.join(TARGET_NAMES)}")
-    target = _native() if name == "native" else _PRESETS[name]
+    target = _native(cc) if name == "native" else _PRESETS[name]
     return target if profile is None else replace(target, profile=parse_profile(profile))
 
 
-@cache
-def _native() -> Target:
+def _native(cc: str | None) -> Target:
     machine = platform.machine().lower()
     if machine in ("aarch64", "arm64"):
         return replace(AARCH64, name="native")
     if machine not in ("x86_64", "amd64"):
         return replace(GENERIC, name="native")
-    cpu = host_cpu_flags()
+    cpu = host_cpu_flags(cc)
     target = replace(X86_64_V3, name="native", flags=("-march=native",))
     if {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= cpu:
-        features = target.features | {Feature.AVX512} | ({Feature.VNNI} if "avx512_vnni" in cpu else set())
+        features = target.features | {Feature.AVX512} | ({Feature.VNNI} if "avx512vnni" in cpu else set())
         return replace(target, features=features, vector_bytes=64, registers=32)
     if {"avx2", "fma"} <= cpu:
         return target
     return replace(target, features=frozenset({Feature.VECTOR}), vector_bytes=16)
-
-
-@cache
-def host_cpu_flags() -> set[str]:
-    try:
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-    except OSError:
-        return set()
-    return next((set(line.split()) for line in lines if line.startswith("flags")), set())

@@ -71,7 +71,7 @@ def test_another_cpu_does_not_get_a_native_build_from_the_cache(monkeypatch):
     target = dataclasses.replace(find_target("generic"), flags=("-march=native",))
     identities = set()
     for flags in ({"avx2"}, {"avx2", "gfni"}):
-        monkeypatch.setattr(toolchain, "host_cpu_flags", flags.copy)
+        monkeypatch.setattr(toolchain, "host_cpu_flags", lambda _, flags=flags: flags)
         identities.add(toolchain.find_toolchain(target, BuildOptions()).identity)
     assert len(identities) == 2
 
