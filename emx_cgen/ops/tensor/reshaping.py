@@ -25,6 +25,8 @@ from emx_cgen.ir import (
     select,
     to_index,
 )
+from emx_cgen.ir.expr import Sum, Var
+from emx_cgen.ir.rewrite import replace
 from emx_cgen.ir.tensor import format_shape
 from emx_cgen.limits import INDEX_LIMIT
 from emx_cgen.ops.common import (
@@ -71,10 +73,21 @@ def reshape(
         rest = x.size // maximum(to_index(checked_size(stated)), 1)
     else:
         rest = _remaining_extent(x.shape, stated)
-    result = node.shape([select(test, rest, extent) for test, extent in zip(inferred, wanted)], size=x.size)
+    result = node.shape(
+        [select(test, _where_minus_one(extent, rest), extent) for test, extent in zip(inferred, wanted)], size=x.size
+    )
     if product(result) != x.size:
         require(equal(checked_size(result), x.size), problem)
     return reshaped(x, result)
+
+
+def _where_minus_one(extent: Expr, value: Expr) -> Expr:
+    """The value, given that `extent` is -1. A `2 * n - 1` is so only for n = 0, and must not get the bound of any n."""
+    if isinstance(extent, Sum) and len(extent.args) == 1 and isinstance(dim := extent.args[0], Var):
+        size, remainder = divmod(-1 - extent.offset, extent.coefficients[0])
+        if not remainder and dim.lo <= size <= dim.hi:
+            return replace(value, {dim: size})
+    return value
 
 
 def _remaining_extent(shape: Shape, stated: Sequence[Expr]) -> Expr:
