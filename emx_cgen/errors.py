@@ -30,7 +30,7 @@ class InvalidModelError(CompileError):
 class UnsupportedError(CompileError):
     """The model is valid, but cannot be compiled under these options."""
 
-    way_out = "change the flags, or export without it; ONNX_SUPPORT.md lists what compiles"
+    way_out = "export the model without it; ONNX_SUPPORT.md and docs/limits.md list what compiles"
 
 
 class NeedsFixedExtentError(UnsupportedError):
@@ -69,7 +69,7 @@ class RunError(ExplainedError, RuntimeError):
 class StatusError(RunError):
     """The compiled model returned a status other than 0."""
 
-    way_out = "give inputs that the model accepts with --test-data-dir; comments in the C say when each check fails"
+    way_out = "give inputs that the model accepts with --test-data-dir"
 
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)

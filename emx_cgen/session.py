@@ -19,7 +19,7 @@ from emx_cgen.ir.dtypes import STRING, Array
 from emx_cgen.ir.graph import Port
 from emx_cgen.runner.library import Library, aligned_zeros
 from emx_cgen.runner.machines import machine_for
-from emx_cgen.runner.marshal import Exchange, status_error
+from emx_cgen.runner.marshal import Exchange
 from emx_cgen.runner.toolchain import BuildOptions, split_keywords
 
 _MOST_REMEMBERED = 256  # sets of input shapes
@@ -123,7 +123,7 @@ class Session:
         status = self._library.call([*state, workspace[1], *[a.ctypes.data for a in arrays]], sizes.dims, extents)
         self._workspaces.append(workspace)
         if status:
-            raise status_error(status)
+            raise self._library.error(status)
 
 
 def _is_plain(port: Port) -> bool:

@@ -43,7 +43,7 @@ def test_results_are_the_callers_own(session):
         ([floats(2, 200)], "1 inputs were given"),
         ({"x": floats(2, 200), "j": np.array([0])}, r"the model's are \['x', 'i'\]"),
         (floats(2, 200), "give a dict or a list"),
-        ([floats(2, 200), np.array([200])], "an index in the data is out of range"),
+        ([floats(2, 200), np.array([200])], "at node 'z' .Gather.: an index is out of range"),
     ],
 )
 def test_wrong_inputs_are_exceptions(session, feeds, words):

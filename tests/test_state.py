@@ -91,7 +91,7 @@ def test_a_call_that_fails_leaves_the_stream_as_it_was_and_reset_starts_anew():
     session, steps = emx_cgen.load(decoder(), **CACHE), decoder_steps([9, 3])
     for _ in range(2):
         first = session.run(steps[0])
-        with pytest.raises(StatusError, match="capacity"):
+        with pytest.raises(StatusError, match="status 2"):
             session.run({"x": floats(2, 4, 8), "mask": floats(2, 13)})
         with pytest.raises(emx_cgen.errors.RunError, match=r"'mask' is float32.*with P = 9"):
             session.run({"x": floats(2, 3, 8), "mask": floats(2, 3)})

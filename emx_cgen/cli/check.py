@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 
+from emx_cgen.cli.grouping import grouped_obstacles, grouped_warnings
 from emx_cgen.cli.job import Job
 from emx_cgen.compiler import compile_model
 from emx_cgen.errors import CompileError, OptionError
@@ -20,10 +21,10 @@ def run(args: argparse.Namespace) -> int:
             raise
         except CompileError as error:
             found = survey(model, options, error)
-    for warning in found.warnings:
+    for warning in grouped_warnings(found.warnings):
         console.warn(warning)
-    for obstacle in found.obstacles:
-        console.say(f"{obstacle.subject}\n  cause:   {obstacle.cause}\n  way out: {obstacle.way_out}")
+    for text in grouped_obstacles(found.obstacles):
+        console.say(text)
     if found.unchecked:
         console.note(f"{found.unchecked} later node(s) were checked only in part, since their operands are unknown")
     console.result({"status": "refused" if found.obstacles else "ok", **dataclasses.asdict(found)})

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from emx_cgen.cli.console import Console
+from emx_cgen.cli.grouping import grouped_warnings
 from emx_cgen.compiler import Compilation, compile_model
 from emx_cgen.errors import NoReferenceError, OptionError
 from emx_cgen.frontend.loading import Model, load_model
@@ -44,7 +45,7 @@ class Job:
         with self.console.progress("Compiling") as begin:
             begin("loading the model")
             compilation = compile_model(self.model, self.options, begin, self.console.show)
-        for warning in compilation.report.warnings:
+        for warning in grouped_warnings(compilation.report.warnings):
             self.console.warn(warning)
         return compilation
 

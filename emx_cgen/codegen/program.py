@@ -50,6 +50,7 @@ class Program:
     link_flags: tuple[str, ...]
     code: str  # the helpers and functions of the main C file, without its weights
     code_bytes: int  # an estimate of their machine code
+    header: str
     scalar_reasons: dict[Node, str] = field(default_factory=dict)  # why each layer without vectors has none
 
     @property
@@ -108,7 +109,7 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
         files[f"{signature.name}.bin"] = weights.file
     code_bytes = program_bytes(layers.code_bytes + function_bytes(body), needed.names)
     flags, reasons = link_flags(helpers), layers.scalar_reasons
-    return Program(files, signature, plan, weights, workspace, flags, helpers + code, code_bytes, reasons)
+    return Program(files, signature, plan, weights, workspace, flags, helpers + code, code_bytes, header, reasons)
 
 
 def _has_small_memory(signature: Signature, workspace: int | None, weights: Weights) -> bool:

@@ -17,6 +17,7 @@ from emx_cgen.frontend import functions, schemas
 from emx_cgen.frontend.capacities import with_enough_room
 from emx_cgen.frontend.dims import InputDims
 from emx_cgen.frontend.externs import Externs, built_result, declared_result
+from emx_cgen.frontend.guessed_bounds import explain_guesses
 from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.open_ranks import build_for_each_rank
 from emx_cgen.frontend.ordering import in_running_order, nodes_behind, require_single_definitions
@@ -118,6 +119,7 @@ class Importer:
             dims.require_all_used()
             graph.dims = dims.dims
             self.set_outputs(self._run_nodes(proto.node, [info.name for info in proto.output], scope), scope)
+        explain_guesses(graph, self._room.guesses)
         graph.externs = list(self.externs.called.values())
         for ports, find in ((graph.inputs, input_quantization), (graph.outputs, output_quantization)):
             for port in ports:
@@ -218,7 +220,7 @@ class Importer:
         if node.op_type in _COMPARISONS and schema:
             self._room.note_comparison(x for x in inputs if isinstance(x, Tensor))
         if definition:
-            return self._apply(definition, node, inputs, attributes, scope, opset)
+            return self._apply(definition, node, inputs, attributes, scope, opset, origin)
         if schema and (function := functions.schema_body(schema, node, inputs, opset)):
             return self._call(function, inputs, attributes, replace(scope, origin=origin))
         if any(isinstance(value, Tensor) and not value.is_static for value in inputs):
@@ -250,6 +252,7 @@ class Importer:
         attributes: Mapping[str, AttributeProto],
         scope: Scope,
         opset: int,
+        origin: Origin,
     ) -> Sequence[Any]:
         keywords = {name: self._attribute_value(attribute, scope) for name, attribute in attributes.items()}
         if "node" in definition.signature.parameters:
@@ -263,6 +266,7 @@ class Importer:
                 cases=self._cases,
                 loops=self._loops,
                 warnings=self.graph.warnings,
+                origin=origin,
             )
         if "rebuild" in definition.signature.parameters:
             keywords["rebuild"] = partial(self._rebuild, scope)

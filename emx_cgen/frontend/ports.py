@@ -46,7 +46,7 @@ from emx_cgen.ir.values import (
     Value,
 )
 from emx_cgen.ops.context import Declared
-from emx_cgen.ops.control.cases import WAY_OUT, Cases
+from emx_cgen.ops.control.cases import Cases, way_to_one_rank
 from emx_cgen.ops.control.stacks import stacked
 from emx_cgen.ops.movement import reshaped, with_shape
 from emx_cgen.protos import is_dynamic
@@ -149,7 +149,8 @@ def output_port(info: onnx.ValueInfoProto, value: Any, declared: Declared | None
             value = in_each_case(of_declared_rank)
         else:
             raise NeedsFixedExtentError(
-                f"{label} is {value}, but its rank must be fixed; declare one of those in the model, {WAY_OUT}"
+                f"{label} is {value}, but its rank must be fixed; declare one of those in the model, "
+                f"or {way_to_one_rank(value.condition)}"
             )
     return replace(_port(info.name, cases.joined(value, label), True), other_shapes=other_shapes)
 

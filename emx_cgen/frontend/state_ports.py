@@ -86,6 +86,8 @@ class StatePorts:
         if fits.is_const and not fits.value:
             raise OptionError("the state outgrows its bound in the first call; raise that with --input-dim")
         check = None if fits.is_const else Check(fits, Status.CAPACITY_EXCEEDED, "the state would outgrow its bound")
+        if check:
+            check.way_out = f"reset it, or raise the --input-dim bound of {', '.join(repr(n.name) for n in grown)}"
         if grown:
             with on_behalf_of(Origin(-1, "State", ", ".join(extent.name for extent in grown))), nest() as n:
                 if check:

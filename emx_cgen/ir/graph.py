@@ -155,6 +155,7 @@ class Check(Evaluation):
     status: Status
     reason: str
     serial: int = field(default_factory=next_serial)  # checks run in this order
+    way_out: str = ""  # the flag that helps, if one does
 
 
 @dataclass(eq=False)

@@ -11,6 +11,7 @@ import onnx
 from emx_cgen.ir import Extent, Shape, as_expr, as_extent, define_extent, require_equal
 from emx_cgen.ir.expr import Var
 from emx_cgen.ir.extents import capacity_of, has_capacity
+from emx_cgen.ir.graph import Origin
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ops.control.cases import Cases
 from emx_cgen.ops.control.growth import LoopNest
@@ -49,6 +50,7 @@ class NodeContext:
     cases: Cases
     loops: LoopNest
     warnings: list[str]
+    origin: Origin
 
     @property
     def numerics(self) -> Numerics:
@@ -68,6 +70,13 @@ class NodeContext:
     def warn(self, message: str) -> None:
         if (text := f"{self.label}: {message}") not in self.warnings:
             self.warnings.append(text)
+
+    def note_guessed_bound(self, guess: str = "") -> None:
+        """Records that --max-extent decides this node's room, and warns of the `guess`."""
+        warnings = self.room.guesses.setdefault(self.origin, [])
+        if guess:
+            self.warn(message := f"{guess}; --max-extent states another bound")
+            warnings.append(f"{self.label}: {message}")
 
     def follows_onnxruntime(self, disagreement: str) -> bool:
         """Whether --semantics is onnxruntime. It also warns, so call it only where the result depends on it."""
@@ -102,5 +111,5 @@ class NodeContext:
             return define_extent(value)
         if capacity is None:
             capacity = self.room.assume(hint)
-            self.warn(f"an extent depends on data, so it is bounded by {capacity}; --max-extent states another bound")
+            self.note_guessed_bound(f"an extent depends on data, so it is bounded by {capacity}")
         return as_extent(define_extent(value, capacity))

@@ -62,7 +62,7 @@ def _measure(
     if board:
         flags = ["-icount", f"shift={_SHIFT if board.counters else 0},sleep=off"]
     with executable.finished_run(exchange.request(), flags) as folder:
-        outputs = exchange.results((folder / RESPONSE).read_bytes())
+        outputs = exchange.results((folder / RESPONSE).read_bytes(), program)
         records = np.fromfile(folder / _RECORDS, f"{exchange.byte_order}i4").reshape(-1, 3).tolist()
         stretches = [record for record in records if record[0] != _STACK]
         if board:

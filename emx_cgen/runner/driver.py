@@ -1,14 +1,15 @@
 """The `main` that the runner links with a model. It exchanges raw bytes through two files in its working folder.
 
 The request holds, as 32-bit integers, the dims and each tensor's size in bytes; then the inputs. The response holds
-the status and the run-time extents; then the outputs. Any state comes last in both, and a request without it starts
-a stream.
+the status and the run-time extents; then the outputs, or after a failure its line in the C. Any state comes last in
+both, and a request without it starts a stream.
 """
 
 from __future__ import annotations
 
 from emx_cgen.codegen.interface.state import LENGTH_BYTES
 from emx_cgen.codegen.program import Program
+from emx_cgen.runner.statuses import LINE, line_tracking
 from emx_cgen.runner.toolchain import board_file
 
 REQUEST, RESPONSE, WEIGHTS = "request.bin", "response.bin", "weights.bin"
@@ -17,6 +18,7 @@ _PLAIN_CALL = "#define EMX_DRIVER_CALL(status, run, arguments) status = run argu
 
 _SOURCE = """\
 #define {prefix}_NO_STATIC_WORKSPACE
+{tracking}
 {probe}
 #include "model.c"
 #include <stdio.h>
@@ -60,6 +62,7 @@ int main(void)
     emx_file = fopen("{response}", "wb");
     emx_driver_check(emx_file != NULL, "cannot write the response");
     fwrite(emx_results, sizeof emx_results, 1u, emx_file);
+    fwrite(&{line}, sizeof {line}, emx_results[0] != 0, emx_file);
     for (int i = emx_inputs; (i < emx_tensors) && (emx_results[0] == 0); ++i) {{
         fwrite(emx_data[i], 1u, emx_sizes[emx_dims + i], emx_file);
     }}
@@ -78,7 +81,7 @@ _WRITE_STATE = "    fwrite(emx_state, 1u, {prefix}_STATE_BYTES, emx_file);\n"
 
 
 def driver_source(program: Program, probe: str = _PLAIN_CALL) -> str:
-    """`probe` comes before the model, and defines how it is called."""
+    """`probe` comes before the model, and defines how it is called. What it measures tracks no lines."""
     signature = program.signature
     dims = [f"(int)emx_sizes[{i}]" for i in range(len(signature.dims))]
     tensors = [f"emx_data[{i}]" for i in range(len(signature.parameters))]
@@ -92,6 +95,8 @@ def driver_source(program: Program, probe: str = _PLAIN_CALL) -> str:
         read_state=_READ_STATE.format(**state) if signature.state else "",
         write_state=_WRITE_STATE.format(**state) if signature.state else "",
         probe=probe,
+        tracking=line_tracking(program) if probe == _PLAIN_CALL else f"static const int {LINE} = 0;",
+        line=LINE,
         out_of_memory=OUT_OF_MEMORY,
         name=signature.name,
         prefix=signature.macro_prefix,

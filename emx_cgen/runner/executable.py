@@ -22,6 +22,7 @@ from emx_cgen.runner.driver import OUT_OF_MEMORY, REQUEST, RESPONSE, WEIGHTS, dr
 from emx_cgen.runner.faults import describe_fault
 from emx_cgen.runner.linking import linked_arguments
 from emx_cgen.runner.marshal import Exchange
+from emx_cgen.runner.statuses import HEADER
 from emx_cgen.runner.toolchain import BuildOptions, find_toolchain
 from emx_cgen.targets import Target
 
@@ -49,6 +50,7 @@ class Executable:
         files: dict[str, str | bytes] = {"model.c": main[1], "driver.c": driver}
         files.update(("model_data.c", content) for name, content in others if name.endswith(".c"))
         sources = [name for name in files if name != "model.c"]
+        files[HEADER] = self._program.header
         own = linked_arguments(self._program, self._options.link, self.folder)
         libraries = [*own, *self._program.link_flags, "-lm"]
         key = cache_key([*self._toolchain.command, self._toolchain.identity, *libraries, *map(str, files.values())])
@@ -68,7 +70,7 @@ class Executable:
         layout = self._program.signature.state
         exchange = Exchange.of(self._program.signature, inputs, self._target.big_endian, state)
         response = self.exchange(exchange.request())
-        return exchange.results(response), response[-layout.size :] if layout else b""
+        return exchange.results(response, self._program), response[-layout.size :] if layout else b""
 
     def play(self, steps: Iterable[Sequence[Any]]) -> tuple[list[list[Any]], bytes]:
         """The outputs of each step of a new stream, and the state that it ends in."""

@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from emx_cgen.codegen.program import Program
-from emx_cgen.errors import BuildError
+from emx_cgen.errors import BuildError, StatusError
 from emx_cgen.files import write_folder
 from emx_cgen.ir.dtypes import Array
 from emx_cgen.runner.cache import BuildCache, cache_key
 from emx_cgen.runner.linking import linked_arguments
+from emx_cgen.runner.statuses import HEADER, LINE, line_tracking, status_error
 from emx_cgen.runner.toolchain import BuildOptions, find_toolchain
 from emx_cgen.targets import Target
 
@@ -27,7 +28,18 @@ _CACHE_LINE = 64
 _SOURCE = """\
 #define {prefix}_NO_STATIC_WORKSPACE
 #define {prefix}_NO_LOAD
+#ifdef __GNUC__
+#define EMX_PER_THREAD __thread
+#else
+#define EMX_PER_THREAD
+#endif
+{tracking}
 #include "model.c"
+
+int emx_failed_line(void)
+{{
+    return {line};
+}}
 
 int emx_call(void *const *emx_data, const int *emx_dims, int *emx_extents)
 {{
@@ -50,6 +62,7 @@ class Library:
 
     def __init__(self, program: Program, target: Target, options: BuildOptions) -> None:
         signature = program.signature
+        self._program = program
         self._library = _build(program, target, options)
         self._addresses = struct.Struct(f"{len(signature.memories) + len(signature.parameters)}P")
         self._call = self._library.emx_call
@@ -71,6 +84,10 @@ class Library:
         status: int = self._call(self._addresses.pack(*addresses), dims, extents)
         return status
 
+    def error(self, status: int) -> StatusError:
+        """For the status of this thread's last call."""
+        return status_error(self._program, status, self._library.emx_failed_line())
+
 
 def _build(program: Program, target: Target, options: BuildOptions) -> ctypes.CDLL:
     signature = program.signature
@@ -81,7 +98,13 @@ def _build(program: Program, target: Target, options: BuildOptions) -> ctypes.CD
         *data[len(signature.memories) :],
         *(f"&emx_extents[{n}]" for n in range(len(signature.extent_names))),
     ]
-    shim = _SOURCE.format(prefix=signature.macro_prefix, function=signature.function, arguments=", ".join(arguments))
+    shim = _SOURCE.format(
+        prefix=signature.macro_prefix,
+        function=signature.function,
+        arguments=", ".join(arguments),
+        tracking=line_tracking(program, "EMX_PER_THREAD"),
+        line=LINE,
+    )
     main, *data_files = (text for name, text in program.files.items() if name.endswith(".c"))
     sources = {"library.c": shim, **dict(zip(["model_data.c"], data_files))}
     toolchain = find_toolchain(
@@ -94,7 +117,7 @@ def _build(program: Program, target: Target, options: BuildOptions) -> ctypes.CD
         key = cache_key([*toolchain.command, toolchain.identity, *libraries, *map(str, (main, *sources.values()))])
 
         def build() -> None:
-            write_folder(folder, {"model.c": main, **sources})
+            write_folder(folder, {"model.c": main, HEADER: program.header, **sources})
             toolchain.build(folder, list(sources), libraries, _LIBRARY)
 
         if own:

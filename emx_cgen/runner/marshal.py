@@ -11,29 +11,18 @@ from typing import Any
 import numpy as np
 
 from emx_cgen.codegen.interface.signature import Parameter, Signature
+from emx_cgen.codegen.program import Program
 from emx_cgen.errors import RunError, StatusError
 from emx_cgen.ir.dtypes import STRING, Array, DType
 from emx_cgen.ir.evaluate import evaluate_extent
 from emx_cgen.ir.expr import Expr, Var, as_expr
 from emx_cgen.ir.statements import Status
 from emx_cgen.runner.ports import blank_array, has_type_of, port_arrays, port_value
-
-_MEANINGS = {
-    Status.INDEX_OUT_OF_RANGE: "an index in the data is out of range",
-    Status.CAPACITY_EXCEEDED: "a capacity was exceeded; raise --max-extent, --string-capacity or an --input-dim bound",
-    Status.SHAPE_MISMATCH: "shapes do not fit each other, or the declared shape of an output",
-    Status.WEIGHTS_NOT_LOADED: "the weights are not loaded",
-    Status.INVALID_VALUE: "an input holds a value that its operator does not accept",
-}
+from emx_cgen.runner.statuses import status_error
 
 
 class BoundError(StatusError):
     """An input is past a bound that was stated with --input-dim."""
-
-
-def status_error(status: int) -> StatusError:
-    meaning = _MEANINGS[Status(status)] if status in list(Status) else "an --extern function returned it"
-    return StatusError(f"the model returned status {status}: {meaning}", status)
 
 
 @dataclass(frozen=True)
@@ -111,18 +100,20 @@ class Exchange:
             texts = [text if isinstance(text, bytes) else str(text).encode() for text in array.flat]
             if any(b"\0" in text for text in texts):
                 raise RunError("a string input holds a NUL character; remove it")
-            if any(len(text) >= self.signature.string_capacity for text in texts):
-                raise status_error(Status.CAPACITY_EXCEEDED)
+            if (needed := max(map(len, texts), default=0) + 1) > self.signature.string_capacity:
+                problem = f"a string input needs {needed} bytes, past the capacity of {self.signature.string_capacity}"
+                raise StatusError(f"{problem}; raise --string-capacity", Status.CAPACITY_EXCEEDED)
             array = np.array(texts, self._stored_type(dtype))
         elif dtype.is_float:
             array = array.view(f"u{array.itemsize}")
         return np.require(array, self._stored_type(dtype), ["C", "A"])
 
-    def results(self, response: bytes) -> list[Any]:
+    def results(self, response: bytes, program: Program) -> list[Any]:
         header = np.frombuffer(response, f"{self.byte_order}i4", 1 + len(self.signature.extent_names))
         status, *extents = header.tolist()
         if status != Status.OK:
-            raise status_error(status)
+            (line,) = np.frombuffer(response, header.dtype, 1, header.nbytes).tolist()
+            raise status_error(program, status, line)
         ends = itertools.accumulate(map(self._bytes_of, self.signature.outputs), initial=header.nbytes)
         content = np.frombuffer(response, np.uint8)
         return self.decoded([content[start:end].copy() for start, end in itertools.pairwise(ends)], extents)

@@ -38,12 +38,13 @@ class TimedModel:
         )
         self._executable = Executable(program, target, options.for_measuring(), driver=driver_source(program, probe))
         self._exchange = Exchange.of(program.signature, inputs, target.big_endian, state)
+        self._program = program
         self.outputs: list[Any] = []
 
     def times(self) -> list[float]:
         """One round, which also sets `outputs`: seconds a call for each batch, or seconds for each step."""
         with self._executable.finished_run(self._exchange.request()) as folder:
-            self.outputs = self._exchange.results((folder / RESPONSE).read_bytes())
+            self.outputs = self._exchange.results((folder / RESPONSE).read_bytes(), self._program)
             return [float(seconds) for seconds in np.fromfile(folder / _TIMES)]
 
     def round(self) -> float:

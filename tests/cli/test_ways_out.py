@@ -19,7 +19,7 @@ MODELS = {
     [
         ("compile absent.onnx", "; check the path"),
         ("compile mismatch.onnx", "way out: this breaks the ONNX specification"),
-        ("compile complex.onnx", "way out: change the flags, or export without it"),
+        ("compile complex.onnx", "way out: export the model without it"),
         ("compile relu.onnx --input-dim N=1", "way out: correct the flag"),
         ("compile relu.onnx --profile TOSA-1.0+INT", "way out: add to --profile"),
         ("compile relu.onnx relu.onnx/out.c", "; check the path, its permissions"),

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from emx_cgen.codegen.storage.placing import Buffer, place
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.expr import Extent
-from emx_cgen.ir.extents import capacity_of, fixed_capacity, typical
+from emx_cgen.ir.extents import capacity_of, fixed_capacity, is_run_time, typical
 from emx_cgen.ir.graph import Graph, Node, Repeat
 from emx_cgen.ir.index import round_up
 from emx_cgen.ir.tensor import Storage, Tensor
@@ -56,9 +56,17 @@ def plan_memory(graph: Graph, element_bytes: Callable[[Tensor], int], alignment:
         largest = max(buffers, key=lambda buffer: buffer.span).tensor
         raise UnsupportedError(
             f"the workspace would take {peak:,} bytes, past the limit of {MAX_STATIC_BYTES:,}; the largest tensor is "
-            f"{largest.name!r}, {largest}. State tighter bounds with --input-dim or --max-extent"
+            f"{largest.name!r}, {largest}; {_way_to_shrink(largest)}"
         )
     return plan
+
+
+def _way_to_shrink(tensor: Tensor) -> str:
+    if is_run_time(tensor.size):
+        return "state a tighter bound with --max-extent"
+    if tensor.is_static:
+        return "export the model with smaller shapes, or pin smaller ones"
+    return "state a tighter bound with --input-dim"
 
 
 def _find_lifetimes(nodes: list[Node], steps: list[Node], found: dict[Tensor, Buffer]) -> None:

@@ -27,7 +27,13 @@ from emx_cgen.ops.control.slots import Joiner, assign, form_of, new_slot
 from emx_cgen.ops.movement import reshaped
 
 Builder = Callable[[list[Any]], Sequence[Any]]
-WAY_OUT = "give each Squeeze its axes, or pin the dimensions with --input-dim"
+
+
+def way_to_one_rank(condition: Expr) -> str:
+    """Pinning helps only where the dims alone decide the rank."""
+    if is_run_time(condition):
+        return "give each Squeeze its axes, and the branches of each If one rank"
+    return "give each Squeeze its axes, or pin the dimensions with --input-dim"
 
 
 class _UndecidedError(Exception):
@@ -107,10 +113,11 @@ class Cases:
                 self._require_possible(built_nodes()[start:])
                 return results
         job.is_split = True
+        way_out = way_to_one_rank(test)
         if job.cases >= MAX_CASES:
-            raise NeedsFixedExtentError(f"its ranks are open in more than the limit of {MAX_CASES} ways; {WAY_OUT}")
+            raise NeedsFixedExtentError(f"its ranks are open in more than the limit of {MAX_CASES} ways; {way_out}")
         if sum(outer.is_split for outer in self._jobs) > MAX_CASE_NESTING:
-            raise NeedsFixedExtentError(f"open ranks nest past the limit of {MAX_CASE_NESTING} subgraphs; {WAY_OUT}")
+            raise NeedsFixedExtentError(f"open ranks nest past the limit of {MAX_CASE_NESTING} subgraphs; {way_out}")
         return self.fork(test, [partial(self._build, job, operands)] * 2, job.label, self._merged)
 
     def _require_possible(self, nodes: Sequence[Node]) -> None:
@@ -209,7 +216,9 @@ class Cases:
         if not isinstance(value := self.resolved(value), Either):
             return value
         if len({x.rank for _, x in self.each(value) if isinstance(x, Tensor)}) > 1:
-            raise NeedsFixedExtentError(f"{what} is {value}, but its rank must be fixed; {WAY_OUT}")
+            raise NeedsFixedExtentError(
+                f"{what} is {value}, but its rank must be fixed; {way_to_one_rank(value.condition)}"
+            )
         sides = [lambda side=side: [self.joined(side, what)] for side in (value.then, value.otherwise)]
         return self.fork(value.condition, sides, what, in_one_slot if value.is_branch else self._one)[0]
 

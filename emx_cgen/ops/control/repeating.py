@@ -98,7 +98,7 @@ def _build_body(
 
     def assume(what: str) -> int:
         capacity = node.room.assume()
-        node.warn(f"{what}, so room is made for {capacity}; --max-extent states another bound")
+        node.note_guessed_bound(f"{what}, so room is made for {capacity}")
         return capacity
 
     with node.loops.inside(node.label) as findings:
@@ -141,6 +141,7 @@ def repeat(
     room = growth.most_trips() if step.gathered else 0
     if may_stop and node.options.max_extent:
         room = as_extent(minimum(room, node.options.max_extent))
+        node.note_guessed_bound()
     stacks = [_new_stack(item, room, f"gathered{k}") for k, item in enumerate(step.gathered)]
     going = [mutable_tensor(BOOL, (), "proceed")] * may_stop
 

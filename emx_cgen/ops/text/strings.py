@@ -77,6 +77,7 @@ def parts_of(
     longest = compute((), lambda: maximum(reduce_over(Op.MAX, x.shape, lambda *i: counts[i]), 0))
     usual = 2 * _USUAL_MOST_PARTS if are_adjacent else _USUAL_MOST_PARTS
     capacity = node.options.max_extent or node.options.string_capacity or usual
+    node.note_guessed_bound()
     width = define_extent(to_index(longest[()]), min(most, capacity), "parts", counted=True)
     with nest() as n:
         parts = n.tensor(STRING, (*x.shape, width))
