@@ -3,11 +3,15 @@
 Every test becomes `column <= threshold`, where a column is a feature or its negation, and the two outcomes lie side by
 side. A step is then `node = child[node] + (row[column[node]] <= threshold[node])`. A leaf has a NaN threshold and is
 its own child, so several trees walk in lockstep and hide each other's memory latency.
+
+A set of categories is a search by such tests. Where RAM is no concern, each row gets words with a bit for its category
+instead, and a step also takes the second outcome if the row's word has a bit of the node's mask.
 """
 
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,6 +20,7 @@ import numpy as np
 from emx_cgen.errors import InvalidModelError
 from emx_cgen.ir import (
     INDEX,
+    UINT32,
     DType,
     Expr,
     NestBuilder,
@@ -29,30 +34,24 @@ from emx_cgen.ir import (
     compute,
     constant,
     equal,
+    is_nan,
     minimum,
     nest,
     not_equal,
+    reduce_over,
     require,
     select,
 )
 from emx_cgen.ir.expr import Var
 from emx_cgen.ops.lookup import compact_table, index_at
+from emx_cgen.ops.ml.category_tests import Test, Votes, with_sets
 
 _LANES = 8
 _ROWS_AT_ONCE = 64  # a group of trees stays in the cache for this many rows
 _SHALLOW = 10  # deeper trees are seldom full, so their walk also ends once every lane is at a leaf
 _NEUTRAL = {Op.ADD: 0.0, Op.MIN: math.inf, Op.MAX: -math.inf}
-
-Votes = tuple[tuple[int, float], ...]  # each a target and a weight
-
-
-class Test(NamedTuple):
-    mode: str  # LEQ, LT, GTE, GT, EQ, NEQ or MEMBER
-    feature: int
-    values: Sequence[float]  # the threshold, or the members
-    if_true: Hashable
-    if_false: Hashable
-    nan_is_true: bool
+_MOST_TESTS_FOR_A_SET = 50
+_PAGE = 31  # categories in a word; its last bit is for NaN
 
 
 class _Entry(NamedTuple):
@@ -61,13 +60,26 @@ class _Entry(NamedTuple):
     child: int = -1
     depth: int = 0
     votes: Votes = ()
+    word: int = 0
+    mask: int = 0
 
 
 class Forest:
     def __init__(
-        self, roots: Sequence[Hashable], tests: Mapping[Hashable, Test], leaves: Mapping[Hashable, Votes], dtype: DType
+        self,
+        roots: Sequence[Hashable],
+        tests: Mapping[Hashable, Test],
+        leaves: Mapping[Hashable, Votes],
+        dtype: DType,
+        may_use_masks: bool = False,
     ) -> None:
         self._dtype, self._number = dtype, dtype.numpy.type
+        tests = with_sets(tests, leaves)
+        # Masks lengthen every step, so a forest with few sets does without.
+        searches = sum(test.mode == "MEMBER" for test in tests.values())
+        self._uses_masks = may_use_masks and searches * _MOST_TESTS_FOR_A_SET >= len(tests)
+        self._categories: defaultdict[int, dict[float, int]] = defaultdict(dict)  # of each feature, with their numbers
+        self._words: dict[tuple[int, int], int] = {}  # by their feature, and their page of its categories
         self._table: list[_Entry] = []
         done = {key: _Entry(votes=votes) for key, votes in leaves.items()}
         with np.errstate(all="ignore"):
@@ -109,10 +121,11 @@ class Forest:
 
     def _lowered(self, test: Test, yes: _Entry, no: _Entry) -> _Entry:
         plain, for_nan = (test.feature, False), yes if test.nan_is_true else no
-        if test.mode in ("EQ", "NEQ", "MEMBER"):
-            inside, outside = (no, yes) if test.mode == "NEQ" else (yes, no)
-            entry = self._membership(plain, sorted({v for v in test.values if v == v}), inside, outside)
-            return entry if for_nan is outside else self._split(plain, math.inf, False, entry, for_nan)
+        if test.mode == "MEMBER":
+            if self._uses_masks:
+                return self._masked(test, yes, no)
+            entry = self._membership(plain, list(test.values), yes, no)
+            return entry if for_nan is no else self._split(plain, math.inf, False, entry, for_nan)
         (limit,), strict = test.values, test.mode in ("LT", "GTE")
         if limit != limit:
             return self._split(plain, math.inf, False, no, for_nan)
@@ -120,6 +133,36 @@ class Forest:
         if for_nan is high:
             return self._split(plain, limit, strict, low, high)
         return self._split((test.feature, True), -limit, not strict, high, low)
+
+    def _masked(self, test: Test, inside: _Entry, outside: _Entry) -> _Entry:
+        """One step for each word that holds some of the members."""
+        numbers, masks = self._categories[test.feature], defaultdict[int, int](int)
+        for member in test.values:
+            if float(self._number(member)) == member:
+                page, bit = divmod(numbers.setdefault(member, len(numbers)), _PAGE)
+                masks[page] |= 1 << bit
+        if test.nan_is_true:
+            masks[min(masks, default=0)] |= 1 << _PAGE
+        for page, mask in masks.items():
+            word = self._words.setdefault((test.feature, page), len(self._words))
+            self._table += [outside, inside]
+            depth = 1 + max(inside.depth, outside.depth)
+            outside = _Entry((test.feature, False), math.nan, len(self._table) - 2, depth, word=word, mask=mask)
+        return outside
+
+    def _category_words(self, x: Tensor) -> Tensor:
+        pages = [list(self._categories[feature])[page * _PAGE :][:_PAGE] for feature, page in self._words]
+        longest = max(*map(len, pages), 1)
+        members = constant([page + [math.nan] * (longest - len(page)) for page in pages], self._dtype, "categories")
+        bits = constant([1 << bit for bit in range(longest)], UINT32, "bits")
+        features = compact_table([feature for feature, _ in self._words], "features")
+
+        def element(row: Expr, word: Expr) -> Expr:
+            value = x[row, index_at(features, word)]
+            found = reduce_over(Op.ADD, [longest], lambda k: cast(equal(value, members[word, k]), UINT32) * bits[k])
+            return found | (cast(is_nan(value), UINT32) << _PAGE)
+
+        return compute((x.shape[0], len(pages)), element)
 
     def _membership(self, column: tuple[int, bool], members: list[float], inside: _Entry, outside: _Entry) -> _Entry:
         if not members:
@@ -151,6 +194,9 @@ class Forest:
         children = compact_table([own if e.child < 0 else e.child for own, e in enumerate(self._table)], "children")
         depths, rows = compact_table(self._depths, "depths"), x.shape[0]
         ballots = _Ballots([entry.votes for entry in self._table], targets, combine, self._dtype)
+        if self._words:
+            words, places = self._category_words(x), compact_table([entry.word for entry in self._table], "words")
+            masks = constant([entry.mask for entry in self._table], UINT32, "masks")
 
         def walk(n: NestBuilder, row: Expr, group: Expr) -> list[Var]:
             nodes = [n.variable(self._first_root + group * self._lanes + k, f"node{k}") for k in range(self._lanes)]
@@ -164,7 +210,10 @@ class Forest:
                         n.leave()
                 for node in nodes:
                     below = matrix[row, index_at(columns, node)] <= thresholds[node]
-                    n.assign(node, index_at(children, node) + cast(below, INDEX))
+                    step = cast(below, INDEX)
+                    if self._words:
+                        step += cast(not_equal(words[row, index_at(places, node)] & masks[node], 0), INDEX)
+                    n.assign(node, index_at(children, node) + step)
             return nodes
 
         with nest() as n:
