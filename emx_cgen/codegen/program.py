@@ -18,6 +18,7 @@ from emx_cgen.codegen.lowering.layers import Layers
 from emx_cgen.codegen.lowering.sequencing import run_statements
 from emx_cgen.codegen.lowering.small_ints import fits_small_ints
 from emx_cgen.codegen.printing.assumptions import assumption_tests
+from emx_cgen.codegen.printing.feature_note import feature_note
 from emx_cgen.codegen.printing.float_rules import ieee_guards
 from emx_cgen.codegen.printing.library import helpers_in, link_flags, needed_helpers, suit_small_ints
 from emx_cgen.codegen.printing.names import Namer
@@ -99,7 +100,10 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     declared = [weights.refusal(), weights.declarations(), "\n"]
     constants = declared if options.emit_data_file else weights.definitions("static ")
     before, after = map(wrapped, ieee_guards(helpers + code, signature.name))
-    files: dict[str, str | bytes] = {f"{stem}.c": _joined(opening, [before, helpers, "\n"], constants, [code, after])}
+    note = feature_note(target, helpers + code, prefix)
+    files: dict[str, str | bytes] = {
+        f"{stem}.c": _joined(opening, [note, before, helpers, "\n"], constants, [code, after])
+    }
     files[f"{stem}.h"] = banner + header
     if options.emit_data_file:
         types = needed_helpers(weights.declarations(), generated).source

@@ -1,0 +1,31 @@
+"""What a build is told when the C compiler was not given the instructions that the code is tuned for."""
+
+from __future__ import annotations
+
+import re
+
+from emx_cgen.targets import Feature, Target
+
+# A feature's name for the reader, and the macros that a compiler defines when it may use it.
+_FEATURES = {
+    Feature.AVX2: ("AVX2, FMA", ("__AVX2__", "__FMA__")),
+    Feature.AVX512: ("AVX-512", ("__AVX512F__", "__AVX512BW__", "__AVX512VL__")),
+    Feature.VNNI: ("VNNI", ("__AVX512VNNI__",)),
+    Feature.NEON: ("NEON", ("__ARM_NEON",)),
+}
+
+
+def feature_note(target: Target, code: str, macro_prefix: str) -> str:
+    """It is a message, as #warning is not C99, and would stop a build with -Werror that gives right results."""
+    needed = [about for feature, about in _FEATURES.items() if feature in target.features]
+    if not needed or not re.search(r"\bemx_[fiu]\d+x\d+\b", code):
+        return ""
+    has_all = " && ".join(f"defined({macro})" for _, macros in needed for macro in macros)
+    names = ", ".join(name for name, _ in needed)
+    remedy = f"Build it with {' '.join(target.flags)}" if target.flags else "Build it for that machine"
+    return (
+        f"#if !({has_all}) && !defined({macro_prefix}_ALLOW_SLOW_BUILD)\n"
+        f'#pragma message("warning: this model is tuned for {names}, and is many times " \\\n'
+        f'    "slower without. {remedy}, or write it anew with another --target.")\n'
+        "#endif\n\n"
+    )
