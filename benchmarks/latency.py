@@ -1,4 +1,6 @@
-"""Latency beside onnxruntime's, as a Markdown table. One thread, interleaved rounds, results checked first.
+"""Latency beside the faster of onnxruntime and OpenVINO, as a Markdown table.
+
+One thread, interleaved rounds, results checked first. OpenVINO takes part if it is installed.
 
 python benchmarks/latency.py --models DIR     folders in the standard test layout
 python benchmarks/latency.py --large          all-MiniLM-L6-v2, and three of the suite's real models
@@ -9,6 +11,7 @@ from __future__ import annotations
 import argparse
 import re
 import statistics
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -21,7 +24,7 @@ import emx_cgen
 from emx_cgen.harness.compare import compare
 from emx_cgen.runner.timing import TimedModel, interleave, time_calls
 from emx_cgen.runner.toolchain import BuildOptions
-from emx_cgen.verification.latency import onnxruntime_call, peak_macs_per_second
+from emx_cgen.verification.latency import installed_peers, peak_macs_per_second
 from emx_cgen.verification.references import run_reference
 
 # A column: the target, the C compiler, and further flags.
@@ -55,7 +58,11 @@ def measure(network: networks.Network, args: argparse.Namespace) -> tuple[dict[s
         if not (verdict := compare(timed.outputs, list(wanted), network.tolerance)).passed:
             raise SystemExit(f"{network.name} is wrong under {name}: {verdict.description}")
         contenders[name] = timed.round
-    contenders["onnxruntime"] = partial(time_calls, onnxruntime_call(network.model, network.inputs))
+    for name, prepare in installed_peers().items():
+        try:
+            contenders[name] = partial(time_calls, prepare(network.model, network.inputs))
+        except RuntimeError:
+            print(f"{name} cannot run {network.name}", file=sys.stderr)
     return interleave(contenders, args.rounds), compiled.report.macs or 0
 
 
@@ -74,16 +81,19 @@ def main() -> None:
     peak, rows = peak_macs_per_second(BuildOptions()), []
     for network in selected(args):
         times, macs = measure(network, args)
-        reference = times.pop("onnxruntime")
-        first = next(iter(times.values()))
+        peers = {name: times.pop(name, None) for name in installed_peers()}
+        reference, first = min(filter(None, peers.values())), next(iter(times.values()))
         share = f"{macs / first / peak:.0%}" if macs else ""
-        row = {"Model": network.name, "onnxruntime µs": f"{reference * 1e6:,.1f}", "Ours µs": f"{first * 1e6:,.1f}"}
+        micros = {
+            f"{name} µs": seconds and f"{seconds * 1e6:,.1f}" for name, seconds in (peers | {"Ours": first}).items()
+        }
+        row = {"Model": network.name, **micros}
         rows.append({**row, "Of peak": share, **{name: seconds / reference for name, seconds in times.items()}})
-    means = {
-        name: statistics.geometric_mean(row[name] for row in rows) for name in rows[0] if name in (*VARIANTS, PEER)
-    }
-    print(tabulate([*rows, {"Model": "geometric mean", **means}], "keys", "github", floatfmt=".2f"))
-    print(f"\nThe last columns are times over onnxruntime's. Peak: {2 * peak / 1e9:.0f} float32 GFLOP/s.")
+    ratios = {name: [row[name] for row in rows] for name in rows[0] if name in (*VARIANTS, PEER)}
+    for label, summary in (("geometric mean", statistics.geometric_mean), ("worst", max)):
+        rows.append({"Model": label, **{name: summary(values) for name, values in ratios.items()}})
+    print(tabulate(rows, "keys", "github", floatfmt=".2f"))
+    print(f"\nThe last columns are times over the faster peer's. Peak: {2 * peak / 1e9:.0f} float32 GFLOP/s.")
 
 
 if __name__ == "__main__":

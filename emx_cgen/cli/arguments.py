@@ -124,17 +124,17 @@ def _add_report(commands: Any) -> None:
 
 
 def _add_bench(commands: Any) -> None:
-    job = "measure latency beside onnxruntime, or count instructions on an emulated target"
-    parser = _model_command(commands, "bench", job)
+    job = "measure latency beside onnxruntime and OpenVINO, or count instructions on an emulated target"
+    parser = _model_command(commands, "bench", job, target="native")
     _add_run_flags(parser)
-    add = parser.add_argument_group("measuring (--target is native by default here)").add_argument
-    add("--per-layer", action="store_true", help="also list each layer's share; instruction counts always do")
+    add = parser.add_argument_group("measuring").add_argument
+    add("--per-layer", action="store_true", help="list the layers by cost, with totals for each operator")
     add("--rounds", metavar="N", type=whole_number, default=9, help="of 50 ms for each side (default: 9)")
     add("--rtol", metavar="X", type=number, help="of the check that comes first (default: 1e-3)")
     add("--atol", metavar="X", type=number, help="the same (default: 1e-4 of the largest value; 1 for 8 bits)")
 
 
-def _model_command(commands: Any, name: str, job: str) -> argparse.ArgumentParser:
+def _model_command(commands: Any, name: str, job: str, target: str = "generic") -> argparse.ArgumentParser:
     """A command with MODEL, the flags of the console, and those that steer the compiler."""
     parser = _command(commands, name, job, _EXAMPLES[name])
     parser.usage = "%(prog)s MODEL [flags]"
@@ -146,7 +146,7 @@ def _model_command(commands: Any, name: str, job: str) -> argparse.ArgumentParse
     add("-v", "--verbose", action="store_true", help="also print how long each step takes")
     _add_shape_flags(parser.add_argument_group("shapes").add_argument)
     _add_port_flags(parser.add_argument_group("inputs and outputs").add_argument)
-    _add_code_flags(parser.add_argument_group("generated code").add_argument)
+    _add_code_flags(parser.add_argument_group("generated code").add_argument, target)
     _add_memory_flags(parser.add_argument_group("memory (BYTES may end in K, M or G)").add_argument)
     return parser
 
@@ -187,12 +187,12 @@ def _add_port_flags(add: Callable[..., Any]) -> None:
     )
 
 
-def _add_code_flags(add: Callable[..., Any]) -> None:
+def _add_code_flags(add: Callable[..., Any], target: str) -> None:
     def choice(name: str, about: str) -> None:
         add(f"--{name.replace('_', '-')}", choices=CHOICES[name], help=f"{about} (default: {getattr(Options, name)})")
 
     add("--model-name", metavar="NAME", help="the prefix of every symbol (default: the file's stem)")
-    add("--target", metavar="T", help=f"{', '.join(TARGET_NAMES)} (default: generic, which is ISO C99)")
+    add("--target", metavar="T", help=f"{', '.join(TARGET_NAMES)} (default: {target}); generic is ISO C99")
     add("--profile", metavar="SPEC", help="keep to a TOSA profile, such as TOSA-1.0+INT")
     choice("semantics", "whom to follow where the two disagree")
     choice("fp32_accumulation_strategy", "the accumulator of float32 sums")

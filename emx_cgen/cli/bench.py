@@ -1,22 +1,26 @@
-"""`emx-cgen bench`: latency beside onnxruntime's, or instruction counts on an emulated target."""
+"""`emx-cgen bench`: latency beside onnxruntime's and OpenVINO's, or instruction counts on an emulated target."""
 
 import argparse
 import dataclasses
+from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import numpy as np
 from tabulate import tabulate
 
 from emx_cgen.cli.job import Job
-from emx_cgen.codegen.lowering.comments import describe_node
+from emx_cgen.codegen.lowering.comments import describe_node, main_operator
 from emx_cgen.compiler import Compilation, compile_model
 from emx_cgen.errors import OptionError, RunError
 from emx_cgen.harness.compare import Tolerance, UlpLimit, combine, compare
 from emx_cgen.runner.counting import count_instructions, is_emulated
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.timing import TimedModel, interleave, time_calls
-from emx_cgen.verification.latency import onnxruntime_call, peak_macs_per_second
+from emx_cgen.verification.latency import installed_peers, peak_macs_per_second
 from emx_cgen.verification.references import Trial, reference_form
+
+_LONGEST_CAUSE = 300
 
 
 def run(args: argparse.Namespace) -> int:
@@ -84,7 +88,21 @@ def _tolerance(args: argparse.Namespace, want: Any) -> Tolerance:
 def _layers(compilation: Compilation, costs: dict[int, Any], unit: str) -> list[dict[str, Any]]:
     steps = compilation.program.plan.steps
     return [
-        {unit: cost, "kernel": steps[n].kernel, "nodes": describe_node(steps[n])} for n, cost in costs.items() if cost
+        {unit: cost, "step": n, "kernel": steps[n].kernel, "nodes": describe_node(steps[n])}
+        for n, cost in costs.items()
+        if cost
+    ]
+
+
+def _totals(compilation: Compilation, costs: dict[int, Any], unit: str) -> list[dict[str, Any]]:
+    """For each kind of operator, the costliest first."""
+    kinds: defaultdict[str, list[Any]] = defaultdict(list)
+    for n, cost in costs.items():
+        if cost:
+            kinds[main_operator(compilation.program.plan.steps[n])].append(cost)
+    return [
+        {unit: sum(own), "share": sum(own) / sum(costs.values()), "layers": len(own), "operator": kind}
+        for kind, own in sorted(kinds.items(), key=lambda item: -sum(item[1]))
     ]
 
 
@@ -92,8 +110,9 @@ def _count(job: Job, trial: Trial, state: bytes) -> dict[str, Any]:
     traced = _traced(job)
     counts = count_instructions(traced.program, traced.target, job.build, trial.inputs, state)
     _require_right(job, trial, [counts.outputs])
-    layers = _layers(traced, dict(sorted(counts.layers.items())), "instructions")
-    return {"instructions": counts.total, "stack_bytes": counts.stack_bytes, "layers": layers}
+    costs = dict(sorted(counts.layers.items(), key=lambda cost: (-cost[1] * job.args.per_layer, cost[0])))
+    by_layer = {"layers": _layers(traced, costs, "instructions"), "operators": _totals(traced, costs, "instructions")}
+    return {"instructions": counts.total, "stack_bytes": counts.stack_bytes, **by_layer}
 
 
 def _time(job: Job, compilation: Compilation, trial: Trial, state: bytes) -> dict[str, Any]:
@@ -102,32 +121,38 @@ def _time(job: Job, compilation: Compilation, trial: Trial, state: bytes) -> dic
     if not job.options.states:
         _require_right(job, trial, [timed.outputs])
     contenders = {"ours": timed.round}
-    try:
-        call = onnxruntime_call(reference_form(job.model), trial.steps[-1].with_state or trial.inputs)
-    except Exception as error:  # it has many ways to refuse
-        job.console.warn(f"onnxruntime cannot run the model ({str(error).splitlines()[0]})")
-    else:
-        contenders["onnxruntime"] = lambda: time_calls(call)
+    for peer, prepare in installed_peers().items():
+        try:
+            call = prepare(reference_form(job.model), trial.steps[-1].with_state or trial.inputs)
+        except Exception as error:  # they have many ways to refuse
+            job.console.warn(f"{peer} cannot run the model ({' '.join(str(error).split())[:_LONGEST_CAUSE]})")
+        else:
+            contenders[peer] = partial(time_calls, call)
     seconds, macs = interleave(contenders, job.args.rounds), compilation.report.macs
-    ours, theirs = seconds["ours"], seconds.get("onnxruntime")
+    ours, theirs, second = seconds["ours"], seconds.get("onnxruntime"), seconds.get("OpenVINO")
     is_fixed = not compilation.program.signature.dims
     figures: dict[str, Any] = {
         "microseconds": ours * 1e6,
         "onnxruntime_microseconds": theirs and theirs * 1e6,
         "ratio": theirs and ours / theirs,
+        "openvino_microseconds": second and second * 1e6,
+        "openvino_ratio": second and ours / second,
         "share_of_peak": macs / ours / peak_macs_per_second(job.build) if macs and is_fixed else None,
     }
     if job.args.per_layer:
         traced = _traced(job)
         times = TimedModel(traced.program, traced.target, job.build, trial.inputs, by_layer=True, state=state).times()
-        figures["layers"] = _layers(traced, {n: time * 1e6 for n, time in enumerate(times)}, "microseconds")
+        costs = dict(sorted(enumerate(time * 1e6 for time in times), key=lambda cost: -cost[1]))
+        figures["layers"] = _layers(traced, costs, "microseconds")
+        figures["operators"] = _totals(traced, costs, "microseconds")
     return figures
 
 
 def _text(figures: dict[str, Any]) -> str:
     lines = [f"Target: {figures['target']}", f"Inputs: {figures['inputs']}"]
     if layers := figures.get("layers"):
-        lines += ["", tabulate(layers, "keys", floatfmt=",.2f", intfmt=",", maxcolwidths=[None, None, 80]), ""]
+        lines += ["", tabulate(layers, "keys", floatfmt=",.2f", intfmt=",", maxcolwidths=[None, None, None, 80]), ""]
+        lines += [tabulate(figures["operators"], "keys", floatfmt=(",.2f", ".1%"), intfmt=","), ""]
     forms = {
         "step": "Measured: step {} of the stream",
         "instructions": "Instructions: {:,}",
@@ -135,6 +160,8 @@ def _text(figures: dict[str, Any]) -> str:
         "microseconds": "Generated C: {:,.2f} us",
         "onnxruntime_microseconds": "onnxruntime: {:,.2f} us",
         "ratio": "Time over onnxruntime's: {:.2f}",
+        "openvino_microseconds": "OpenVINO: {:,.2f} us",
+        "openvino_ratio": "Time over OpenVINO's: {:.2f}",
         "share_of_peak": "Share of the machine's float32 multiply-add peak: {:.0%}",
     }
     return "\n".join(lines + [form.format(figures[name]) for name, form in forms.items() if figures.get(name)])

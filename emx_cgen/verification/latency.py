@@ -1,7 +1,8 @@
-"""What a model's latency is held against: onnxruntime at its best, and the machine's peak."""
+"""What a model's latency is held against: onnxruntime and OpenVINO at their best, and the machine's peak."""
 
 from __future__ import annotations
 
+import importlib.util
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -48,3 +49,24 @@ def onnxruntime_call(model: onnx.ModelProto, inputs: Sequence[Any]) -> Callable[
     for output, value in zip(session.get_outputs(), values[len(inputs) :]):
         binding.bind_ortvalue_output(output.name, value)
     return lambda: (session.run_with_iobinding(binding), values)  # naming the values keeps their memory alive
+
+
+def openvino_call(model: onnx.ModelProto, inputs: Sequence[Any]) -> Callable[[], object]:
+    """In float32, with the inputs' own shapes. It runs on the calling thread, whose time is what is measured."""
+    import openvino
+
+    core, feeds = openvino.Core(), {info.name: np.array(value) for info, value in zip(fed_inputs(model), inputs)}
+    network = core.read_model(model.SerializeToString())
+    values = [next(feeds[name] for name in port.get_names() if name in feeds) for port in network.inputs]
+    network.reshape({position: openvino.PartialShape(list(value.shape)) for position, value in enumerate(values)})
+    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+    request = core.compile_model(network, "CPU", settings).create_infer_request()
+    request.infer(values)
+    return lambda: request.infer(share_outputs=True)
+
+
+def installed_peers() -> dict[str, Callable[[onnx.ModelProto, Sequence[Any]], Callable[[], object]]]:
+    """By their names. OpenVINO is no requirement of this package."""
+    return {"onnxruntime": onnxruntime_call} | (
+        {"OpenVINO": openvino_call} if importlib.util.find_spec("openvino") else {}
+    )

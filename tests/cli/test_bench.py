@@ -1,5 +1,7 @@
 """`bench` reports what it measured. How fast anything is belongs in benchmarks/."""
 
+import contextlib
+import importlib.util
 import json
 from pathlib import Path
 
@@ -19,6 +21,18 @@ def test_latency_comes_with_onnxruntime_s_and_with_each_layer_s(capsys):
     assert figures["ratio"] == pytest.approx(figures["microseconds"] / figures["onnxruntime_microseconds"])
     assert figures["macs"] == 93184
     assert any("Softmax" in layer["nodes"] for layer in figures["layers"])
+    times = [layer["microseconds"] for layer in figures["layers"]]
+    assert times == sorted(times, reverse=True)
+    totals = {total["operator"]: total["microseconds"] for total in figures["operators"]}
+    assert {"Conv", "Softmax"} <= totals.keys() and sum(totals.values()) == pytest.approx(sum(times))
+    assert bool(figures["openvino_ratio"]) == bool(importlib.util.find_spec("openvino"))
+
+
+@pytest.mark.parametrize(("command", "target"), [("bench", "native"), ("compile", "generic")])
+def test_the_help_states_the_command_s_own_default_target(command, target, capsys):
+    with contextlib.suppress(SystemExit):
+        main([command, "--help"])
+    assert f"(default: {target})" in " ".join(capsys.readouterr().out.split())
 
 
 def test_a_wrong_result_is_not_timed(tmp_path, capsys):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from emx_cgen.ir.expr import as_expr, describe
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.graph import Map, Node
@@ -10,6 +12,8 @@ from emx_cgen.ir.tensor import Tensor, format_shape
 
 _MOST_LISTED = 12
 _NAME_ENDS = 32
+_PRODUCTS = re.compile("Conv|MatMul|Gemm|Einsum|Attention")
+UNREMARKABLE = frozenset({"Reshape", "Transpose", "Identity", "Squeeze", "Unsqueeze", "Flatten", "DequantizeLinear"})
 
 
 def describe_node(node: Node) -> str:
@@ -18,6 +22,13 @@ def describe_node(node: Node) -> str:
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
     staging = "An operand for " if isinstance(node, Map) and node.is_staging else ""
     return staging + ", ".join(names[:_MOST_LISTED]) + more or "Copy"
+
+
+def main_operator(node: Node) -> str:
+    """The one that does most of its work: a product, or failing that the first that does more than move data."""
+    operators = [origin.op_type for origin in node.origins]
+    products = [name for name in operators if _PRODUCTS.search(name)]
+    return next(iter(products or [name for name in operators if name not in UNREMARKABLE] or operators), "Copy")
 
 
 def _shortened(name: str) -> str:

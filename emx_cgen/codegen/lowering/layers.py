@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from emx_cgen.codegen.code_size import function_bytes
-from emx_cgen.codegen.lowering.comments import as_indexed, describe_node, scale_lines
+from emx_cgen.codegen.lowering.comments import UNREMARKABLE, as_indexed, describe_node, scale_lines
 from emx_cgen.codegen.lowering.flattening import flatten_expressions
 from emx_cgen.codegen.lowering.loops import Loop, loops_for
 from emx_cgen.codegen.lowering.small_ints import fits_small_ints
@@ -34,7 +34,6 @@ from emx_cgen.targets import Target
 
 _NAMED_OPERATORS = 3
 _MOST_FIXED_STARTS = 8  # maps that have their start in one buffer written into their function
-_UNREMARKABLE = frozenset({"Reshape", "Transpose", "Identity", "Squeeze", "Unsqueeze", "Flatten", "DequantizeLinear"})
 
 
 class Buffers:
@@ -72,7 +71,7 @@ def _snake_case(text: str) -> str:
 
 def _purpose(node: Node) -> str:
     operators = list(dict.fromkeys(origin.op_type for origin in node.origins))
-    operators = [name for name in operators if name not in _UNREMARKABLE] or operators
+    operators = [name for name in operators if name not in UNREMARKABLE] or operators
     name = "_".join(map(_snake_case, operators[:_NAMED_OPERATORS])) or "copy"
     if isinstance(node, Map) and node.is_staging:
         return f"{_snake_case(operators[0])}_operand" if operators else name
