@@ -16,9 +16,12 @@ from emx_cgen.ir.verifier import verify
 from emx_cgen.options import Options
 from emx_cgen.passes.profile import ProfileCheck
 from emx_cgen.pipeline import STAGES, Settings, stages_named
-from emx_cgen.report import Report, enforce_limits, make_report
+from emx_cgen.report import Report, enforce_limits, make_report, workspace_that_fits
+from emx_cgen.schedule.scheduler import Scheduler
 from emx_cgen.targets import Target, find_target
 from emx_cgen.targets.host import host_cpu_flags
+
+_SCHEDULED = {"schedule", "emit"}  # the stages whose results depend on the room for the workspace
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,27 @@ def compile_model(
     options: Options,
     begin: Callable[[str], None] = lambda stage: None,
     show: Callable[[str], None] = _print_ir,
+    lists_plans: bool = False,
 ) -> Compilation:
-    """`begin` hears of each stage as it starts, and `show` gets the text of --print-ir."""
+    """`begin` hears of each stage as it starts, and `show` gets the text of --print-ir.
+
+    With `lists_plans`, the report also holds the plans that were not taken.
+    """
     target, shown = find_target(options.target, options.profile, options.cc), stages_named(options.print_ir)
-    settings = Settings(options, target, Numerics.of(options), ProfileCheck(target.profile))
+    compilation = _compile(model, Scheduler(target, options, None, lists_plans), shown, begin, show)
+    # What the stack, the state and the loaded weights leave for the workspace is known only once there is a plan.
+    room = workspace_that_fits(compilation.report, options)
+    if room and options.optimize and options.minimize == "time":
+        compilation = _compile(model, Scheduler(target, options, room, lists_plans), shown & _SCHEDULED, begin, show)
+    enforce_limits(compilation.report, options)
+    return compilation
+
+
+def _compile(
+    model: Model, scheduler: Scheduler, shown: set[str], begin: Callable[[str], None], show: Callable[[str], None]
+) -> Compilation:
+    target, options = scheduler.target, scheduler.options
+    settings = Settings(options, target, Numerics.of(options), ProfileCheck(target.profile), scheduler)
     begin("reading the graph")
     graph = import_model(model, options)
     if "-march=native" in target.flags and not host_cpu_flags(options.cc):
@@ -69,6 +89,4 @@ def compile_model(
             verify(graph, stage.name)
     begin("writing C")
     program = emit_program(graph, target, options)
-    report = make_report(graph, program, target)
-    enforce_limits(report, options)
-    return Compilation(program, report, target)
+    return Compilation(program, make_report(graph, program, target, scheduler), target)

@@ -11,6 +11,7 @@ from emx_cgen.errors import OptionError
 CHOICES = {
     "fp32_accumulation_strategy": ("simple", "fp64"),
     "fp16_accumulation_strategy": ("simple", "fp32"),
+    "minimize": ("time", "ram"),
     "semantics": ("onnx", "onnxruntime"),
 }
 _LEAST = {
@@ -54,6 +55,7 @@ class Options:
     extern: tuple[str, ...] = ()
     states: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
+    minimize: str = "time"
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

@@ -24,6 +24,8 @@ from emx_cgen.passes.quantized import use_quantized_operands
 from emx_cgen.passes.rounding import keep_products_rounded
 from emx_cgen.passes.stability import stabilise_logarithms
 from emx_cgen.passes.state import append_to_state, update_state
+from emx_cgen.passes.thinning import thin_dilated_inputs
+from emx_cgen.schedule.scheduler import Scheduler
 from emx_cgen.targets import Target
 
 
@@ -33,6 +35,7 @@ class Settings:
     target: Target
     numerics: Numerics
     profile: ProfileCheck
+    scheduler: Scheduler
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ STAGES = (
     Stage("fold", lambda graph, _: fold_constants(graph), is_required=True),
     Stage("fuse", lambda graph, _: fuse(graph)),
     Stage("narrow", lambda graph, s: narrow_products(graph, s.options)),
+    Stage("thin", lambda graph, s: thin_dilated_inputs(graph, s.options)),
     Stage("epilogues", lambda graph, s: simplify_epilogues(graph, s.options, s.numerics)),
     Stage("fixed-point", lambda graph, s: lower_quantized_work(graph, s.target, s.options, s.numerics)),
     Stage("rounding", lambda graph, _: keep_products_rounded(graph)),
@@ -62,6 +66,7 @@ STAGES = (
     Stage("layout", lambda graph, _: choose_layouts(graph)),
     Stage("state", lambda graph, s: update_state(graph, s.options), is_required=True),
     Stage("in-place", lambda graph, _: reuse_operands(graph)),
+    Stage("schedule", lambda graph, s: s.scheduler.run(graph)),
     Stage("emit", lambda graph, s: emit_kernels(graph, s.options), is_required=True),
 )
 

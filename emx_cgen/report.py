@@ -8,12 +8,16 @@ from dataclasses import dataclass
 
 from emx_cgen.codegen.lowering.comments import describe_node
 from emx_cgen.codegen.program import Program
+from emx_cgen.codegen.storage.workspace import MemoryPlan
 from emx_cgen.errors import UnsupportedError
+from emx_cgen.ir.chains import Chain
 from emx_cgen.ir.extents import fixed_capacity, typical
 from emx_cgen.ir.graph import Graph, Nest, Node
 from emx_cgen.ir.statements import arrays_in
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.options import Options
+from emx_cgen.schedule.costs import chain_stack_bytes
+from emx_cgen.schedule.scheduler import Scheduler
 from emx_cgen.targets import Target
 
 _FRAME_WORDS = 96  # saved and spilled registers of NAME_run, a layer, and a helper or a function of libm
@@ -32,6 +36,8 @@ class Layer:
     ram_bytes: int | None  # the workspace that is live while it runs
     stack_bytes: int
     scalar_reason: str = ""  # why a large layer has no vectors, on a target that has them
+    chain: int | None = None  # the step of the chain in which it takes turns with other layers
+    band_rows: int | None = None  # that it computes in one turn
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,14 @@ class PlacedBuffer:
     bytes: int
     first_step: int
     last_step: int
+
+
+@dataclass(frozen=True)
+class PlanOption:
+    ram_bytes: int  # as --max-ram counts it
+    extra_instructions: float  # an estimate, as a share of the fastest plan's
+    chained_layers: int
+    is_chosen: bool
 
 
 @dataclass(frozen=True)
@@ -62,14 +76,17 @@ class Report:
     layers: tuple[Layer, ...]
     buffers: tuple[PlacedBuffer, ...]  # empty if an unbounded dimension decides their places
     state_bytes: int = 0  # of one stream
+    plans: tuple[PlanOption, ...] = ()  # fastest first; the command `report` lists them
 
 
-def make_report(graph: Graph, program: Program, target: Target) -> Report:
+def make_report(graph: Graph, program: Program, target: Target, scheduler: Scheduler) -> Report:
     workspace, weights, plan = program.workspace_bytes, program.weights, program.plan
     layers = tuple(_layers(program, target))
     stack, code = max((layer.stack_bytes for layer in layers), default=0), program.code_bytes
     state = program.signature.state.size if program.signature.state else 0
-    buffers = [PlacedBuffer(b.tensor.name, repr(b.tensor), b.offset, b.span, b.first, b.last) for b in plan.buffers]
+    buffers = [
+        PlacedBuffer(b.tensor.name, _held(b.tensor, plan), b.offset, b.span, b.first, b.last) for b in plan.buffers
+    ]
     return Report(
         workspace_bytes=workspace,
         workspace_lower_bound=None if workspace is None else plan.lower_bound + workspace - plan.peak,
@@ -85,12 +102,30 @@ def make_report(graph: Graph, program: Program, target: Target) -> Report:
         layers=layers,
         buffers=tuple(buffers) if plan.is_static else (),
         state_bytes=state,
+        plans=tuple(_plans(scheduler, stack - chain_stack_bytes(plan.steps, target) + state + weights.file_bytes)),
     )
+
+
+def _held(tensor: Tensor, plan: MemoryPlan) -> str:
+    return f"{plan.windows[tensor].size:,} of {tensor!r}" if tensor in plan.windows else repr(tensor)
+
+
+def _plans(scheduler: Scheduler, other_bytes: int) -> Iterable[PlanOption]:
+    for choice in scheduler.plans:
+        chained = sum(len(node.body) for node in choice.nodes if isinstance(node, Chain))
+        yield PlanOption(choice.bytes + other_bytes, choice.extra_work, chained, choice is scheduler.chosen)
 
 
 def _layers(program: Program, target: Target) -> Iterable[Layer]:
     plan = program.plan
     counted: set[str] = set()
+    for_chains = chain_stack_bytes(plan.steps, target)
+    turns = {
+        node: (position, bands.rows)
+        for position, chain in enumerate(plan.steps)
+        if isinstance(chain, Chain)
+        for node, bands in zip(chain.body, chain.bands)
+    }
     for position, (step, live) in enumerate(zip(plan.steps, plan.live_bytes)):
         roots = {tensor.root for tensor in step.tensors()}
         sizes = {w.name: w.size for w in map(program.weights.of.get, roots) if w and w.name not in counted}
@@ -98,11 +133,13 @@ def _layers(program: Program, target: Target) -> Iterable[Layer]:
         if step.writes() or sizes:
             operators = tuple(dict.fromkeys(origin.op_type for origin in step.origins))
             word = 4 if target.bare_metal else 16
-            stack = word * (_FRAME_WORDS + 2 * len(roots)) + _array_bytes(step, program)
+            stack = word * (_FRAME_WORDS + 2 * len(roots)) + _array_bytes(step, program) + for_chains
             costs = fixed_capacity(step.macs), sum(sizes.values()), live if plan.is_static else None, stack
             is_large = any(typical(tensor.size) >= _LARGE_LAYER for tensor in step.tensors() if _is_swept(tensor, step))
             reason = program.scalar_reasons.get(step, "") if is_large else ""
-            yield Layer(position, describe_node(step), operators, step.kernel, *costs, reason)
+            yield Layer(
+                position, describe_node(step), operators, step.kernel, *costs, reason, *turns.get(step, (None, None))
+            )
 
 
 def _is_swept(tensor: Tensor, step: Node) -> bool:
@@ -113,6 +150,13 @@ def _is_swept(tensor: Tensor, step: Node) -> bool:
 def _array_bytes(step: Node, program: Program) -> int:
     arrays = arrays_in(step.body) if isinstance(step, Nest) else []
     return sum(array.size * program.signature.element_bytes(array.tensor.dtype) for array in arrays)
+
+
+def workspace_that_fits(report: Report, options: Options) -> int | None:
+    """What --max-ram leaves for the workspace, and at least 1. None unless the model is past that limit."""
+    if options.max_ram is None or report.ram_bytes is None or report.ram_bytes <= options.max_ram:
+        return None
+    return max(options.max_ram - report.ram_bytes + (report.workspace_bytes or 0), 1)
 
 
 def enforce_limits(report: Report, options: Options) -> None:
@@ -129,7 +173,7 @@ def enforce_limits(report: Report, options: Options) -> None:
         problems.append(
             f"the model needs {report.ram_bytes:,} bytes of RAM ({report.workspace_bytes:,} of workspace, "
             f"{report.stack_bytes:,} of stack{loaded}), but --max-ram is {options.max_ram:,}. "
-            f"The peak is at {_named(at_peak)}; {way_out}"
+            f"{'No smaller plan was found. ' * options.optimize}The peak is at {_named(at_peak)}; {way_out}"
         )
     if options.max_flash is not None and report.flash_bytes > options.max_flash:
         weighty = [(layer.flash_bytes, layer) for layer in report.layers if layer.flash_bytes]

@@ -46,12 +46,12 @@ def test_figures_hold_against_the_linker_and_a_painted_stack(network, target):
 
 def test_the_limits_are_exact_and_name_the_layers():
     model, _ = float_network()
-    report = emx_cgen.compile(model, target="cortex-m4").report
+    report = emx_cgen.compile(model, target="cortex-m4", minimize="ram").report
     emx_cgen.compile(model, target="cortex-m4", max_ram=report.ram_bytes, max_flash=report.flash_bytes)
     with pytest.raises(UnsupportedError, match=rf"needs {report.ram_bytes:,} bytes of RAM.*The peak is at .*Conv"):
         emx_cgen.compile(model, target="cortex-m4", max_ram=report.ram_bytes - 1)
     with pytest.raises(UnsupportedError, match=r'most weights are in step \d+ \(6,912 bytes: Conv "narrow"'):
-        emx_cgen.compile(model, target="cortex-m4", max_flash=report.flash_bytes - 1)
+        emx_cgen.compile(model, target="cortex-m4", minimize="ram", max_flash=report.flash_bytes - 1)
 
 
 def test_no_ram_limit_holds_for_an_unbounded_dimension():
@@ -125,7 +125,8 @@ def test_the_page_marks_the_peak_lists_the_buffers_and_counts_inputs_and_outputs
         return [int(text.replace(",", "")) for text in page.locator(selector).all_inner_texts()]
 
     assert sorted(numbers(".buffers td:nth-child(3)")) == sorted(buffer.bytes for buffer in report.buffers)
-    assert sum(numbers(".buffers .peak td:nth-child(3)")) == pytest.approx(peak.ram_bytes, abs=64)  # alignment
+    (shared,) = numbers("#shared")
+    assert sum(numbers(".buffers .peak td:nth-child(3)")) - shared == pytest.approx(peak.ram_bytes, abs=64)  # alignment
     # The band of the peak's step runs through the box of a buffer that is live there.
     box = page.locator(f"svg a[href='#{page.locator('.buffers .peak').first.get_attribute('id')}']")
     band, place = page.locator(".peak-steps").first.bounding_box(), box.bounding_box()

@@ -194,6 +194,7 @@ def _add_code_flags(add: Callable[..., Any], target: str) -> None:
     add("--model-name", metavar="NAME", help="the prefix of every symbol (default: the file's stem)")
     add("--target", metavar="T", help=f"{', '.join(TARGET_NAMES)} (default: {target}); generic is ISO C99")
     add("--profile", metavar="SPEC", help="keep to a TOSA profile, such as TOSA-1.0+INT")
+    choice("minimize", "what the plan favours; the results are the same")
     choice("semantics", "whom to follow where the two disagree")
     choice("fp32_accumulation_strategy", "the accumulator of float32 sums")
     choice("fp16_accumulation_strategy", "the accumulator of float16 sums")
@@ -219,7 +220,7 @@ def _add_memory_flags(add: Callable[..., Any]) -> None:
         "--large-temp-threshold-bytes",
         about="larger temporaries are never on the stack (default: 1024)",
     )
-    size("--max-ram", about="refuse a model that needs more RAM")
+    size("--max-ram", about="take the fastest plan that fits this RAM, or refuse the model")
     size("--max-flash", about="refuse a model that needs more flash")
 
 

@@ -40,11 +40,11 @@ class Job:
     def model(self) -> Model:
         return with_selected_outputs(load_model(self.model_path), self.options)
 
-    def compile(self) -> Compilation:
+    def compile(self, lists_plans: bool = False) -> Compilation:
         """Shows the progress, and prints the warnings."""
         with self.console.progress("Compiling") as begin:
             begin("loading the model")
-            compilation = compile_model(self.model, self.options, begin, self.console.show)
+            compilation = compile_model(self.model, self.options, begin, self.console.show, lists_plans)
         for warning in grouped_warnings(compilation.report.warnings):
             self.console.warn(warning)
         return compilation

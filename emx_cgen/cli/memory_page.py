@@ -15,7 +15,7 @@ _PEAK_LABEL_MARGIN = 70  # keeps the centred label inside the picture
 def render_page(
     title: str, report: Report, totals: list[tuple[str, str, str]], columns: Sequence[str], rows: list[list[str]]
 ) -> str:
-    """`rows` holds the text of each layer under `columns`."""
+    """`rows` holds the text of each layer under `columns`. Low boxes are drawn last, as a high one may overlap them."""
     steps = max([*(layer.step for layer in report.layers), *(b.last_step for b in report.buffers)], default=0) + 1
     top = max((buffer.offset + buffer.bytes for buffer in report.buffers), default=0) or 1
     across, up = _WIDTH / steps, _HEIGHT / top
@@ -28,7 +28,7 @@ def render_page(
         totals=totals,
         columns=columns,
         rows=[(row, layer, 0 < most_live == layer.ram_bytes) for row, layer in zip(rows, report.layers)],
-        boxes=[_box(buffer, across, up) for buffer in buffers],
+        boxes=[{**_box(buffer, across, up), "number": n} for n, buffer in enumerate(buffers, 1)],
         peak=_peak(report, most_live, across, up) if buffers else None,
         width=_WIDTH,
         height=_HEIGHT,
@@ -51,6 +51,7 @@ def _peak(report: Report, most_live: int, across: float, up: float) -> dict[str,
     return {
         "bytes": most_live,
         "first": layers[0],
+        "shared": sum(b.bytes for b in report.buffers if b.first_step <= layers[0].step <= b.last_step) - most_live,
         "bands": [layer.step * across for layer in layers],
         "band_width": across,
         "y": max(0.0, _HEIGHT - most_live * up),

@@ -16,14 +16,14 @@ from emx_cgen.report import Report
 from emx_cgen.runner.counting import count_instructions
 from emx_cgen.runner.sizes import linked_sizes
 
-_COLUMNS = ("Step", "Operators", "Kernel", "MACs", "Weights", "Live RAM", "Stack")
+_COLUMNS = ("Step", "Operators", "Kernel", "MACs", "Weights", "Live RAM", "Stack", "Runs")
 
 
 def run(args: argparse.Namespace) -> int:
     job = Job(args)
     if args.html and (args.html.is_dir() or args.html.resolve() == job.model_path.resolve()):
         raise OptionError(f"--html names {args.html}, which is a folder or the model; name a file such as plan.html")
-    console, compilation = job.console, job.compile()
+    console, compilation = job.console, job.compile(lists_plans=True)
     report, target = compilation.report, compilation.target
     measured = _measured(job, compilation) if args.measure else None
     totals, rows = _totals(report, compilation.program.signature, measured), _rows(report)
@@ -43,6 +43,8 @@ def run(args: argparse.Namespace) -> int:
             for b in sorted(report.buffers, key=lambda buffer: buffer.first_step)
         ]
         console.say(f"{table(places, ('Offset', 'Bytes', 'Steps', 'Type', 'Buffer'), (0, 1))}\n")
+    if len(report.plans) > 1:
+        console.say(f"{table(_plan_rows(report), ('RAM', 'Instructions, about', 'Plan', ''), (0, 1))}\n")
     console.say(tabulate(totals, tablefmt="plain", disable_numparse=True))
     if args.html:
         write_files({args.html.resolve(): render_page(title, report, totals, _COLUMNS, rows)})
@@ -58,11 +60,13 @@ def _measured(job: Job, compilation: Compilation) -> dict[str, int]:
     inputs = job.trial().steps[0].inputs
     with job.console.progress("Measuring"):
         sizes = linked_sizes(compilation.program, compilation.target, job.build)
-        stack = count_instructions(compilation.program, compilation.target, job.build, inputs).stack_bytes or 0
+        counts = count_instructions(compilation.program, compilation.target, job.build, inputs)
+    stack = counts.stack_bytes or 0
     ram = sizes.data_bytes + sizes.bss_bytes + stack + compilation.report.weight_file_bytes
     if compilation.report.state_bytes:  # the caller provides both, so the linker sees neither
         ram += compilation.report.state_bytes + (compilation.report.workspace_bytes or 0)
-    return {"ram_bytes": ram, "stack_bytes": stack, "flash_bytes": sizes.flash_bytes, "code_bytes": sizes.code_bytes}
+    flash = {"flash_bytes": sizes.flash_bytes, "code_bytes": sizes.code_bytes}
+    return {"ram_bytes": ram, "stack_bytes": stack, **flash, "instructions": counts.total}
 
 
 def _figure(value: int | None, unit: str = "") -> str:
@@ -76,8 +80,25 @@ def _rows(report: Report) -> list[list[str]]:
             " ".join(layer.operators) or "Copy",
             layer.kernel,
             *map(_figure, (layer.macs, layer.flash_bytes, layer.ram_bytes, layer.stack_bytes)),
+            "whole" if layer.chain is None else f"chain {layer.chain}, by {_counted(layer.band_rows or 1, 'row')}",
         ]
         for layer in report.layers
+    ]
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _plan_rows(report: Report) -> list[list[str]]:
+    return [
+        [
+            f"{plan.ram_bytes:,}",
+            f"{plan.extra_instructions:+.1%}",
+            f"{_counted(plan.chained_layers, 'layer')} row by row" if plan.chained_layers else "whole layers",
+            "this plan" if plan.is_chosen else f"--max-ram {plan.ram_bytes}" if position else "the default",
+        ]
+        for position, plan in enumerate(report.plans)
     ]
 
 
@@ -103,4 +124,5 @@ def _totals(report: Report, signature: Signature, measured: dict[str, int] | Non
     if measured:
         totals.append(("Measured RAM", f"{measured['ram_bytes']:,} bytes", f"stack {measured['stack_bytes']:,}"))
         totals.append(("Measured flash", f"{measured['flash_bytes']:,} bytes", f"code {measured['code_bytes']:,}"))
+        totals.append(("Instructions", f"{measured['instructions']:,}", "counted under QEMU"))
     return totals

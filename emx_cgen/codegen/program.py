@@ -71,6 +71,7 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     layers = Layers(namer, prefix, target, options)
     layers.externs = {extern.name: function for function, extern in signature.externs.items()}
     layers.traced_steps = {step: n for n, step in enumerate(plan.steps) if options.trace_layers}
+    layers.overlapping = plan.overlapping
     extents = ExtentCode(signature.dims)
     body = run_statements(graph.nodes, plan.steps, layers, extents, signature)
     roots = [layers.buffers.roots[buffer] for buffer in buffers_used(body)]

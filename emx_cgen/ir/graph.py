@@ -50,6 +50,15 @@ def _merged(a: tuple[Origin, ...], b: tuple[Origin, ...]) -> tuple[Origin, ...]:
     return tuple(merged)
 
 
+@dataclass(frozen=True)
+class Overlap:
+    """A node's result may cover an operand that dies there, if it starts at least `lead` bytes before that."""
+
+    result: Tensor  # a root, as `operand` is
+    operand: Tensor
+    lead: int
+
+
 @dataclass(eq=False)
 class Node:
     origins: tuple[Origin, ...] = field(default=(), kw_only=True)
@@ -57,6 +66,7 @@ class Node:
     scales: tuple[str, ...] = field(default=(), kw_only=True)  # of the codes that it reads and writes, for comments
     kernel: str = field(default="", kw_only=True)  # for the report, as is `macs`
     macs: Extent = field(default=0, kw_only=True)
+    overlap: Overlap | None = field(default=None, kw_only=True)
 
     def expressions(self) -> list[Expr]:
         return []

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from emx_cgen.ir.chains import Chain
 from emx_cgen.ir.dtypes import Array
 from emx_cgen.ir.expr import as_expr
 from emx_cgen.ir.graph import Assignment, Graph, Map, Node, walk_nodes
@@ -36,6 +37,15 @@ def memory_faults(graph: Graph) -> Iterator[Fault]:
     yield from ((node, f"{x.name!r} {fault}") for node in nodes for x in node.writes() if (fault := _write_fault(x)))
     yield from _overlapping_parts(users)
     yield from _early_reuses(nodes)
+    yield from _escaping_windows(nodes)
+
+
+def _escaping_windows(nodes: Sequence[Node]) -> Iterator[Fault]:
+    homes = {root: node for node in nodes if isinstance(node, Chain) for root in node.windows}
+    for node in nodes if homes else ():
+        for root in (tensor.root for tensor in node.tensors()):
+            if root in homes and node not in homes[root].body:
+                yield node, f"{root.name!r} is used outside the chain that holds a window of it"
 
 
 def _placement_fault(tensor: Tensor) -> str | None:

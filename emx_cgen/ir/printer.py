@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from emx_cgen.ir import graph as g
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.attention import Attention
+from emx_cgen.ir.chains import Beat, Chain
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.dtypes import BOOL, FLOAT32, INDEX, STRING
 from emx_cgen.ir.expr import Const, Expr, Extent, Helper, Reduce, Sum, Var, as_expr, derived_in, walk
@@ -185,6 +186,20 @@ class _Printer:
             yield from self.declarations(node.tensors())
             yield from self._derived(node.expressions())
             yield from self._node(node)
+            if overlap := node.overlap:
+                result, operand = self.name(overlap.result), self.name(overlap.operand)
+                yield f"{_INDENT * 2}{result} may overlap {operand}, from {overlap.lead} bytes before it"
+
+    def _chain(self, chain: Chain) -> Iterator[str]:
+        def when(beat: Beat) -> str:
+            return f"at ticks {beat.first}..{beat.last + 1} by {beat.period}"
+
+        for node, bands in zip(chain.body, chain.bands):
+            yield from self.nodes([node])
+            yield f"{_INDENT * 2}in bands of {bands.rows} of {bands.extent} rows, {when(bands.beat)}"
+        for root, window in chain.windows.items():
+            slides = f"slides by {window.step} {when(window.beat)}"
+            yield f"window of {self.name(root)}: {window.size} elements, {slides}, first to {window.start}"
 
     def _node(self, node: g.Node) -> list[str]:
         name, text = self.name, self.text
@@ -211,6 +226,8 @@ class _Printer:
             case g.Branch(value, then, otherwise):
                 lines = [*self._line(f"if {text(value)}:"), *_indented(self.nodes(then))]
                 return [*lines, "else:", *_indented(self.nodes(otherwise))] if otherwise else lines
+            case Chain():
+                return ["chain:", *_indented(self._chain(node))]
             case g.Repeat(body):
                 return ["repeat:", *_indented(self.nodes(body))]
             case g.Exit(value):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from emx_cgen.ir import graph as g
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.attention import Attention
+from emx_cgen.ir.chains import Chain
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import BOOL, INDEX
 from emx_cgen.ir.expr import Expr, Extent, Reduce, Role, Sum, Var, as_expr, derived_in, walk
@@ -131,7 +132,7 @@ class _Verifier:
                 self._visible[node] = ()
                 self._tested.update(dict.fromkeys(_subjects(node.value)))
             for position, block in enumerate(node.blocks()):
-                with self._inside(node, position == 0):
+                with nullcontext() if isinstance(node, Chain) else self._inside(node, position == 0):
                     self.block(block)
         self.node = None
 
@@ -156,6 +157,9 @@ class _Verifier:
                 self.expect(all(tensor.order is not None for tensor in node.operands), "an operand has no fixed layout")
                 for expr in node.expressions():
                     self._expression(expr, node.bound)
+            case Chain():
+                self._known.update(bands.number for bands in node.bands)
+                self.expect(len(node.bands) == len(node.body), "a node of the chain has no bands")
             case g.Nest(body):
                 self._statements(body, set(), in_loop=False)
             case g.Evaluation(value):

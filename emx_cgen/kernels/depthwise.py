@@ -10,7 +10,8 @@ from emx_cgen.ir.build import add_node
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.statements import Unroll
-from emx_cgen.kernels.operands import padded_source, pixel_axes, set_channels_last, window_position
+from emx_cgen.ir.tensor import Load
+from emx_cgen.kernels.operands import footprint_in, padded_source, pixel_axes, set_channels_last, window_position
 from emx_cgen.kernels.products import Arithmetic, packed_weights, without_zero_point, zeroed_tile
 from emx_cgen.kernels.tiles import Tile, even_rows, store_tile
 from emx_cgen.kernels.tiling import Grid, PanelLoop, Rows, TiledPlan
@@ -49,6 +50,9 @@ def plan_depthwise(node: Contraction, arithmetic: Arithmetic, largest: Tile) -> 
 class _Depthwise(TiledPlan):
     arithmetic: Arithmetic
     tile: Tile
+
+    def footprint(self) -> Load:
+        return footprint_in(self.operands[0], self.product)
 
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
         return lambda block: self._tile(n, rows, block)

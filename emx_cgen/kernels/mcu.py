@@ -12,13 +12,15 @@ from dataclasses import dataclass
 from emx_cgen.ir.build import add_node, compute, copied, laid_out
 from emx_cgen.ir.contraction import Contraction, Convolution, MatMul
 from emx_cgen.ir.dtypes import INT8, INT16, INT32, UINT8
-from emx_cgen.ir.expr import Expr, Extent, Helper, Index, Scalar, Shape, as_expr, const
+from emx_cgen.ir.expr import Expr, Extent, Helper, Index, Scalar, Shape, as_expr, const, loop_index
 from emx_cgen.ir.index import ceil_div, product, ravel, round_up, unravel
 from emx_cgen.ir.nest import NestBuilder
 from emx_cgen.ir.operations import Op
+from emx_cgen.ir.plans import Region
 from emx_cgen.ir.rewrite import rewrite
-from emx_cgen.ir.scalar import all_of, guard, minimum, select, within
-from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.scalar import all_of, clamp, guard, minimum, select, within
+from emx_cgen.ir.tensor import Load, Tensor
+from emx_cgen.kernels.operands import footprint_in, window_position
 from emx_cgen.kernels.registry import Kernel, Tier, register
 from emx_cgen.kernels.tiling import Grid, PanelLoop, Rows, TiledPlan
 from emx_cgen.targets import Target
@@ -68,8 +70,32 @@ class _Windows:
         out.order = out.order or self.order
         return laid_out(copied(x), self.order)
 
+    def _first_pixel(self, region: Region | None) -> list[Extent]:
+        """Where taps are counted from. In a region that is its first row of the input, as earlier ones may be gone."""
+        node = self.node
+        if not isinstance(node, Convolution):
+            return [region.start if region and region.axis == axis else 0 for axis in range(node.x.rank - 1)]
+        return [
+            clamp(region.start * stride - pad, 0, extent - 1) if region and region.axis == axis else 0
+            for axis, stride, pad, extent in zip(range(2, node.x.rank), node.strides, node.pads, node.x.shape[2:])
+        ]
+
     def start_of(self, x: Tensor, rows: Rows, channel: Extent) -> Expr:
-        return x.address((rows.leading[0], channel, *[0] * len(self.kernel)) if self.is_convolution else None)
+        pixel = self._first_pixel(rows.region)
+        return x.address((rows.leading[0], channel, *pixel) if self.is_convolution else (*pixel, 0))
+
+    def footprint(self, x: Tensor) -> Load | None:
+        """None if a window lies wholly in the padding, so that it does not hold the first pixel."""
+        node = self.node
+        if not isinstance(node, Convolution):
+            return footprint_in(x, node)
+        pixel = window_position(node, node.axes[2:], [loop_index("tap", taps) for taps in self.kernel])
+        for taps, stride, dilation, pad, count, extent in zip(
+            self.kernel, node.strides, node.dilations, node.pads, node.out.shape[2:], node.x.shape[2:]
+        ):
+            if as_expr((taps - 1) * dilation - pad).lo < 0 or as_expr((count - 1) * stride - pad - extent).hi >= 0:
+                return None
+        return x.element((node.axes[0], loop_index("c", x.shape[1]), *(p - pad for p, pad in zip(pixel, node.pads))))
 
     def centring(self) -> dict[str, Scalar]:
         """The helpers read bytes as unsigned: x - x_zero is (byte ^ flip) - zero."""
@@ -80,16 +106,17 @@ class _Windows:
         w = self.node.w
         return w[(feature, channel, *unravel(tap, self.kernel))] if self.is_convolution else w[channel, feature]
 
-    def find_taps(self, n: NestBuilder, taps: Tensor, place: Index) -> None:
+    def find_taps(self, n: NestBuilder, taps: Tensor, place: Index, region: Region | None) -> None:
         """Stores where each tap of the window at `place` in the result starts in the input, or -1 for padding."""
-        node = self.node
+        node, first = self.node, self._first_pixel(region)
         if not isinstance(node, Convolution):
-            n.store(taps, 0, ravel(place[:-1], node.out.shape[:-1]) * self.channels)
+            pixels = node.out.shape[:-1]
+            n.store(taps, 0, (ravel(place[:-1], pixels) - ravel(first, pixels)) * self.channels)
             return
         corner = [n.let(p * stride - pad, "corner") for p, stride, pad in zip(place[2:], node.strides, node.pads)]
         with n.loops(self.kernel, "tap") as tap:
-            source = [first + t * dilation for first, t, dilation in zip(corner, tap, node.dilations)]
-            offset = ravel(source, node.x.shape[2:]) * node.x.shape[1]
+            source = [start + t * dilation for start, t, dilation in zip(corner, tap, node.dilations)]
+            offset = (ravel(source, node.x.shape[2:]) - ravel(first, node.x.shape[2:])) * node.x.shape[1]
             n.store(taps, ravel(tap, self.kernel), select(all_of(map(within, source, node.x.shape[2:])), offset, -1))
 
     def finish(self, n: NestBuilder, total: Expr, index: Index) -> None:
@@ -159,6 +186,9 @@ class _Gathered(TiledPlan):
     windows: _Windows
     tile: _Tile
 
+    def footprint(self) -> Load | None:
+        return self.windows.footprint(self.operands[0])
+
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
         (x, weights), windows, tile, (group,) = self.operands, self.windows, self.tile, rows.outer
         depth = round_up(windows.taps * windows.channels, tile.depth_step)
@@ -171,7 +201,7 @@ class _Gathered(TiledPlan):
         shape = {"tap_count": windows.taps, "channels": windows.channels, **windows.centring(), "rows": tile.rows}
         shape |= {"run": tile.run} if gather == "emx_gather_runs" else {}
         with n.loop(tile.rows, "r") as r:
-            windows.find_taps(n, taps, self.grid.place(rows.outer, rows[r], 0))
+            windows.find_taps(n, taps, self.grid.place(rows.outer, rows[r], 0), rows.region)
             addresses = patches.address(r * tile.run), windows.start_of(x, rows, group * windows.channels)
             n.call(gather, *addresses, taps.address(), labelled=shape, writes=[patches])
 
@@ -205,10 +235,13 @@ class _Depthwise(TiledPlan):
     helper: str
     lanes: int
 
+    def footprint(self) -> Load | None:
+        return self.windows.footprint(self.operands[0])
+
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
         (x, weights), windows = self.operands, self.windows
         taps, sums = n.tensor(INT32, (windows.taps,), "taps"), n.tensor(INT32, (self.width,), "sums")
-        windows.find_taps(n, taps, self.grid.place(rows.outer, rows[0], 0))
+        windows.find_taps(n, taps, self.grid.place(rows.outer, rows[0], 0), rows.region)
 
         def compute_panel(panel: Expr) -> None:
             first = panel * self.width

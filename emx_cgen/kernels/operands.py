@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from emx_cgen.ir import DType, Expr, Extent, Index, Shape, Tensor, all_of, as_expr, cast, compute, guard
 from emx_cgen.ir.build import laid_out, spatial_names
 from emx_cgen.ir.contraction import Contraction, Convolution
+from emx_cgen.ir.expr import loop_index
 from emx_cgen.ir.index import ceil_div, ravel, round_up, unravel
 from emx_cgen.ir.scalar import maximum, within
+from emx_cgen.ir.tensor import Load
 from emx_cgen.kernels.tiling import Grid
 
 _SHORT_RUN = 10  # rows; a shorter run fills tiles only if 4 or 6 divides it
@@ -95,6 +97,15 @@ def padded_source(node: Convolution, dtype: DType, spare: int = 0) -> Tensor:
 def window_position(node: Convolution, pixel: Sequence[Extent], tap: Sequence[Extent]) -> Index:
     """In the padded source."""
     return tuple(as_expr(p * s + t * d) for p, t, s, d in zip(pixel, tap, node.strides, node.dilations))
+
+
+def footprint_in(source: Tensor, node: Contraction, spare: int = 0) -> Load:
+    """`TiledPlan.footprint`, for a product's source. A run that is rounded up reads up to `spare` more columns."""
+    depth = loop_index("k", source.shape[-1])
+    if not isinstance(node, Convolution):
+        return source.element((*node.axes[:-1], depth))
+    *pixel, column = window_position(node, node.axes[2:], [loop_index("tap", taps) for taps in node.w.shape[2:]])
+    return source.element((node.axes[0], *pixel, column + loop_index("spare", spare + 1), depth))
 
 
 def pixel_axes(node: Convolution) -> tuple[int, ...]:

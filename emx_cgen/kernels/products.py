@@ -34,8 +34,9 @@ from emx_cgen.ir.extents import typical
 from emx_cgen.ir.plans import StoredMatrix
 from emx_cgen.ir.rewrite import replace as substitute
 from emx_cgen.ir.statements import Unroll
+from emx_cgen.ir.tensor import Load
 from emx_cgen.ir.vectors import splat
-from emx_cgen.kernels.operands import Product, as_product
+from emx_cgen.kernels.operands import Product, as_product, footprint_in
 from emx_cgen.kernels.tiles import Tile, each_cell, likely, store_tile
 from emx_cgen.kernels.tiling import PanelLoop, Rows, TiledPlan
 
@@ -87,6 +88,9 @@ class _RegisterTiles(TiledPlan):
     arithmetic: Arithmetic
     tile: Tile
     prefetches: bool
+
+    def footprint(self) -> Load:
+        return footprint_in(self.operands[0], self.product, self.arithmetic.group - 1)
 
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
         return lambda panel: self._tile(n, rows, panel)

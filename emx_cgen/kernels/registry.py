@@ -17,7 +17,7 @@ from emx_cgen.ir.graph import Graph, Map, Nest, Node, replace_nodes
 from emx_cgen.ir.nest import NestBuilder
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.operations import Op
-from emx_cgen.ir.plans import Plan
+from emx_cgen.ir.plans import Plan, Region
 from emx_cgen.ir.tensor import Load
 from emx_cgen.kernels.attention import plan_attention
 from emx_cgen.kernels.widening import decoded_at_run_time, is_better_widened, widened
@@ -127,15 +127,15 @@ def plan_kernels(graph: Graph, target: Target, options: Options, numerics: Numer
     replace_nodes(graph.nodes, lower)
 
 
+def loops_of(plan: Plan, options: Options, region: Region | None = None) -> Nest:
+    builder = NestBuilder(options.large_temp_threshold)
+    plan.emit(builder, region)
+    loops = Nest(builder.body)
+    loops.stand_in_for(plan)
+    loops.overlap = None if region else plan.overlap
+    return loops
+
+
 def emit_kernels(graph: Graph, options: Options) -> None:
     """Replaces each plan by its loops."""
-
-    def emit(node: Node) -> list[Node]:
-        if not isinstance(node, Plan):
-            return [node]
-        node.emit(builder := NestBuilder(options.large_temp_threshold))
-        loops = Nest(builder.body)
-        loops.stand_in_for(node)
-        return [loops]
-
-    replace_nodes(graph.nodes, emit)
+    replace_nodes(graph.nodes, lambda node: [loops_of(node, options) if isinstance(node, Plan) else node])

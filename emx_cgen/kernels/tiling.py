@@ -15,10 +15,12 @@ from enum import Enum, auto
 from emx_cgen.ir.build import spatial_names
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.expr import Expr, Extent, Index, Shape, Var, as_expr, as_extent
+from emx_cgen.ir.extents import typical
 from emx_cgen.ir.index import ceil_div, product, ravel, unravel
 from emx_cgen.ir.nest import NestBuilder
 from emx_cgen.ir.plans import Plan, Region
 from emx_cgen.ir.scalar import minimum
+from emx_cgen.ir.tensor import Load
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class Rows:
     first: Expr
     stop: Extent  # of the run within the region
     may_overhang: bool
+    region: Region | None = None
 
     def __getitem__(self, offset: Extent) -> Index:
         """An index into `Grid.rows`. Past the end of the run, the last row repeats."""
@@ -126,6 +129,35 @@ class TiledPlan(Plan):
     def expressions(self) -> list[Expr]:
         return self.product.expressions()
 
+    def footprint(self) -> Load | None:
+        """A load that ranges over all that the element at `product.axes` needs of the first operand.
+
+        A region then forms no address outside its own rows of that. None keeps the plan out of chains and overlaps.
+        """
+        return None
+
+    def tiles_in(self, axis: int, length: int) -> int:
+        """In proportion to the work of a region along the outermost axis of rows that is longer than 1."""
+        if axis not in self.grid.joined:
+            return length
+        return -(-length // self.cuts[axis] * self._run_within(axis) // self.height)
+
+    def _run_within(self, axis: int) -> int:
+        joined = self.grid.joined
+        return typical(product(self.grid.extents(joined[joined.index(axis) + 1 :])))
+
+    def rows_ahead(self, axis: int) -> int | None:
+        """How far along that axis a store may be ahead of the earliest row that still reads, if that is bounded."""
+        grid = self.grid
+        if grid.groups > 1 or grid.batched or self.cuts[axis] > 1 or self.panel_loop is PanelLoop.OUTERMOST:
+            return None
+        if axis in grid.leading:
+            return 0
+        if self.panel_loop is not PanelLoop.INNERMOST:
+            return None
+        inner = self._run_within(axis)
+        return 0 if inner % self.height == 0 else -(-(self.height - 1) // inner)
+
     def describe(self) -> str:
         return f"tiles of {self.height} x {self.width}"
 
@@ -164,6 +196,6 @@ class TiledPlan(Plan):
             first = start + (minimum(offset, length - self.height) if moves and self.height > 1 else offset)
             first = n.let(first, "first") if first.args else first
             compute_panel = begin_rows(
-                n, Rows(outer, leading, offset // self.height, first, as_extent(start + length), not moves)
+                n, Rows(outer, leading, offset // self.height, first, as_extent(start + length), not moves, region)
             )
             compute_panel(over_panels() if panel is None else panel)

@@ -36,8 +36,9 @@ from emx_cgen.ir.extents import typical
 from emx_cgen.ir.numerics import LARGEST_FLOAT
 from emx_cgen.ir.plans import Region
 from emx_cgen.ir.statements import Unroll
+from emx_cgen.ir.tensor import Load
 from emx_cgen.ir.vectors import combined, lane_of, widened_load
-from emx_cgen.kernels.operands import padded_source, pixel_axes, set_channels_last
+from emx_cgen.kernels.operands import footprint_in, padded_source, pixel_axes, set_channels_last
 from emx_cgen.kernels.products import CACHED_WEIGHTS, multiply_tile, packed_weights, zeroed_tile
 from emx_cgen.kernels.registry import Kernel, Tier, register
 from emx_cgen.kernels.tiles import Tile, choose_vector_tile
@@ -106,6 +107,9 @@ class _Winograd(TiledPlan):
 
     tile: Tile
     lanes: int
+
+    def footprint(self) -> Load:
+        return footprint_in(self.operands[0], self.product)
 
     @property
     def moves_last_tile(self) -> bool:

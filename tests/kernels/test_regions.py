@@ -12,6 +12,7 @@ import emx_cgen
 from emx_cgen.ir import INT32
 from emx_cgen.ir.plans import Region
 from emx_cgen.kernels.tiling import TiledPlan
+from emx_cgen.schedule.scheduler import Scheduler
 
 UNTOUCHED = -77777
 # The shapes of x and of w, and Conv's attributes (None for MatMul).
@@ -63,6 +64,7 @@ def test_a_region_alone(target, is_integer, monkeypatch):
         return plan.emit(n, region) if region else whole(plan, n)
 
     monkeypatch.setattr(TiledPlan, "emit", emit_one_region)
+    monkeypatch.setattr(Scheduler, "run", lambda *_: None)  # its trials would emit each plan again
     results = run_compiled(
         *repeated(is_integer, PROBLEMS if target != "cortex-m4" else PROBLEMS[:1] + PROBLEMS[2:], 5),
         target=target,

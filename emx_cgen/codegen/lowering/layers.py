@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from emx_cgen.codegen.code_size import function_bytes
 from emx_cgen.codegen.lowering.comments import UNREMARKABLE, as_indexed, describe_node, scale_lines
 from emx_cgen.codegen.lowering.flattening import flatten_expressions
-from emx_cgen.codegen.lowering.loops import Loop, loops_for
+from emx_cgen.codegen.lowering.loops import Loop, band_loops, loops_for
 from emx_cgen.codegen.lowering.small_ints import fits_small_ints
 from emx_cgen.codegen.lowering.vectorizing import vectorize
 from emx_cgen.codegen.printing.names import Namer
@@ -24,8 +24,9 @@ from emx_cgen.codegen.printing.statements import (
 )
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.expr import Expr, Sum, Var, as_expr, const, variable
-from emx_cgen.ir.graph import Check, Map, Nest, Node
+from emx_cgen.ir.graph import Check, Map, Nest, Node, Overlap
 from emx_cgen.ir.numerics import Numerics
+from emx_cgen.ir.plans import Region
 from emx_cgen.ir.rewrite import loads_in, replace, rewrite, tensors_in
 from emx_cgen.ir.tensor import Access, Address, Load, Tensor, as_load
 from emx_cgen.limits import MAX_EXTENT
@@ -41,6 +42,7 @@ class Buffers:
 
     def __init__(self) -> None:
         self.roots: dict[Tensor, Tensor] = {}
+        self.window_starts: dict[Tensor, Var] = {}  # of a root that is only partly in memory, the first element there
         self._buffers: dict[Tensor, Tensor] = {}
 
     def of(self, tensor: Tensor) -> Tensor:
@@ -54,7 +56,7 @@ class Buffers:
         def flat(inner: Expr) -> Expr | None:
             if not isinstance(inner, Access) or inner.tensor in self.roots:
                 return None
-            buffer, at = self.of(inner.tensor), (inner.position,)
+            buffer, at = self.of(inner.tensor), (inner.position - self.window_starts.get(inner.tensor.root, 0),)
             return Load.of(buffer, at, inner.dtype) if isinstance(inner, Load) else Address.of(buffer, at)
 
         return rewrite(expr, flat, only=lambda inner: inner.reads)
@@ -63,6 +65,10 @@ class Buffers:
 def _buffer_length(root: Tensor) -> int:
     """The extent of a flat buffer: at least 2, because any subscript of an axis of 1 simplifies to 0."""
     return int(min(max(as_expr(root.size).hi, 2), MAX_EXTENT))
+
+
+def lanes_for_maps(target: Target, options: Options) -> int:
+    return target.lanes if Numerics.of(options).allows_noise else 0  # vectors add in another order
 
 
 def _snake_case(text: str) -> str:
@@ -99,8 +105,9 @@ class Layers:
         self.externs: dict[str, str] = {}
         self.scalar_reasons: dict[Node, str] = {}  # of the layers that have no vectors, on a target that has
         self.traced_steps: dict[Node, int] = {}
+        self.overlapping: dict[Node, Overlap] = {}
         self._namer, self._macro_prefix = namer, macro_prefix
-        self._lanes = target.lanes if Numerics.of(options).allows_noise else 0  # vectors add in another order
+        self._lanes = lanes_for_maps(target, options)
         self._restrict = "restrict " if options.restrict_arrays else ""
         self._starts: Counter[Tensor] = Counter()
         self._emitted: dict[tuple[str, ...], _Function] = {}
@@ -109,10 +116,12 @@ class Layers:
     def definitions(self) -> list[str]:
         return [function.text for function in self._emitted.values()]
 
-    def invoke(self, node: Map | Nest | Check) -> tuple[Invoke, list[Expr]]:
-        """The call, and the expressions that the function computes."""
-        starts: dict[Var, Expr] = {}
-        body = self._statements(node, starts)
+    def invoke(
+        self, node: Map | Nest | Check, band: Region | None = None, passed: Mapping[Var, Expr] | None = None
+    ) -> tuple[Invoke, list[Expr]]:
+        """The call, and the expressions that the function computes. `passed` become parameters, with those values."""
+        starts = dict(passed or {})
+        body = self._statements(node, band, starts)
         computed = st.expressions_in(body)
         body = flatten_expressions(self._vectorized(node, body))
         self.fit_small_ints = self.fit_small_ints and fits_small_ints(body)
@@ -129,7 +138,9 @@ class Layers:
             role = "out" if buffer in written else "weights" if root.is_constant else "in"
             names[buffer] = namer.fresh(root.role or role)
             constness = "" if buffer in written else "const "
-            parameters.append(f"{constness}{buffer.dtype.c_type} *{self._restrict}{names[buffer]}")
+            overlap = self.overlapping.get(node)
+            restrict = "" if overlap and root in (overlap.result, overlap.operand) else self._restrict
+            parameters.append(f"{constness}{buffer.dtype.c_type} *{restrict}{names[buffer]}")
         lines = StatementPrinter(names, namer, self._macro_prefix, self.externs).block(body)
         if may_fail:
             lines.append(f"{INDENT}return {self._macro_prefix}_OK;")
@@ -154,7 +165,7 @@ class Layers:
             self.scalar_reasons[node] = obstacles[0]
         return body
 
-    def _statements(self, node: Map | Nest | Check, starts: dict[Var, Expr]) -> list[st.Statement]:
+    def _statements(self, node: Map | Nest | Check, band: Region | None, starts: dict[Var, Expr]) -> list[st.Statement]:
         flatten = self.buffers.flatten
         if isinstance(node, Check):
             return [st.If(~flatten(node.value), [st.Fail(node.status)])]
@@ -162,6 +173,9 @@ class Layers:
             return st.map_expressions(node.body, flatten, self.buffers.of)
         loops = [Loop(axis, extent) for axis, extent in node.loops.items()]
         element, value = as_load(flatten(Load.of(node.out, node.axes))), flatten(node.body)
+        if band:
+            (row,) = node.axes[band.axis].variables
+            return band_loops(loops, row, band, element, value)
         moved = dict(self._with_start_passed_in([element, *loads_in(value)], starts))
         return loops_for(loops, as_load(moved.get(element, element)), replace(value, moved) if moved else value)
 

@@ -12,7 +12,9 @@ from emx_cgen.ir.expr import Expr, Extent, Reduce, Var, as_expr, as_extent, cons
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.index import stride_along
 from emx_cgen.ir.operations import Op
+from emx_cgen.ir.plans import Region
 from emx_cgen.ir.rewrite import is_costly, replace, tensors_in
+from emx_cgen.ir.scalar import maximum, minimum
 from emx_cgen.ir.tensor import Load, as_load
 
 _MOST_PIECES = 8
@@ -33,6 +35,18 @@ def loops_for(loops: list[Loop], element: Load, value: Expr) -> list[st.Statemen
         # A reduction that serves a whole row runs once, outside the loops along that row.
         loops.sort(key=lambda loop: loop.index not in part.variables)
     return _nest(loops, st.Store(element, value))
+
+
+def band_loops(loops: list[Loop], row: Var, band: Region, element: Load, value: Expr) -> list[st.Statement]:
+    """As `loops_for`, with the index `row` only in the band. The loops are cut at the same guards."""
+    (own,), others = [loop for loop in loops if loop.index is row], [loop for loop in loops if loop.index is not row]
+    body: list[st.Statement] = []
+    for start, stop in itertools.pairwise(map(as_expr, [0, *_cuts(own, value), own.extent])):
+        index = variable(row.name, INDEX, (start.lo, stop.hi - 1))
+        store = _substituted(st.Store(element, value), {row: index})
+        if inside := loops_for(others, store.element, store.value):
+            body.append(st.For(index, maximum(band.start, start), minimum(band.stop, stop), 1, inside))
+    return body
 
 
 def _row_reductions(value: Expr, loops: list[Loop]) -> list[Reduce]:

@@ -11,9 +11,11 @@ from emx_cgen.codegen.lowering.widening import converted
 from emx_cgen.codegen.printing.statements import ReportExtent
 from emx_cgen.ir import graph as g
 from emx_cgen.ir import statements as st
-from emx_cgen.ir.dtypes import INT32
-from emx_cgen.ir.expr import Expr, Role, as_expr, const, loop_index
+from emx_cgen.ir.chains import Chain
+from emx_cgen.ir.dtypes import BOOL, INT32
+from emx_cgen.ir.expr import Expr, Role, Var, as_expr, const, loop_index, variable
 from emx_cgen.ir.operations import Op
+from emx_cgen.ir.scalar import helper
 
 
 def run_statements(
@@ -44,9 +46,37 @@ class _Sequencer:
     def _evaluated(self, value: Expr) -> tuple[list[st.Statement], Expr]:
         return self._extents.evaluated(self._layers.buffers.flatten(value))
 
+    def _about(self, node: g.Node) -> st.Comment:
+        return st.Comment("\n".join([f"Step {self._steps[node]}: {describe_node(node)}", *scale_lines(node)]))
+
+    def _chain(self, chain: Chain) -> list[st.Statement]:
+        buffers, tick = self._layers.buffers, loop_index("tick", chain.ticks)
+        starts: dict[Var, Expr] = {}
+        slides: list[st.Statement] = []
+        for root, window in chain.windows.items():
+            start = window.start_at(tick)
+            buffers.window_starts[root] = variable("held_from", span=start.span)
+            starts[buffers.window_starts[root]] = start
+            if window.kept and window.beat.count:
+                memory, width = buffers.of(root), root.dtype.numpy.itemsize
+                slide = helper("emx_slide", BOOL, memory.address(), by=window.step * width, kept=window.kept * width)
+                slides.append(st.If(window.beat.falls_on(tick), [st.Call(slide, (memory,))]))
+        before: list[st.Statement] = []
+        body = [st.Comment("Each window keeps the rows that are still needed."), *slides] if slides else []
+        for node, bands in zip(chain.body, chain.bands):
+            assert isinstance(node, g.Map | g.Nest)
+            call, computed = self._layers.invoke(
+                node, bands.region, {bands.number: bands.beat.number_at(tick), **starts}
+            )
+            before += self._extents.before_narrow([*computed, *call.expressions()])
+            body += [self._about(node), st.If(bands.beat.falls_on(tick), [call])]
+        step = self._steps[chain]
+        about = st.Comment(f"Step {step}: steps {step + 1} to {step + len(chain.body)} take turns, a band of rows each")
+        return [about, *before, st.For(tick, const(0), const(chain.ticks), 1, body, st.Unroll.NEVER)]
+
     def _statements(self, node: g.Node) -> list[st.Statement]:
         buffers, extents = self._layers.buffers, self._extents
-        about = st.Comment("\n".join([f"Step {self._steps[node]}: {describe_node(node)}", *scale_lines(node)]))
+        about = self._about(node)
         match node:
             case g.Check(value, status, reason) if not value.contains(Op.REDUCE):
                 before, fails = self._evaluated(~value)
@@ -58,6 +88,8 @@ class _Sequencer:
             case g.Map() | g.Nest() | g.Check():
                 call, computed = self._layers.invoke(node)
                 return [about, *extents.before_narrow([*computed, *call.expressions()]), call]
+            case Chain():
+                return self._chain(node)
             case g.SetExtent(value, extent):
                 return extents.assignment(extent, buffers.flatten(value))
             case g.Branch(value, then, otherwise):

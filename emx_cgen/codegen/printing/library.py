@@ -21,7 +21,13 @@ _EACH_LANE = re.compile(r"EACH_LANE\((.*)\)")
 _DECLARATOR = re.compile(r"#\s*define\s+((?:emx|EMX)_\w+)|\b((?:emx|EMX)_\w+)\s*[(\[;=]")
 _DIRECTIVE = re.compile(r"(^#\s*(?:if|ifdef|ifndef|elif|else|endif)\b.*$)", re.MULTILINE)
 _FUNCTION = re.compile(r"^\{$", re.MULTILINE)
-_FOR_SMALL_INTS = ("arithmetic.c", "narrow_floats.c", "mcu.c", "sizes.c")  # each says so in its first lines
+_FOR_SMALL_INTS = (
+    "arithmetic.c",
+    "narrow_floats.c",
+    "mcu.c",
+    "sizes.c",
+    "windows.c",
+)  # each says so at its top
 
 Condition = tuple[str, ...]  # tests of the preprocessor that all hold
 

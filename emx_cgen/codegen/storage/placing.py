@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import heapq
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
 from emx_cgen.ir.expr import Extent, as_expr, as_extent, const
@@ -25,6 +25,15 @@ class Buffer:
     start: Extent = 0  # likewise
     span: int = 0  # the size as a number, for typical dims
     offset: int = 0  # and the start
+    leads: dict[Buffer, int] = field(default_factory=dict)  # those it may overlap, and by how much it starts earlier
+
+    def room_below(self, upper: Buffer) -> int:
+        """How far before `upper` it must start."""
+        return self.leads.get(upper, self.span)
+
+    def shareable(self, upper: Buffer, lead: int) -> int:
+        """The bytes that the two have in common, if it starts `lead` bytes before `upper`."""
+        return max(min(self.span - lead, upper.span), 0)
 
     @property
     def end(self) -> int:
@@ -42,7 +51,9 @@ def place(buffers: list[Buffer], lower_bound: int) -> Extent:
     peak = _place_best(buffers, neighbours, lower_bound)
     under = {buffer: [other for other in neighbours[buffer] if other.offset < buffer.offset] for buffer in buffers}
     for buffer in (buffer for buffer in buffers if buffer.span):
-        assert all(other.end <= buffer.offset for other in under[buffer]), "buffers overlap"
+        assert all(other.offset + other.room_below(buffer) <= buffer.offset for other in under[buffer]), (
+            "buffers overlap"
+        )
         assert all(other.offset != buffer.offset or not other.span for other in neighbours[buffer])
     if all(isinstance(buffer.size, int) for buffer in buffers):
         for buffer in buffers:
@@ -127,7 +138,9 @@ def _place_best(buffers: list[Buffer], neighbours: Neighbours, lower_bound: int)
 def _improved(ordered: list[Buffer], neighbours: Neighbours, lower_bound: int) -> list[Buffer]:
     """Repeatedly places first a buffer that ends past the lower bound. Returns the best order that it saw."""
     best, least = ordered, _place(ordered, neighbours)
-    for attempt in range(min(_MOST_ATTEMPTS, _MOST_COMPARISONS // sum(map(len, neighbours.values())))):
+    # Overlaps in a row add up their leads, so with them the bound is rarely met.
+    attempts = _MOST_ATTEMPTS // 5 if any(buffer.leads for buffer in ordered) else _MOST_ATTEMPTS
+    for attempt in range(min(attempts, _MOST_COMPARISONS // sum(map(len, neighbours.values())))):
         if least <= lower_bound * 1.01:
             break
         too_high = [buffer for buffer in ordered if buffer.end > lower_bound]
@@ -143,9 +156,14 @@ def _place(ordered: list[Buffer], neighbours: Neighbours) -> int:
     placed: set[Buffer] = set()
     for buffer in ordered:
         buffer.offset = 0
-        for other in sorted((other for other in neighbours[buffer] if other in placed), key=lambda b: b.offset):
-            if other.offset >= buffer.end:
+        barred = [
+            (other.offset - buffer.room_below(other), other.offset + other.room_below(buffer))
+            for other in neighbours[buffer]
+            if other in placed
+        ]
+        for after, before in sorted(barred):
+            if after >= buffer.offset:
                 break
-            buffer.offset = max(buffer.offset, other.end)
+            buffer.offset = max(buffer.offset, before)
         placed.add(buffer)
     return max((buffer.end for buffer in ordered), default=0)

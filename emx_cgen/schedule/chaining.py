@@ -1,0 +1,54 @@
+"""Writing a stretch of nodes as a chain."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from emx_cgen.ir.chains import Bands, Chain
+from emx_cgen.ir.expr import Reduce, const
+from emx_cgen.ir.graph import Map, Nest, Node
+from emx_cgen.ir.nest import NestBuilder
+from emx_cgen.ir.rewrite import moving
+from emx_cgen.ir.rewrite import replace as substitute
+from emx_cgen.ir.scalar import call, equal, identity_of
+from emx_cgen.ir.tensor import Tensor, dense_tensor
+from emx_cgen.kernels.registry import loops_of
+from emx_cgen.options import Options
+from emx_cgen.schedule.stretches import ChainPlan
+
+
+def chained(plan: ChainPlan, options: Options) -> list[Node]:
+    """The chain, and after it the map that finishes its global pooling, if it has one."""
+    chain = Chain([], [], plan.windows, overlap=plan.overlap)
+    finishing: list[Node] = []
+    for position, beat in plan.beats.items():
+        sweep = plan.timing.run.sweeps[position]
+        node, bands = sweep.node, Bands(sweep.axis, sweep.extent, plan.timing.rows[position], beat)
+        chain.bands.append(bands)
+        chain.rely_on(node.after)
+        if not isinstance(node, Map):
+            chain.body.append(loops_of(node, options, bands.region))
+        elif sweep.reduction is None:
+            chain.body.append(node)
+        else:
+            totals = dense_tensor(sweep.reduction.dtype, node.out.shape, "totals")
+            chain.body.append(_accumulating(node, sweep.reduction, totals, bands))
+            finishing.append(replace(node, body=substitute(node.body, {sweep.reduction: totals[node.axes]}), macs=0))
+    return [chain, *finishing]
+
+
+def _accumulating(node: Map, reduction: Reduce, totals: Tensor, bands: Bands) -> Nest:
+    """Adds a band's terms to the totals, in the order in which the whole reduction takes them."""
+    n, region = NestBuilder(), bands.region
+    with n.when(equal(bands.number, 0)):
+        n.fill(totals, const(identity_of(reduction.combiner, totals.dtype), totals.dtype))
+    with (
+        n.loop(region.stop, "row", start=region.start) as row,
+        n.loops(reduction.extents[1:], "k") as inner,
+        n.loops(totals.shape) as index,
+    ):
+        term = substitute(reduction.term, moving((*node.axes, *reduction.axes), (*index, row, *inner)))
+        n.store(totals, index, call(reduction.combiner, totals[index], term))
+    nest = Nest(n.body)
+    nest.stand_in_for(node)
+    return nest
