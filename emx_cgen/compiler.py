@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from emx_cgen.codegen.program import Program, emit_program
+from emx_cgen.errors import OptionError
 from emx_cgen.frontend.importer import import_model
 from emx_cgen.frontend.loading import Model, ModelSource, load_model
 from emx_cgen.ir.numerics import Numerics
@@ -58,6 +59,8 @@ def compile_model(
     With `lists_plans`, the report also holds the plans that were not taken.
     """
     target, shown = find_target(options.target, options.profile, options.cc), stages_named(options.print_ir)
+    if options.parallel and target.bare_metal:
+        raise OptionError(f"--parallel needs threads, which the target {target.name} lacks")
     compilation = _compile(model, Scheduler(target, options, None, lists_plans), shown, begin, show)
     # What the stack, the state and the loaded weights leave for the workspace is known only once there is a plan.
     room = workspace_that_fits(compilation.report, options)

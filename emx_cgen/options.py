@@ -48,6 +48,7 @@ class Options:
     emit_testbench: bool = False
     emit_data_file: bool = False
     trace_layers: bool = False
+    parallel: bool = False
     max_ram: int | None = None
     max_flash: int | None = None
     untie_dims: tuple[str, ...] = ()

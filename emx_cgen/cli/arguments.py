@@ -202,6 +202,7 @@ def _add_code_flags(add: Callable[..., Any], target: str) -> None:
     add("--optimize", action=switch, help="fuse nodes, choose layouts and work in place (default: on)")
     add("--restrict-arrays", action=switch, help="mark array parameters `restrict` (default: on)")
     add("--extern", metavar="DOMAIN::OP", action="append", help="your own C function computes it; repeatable")
+    add("--parallel", action="store_true", help="large layers use OpenMP threads, if the C is built with -fopenmp")
     add("--trace-layers", action="store_true", help="run EMX_BEFORE_LAYER(step) and EMX_AFTER_LAYER(step), your macros")
     add("--truncate-weights-after", metavar="N", type=whole_number, help="shorten weights, for reading; will not build")
     add("--print-ir", metavar="STAGE", action="append", help="print the IR after a stage, such as fuse, or after all")

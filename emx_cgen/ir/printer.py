@@ -265,6 +265,7 @@ class _Printer:
         match statement:
             case st.For(index, start, stop, step, _, unroll):
                 hints = f" by {step}" * (step != 1) + (f", unroll {unroll.name.lower()}" if unroll else "")
+                hints += ", in parallel" * statement.is_parallel
                 return f"for {self.name(index)} in {text(start)}..{text(stop)}{hints}:"
             case st.While(condition) | st.If(condition):
                 return f"{type(statement).__name__.lower()} {text(condition)}:"

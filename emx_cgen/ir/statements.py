@@ -49,6 +49,7 @@ class For(Statement):
     body: list[Statement] = field(default_factory=list)
     unroll: Unroll | None = None
     independent: bool = False  # no iteration reads or writes what another writes
+    is_parallel: bool = False  # threads share its iterations
     repeatable: bool = False  # and one that runs twice stores the same again
 
 

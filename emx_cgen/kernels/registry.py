@@ -20,6 +20,7 @@ from emx_cgen.ir.operations import Op
 from emx_cgen.ir.plans import Plan, Region
 from emx_cgen.ir.tensor import Load
 from emx_cgen.kernels.attention import plan_attention
+from emx_cgen.kernels.parallel import in_parallel
 from emx_cgen.kernels.widening import decoded_at_run_time, is_better_widened, widened
 from emx_cgen.options import Options
 from emx_cgen.passes.sensitivity import Sensitivities
@@ -128,9 +129,11 @@ def plan_kernels(graph: Graph, target: Target, options: Options, numerics: Numer
 
 
 def loops_of(plan: Plan, options: Options, region: Region | None = None) -> Nest:
-    builder = NestBuilder(options.large_temp_threshold)
-    plan.emit(builder, region)
-    loops = Nest(builder.body)
+    is_shared = options.parallel and not region and not plan.overlap  # rows that overlap must finish in order
+    if not (body := is_shared and in_parallel(plan, options.large_temp_threshold)):
+        plan.emit(builder := NestBuilder(options.large_temp_threshold), region)
+        body = builder.body
+    loops = Nest(body)
     loops.stand_in_for(plan)
     loops.overlap = None if region else plan.overlap
     return loops

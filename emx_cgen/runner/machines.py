@@ -73,8 +73,7 @@ class Machine:
 
     def require_room(self, program: Program, seconds: float = math.inf) -> None:
         """Refuses what is certain not to link or run, before any time goes into building it."""
-        if self.emulator and program.link_flags:
-            libraries = " ".join(program.link_flags)
+        if self.emulator and (libraries := " ".join(flag for flag in program.link_flags if flag.startswith("-l"))):
             raise UnsupportedError(
                 f"the model needs host libraries ({libraries}), which {self.name} lacks; run it on the host"
             )

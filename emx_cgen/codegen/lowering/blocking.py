@@ -39,7 +39,7 @@ def in_blocks(outer: st.For) -> list[st.Statement] | None:
     whole = inner.stop // width * width
     rows = with_fields(outer, start=top, stop=minimum(top + _HEIGHT, outer.stop), independent=False)
     block = with_fields(rows, body=[with_fields(inner, start=left, stop=left + width)])
-    body: list[st.Statement] = [st.For(left, inner.start, whole, width, [block])]
+    body: list[st.Statement] = [st.For(left, inner.start, whole, width, [block], independent=True)]
     if whole is not inner.stop:
         body.append(with_fields(rows, body=[with_fields(inner, start=whole)]))
-    return [st.For(top, outer.start, outer.stop, _HEIGHT, body)]
+    return [st.For(top, outer.start, outer.stop, _HEIGHT, body, independent=True)]

@@ -11,6 +11,7 @@ from emx_cgen.codegen.code_size import function_bytes
 from emx_cgen.codegen.lowering.comments import UNREMARKABLE, as_indexed, describe_node, scale_lines
 from emx_cgen.codegen.lowering.flattening import flatten_expressions
 from emx_cgen.codegen.lowering.loops import Loop, band_loops, loops_for
+from emx_cgen.codegen.lowering.parallel import with_parallel_loops
 from emx_cgen.codegen.lowering.small_ints import fits_small_ints
 from emx_cgen.codegen.lowering.vectorizing import vectorize
 from emx_cgen.codegen.printing.names import Namer
@@ -108,6 +109,7 @@ class Layers:
         self.overlapping: dict[Node, Overlap] = {}
         self._namer, self._macro_prefix = namer, macro_prefix
         self._lanes = lanes_for_maps(target, options)
+        self._is_parallel = options.parallel
         self._restrict = "restrict " if options.restrict_arrays else ""
         self._starts: Counter[Tensor] = Counter()
         self._emitted: dict[tuple[str, ...], _Function] = {}
@@ -124,6 +126,7 @@ class Layers:
         body = self._statements(node, band, starts)
         computed = st.expressions_in(body)
         body = flatten_expressions(self._vectorized(node, body))
+        body = with_parallel_loops(body) if self._is_parallel and isinstance(node, Map) else body
         self.fit_small_ints = self.fit_small_ints and fits_small_ints(body)
         arrays, written = {array.tensor for array in st.arrays_in(body)}, st.written_in(body)
         buffers = sorted((b for b in tensors_in(*st.expressions_in(body)) if b not in arrays), key=written.__contains__)

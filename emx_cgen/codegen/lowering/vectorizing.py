@@ -67,7 +67,7 @@ class _Vectorizer:
 
     def _statement(self, statement: st.Statement, lanes: int) -> list[st.Statement]:
         """The loop along which results are neighbours comes first. Failing that, the innermost that serves."""
-        loop = statement if isinstance(statement, st.For) and statement.independent else None
+        loop = statement if isinstance(statement, st.For) and statement.independent and statement.step == 1 else None
         self.has_loops |= loop is not None
         if loop and (blocks := in_blocks(loop)):
             return self.block(blocks, lanes)
@@ -115,7 +115,7 @@ class _Vectorizer:
         starts = [st.Declare(first, strip + offset) for first, offset in zip(firsts, offsets)]
         rest = with_fields(loop, start=loop.start + count // _STRIP * _STRIP)
         after = [] if _is_empty(rest) else self._vector_loops(rest, lanes, scatters=False) or [rest]
-        return [st.For(strip, loop.start, rest.start, _STRIP, [*starts, *body]), *after]
+        return [st.For(strip, loop.start, rest.start, _STRIP, [*starts, *body], independent=True), *after]
 
     def _vector_loops(self, loop: st.For, widest: int, scatters: bool) -> list[st.Statement] | None:
         """A loop over whole vectors, then one over what is left."""
@@ -141,7 +141,7 @@ class _Vectorizer:
                 step = variable("step", INDEX, (loop.start.lo, loop.stop.hi - 1))
                 moved = st.Declare(first, minimum(step, loop.stop - lanes))
                 return [st.For(step, loop.start, loop.stop, lanes, [moved, *body_at(first)])]
-            loops: list[st.Statement] = [st.For(first, loop.start, end, lanes, body_at(first))]
+            loops: list[st.Statement] = [st.For(first, loop.start, end, lanes, body_at(first), independent=True)]
             if overlaps:
                 return [*loops, *body_at(loop.stop - lanes)]
         except ScalarOnlyError as error:

@@ -170,4 +170,6 @@ def needed_helpers(code: str, generated: dict[str, str]) -> NeededHelpers:
 
 
 def link_flags(helpers: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(flag for flags in re.findall(r"link: (-l[^*\n]+)", helpers) for flag in flags.split()))
+    return tuple(
+        dict.fromkeys(flag for flags in re.findall(r"link: (-[lf][^*\n]+)", helpers) for flag in flags.split())
+    )

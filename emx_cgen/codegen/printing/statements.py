@@ -125,6 +125,8 @@ class StatementPrinter:
         text = self._text
         match statement:
             case st.For(index, start, stop, step, body, unroll):
+                if statement.is_parallel:
+                    yield "EMX_PARALLEL"
                 if unroll is not None:
                     yield _UNROLL_HINTS[unroll]
                 bounds = text(start), self._expressions.code(stop).at_least(Binding.SUM)

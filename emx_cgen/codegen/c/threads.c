@@ -1,0 +1,28 @@
+/* For --parallel. Built without OpenMP, the same C runs on one thread. */
+
+#if defined(_OPENMP)
+#define EMX_PARALLEL _Pragma("omp parallel for schedule(static)") /* link: -fopenmp */
+#else
+#define EMX_PARALLEL
+#endif
+
+#if defined(_OPENMP)
+#include <omp.h>
+#endif
+static inline ptrdiff_t emx_threads(ptrdiff_t most)
+{
+#if defined(_OPENMP)
+    const ptrdiff_t available = omp_get_max_threads();
+#else
+    const ptrdiff_t available = 1;
+#endif
+    return (most < 1) ? 1 : ((available < most) ? available : most);
+}
+
+/* Where a thread's share of an axis starts. Shares are of whole steps, and the last also takes what is left. */
+static inline ptrdiff_t emx_share_start(ptrdiff_t thread, ptrdiff_t threads, ptrdiff_t extent, ptrdiff_t step)
+{
+    const ptrdiff_t each = (extent / step) / threads;
+    const ptrdiff_t extra = (extent / step) % threads;
+    return (thread == threads) ? extent : (((thread * each) + ((thread < extra) ? thread : extra)) * step);
+}
