@@ -91,11 +91,11 @@ def _model(inputs: dict[str, list[Array]], dtype: DType) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid(DOMAIN, 1)])
 
 
-def worst_errors(dtype: DType, count: int, targets: Sequence[str]) -> dict[str, list[float]]:
+def worst_errors(dtype: DType, count: int, targets: Sequence[str], **options: Any) -> dict[str, list[float]]:
     """For each function, the worst error on each target."""
     inputs = {name: operands(name, dtype, count) for name in FUNCTIONS}
     flat = [column for columns in inputs.values() for column in columns]
-    results = [backend.prepare(_model(inputs, dtype), target=target).run(flat) for target in targets]
+    results = [backend.prepare(_model(inputs, dtype), target=target, **options).run(flat) for target in targets]
     worst = {}
     with mpmath.workprec(160):
         for position, (name, columns) in enumerate(inputs.items()):
@@ -112,8 +112,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--points", type=int, default=4096, help="for each function and type")
     parser.add_argument("--targets", nargs="+", default=["generic", "native"])
+    parser.add_argument("--reproducible", action="store_true")
     arguments = parser.parse_args()
-    measured = [worst_errors(dtype, arguments.points, arguments.targets) for dtype in TYPES]
+    options = {"reproducible": arguments.reproducible}
+    measured = [worst_errors(dtype, arguments.points, arguments.targets, **options) for dtype in TYPES]
     print(f"| Function | Bound | {' | '.join(dtype.name for dtype in TYPES)} |")
     print("| --- " * (2 + len(TYPES)) + "|")
     for name, function in FUNCTIONS.items():

@@ -13,10 +13,11 @@ from emx_cgen.frontend.importer import import_model
 from emx_cgen.frontend.loading import Model, ModelSource, load_model
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.printer import format_graph
+from emx_cgen.ir.reproducibility import reproducibly
 from emx_cgen.ir.verifier import verify
 from emx_cgen.options import Options
 from emx_cgen.passes.profile import ProfileCheck
-from emx_cgen.pipeline import STAGES, Settings, stages_named
+from emx_cgen.pipeline import STAGES, Settings, options_for_operators, run_stage, stages_named
 from emx_cgen.report import Report, enforce_limits, make_report, workspace_that_fits
 from emx_cgen.schedule.scheduler import Scheduler
 from emx_cgen.targets import Target, find_target
@@ -61,11 +62,14 @@ def compile_model(
     target, shown = find_target(options.target, options.profile, options.cc), stages_named(options.print_ir)
     if options.parallel and target.bare_metal:
         raise OptionError(f"--parallel needs threads, which the target {target.name} lacks")
-    compilation = _compile(model, Scheduler(target, options, None, lists_plans), shown, begin, show)
-    # What the stack, the state and the loaded weights leave for the workspace is known only once there is a plan.
-    room = workspace_that_fits(compilation.report, options)
-    if room and options.optimize and options.minimize == "time":
-        compilation = _compile(model, Scheduler(target, options, room, lists_plans), shown & _SCHEDULED, begin, show)
+    with reproducibly(options.reproducible):
+        compilation = _compile(model, Scheduler(target, options, None, lists_plans), shown, begin, show)
+        # What the stack, the state and the loaded weights leave for the workspace is known only once there is a plan.
+        room = workspace_that_fits(compilation.report, options)
+        if room and options.optimize and options.minimize == "time":
+            compilation = _compile(
+                model, Scheduler(target, options, room, lists_plans), shown & _SCHEDULED, begin, show
+            )
     enforce_limits(compilation.report, options)
     return compilation
 
@@ -76,16 +80,14 @@ def _compile(
     target, options = scheduler.target, scheduler.options
     settings = Settings(options, target, Numerics.of(options), ProfileCheck(target.profile), scheduler)
     begin("reading the graph")
-    graph = import_model(model, options)
+    graph = import_model(model, options_for_operators(options))
     if "-march=native" in target.flags and not host_cpu_flags(options.cc):
         graph.warnings.append(
             "no C compiler tells what this CPU has, so `native` uses 128-bit vectors; "
             "name GCC or Clang with $CC, or give --target x86-64-v3"
         )
     for stage in STAGES:
-        if options.optimize or stage.is_required:
-            begin(stage.name)
-            stage.run(graph, settings)
+        run_stage(stage, graph, settings, begin)
         if stage.name in shown:
             show(f"== after {stage.name} ==\n{format_graph(graph)}")
         if os.environ.get("EMX_CGEN_VERIFY_IR"):

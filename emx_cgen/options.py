@@ -39,6 +39,7 @@ class Options:
     max_extent: int | None = None
     string_capacity: int | None = None
     optimize: bool = True
+    reproducible: bool = False
     restrict_arrays: bool = True
     large_weight_threshold: int | None = None  # the target's by default
     large_temp_threshold: int = 1024
@@ -66,6 +67,8 @@ class Options:
             value = getattr(self, name)
             if value is not None and (not isinstance(value, int) or value < least):
                 raise OptionError(f"{name} is {value!r}; give a whole number of at least {least}")
+        if self.reproducible and self.extern:
+            raise OptionError("--reproducible cannot vouch for the bits of your own C, so it does not go with --extern")
         if self.states and self.emit_testbench:
             raise OptionError("the testbench makes one call, so it cannot test --state; use `emx-cgen verify`")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from emx_cgen.errors import OptionError
 from emx_cgen.ir.graph import Graph
@@ -19,6 +19,7 @@ from emx_cgen.passes.in_place import reuse_operands
 from emx_cgen.passes.layout import choose_layouts
 from emx_cgen.passes.lookups import tie_tables
 from emx_cgen.passes.narrowing import narrow_products
+from emx_cgen.passes.one_nan import unify_nans
 from emx_cgen.passes.profile import ProfileCheck
 from emx_cgen.passes.quantized import use_quantized_operands
 from emx_cgen.passes.rounding import keep_products_rounded
@@ -27,6 +28,7 @@ from emx_cgen.passes.state import append_to_state, update_state
 from emx_cgen.passes.thinning import thin_dilated_inputs
 from emx_cgen.schedule.scheduler import Scheduler
 from emx_cgen.targets import Target
+from emx_cgen.targets.presets import GENERIC
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,33 @@ STAGES = (
     Stage("in-place", lambda graph, _: reuse_operands(graph)),
     Stage("schedule", lambda graph, s: s.scheduler.run(graph)),
     Stage("emit", lambda graph, s: emit_kernels(graph, s.options), is_required=True),
+    Stage("one-nan", lambda graph, s: unify_nans(graph, s.numerics), is_required=True),
 )
+
+# Under --reproducible, an optional stage runs only if it is in one of these sets. The first are shown the real target,
+# and must give the same bits whatever it is. All others are shown `generic`, so they cannot differ between targets.
+_EXACT_FOR_ANY_TARGET = frozenset({"plan", "schedule"})
+_ALIKE_FOR_ALL_TARGETS = frozenset(
+    {"append", "log-sum-exp", "quantized", "fuse", "narrow", "thin", "epilogues", "fixed-point"}
+    | {"fuse-operands", "layout", "in-place"}
+)
+
+
+def options_for_operators(options: Options) -> Options:
+    """Under --reproducible they are not told the target either."""
+    return replace(options, target=GENERIC.name) if options.reproducible else options
+
+
+def run_stage(stage: Stage, graph: Graph, settings: Settings, begin: Callable[[str], None]) -> None:
+    """Unless the options leave it out. `begin` hears its name."""
+    is_wanted = settings.options.optimize
+    if settings.numerics.reproducible and stage.name not in _EXACT_FOR_ANY_TARGET:
+        is_wanted = is_wanted and stage.name in _ALIKE_FOR_ALL_TARGETS
+        target = replace(GENERIC, profile=settings.target.profile)
+        settings = replace(settings, target=target, options=options_for_operators(settings.options))
+    if is_wanted or stage.is_required:
+        begin(stage.name)
+        stage.run(graph, settings)
 
 
 def stages_named(names: tuple[str, ...]) -> set[str]:

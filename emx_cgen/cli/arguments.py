@@ -198,6 +198,7 @@ def _add_code_flags(add: Callable[..., Any], target: str) -> None:
     choice("semantics", "whom to follow where the two disagree")
     choice("fp32_accumulation_strategy", "the accumulator of float32 sums")
     choice("fp16_accumulation_strategy", "the accumulator of float16 sums")
+    add("--reproducible", action="store_true", help="the same result bits on every target and C compiler")
     switch = argparse.BooleanOptionalAction
     add("--optimize", action=switch, help="fuse nodes, choose layouts and work in place (default: on)")
     add("--restrict-arrays", action=switch, help="mark array parameters `restrict` (default: on)")

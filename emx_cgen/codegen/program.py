@@ -22,7 +22,9 @@ from emx_cgen.codegen.printing.feature_note import feature_note
 from emx_cgen.codegen.printing.float_rules import ieee_guards
 from emx_cgen.codegen.printing.library import helpers_in, link_flags, needed_helpers, suit_small_ints
 from emx_cgen.codegen.printing.names import Namer
+from emx_cgen.codegen.printing.own_functions import own_function_bytes, own_functions_in
 from emx_cgen.codegen.printing.statements import comment_lines
+from emx_cgen.codegen.printing.vetting import refuse_unvetted
 from emx_cgen.codegen.printing.workarounds import workarounds_for
 from emx_cgen.codegen.printing.wrapping import wrapped
 from emx_cgen.codegen.storage.weights import Weights
@@ -88,11 +90,13 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
         "EMX_SEED": f"uint64_t {signature.name}_seed = 0u;\n#define EMX_SEED {signature.name}_seed\n",
         **{hook: f"#ifndef {hook}\n#define {hook}(step) ((void)0)\n#endif\n" for hook in _LAYER_HOOKS},
     }
-    generated = {**helpers_in(graph.helpers), **macros}
+    generated = {**helpers_in(graph.helpers), **macros, **(own_functions_in(code) if options.reproducible else {})}
     needed = needed_helpers(code + weights.declarations(), generated)
+    if options.reproducible:
+        refuse_unvetted(needed.texts)
     helpers = wrapped(needed.source)
     workspace = workspace_bytes(plan, target.alignment) if plan.is_static else None
-    banner = _banner(graph, signature, target) + "\n"
+    banner = _banner(graph, signature, target, options) + "\n"
     header = wrapped(header_source(signature, workspace, weights.file_bytes, "EMX_SEED" in needed.names, target))
     is_small = layers.fit_small_ints and fits_small_ints(body) and _has_small_memory(signature, workspace, weights)
     assumed = assumption_tests(helpers + code, is_small and suit_small_ints(set(needed.names) - macros.keys()))
@@ -100,7 +104,7 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     opening = [banner, _INCLUDES, header, "\n", assumed, _section_macros(prefix)]
     declared = [weights.refusal(), weights.declarations(), "\n"]
     constants = declared if options.emit_data_file else weights.definitions("static ")
-    before, after = map(wrapped, ieee_guards(helpers + code, signature.name))
+    before, after = map(wrapped, ieee_guards(helpers + code, signature.name, options.reproducible))
     note = feature_note(target, helpers + code, prefix)
     files: dict[str, str | bytes] = {
         f"{stem}.c": _joined(opening, [note, before, helpers, "\n"], constants, [code, after])
@@ -113,6 +117,7 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     if weights.file_bytes:
         files[f"{signature.name}.bin"] = weights.file
     code_bytes = program_bytes(layers.code_bytes + function_bytes(body), needed.names)
+    code_bytes += own_function_bytes(code) if options.reproducible else 0
     flags, reasons = link_flags(helpers), layers.scalar_reasons
     return Program(files, signature, plan, weights, workspace, flags, helpers + code, code_bytes, header, reasons)
 
@@ -131,11 +136,12 @@ def _joined(*parts: Iterable[str]) -> str:
     return text
 
 
-def _banner(graph: Graph, signature: Signature, target: Target) -> str:
+def _banner(graph: Graph, signature: Signature, target: Target, options: Options) -> str:
     origin = f", exported by {' '.join(graph.description.split())[:200]}" if graph.description else ""
     features = f" ({', '.join(sorted(target.features))})" if target.features else ""
     profile = f" and the profile {target.profile}" if target.profile else ""
-    maker = f"Written by emx-cgen {VERSION} for the target {target.name}{features}{profile}."
+    mode = ", with --reproducible" if options.reproducible else ""
+    maker = f"Written by emx-cgen {VERSION} for the target {target.name}{features}{profile}{mode}."
     text = f"{signature.name}: an ONNX model{origin}.\n{maker}"
     return "\n".join(comment_lines(text))
 

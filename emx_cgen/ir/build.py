@@ -199,7 +199,8 @@ def compute(
     body = cast(body, dtype or (INT64 if body.dtype is INDEX else body.dtype))
     out = Tensor(body.dtype, shape)
     cost = folding_cost(out, axes, body)
-    awaits_rewrite = cost is not None and _site.get().numerics.allows_noise and _follows_sum_of_exponentials(body)
+    may_be_rewritten = cost is not None and _site.get().numerics.allows_common_noise
+    awaits_rewrite = may_be_rewritten and _follows_sum_of_exponentials(body)
     out.definition, node = Formula(axes, body, cost, awaits_rewrite), Map(out, axes, body)
     add_node(node)
     if isinstance(size := out.size, int) and size <= _MOST_ITEMS:

@@ -15,6 +15,7 @@ import numpy as np
 from emx_cgen.ir.dtypes import Array
 from emx_cgen.ir.expr import Expr, Extent, Helper, Index, Reduce, Sum, as_expr, walk
 from emx_cgen.ir.operations import Op
+from emx_cgen.ir.reproducibility import is_reproducible, with_one_nan
 from emx_cgen.ir.rewrite import Replaced, replace, tensors_in
 from emx_cgen.ir.scalar import identity_of
 from emx_cgen.ir.scalar_table import apply_numpy, convert_numpy
@@ -183,7 +184,7 @@ class _Evaluator:
         if expr.op is Op.CAST:
             return convert_numpy(args[0], expr.args[0].dtype, expr.dtype)
         if expr.op is Op.BITCAST:
-            return args[0].view(expr.dtype.numpy)
+            return with_one_nan(args[0]).view(expr.dtype.numpy)
         return apply_numpy(expr.op, expr.dtype, *args)
 
     def _reduce(self, expr: Reduce) -> object:
@@ -202,4 +203,9 @@ class _Evaluator:
                 # numpy's reduce adds in pairs, where accumulate goes in order. The C starts at 0, so -0 gives 0.
                 row = terms.astype(expr.dtype.numpy, copy=False).reshape(-1, *terms.shape[len(axes) :])
                 return combine(nothing, combine.accumulate(row, dtype=row.dtype)[-1])
+            if expr.dtype.is_float and is_reproducible():
+                # Of 0 and -0 the C keeps the first, and numpy whichever its vectors happen to hold.
+                row = terms.reshape(-1, *terms.shape[len(axes) :])
+                first = (row.argmax if function is Op.MAX else row.argmin)(axis=0, keepdims=True)
+                return np.take_along_axis(row, first, axis=0)[0]
             return combine.reduce(terms, axis=tuple(range(len(axes))), dtype=terms.dtype)

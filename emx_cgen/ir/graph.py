@@ -149,6 +149,11 @@ class Assignment(Nest):
 
 
 @dataclass(eq=False)
+class Amendment(Nest):
+    """Stores anew, in place, into an output that is complete."""
+
+
+@dataclass(eq=False)
 class Evaluation(Node):
     """A node that acts on one scalar."""
 

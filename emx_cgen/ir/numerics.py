@@ -32,6 +32,9 @@ class Numerics:
     float16_sums: DType
     has_doubles: bool  # whether float64 is affordable where the model does not ask for it
     allows_noise: bool  # whether a rewrite may round otherwise than the model as it is written
+    # Under --reproducible `allows_noise` is false. A rewrite whose bits are alike on every target asks this.
+    allows_common_noise: bool
+    reproducible: bool
 
     @classmethod
     def of(cls, options: Options) -> Numerics:
@@ -39,8 +42,10 @@ class Numerics:
         return cls(
             float32_sums=FLOAT64 if wants_doubles else FLOAT32,
             float16_sums=FLOAT16 if options.fp16_accumulation_strategy == "simple" else FLOAT32,
-            has_doubles=wants_doubles or find_target(options.target).has_doubles,
-            allows_noise=options.optimize,
+            has_doubles=wants_doubles or options.reproducible or find_target(options.target).has_doubles,
+            allows_noise=options.optimize and not options.reproducible,
+            allows_common_noise=options.optimize,
+            reproducible=options.reproducible,
         )
 
     def accumulator(self, dtype: DType) -> DType:

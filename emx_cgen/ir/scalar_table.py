@@ -10,8 +10,11 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import ArrayLike
 
-from emx_cgen.ir.dtypes import BOOL, FLOAT32, INDEX, INT32, Array, DType, Kind
+from emx_cgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT32, Array, DType, Kind
+from emx_cgen.ir.elementary import OWN_FUNCTIONS, formula_of
+from emx_cgen.ir.elementary.terms import evaluate
 from emx_cgen.ir.operations import Op
+from emx_cgen.ir.reproducibility import is_reproducible, shows_sign_of_nan, with_one_nan
 from emx_cgen.limits import INDEX_LIMIT
 
 FLOATS = (Kind.FLOAT,)
@@ -202,15 +205,24 @@ SCALAR_FUNCTIONS = {function.op: function for function in _FUNCTIONS}
 
 def apply_numpy(op: Op, dtype: DType, *operands: Array) -> Array:
     """The function's value on arrays, as the C would give it."""
+    if op in OWN_FUNCTIONS and is_reproducible():
+        return evaluate(formula_of(op, dtype), operands)
+    if op is Op.COPYSIGN:
+        operands = (operands[0], with_one_nan(operands[1]))
     with np.errstate(all="ignore"):
         return np.asarray(SCALAR_FUNCTIONS[op].numpy(*operands)).astype(dtype.numpy, copy=False)
+
+
+def log2(x: float) -> float:
+    """For a pass whose choices reach the results, and so must not rest on this machine's C library."""
+    return float(apply_numpy(Op.LOG2, FLOAT64, np.array(x, np.float64))) if is_reproducible() else math.log2(x)
 
 
 def convert_numpy(values: Array, source: DType, target: DType) -> Array:
     """A cast between types that C has, or between a storage type and its wide type, as the C would give it."""
     with np.errstate(all="ignore"):
         if not (source.is_float and target.is_integer):
-            return values.astype(target.numpy)
+            return (with_one_nan(values) if shows_sign_of_nan(target) else values).astype(target.numpy)
         bounds = np.iinfo(target.numpy)
         wide = np.nan_to_num(values.astype(np.float64))
         inside = np.where((wide > bounds.min) & (wide < bounds.max), wide, 0).astype(target.numpy)

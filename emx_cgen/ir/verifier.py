@@ -124,7 +124,7 @@ class _Verifier:
             self._node(node)
             for tensor in written:
                 is_new = tensor.storage is Storage.STATE or tensor not in self._written
-                self.expect(is_new, f"{tensor.name!r} is written twice")
+                self.expect(is_new or isinstance(node, g.Amendment), f"{tensor.name!r} is written twice")
                 self._extents(tensor.shape)
                 self._written.add(tensor)
                 self._mark_written(tensor)

@@ -271,7 +271,8 @@ def _declare(feature: Feature, boost: int, tiles: tuple[_Tile, ...], depthwise: 
             _plan_product(node, tile) if tile else _plan_depthwise(node, depthwise, lanes)
 
         features = frozenset({Feature.MCU, feature})
-        register(Kernel(f"{feature}_int8_{suffix}", (INT32,), accepts, build, features, Tier.TUNED, 10 * rank + boost))
+        name = f"{feature}_int8_{suffix}"
+        register(Kernel(name, (INT32,), accepts, build, features, Tier.TUNED, 10 * rank + boost, is_reproducible=True))
 
     for tile in tiles:
         declare(f"{tile.rows}x{tile.columns}", int(tile.rows > 1), tile)

@@ -49,11 +49,15 @@ def _depthwise(node: Contraction, target: Target) -> None:
     plan_depthwise(node, scalar_arithmetic(node), _largest_tile(target))
 
 
+def _is_depthwise(node: Contraction, _: Target) -> bool:
+    return is_depthwise(node)
+
+
 def has_columns(node: Contraction, _: Target) -> bool:
     """Whether a tile pays: the product has at least two columns in each group, and 256 multiplications."""
     groups = getattr(node, "groups", 1)
     return as_expr(node.out.shape[node.channel_axis]).hi >= 2 * groups and as_expr(node.multiplications).hi >= 256
 
 
-register(Kernel("portable tile", _ACCUMULATORS, has_columns, _product))
-register(Kernel("portable depthwise", _ACCUMULATORS, lambda node, _: is_depthwise(node), _depthwise))
+register(Kernel("portable tile", _ACCUMULATORS, has_columns, _product, is_reproducible=True))
+register(Kernel("portable depthwise", _ACCUMULATORS, _is_depthwise, _depthwise, is_reproducible=True))

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 
+import numpy as np
+
 from emx_cgen.discovery import import_all
 from emx_cgen.ir.attention import Attention
 from emx_cgen.ir.build import add_node, building
-from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.dtypes import DType
 from emx_cgen.ir.expr import Expr, walk
 from emx_cgen.ir.graph import Graph, Map, Nest, Node, replace_nodes
@@ -18,6 +20,7 @@ from emx_cgen.ir.nest import NestBuilder
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.plans import Plan, Region
+from emx_cgen.ir.reproducibility import is_reproducible
 from emx_cgen.ir.tensor import Load
 from emx_cgen.kernels.attention import plan_attention
 from emx_cgen.kernels.parallel import in_parallel
@@ -52,12 +55,23 @@ class Kernel:
     helpers: str = ""  # C functions that it calls, in the form of those in codegen/c/
     regroups: bool = False  # it does not add up the products as they are written, in whatever order
     decodes: bool = False  # it takes weights that have a `Coding`, and only those
+    # Under --reproducible only these serve. They give the bits of `plain_body`: integer sums are exact, and float sums
+    # add one rounded product at a time, in the order of `depth`. They may multiply padding by finite weights.
+    is_reproducible: bool = False
 
     def serves(self, node: Contraction, target: Target) -> bool:
         profiles = self.profiles or (FP if node.accumulator.is_float else INT,)
         fits = node.accumulator in self.accumulators and self.features <= target.features
         fits = fits and self.decodes == (node.coding is not None)
+        fits = fits and (not is_reproducible() or (self.is_reproducible and _may_multiply_padding(node)))
         return fits and target.admits(*profiles) and self.accepts(node, target)
+
+
+def _may_multiply_padding(node: Contraction) -> bool:
+    """The plain form leaves padding out of the sum, where 0 times an infinite weight would be NaN."""
+    if not isinstance(node, Convolution) or not node.accumulator.is_float:
+        return True
+    return (weights := node.weight_values()) is not None and bool(np.isfinite(weights).all())
 
 
 _kernels: list[Kernel] = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from emx_cgen.ir import FLOAT32, INT8, INT16, INT32, UINT8, Expr, Op, const, helper, product
 from emx_cgen.ir.contraction import Contraction
@@ -119,17 +120,18 @@ def _is_vector_depthwise(node: Contraction, _: Target) -> bool:
     return is_depthwise(node) and (node.accumulator is FLOAT32 or _is_narrow(node))
 
 
+_exact = partial(Kernel, is_reproducible=True)
 _VECTOR = frozenset({Feature.VECTOR})
-register(Kernel("vector tile", (FLOAT32,), has_columns, _tiled(lambda _: FLOATS), _VECTOR, Tier.VECTOR))
+register(_exact("vector tile", (FLOAT32,), has_columns, _tiled(lambda _: FLOATS), _VECTOR, Tier.VECTOR))
 register(
-    Kernel("vector depthwise", (FLOAT32, INT32), _is_vector_depthwise, plan_vector_depthwise, _VECTOR, Tier.VECTOR)
+    _exact("vector depthwise", (FLOAT32, INT32), _is_vector_depthwise, plan_vector_depthwise, _VECTOR, Tier.VECTOR)
 )
 register(
-    Kernel("AVX2 int8 tile", (INT32,), _has_narrow_columns, _tiled(_pairs, 1), frozenset({Feature.AVX2}), Tier.TUNED)
+    _exact("AVX2 int8 tile", (INT32,), _has_narrow_columns, _tiled(_pairs, 1), frozenset({Feature.AVX2}), Tier.TUNED)
 )
 register(
-    Kernel("VNNI int8 tile", (INT32,), _has_byte_columns, _tiled(_quads, 1), frozenset({Feature.VNNI}), Tier.TUNED, 1)
+    _exact("VNNI int8 tile", (INT32,), _has_byte_columns, _tiled(_quads, 1), frozenset({Feature.VNNI}), Tier.TUNED, 1)
 )
 register(
-    Kernel("NEON int8 tile", (INT32,), _has_byte_columns, _tiled(_long_products), frozenset({Feature.NEON}), Tier.TUNED)
+    _exact("NEON int8 tile", (INT32,), _has_byte_columns, _tiled(_long_products), frozenset({Feature.NEON}), Tier.TUNED)
 )

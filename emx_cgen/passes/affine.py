@@ -44,6 +44,7 @@ from emx_cgen.ir.index import product
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import reads_only_constants
 from emx_cgen.ir.scalar import cast, clamp
+from emx_cgen.ir.scalar_table import log2
 
 ZERO, ONE = const(0, FLOAT64), const(1, FLOAT64)
 _OFFSET_BITS = 18  # after the point; an offset table takes 64 bits an entry where 32 would leave fewer
@@ -151,7 +152,7 @@ class FixedPoint:
             if weight.is_const and self._reach(atom) <= 2**bits:
                 return value
         most = min(self.magnitude(value), max(-value.lo, value.hi)) or 1.0
-        unit = 2.0 ** (math.ceil(math.log2(most)) - bits)
+        unit = 2.0 ** (math.ceil(log2(most)) - bits)
         atom, error = self.rounded(self.scaled(value, 1 / unit), -(2**bits), 2**bits)
         return Affine({atom: const(unit, FLOAT64)}, error=(error + 0.5) * unit)
 
@@ -162,7 +163,7 @@ class FixedPoint:
         weights = {atom: self.values(weight) for atom, weight in value.terms.items()}
         offset, most = self.values(value.offset), self.magnitude(value) + abs(zero) + 1
         steepest = max((np.abs(values).max() for values in weights.values()), default=0)
-        shift = min(30 - math.floor(math.log2(steepest * (1 + 2**-30) or 1)), 61 - math.ceil(math.log2(most)))
+        shift = min(30 - math.floor(log2(steepest * (1 + 2**-30) or 1)), 61 - math.ceil(log2(most)))
         if shift < 1:
             raise NotAffineError
         exact = (n for n in range(min(shift, _TIE_BITS)) if _are_whole(2.0**n, offset, *weights.values()))
@@ -200,7 +201,7 @@ class FixedPoint:
         return replace(result, error=value.error)
 
     def _offset(self, known: Expr, values: Array, shift: int, work: DType) -> Expr:
-        spare = max(math.ceil(math.log2(np.abs(values).max() + 1)) + shift - 30, 0)
+        spare = max(math.ceil(log2(np.abs(values).max() + 1)) + shift - 30, 0)
         if np.ptp(values) == 0 or shift - spare < _OFFSET_BITS or work is INT32:
             return self._table(known, values * 2.0**shift, work, "offsets")
         return cast(self._table(known, values * 2.0 ** (shift - spare), INT32, "offsets"), work) * int(2**spare)

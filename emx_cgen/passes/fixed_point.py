@@ -22,6 +22,7 @@ from emx_cgen.ir.lifting import to_index
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.scalar import cast, clamp, guard, maximum, reduction, select
+from emx_cgen.ir.scalar_table import apply_numpy, log2
 from emx_cgen.ir.tensor import Load, Tensor
 from emx_cgen.options import Options
 from emx_cgen.passes.affine import ONE, Affine, FixedPoint, NotAffineError
@@ -37,12 +38,13 @@ _UNIT_BITS = 30  # of a softmax's exponentials and probabilities
 
 
 def lower_quantized_work(graph: Graph, target: Target, options: Options, numerics: Numerics) -> None:
-    """Uses tables on every target, and fixed point for the INT profile and on microcontrollers."""
+    """Uses tables everywhere, and fixed point on microcontrollers, for the INT profile and under --reproducible."""
     if not target.admits(FP):
         _inline_floats(graph)
     if target.admits(INT):
         use_tables(graph, options)
-        if numerics.allows_noise and (Feature.MCU in target.features or not target.admits(FP)):
+        wants_integers = numerics.reproducible or Feature.MCU in target.features or not target.admits(FP)
+        if numerics.allows_common_noise and wants_integers:
             replace_float_work(graph, options, lambda node: _Converter(node).integer)
 
 
@@ -180,7 +182,8 @@ class _Converter:
             raise NotAffineError
         (own, unit), (each, _), (other, _) = map(self._code, (numerator.args[0].args[0], element, peak.args[0]))
         distances = np.arange(int(each.hi - each.lo) + 1)
-        table = constant(np.rint(np.exp(-distances * unit) * 2**_UNIT_BITS), INT32, "exponentials")
+        powers = apply_numpy(Op.EXP, FLOAT64, -distances * unit)
+        table = constant(np.rint(powers * 2**_UNIT_BITS), INT32, "exponentials")
         table.role = table.name
         highest = _reduced(peak, other)
         share, part = (cast(table[to_index(highest - code)], INT64) for code in (own, each))
@@ -214,6 +217,6 @@ def _is_term_of(value: Expr, total: Reduce) -> bool:
 def _by_table(table: Table | None) -> Affine:
     if table is None or not np.isfinite(values := table.values.astype(np.float64)).all():
         raise NotAffineError
-    unit = 2.0 ** (math.ceil(math.log2(np.abs(values).max() or 1)) - 24)
+    unit = 2.0 ** (math.ceil(log2(np.abs(values).max() or 1)) - 24)
     entry = clamp(Table(table.source, np.rint(values / unit)).lookup(INT32), -(2**24), 2**24)
     return Affine({entry: const(unit, FLOAT64)}, error=unit / 2)

@@ -58,7 +58,7 @@ def use_quantized_operands(graph: Graph, target: Target, options: Options, numer
             decode_after_lookup(node)
         if not isinstance(node, Contraction) or not node.accumulator.is_float:
             return [node]
-        may_be_integer = numerics.allows_noise and target.admits(INT) and node.x.dtype is FLOAT32
+        may_be_integer = numerics.allows_common_noise and target.admits(INT) and node.x.dtype is FLOAT32
         for change in (_as_integers, _with_coded_weights) if may_be_integer else (_with_coded_weights,):
             with building(options) as nodes:
                 changed = change(node)

@@ -18,7 +18,7 @@ from emx_cgen.ir.scalar import call, cast, equal, reduction, select
 
 def stabilise_logarithms(graph: Graph, numerics: Numerics) -> None:
     """Runs before folding and fusion, while each operator is still a map of its own."""
-    if not numerics.allows_noise:
+    if not numerics.allows_common_noise:
         return
     for node in walk_nodes(graph.nodes):
         if isinstance(node, Map) and _without_casts(node.body).op is Op.LOG:

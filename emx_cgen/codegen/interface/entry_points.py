@@ -29,6 +29,7 @@ from emx_cgen.codegen.storage.workspace import MemoryPlan
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import INT32, STRING
 from emx_cgen.ir.expr import Expr, as_expr, describe
+from emx_cgen.ir.reproducibility import is_reproducible
 from emx_cgen.ir.rewrite import tensors_in
 from emx_cgen.ir.tensor import Address, Tensor
 
@@ -113,7 +114,7 @@ class EntryPoints:
         signature, namer = self._signature, Namer(self._namer.taken)
         names: dict[Expr | Tensor, str] = {}
         used = {layers.buffers.roots[buffer]: buffer for buffer in buffers_used(body)}
-        lines = self._dim_checks()
+        lines = [*["EMX_DEFAULT_MODES;"] * is_reproducible(), *self._dim_checks()]
         if weights.file_bytes:
             lines += return_if(f"{self._name}_weights == NULL", f"{self._prefix}_WEIGHTS_NOT_LOADED")
         for parameter in signature.parameters:

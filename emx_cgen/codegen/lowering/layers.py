@@ -23,6 +23,7 @@ from emx_cgen.codegen.printing.statements import (
     comment_lines,
     function_text,
 )
+from emx_cgen.codegen.printing.vetting import unvetted_vector_helper
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.expr import Expr, Sum, Var, as_expr, const, variable
 from emx_cgen.ir.graph import Check, Map, Nest, Node, Overlap
@@ -69,7 +70,7 @@ def _buffer_length(root: Tensor) -> int:
 
 
 def lanes_for_maps(target: Target, options: Options) -> int:
-    return target.lanes if Numerics.of(options).allows_noise else 0  # vectors add in another order
+    return target.lanes if options.optimize else 0
 
 
 def _snake_case(text: str) -> str:
@@ -108,7 +109,7 @@ class Layers:
         self.traced_steps: dict[Node, int] = {}
         self.overlapping: dict[Node, Overlap] = {}
         self._namer, self._macro_prefix = namer, macro_prefix
-        self._lanes = lanes_for_maps(target, options)
+        self._lanes, self._numerics = lanes_for_maps(target, options), Numerics.of(options)
         self._is_parallel = options.parallel
         self._restrict = "restrict " if options.restrict_arrays else ""
         self._starts: Counter[Tensor] = Counter()
@@ -163,10 +164,12 @@ class Layers:
 
     def _vectorized(self, node: Node, body: list[st.Statement]) -> list[st.Statement]:
         obstacles: list[str] = []
-        body = vectorize(body, self._lanes, obstacles) if self._lanes else body
+        vectors = vectorize(body, self._lanes, obstacles) if self._lanes else body
+        if self._numerics.reproducible and (name := unvetted_vector_helper(vectors)):
+            vectors, obstacles = body, [f"{name} is not known to give the bits of the scalar form"]
         if obstacles:
             self.scalar_reasons[node] = obstacles[0]
-        return body
+        return vectors
 
     def _statements(self, node: Map | Nest | Check, band: Region | None, starts: dict[Var, Expr]) -> list[st.Statement]:
         flatten = self.buffers.flatten

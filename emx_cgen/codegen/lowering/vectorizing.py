@@ -19,6 +19,7 @@ from emx_cgen.ir.dtypes import FLOAT32, INDEX, INT32
 from emx_cgen.ir.expr import Expr, Helper, Reduce, Var, const, is_reduction, loop_index, variable, walk
 from emx_cgen.ir.index import stride_along
 from emx_cgen.ir.operations import Op
+from emx_cgen.ir.reproducibility import is_reproducible
 from emx_cgen.ir.rewrite import is_costly, replace, rewrite, tensors_in
 from emx_cgen.ir.scalar import call, cast, helper, identity_of, minimum, reduction
 from emx_cgen.ir.vectors import combined
@@ -156,6 +157,8 @@ class _Vectorizer:
         def split(inner: Expr) -> Expr | None:
             is_sum = inner.dtype is FLOAT32 and is_reduction(inner, Op.ADD)
             is_extreme = inner.dtype in (FLOAT32, INDEX) and is_reduction(inner, Op.MAX, Op.MIN)
+            if inner.dtype.is_float and is_reproducible():
+                return None  # even a maximum depends on the order, where it meets 0 and -0
             try:
                 vectors = (
                     _vector_reduction(inner, widest) if isinstance(inner, Reduce) and (is_sum or is_extreme) else None

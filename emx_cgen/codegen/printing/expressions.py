@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from emx_cgen.codegen.printing.literals import literal
 from emx_cgen.codegen.printing.names import string_literal
-from emx_cgen.ir.dtypes import INDEX, INT64, STRING, UINT64, DType, Kind
+from emx_cgen.ir.dtypes import FLOAT64, INDEX, INT64, STRING, UINT64, DType, Kind
+from emx_cgen.ir.elementary import OWN_FUNCTIONS
 from emx_cgen.ir.expr import Const, Expr, Helper, Sum, Var
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.ranges import exact_span
+from emx_cgen.ir.reproducibility import TYPES_WITH_MANY_NANS, is_reproducible, shows_sign_of_nan
 from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS
 from emx_cgen.ir.tensor import Access, Tensor
 from emx_cgen.ir.vectors import Infix
@@ -93,6 +95,8 @@ class ExpressionPrinter:
         if isinstance(expr, Var | Access):
             return self.place(expr, "const ")
         args = [self.code(arg) for arg in expr.args]
+        if is_reproducible() and (pinned := _reproducible(expr, args)):
+            return pinned
         match expr:
             case Const(value):
                 text = f"EMX_STRING({string_literal(value)})" if expr.dtype is STRING else literal(value, expr.dtype)
@@ -123,6 +127,30 @@ class ExpressionPrinter:
             f"/* {label} */ {code.text}" if label and arg.is_const else code.text
             for label, arg, code in zip(labels, call.args, codes)
         ]
+
+
+def _reproducible(expr: Expr, args: list[Code]) -> Code | None:
+    """The form of an operation whose usual C would leave some bits to the compiler, its library or the processor."""
+    op, dtype, lanes = expr.function if isinstance(expr, Infix) else expr.op, expr.dtype, expr.dtype.lanes
+    if isinstance(expr, Helper):
+        op = next((known for known in (*OWN_FUNCTIONS, Op.COPYSIGN) if expr.name == f"emx_{known}_x{lanes}"), op)
+    kind = f"x{lanes}" if lanes > 1 else dtype.name
+    if op is Op.BITCAST and (source := expr.args[0].dtype) in TYPES_WITH_MANY_NANS:
+        return _bitcast(source, dtype, called(f"emx_one_nan_{source}", *args))
+    if op is Op.CAST and shows_sign_of_nan(dtype):
+        return _cast(expr.args[0], dtype, called("emx_one_nan_float32", *args))
+    if not dtype.is_float:
+        return None
+    suffix = f"_{kind}" if lanes > 1 else "f" * (dtype is not FLOAT64)
+    if op in OWN_FUNCTIONS:
+        return called(f"emx_own_{op}_{kind}", *args)
+    if op is Op.COPYSIGN:
+        return called(f"{'emx_' * (lanes > 1)}copysign{suffix}", args[0], called(f"emx_one_nan_{kind}", args[1]))
+    if op in (Op.MUL, Op.DIV):  # a division by a power of two may become a product
+        return called(f"emx_unfused{suffix}", binary(args[0], "*" if op is Op.MUL else "/", args[1]))
+    if op in (Op.ADD, Op.SUB) and dtype is FLOAT64:
+        return called("emx_double_sum", args[0], args[1] if op is Op.ADD else unary("-", args[1]))
+    return None
 
 
 def _sum(expr: Sum, args: list[Code]) -> Code:

@@ -54,6 +54,39 @@ __attribute__((used)) static void {name}_probe_math(float x)
 
 """
 
+# With a volatile or an asm on each product, contraction needs no pragma. GCC gets one all the same.
+# Clang has no macros for the other parts of -ffast-math, so probes ask its optimiser, as above.
+_REPRODUCIBLE = """\
+/* --reproducible: each operation must round once, to its own type, as IEEE 754 says. */
+#if defined(FLT_EVAL_METHOD) && (FLT_EVAL_METHOD != 0) && (FLT_EVAL_METHOD != 16) && (FLT_EVAL_METHOD != 32)
+#error "Excess precision would change the results of this reproducible model. On x86, add -msse2 -mfpmath=sse."
+#endif
+#if defined(__clang__) && defined(__arm__) && \\
+    (defined(__ARM_NEON) || (defined(__ARM_FEATURE_MVE) && ((__ARM_FEATURE_MVE & 2) != 0)))
+#error "Clang may use vectors that flush subnormals. For a reproducible model, add +nomve.fp or +nosimd to -mcpu."
+#endif
+typedef char {name}_needs_no_single_precision_constants[(sizeof(1.0) == sizeof(double)) ? 1 : -1];
+#if defined(__clang__)
+#if __has_attribute(error)
+void {name}_inexact_math(void) __attribute__((error(
+    "This reproducible model needs signed zeros, NaN and infinity. Add -fno-fast-math for this file.")));
+__attribute__((used)) static void {name}_probe_values(float x)
+{{
+    const union {{ float real; uint32_t bits; }} plain = {{x}}, sum = {{x + 0.0f}};
+    const bool is_nan = x != x;
+    const bool is_infinite = __builtin_fabsf(x) == __builtin_inff();
+    if (__builtin_constant_p(plain.bits ^ sum.bits) || __builtin_constant_p(is_nan) ||
+        __builtin_constant_p(is_infinite)) {{
+        {name}_inexact_math();
+    }}
+}}
+#endif
+#elif defined(__GNUC__)
+#pragma GCC optimize("fp-contract=off")
+#endif
+
+"""
+
 _CLOSING = """
 #if defined(__clang__)
 #pragma clang diagnostic push
@@ -67,8 +100,8 @@ _CLOSING = """
 """
 
 
-def ieee_guards(code: str, name: str) -> tuple[str, str]:
+def ieee_guards(code: str, name: str, reproducible: bool) -> tuple[str, str]:
     """What goes before and after `code`. Integer code needs nothing, and builds under any flags."""
     if not re.search(r"\b(?:float|double)\b", without_comments(code)):
         return "", ""
-    return _OPENING.format(name=name), _CLOSING
+    return (_OPENING + _REPRODUCIBLE * reproducible).format(name=name), _CLOSING

@@ -21,13 +21,8 @@ _EACH_LANE = re.compile(r"EACH_LANE\((.*)\)")
 _DECLARATOR = re.compile(r"#\s*define\s+((?:emx|EMX)_\w+)|\b((?:emx|EMX)_\w+)\s*[(\[;=]")
 _DIRECTIVE = re.compile(r"(^#\s*(?:if|ifdef|ifndef|elif|else|endif)\b.*$)", re.MULTILINE)
 _FUNCTION = re.compile(r"^\{$", re.MULTILINE)
-_FOR_SMALL_INTS = (
-    "arithmetic.c",
-    "narrow_floats.c",
-    "mcu.c",
-    "sizes.c",
-    "windows.c",
-)  # each says so at its top
+# Each of these says so at its top.
+_FOR_SMALL_INTS = ("arithmetic.c", "narrow_floats.c", "mcu.c", "sizes.c", "windows.c", "reproducible.c")
 
 Condition = tuple[str, ...]  # tests of the preprocessor that all hold
 
@@ -112,6 +107,7 @@ def _vector_type(name: str) -> str | None:
 class NeededHelpers(NamedTuple):
     names: list[str]
     source: str
+    texts: dict[str, str]
 
 
 def _uses(code: str) -> dict[str, set[Condition]]:
@@ -166,7 +162,7 @@ def needed_helpers(code: str, generated: dict[str, str]) -> NeededHelpers:
     tested = {macro for test in tests.values() for macro in _NAME.findall(test)}
     ordered = sorted(texts, key=lambda name: name not in tested)
     source = "\n".join(f"#if {tests[name]}\n{texts[name]}#endif\n" if tests[name] else texts[name] for name in ordered)
-    return NeededHelpers(ordered, source)
+    return NeededHelpers(ordered, source, texts)
 
 
 def link_flags(helpers: str) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 
 from emx_cgen.ir.dtypes import FLOAT64
 from emx_cgen.ir.elementary.pairs import Pair, either, exact_product, ordered_sum
@@ -33,7 +34,7 @@ def _quarter_turns(a: Term) -> tuple[Term, Pair]:
     bits = reinterpreted(where(a < 0.5, 0.5, a))
     skipped = ((bits >> 52) & 0x7FF) - (1075 + 2 - 64)  # e - 2 bits of 2/π, and the table's two words of 0
     words = [looked_up(_TABLE, (skipped >> 5) + n) for n in range(_WINDOW + 1)]
-    window = [(((upper << 32) | lower) >> (32 - (skipped & 31))) & _WORD for upper, lower in zip(words, words[1:])]
+    window = [(((upper << 32) | lower) >> (32 - (skipped & 31))) & _WORD for upper, lower in pairwise(words)]
     m_upper, m_lower = ((bits >> 32) & 0xFFFFF) | 0x100000, bits & _WORD
     product, carry = list[Term](), bits.like(0)
     for word in reversed(window):
