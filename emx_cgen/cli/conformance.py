@@ -4,6 +4,7 @@ import argparse
 import io
 import shlex
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 from emx_cgen.cli.console import Console
@@ -14,7 +15,7 @@ from emx_cgen.harness.gate import comment, diff, evidence, ways_out
 from emx_cgen.harness.publishing import matrix, site, summary
 from emx_cgen.harness.publishing.coverage import Coverage
 from emx_cgen.harness.publishing.ledger import Ledger
-from emx_cgen.harness.records import revisions, source, store
+from emx_cgen.harness.records import digests, revisions, source, store
 from emx_cgen.harness.records.revisions import load_folder_or_revision
 from emx_cgen.harness.records.runs import combine_runs, load_run
 from emx_cgen.harness.records.update import editing, record
@@ -31,6 +32,7 @@ def run(args: argparse.Namespace) -> int:
         "unmark": _mark,
         "report": _report,
         "merge": _merge,
+        "agree": _agree,
         "export": _export,
         "init": _init,
     }
@@ -115,6 +117,28 @@ def _mark(args: argparse.Namespace, console: Console) -> int:
     if args.action == "unmark":
         console.note("now record those cases: pytest conformance --update-expectations --case NAME")
     return 0
+
+
+def _agree(args: argparse.Namespace, console: Console) -> int:
+    runs = combine_runs(map(load_run, args.files), lambda subject, name: False)
+    if plain := [run.subject for run in runs if not digests.is_reproducible(run.options)]:
+        raise HarnessError(f"the results for {plain[0]} hold no digests; run pytest with --reproducible")
+    if len({run.subject.backend for run in runs}) > 1:
+        raise HarnessError("the results are of several backends; give those of one backend's targets")
+    bits = {run.subject.target: run.bits() for run in runs} or _load_existing(args.expectations).digests
+    found = digests.agreement(bits)
+    console.result({"targets": sorted(bits), **asdict(found)})
+    for name, why in list(found.not_compared.items())[:_MOST_LISTED]:
+        console.note(f"{name} was not compared: {why}")
+    for name in found.different:
+        console.error(f"{name} has other output bits on some targets")
+    if not found.compared:
+        console.error("no case could be compared; that takes the same cases on two targets or more")
+    console.say(
+        f"{len(found.same)} case(s) have the same bits on {', '.join(sorted(bits)) or 'no target'}; "
+        f"{len(found.different)} differ, and {len(found.not_compared)} could not be compared"
+    )
+    return int(bool(found.different) or not found.compared)
 
 
 def _export(args: argparse.Namespace, console: Console) -> int:

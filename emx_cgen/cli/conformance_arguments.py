@@ -27,6 +27,10 @@ _EXAMPLES = {
   pytest conformance --shard 1/2 --results 1.json
   pytest conformance --shard 2/2 --results 2.json
   emx-cgen conformance merge 1.json 2.json""",
+    "agree": """\
+  pytest conformance --reproducible --target native --results desk.json
+  pytest conformance --reproducible --target cortex-m4 --results board.json
+  emx-cgen conformance agree desk.json board.json""",
     "export": """\
   emx-cgen conformance export cases
   emx-cgen conformance export cases --suite derived --operator Resize""",
@@ -74,6 +78,8 @@ def add_conformance(commands: Any, command: Callable[..., argparse.ArgumentParse
     add("--html", metavar="DIR", type=Path, help="write the static site and its badge here")
     add = action("merge", "turn the results of shards or machines into expectations", _EXAMPLES["merge"])
     add("files", metavar="FILE", nargs="+", type=Path, help="written by pytest's --results")
+    add = action("agree", "compare the output digests of targets; exit 1 if any differ", _EXAMPLES["agree"])
+    add("files", metavar="FILE", nargs="*", type=Path, help="results of --reproducible runs (default: the recorded)")
     _add_export(command(actions, "export", "write cases as folders in the standard layout", _EXAMPLES["export"]))
     _add_init(command(actions, "init", "write the conftest and the workflows into this repository", _EXAMPLES["init"]))
 

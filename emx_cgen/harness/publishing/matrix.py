@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from emx_cgen.harness.publishing import cell_tables, summary
+from emx_cgen.harness.publishing import cell_tables, same_bits, summary
 from emx_cgen.harness.publishing.cell_tables import LEGEND, SIGNS, by_state
 from emx_cgen.harness.publishing.coverage import Coverage, state_of, type_order
 from emx_cgen.harness.publishing.ledger import SKIPPED, UNRECORDED, UNTESTED, Ledger, Row
@@ -52,6 +52,7 @@ def render(expectations: Expectations) -> str:
         "A case passes on its suite's own tolerance, with exact shapes, types and integers. It fails with a wrong "
         "result. A clean refusal is recorded as `unsupported`, and anything else is an error. " + summary.ULP_RULE,
         *_totals(ledger),
+        *same_bits.section(expectations),
         *(cell_tables.totals(coverage) if coverage.has_derived else []),
         *_operators(ledger),
     ]

@@ -9,6 +9,7 @@ from typing import Any
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.records import store
+from emx_cgen.harness.records.digests import DIGEST, Bits, differ
 from emx_cgen.harness.records.entries import DERIVED, parse_entry, split_cell
 from emx_cgen.harness.records.json_files import JsonFile, read_json
 from emx_cgen.harness.records.source import Source
@@ -51,6 +52,9 @@ class Run:
         suites = {**self.skipped, **{name: result.entry.suite for name, result in self.results.items()}}
         seen = Counter(suites.values())
         return {suite: max(size - seen[suite], 0) for suite, size in self.suite_sizes.items()}
+
+    def bits(self) -> dict[str, Bits]:
+        return {name: Bits.of(result.entry, result.digest) for name, result in self.results.items()}
 
     def render(self) -> str:
         return store.render_file(
@@ -128,10 +132,12 @@ def _read_part(file: JsonFile, key: str) -> Part | None:
 def _parse_result(file: JsonFile, name: str, members: object) -> Result:
     rest = dict(members) if isinstance(members, dict) else {}
     noise, max_ulp_above_noise = rest.pop("noise", None), rest.pop("max_ulp_above_noise", None)
+    if (digest := rest.pop("digest", "")) != "" and not (isinstance(digest, str) and DIGEST.fullmatch(digest)):
+        raise file.error(f"{name}: the digest is not as a run wrote it", name)
     entry = parse_entry(file, name, rest)
     if not (entry.group and isinstance(noise, int | float) and isinstance(max_ulp_above_noise, int)):
         raise file.error(f"{name}: a result needs a group, and numbers for noise and max_ulp_above_noise", name)
-    return Result(entry, noise, max_ulp_above_noise)
+    return Result(entry, noise, max_ulp_above_noise, digest)
 
 
 def combine_runs(runs: Iterable[Run], is_flaky: Callable[[Subject, str], bool]) -> list[Run]:
@@ -164,5 +170,7 @@ def _worse(name: str, first: Result, second: Result) -> Result:
         raise HarnessError(
             f"{name} is {first.entry.outcome} in one file and {second.entry.outcome} in another; run it again"
         )
+    if differ(first.digest, second.digest):
+        raise HarnessError(f"{name} has other output bits in one file than in another, for the same target and inputs")
     worse = max(first, second, key=lambda result: (result.entry.ulp, json.dumps(result.to_json())))
     return replace(worse, max_ulp_above_noise=max(first.max_ulp_above_noise, second.max_ulp_above_noise))

@@ -6,6 +6,7 @@ suite-NAME.json       the cases of any other suite
 targets/NAME.json     the entries that differ on another target
 backends/NAME.json    another backend's entries, for comparison
 derived/OPERATOR.json the derived cases of one operator, on every target and backend; see derived/records.py
+digests/TARGET.json   digests of the outputs under reproducible=true; see digests.py
 """
 
 import json
@@ -18,6 +19,8 @@ from typing import Any
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.derived import records
+from emx_cgen.harness.records import digests
+from emx_cgen.harness.records.digests import Digests
 from emx_cgen.harness.records.entries import DERIVED, Disagreement, Entry, is_group, parse_entry, suite_of
 from emx_cgen.harness.records.json_files import JsonFile, parse_json, read_bytes
 
@@ -61,6 +64,7 @@ class Expectations:
     unrecorded: dict[str, str] = field(default_factory=dict)  # the group of each case that has no main entry
     unjudged: dict[str, str] = field(default_factory=dict)  # why a cell, such as `Gemm-13 float32`, has no case
     disagreements: dict[str, Disagreement] = field(default_factory=dict)  # by the name of the case
+    digests: Digests = field(default_factory=dict)
 
     def all_cases(self) -> dict[str, str]:
         """The group of every case of the suites, recorded or not."""
@@ -92,7 +96,7 @@ class Expectations:
 
 
 def is_expectation_file(path: str) -> bool:
-    return re.fullmatch(r"(targets/|backends/|derived/)?[^./][^/]*\.json", path) is not None
+    return re.fullmatch(r"(targets/|backends/|derived/|digests/)?[^./][^/]*\.json", path) is not None
 
 
 def _is_derived(path: str) -> bool:
@@ -121,6 +125,12 @@ def parse(files: Mapping[str, bytes], prefix: str = "") -> Expectations:
         if _is_derived(path):
             _check_format(file)
             records.read(file, path, expectations)
+            continue
+        if path.startswith(f"{digests.FOLDER}/"):
+            if path != _digests_path(target := file.string("target")):
+                raise file.error(f"the file's name does not match its target, {target!r}", "target")
+            cases = read_cases(file).items()
+            expectations.digests[target] = {name: digests.parse_bits(file, name, members) for name, members in cases}
             continue
         if "/" in path:
             column = Column(entries=read_entries(file))
@@ -181,7 +191,15 @@ def read_subject(file: JsonFile, prefix: str = "") -> Subject:
 def render(expectations: Expectations) -> dict[str, str]:
     """The files by relative path."""
     derived = {path: render_file(members) for path, members in records.contents(expectations)}
-    return _render_other_suites(_without_derived(expectations)) | derived
+    bits = {
+        _digests_path(target): render_file({"target": target, "cases": {name: cases[name].to_json() for name in cases}})
+        for target, cases in expectations.digests.items()
+    }
+    return _render_other_suites(_without_derived(expectations)) | derived | bits
+
+
+def _digests_path(target: str) -> str:
+    return f"{digests.FOLDER}/{safe_name(target or 'default')}.json"
 
 
 def _without_derived(expectations: Expectations) -> Expectations:

@@ -9,6 +9,7 @@ from emx_cgen.errors import HarnessError
 from emx_cgen.files import locked, write_files
 from emx_cgen.harness.publishing import matrix
 from emx_cgen.harness.records import store
+from emx_cgen.harness.records.digests import is_reproducible
 from emx_cgen.harness.records.entries import DERIVED, OFFICIAL_SUITES, Disagreement, Entry, split_cell, suite_of
 from emx_cgen.harness.records.runs import Run
 from emx_cgen.harness.records.store import Column, Expectations, Subject
@@ -71,6 +72,9 @@ def apply_run(expectations: Expectations, run: Run) -> None:
         expectations.main.subject = run.main_subject
     main = expectations.main
     check_subject(expectations, run.subject)
+    if is_reproducible(run.options):
+        _record_digests(expectations, run)
+        return
     if run.subject != main.subject and run.subject not in expectations.others:
         unrecorded = set(main.entries) if expectations.is_target(run.subject) else set()
         expectations.others[run.subject] = Column(run.subject, unrecorded=unrecorded)
@@ -106,6 +110,13 @@ def apply_run(expectations: Expectations, run: Run) -> None:
     _note_gaps(expectations, run)
     if column is main:
         _note_open_questions(expectations, run)
+
+
+def _record_digests(expectations: Expectations, run: Run) -> None:
+    """The entries belong to other options, and stay as they are."""
+    if run.subject.backend != expectations.main.subject.backend:
+        raise HarnessError(f"digests are recorded for the main backend only, not for {run.subject}")
+    expectations.digests.setdefault(run.subject.target, {}).update(run.bits())
 
 
 def _note_open_questions(expectations: Expectations, run: Run) -> None:

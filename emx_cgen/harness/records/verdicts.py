@@ -24,15 +24,18 @@ class Result:
     entry: Entry
     noise: float = 0.0
     max_ulp_above_noise: int = 0
+    digest: str = ""  # of the inputs and the outputs, in a reproducible run; see digests.py
 
     def to_json(self) -> dict[str, Any]:
-        return {**self.entry.to_json(), "noise": self.noise, "max_ulp_above_noise": self.max_ulp_above_noise}
+        figures = {"noise": self.noise, "max_ulp_above_noise": self.max_ulp_above_noise}
+        return self.entry.to_json() | figures | ({"digest": self.digest} if self.digest else {})
 
     @staticmethod
     def from_json(members: dict[str, Any]) -> "Result":
         rest = dict(members)
         noise, max_ulp_above_noise = rest.pop("noise"), rest.pop("max_ulp_above_noise")
-        return Result(Entry.from_json(rest), noise, max_ulp_above_noise)
+        digest = rest.pop("digest", "")
+        return Result(Entry.from_json(rest), noise, max_ulp_above_noise, digest)
 
 
 def case_differs(first: Entry, second: Entry) -> bool:

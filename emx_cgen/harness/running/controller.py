@@ -20,6 +20,7 @@ from emx_cgen.files import write_files
 from emx_cgen.harness.derived.suite import open_questions
 from emx_cgen.harness.publishing.markdown import shorten
 from emx_cgen.harness.records import store
+from emx_cgen.harness.records.digests import have_same_inputs
 from emx_cgen.harness.records.entries import STATUSES, suite_of
 from emx_cgen.harness.records.runs import Run, Scope
 from emx_cgen.harness.records.source import current_source
@@ -77,6 +78,7 @@ class Controller:
             planning.refusal_patterns(option, project, subject),
             planning.opset_limit(option, expectations, subject),
             base_command(config, suite_folder),
+            planning.recorded_digests(option, expectations, subject, selected),
         )
         self._run = self._new_run(expectations.main.subject)
 
@@ -172,6 +174,12 @@ class Controller:
                 if changed
                 else "The expectations were already up to date."
             )
+        elif (recorded := self.plan.digests) is not None:
+            held = sum(
+                any(have_same_inputs(result.digest, digest) for digest in recorded.get(name, {}).values())
+                for name, result in self._run.results.items()
+            )
+            self._notes.append(f"{held} of {len(self._run.results)} result(s) had a recorded digest to be held to.")
         elif self._column.options not in ("", self._run.options):
             self._notes.append(f"The entries were recorded with other backend options: {self._column.options}")
 

@@ -16,13 +16,14 @@ import onnx
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.backends.command import CommandBackend, CommandError
 from emx_cgen.harness.compare import Comparison, combine, compare_outputs
+from emx_cgen.harness.records.digests import OPTION
 from emx_cgen.harness.records.entries import DERIVED, Entry
 from emx_cgen.harness.records.store import COMMAND_PREFIX
 from emx_cgen.harness.records.verdicts import USUAL_TOLERANCE, Result
 from emx_cgen.harness.running.reasons import clean_reason
 from emx_cgen.harness.suites import describe
 from emx_cgen.harness.suites.cases import Case, DataSet
-from emx_cgen.harness.suites.fingerprint import fingerprint
+from emx_cgen.harness.suites.fingerprint import digest_of, fingerprint
 from emx_cgen.harness.suites.official import load_case
 from emx_cgen.harness.suites.stamping import stamped
 
@@ -77,17 +78,22 @@ class Executor:
         self._refusals = refusals
         self._max_opset = max_opset
         self._witnesses: list[Any] = []  # the last case's exception and prepared model
+        self._digests: list[str] = []  # of the last case's outputs, for each data set
         self.stage = "compile"
 
     def run(self, case: Case) -> Attempt:
-        self._witnesses = []
+        self._witnesses, self._digests = [], []
         entry, model, data_sets = open_case(case, self._max_opset)
         try:
             comparison = self._compare(case, model, data_sets)
         except (Exception, SystemExit, OutOfTime) as error:
             self._witnesses.insert(0, error)
             return self._classify(entry, model, error)
-        return Attempt(measured(entry, comparison), comparison.description)
+        result = measured(entry, comparison)
+        if self._digests:
+            inputs = fingerprint(model, [DataSet(data.inputs, None) for data in data_sets], exact=True)
+            result = replace(result, digest=f"{inputs} {digest_of(self._digests)}")
+        return Attempt(result, comparison.description)
 
     def save_artifacts(self, folder: Path) -> None:
         """Have the backend keep what it built for the last case, if it knows how."""
@@ -108,7 +114,9 @@ class Executor:
         comparisons = []
         for number, data in enumerate(data_sets):
             labels = [f"{name} of data set {number}" for name in names] if len(data_sets) > 1 else names
-            comparisons.append(compare_outputs(prepared.run(data.inputs), data.outputs or [], case.tolerance, labels))
+            outputs = prepared.run(data.inputs)
+            comparisons.append(compare_outputs(outputs, data.outputs or [], case.tolerance, labels))
+            self._digests += [digest_of(outputs)] if self._options.get(OPTION) is True else []
         return combine(comparisons)
 
     def _prepare(self, model: onnx.ModelProto) -> Any:

@@ -95,7 +95,8 @@ class Judge:
         else:
             lines.append(f"Reproduce: {self._plan.command_with(only)}")
             lines.append(f"If this is intended, record it: {self._plan.command_with(only, '--update-expectations')}")
-            if expected and (got.severity > expected.severity or got.status == expected.status == "pass"):
+            is_gated = expected and (got.severity > expected.severity or got.status == expected.status == "pass")
+            if is_gated and self._plan.digests is None:
                 lines.append("The gate then needs a reason: emx-cgen conformance accept --reason TEXT")
         return "\n".join(filter(None, lines))
 

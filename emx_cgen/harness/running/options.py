@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from emx_cgen.harness.records.digests import OPTION
 from emx_cgen.harness.records.store import Subject
 
 
@@ -46,6 +47,13 @@ def add_options(parser: pytest.Parser) -> None:
         default=[],
         type=_backend_option,
         help="a further keyword for prepare(); VALUE is JSON, or else text (repeatable)",
+    )
+    add(
+        "--reproducible",
+        dest="backend_option",
+        action="append_const",
+        const=(OPTION, True),
+        help="--backend-option reproducible=true: hold the outputs to the digests of every target, or record them",
     )
     add("--cases", metavar="DIR", action="append", default=[], help="further case folders, as a suite (repeatable)")
     add("--suite", metavar="NAME", action="append", default=[], help="node, simple, real, derived or a --cases suite")

@@ -12,6 +12,7 @@ import pytest
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.derived import suite as derived
+from emx_cgen.harness.records import digests
 from emx_cgen.harness.records.entries import DERIVED, Entry, suite_of
 from emx_cgen.harness.records.store import Subject
 from emx_cgen.harness.records.verdicts import Result, contradiction
@@ -28,10 +29,11 @@ class Plan:
     refusals: list[str]
     max_opset: int | None
     command: str  # the shell command for this backend, target and folder, without a selection of cases
+    digests: dict[str, dict[str, str]] | None = None  # by case, then by target; None unless the run is reproducible
 
     def to_text(self) -> str:
         expected = {name: entry.to_json() for name, entry in self.expected.items()}
-        rest = [self.refusals, self.max_opset, self.command]
+        rest = [self.refusals, self.max_opset, self.command, self.digests]
         return json.dumps([asdict(self.subject), self.onnx, expected, sorted(self.selected), *rest])
 
     @staticmethod
@@ -47,6 +49,10 @@ class Plan:
         """Why this result fails the run, or "" if it does not."""
         if option.expect_pass:
             return "" if result.entry.status == "pass" else result.entry.explanation
+        if self.digests is not None:
+            recorded = {} if option.update_expectations else self.digests.get(name, {})
+            got = digests.Bits.of(result.entry, result.digest)
+            return digests.contradiction(self.expected.get(name), got, recorded, self.subject.target)
         return "" if option.update_expectations else contradiction(self.expected.get(name), result)
 
     def command_with(self, *arguments: str) -> str:

@@ -8,6 +8,7 @@ import onnx
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.gate.diff import touched
 from emx_cgen.harness.records import revisions
+from emx_cgen.harness.records.digests import OPTION
 from emx_cgen.harness.records.entries import suite_of
 from emx_cgen.harness.records.store import COMMAND_PREFIX, MANIFEST, Expectations, Subject
 from emx_cgen.harness.records.update import check_subject, hand_over
@@ -70,6 +71,23 @@ def opset_limit(option: argparse.Namespace, expectations: Expectations, subject:
     return limit if limit and limit < onnx.defs.onnx_opset_version() else None
 
 
+def is_reproducible(option: argparse.Namespace) -> bool:
+    return dict(option.backend_option).get(OPTION) is True
+
+
+def recorded_digests(
+    option: argparse.Namespace, expectations: Expectations, subject: Subject, names: set[str]
+) -> dict[str, dict[str, str]] | None:
+    """By case, then by target. None unless the run is a reproducible one."""
+    if not is_reproducible(option):
+        return None
+    targets = expectations.digests if subject.backend == expectations.main.subject.backend else {}
+    return {
+        name: {target: cases[name].digest for target, cases in targets.items() if name in cases and cases[name].digest}
+        for name in names
+    }
+
+
 def select(
     option: argparse.Namespace, cases: list[Case], expectations: Expectations, subject: Subject, folder: Path
 ) -> set[str]:
@@ -77,7 +95,9 @@ def select(
     groups = {case.name: case.group for case in cases}
     names = set() if option.changed_since else set(groups)
     if option.slice:
-        names = slice_of(groups, expectations.expected(subject), option.slice)
+        # Targets can be compared only if they all run the same cases.
+        ranking = expectations.main.subject if is_reproducible(option) else subject
+        names = slice_of(groups, expectations.expected(ranking), option.slice)
     if option.changed_since:
         base = revisions.load_folder_or_revision(revisions.merge_base(option.changed_since, None, folder), folder)
         names |= touched(base, expectations, subject) & groups.keys()

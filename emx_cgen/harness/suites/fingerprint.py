@@ -43,6 +43,15 @@ def fingerprint(model: onnx.ModelProto, data_sets: list[DataSet], exact: bool) -
     return digest.hexdigest()[:8] + (f" {round(sketch / _SKETCH_UNIT)}" if floats else "")
 
 
+def digest_of(values: Any) -> str:
+    """Of every bit, type and shape, whatever the byte order."""
+    digest = hashlib.sha256()
+    for part in _leaves(values):
+        digest.update(part if isinstance(part, bytes) else f"{part.dtype.name}{part.shape}".encode())
+        digest.update(b"" if isinstance(part, bytes) else part.astype(part.dtype.newbyteorder("<")).tobytes())
+    return digest.hexdigest()[:16]
+
+
 def _graph_parts(graph: onnx.GraphProto) -> Iterator[Any]:
     """What a graph computes, without the names of nodes or any documentation."""
     yield [(value.name, value.type.SerializeToString()) for value in [*graph.input, *graph.output]]
