@@ -48,7 +48,7 @@ def layers(folded):
     infinite[0, 0, 0, 0] = np.inf
     nodes.add("Conv", image, Weight(floats(9, 8, 3, 3)), Weight(floats(9)), pads=[1] * 4)
     nodes.add("Conv", image, Weight(floats(8, 1, 3, 3)), pads=[1] * 4, group=8)
-    nodes.add("Conv", image, Weight(infinite), pads=[1] * 4)
+    nodes.add("Conv", image, infinite, pads=[1] * 4)
     nodes.add("Gemm", rows, Weight(floats(37, 10)), Weight(floats(10)), alpha=0.3)
     nodes.add("Softmax", rows).add("LayerNormalization", rows, floats(37), floats(37, seed=1))
     nodes.add("ReduceSum", rows, Weight([0])).add("Gelu", odd).add("Tanh", odd).add("Elu", odd)

@@ -71,7 +71,8 @@ def _may_multiply_padding(node: Contraction) -> bool:
     """The plain form leaves padding out of the sum, where 0 times an infinite weight would be NaN."""
     if not isinstance(node, Convolution) or not node.accumulator.is_float:
         return True
-    return (weights := node.weight_values()) is not None and bool(np.isfinite(weights).all())
+    is_known = node.coding is not None or node.w.is_constant
+    return is_known and all(np.isfinite(part).all() for part in node.weight_values())
 
 
 _kernels: list[Kernel] = []

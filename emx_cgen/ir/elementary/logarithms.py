@@ -98,7 +98,7 @@ def _is_whole(a: Term) -> Term:
 def power(x: Term, y: Term) -> Term:
     a, b = abs(x), abs(y)
     far = 1 << (x.digits + 12)  # from here on every base but 1 gives 0 or infinity
-    extreme = where(where(y < 0, a < 1, a > 1), x.like(math.inf), 0)
+    extreme = where(((y < 0) & (a < 1)) | ((y > 0) & (a > 1)), x.like(math.inf), 0)
     is_ordinary = (a > 0) & (a < math.inf)
     size = where(is_ordinary, exp_of_pair(_ln(a, for_power=True) * clamped(y, -far, far)), extreme)
     signed = where(_is_whole(b) & ~_is_whole(b * 0.5), with_sign(size, x), size)
