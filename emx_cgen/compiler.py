@@ -67,9 +67,8 @@ def compile_model(
         # What the stack, the state and the loaded weights leave for the workspace is known only once there is a plan.
         room = workspace_that_fits(compilation.report, options)
         if room and options.optimize and options.minimize == "time":
-            compilation = _compile(
-                model, Scheduler(target, options, room, lists_plans), shown & _SCHEDULED, begin, show
-            )
+            scheduler = Scheduler(target, options, room, lists_plans)
+            compilation = _compile(model, scheduler, shown & _SCHEDULED, begin, show)
     enforce_limits(compilation.report, options)
     return compilation
 
