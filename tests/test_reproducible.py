@@ -141,6 +141,15 @@ def test_a_plan_for_less_ram_keeps_the_bits():
     assert bits(run_compiled(model, [x], reproducible=True, **board)) == bits(desk)
 
 
+def test_threads_keep_subnormal_numbers_under_ofast(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    x = floats(64, 1024) * np.float32(1e-40)
+    model = Nodes().add("Add", x, x).model
+    assert "EMX_PARALLEL" in emx_cgen.compile(model, reproducible=True, parallel=True).program.code
+    options = {"reproducible": True, "parallel": True, "target": "generic", "cc": "gcc", "cflags": "-Ofast"}
+    assert bits(run_compiled(model, [x, x], **options)) == bits([x + x])
+
+
 def test_vectors_go_across_results_only():
     code = emx_cgen.compile(layers(folded=False).model, reproducible=True, target="x86-64-v3").program.code
     assert "Kernel: vector tile" in code and "emx_own_erf_x8(" in code and "_lanes_x" not in code

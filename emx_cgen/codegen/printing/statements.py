@@ -11,6 +11,7 @@ from emx_cgen.codegen.printing.names import Namer, comment_text
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.expr import Expr, Var
 from emx_cgen.ir.operations import Op
+from emx_cgen.ir.reproducibility import is_reproducible
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.ir.vectors import Infix
@@ -133,6 +134,8 @@ class StatementPrinter:
                 i = self._declare(index)
                 advance = f"++{i}" if step == 1 else f"{i} += {step}"
                 yield f"for (ptrdiff_t {i} = {bounds[0]}; {i} < {bounds[1]}; {advance}) {{"
+                if statement.is_parallel and is_reproducible():
+                    yield f"{INDENT}EMX_DEFAULT_MODES;"  # each thread has its own
                 yield from self.block(body)
                 yield "}"
                 self._namer.release(self._scope.pop())
