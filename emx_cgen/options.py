@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -9,11 +10,13 @@ from typing import Any
 from emx_cgen.errors import OptionError
 
 CHOICES = {
+    "abi": ("emx-cgen", "emx-onnx-cgen"),
     "fp32_accumulation_strategy": ("simple", "fp64"),
     "fp16_accumulation_strategy": ("simple", "fp32"),
     "minimize": ("time", "ram"),
     "semantics": ("onnx", "onnxruntime"),
 }
+_TESTBENCH_FORMATS = r"json|txt|txt-emmtrix(:([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?)?"
 _LEAST = {
     "large_weight_threshold": 0,
     "large_temp_threshold": 0,
@@ -58,6 +61,9 @@ class Options:
     states: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     minimize: str = "time"
+    abi: str = "emx-cgen"
+    testbench_file: str | None = None  # relative to the main C file's folder
+    testbench_output_format: str = "json"
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -69,7 +75,14 @@ class Options:
                 raise OptionError(f"{name} is {value!r}; give a whole number of at least {least}")
         if self.reproducible and self.extern:
             raise OptionError("--reproducible cannot vouch for the bits of your own C, so it does not go with --extern")
-        if self.states and self.emit_testbench:
+        if not re.fullmatch(_TESTBENCH_FORMATS, self.testbench_output_format):
+            raise OptionError(
+                f"testbench_output_format is {self.testbench_output_format!r}; "
+                "choose from json, txt, txt-emmtrix and txt-emmtrix:ULP"
+            )
+        if self.states and self.abi != "emx-cgen":
+            raise OptionError(f"{self.abi} has no state, so its --abi has no such functions; drop one of the two")
+        if self.states and (self.emit_testbench or self.testbench_file):
             raise OptionError("the testbench makes one call, so it cannot test --state; use `emx-cgen verify`")
 
     @classmethod

@@ -96,6 +96,10 @@ def _add_compile(commands: Any) -> None:
     parser.add_argument("output", metavar="OUT.c", nargs="?", help="default: the model's path, ending in .c")
     parser.add_argument("--emit-testbench", action="store_true", help="add a main() that prints the results as JSON")
     parser.add_argument("--emit-data-file", action="store_true", help="put the constants in OUT_data.c")
+    add = parser.add_argument
+    add("--testbench-file", metavar="FILE", help="write the testbench to this file, in the folder of OUT.c")
+    add("--testbench-output-format", metavar="F", help="json (the default), txt, txt-emmtrix or txt-emmtrix:ULP")
+    add("--shape-inference-json", metavar="FILE", type=Path, help="also write each tensor's declared and real shape")
 
 
 def _add_verify(commands: Any) -> None:
@@ -107,6 +111,7 @@ def _add_verify(commands: Any) -> None:
     add("--atol-eps", metavar="X", type=number, help="this many epsilons of difference count as 0 (default: 1)")
     add("--rtol", metavar="X", type=number, help="judge by |got - want| <= atol + rtol * |want|, not by ULP")
     add("--atol", metavar="X", type=number, help="the same; the one that is left out is 0")
+    add("--test-data-inputs-only", action="store_true", help="ignore output_i.pb, and ask the runtime")
     add("--expected-checksum", metavar="SHA256", help="print CHECKSUM and stop if the C has this digest")
     add("--sanitize", action="store_true", help="build with ASan and UBSan")
     add("--per-node-accuracy", action="store_true", help="compare every node, and name the first that diverges")
@@ -148,7 +153,15 @@ def _model_command(commands: Any, name: str, job: str, target: str = "generic") 
     _add_port_flags(parser.add_argument_group("inputs and outputs").add_argument)
     _add_code_flags(parser.add_argument_group("generated code").add_argument, target)
     _add_memory_flags(parser.add_argument_group("memory (BYTES may end in K, M or G)").add_argument)
+    _add_older_flags(parser.add_argument_group("for users of emx-onnx-cgen").add_argument)
     return parser
+
+
+def _add_older_flags(add: Callable[..., Any]) -> None:
+    add("--abi", choices=CHOICES["abi"], help="whose parameters NAME() and the testbench have (default: emx-cgen)")
+    add("--replicate-ort-bugs", action="store_true", help="the same as --semantics onnxruntime")
+    add("--sequence-element-shape", metavar="SPEC", action="append", help="of a sequence's items: 'boxes=[<=100,4]'")
+    add("--image-decoder-libs", metavar="LIST", help="accepted, but each image format has its one decoder here")
 
 
 def _add_shape_flags(add: Callable[..., Any]) -> None:

@@ -1,6 +1,7 @@
 """`emx-cgen compile`: a model to its C files."""
 
 import argparse
+import json
 import os
 import shlex
 from pathlib import Path
@@ -12,6 +13,7 @@ from emx_cgen.codegen.storage.weights import MAGIC
 from emx_cgen.compiler import Compilation
 from emx_cgen.errors import OptionError
 from emx_cgen.files import write_files
+from emx_cgen.frontend.shape_report import shape_report
 from emx_cgen.frontend.state_pairs import likely_state
 from emx_cgen.frontend.tensors import external_files
 
@@ -22,7 +24,13 @@ def run(args: argparse.Namespace) -> int:
     output = _output_path(args)
     job = Job(args, model_name=output.stem, file_stem=output.stem)
     console, compilation = job.console, job.compile()
-    paths = [output, *(output.with_name(name) for name in list(compilation.files)[1:])]
+    paths = [output, *(output.parent / name for name in list(compilation.files)[1:])]
+    texts = list(compilation.files.values())
+    if args.shape_inference_json:
+        paths.append(args.shape_inference_json)
+        texts.append(json.dumps(shape_report(job.model, job.options), indent=2) + "\n")
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise OptionError("two of the files to write are the same; name another for the testbench or the shapes")
     sources = {path.resolve() for path in (job.model_path, *external_files(job.model))}
     for path in paths:
         if path.resolve() in sources:
@@ -30,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         if path.exists() and not path.is_file():
             raise OptionError(f"{path} is not a regular file; name another OUT.c")
     stale = [path for path in _earlier_companions(output, compilation.program.signature.name) if path not in paths]
-    contents = {path.resolve(): content for path, content in zip(paths, compilation.files.values())}
+    contents = {path.resolve(): content for path, content in zip(paths, texts)}
     write_files({**contents, **dict.fromkeys(stale)})
 
     for path in paths:

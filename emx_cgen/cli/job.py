@@ -9,6 +9,7 @@ from typing import Any
 
 from emx_cgen.cli.console import Console
 from emx_cgen.cli.grouping import grouped_warnings
+from emx_cgen.cli.older_flags import translated, with_item_shapes
 from emx_cgen.compiler import Compilation, compile_model
 from emx_cgen.errors import NoReferenceError, OptionError
 from emx_cgen.frontend.loading import Model, load_model
@@ -30,15 +31,20 @@ class Job:
         steering = {field.name: given[field.name] for field in dataclasses.fields(Options) if field.name in given}
         base = Path(args.model_base_dir or "")
         self.args, self.console = args, Console.of(args)
-        self.options = Options.from_keywords(**{"model_name": args.model.stem, **defaults, **steering})
+        self.options = Options.from_keywords(
+            **{"model_name": args.model.stem, **defaults, **steering, **translated(args)}
+        )
         self.build = BuildOptions(given.get("cc"), given.get("sanitize", False), link=tuple(given.get("link", ())))
         self.model_path: Path = base / args.model
         self.test_data: Path | None = base / args.test_data_dir if "test_data_dir" in given else None
+        if args.image_decoder_libs:
+            self.console.note("--image-decoder-libs changes nothing: each image format has its one decoder here")
         gc.set_threshold(_GC_ALLOCATIONS)
 
     @cached_property
     def model(self) -> Model:
-        return with_selected_outputs(load_model(self.model_path), self.options)
+        model = with_item_shapes(load_model(self.model_path), self.args.sequence_element_shape or ())
+        return with_selected_outputs(model, self.options)
 
     def compile(self, lists_plans: bool = False) -> Compilation:
         """Shows the progress, and prints the warnings."""
@@ -49,11 +55,13 @@ class Job:
             self.console.warn(warning)
         return compilation
 
-    def trial(self, runtime: str = "onnxruntime") -> Trial:
+    def trial(self, runtime: str = "onnxruntime", inputs_only: bool = False) -> Trial:
         if self.args.steps < 1:
             raise OptionError("--steps must be at least 1")
         with self.console.progress("Running the reference"):
-            trial = make_trial(self.model, self.options, runtime, self.test_data, self.args.seed, self.args.steps)
+            trial = make_trial(
+                self.model, self.options, runtime, self.test_data, self.args.seed, self.args.steps, inputs_only
+            )
         for warning in trial.warnings:
             self.console.warn(warning)
         return trial

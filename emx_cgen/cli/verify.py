@@ -32,6 +32,8 @@ _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "Rand
 def run(args: argparse.Namespace) -> int:
     if args.temp_dir and args.temp_dir_root:
         raise OptionError("give --temp-dir or --temp-dir-root, not both")
+    if args.test_data_inputs_only and not args.test_data_dir:
+        raise OptionError("--test-data-inputs-only has no inputs to read; add --test-data-dir")
     job = Job(args)
     console, criterion = job.console, _criterion(job)
     if job.options.states and args.per_node_accuracy:
@@ -55,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
         with console.progress("Building"):
             executable = Executable(compilation.program, compilation.target, job.build, folder)
         try:
-            trial = job.trial(args.runtime)
+            trial = job.trial(args.runtime, args.test_data_inputs_only)
         except NoReferenceError as error:
             if (
                 job.test_data and not job.options.states

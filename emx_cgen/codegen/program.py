@@ -11,6 +11,7 @@ from emx_cgen.codegen.code_size import function_bytes, program_bytes
 from emx_cgen.codegen.interface.entry_points import EntryPoints, buffers_used, workspace_bytes
 from emx_cgen.codegen.interface.header import header_source
 from emx_cgen.codegen.interface.loader import loader_source
+from emx_cgen.codegen.interface.older_abi import OlderAbi
 from emx_cgen.codegen.interface.signature import Signature, describe_signature
 from emx_cgen.codegen.interface.testbench import testbench_source
 from emx_cgen.codegen.lowering.extent_code import ExtentCode
@@ -29,6 +30,7 @@ from emx_cgen.codegen.printing.workarounds import workarounds_for
 from emx_cgen.codegen.printing.wrapping import wrapped
 from emx_cgen.codegen.storage.weights import Weights
 from emx_cgen.codegen.storage.workspace import MemoryPlan, plan_memory
+from emx_cgen.errors import OptionError
 from emx_cgen.files import encoded
 from emx_cgen.ir.expr import as_expr
 from emx_cgen.ir.graph import Graph, Node
@@ -68,7 +70,9 @@ class Program:
 def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     signature = describe_signature(graph, options)
     prefix, stem = signature.macro_prefix, options.file_stem or signature.name
-    namer = Namer([*signature.taken_names, f"{signature.name}_elements"])
+    abi = OlderAbi(signature) if options.abi == "emx-onnx-cgen" else None
+    shaped = abi.signature if abi else signature
+    namer = Namer([*shaped.taken_names, f"{signature.name}_elements"])
     plan = plan_memory(graph, lambda tensor: signature.element_bytes(tensor.dtype), target.alignment)
     layers = Layers(namer, prefix, target, options)
     layers.externs = {extern.name: function for function, extern in signature.externs.items()}
@@ -78,10 +82,12 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     body = run_statements(graph.nodes, plan.steps, layers, extents, signature)
     roots = [layers.buffers.roots[buffer] for buffer in buffers_used(body)]
     weights = Weights([root for root in roots if root.storage is Storage.WEIGHT], namer, signature, target, options)
-    entry = EntryPoints(signature, plan, extents, namer, target.alignment)
+    entry = EntryPoints(signature, plan, extents, namer, target.alignment, abi)
     functions = [*layers.definitions, loader_source(signature, weights, target), entry.dim_test(), entry.size()]
     functions += [entry.elements(), entry.run(body, layers, weights), entry.shaped()]
-    functions.append(testbench_source(signature) if options.emit_testbench else "")
+    has_testbench = options.emit_testbench or options.testbench_file
+    testbench = testbench_source(signature, abi, options.testbench_output_format) if has_testbench else ""
+    functions.append("" if options.testbench_file else testbench)
     code = wrapped("\n".join(filter(None, functions)))
 
     macros = {
@@ -97,7 +103,9 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     helpers = wrapped(needed.source)
     workspace = workspace_bytes(plan, target.alignment) if plan.is_static else None
     banner = _banner(graph, signature, target, options) + "\n"
-    header = wrapped(header_source(signature, workspace, weights.file_bytes, "EMX_SEED" in needed.names, target))
+    header = wrapped(
+        header_source(signature, workspace, weights.file_bytes, "EMX_SEED" in needed.names, target, shaped)
+    )
     is_small = layers.fit_small_ints and fits_small_ints(body) and _has_small_memory(signature, workspace, weights)
     assumed = assumption_tests(helpers + code, is_small and suit_small_ints(set(needed.names) - macros.keys()))
     # The header is repeated here, so that the C file builds alone wherever it is copied.
@@ -114,6 +122,15 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
         types = needed_helpers(weights.declarations(), generated).source
         start = [DATA_FILE_MARK, *opening, types, weights.declarations(), "\n"]
         files[f"{stem}_data.c"] = _joined(start, weights.definitions(""))
+    if options.testbench_file:
+        if options.testbench_file in (*files, f"{signature.name}.bin"):
+            raise OptionError(
+                f"{options.testbench_file} is one of the model's own files; name another --testbench-file"
+            )
+        own_helpers = needed_helpers(testbench, generated).source
+        files[options.testbench_file] = _joined(
+            [banner, _INCLUDES, header, "\n", wrapped(f"{own_helpers}\n{testbench}")]
+        )
     if weights.file_bytes:
         files[f"{signature.name}.bin"] = weights.file
     code_bytes = program_bytes(layers.code_bytes + function_bytes(body), needed.names)

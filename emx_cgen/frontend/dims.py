@@ -76,6 +76,16 @@ class InputDims:
             for axis, dim in enumerate(shape.dim)
         )
 
+    def declared_shape(self, declared: onnx.TypeProto) -> tuple[Extent | str | None, ...] | None:
+        """Of an output. A name that no input has stays a name."""
+        tensor = (declared.optional_type.elem_type if declared.HasField("optional_type") else declared).tensor_type
+        if not tensor.HasField("shape"):
+            return None
+        return tuple(
+            self._extents.get(dim_name(dim), dim_name(dim) or None) if is_dynamic(dim) else dim.dim_value
+            for dim in tensor.shape.dim
+        )
+
     def extent(self, key: str) -> Extent:
         """The dimension that `--input-dim` knows as `key`."""
         if key not in self._extents:

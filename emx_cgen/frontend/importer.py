@@ -134,6 +134,7 @@ class Importer:
             declared = scope.declared.get(info.name)
             named = onnx.ValueInfoProto(name=(self._model.output_stems or {}).get(info.name, info.name))
             self.graph.outputs.append(port := output_port(named, value, declared, self._cases))
+            port.declared = self.dims.declared_shape(info.type)
             if port.layout is None and _contradicts(port, info.type.tensor_type.elem_type, declared):
                 self.graph.warnings.append(
                     f"output {info.name!r} is {port.tensors[0]}, although the model declares another type or shape"

@@ -231,6 +231,7 @@ class Port:
     layout: PortLayout | None = None  # how the tensors make up a sequence, an optional or a map; None for a tensor
     quantization: tuple[float, int] | None = None  # the scale and the zero point, where the model states them
     other_shapes: tuple[tuple[Expr, tuple[Extent, ...]], ...] = ()  # of an output's elements, each after its condition
+    declared: tuple[Extent | str | None, ...] | None = None  # an output's shape in the file; a name if no input has it
 
 
 @dataclass(eq=False)

@@ -131,7 +131,7 @@ class _Maker:
         if declared.HasField("optional_type"):
             return self.value(name, declared.optional_type.elem_type)
         if declared.HasField("sequence_type"):
-            return [self.value(name, declared.sequence_type.elem_type) for _ in range(2)]
+            return [self._item(name, declared.sequence_type.elem_type) for _ in range(self._within(f"{name}:0", 2))]
         if declared.HasField("map_type"):
             stated = (a.strings or a.ints for node, _ in self._uses.of(name) for a in node.attribute)
             keys = [key.decode() if isinstance(key, bytes) else key for key in next(filter(None, stated), ())]
@@ -139,6 +139,20 @@ class _Maker:
             return {key: self.value(name, declared.map_type.value_type).item() for key in keys}
         dtype = dtype_from_onnx(declared.tensor_type.elem_type)
         return np.asarray(self._elements(name, dtype, self.shape(name, declared))).astype(dtype.numpy)
+
+    def _item(self, name: str, declared: onnx.TypeProto) -> Any:
+        """Of a sequence, whose own axis is 0 to --input-dim."""
+        item = onnx.TypeProto()
+        item.CopyFrom(declared)
+        for axis, dim in enumerate(item.tensor_type.shape.dim):
+            if is_dynamic(dim):
+                size = self._extent(dim_name(dim), axis) if dim_name(dim) else self._sizes[min(axis, 1)]
+                dim.dim_value = self._within(f"{name}:{axis + 1}", size)
+        return self.value(name, item)
+
+    def _within(self, key: str, size: int) -> int:
+        relation, stated = self._settings.get(key, ("<=", size))
+        return stated if relation == "=" else min(size, stated)
 
     def shape(self, name: str, declared: onnx.TypeProto) -> tuple[int, ...]:
         dims = enumerate(declared.tensor_type.shape.dim)

@@ -53,9 +53,17 @@ class Trial:
 
 
 def make_trial(
-    model: Model, options: Options, runtime: str, test_data: Path | None, seed: int, steps: int = 1
+    model: Model,
+    options: Options,
+    runtime: str,
+    test_data: Path | None,
+    seed: int,
+    steps: int = 1,
+    inputs_only: bool = False,
 ) -> Trial:
-    data = load_data_set(test_data, model.proto, with_outputs=not options.outputs) if test_data else None
+    data = (
+        load_data_set(test_data, model.proto, with_outputs=not (options.outputs or inputs_only)) if test_data else None
+    )
     proto = untied(model, options).proto
     candidates: list[Candidate]
     if options.states:

@@ -31,20 +31,20 @@ static void emx_test_print_signed(int64_t value)
     emx_test_print_unsigned((value < 0) ? (0u - (uint64_t)value) : (uint64_t)value);
 }
 
-/* As a C99 hexadecimal constant, in quotes. */
-static void emx_test_print_float(double value)
+/* As a C99 hexadecimal constant. */
+static void emx_test_print_hex(double value)
 {
     uint64_t bits;
     (void)memcpy(&bits, &value, sizeof bits);
     const int exponent = (int)((bits >> 52) & 0x7FFu);
     uint64_t fraction = bits << 12;
     if ((exponent == 0x7FF) && (fraction != 0u)) {
-        emx_test_print("\"nan\"");
+        emx_test_print("nan");
     } else if (exponent == 0x7FF) {
-        emx_test_print(((bits >> 63) != 0u) ? "\"-inf\"" : "\"inf\"");
+        emx_test_print(((bits >> 63) != 0u) ? "-inf" : "inf");
     } else {
         const int power = (exponent > 0) ? (exponent - 1023) : ((fraction != 0u) ? -1022 : 0);
-        emx_test_print(((bits >> 63) != 0u) ? "\"-0x" : "\"0x");
+        emx_test_print(((bits >> 63) != 0u) ? "-0x" : "0x");
         emx_test_print((exponent > 0) ? "1" : "0");
         emx_test_print((fraction != 0u) ? "." : "");
         for (; fraction != 0u; fraction <<= 4) {
@@ -52,8 +52,14 @@ static void emx_test_print_float(double value)
         }
         emx_test_print((power >= 0) ? "p+" : "p");
         emx_test_print_signed(power);
-        emx_test_print("\"");
     }
+}
+
+static void emx_test_print_float(double value)
+{
+    emx_test_print("\"");
+    emx_test_print_hex(value);
+    emx_test_print("\"");
 }
 
 static void emx_test_print_string(const char *text, size_t capacity)
@@ -107,6 +113,50 @@ static void emx_test_print_tensor(int rank, const ptrdiff_t *shape, void (*print
         }
     }
     emx_test_print((rank == 0) ? "]}" : "}");
+}
+
+static ptrdiff_t emx_test_size(int rank, const ptrdiff_t *shape)
+{
+    ptrdiff_t size = 1;
+    for (int axis = 0; axis < rank; ++axis) {
+        size *= shape[axis];
+    }
+    return size;
+}
+
+/* A line for each position of the first axis, with the other axes in brackets. */
+static void emx_test_print_rows(int rank, const ptrdiff_t *shape, void (*print_element)(ptrdiff_t))
+{
+    const ptrdiff_t size = emx_test_size(rank, shape);
+    for (ptrdiff_t i = 0; i < size; ++i) {
+        int axis = rank - 1;
+        for (ptrdiff_t rest = i; (axis > 0) && ((rest % shape[axis]) == 0); --axis) {
+            rest /= shape[axis];
+            emx_test_print("[");
+        }
+        print_element(i);
+        axis = rank - 1;
+        for (ptrdiff_t rest = i + 1; (axis > 0) && ((rest % shape[axis]) == 0); --axis) {
+            rest /= shape[axis];
+            emx_test_print("]");
+        }
+        emx_test_print((axis > 0) ? " " : "\n");
+    }
+}
+
+/* A line for each element, with its position in row-major order. */
+static void emx_test_print_elements(const char *label, int rank, const ptrdiff_t *shape,
+                                    void (*print_element)(ptrdiff_t))
+{
+    const ptrdiff_t size = emx_test_size(rank, shape);
+    for (ptrdiff_t i = 0; i < size; ++i) {
+        emx_test_print(label);
+        emx_test_print("[");
+        emx_test_print_signed(i);
+        emx_test_print("] = ");
+        print_element(i);
+        emx_test_print("\n");
+    }
 }
 
 #include <stdio.h>

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from emx_cgen.codegen.interface.loader import union_members
+from emx_cgen.codegen.interface.older_abi import OlderAbi
 from emx_cgen.codegen.interface.signature import LACKS_VLA, Parameter, Signature
 from emx_cgen.codegen.interface.state import state_functions
 from emx_cgen.codegen.lowering.extent_code import ExtentCode
@@ -49,7 +50,13 @@ def workspace_bytes(plan: MemoryPlan, alignment: int) -> int:
 
 class EntryPoints:
     def __init__(
-        self, signature: Signature, plan: MemoryPlan, extents: ExtentCode, namer: Namer, alignment: int
+        self,
+        signature: Signature,
+        plan: MemoryPlan,
+        extents: ExtentCode,
+        namer: Namer,
+        alignment: int,
+        abi: OlderAbi | None = None,
     ) -> None:
         self._signature, self._plan, self._extents, self._alignment = signature, plan, extents, alignment
         self._name, self._prefix, self._namer = signature.name, signature.macro_prefix, namer
@@ -57,6 +64,8 @@ class EntryPoints:
         self._counted = {n: p for n, p in enumerate(signature.parameters) if signature.elements_text(p) is None}
         sizes = [as_expr(p.capacity) * signature.element_bytes(p.tensor.dtype) for p in signature.parameters]
         named = [*(buffer.start for buffer in plan.buffers), *(p.capacity for p in self._counted.values())]
+        self._abi = abi
+        named += abi.computed_extents() if abi else []
         extents.require_addressable(
             [*map(as_expr, named), self._total],
             map(bound_of, [*sizes, *(as_expr(buffer.size) for buffer in plan.buffers), self._total]),
@@ -88,9 +97,9 @@ class EntryPoints:
     def _fills_extents(self) -> bool:
         return any(isinstance(statement, SetField) for statement in self._fits_statements)
 
-    def _dim_checks(self, failure: str = "") -> list[str]:
+    def _dim_checks(self, failure: str = "", for_run: bool = False) -> list[str]:
         names = list(self._signature.dims.values())
-        has_fields = self._fills_extents or (self._local and not failure)
+        has_fields = self._fills_extents or (self._local and for_run)
         lines = [f"struct {self._name}_extents {self._local} = {{0}};"] if has_fields else []
         negative = " || ".join(f"({name} < 0)" for name in names)
         negative = f"({negative})" if len(names) > 1 else negative
@@ -114,7 +123,7 @@ class EntryPoints:
         signature, namer = self._signature, Namer(self._namer.taken)
         names: dict[Expr | Tensor, str] = {}
         used = {layers.buffers.roots[buffer]: buffer for buffer in buffers_used(body)}
-        lines = [*["EMX_DEFAULT_MODES;"] * is_reproducible(), *self._dim_checks()]
+        lines = [*["EMX_DEFAULT_MODES;"] * is_reproducible(), *self._dim_checks(for_run=True)]
         if weights.file_bytes:
             lines += return_if(f"{self._name}_weights == NULL", f"{self._prefix}_WEIGHTS_NOT_LOADED")
         for parameter in signature.parameters:
@@ -187,7 +196,12 @@ class EntryPoints:
             )
             lines += [f"#if {LACKS_VLA}", fixed, "#else", fitted, "#endif"]
         memory = "workspace.bytes" if self._plan.is_static else "workspace"
-        lines += call_lines(f"return {name}_run", [memory, *dims, *tensors, *signature.extent_names], ";")
+        if self._abi:
+            lines += self._dim_checks() if self._abi.computed_extents() else []
+            lines += self._abi.call(memory, ExpressionPrinter(self._extents.names(f"{self._local}.")).text)
+            signature = self._abi.signature
+        else:
+            lines += call_lines(f"return {name}_run", [memory, *dims, *tensors, *signature.extent_names], ";")
         function = function_text(signature.shaped_heads(""), indented(lines)).splitlines()
         function = signature.without_vla_warnings(function) if self._plan.is_static else function
         return "\n".join([f"#ifndef {self._prefix}_NO_STATIC_WORKSPACE", *function, "#endif\n"])

@@ -25,8 +25,14 @@ _ABOUT_SEED = "/* Picks the random numbers: equal seeds give equal results. The 
 
 
 def header_source(
-    signature: Signature, workspace: int | None, weight_file_bytes: int, is_random: bool, target: Target
+    signature: Signature,
+    workspace: int | None,
+    weight_file_bytes: int,
+    is_random: bool,
+    target: Target,
+    shaped: Signature,
 ) -> str:
+    """`shaped` has the parameters of NAME, which --abi may change."""
     name, prefix = signature.name, signature.macro_prefix
     positions = {parameter.tensor: position for position, parameter in enumerate(signature.parameters)}
     state = signature.state
@@ -38,7 +44,7 @@ def header_source(
         _sizes(signature, workspace, weight_file_bytes),
         *(_port_macros(signature, port, positions) for port in (*signature.input_ports, *signature.output_ports)),
         ["#ifdef __cplusplus", 'extern "C" {', "#endif"],
-        state_declarations(state, name, prefix) if state else _shaped_entry(signature, workspace is not None, target),
+        state_declarations(state, name, prefix) if state else _shaped_entry(shaped, workspace is not None, target),
         [
             f"/* Reentrant: each concurrent call needs its own {name}_workspace_bytes bytes, at any address. */",
             *signature.function_head(";"),

@@ -45,9 +45,13 @@ class Parameter:
     tensor: Tensor
     is_output: bool
     extent_names: dict[int, str]  # the `int *` parameters that receive its run-time extents, by axis
+    by_value: bool = False  # only under --abi, as is the next
+    stated_type: str = ""
 
     @property
     def c_type(self) -> str:
+        if self.stated_type:
+            return self.stated_type
         return "char" if self.tensor.dtype is STRING else self.tensor.dtype.c_type
 
     @property
@@ -164,6 +168,8 @@ class Signature:
         return extents + [f"{self.macro_prefix}_STRING_CAPACITY"] * (parameter.tensor.dtype is STRING)
 
     def _shaped(self, parameter: Parameter, for_cpp: bool) -> str:
+        if parameter.by_value:
+            return f"{parameter.c_type} {parameter.name}"
         extents = self.array_extents(parameter)
         if extents is None or (for_cpp and not all(isinstance(n, int) for n in parameter.tensor.shape[1:])):
             return self._flat(parameter)

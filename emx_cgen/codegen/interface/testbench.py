@@ -1,9 +1,10 @@
-"""A `main` that runs the model once, on inputs from a file or on seeded ones, and prints everything as JSON."""
+"""A `main` that runs the model once, on inputs from a file or on seeded ones, and prints the results."""
 
 from __future__ import annotations
 
 import json
 
+from emx_cgen.codegen.interface.older_abi import OlderAbi
 from emx_cgen.codegen.interface.signature import Parameter, Signature
 from emx_cgen.codegen.printing.expressions import ExpressionPrinter
 from emx_cgen.codegen.printing.names import string_literal
@@ -15,10 +16,11 @@ from emx_cgen.ir.scalar import cast
 from emx_cgen.ir.statements import Status
 
 _LITERAL_CHARACTERS = 2000  # C99 promises only 4095
+_USUAL_ULP = 1000  # the limit that each line of txt-emmtrix states
 
 
-def testbench_source(signature: Signature) -> str:
-    return _Testbench(signature).source()
+def testbench_source(signature: Signature, abi: OlderAbi | None, output_format: str) -> str:
+    return _Testbench(signature, abi, output_format).source()
 
 
 def _converted(text: str, source: DType, target: DType) -> str:
@@ -38,21 +40,25 @@ def _fail_if(condition: str, problem: str, subject: str = '""') -> list[str]:
 class _Testbench:
     """Dynamic dimensions are 1, as the raw input file cannot state them."""
 
-    def __init__(self, signature: Signature) -> None:
-        self._signature = signature
+    def __init__(self, signature: Signature, abi: OlderAbi | None, output_format: str) -> None:
         self._dims = {dim: min(1, int(dim.hi)) for dim in signature.dims}
+        if abi:
+            signature, self._dims = abi.signature, self._dims | abi.sizes_for(self._dims)
+        self._signature = signature
+        self._format, _, self._ulp = output_format.partition(":")
+        self._inputs = [parameter for parameter in signature.inputs if not parameter.by_value]
         self._arrays = {parameter.name: f"emx_test_data_{parameter.name}" for parameter in signature.parameters}
         self._extents = {name: f"emx_test_extents[{n}]" for n, name in enumerate(signature.extent_names)}
 
     def source(self) -> str:
         signature, name = self._signature, self._signature.name
-        arrays = (f"(void *){array}" for array in self._arrays.values())
+        arrays = ("true" if p.by_value else f"(void *){self._arrays[p.name]}" for p in signature.parameters)
         arguments = [*map(str, self._dims.values()), *arrays, *(f"&{extent}" for extent in self._extents.values())]
         body = [
             "if (emx_argc > 1) {",
             *indented(self._read_inputs()),
             "} else {",
-            *indented([line for parameter in signature.inputs for line in self._fill(parameter)]),
+            *indented([line for parameter in self._inputs for line in self._fill(parameter)]),
             "}",
             *_fail_if(f'!{name}_load("{name}.bin")', f"{name}.bin is missing here, damaged, or another build's"),
             *([f"int emx_test_extents[{len(self._extents)}] = {{0}};"] if self._extents else []),
@@ -61,12 +67,10 @@ class _Testbench:
             "EMX_TEST_TIMER(timer_stop);",
             f"static const char *const emx_statuses[] = {{{', '.join(json.dumps(s.name) for s in Status)}}};",
             *_fail_if("emx_status != 0", "the model returned ", "emx_statuses[emx_status]"),
-            *self._print_tensors('{"inputs":{', signature.inputs),
-            *self._print_tensors('},"outputs":{', signature.outputs),
-            *_print("}}\n"),
+            *(self._print_json() if self._format == "json" else self._print_text()),
             "return fflush(stdout) != 0;",
         ]
-        lines = [line for parameter in signature.parameters for line in self._declare(parameter)]
+        lines = [line for parameter in (*self._inputs, *signature.outputs) for line in self._declare(parameter)]
         return function_text([*lines, "int main(int emx_argc, char **emx_argv)"], indented(body))
 
     def _count(self, parameter: Parameter) -> int:
@@ -74,19 +78,24 @@ class _Testbench:
 
     def _declare(self, parameter: Parameter) -> list[str]:
         array, dtype = self._arrays[parameter.name], parameter.tensor.dtype
-        if dtype is STRING:
+        declaration = f"static {dtype.c_type} {array}[{max(self._count(parameter), 1)}];"
+        if self._format != "json" and not parameter.is_output:
+            return [declaration, ""]
+        if self._format == "txt-emmtrix" and dtype is not STRING:
+            value = _converted(f"{array}[i]", dtype, dtype.wide) if dtype.is_float else f"{array}[i]"
+            statement = f"emx_test_print_hex((double){value});"
+        elif dtype is STRING:
             statement = f"emx_test_print_string({array}[i].bytes, sizeof {array}[i].bytes);"
         elif dtype.is_float:
             statement = f"emx_test_print_float((double){_converted(f'{array}[i]', dtype, dtype.wide)});"
         else:
             statement = f"emx_test_print_{'signed' if dtype.kind is Kind.INT else 'unsigned'}({array}[i]);"
-        declaration = f"static {dtype.c_type} {array}[{max(self._count(parameter), 1)}];"
         return [declaration, f"static void emx_test_show_{parameter.name}(ptrdiff_t i) {{ {statement} }}", ""]
 
     def _read_inputs(self) -> list[str]:
         lines = ['FILE *const emx_file = fopen(emx_argv[1], "rb");']
         lines += _fail_if("emx_file == NULL", "cannot open the input file ", "emx_argv[1]")
-        for parameter in self._signature.inputs:
+        for parameter in self._inputs:
             array, count = self._arrays[parameter.name], self._count(parameter)
             is_short = f"fread({array}, sizeof {array}[0], {count}u, emx_file) != {count}u"
             lines += _fail_if(is_short, f"the input file ends before all of {parameter.name}")
@@ -108,14 +117,32 @@ class _Testbench:
     def _for_each(self, parameter: Parameter, statement: str) -> list[str]:
         return [f"for (ptrdiff_t emx_i = 0; emx_i < {self._count(parameter)}; ++emx_i) {{", INDENT + statement, "}"]
 
-    def _print_tensors(self, opening: str, parameters: list[Parameter]) -> list[str]:
-        lines = _print(opening)
-        for position, parameter in enumerate(parameters):
-            shape = [
-                self._extents[name] if (name := parameter.extent_names.get(axis)) else evaluate_extent(n, self._dims)
-                for axis, n in enumerate(parameter.tensor.shape)
-            ]
-            extents = f"(const ptrdiff_t[]){{{', '.join(map(str, shape))}}}" if shape else "NULL"
-            lines += _print(f"{',' if position else ''}{json.dumps(parameter.tensor.name)}:")
-            lines.append(f"emx_test_print_tensor({len(shape)}, {extents}, emx_test_show_{parameter.name});")
+    def _print_json(self) -> list[str]:
+        lines = []
+        for opening, parameters in (('{"inputs":{', self._inputs), ('},"outputs":{', self._signature.outputs)):
+            lines += _print(opening)
+            for position, parameter in enumerate(parameters):
+                lines += _print(f"{',' if position else ''}{json.dumps(parameter.tensor.name)}:")
+                lines.append(f"emx_test_print_tensor({self._described(parameter)});")
+        return [*lines, *_print("}}\n")]
+
+    def _print_text(self) -> list[str]:
+        """The outputs alone, as emx-onnx-cgen 1.4 prints them."""
+        lines = []
+        for position, parameter in enumerate(self._signature.outputs):
+            if self._format == "txt":
+                lines += _print("\n" * bool(position) + f"{parameter.tensor.name}:\n")
+                lines.append(f"emx_test_print_rows({self._described(parameter)});")
+            else:
+                label = string_literal(f"#ULP{float(self._ulp or _USUAL_ULP):.15g} {parameter.tensor.name}")
+                lines.append(f"emx_test_print_elements({label}, {self._described(parameter)});")
         return lines
+
+    def _described(self, parameter: Parameter) -> str:
+        """Its rank, its shape, and the function that prints an element."""
+        shape = [
+            self._extents[name] if (name := parameter.extent_names.get(axis)) else evaluate_extent(n, self._dims)
+            for axis, n in enumerate(parameter.tensor.shape)
+        ]
+        extents = f"(const ptrdiff_t[]){{{', '.join(map(str, shape))}}}" if shape else "NULL"
+        return f"{len(shape)}, {extents}, emx_test_show_{parameter.name}"
