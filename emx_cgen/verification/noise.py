@@ -35,10 +35,7 @@ class NoiseVerdict:
     noise: float  # the most that an element moved
     allowed_share: float  # the largest error that would pass, over the largest value of its output
     is_capped: bool  # an element fails only for the ceiling
-
-    @property
-    def is_coarse(self) -> bool:
-        return self.allowed_share > _CEILING * 1.001
+    is_coarse: bool  # an element passes only because the model has quantisers
 
 
 def judge_by_noise(
@@ -64,6 +61,7 @@ def judge_by_noise(
             max(part.noise for part in parts),
             max(part.allowed_share for part in parts),
             any(part.is_capped for part in parts),
+            any(part.is_coarse for part in parts),
         )
         if verdict.comparison.passed:
             break
@@ -172,7 +170,9 @@ class _Column:
         comparison = self._compare(self._errors <= allowed, criterion)
         shares = np.divide(allowed, self._largest, out=np.zeros_like(allowed), where=self._largest > 0)
         is_capped = not comparison.passed and bool((self._errors <= measured).all())
-        return NoiseVerdict(comparison, float(self._noise.max(initial=0)), float(shares.max(initial=0)), is_capped)
+        is_coarse = bool(((self._errors > _CEILING * self._largest) & (self._errors <= allowed)).any())
+        noise = float(self._noise.max(initial=0))
+        return NoiseVerdict(comparison, noise, float(shares.max(initial=0)), is_capped, is_coarse)
 
     def _compare(self, excused: Array, criterion: Criterion) -> Comparison:
         parts, start = [], 0

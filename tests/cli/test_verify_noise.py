@@ -87,6 +87,7 @@ def test_a_quantiser_may_tip_by_a_step_but_no_further():
     ties = [((np.arange(99) + 0.5) * 0.1).astype(np.float32)]
     verdict = judged(parse_model(text), lambda y: y + np.int8(1), ties)
     assert verdict.comparison.passed and verdict.is_coarse
+    assert not judged(parse_model(text), lambda y: y, ties).is_coarse
     assert not judged(parse_model(text), lambda y: y + np.int8(3), ties).comparison.passed
     assert not judged(parse_model(text), lambda y: y + np.int8(1), [ties[0] + np.float32(0.03)]).comparison.passed
 
