@@ -1,13 +1,17 @@
 """Each way in which a layer becomes vectors, at sizes that leave a remainder, against the plain scalar C."""
 
 import re
+import shutil
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
 import pytest
-from support import floats, parse_model, run_compiled
+from firmware_support import require_target
+from support import assert_close, floats, parse_model, run_compiled
 
 import emx_cgen
+from emx_cgen import compiler
 from emx_cgen.targets import find_target
 
 pytestmark = pytest.mark.skipif(not find_target("native").vector_bytes, reason="this machine has no vectors")
@@ -126,3 +130,41 @@ def test_transposing_in_blocks_reaches_every_edge(shape):
     for size in [(3, 5), (33, 65), (64, 64)] if "h" in shape else [map(int, shape.split(","))]:
         x = floats(2, *size)
         np.testing.assert_array_equal(prepared.run([x])[0], -x.transpose(0, 2, 1))
+
+
+@pytest.mark.parametrize("build", ["clang", "aarch64", "sixteen lanes"])
+def test_the_helpers_with_other_compilers_and_widths(build, monkeypatch):
+    options = {"clang": {"cc": "clang"}, "aarch64": {"target": "aarch64"}}.get(build, {})
+    require_target(options.get("target", "native"))
+    if build == "clang" and not shutil.which("clang"):
+        pytest.skip("needs clang")
+    model = parse_model(
+        """g (float[3, 32] x, float[32, 2] pairs) => (a, b, c, d, e, f, g, h, i, j) {
+            size = Abs(x) a = Log(size) b = Pow(size, x) c = Sin(x) d = Cos(x) e = Softplus(x) f = ArgMax<axis=1>(x)
+            half = Cast<to=10>(x) g = Neg(half) brain = Cast<to=16>(x) h = Cast<to=1>(brain)
+            i = ArgMin(x) j = Softmax(pairs) }"""
+    )
+    inputs = [floats(3, 32) * 9, floats(32, 2)]
+    wanted = run_compiled(model, inputs, target="generic")
+    if build == "sixteen lanes":
+        wide = replace(find_target("native"), vector_bytes=64, registers=32)
+        monkeypatch.setattr(compiler, "find_target", lambda *_: wide)
+    assert_close(run_compiled(model, inputs, **options), wanted, rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("source", "window", "target", "separates"),
+    [
+        ("x", "[7, 7]", "x86-64-v3", True),
+        ("x", "[7, 7]", "generic", False),
+        ("x", "[3, 3]", "x86-64-v3", False),
+        ("x", "[32, 32]", "x86-64-v3", False),
+        ("real", "[7, 7]", "x86-64-v3", False),
+    ],
+)
+def test_a_pool_takes_passes_only_where_windows_overlap_much(source, window, target, separates):
+    model = parse_model(
+        f"""g (float[1, 2, 32, 32] x, int8[1, 2, 32, 32] q) => (y) <float scale = {{0.1}}> {{
+            real = DequantizeLinear(q, scale) y = AveragePool<kernel_shape={window}>({source}) }}"""
+    )
+    assert bool(emx_cgen.compile(model, target=target).report.buffers) == separates

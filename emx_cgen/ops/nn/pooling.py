@@ -39,6 +39,7 @@ from emx_cgen.ir import (
     unravel,
     within,
 )
+from emx_cgen.ir.extents import typical
 from emx_cgen.ir.scalar import identity_of
 from emx_cgen.ops.common import replaced, require_choice, require_rank
 from emx_cgen.ops.context import NodeContext
@@ -81,8 +82,11 @@ def _separates(x: Tensor, window: Window, node: NodeContext) -> bool:
     """Whether a pass for each axis takes half the work. That needs RAM, so only targets with vectors do it."""
     if not (node.numerics.allows_noise and find_target(node.options.target).lanes) or 0 in (*x.shape, *window.output):
         return False
-    passes = sum(taps * math.prod(window.strides[axis + 1 :]) for axis, taps in enumerate(window.kernel))
-    return math.prod(window.kernel) >= 2 * passes and set(window.dilations) == {1}
+    inputs, outputs = ([typical(extent) for extent in shape] for shape in (x.shape[2:], window.output))
+    if window.kernel[-1] > 2 * inputs[-1] + 1 or set(window.dilations) != {1}:  # the last pass reads the padding too
+        return False
+    passes = sum(taps * math.prod(outputs[: n + 1] + inputs[n + 1 :]) for n, taps in enumerate(window.kernel))
+    return math.prod([*window.kernel, *outputs]) >= 2 * passes
 
 
 def _separated(x: Tensor, window: Window, function: Op, dtype: DType) -> Read:
@@ -143,7 +147,9 @@ def average_pool(x: Tensor, *, node: NodeContext, count_include_pad: int = 0, **
         last = tuple(as_expr(count - 1) for count in window.output)
         fits = all_of(map(equal, _padded_taps(window, x.shape[2:], last), window.kernel))
         stops_at_padding = fits.lo == 0 and node.follows_onnxruntime("whether a window's overhang counts as padding")
-    return averaged(x, window, bool(count_include_pad), not stops_at_padding, _separates(x, window, node))
+    # Averages of dequantised values often tie exactly, and another order of the sum would tip them differently.
+    separate = _separates(x, window, node) and not (x.definition and x.definition.decoding)
+    return averaged(x, window, bool(count_include_pad), not stops_at_padding, separate)
 
 
 @op("MaxPool")
