@@ -224,8 +224,8 @@ def _recurrences() -> Iterator[Seed]:
         seed = variant("RNN", *operands("RNN", 1), hidden_size=3, activations=[activation], **given)
         yield seed.but(outputs="yy", formula=_elman(function), types=FLOATS[:2])
     for name, forward in (("RNN", ["Tanh"]), ("GRU", ["Sigmoid", "Tanh"]), ("LSTM", ["Sigmoid", "Tanh", "Tanh"])):
-        how = {"hidden_size": 3, "direction": "bidirectional", "activations": [*forward, *["Sigmoid"] * len(forward)]}
-        yield variant(name, *operands(name, 2), **how).but(outputs="yy", formula=_each_way_its_own(name))
+        own = {"hidden_size": 3, "direction": "bidirectional", "activations": [*forward, *["Sigmoid"] * len(forward)]}
+        yield variant(name, *operands(name, 2), **own).but(outputs="yy", formula=_each_way_its_own(name))
     seed = variant("RNN", *operands("RNN", 1), None, i32([3, 1]), hidden_size=3, clip=0.5)
     yield seed.but(outputs="yy", formula=_elman(np.tanh, 0.5))
     hard, sigmoid = _ACTIVATIONS["HardSigmoid"][1], _ACTIVATIONS["Sigmoid"][1]
