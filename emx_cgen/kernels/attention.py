@@ -43,7 +43,7 @@ from emx_cgen.ir.plans import Plan, Region
 from emx_cgen.ir.rewrite import at_index, moving, replace, rewrite
 from emx_cgen.ir.scalar import helper
 from emx_cgen.ir.statements import Unroll
-from emx_cgen.ir.vectors import Infix, widened_load
+from emx_cgen.ir.vectors import Infix, address_of, widened_load
 from emx_cgen.kernels.products import zeroed_tile
 from emx_cgen.kernels.tiles import Tile, each_cell, even_rows
 from emx_cgen.targets import Target
@@ -52,6 +52,7 @@ _BLOCK = 128  # keys that are scored at a time
 _CHUNK_FEATURES = 512  # times a tile's height: the floats of a chunk's queries, which stay in the first-level cache
 _PACKED_HEIGHT, _DIRECT_HEIGHT = 6, 4
 _MOST_DIRECT_TILES, _MOST_DIRECT_ROWS = 4, 8  # past either, packing pays
+_KEYS_AHEAD, _CACHE_LINE = 16, 64
 
 Values = Callable[[Extent, Expr, Expr], Expr]  # from a panel of features, a key and a vector of that panel, to a load
 
@@ -151,6 +152,11 @@ class _Head:
         def dots(chunk: _Chunk, first: Expr, count: Expr, filled: Expr) -> None:
             with n.loop(filled, "row", step=height) as row, n.loop(count, "key") as key:
                 sums = zeroed_tile(n, Tile(height, 1, lanes), FLOAT32, True)
+                # A cache comes from main memory. The values are needed next, and the keys a few rows on.
+                for x, ahead, length in ((node.v, 0, self._width), (node.k, _KEYS_AHEAD, self._depth)):
+                    start = address_of(x.element((*at, first + key, 0)))
+                    for line in range(0, length * 4, _CACHE_LINE):
+                        n.call("emx_prefetch", start, ahead * x.strides[2] * 4 + line)
                 with n.loop(self._depth, "d", step=lanes, unroll=Unroll.FULLY) as d:
                     features = n.let(widened_load(node.k.element((*at, first + key, d)), lanes), "features")
                     with n.loop(height, "r", unroll=Unroll.FULLY) as r:

@@ -31,8 +31,6 @@ from emx_cgen.targets.presets import Feature
 _QUAD = 4  # products that a lane takes at once
 _CHUNK = 32  # products that a lane's two int16 can hold: 16 * 15 * 127 each
 _MOST_BLOCK = 2**13  # up to here, a block's sum is exact as a float32
-_CACHE_LINE, _PREFETCH_BYTES = 64, 2048
-_STREAMED_BYTES = 2**16  # of codes, from which they are prefetched
 
 
 @dataclass(frozen=True)
@@ -86,10 +84,7 @@ class _BlockDots(CodedTiles):
         inputs, weights, tile = self.operands[0], self.weights, self.tile
         steps = min(weights.block, _CHUNK) // (_QUAD * weights.members)
         mask = const((2**weights.bits - 1) * 0x01010101, INT32)
-        if tile.rows <= FEW_ROWS and as_expr(weights.codes.size).hi >= _STREAMED_BYTES:
-            start = weights.codes.address((*rows.outer, panel, chunk * steps, 0, 0, 0, 0))
-            for line in range(0, steps * tile.columns * _QUAD, _CACHE_LINE):
-                n.call("emx_prefetch", start, _PREFETCH_BYTES + line)
+        weights.prefetch(n, (*rows.outer, panel, chunk * steps), steps)
         pairs = zeroed_tile(n, tile, INT32, True)
         with (
             n.loop(steps, "step", unroll=Unroll.FULLY) as step,

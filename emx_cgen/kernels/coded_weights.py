@@ -34,6 +34,7 @@ from emx_cgen.kernels.tiling import TiledPlan
 from emx_cgen.kernels.widening import code_in, joined_codes
 
 FEW_ROWS = 2  # up to here, a row at a time is faster than a tile that repeats rows
+_CACHE_LINE, _PREFETCH_BYTES, _STREAMED_BYTES = 64, 2048, 2**16
 _MOST_PADDING = 1.05
 _LEAST_SHARING = 16  # weights for each scale, where a scale that columns share is repeated for each of them
 
@@ -129,6 +130,13 @@ class PackedCodes:
     @property
     def tensors(self) -> list[Tensor]:
         return [tensor for tensor in (self.codes, self.scales.tensor, self.zeros.tensor) if tensor]
+
+    def prefetch(self, n: NestBuilder, step: Index, count: int) -> None:
+        """While `count` steps are read, asks for as many further on, if the codes come from main memory."""
+        shape, size = fixed_shape(self.codes.shape), self.codes.dtype.numpy.itemsize
+        if math.prod(shape) * size >= _STREAMED_BYTES:
+            for line in range(0, count * math.prod(shape[-4:]) * size, _CACHE_LINE):
+                n.call("emx_prefetch", self.codes.address((*step, 0, 0, 0, 0)), _PREFETCH_BYTES + line)
 
     def matrices(self, depth: int, columns: int) -> list[StoredMatrix]:
         """Of a matrix product: its codes as models pack them, its scales and its zero points."""

@@ -126,6 +126,8 @@ class _Decoding(CodedTiles):
             first = as_expr(number * (span // members))
             if length >= members:
                 with n.loop(length // members, "k", unroll=Unroll.NEVER) as step:
+                    if self.arithmetic.is_vector:
+                        weights.prefetch(n, (*panel, *tap, first + step), 1)
                     one_step(tap, first + step, members, held)
             one_step(tap, first + length // members, length % members, held)
 

@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from emx_cgen.ir import UINT8, Expr, Extent, Tensor, as_expr, cast, compute, const, minimum, ravel, unravel
+from emx_cgen.ir import UINT8, Expr, Extent, Tensor, as_expr, cast, compute, const, minimum, product, ravel, unravel
 from emx_cgen.ir.contraction import FEW_WEIGHTS, Contraction, Convolution
 from emx_cgen.ir.deferring import fixed_shape, stored_now
 from emx_cgen.targets import Target
 
 _FEW_ON_A_HOST = 2**10
-_FEW_IN_A_CONVOLUTION = 2**13  # on a host with vectors, where floats allow Winograd and keep the input in the cache
+_FEW_IN_A_CONVOLUTION = 2**13  # with a window, on a host with vectors: there floats allow the faster Winograd
 
 
 def joined_codes(code: Callable[[int], Expr], bits: int) -> Expr:
@@ -29,7 +29,8 @@ def code_in(word: Expr, member: Extent, bits: int) -> Expr:
 
 
 def is_better_widened(node: Contraction, target: Target) -> bool:
-    on_a_host = _FEW_IN_A_CONVOLUTION if isinstance(node, Convolution) and target.lanes else _FEW_ON_A_HOST
+    has_window = isinstance(node, Convolution) and product(node.w.shape[2:]) != 1
+    on_a_host = _FEW_IN_A_CONVOLUTION if has_window and target.lanes else _FEW_ON_A_HOST
     return as_expr(node.w.size).hi <= (FEW_WEIGHTS if target.bare_metal else on_a_host)
 
 
