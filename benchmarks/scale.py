@@ -82,6 +82,14 @@ def dense(path, megabytes):
     residual(path, 25, round((megabytes * 1e6 / 20) ** 0.5))
 
 
+def decoder(path, layers, has_data_file=False):
+    """With 28 layers, it has the shape of Qwen3-0.6B: 596M parameters."""
+    import onnx
+    from decoders import int4_decoder
+
+    onnx.save(int4_decoder(layers, 151936, 1024, 3072, 16, 8, 128), path, save_as_external_data=has_data_file)
+
+
 def nested_loops(path, depth):
     """Each Loop is the body of the next, and the innermost appends to the state of them all."""
     import onnx
@@ -95,6 +103,7 @@ def nested_loops(path, depth):
 
 
 EMBEDDED = ("--large-weight-threshold", "0")
+DECODER = ("--input-dim", "batch_size=1", "--input-dim", "kv_cache_dim=128")
 # The model, its size, further flags, and the budgets: seconds and MB to compile, and seconds for gcc -O2.
 ROWS = {
     "chain, 500 nodes": (chain, 500, (), (10, None, 60)),
@@ -111,6 +120,14 @@ ROWS = {
     "50 MB of weights, external": (dense, 50, (), (5, 400, None)),
     "5 MB of weights, embedded": (dense, 5, EMBEDDED, (15, 600, None)),
     "50 MB of weights, embedded": (dense, 50, EMBEDDED, (15, 600, None)),
+    "400 MB of weights, external": (dense, 400, (), (None, 1100, None)),
+    "4-bit decoder of 373 MB": (decoder, 28, DECODER, (None, 1046, None)),
+    "4-bit decoder of 373 MB, with a data file": (
+        partial(decoder, has_data_file=True),
+        28,
+        DECODER,
+        (None, 1046, None),
+    ),
 }
 MOST_GROWTH = 15
 # The model, and the smaller of its two sizes.

@@ -13,6 +13,7 @@ from onnx import numpy_helper
 from emx_cgen.errors import CompileError, InvalidModelError, UnsupportedError
 from emx_cgen.frontend.loading import Model, walk_messages
 from emx_cgen.ir import Expr, Tensor, cast, constant, dtype_from_onnx, ravel
+from emx_cgen.ir.arrays import new_array
 from emx_cgen.ir.deferring import deferred, values_of
 from emx_cgen.ir.dtypes import BOOL, INT64, STRING, UINT8, Array, DType
 from emx_cgen.limits import MAX_STATIC_BYTES
@@ -73,7 +74,9 @@ def _raw_bytes(proto: onnx.TensorProto, dtype: DType, model: Model) -> Array:
     needed = _packed_bytes(proto, dtype)
     raw = _external_bytes(proto, needed, model) if proto.data_location == _EXTERNAL else proto.raw_data
     _require_length(proto, dtype, len(raw), needed, "bytes")
-    return np.frombuffer(raw, np.uint8)
+    values = new_array([needed], UINT8.numpy)
+    values[:] = np.frombuffer(raw, np.uint8)
+    return values
 
 
 def _values(proto: onnx.TensorProto, dtype: DType, model: Model) -> Array:

@@ -12,8 +12,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from emx_cgen.ir.arrays import new_array
 from emx_cgen.ir.dtypes import Array
 from emx_cgen.ir.expr import Expr, Extent, Helper, Index, Reduce, Sum, as_expr, walk
+from emx_cgen.ir.index import ravel
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.reproducibility import is_reproducible, with_one_nan
 from emx_cgen.ir.rewrite import Replaced, replace, tensors_in
@@ -129,8 +131,17 @@ def _evaluate(out: Tensor, computed: Mapping[Tensor, Array]) -> Array:
     formula, shape = _formula(out), tuple(int(as_expr(extent).value) for extent in out.shape)
     if 0 in shape:
         return np.zeros(shape, out.dtype.numpy)
+    body = formula.body
+    if (
+        isinstance(body, Load)
+        and body.tensor.size == out.size
+        and ravel(body.args, body.tensor.shape) is ravel(formula.axes, shape)
+    ):
+        source = _known(body.tensor)
+        if (source := computed[body.tensor] if source is None else source).flags.c_contiguous:
+            return source.reshape(shape)  # the same memory
     varying = [extent if axis in formula.body.variables else 1 for axis, extent in zip(formula.axes, shape)]
-    result = np.empty(varying, out.dtype.numpy)
+    result = new_array(varying, out.dtype.numpy)
     for block in _blocks(varying, _BLOCK_STEPS // max(int(_steps_for_each_element(formula.body)), 1)):
         positions = np.ix_(*(np.arange(part.start, part.stop) for part in block))
         grid = {axis: values for axis, values in zip(formula.axes, positions) if not axis.is_const}

@@ -24,6 +24,7 @@ from emx_cgen.ir.reproducibility import is_reproducible
 from emx_cgen.ir.tensor import Load
 from emx_cgen.kernels.attention import plan_attention
 from emx_cgen.kernels.parallel import in_parallel
+from emx_cgen.kernels.releasing import Collector, release, take_large_weights
 from emx_cgen.kernels.widening import decoded_at_run_time, is_better_widened, widened
 from emx_cgen.options import Options
 from emx_cgen.passes.sensitivity import Sensitivities
@@ -107,7 +108,7 @@ def _name_constants(epilogue: Expr) -> None:
 
 def plan_kernels(graph: Graph, target: Target, options: Options, numerics: Numerics) -> None:
     """Replaces each contraction by its kernel's plan and packing, or by a plain map where no kernel serves."""
-    sensitivities = Sensitivities(graph)
+    sensitivities, collector = Sensitivities(graph), Collector()
 
     def lower(node: Node) -> list[Node]:
         if isinstance(node, Attention):
@@ -120,6 +121,8 @@ def plan_kernels(graph: Graph, target: Target, options: Options, numerics: Numer
                 return None
             return choose_kernel(form, target, lambda: numerics.may_regroup(sensitivities.of(node)))
 
+        if own := take_large_weights(node):
+            sensitivities.of(node)  # all are found at once, and from weights that are about to go
         node.macs = node.multiplications
         with building(options, node) as nodes:
             form = widened(node) if node.coding and is_better_widened(node, target) else node
@@ -138,7 +141,10 @@ def plan_kernels(graph: Graph, target: Target, options: Options, numerics: Numer
         for built in nodes:
             if isinstance(built, Map) and built is not main:
                 built.is_staging = True
-        return nodes
+        kept = release(own, nodes)
+        if own:
+            collector.note_packed(node)
+        return kept
 
     replace_nodes(graph.nodes, lower)
 

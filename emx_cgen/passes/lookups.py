@@ -14,7 +14,7 @@ from emx_cgen.ir.graph import Graph, Map, Node, walk_nodes
 from emx_cgen.ir.index import ravel
 from emx_cgen.ir.plans import Plan, StoredMatrix
 from emx_cgen.ir.rewrite import loads_in, replace, rewrite, tensors_in
-from emx_cgen.ir.tensor import Access, Load, Tensor
+from emx_cgen.ir.tensor import Access, Load, Storage, Tensor
 
 _SMALL_TABLE = 256  # elements; such a table is stored as it is read
 _MOST_CODES = 4  # in one stored element. A table that grows more is no decoding, but a broadcast.
@@ -61,6 +61,7 @@ def tie_tables(graph: Graph) -> None:
         if same := next((matrix for matrix in candidates if _holds(matrix, table)), None):
             for node in maps:
                 node.body = _read_from(same, table, node.body)
+            table.data, table.storage = None, Storage.SCRATCH  # formulas still name it, and would keep it in memory
 
 
 def _only_loads(node: Map, table: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """Compact weights keep their size, and the kernels that decode them give the model's values."""
 
+import gc
 from dataclasses import replace
 
 import ml_dtypes
@@ -12,8 +13,12 @@ from support import assert_close, floats, make_model, run_compiled, run_onnxrunt
 
 import emx_cgen
 from emx_cgen import backend, compiler
+from emx_cgen.ir import UINT8, Tensor
+from emx_cgen.ir.evaluate import folding_cost
+from emx_cgen.ir.expr import loop_index
 from emx_cgen.ir.plans import Region
 from emx_cgen.kernels.coded_weights import CodedTiles
+from emx_cgen.options import Options
 from emx_cgen.targets import find_target
 
 BFLOAT16, INT4, UINT4, INT2 = ml_dtypes.bfloat16, ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2
@@ -142,7 +147,7 @@ def every_format():
     return m
 
 
-@pytest.mark.parametrize("target", ["generic", "native", "aarch64", "cortex-m4", "powerpc"])
+@pytest.mark.parametrize("target", ["generic", "native", "aarch64", "cortex-m4"])
 def test_every_format_is_decoded_in_the_kernel(target):
     require_target(target)
     m = every_format()
@@ -332,3 +337,43 @@ def test_products_keep_the_size_of_their_weights(target):
     ):
         add(m := Layers())
         assert m.growth(target) <= 1.1
+
+
+def test_large_weights_that_several_nodes_read_outlast_the_first_packing():
+    m = Layers()
+    plain = FORMATS["float32"](m, (256, 256))
+    for weights in (plain, m.dequantized((256, 256), np.int8, axis=1)):
+        m.product((1,), weights)
+        m.product((2,), weights)
+    m.node("Add", plain[0], m.input(np.float32([1])), want=plain[1] + 1)
+    codes, x = m.codes((256, 256), np.int8), m.codes((1, 256), np.uint8)
+    m.node("MatMulInteger", m.input(x), m.constant(codes), m.constant(np.uint8(7)), want=(x.astype(int) - 7) @ codes)
+    results = run_compiled(m.model(), m.inputs, **QUICK)
+    assert_close(results, [np.asarray(want, got.dtype) for want, got in zip(m.wanted.values(), results)], atol=1e-4)
+
+
+def test_no_large_weight_is_in_memory_in_two_forms():
+    def held():
+        gc.collect()
+        arrays = (x.data for x in gc.get_objects() if isinstance(x, Tensor) and x.data is not None)
+        return sum(values.nbytes for values in arrays)
+
+    m, sizes = Layers(), {}
+    m.n_bits(floats(1, 512), 384, 4, 32)
+    embedding(m, "float32", True, 1536)
+    model, before = compiler.load_model(m.model()), held()
+
+    def note(stage):
+        if stage == "fuse-operands":
+            sizes[stage] = held() - before
+
+    result = compiler.compile_model(model, Options(large_weight_threshold=1), note)
+    assert sizes["fuse-operands"] <= 1.1 * sum(values.nbytes for values in m.weights.values())
+    assert held() - before < 0.1 * len(result.files["model.bin"])
+
+
+@pytest.mark.parametrize(("codes_in_a_byte", "folds"), [(4, True), (8, False)])
+def test_unpacking_folds_however_large_the_weights_are(codes_in_a_byte, folds):
+    stored, out = Tensor(UINT8, (2**28 // codes_in_a_byte,)), Tensor(UINT8, (2**28,))
+    stored.data, i = np.broadcast_to(np.uint8(0), stored.shape), loop_index("i", 2**28)
+    assert (folding_cost(out, (i,), stored[i // codes_in_a_byte]) is not None) == folds

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import io
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,7 +31,7 @@ MAGIC = b"EMXW\x01\0\0\0"  # the last four bytes are the format's version
 class Weight:
     name: str
     tensor: Tensor
-    values: Array
+    values: Array  # empty once they are in the file
     size: int  # in bytes
     offset: int | None = None  # in the file, if it is there
 
@@ -80,17 +82,27 @@ class Weights:
 
     @cached_property
     def file(self) -> bytes:
-        pieces: list[bytes | memoryview] = [self.header]
-        end = len(self.header)
+        """Each weight gives up its own array as it is written, so that no large model is in memory twice."""
+        file, tensors = io.BytesIO(), defaultdict(list)
+        for tensor, weight in self.of.items():
+            tensors[weight.name].append(tensor)
+        file.write(self.header)
         for weight in self.all:
             if weight.offset is not None:
-                raw = weight.values.view(f"u{weight.values.itemsize}")
-                if weight.tensor.dtype.is_integer:
-                    raw = weight.values.astype(weight.tensor.dtype.wide.numpy, copy=False)
-                ordered = raw.astype(raw.dtype.newbyteorder(">" if self._target.big_endian else "<"), copy=False)
-                pieces += [bytes(weight.offset - end), ordered.view(np.uint8).data]
-                end = weight.offset + weight.size
-        return b"".join(pieces)
+                file.write(bytes(weight.offset - file.tell()))
+                file.write(self._as_stored(weight))
+                weight.values = weight.values[:0].copy()
+                for tensor in tensors[weight.name]:
+                    tensor.data = None
+        return file.getvalue()
+
+    def _as_stored(self, weight: Weight) -> memoryview:
+        raw = weight.values.view(f"u{weight.values.itemsize}")
+        if weight.tensor.dtype.is_integer:
+            raw = weight.values.astype(weight.tensor.dtype.wide.numpy, copy=False)
+        return (
+            raw.astype(raw.dtype.newbyteorder(">" if self._target.big_endian else "<"), copy=False).view(np.uint8).data
+        )
 
     def _declarator(self, weight: Weight) -> str:
         return f"const {weight.tensor.dtype.c_type} {weight.name}[{max(weight.values.size, 1)}]"
