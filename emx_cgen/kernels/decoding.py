@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from emx_cgen.ir import FLOAT32, FLOAT64, Expr, Extent, Index, NestBuilder, Op, as_expr, cast, const, product
 from emx_cgen.ir.build import add_node
@@ -214,5 +215,6 @@ def _kernel(
 
 
 _PORTABLE, _VECTOR = _kernel(_portable_tiles, scalar_arithmetic), _kernel(_vector_tiles, lambda _: FLOATS)
-register(Kernel("portable decoding tile", (FLOAT32, FLOAT64), *_PORTABLE, decodes=True))
-register(Kernel("vector decoding tile", (FLOAT32,), *_VECTOR, frozenset({Feature.VECTOR}), Tier.VECTOR, decodes=True))
+_decoding = partial(Kernel, decodes=True, is_reproducible=True)
+register(_decoding("portable decoding tile", (FLOAT32, FLOAT64), *_PORTABLE))
+register(_decoding("vector decoding tile", (FLOAT32,), *_VECTOR, frozenset({Feature.VECTOR}), Tier.VECTOR))

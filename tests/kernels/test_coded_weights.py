@@ -237,6 +237,18 @@ def test_other_accuracy_levels_and_targets_keep_float32():
     assert m.kernels("generic") == ["portable decoding tile"] * 5
 
 
+def test_reproducible_results_are_those_of_the_plain_sums():
+    m = Layers()
+    m.n_bits(floats(1, 64), 32, 4, 32, level=4)
+    m.product((6,), m.short((41, 29), np.float16))
+    m.convolution((1, 31, 3, 3), m.dequantized((30, 31, 3, 3), np.int8, axis=0), pads=[1] * 4)
+    plain = run_compiled(m.model(), m.inputs, reproducible=True, optimize=False, **QUICK)
+    for target in ("generic", "native"):
+        layers = emx_cgen.compile(m.model(), target=target, reproducible=True).report.layers
+        assert sum("decoding tile" in layer.kernel for layer in layers) == 3
+        assert_close(run_compiled(m.model(), m.inputs, target=target, reproducible=True), plain, rtol=0, atol=0)
+
+
 def test_dynamic_rows_regions_and_inputs_that_are_not_finite(monkeypatch):
     require_target("x86-64-v3")
     m = Layers()
