@@ -101,7 +101,7 @@ def test_extremes_come_out_as_without_the_kernel(native):
 def test_a_region_alone(native, monkeypatch):
     whole, regions = _FusedAttention.emit, [Region(1, 2, 2), Region(0, 1, 1), None]
 
-    def emit_one_region(plan, n):
+    def emit_one_region(plan, n, region=None):
         assert plan.cuts == {0: 1, 1: 2}
         n.fill(plan.out, 7.0)
         whole(plan, n, regions.pop())
