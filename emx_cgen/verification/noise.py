@@ -160,8 +160,11 @@ class _Column:
         if quantizes or not self._magnitudes.any():
             return np.full_like(self._noise, self._noise.max(initial=0))
         sizes = np.maximum(self._magnitudes, np.median(self._magnitudes[self._magnitudes > 0]))
-        order = np.argsort(sizes)
-        pooled: Array = np.maximum.accumulate(self._noise[order])[np.searchsorted(sizes[order], sizes, "right") - 1]
+        powers = np.frexp(sizes)[1]  # sizes are told apart by powers of two, which spares a sort
+        powers -= powers.min()
+        most = np.zeros(powers.max() + 1)
+        np.maximum.at(most, powers, self._noise)
+        pooled: Array = np.maximum.accumulate(most)[powers]
         return pooled
 
     def judge(self, criterion: Criterion, quantizes: bool) -> NoiseVerdict:
@@ -178,5 +181,8 @@ class _Column:
         parts, start = [], 0
         for got, want, name in self._tensors:
             own, start = excused[start : start + want.size].reshape(want.shape), start + want.size
-            parts.append(compare(np.where(own, want, got) if _is_rounded(got, want) else got, want, criterion, name))
+            if not _is_rounded(got, want):
+                parts.append(compare(got, want, criterion, name))
+            elif not own.all():
+                parts.append(compare(np.where(own, want, got), want, criterion, name))
         return combine(parts)
