@@ -3,6 +3,7 @@
 One thread, interleaved rounds, results checked first. OpenVINO takes part if it is installed.
 
 python benchmarks/latency.py --models DIR     folders in the standard test layout
+python benchmarks/latency.py --layers         32 single layers
 python benchmarks/latency.py --large          all-MiniLM-L6-v2, and three of the suite's real models
 """
 
@@ -16,6 +17,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import layers
 import networks
 from peer import peer_program
 from tabulate import tabulate
@@ -40,6 +42,7 @@ PEER = "emx-onnx-cgen"
 def selected(args: argparse.Namespace) -> Iterator[networks.Network]:
     for folder in args.models:
         yield from (network for network in networks.from_folder(folder) if re.search(args.only, network.name))
+    yield from (layers.layer(name) for name in layers.LAYERS if args.layers and re.search(args.only, name))
     large = {f"minilm_{tokens}": partial(networks.minilm, tokens) for tokens in (16, 128)}
     large |= {name: partial(networks.with_random_weights, name) for name in networks.LIGHT_MODELS}
     yield from (make() for name, make in large.items() if args.large and re.search(args.only, name))
@@ -69,6 +72,7 @@ def measure(network: networks.Network, args: argparse.Namespace) -> tuple[dict[s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--models", type=Path, action="append", default=[], metavar="DIR")
+    parser.add_argument("--layers", action="store_true")
     parser.add_argument("--large", action="store_true")
     parser.add_argument("--only", default="", metavar="REGEX", help="of the models' names")
     parser.add_argument("--variant", action="append", choices=VARIANTS, help="repeatable (default: gcc)")
@@ -76,8 +80,8 @@ def main() -> None:
     parser.add_argument("--dynamic", action="store_true", help="leave the dimensions unpinned")
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
-    if not (args.models or args.large):
-        parser.error("give --models or --large")
+    if not (args.models or args.layers or args.large):
+        parser.error("give --models, --layers or --large")
     peak, rows = peak_macs_per_second(BuildOptions()), []
     for network in selected(args):
         times, macs = measure(network, args)
