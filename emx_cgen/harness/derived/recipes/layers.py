@@ -94,6 +94,7 @@ def _convolutions() -> Iterator[Seed]:
         ((1, 17, 11, 9), (34, 1, 5, 3), {"group": 17, "strides": [2, 2], "pads": [2, 1, 2, 1]}),
         ((2, 20, 9, 8), (20, 1, 3, 2), {"group": 20, "strides": [1, 2], "dilations": [2, 3], "pads": [0, 2, 1, 1]}),
         ((1, 18, 41), (20, 9, 3), {"group": 2, "dilations": [4], "pads": [8, 0]}),
+        ((1, 128, 4, 5), (232, 64, 3, 3), {"group": 2}),  # in each group, weights that outgrow a cache
     ):
         yield large("Conv", x, w, w[:1], **how)
     yield plain("ConvTranspose", (1, 3, 3, 2), (3, 2, 2, 3), (2,))
