@@ -168,6 +168,10 @@ def test_kernels_and_stages_must_opt_in(monkeypatch):
         refuse_unvetted({"emx_new": "static float emx_new(float x)\n{\n    return x * x + x;\n}\n"})
 
 
+def test_the_testbench_is_not_refused():
+    assert "int main(" in emx_cgen.compile(SCALED, reproducible=True, emit_testbench=True).program.code
+
+
 def test_what_it_cannot_vouch_for_is_refused():
     with pytest.raises(CompileError, match="image libraries"):
         emx_cgen.compile(parse_model("g (uint8[9] x) => (y) { y = ImageDecoder(x) }"), reproducible=True)
