@@ -23,7 +23,7 @@ _VETTED = re.compile(
       | f32x\d+ | own_\w+ | one_nan_\w+ | double_sum
       | (b?float\w+ | text) _to_float | float_to_ (b?float\w+ | text)
       | bits_of_float | float_of_bits | widen | narrow | narrow_fnuz | narrow_finite
-      | sign_at | has_nan_bits | round_to_odd | decimal_round | dropout_mask | test_print_hex
+      | sign_at | has_nan_bits | round_to_odd | decimal_round | dropout_mask | test_print_ (float | hex)
     ) | EMX_HIDE_\w+""",
     re.VERBOSE,
 )
