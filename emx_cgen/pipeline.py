@@ -10,7 +10,7 @@ from emx_cgen.ir.graph import Graph
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.kernels.registry import emit_kernels, plan_kernels
 from emx_cgen.options import Options
-from emx_cgen.passes.attention import expand_attention
+from emx_cgen.passes.attention import settle_attention
 from emx_cgen.passes.epilogues import simplify_epilogues
 from emx_cgen.passes.fixed_point import lower_quantized_work
 from emx_cgen.passes.folding import fold_constants
@@ -50,7 +50,7 @@ class Stage:
 STAGES = (
     Stage("import", lambda graph, s: s.profile.note_imported(graph), is_required=True),
     Stage("append", lambda graph, s: append_to_state(graph, s.options)),
-    Stage("attention", lambda graph, s: expand_attention(graph, s.target, s.options, s.numerics), is_required=True),
+    Stage("attention", lambda graph, s: settle_attention(graph, s.target, s.options, s.numerics), is_required=True),
     Stage("log-sum-exp", lambda graph, s: stabilise_logarithms(graph, s.numerics)),
     Stage("quantized", lambda graph, s: use_quantized_operands(graph, s.target, s.options, s.numerics)),
     Stage("fold", lambda graph, _: fold_constants(graph), is_required=True),

@@ -16,6 +16,7 @@ class SoftmaxRule:
     dtype: DType  # that the scores and the probabilities are rounded to
     may_be_masked: bool = False  # a row that is all minus infinity gives zeros, and not NaN
     rounds_each_step: bool = False
+    zeroes_nan: bool = False  # a probability that is NaN counts as 0, whatever made it so
 
 
 @dataclass(eq=False)
@@ -23,6 +24,8 @@ class Attention(Node):
     """out = softmax(score) times v, with the softmax along the keys.
 
     Tensors are [batch, head, position, feature]. If `k` and `v` have fewer heads, neighbours in `q` share one.
+    `key_scale` and `zeroes_nan` occur only in a pattern that was recognised for the fused kernel. If that is of
+    float16, `dot` and `out` are still float32, as the sums of its products were.
     """
 
     out: Tensor
@@ -34,6 +37,7 @@ class Attention(Node):
     score: Expr  # of `axes` and `dot`: scaled, capped and masked
     softmax: SoftmaxRule
     sink: Expr | None = None  # of the head: the score of one more key, whose value is 0
+    key_scale: float = 1.0  # multiplies each element of `k` before the product, which rounds it to its type
 
     @property
     def score_shape(self) -> Shape:

@@ -212,6 +212,8 @@ class _Printer:
             case Attention(out, q, k, v, axes, _, score):
                 head = f"{name(out)} = attention({name(q)}, {name(k)}, {name(v)}), softmax in {node.softmax.dtype}"
                 head += "" if node.sink is None else f", with a sink of {text(node.sink)}"
+                head += "" if node.key_scale == 1 else f", keys times {node.key_scale:.9g}"
+                head += ", NaN as 0" * node.softmax.zeroes_nan
                 return [head, *self._line(f"{_INDENT * 2}where score{self._list(axes)} = {text(score)}")]
             case Plan(out, operands):
                 head = f"{name(out)} = plan {node.kernel!r}({', '.join(map(name, operands))}), {node.describe()}"

@@ -69,6 +69,8 @@ class Formula:
     awaits_rewrite: bool = False  # a constant that must not fold before the log-sum-exp rewrite
     decoding: Decoding | None = None  # the parts of the body, if the operator dequantises
     scales: tuple[str, ...] = ()  # and those in words, as `Node.scales`
+    softmax_of: Tensor | None = None  # the operand, if it is a Softmax operator along the last axis
+    rounds_each_step: bool = False  # of that Softmax
 
 
 @dataclass(eq=False, repr=False)

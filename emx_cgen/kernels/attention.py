@@ -2,16 +2,21 @@
 
 A row is one query of one head. The rows of all heads that share their keys go together. After each block of keys,
 a row holds the weighted mean of the values so far. A plain sum of them could overflow where the result does not.
+
+A model of float16 rounds each probability, which needs the whole row's total first. So there the rows of one chunk keep
+all their scores, and the values get a second pass.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from emx_cgen.ir import (
+    FLOAT16,
     FLOAT32,
     INDEX,
     INT32,
@@ -43,7 +48,7 @@ from emx_cgen.ir.plans import Plan, Region
 from emx_cgen.ir.rewrite import at_index, moving, replace, rewrite
 from emx_cgen.ir.scalar import helper
 from emx_cgen.ir.statements import Unroll
-from emx_cgen.ir.vectors import Infix, address_of, widened_load
+from emx_cgen.ir.vectors import Infix, address_of, vector_call, widened_load
 from emx_cgen.kernels.products import zeroed_tile
 from emx_cgen.kernels.tiles import Tile, each_cell, even_rows
 from emx_cgen.targets import Target
@@ -124,14 +129,21 @@ class _FusedAttention(Plan):
 
 
 @dataclass(frozen=True)
+class _Running:
+    """What the online softmax knows of each row so far."""
+
+    peaks: Tensor
+    totals: Tensor  # of exp(score - peak)
+
+
+@dataclass(frozen=True)
 class _Chunk:
     """Scratch space for the rows that go through the keys together."""
 
     queries: Tensor
     scores: Tensor  # of one block: first the dot products, and last the weights of its values
     means: Tensor
-    peaks: Tensor
-    totals: Tensor  # of exp(score - peak)
+    running: _Running | None  # None for float16
     kept: Tensor  # the share of the earlier blocks in the new mean
 
 
@@ -143,11 +155,13 @@ class _Head:
         self._sequence, self._shared, self._rows = sequence, shared, rows
         self._keys = as_expr(self._node.k.shape[2])
         self._depth, self._width = _number(self._node.q.shape[3]), _number(self._node.v.shape[3])
+        self._is_narrow = self._node.softmax.dtype is FLOAT16
 
     def attend_directly(self, height: int, most_rows: int) -> None:
         """For few rows: keys and values are read where they lie, with the lanes along their features."""
         n, lanes, node, at = self._n, self._lanes, self._node, (self._sequence, self._shared)
         tile = Tile(height, min((self._plan.registers - 1) // (height + 1), 8), lanes)
+        size = node.k.dtype.numpy.itemsize
 
         def dots(chunk: _Chunk, first: Expr, count: Expr, filled: Expr) -> None:
             with n.loop(filled, "row", step=height) as row, n.loop(count, "key") as key:
@@ -155,10 +169,15 @@ class _Head:
                 # A cache comes from main memory. The values are needed next, and the keys a few rows on.
                 for x, ahead, length in ((node.v, 0, self._width), (node.k, _KEYS_AHEAD, self._depth)):
                     start = address_of(x.element((*at, first + key, 0)))
-                    for line in range(0, length * 4, _CACHE_LINE):
-                        n.call("emx_prefetch", start, ahead * x.strides[2] * 4 + line)
+                    for line in range(0, length * size, _CACHE_LINE):
+                        n.call("emx_prefetch", start, ahead * x.strides[2] * size + line)
                 with n.loop(self._depth, "d", step=lanes, unroll=Unroll.FULLY) as d:
-                    features = n.let(widened_load(node.k.element((*at, first + key, d)), lanes), "features")
+                    features = widened_load(node.k.element((*at, first + key, d)), lanes)
+                    if node.key_scale != 1:
+                        features = Infix.of(Op.MUL, features, const(node.key_scale))
+                        if self._is_narrow:
+                            features = vector_call("round_to_float16", features.dtype, features)
+                    features = n.let(features, "features")
                     with n.loop(height, "r", unroll=Unroll.FULLY) as r:
                         _add_product(
                             n, sums, (r, 0), widened_load(chunk.queries.element((row + r, d)), lanes), features
@@ -195,19 +214,26 @@ class _Head:
     def _packed_keys(self, width: int) -> Tensor:
         """The last key repeats to fill its panel."""
         n, packed = self._n, self._n.tensor(FLOAT32, (ceil_div(self._keys, width), self._depth, width), "keys")
-        k, at, whole = self._node.k, (self._sequence, self._shared), self._keys // width
+        whole = self._keys // width
         with (
             n.loop(whole, "panel") as panel,
             n.loop(width, "column", step=self._lanes) as column,
             n.loop(self._depth, "d") as d,
             n.loop(self._lanes, "lane", independent=True) as lane,
         ):
-            n.store(packed, (panel, d, column + lane), k[(*at, panel * width + column + lane, d)])
+            n.store(packed, (panel, d, column + lane), self._key(panel * width + column + lane, d))
         with n.when(self._keys % width > 0), n.loop(width, "column") as column:
             key = n.let(minimum(whole * width + column, self._keys - 1), "key")
             with n.loop(self._depth, "d") as d:
-                n.store(packed, (whole, d, column), k[(*at, key, d)])
+                n.store(packed, (whole, d, column), self._key(key, d))
         return packed
+
+    def _key(self, key: Expr, d: Expr) -> Expr:
+        element, scale = cast(self._node.k[self._sequence, self._shared, key, d], FLOAT32), self._node.key_scale
+        return element if scale == 1 else self._rounded(element * scale)
+
+    def _rounded(self, value: Expr) -> Expr:
+        return cast(cast(value, self._node.softmax.dtype), FLOAT32)
 
     def _packed_values(self, width: int) -> Tensor:
         """A spare row keeps the panels from starting in the same set of the cache."""
@@ -218,7 +244,7 @@ class _Head:
             n.loop(self._lanes, "lane", independent=True) as lane,
         ):
             value = self._node.v[self._sequence, self._shared, key, feature + lane]
-            n.store(packed, (feature // width, key, feature % width + lane), value)
+            n.store(packed, (feature // width, key, feature % width + lane), cast(value, FLOAT32))
         return packed
 
     def _place(self, row: Expr) -> Index:
@@ -238,8 +264,7 @@ class _Head:
             n.scratch(FLOAT32, (size, self._depth), "queries"),
             n.scratch(FLOAT32, (size, _BLOCK), "scores"),
             n.scratch(FLOAT32, (size, self._width), "means"),
-            n.scratch(FLOAT32, (size,), "peaks"),
-            n.scratch(FLOAT32, (size,), "totals"),
+            None if self._is_narrow else _Running(*(n.scratch(FLOAT32, (size,), name) for name in ("peaks", "totals"))),
             n.scratch(FLOAT32, (size,), "kept"),
         )
         with n.loop(self._rows, "chunk", step=size) as start:
@@ -247,36 +272,52 @@ class _Head:
             filled = n.let(as_expr(ceil_div(real, tile.rows)) * tile.rows, "filled")
             with n.loop(filled, "row") as row:
                 self._begin_row(chunk, row, self._place(start + row))
-            with n.loop(self._keys, "first", step=_BLOCK) as first:
-                count = n.let(minimum(self._keys - first, _BLOCK), "count")
-                dots(chunk, first, count, filled)
-                with n.loop(real, "row") as row:  # what the other rows of the last tile compute is never used
-                    self._score(chunk, row, self._place(start + row), first, count)
-                    self._weigh(chunk, row, count)
-                whole, rest = divmod(self._width // self._lanes, tile.blocks)
-                add_values = partial(self._add_values, chunk, values, tile, first, count, filled)
-                if whole:
-                    with n.loop(whole, "panel") as panel:
-                        add_values(panel, tile.blocks)
-                if rest:
-                    add_values(const(whole), rest)
+            if not (running := chunk.running):
+                held = n.tensor(FLOAT32, (size, self._keys), "probabilities")
+                with self._blocks() as (first, count):
+                    dots(chunk, first, count, filled)
+                    with n.loop(real, "row") as row:
+                        self._score(chunk, row, self._place(start + row), first, count)
+                        with n.loop(count, "key", independent=True) as key:
+                            n.store(held, (row, first + key), chunk.scores[row, key])
+                with n.loop(real, "row") as row:
+                    self._normalise(held, row)
+                with self._blocks() as (first, count):
+                    with n.loop(real, "row") as row, n.loop(count, "key", independent=True) as key:
+                        n.store(chunk.scores, (row, key), held[row, first + key])
+                    self._add_block(chunk, values, tile, first, count, filled)
+            else:
+                with self._blocks() as (first, count):
+                    dots(chunk, first, count, filled)
+                    with n.loop(real, "row") as row:  # what the other rows of the last tile compute is never used
+                        self._score(chunk, row, self._place(start + row), first, count)
+                        self._weigh(chunk, running, row, count)
+                    self._add_block(chunk, values, tile, first, count, filled)
             with n.loop(real, "row") as row:
                 self._end_row(chunk, row, self._place(start + row))
+
+    @contextmanager
+    def _blocks(self) -> Iterator[tuple[Expr, Expr]]:
+        """The first key of each, and its count of keys."""
+        with self._n.loop(self._keys, "first", step=_BLOCK) as first:
+            yield first, self._n.let(minimum(self._keys - first, _BLOCK), "count")
 
     def _begin_row(self, chunk: _Chunk, row: Expr, place: Index) -> None:
         n, node = self._n, self._node
         with n.loop(self._depth, "d", independent=True) as d:
-            n.store(chunk.queries, (row, d), node.q[(*place, d)])
+            n.store(chunk.queries, (row, d), cast(node.q[(*place, d)], FLOAT32))
         with n.loop(self._width, "feature", independent=True) as feature:
             n.store(chunk.means, (row, feature), 0)
-        n.store(chunk.peaks, row, -math.inf if node.sink is None else at_index(node.sink, node.axes, (*place, 0)))
-        n.store(chunk.totals, row, 1)
-        n.store(chunk.kept, row, 0)
+        n.store(chunk.kept, row, int(self._is_narrow))
+        if not (running := chunk.running):
+            return
+        n.store(running.peaks, row, -math.inf if node.sink is None else at_index(node.sink, node.axes, (*place, 0)))
+        n.store(running.totals, row, 1)
 
     def _score(self, chunk: _Chunk, row: Expr, place: Index, first: Expr, count: Expr) -> None:
         n = self._n
         with n.loop(count, "key", independent=True) as key:
-            score = self._node.score_at(chunk.scores[row, key], (*place, first + key))
+            score = cast(self._node.score_at(chunk.scores[row, key], (*place, first + key)), FLOAT32)
             n.store(chunk.scores, (row, key), _with_lane_comparisons(score, key, self._plan.offsets))
         with n.loop(self._padded(count), "key", start=count) as key:
             n.store(chunk.scores, (row, key), -math.inf)
@@ -284,22 +325,47 @@ class _Head:
     def _padded(self, count: Expr) -> Expr:
         return as_expr(ceil_div(count, self._lanes)) * self._lanes
 
-    def _weigh(self, chunk: _Chunk, row: Expr, count: Expr) -> None:
+    def _weigh(self, chunk: _Chunk, running: _Running, row: Expr, count: Expr) -> None:
         """The step of the online softmax. The total is at least 1, unless every key so far is masked."""
         n, scores, length = self._n, chunk.scores, self._padded(count)
-        old = chunk.peaks[row]
+        old = running.peaks[row]
         peak = n.let(maximum(old, reduce_over(Op.MAX, [length], lambda key: scores[row, key])), "peak")
         shift = n.let(select(equal(peak, -math.inf), 0, peak), "shift")
-        earlier = n.let(guard(equal(old, -math.inf), 0, chunk.totals[row] * call(Op.EXP, old - shift)), "earlier")
+        earlier = n.let(guard(equal(old, -math.inf), 0, running.totals[row] * call(Op.EXP, old - shift)), "earlier")
         with n.loop(length, "key", independent=True) as key:
             n.store(scores, (row, key), call(Op.EXP, scores[row, key] - shift))
         total = n.let(maximum(earlier + reduce_over(Op.ADD, [length], lambda key: scores[row, key]), 1), "total")
         share = n.let(1 / total, "share")
         with n.loop(length, "key", independent=True) as key:
             n.store(scores, (row, key), scores[row, key] * share)
-        n.store(chunk.peaks, row, peak)
-        n.store(chunk.totals, row, total)
+        n.store(running.peaks, row, peak)
+        n.store(running.totals, row, total)
         n.store(chunk.kept, row, earlier / total)
+
+    def _normalise(self, scores: Tensor, row: Expr) -> None:
+        """A whole row's softmax, with each rounding of the operator's own formula in `ops/nn/softmax.py`."""
+        n, rule, keys = self._n, self._node.softmax, self._keys
+
+        def step(value: Expr) -> Expr:
+            return self._rounded(value) if rule.rounds_each_step else value
+
+        peak = n.let(reduce_over(Op.MAX, [keys], lambda key: scores[row, key]), "peak")
+        with n.loop(keys, "key", independent=True) as key:
+            n.store(scores, (row, key), step(call(Op.EXP, step(scores[row, key] - peak))))
+        exact = n.let(reduce_over(Op.ADD, [keys], lambda key: scores[row, key]), "exact")
+        total = n.let(select(step(exact) < math.inf, step(exact), exact), "total")
+        with n.loop(keys, "key", independent=True) as key:
+            share = self._rounded(scores[row, key] / total)
+            n.store(scores, (row, key), select(call(Op.ISNAN, share), 0, share) if rule.zeroes_nan else share)
+
+    def _add_block(self, chunk: _Chunk, values: Values, tile: Tile, first: Expr, count: Expr, filled: Expr) -> None:
+        whole, rest = divmod(self._width // self._lanes, tile.blocks)
+        add_values = partial(self._add_values, chunk, values, tile, first, count, filled)
+        if whole:
+            with self._n.loop(whole, "panel") as panel:
+                add_values(panel, tile.blocks)
+        if rest:
+            add_values(const(whole), rest)
 
     def _add_values(
         self,
@@ -324,7 +390,15 @@ class _Head:
 
     def _end_row(self, chunk: _Chunk, row: Expr, place: Index) -> None:
         n, node = self._n, self._node
-        has_no_mean = equal(chunk.peaks[row], -math.inf) & (self._keys > 0) & (not node.softmax.may_be_masked)
+        has_no_mean = const(False)
+        if running := chunk.running:
+            has_no_mean = equal(running.peaks[row], -math.inf) & (self._keys > 0) & (not node.softmax.may_be_masked)
+        if running and node.softmax.zeroes_nan:
+            # One NaN spoils all of a row's probabilities, so all count as 0. An infinite value still gives NaN.
+            with n.when(call(Op.ISNAN, running.totals[row])), n.loop(self._width, "feature") as feature:
+                at = self._sequence, self._shared
+                total = reduce_over(Op.ADD, [self._keys], lambda key: node.v[(*at, key, feature)] * 0)
+                n.store(chunk.means, (row, feature), total)
         with n.loop(self._width, "feature", independent=True) as feature:
             n.store(node.out, (*place, feature), select(has_no_mean, math.nan, chunk.means[row, feature]))
 

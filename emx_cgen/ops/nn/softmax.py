@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from emx_cgen.ir import (
     FLOAT16,
@@ -78,7 +79,11 @@ def hardmax(x: Tensor, axis: int) -> Tensor:
 def along_axis(x: Tensor, *, node: NodeContext, axis: int) -> Tensor:
     axis = axis_of(axis, x.rank)
     if node.op_type == "Softmax":
-        return softmax(x, axis, stepwise=rounds_each_step(x.dtype, node))
+        stepwise = rounds_each_step(x.dtype, node)
+        y = softmax(x, axis, stepwise=stepwise)
+        if y.definition and axis == x.rank - 1:
+            y.definition = replace(y.definition, softmax_of=x, rounds_each_step=stepwise)
+        return y
     return hardmax(x, axis) if node.op_type == "Hardmax" else log_softmax(x, axis)
 
 
