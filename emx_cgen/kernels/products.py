@@ -31,7 +31,7 @@ from emx_cgen.ir.deferring import fixed_shape
 from emx_cgen.ir.dtypes import vector_of
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.extents import typical
-from emx_cgen.ir.plans import StoredMatrix
+from emx_cgen.ir.plans import Region, StoredMatrix
 from emx_cgen.ir.rewrite import replace as substitute
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load
@@ -41,6 +41,7 @@ from emx_cgen.kernels.tiles import Tile, each_cell, likely, store_tile
 from emx_cgen.kernels.tiling import PanelLoop, Rows, TiledPlan
 
 _CACHE_LINE = 64
+_STREAMS, _MOST_SUMS = 4, 12  # of a single row: the panels that it reads at once, and the registers that it takes
 _STREAMED_WEIGHTS = 2**19  # bytes from which weights are prefetched
 CACHED_WEIGHTS = 2**18  # bytes that stay in the second-level cache while the rows go by
 
@@ -89,6 +90,23 @@ class _RegisterTiles(TiledPlan):
     tile: Tile
     prefetches: bool
 
+    def emit(self, n: NestBuilder, region: Region | None = None) -> None:
+        """A large dense layer may turn out to have one row, as in decoding. Its time is then that of reading weights.
+
+        That row takes several panels at once, since memory serves several streams faster than one. Each sum keeps its
+        order. Regions are cut for single panels, so they do without.
+        """
+        rows, panels = as_expr(product(self.problem.rows)), min(_STREAMS, _MOST_SUMS // self.tile.blocks)
+        is_dense = self.product.w.rank == 2 and self.product.accumulator.is_float and self.operands[1].is_constant
+        if region or not (self.prefetches and is_dense and panels > 1 and rows.lo <= 1 < rows.hi):
+            super().emit(n, region)
+            return
+        tile = replace(self.tile, rows=1, blocks=self.tile.blocks * panels)
+        with n.when(rows <= 1):
+            replace(self, height=1, width=tile.columns, tile=tile, prefetches=False).emit(n)
+        with n.otherwise():
+            super().emit(n)
+
     def footprint(self) -> Load:
         return footprint_in(self.operands[0], self.product, self.arithmetic.group - 1)
 
@@ -122,9 +140,17 @@ class _RegisterTiles(TiledPlan):
                 tile,
                 sums,
                 lambda r: source.flat(problem.start(rows.outer, rows[r], tap) + k * arithmetic.group),
-                lambda b, lane: weights.element((*rows.outer, panel, *tap, k, b, lane, 0)),
+                lambda b, lane: self._weight(rows.outer, panel, (*tap, k), b, lane),
             )
         store_tile(n, self, tile, sums, rows, panel)
+
+    def _weight(self, outer: Index, panel: Expr, step: Index, b: Expr, lane: Extent) -> Expr:
+        """A tile may span several of the packed panels. Past their end the last block repeats, as its columns do."""
+        weights = self.operands[1]
+        if (blocks := weights.shape[-3]) != self.tile.blocks:
+            block = minimum(panel * self.tile.blocks + b, weights.shape[len(outer)] * blocks - 1)
+            panel, b = block // blocks, block % blocks
+        return weights.element((*outer, panel, *step, b, lane, 0))
 
 
 def _prefetch_next_panel(n: NestBuilder, weights: Tensor, panel: Index, step: Index, now: Expr, passes: int) -> None:
