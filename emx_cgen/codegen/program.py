@@ -42,7 +42,6 @@ from emx_cgen.version import VERSION
 
 DATA_FILE_MARK = "/* The constants of a model, written by emx-cgen. Build this with its other C file. */\n"
 _LAYER_HOOKS = ("EMX_BEFORE_LAYER", "EMX_AFTER_LAYER")
-_INCLUDES = "".join(f"#include <{name}.h>\n" for name in ("float", "limits", "math", "string")) + "\n"
 
 
 @dataclass(frozen=True)
@@ -108,11 +107,12 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     )
     is_small = layers.fit_small_ints and fits_small_ints(body) and _has_small_memory(signature, workspace, weights)
     assumed = assumption_tests(helpers + code, is_small and suit_small_ints(set(needed.names) - macros.keys()))
+    before, after = map(wrapped, ieee_guards(helpers + code, signature.name, options.reproducible))
+    includes = _includes(assumed + before + helpers)
     # The header is repeated here, so that the C file builds alone wherever it is copied.
-    opening = [banner, _INCLUDES, header, "\n", assumed, _section_macros(prefix)]
+    opening = [banner, includes, header, "\n", assumed, _section_macros(prefix)]
     declared = [weights.refusal(), weights.declarations(), "\n"]
     constants = declared if options.emit_data_file else weights.definitions("static ")
-    before, after = map(wrapped, ieee_guards(helpers + code, signature.name, options.reproducible))
     note = feature_note(target, helpers + code, prefix)
     files: dict[str, str | bytes] = {
         f"{stem}.c": _joined(opening, [note, before, helpers, "\n"], constants, [code, after])
@@ -129,7 +129,7 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
             )
         own_helpers = needed_helpers(testbench, generated).source
         files[options.testbench_file] = _joined(
-            [banner, _INCLUDES, header, "\n", wrapped(f"{own_helpers}\n{testbench}")]
+            [banner, includes, header, "\n", wrapped(f"{own_helpers}\n{testbench}")]
         )
     if weights.file_bytes:
         files[f"{signature.name}.bin"] = weights.file
@@ -137,6 +137,12 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     code_bytes += own_function_bytes(code) if options.reproducible else 0
     flags, reasons = link_flags(helpers), layers.scalar_reasons
     return Program(files, signature, plan, weights, workspace, flags, helpers + code, code_bytes, header, reasons)
+
+
+def _includes(code: str) -> str:
+    """<float.h> only where it is used, so that a search of integer-only C for "float" finds nothing."""
+    names = ["float"] * ("FLT_" in code or "DBL_" in code) + ["limits", "math", "string"]
+    return "".join(f"#include <{name}.h>\n" for name in names) + "\n"
 
 
 def _has_small_memory(signature: Signature, workspace: int | None, weights: Weights) -> bool:

@@ -101,7 +101,8 @@ def test_wrong_usage_exits_with_2(cli, arguments, complaint):
 
 
 def test_every_option_has_a_flag():
-    arguments = vars(build_parser().parse_args(["compile", "m.onnx"]))
+    compiling, verifying = (vars(build_parser().parse_args([name, "m.onnx"])) for name in ("compile", "verify"))
+    arguments = [*compiling, *verifying.keys() & {"cc"}]
     assert {field.name for field in dataclasses.fields(Options)} - set(arguments) == {"file_stem"}
 
 

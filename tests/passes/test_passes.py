@@ -99,12 +99,14 @@ QUANTIZED = """g (int8[4,64] q) => (y) {
     x = DequantizeLinear(q, scale, zero) w = DequantizeLinear<axis=%d>(k, scales) y = MatMul(x, w) }"""
 
 
-@pytest.mark.parametrize(("axis", "stays_int8"), [(1, True), (0, False)])
-def test_weights_stay_int8_unless_their_scale_varies_along_the_sum(axis, stays_int8):
+@pytest.mark.parametrize(("axis", "is_decoded"), [(1, False), (0, True)])
+def test_weights_stay_int8_and_are_decoded_if_their_scale_varies_along_the_sum(axis, is_decoded):
     random = np.random.default_rng(0)
     weights = {"scale": np.float32(0.1), "zero": np.int8(5), "scales": np.abs(floats(64)) / 50}
     model = parse_model(QUANTIZED % axis, weights={**weights, "k": random.integers(-128, 128, (64, 64), np.int8)})
-    assert (emx_cgen.compile(model).report.weight_bytes < 2 * 64 * 64) == stays_int8
+    report = emx_cgen.compile(model).report
+    assert report.weight_bytes < 2 * 64 * 64
+    assert any("decoding" in layer.kernel for layer in report.layers) == is_decoded
     assert_matches_onnxruntime(model, {"q": random.integers(-128, 128, (4, 64), np.int8)}, atol=1e-3)
 
 

@@ -1,6 +1,6 @@
 /*
  * embedding_loop: an ONNX model.
- * Written by emx-cgen 1.0.0 for the target generic.
+ * Written by emx-cgen 1.1.0 for the target generic.
  */
 #include <float.h>
 #include <limits.h>

@@ -1,6 +1,6 @@
 /*
  * quantized_conv: an ONNX model.
- * Written by emx-cgen 1.0.0 for the target x86-64-v3 (avx2, vector).
+ * Written by emx-cgen 1.1.0 for the target x86-64-v3 (avx2, vector).
  */
 #include <float.h>
 #include <limits.h>
