@@ -15,7 +15,7 @@ from emx_cgen.codegen.printing import library
 from emx_cgen.targets import find_target
 
 FOLDER = Path(library.__file__).parents[1] / "c"
-LEFT_OUT = ("image_codecs.c", "images.c", "threads.c", "vectors.c")
+LEFT_OUT = ("image_codecs.c", "images.c", "threads.c", "vector_math.c", "vectors.c")
 INLINED_BYTES = 64  # a helper this small is counted at each call instead
 PREAMBLE = "".join(f"#include <{name}.h>\n" for name in ("math", "stdbool", "stddef", "stdint", "stdio", "string"))
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from emx_cgen.codegen.interface.state import LENGTH_BYTES
 from emx_cgen.compiler import Compilation, compile_model
 from emx_cgen.errors import OptionError, RunError
 from emx_cgen.frontend.loading import ModelSource, load_model
@@ -59,7 +58,7 @@ class Session:
         self._known: dict[tuple[Any, ...], _Sizes] = {}
         self._workspaces: list[tuple[Array, int]] = []  # that no call is using, with their addresses
         self._state = aligned_zeros(signature.state.size) if signature.state else None
-        self._length_bytes = LENGTH_BYTES * len(signature.state.getters) if signature.state else 0
+        self._length_bytes = signature.state.length_bytes if signature.state else 0
         self._turn = threading.Lock()
 
     def run(self, feeds: Mapping[str, Any] | Sequence[Any]) -> list[Any]:

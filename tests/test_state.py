@@ -60,7 +60,7 @@ def decoder_reference(steps):
 def play(model, steps, **options):
     compilation = emx_cgen.compile(model, **{"target": "native", **options})
     build = BuildOptions(strict_warnings=True, sanitize=compilation.target.name == "native")
-    return Executable(compilation.program, compilation.target, build).play(list(s.values()) for s in steps)[0]
+    return Executable(compilation.program, compilation.target, build).play(list(s.values()) for s in steps)
 
 
 def assert_streams(body, shapes, inputs="", steps=None, **options):

@@ -59,9 +59,8 @@ def run(args: argparse.Namespace) -> int:
         try:
             trial = job.trial(args.runtime, args.test_data_inputs_only)
         except NoReferenceError as error:
-            if (
-                job.test_data and not job.options.states
-            ):  # inputs that do not fit the model are an error, not a reason to skip
+            # Inputs that do not fit the model are an error, not a reason to skip.
+            if job.test_data and not job.options.states:
                 executable.run(load_data_set(job.test_data, job.model.proto, with_outputs=False).inputs)
             console.say(f"the C builds, but there is nothing to compare it with: {error}", "SKIPPED", "yellow")
             console.result({"status": "skipped", **about, "reason": str(error)})
@@ -71,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
             console.say(f"Steps: {len(trial.steps)}")
             about["steps"] = len(trial.steps)
         with console.progress("Running the C"):
-            outputs, _ = executable.play(step.inputs for step in trial.steps)
+            outputs = executable.play(step.inputs for step in trial.steps)
     labels = [
         [f"{name} at step {n + 1}" if job.options.states else name for name in names] for n in range(len(outputs))
     ]

@@ -16,7 +16,7 @@ def explain_guesses(graph: Graph, guesses: Mapping[Origin, list[str]]) -> None:
     """`guesses` has the warnings of each node whose room --max-extent decides. They get the outputs that it limits."""
     nodes = list(walk_nodes(graph.nodes)) if guesses else []
     for node in nodes:
-        if isinstance(node, Check) and "exceeds its capacity" in node.reason and guesses.keys() & set(node.origins):
+        if isinstance(node, Check) and node.guards_room and guesses.keys() & set(node.origins):
             node.way_out = "raise --max-extent"
     settings = [node for node in nodes if isinstance(node, SetExtent)]
     limits: dict[str, list[str]] = {}

@@ -310,7 +310,9 @@ def copy_into(target: Tensor, source: Tensor, offset: Extent = 0) -> None:
     add_node(Copy(target, source if source.is_pinned else pinned_copy(source), offset))
 
 
-def require(condition: Scalar, reason: str, status: Status = Status.SHAPE_MISMATCH) -> None:
+def require(
+    condition: Scalar, reason: str, status: Status = Status.SHAPE_MISMATCH, *, guards_room: bool = False
+) -> None:
     """Refuses the model if the condition is false now; otherwise the C returns `status` if it is false then."""
     test = as_expr(condition, BOOL)
     if not test.is_const and not test.variables and reads_only_constants(test):
@@ -321,7 +323,7 @@ def require(condition: Scalar, reason: str, status: Status = Status.SHAPE_MISMAT
     elif earlier := (site := _site.get()).checks.in_block.get(test):
         site.required.append(earlier)
     else:
-        site.checks.in_block[test] = check = Check(test, status, reason)
+        site.checks.in_block[test] = check = Check(test, status, reason, guards_room=guards_room)
         add_node(check)
 
 
@@ -369,7 +371,7 @@ def set_extent(extent: Expr, value: Extent) -> None:
     limit = int(extent.hi) if extent.capacity is None else extent.capacity
     fits = (as_expr(value) <= limit) & (as_expr(limit).hi <= extent.hi or as_expr(value) <= int(extent.hi))
     if not fits.is_const or not fits.value:  # a certain overflow counts only if this code is reached
-        add_node(Check(fits, Status.CAPACITY_EXCEEDED, f"{extent} exceeds its capacity of {limit}"))
+        add_node(Check(fits, Status.CAPACITY_EXCEEDED, f"{extent} exceeds its capacity of {limit}", guards_room=True))
     add_node(SetExtent(as_expr(value), extent))
 
 

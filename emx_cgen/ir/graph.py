@@ -171,6 +171,7 @@ class Check(Evaluation):
     reason: str
     serial: int = field(default_factory=next_serial)  # checks run in this order
     way_out: str = ""  # the flag that helps, if one does
+    guards_room: bool = False  # it fails only where data outgrows the room that was planned for it
 
 
 @dataclass(eq=False)

@@ -30,7 +30,7 @@ class Infix(Expr):
 
 
 def vector_call(name: str, dtype: DType, *operands: Scalar) -> Expr:
-    """A helper of codegen/c/vectors.c, for the lanes of `dtype`."""
+    """A vector helper of codegen/c, for the lanes of `dtype`."""
     return helper(f"emx_{name}_x{dtype.lanes}", dtype, *operands)
 
 

@@ -27,7 +27,7 @@ from emx_cgen.ir.deferring import fixed_shape, stored_now, values_of
 from emx_cgen.ir.dtypes import vector_of
 from emx_cgen.ir.expr import make
 from emx_cgen.ir.plans import Region, StoredMatrix
-from emx_cgen.ir.vectors import address_of, vector_call, widened_load
+from emx_cgen.ir.vectors import vector_call, widened_load
 from emx_cgen.kernels.operands import Product
 from emx_cgen.kernels.tiles import Tile
 from emx_cgen.kernels.tiling import TiledPlan
@@ -73,8 +73,6 @@ def least_padded(tiles: Sequence[Tile], columns: int) -> Tile:
 def load_floats(element: Expr, member: Extent, bits: int, lanes: int) -> Expr:
     """The vector that starts at a load of any stored type, as float32. Under 8 `bits`, it is one member of each."""
     floats = vector_of(FLOAT32, lanes)
-    if element.dtype.is_float and element.dtype.bits == 16:
-        return vector_call(f"load_{element.dtype}", floats, address_of(element))
     vector = widened_load(element, lanes)
     if bits < 8:
         mask = const(-1 if member == 8 // bits - 1 else 2**bits - 1, INT32)

@@ -12,6 +12,7 @@ from emx_cgen.ir.index import offset_of, row_major_strides
 from emx_cgen.ir.rewrite import at_index, tensors_in, written_out
 from emx_cgen.ir.statements import Store, expressions_in, walk_statements
 from emx_cgen.ir.tensor import Alias, Formula, Load, Sharing, Storage, Tensor, dense_tensor
+from emx_cgen.ops.common import replaced
 from emx_cgen.options import Options
 from emx_cgen.passes.in_place import can_overwrite, overwrite
 
@@ -76,7 +77,7 @@ def _starts_with(node: Map, old: Tensor, axis: int) -> bool:
     others = [(a, b) for position, (a, b) in enumerate(zip(old.shape, node.out.shape)) if position != axis]
     if node.out.is_pinned or any(a != b for a, b in others) or as_expr(node.out.shape[axis] - old.shape[axis]).lo < 0:
         return False
-    index = _moved(node.axes, axis, loop_index("i", old.shape[axis]))
+    index = replaced(node.axes, axis, loop_index("i", old.shape[axis]))
     value: Expr | None = node.at(index)
     for _ in range(_MOST_COPIES):
         if value is None or value is old[index]:
@@ -85,15 +86,11 @@ def _starts_with(node: Map, old: Tensor, axis: int) -> bool:
     return value is old[index]
 
 
-def _moved(index: Sequence[Extent], axis: int, position: Extent) -> list[Extent]:
-    return [position if own == axis else i for own, i in enumerate(index)]
-
-
 def _appending(node: Map, tensor: StateTensor, axis: int) -> list[Node]:
     start, memory = tensor.old.shape[axis], tensor.memory
-    shape = _moved(node.out.shape, axis, node.out.shape[axis] - start)
-    part, axes = _part(memory, shape, _moved([0] * memory.rank, axis, start)), axes_for(shape)
-    store = Map(part, axes, at_index(node.body, node.axes, _moved(axes, axis, axes[axis] + start)))
+    shape = replaced(node.out.shape, axis, node.out.shape[axis] - start)
+    part, axes = _part(memory, shape, replaced([0] * memory.rank, axis, start)), axes_for(shape)
+    store = Map(part, axes, at_index(node.body, node.axes, replaced(axes, axis, axes[axis] + start)))
     store.stand_in_for(node)
     node.body = memory[node.axes]
     node.out.definition = Formula(node.axes, node.body)
@@ -170,14 +167,15 @@ class _Timeline:
             return False
         if version.dtype is not holder.dtype or version.size != holder.size:
             return False
-        if self.last_use[holder] == start:
+        reads_holder = self.last_use[holder] == start
+        if reads_holder:
             if not isinstance(node, Map | Assignment) or not can_overwrite(node, holder):
                 return False
         elif not is_final:
             return False
         version.storage = Storage.SCRATCH
-        overwrite(node if self.last_use[holder] == start else None, version, holder)
-        if isinstance(node, Assignment) and self.last_use[holder] == start:
+        overwrite(node if reads_holder else None, version, holder)
+        if isinstance(node, Assignment) and reads_holder:
             self._assign_within(node, start, holder)
         return True
 

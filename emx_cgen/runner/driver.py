@@ -7,7 +7,6 @@ both, and a request without it starts a stream.
 
 from __future__ import annotations
 
-from emx_cgen.codegen.interface.state import LENGTH_BYTES
 from emx_cgen.codegen.program import Program
 from emx_cgen.runner.statuses import LINE, line_tracking
 from emx_cgen.runner.toolchain import board_file
@@ -86,7 +85,7 @@ def driver_source(program: Program, probe: str = _PLAIN_CALL) -> str:
     dims = [f"(int)emx_sizes[{i}]" for i in range(len(signature.dims))]
     tensors = [f"emx_data[{i}]" for i in range(len(signature.parameters))]
     extents = [f"&emx_results[{1 + i}]" for i in range(len(signature.extent_names))]
-    length_bytes = LENGTH_BYTES * len(signature.state.getters) if signature.state else 0
+    length_bytes = signature.state.length_bytes if signature.state else 0
     state = {"name": signature.name, "prefix": signature.macro_prefix, "length_bytes": length_bytes}
     # A timer repeats the call, so each one starts from the same lengths.
     memories = [f"memcpy(emx_state, emx_lengths, {length_bytes})"] * bool(signature.state) + ["emx_workspace"]

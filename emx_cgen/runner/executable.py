@@ -72,13 +72,13 @@ class Executable:
         response = self.exchange(exchange.request())
         return exchange.results(response, self._program), response[-layout.size :] if layout else b""
 
-    def play(self, steps: Iterable[Sequence[Any]]) -> tuple[list[list[Any]], bytes]:
-        """The outputs of each step of a new stream, and the state that it ends in."""
+    def play(self, steps: Iterable[Sequence[Any]]) -> list[list[Any]]:
+        """The outputs of each step of a new stream."""
         state, outputs = b"", []
         for inputs in steps:
             results, state = self.step(inputs, state)
             outputs.append(results)
-        return outputs, state
+        return outputs
 
     def exchange(self, request: bytes) -> bytes:
         with self.finished_run(request) as folder:

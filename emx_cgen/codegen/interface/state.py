@@ -14,7 +14,6 @@ from emx_cgen.ir.graph import State
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.limits import MAX_STATIC_BYTES
 
-LENGTH_BYTES = 4  # the state starts with the extents that grow, each an int32_t
 _ALIGNMENT = 16  # of each tensor within the state
 
 
@@ -23,6 +22,11 @@ class StateLayout:
     offsets: dict[Tensor, int]
     size: int  # in bytes
     getters: dict[Var, str]  # the function that gives each growing extent
+
+    @property
+    def length_bytes(self) -> int:
+        """The state starts with the extents that grow, each an int32_t."""
+        return 4 * len(self.getters)
 
 
 def lay_out_state(state: State, name: str, namer: Namer, element_bytes: Callable[[DType], int]) -> StateLayout:

@@ -80,7 +80,7 @@ def _helpers() -> dict[str, str]:
 
 
 def _instance(name: str) -> str | None:
-    """A template of vectors.c for some number of lanes. Conditions on that number are settled here."""
+    """A vector template for some number of lanes. Conditions on that number are settled here."""
     stem, _, digits = name.rpartition("_x")
     if not digits.isdigit() or (template := _helpers().get(f"{stem}_xN")) is None:
         return None

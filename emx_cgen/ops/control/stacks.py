@@ -84,7 +84,7 @@ def _padded(source: Tensor, form: ItemForm, extent: Callable[[Expr, int], Extent
     for axis, (own, bound) in enumerate(zip(source.shape[1:], form.bounds)):
         if larger(bound, capacity_of(own)) != bound:
             fits = reduce_over(Op.AND, source.shape[:1], lambda k, a=axis, most=bound: as_expr(extent(k, a)) <= most)
-            require(fits, f"an item exceeds its capacity of {bound}", Status.CAPACITY_EXCEEDED)
+            require(fits, f"an item exceeds its capacity of {bound}", Status.CAPACITY_EXCEEDED, guards_room=True)
     return built_stack(form, source.shape[0], element, extent)
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from emx_cgen.ir import Tensor, absolute, is_nan, nest, not_equal, require_equal
+from emx_cgen.ir import Tensor, nest, not_equal, require_equal
 from emx_cgen.ops.common import require_rank
+from emx_cgen.ops.linalg.pivoting import pivot_row, swap_rows
 from emx_cgen.ops.registry import op
 
 
@@ -17,17 +18,10 @@ def det(x: Tensor) -> Tensor:
             n.fill(matrix, lambda *i: x[batch + i])
             result = n.variable(1, "determinant", matrix.dtype)
             with n.loop(size, "step") as step:
-                best = n.variable(step, "best")
-                with n.loop(size, "row", start=step + 1) as row:
-                    candidate = matrix[row, step]
-                    with n.when((absolute(candidate) > absolute(matrix[best, step])) | is_nan(candidate)):
-                        n.assign(best, row)
+                best = pivot_row(n, matrix, step)
                 with n.when(not_equal(best, step)):
                     n.assign(result, -result)
-                    with n.loop(size, "column", start=step) as column:
-                        swapped = n.let(matrix[step, column], "swapped")
-                        n.store(matrix, (step, column), matrix[best, column])
-                        n.store(matrix, (best, column), swapped)
+                    swap_rows(n, matrix, step, best)
                 pivot = n.let(matrix[step, step], "pivot")
                 n.assign(result, result * pivot)
                 with n.when(not_equal(pivot, 0)), n.loop(size, "row", start=step + 1) as row:

@@ -10,13 +10,11 @@ from emx_cgen.ir import (
     Extent,
     Op,
     Tensor,
-    absolute,
     call,
     cast,
     compute,
     equal,
     guard,
-    is_nan,
     nest,
     not_equal,
     require_equal,
@@ -25,6 +23,7 @@ from emx_cgen.ir import (
 from emx_cgen.ops.broadcasting import converted
 from emx_cgen.ops.common import require_one_type, require_rank
 from emx_cgen.ops.linalg.matrices import matrix_product
+from emx_cgen.ops.linalg.pivoting import pivot_row, swap_rows
 from emx_cgen.ops.registry import MICROSOFT, op
 from emx_cgen.ops.signatures import Floats, Integers
 
@@ -62,15 +61,9 @@ def inverse(x: Floats) -> Tensor:
         with n.loops(x.shape[:-2]) as batch:
             n.fill(both, lambda r, c: guard(c < size, cast(x[(*batch, r, c)], work), cast(equal(c, size + r), work)))
             with n.loop(size, "step") as step:
-                best = n.variable(step, "best")
-                with n.loop(size, "row", start=step + 1) as row:
-                    candidate = both[row, step]
-                    with n.when((absolute(candidate) > absolute(both[best, step])) | is_nan(candidate)):
-                        n.assign(best, row)
-                with n.when(not_equal(best, step)), n.loop(2 * size, "column", start=step) as column:
-                    swapped = n.let(both[step, column], "swapped")
-                    n.store(both, (step, column), both[best, column])
-                    n.store(both, (best, column), swapped)
+                best = pivot_row(n, both, step)
+                with n.when(not_equal(best, step)):
+                    swap_rows(n, both, step, best)
                 with n.loop(size, "row", start=step + 1) as row:
                     subtract(row, both[row, step] / both[step, step], step, step + 1)
             with n.loop(size, "solved") as solved:
