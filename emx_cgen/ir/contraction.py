@@ -51,10 +51,17 @@ class Contraction(Node):
     w: Tensor
     x_zero: Expr  # one value for all of x, in the accumulator's wide type; 0 for floats
     coding: Coding | None = field(default=None, kw_only=True)  # if there is one, `w` holds codes
+    is_only_an_output: bool = field(default=False, kw_only=True)  # nothing reads `out` but its copy to the caller
 
     @property
     def accumulator(self) -> DType:
         return self.total.dtype
+
+    @property
+    def is_channels_first(self) -> bool:
+        """Whether `out` is laid out with its last axis innermost, and that is not the axis of the channels."""
+        last = self.out.rank - 1
+        return self.channel_axis != last and self.out.order is not None and self.out.order[-1] == last
 
     @property
     def loops(self) -> dict[Var, Extent]:

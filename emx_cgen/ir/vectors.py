@@ -45,6 +45,11 @@ def combined(function: Op, a: Expr, b: Expr) -> Expr:
     return vector_call(function if a.dtype.is_float else f"{function}_int", a.dtype, a, b)
 
 
+def multiply_add(total: Expr, x: Expr, w: Expr) -> Expr:
+    """`x` may be a scalar."""
+    return Infix.of(Op.ADD, total, Infix.of(Op.MUL, x, w, total.dtype))
+
+
 def address_of(element: Expr) -> Address:
     """A pointer to what a load reads."""
     return Address.of(as_load(element).tensor, element.args)

@@ -34,8 +34,6 @@ from emx_cgen.ir import (
     const,
     constant,
     equal,
-    guard,
-    maximum,
     minimum,
     product,
     reduce_over,
@@ -49,7 +47,8 @@ from emx_cgen.ir.rewrite import at_index, moving, replace, rewrite
 from emx_cgen.ir.scalar import helper
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.vectors import Infix, address_of, vector_call, widened_load
-from emx_cgen.kernels.products import zeroed_tile
+from emx_cgen.kernels.online_softmax import OnlineSoftmax
+from emx_cgen.kernels.products import add_outer_product, zeroed_tile
 from emx_cgen.kernels.tiles import Tile, each_cell, even_rows
 from emx_cgen.targets import Target
 
@@ -129,21 +128,13 @@ class _FusedAttention(Plan):
 
 
 @dataclass(frozen=True)
-class _Running:
-    """What the online softmax knows of each row so far."""
-
-    peaks: Tensor
-    totals: Tensor  # of exp(score - peak)
-
-
-@dataclass(frozen=True)
 class _Chunk:
     """Scratch space for the rows that go through the keys together."""
 
     queries: Tensor
     scores: Tensor  # of one block: first the dot products, and last the weights of its values
     means: Tensor
-    running: _Running | None  # None for float16
+    running: OnlineSoftmax | None  # None for float16
     kept: Tensor  # the share of the earlier blocks in the new mean
 
 
@@ -264,7 +255,7 @@ class _Head:
             n.scratch(FLOAT32, (size, self._depth), "queries"),
             n.scratch(FLOAT32, (size, _BLOCK), "scores"),
             n.scratch(FLOAT32, (size, self._width), "means"),
-            None if self._is_narrow else _Running(*(n.scratch(FLOAT32, (size,), name) for name in ("peaks", "totals"))),
+            None if self._is_narrow else OnlineSoftmax(n, size, self._lanes),
             n.scratch(FLOAT32, (size,), "kept"),
         )
         with n.loop(self._rows, "chunk", step=size) as start:
@@ -291,7 +282,7 @@ class _Head:
                     dots(chunk, first, count, filled)
                     with n.loop(real, "row") as row:  # what the other rows of the last tile compute is never used
                         self._score(chunk, row, self._place(start + row), first, count)
-                        self._weigh(chunk, running, row, count)
+                    running.weigh(chunk.scores, real, self._padded(count), chunk.kept)
                     self._add_block(chunk, values, tile, first, count, filled)
             with n.loop(real, "row") as row:
                 self._end_row(chunk, row, self._place(start + row))
@@ -311,8 +302,7 @@ class _Head:
         n.store(chunk.kept, row, int(self._is_narrow))
         if not (running := chunk.running):
             return
-        n.store(running.peaks, row, -math.inf if node.sink is None else at_index(node.sink, node.axes, (*place, 0)))
-        n.store(running.totals, row, 1)
+        running.begin(row, -math.inf if node.sink is None else at_index(node.sink, node.axes, (*place, 0)))
 
     def _score(self, chunk: _Chunk, row: Expr, place: Index, first: Expr, count: Expr) -> None:
         n = self._n
@@ -324,23 +314,6 @@ class _Head:
 
     def _padded(self, count: Expr) -> Expr:
         return as_expr(ceil_div(count, self._lanes)) * self._lanes
-
-    def _weigh(self, chunk: _Chunk, running: _Running, row: Expr, count: Expr) -> None:
-        """The step of the online softmax. The total is at least 1, unless every key so far is masked."""
-        n, scores, length = self._n, chunk.scores, self._padded(count)
-        old = running.peaks[row]
-        peak = n.let(maximum(old, reduce_over(Op.MAX, [length], lambda key: scores[row, key])), "peak")
-        shift = n.let(select(equal(peak, -math.inf), 0, peak), "shift")
-        earlier = n.let(guard(equal(old, -math.inf), 0, running.totals[row] * call(Op.EXP, old - shift)), "earlier")
-        with n.loop(length, "key", independent=True) as key:
-            n.store(scores, (row, key), call(Op.EXP, scores[row, key] - shift))
-        total = n.let(maximum(earlier + reduce_over(Op.ADD, [length], lambda key: scores[row, key]), 1), "total")
-        share = n.let(1 / total, "share")
-        with n.loop(length, "key", independent=True) as key:
-            n.store(scores, (row, key), scores[row, key] * share)
-        n.store(running.peaks, row, peak)
-        n.store(running.totals, row, total)
-        n.store(chunk.kept, row, earlier / total)
 
     def _normalise(self, scores: Tensor, row: Expr) -> None:
         """A whole row's softmax, with each rounding of the operator's own formula in `ops/nn/softmax.py`."""
@@ -406,10 +379,8 @@ class _Head:
         self, tile: Tile, depth: Extent, left: Callable[[Expr, Expr], Expr], right: Callable[[Expr, Expr], Expr]
     ) -> Tensor:
         n, sums = self._n, zeroed_tile(self._n, tile, FLOAT32, True)
-        with n.loop(depth, "k", unroll=Unroll.NEVER) as k, n.loop(tile.rows, "r", unroll=Unroll.FULLY) as r:
-            x = n.let(left(r, k), "x")
-            with n.loop(tile.blocks, "b", unroll=Unroll.FULLY) as b:
-                _add_product(n, sums, (r, b), x, widened_load(right(k, b), tile.lanes))
+        with n.loop(depth, "k", unroll=Unroll.NEVER) as k:
+            add_outer_product(n, sums, lambda r: left(r, k), lambda b: widened_load(right(k, b), tile.lanes))
         return sums
 
 

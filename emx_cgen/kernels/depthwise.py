@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from emx_cgen.ir import Expr, NestBuilder, ceil_div, compute, ravel
 from emx_cgen.ir.build import add_node
 from emx_cgen.ir.contraction import Contraction, Convolution
+from emx_cgen.ir.deferring import fixed_shape
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load
+from emx_cgen.ir.vectors import vector_call
 from emx_cgen.kernels.operands import footprint_in, padded_source, pixel_axes, set_channels_last, window_position
 from emx_cgen.kernels.products import Arithmetic, packed_weights, without_zero_point, zeroed_tile
 from emx_cgen.kernels.tiles import Tile, even_rows, store_tile
@@ -18,32 +20,45 @@ from emx_cgen.kernels.tiling import Grid, PanelLoop, Rows, TiledPlan
 
 LEAST_CHANNELS = 4
 _MOST_UNROLLED_TAPS = 7
+_CROWDING = 2048  # bytes; pixels a multiple of that apart share two sets of the first-level cache
+_CROWDED_ROWS, _CROWDED_BLOCKS = 2, 4
 
 
 def is_depthwise(node: Contraction) -> bool:
     return isinstance(node, Convolution) and node.w.shape[:2] == (node.groups, 1) and node.groups >= LEAST_CHANNELS
 
 
-def plan_depthwise(node: Contraction, arithmetic: Arithmetic, largest: Tile) -> None:
-    """`arithmetic.left` reads a block of channels here, as `right` does."""
-    assert isinstance(node, Convolution)
-    w, channels, width = node.w, node.groups, node.out.shape[-1]
-    lanes = largest.lanes
+def _choose_tile(node: Convolution, arithmetic: Arithmetic, largest: Tile) -> Tile:
+    channels, width, lanes = typical(node.w.shape[0]), node.out.shape[-1], largest.lanes
     while lanes > channels:
         lanes //= 2
-    tile = Tile(even_rows(width, largest.rows), 1, lanes, largest.lane_loops)
+    if arithmetic.is_vector and channels * arithmetic.source_type.numpy.itemsize % _CROWDING == 0:
+        return Tile(even_rows(width, _CROWDED_ROWS), _CROWDED_BLOCKS, lanes)
+    return Tile(even_rows(width, largest.rows), 1, lanes, largest.lane_loops)
+
+
+def plan_depthwise(node: Contraction, arithmetic: Arithmetic, largest: Tile) -> None:
+    """`arithmetic.left` reads a block of channels here, as `right` does.
+
+    Vectors of floats may also hold several whole groups, each with as many results as inputs.
+    """
+    assert isinstance(node, Convolution)
+    w, tile = node.w, _choose_tile(node, arithmetic, largest)
     source = padded_source(node, arithmetic.source_type)
     set_channels_last(node)
-    kernel, blocks = w.shape[2:], ceil_div(channels, lanes)
+    channels, members, *kernel = w.shape
 
     def weight(block: Expr, *rest: Expr) -> Expr:
-        return w[(tile.column(block, channels) + rest[-1], 0, *rest[:-1])]
+        *tap, member, lane = rest
+        return w[(tile.column(block, channels) + lane, member, *tap)]
 
-    weights = packed_weights(compute((blocks, *kernel, lanes), weight, arithmetic.weight_type), w)
+    shape = (ceil_div(channels, tile.lanes), *kernel, members, tile.lanes)
+    operands = source, packed_weights(compute(shape, weight, arithmetic.weight_type), w)
     *leading, last = pixel_axes(node)
     grid = Grid(node.out.shape, joined=(last,), leading=tuple(leading))
-    finished, operands = without_zero_point(node, arithmetic.bias), (source, weights)
-    add_node(_Depthwise(node.out, operands, finished, grid, tile.rows, lanes, PanelLoop.AROUND_RUN, arithmetic, tile))
+    # Vectors take only a part of a cache line, so the next panel must follow soon.
+    layout = grid, tile.rows, tile.columns, PanelLoop.INNERMOST if arithmetic.is_vector else PanelLoop.AROUND_RUN
+    add_node(_Depthwise(node.out, operands, without_zero_point(node, arithmetic.bias), *layout, arithmetic, tile))
 
 
 @dataclass(eq=False)
@@ -55,24 +70,28 @@ class _Depthwise(TiledPlan):
         return footprint_in(self.operands[0], self.product)
 
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
-        return lambda block: self._tile(n, rows, block)
+        return lambda panel: self._tile(n, rows, panel)
 
-    def _tile(self, n: NestBuilder, rows: Rows, block: Expr) -> None:
+    def _tile(self, n: NestBuilder, rows: Rows, panel: Expr) -> None:
         (source, weights), node, arithmetic, tile = self.operands, self.product, self.arithmetic, self.tile
         assert isinstance(node, Convolution)
-        kernel = node.w.shape[2:]
+        channels, members, *kernel = fixed_shape(node.w.shape)
         sums = zeroed_tile(n, tile, node.accumulator, arithmetic.is_vector)
-        unroll = Unroll.FULLY if typical(kernel[-1]) <= _MOST_UNROLLED_TAPS else Unroll.NEVER
+        unroll = Unroll.FULLY if kernel[-1] <= _MOST_UNROLLED_TAPS and members == 1 else Unroll.NEVER
         with (
             n.loops(kernel[:-1], "tap", unroll=Unroll.NEVER) as taps,
             n.loop(kernel[-1], "k", unroll=unroll) as k,
             n.loops(sums.shape[2:], "lane", unroll=tile.lane_loops) as lane,
             n.loop(tile.rows, "r", unroll=Unroll.FULLY) as r,
+            n.loop(tile.blocks, "b", unroll=Unroll.FULLY) as b,
         ):
-            batch, *pixel = rows[r]
-            channel = tile.column(block, node.groups) + sum(lane)
+            (batch, *pixel), block, cell = rows[r], panel * tile.blocks + b, (r, b, *lane)
+            channel = tile.column(block, channels) + sum(lane)
             start = ravel((batch, *window_position(node, pixel, (*taps, k)), channel), source.shape)
             left = arithmetic.left(source.flat(start), tile.lanes)
-            right = arithmetic.right(weights.element((block, *taps, k, sum(lane))), tile.lanes)
-            n.store(sums, (r, 0, *lane), arithmetic.step(sums[(r, 0, *lane)], left, right))
-        store_tile(n, self, tile, sums, rows, block)
+            left = n.let(left, "x") if members > 1 else left
+            for member in range(members):
+                own = vector_call("spread", left.dtype, left, members, member) if members > 1 else left
+                right = arithmetic.right(weights.element((block, *taps, k, member, sum(lane))), tile.lanes)
+                n.store(sums, cell, arithmetic.step(sums[cell], own, right))
+        store_tile(n, self, tile, sums, rows, panel)

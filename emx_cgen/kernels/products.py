@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from emx_cgen.ir import (
@@ -35,9 +36,10 @@ from emx_cgen.ir.plans import Region, StoredMatrix
 from emx_cgen.ir.rewrite import replace as substitute
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load
-from emx_cgen.ir.vectors import splat
+from emx_cgen.ir.vectors import multiply_add, splat, vector_at, vector_call
+from emx_cgen.kernels.blocking import choose_band, choose_parts
 from emx_cgen.kernels.operands import Product, as_product, footprint_in
-from emx_cgen.kernels.tiles import Tile, each_cell, likely, store_tile
+from emx_cgen.kernels.tiles import Tile, each_cell, likely, store_by_columns, store_tile
 from emx_cgen.kernels.tiling import PanelLoop, Rows, TiledPlan
 
 _CACHE_LINE = 64
@@ -66,6 +68,8 @@ def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callab
     tile = choose_tile(problem)
     weights = packed_weights(_packed(problem, tile, arithmetic), node.w)
     weight_bytes = math.prod(map(likely, weights.shape[len(problem.outer) :])) * weights.dtype.numpy.itemsize
+    is_large = weight_bytes > CACHED_WEIGHTS
+    is_blocked = is_large and arithmetic.is_vector
     add_node(
         _RegisterTiles(
             node.out,
@@ -74,11 +78,13 @@ def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callab
             problem.grid,
             tile.rows,
             tile.columns,
-            PanelLoop.OUTERMOST if weight_bytes > CACHED_WEIGHTS else PanelLoop.INNERMOST,
+            PanelLoop.OUTERMOST if is_large else PanelLoop.INNERMOST,
             problem,
             arithmetic,
             tile,
             prefetches=arithmetic.is_vector and weight_bytes >= _STREAMED_WEIGHTS,
+            band=choose_band(problem, tile) if is_blocked else None,
+            parts=choose_parts(problem, tile, weights) if is_blocked else 1,
         )
     )
 
@@ -103,7 +109,7 @@ class _RegisterTiles(TiledPlan):
             return
         tile = replace(self.tile, rows=1, blocks=self.tile.blocks * panels)
         with n.when(rows <= 1):
-            replace(self, height=1, width=tile.columns, tile=tile, prefetches=False).emit(n)
+            replace(self, height=1, width=tile.columns, tile=tile, prefetches=False, band=None, parts=1).emit(n)
         with n.otherwise():
             super().emit(n)
 
@@ -127,22 +133,48 @@ class _RegisterTiles(TiledPlan):
 
     def _tile(self, n: NestBuilder, rows: Rows, panel: Expr) -> None:
         (source, weights), problem, arithmetic, tile = self.operands, self.problem, self.arithmetic, self.tile
-        passes = math.prod(map(likely, problem.rows[:-1])) * math.ceil(likely(problem.rows[-1]) / tile.rows)
+        passes = math.prod(map(likely, self.tiles_in_a_pass))
         sums = zeroed_tile(n, tile, self.product.accumulator, arithmetic.is_vector)
-        steps = problem.run // arithmetic.group
-        with n.loops(problem.taps, "tap") as tap, n.loop(steps, "k", unroll=Unroll.NEVER) as k:
+        if self.parts > 1:
+            held = n.tensor(sums.dtype.element, (product(self.tiles_in_a_pass), *sums.shape, tile.lanes), "partial")
+            with n.when(rows.part > 0), each_cell(n, tile, sums) as cell:
+                n.store(sums, cell, vector_at(held.element((rows.number, *cell, 0)), sums.dtype))
+        with self._steps(n, rows.part) as (*tap, k):
             if self.prefetches and passes > 1:
-                now = ravel((*rows.leading, rows.number), (*problem.rows[:-1], ceil_div(problem.rows[-1], tile.rows)))
-                _prefetch_next_panel(n, weights, (*rows.outer, panel), (*tap, k), now, passes)
+                _prefetch_next_panel(n, weights, (*rows.outer, panel), (*tap, k), rows.number, passes)
             multiply_tile(
                 n,
                 arithmetic,
                 tile,
                 sums,
-                lambda r: source.flat(problem.start(rows.outer, rows[r], tap) + k * arithmetic.group),
+                lambda r: source.flat(problem.start(rows.outer, rows[r], tuple(tap)) + k * arithmetic.group),
                 lambda b, lane: self._weight(rows.outer, panel, (*tap, k), b, lane),
             )
-        store_tile(n, self, tile, sums, rows, panel)
+        store = store_by_columns if self.product.is_channels_first else store_tile
+        if self.parts == 1:
+            store(n, self, tile, sums, rows, panel)
+            return
+        with n.when(rows.part < self.parts - 1), each_cell(n, tile, sums) as cell:
+            n.store_vector(held, (rows.number, *cell, 0), sums[cell])
+        with n.otherwise():
+            store(n, self, tile, sums, rows, panel)
+
+    @contextmanager
+    def _steps(self, n: NestBuilder, part: Expr) -> Iterator[Index]:
+        """The loops of one part of the sum, which is a stretch of the outermost."""
+        extents = (*self.problem.taps, self.problem.run // self.arithmetic.group)
+        names = (*(f"tap{axis}" if extents[2:] else "tap" for axis in range(len(extents) - 1)), "k")
+        divided = next((axis for axis, extent in enumerate(extents) if extent != 1), 0)
+        with ExitStack() as loops:
+            index = []
+            for axis, (extent, name) in enumerate(zip(extents, names)):
+                start, stop = as_expr(0), as_expr(extent)
+                if axis == divided and self.parts > 1:
+                    size = ceil_div(extent, self.parts)
+                    start, stop = part * size, minimum(part * size + size, extent)
+                unroll = Unroll.NEVER if name == "k" else None
+                index.append(loops.enter_context(n.loop(stop, name, start, unroll=unroll)))
+            yield tuple(index)
 
     def _weight(self, outer: Index, panel: Expr, step: Index, b: Expr, lane: Extent) -> Expr:
         """A tile may span several of the packed panels. Past their end the last block repeats, as its columns do."""
@@ -174,6 +206,9 @@ def multiply_tile(
     weight: Callable[[Expr, Extent], Expr],
 ) -> None:
     """One step of the sum, given a row's element, and a block's weight at a lane."""
+    if arithmetic.is_vector and sums.dtype.is_float and tile.rows > 1:
+        add_outer_product(n, sums, source, lambda b: arithmetic.right(weight(b, 0), tile.lanes))
+        return
     with (
         n.loops(sums.shape[2:], "lane", unroll=tile.lane_loops) as lane,
         n.loop(tile.rows, "r", unroll=Unroll.FULLY) as r,
@@ -182,6 +217,20 @@ def multiply_tile(
         with n.loop(tile.blocks, "b", unroll=Unroll.FULLY) as b:
             right = arithmetic.right(weight(b, sum(lane)), tile.lanes)
             n.store(sums, (r, b, *lane), arithmetic.step(sums[(r, b, *lane)], left, right))
+
+
+def add_outer_product(
+    n: NestBuilder, sums: Tensor, left: Callable[[Expr], Expr], right: Callable[[Expr], Expr]
+) -> None:
+    """For float vectors, given a row's element and a block's vector. Each of those is loaded once."""
+    rows, blocks = fixed_shape(sums.shape)
+    held = n.array(sums.dtype, (blocks,), "w")
+    with n.loop(blocks, "b", unroll=Unroll.FULLY) as b:
+        n.store(held, b, vector_call("in_register", sums.dtype, right(b)))
+    with n.loop(rows, "r", unroll=Unroll.FULLY) as r:
+        x = n.let(left(r), "x")
+        with n.loop(blocks, "b", unroll=Unroll.FULLY) as b:
+            n.store(sums, (r, b), multiply_add(sums[r, b], x, held[b]))
 
 
 def zeroed_tile(n: NestBuilder, tile: Tile, dtype: DType, is_vector: bool) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -15,13 +16,13 @@ from emx_cgen.ir.build import add_node, building
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.dtypes import DType
 from emx_cgen.ir.expr import Expr, walk
-from emx_cgen.ir.graph import Graph, Map, Nest, Node, replace_nodes
+from emx_cgen.ir.graph import Graph, Map, Nest, Node, replace_nodes, walk_nodes
 from emx_cgen.ir.nest import NestBuilder
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.plans import Plan, Region
 from emx_cgen.ir.reproducibility import is_reproducible
-from emx_cgen.ir.tensor import Load
+from emx_cgen.ir.tensor import Load, Storage, Tensor
 from emx_cgen.kernels.attention import plan_attention
 from emx_cgen.kernels.parallel import in_parallel
 from emx_cgen.kernels.releasing import Collector, release, take_large_weights
@@ -106,9 +107,18 @@ def _name_constants(epilogue: Expr) -> None:
                     operand.tensor.role = operand.tensor.role or role
 
 
+def _only_outputs(graph: Graph) -> set[Tensor]:
+    """The tensors whose one reader copies them, as they are, to an output."""
+    nodes = list(walk_nodes(graph.nodes))
+    readers = Counter(tensor for node in nodes for tensor in node.reads())
+    copies = (node for node in nodes if isinstance(node, Map) and node.out.storage is Storage.OUTPUT)
+    loads = (node.body for node in copies if isinstance(node.body, Load) and node.body.args == node.axes)
+    return {load.tensor for load in loads if isinstance(load, Load) and readers[load.tensor] == 1}
+
+
 def plan_kernels(graph: Graph, target: Target, options: Options, numerics: Numerics) -> None:
     """Replaces each contraction by its kernel's plan and packing, or by a plain map where no kernel serves."""
-    sensitivities, collector = Sensitivities(graph), Collector()
+    sensitivities, collector, outputs = Sensitivities(graph), Collector(), _only_outputs(graph)
 
     def lower(node: Node) -> list[Node]:
         if isinstance(node, Attention):
@@ -123,7 +133,7 @@ def plan_kernels(graph: Graph, target: Target, options: Options, numerics: Numer
 
         if own := take_large_weights(node):
             sensitivities.of(node)  # all are found at once, and from weights that are about to go
-        node.macs = node.multiplications
+        node.macs, node.is_only_an_output = node.multiplications, node.out in outputs
         with building(options, node) as nodes:
             form = widened(node) if node.coding and is_better_widened(node, target) else node
             kernel = choice(form)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from emx_cgen.ir import INDEX, Expr, Extent, Index, NestBuilder, Tensor, as_expr, maximum, minimum
+from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.expr import walk
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.rewrite import is_costly
@@ -19,15 +20,13 @@ _LIGHT_EPILOGUE = 24  # operations; a heavier one is written once, in a loop
 _LIKELY_EXTENT = 96  # a guess: long enough that the edge of a run does not decide the tile
 
 # The model of a core that tiles are chosen by. These follow from the x86-64 and Arm server cores of recent years.
-_MULTIPLY_ADDS, _LOADS = 2, 2  # started in each cycle
+_MULTIPLY_ADDS, _LOADS = 2, 1.7  # started in each cycle; two loads are possible, but no loop was seen to sustain them
 _MULTIPLY_ADD_LATENCY = 4  # cycles; each sum waits for its last step, so no step is shorter
 _FIRST_LEVEL_BYTES = 2**15  # a larger panel of weights comes from the second-level cache on every pass
-_SECOND_LEVEL_BYTES = 2**19  # and a larger one than this from further out
 # These are estimates. They only rank tiles that the figures above leave level; benchmarks/latency.py judges a change.
 _SECOND_LEVEL_LANES = 32  # that arrive for each cycle which a step loses
 _LOAD_CYCLES = 1 / 16  # of tiles with equal arithmetic, the one with fewer loads wins
 _LOOP_CYCLES = 0.25  # counting and branching, for each step
-_FAR_PANEL_FACTOR = 1.25
 _STORE_CYCLES, _TILE_CYCLES = 2, 12  # to finish one accumulator, and to start and leave a tile
 
 
@@ -69,8 +68,8 @@ def even_rows(rows: Extent, most: int) -> int:
     return min(range(1, min(height, most) + 1), key=lambda count: math.ceil(height / count) * (count + 2))
 
 
-def choose_vector_tile(rows: Extent, columns: Extent, depth: int, lanes: int, registers: int) -> Tile:
-    """The tile that fits the registers and takes the fewest cycles in the model above."""
+def choose_vector_tile(rows: Extent, columns: Extent, depth: int, lanes: int, registers: int, step: int = 1) -> Tile:
+    """The tile that fits the registers and takes the fewest cycles in the model above. `step` divides its rows."""
     height, width = likely(rows), likely(columns)
     while lanes > 4 and lanes > width:
         lanes //= 2
@@ -84,14 +83,13 @@ def choose_vector_tile(rows: Extent, columns: Extent, depth: int, lanes: int, re
         step = max(cells / _MULTIPLY_ADDS, loads / _LOADS, _MULTIPLY_ADD_LATENCY)
         step += tile.columns / _SECOND_LEVEL_LANES if panel_bytes > _FIRST_LEVEL_BYTES else 0
         step += loads * _LOAD_CYCLES + _LOOP_CYCLES
-        step *= _FAR_PANEL_FACTOR if panel_bytes > _SECOND_LEVEL_BYTES and height > tile.rows else 1
         count = math.ceil(height / tile.rows) * math.ceil(needed / tile.blocks)
         return count * (depth * step + _STORE_CYCLES * cells + _TILE_CYCLES)
 
     # Besides the sums, registers hold one input and the weights: all blocks of them, if several rows use them.
     tiles = [
         Tile(count, blocks, lanes)
-        for count in range(1, tallest + 1)
+        for count in range(step, tallest + 1, step)
         for blocks in range(1, min(needed, 8) + 1)
         if count * blocks + (blocks if count > 1 else 1) + 1 <= registers
     ]
@@ -111,9 +109,7 @@ def each_cell(n: NestBuilder, tile: Tile, sums: Tensor) -> Iterator[Index]:
 def store_tile(n: NestBuilder, plan: TiledPlan, tile: Tile, sums: Tensor, rows: Rows, panel: Expr) -> None:
     """Applies the epilogue and stores."""
     node, columns = plan.product, plan.grid.columns
-    operations = [expr for expr in walk(node.epilogue) if expr.dtype is not INDEX and expr.args]
-    is_light = len(operations) <= _LIGHT_EPILOGUE and not any(map(is_costly, operations))
-    unroll = is_light and as_expr(columns).lo >= tile.lanes
+    unroll = _is_light(node) and as_expr(columns).lo >= tile.lanes
     if not unroll:
         sums = _spilled(n, tile, sums)
     is_vector = sums.dtype.lanes > 1
@@ -134,6 +130,24 @@ def store_tile(n: NestBuilder, plan: TiledPlan, tile: Tile, sums: Tensor, rows: 
                 store_lanes(tile.lanes, True)
             with n.otherwise():
                 store_lanes(columns, False)
+
+
+def store_by_columns(n: NestBuilder, plan: TiledPlan, tile: Tile, sums: Tensor, rows: Rows, panel: Expr) -> None:
+    """As `store_tile`, for a result in which rows are neighbours. The epilogue's vectors then run along those."""
+    node, columns, sums = plan.product, plan.grid.columns, _spilled(n, tile, sums)
+    with n.loop(tile.blocks, "b", unroll=Unroll.NEVER) as b:
+        first = n.let(tile.column(panel * tile.blocks + b, columns), "column")
+        with (
+            n.loop(minimum(columns, tile.lanes), "lane", unroll=Unroll.FULLY if _is_light(node) else None) as lane,
+            n.loop(tile.rows, "r", independent=True) as r,
+        ):
+            index = plan.grid.place(rows.outer, rows[r], first + lane)
+            n.store(node.out, index, node.finish(sums[r, b, lane], index))
+
+
+def _is_light(node: Contraction) -> bool:
+    operations = [expr for expr in walk(node.epilogue) if expr.dtype is not INDEX and expr.args]
+    return len(operations) <= _LIGHT_EPILOGUE and not any(map(is_costly, operations))
 
 
 def _spilled(n: NestBuilder, tile: Tile, sums: Tensor) -> Tensor:

@@ -7,9 +7,9 @@ The walk supplies the loops, keeps tiles inside a region, and handles the edges.
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from emx_cgen.ir.build import spatial_names
@@ -19,7 +19,7 @@ from emx_cgen.ir.extents import typical
 from emx_cgen.ir.index import ceil_div, product, ravel, unravel
 from emx_cgen.ir.nest import NestBuilder
 from emx_cgen.ir.plans import Plan, Region
-from emx_cgen.ir.scalar import minimum
+from emx_cgen.ir.scalar import maximum, minimum
 from emx_cgen.ir.tensor import Load
 
 
@@ -68,11 +68,12 @@ class Rows:
 
     outer: Index
     leading: Index
-    number: Expr  # of the tile, along the run
+    number: Expr  # of the tile, among those that pass over a panel in turn
     first: Expr
     stop: Extent  # of the run within the region
     may_overhang: bool
-    region: Region | None = None
+    region: Region | None
+    part: Expr  # of the sum
 
     def __getitem__(self, offset: Extent) -> Index:
         """An index into `Grid.rows`. Past the end of the run, the last row repeats."""
@@ -83,9 +84,29 @@ class Rows:
 class PanelLoop(Enum):
     """Where the loop over panels of columns goes."""
 
-    OUTERMOST = auto()  # a panel's weights stay in the cache while all rows go by
+    OUTERMOST = auto()  # a panel's weights stay in the cache while all rows go by, or those of a `Band`
     AROUND_RUN = auto()
     INNERMOST = auto()  # what is prepared for a tile's rows serves all panels
+
+
+@dataclass(frozen=True)
+class Band:
+    """The rows that go through all panels together, and so stay in the cache."""
+
+    level: int  # in `Grid.rows`, of the axis that is divided. Those before it have their loops outside.
+    most: int  # steps along that axis; along the run, a step is a tile
+
+
+@dataclass(frozen=True)
+class _RowLoop:
+    name: str
+    start: Extent
+    length: Extent
+    step: int = 1
+
+    @property
+    def steps(self) -> Extent:
+        return ceil_div(self.length, self.step)
 
 
 @dataclass(eq=False)
@@ -101,6 +122,9 @@ class TiledPlan(Plan):
     height: int
     width: int
     panel_loop: PanelLoop
+    # These two need the panel loop outermost. Each part of a sum is a pass of its own over the rows.
+    band: Band | None = field(default=None, kw_only=True)
+    parts: int = field(default=1, kw_only=True)
 
     @abstractmethod
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
@@ -158,8 +182,27 @@ class TiledPlan(Plan):
         inner = self._run_within(axis)
         return 0 if inner % self.height == 0 else -(-(self.height - 1) // inner)
 
+    @property
+    def tiles_in_a_pass(self) -> Shape:
+        """The most that pass over a panel in turn, for each loop over rows."""
+        *leading, run = self.grid.rows
+        steps = (*leading, ceil_div(run, self.height))
+        return (self.band.most, *steps[self.band.level + 1 :]) if self.band else steps
+
     def describe(self) -> str:
-        return f"tiles of {self.height} x {self.width}"
+        bands = f", in bands of {product(self.tiles_in_a_pass)}" if self.band else ""
+        return f"tiles of {self.height} x {self.width}{bands}{f', sums in {self.parts} parts' * (self.parts > 1)}"
+
+    def _loops_outside_panels(self, corners: int) -> tuple[int, Band | None]:
+        """Their number, and the band of the next loop over rows. A region adds `corners` loops that break the run."""
+        leading, band = len(self.grid.leading), self.band
+        if self.panel_loop is not PanelLoop.OUTERMOST:
+            return (leading if self.panel_loop is PanelLoop.AROUND_RUN else leading + corners + 1), None
+        if band and band.level == leading:
+            return leading + corners, band
+        if corners and self.parts > 1:  # a broken run takes more tiles than `tiles_in_a_pass` allows for
+            return leading + corners, None
+        return band.level if band else 0, band
 
     def emit(self, n: NestBuilder, region: Region | None = None) -> None:
         grid = self.grid
@@ -167,10 +210,19 @@ class TiledPlan(Plan):
         columns = spans[grid.column_axis]
         # The joined axes that lie outside the region's own axis break the run, so each gets a loop.
         cut = grid.joined.index(region.axis) if region and region.axis in grid.joined else 0
+        inner, span = product(grid.extents(grid.joined[cut + 1 :])), spans[grid.joined[cut]]
+        length = as_expr(span.length * inner)
+        names = ("n", *spatial_names(len(grid.leading)))
+        row_loops = [
+            *(_RowLoop(name, spans[axis].start, spans[axis].length) for axis, name in zip(grid.leading, names)),
+            *(_RowLoop(f"i{axis}", 0, grid.shape[axis]) for axis in grid.joined[:cut]),
+            _RowLoop("row", 0, length, self.height),
+        ]
+        outside, band = self._loops_outside_panels(cut)
         with ExitStack() as loops:
 
-            def over(axis: int, name: str) -> Expr:
-                return loops.enter_context(n.loop(spans[axis].stop, name, start=spans[axis].start))
+            def over(loop: _RowLoop) -> Expr:
+                return loops.enter_context(n.loop(loop.start + loop.length, loop.name, loop.start, loop.step))
 
             def over_columns(step: Extent, name: str) -> Expr:
                 return loops.enter_context(n.loop(ceil_div(columns.stop, step), name, start=columns.start // step))
@@ -180,22 +232,37 @@ class TiledPlan(Plan):
                     return over_columns(self.width, "panel")
                 return loops.enter_context(n.loop(ceil_div(grid.columns, self.width), "panel"))
 
-            batch = [over(axis, f"g{axis}" if grid.batched[1:] else "g") for axis in grid.batched]
+            batch = [
+                over(_RowLoop(f"g{axis}" if grid.batched[1:] else "g", spans[axis].start, spans[axis].length))
+                for axis in grid.batched
+            ]
             outer = (*batch, over_columns(grid.columns, "g") if grid.groups > 1 else as_expr(0))
-            panel = over_panels() if self.panel_loop is PanelLoop.OUTERMOST else None
-            begin_rows = self.begin_rows if panel is None else self.begin_panel(n, outer, panel)
-            leading = tuple(map(over, grid.leading, ("n", *spatial_names(len(grid.leading)))))
-            panel = over_panels() if self.panel_loop is PanelLoop.AROUND_RUN else panel
-            corner = [over(axis, f"i{axis}") for axis in grid.joined[:cut]]
-            inner = product(grid.extents(grid.joined[cut + 1 :]))
-            span = spans[grid.joined[cut]]
+            indices, inside = list(map(over, row_loops[:outside])), row_loops[outside:]
+            if band:
+                inside[0] = loops.enter_context(_in_bands(n, inside[0], band.most))
+            panel = over_panels() if inside else None
+            is_outermost = panel is not None and self.panel_loop is PanelLoop.OUTERMOST
+            begin_rows = self.begin_panel(n, outer, panel) if panel is not None and is_outermost else self.begin_rows
+            part = loops.enter_context(n.loop(self.parts, "part"))
+            indices += map(over, inside)
+            steps = [(index - loop.start) // loop.step for index, loop in zip(indices[outside:], inside)]
+            leading, (*corner, offset) = tuple(indices[: len(grid.leading)]), indices[len(grid.leading) :]
             start = ravel((*corner, span.start), grid.extents(grid.joined[: cut + 1])) * inner
-            length = as_expr(span.length * inner)
-            offset = loops.enter_context(n.loop(length, "row", step=self.height))
             moves = self.height == 1 or (self.moves_last_tile and length.lo >= self.height)
             first = start + (minimum(offset, length - self.height) if moves and self.height > 1 else offset)
             first = n.let(first, "first") if first.args else first
-            compute_panel = begin_rows(
-                n, Rows(outer, leading, offset // self.height, first, as_extent(start + length), not moves, region)
-            )
-            compute_panel(over_panels() if panel is None else panel)
+            number = as_expr(ravel(steps, [loop.steps for loop in inside]))
+            rows = Rows(outer, leading, number, first, as_extent(start + length), not moves, region, part)
+            begin_rows(n, rows)(over_panels() if panel is None else panel)
+
+
+@contextmanager
+def _in_bands(n: NestBuilder, loop: _RowLoop, most: int) -> Iterator[_RowLoop]:
+    """Yields one band of a loop. Bands are about equal, and have at most so many steps."""
+    count = as_expr(ceil_div(loop.steps, most))
+    if count.hi <= 1:
+        yield loop
+        return
+    size = n.let(minimum(ceil_div(loop.steps, maximum(count, 1)), most) * loop.step, "size")
+    with n.loop(count, "band") as band:
+        yield replace(loop, start=loop.start + band * size, length=minimum(loop.length - band * size, size))

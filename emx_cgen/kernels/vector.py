@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from emx_cgen.ir import FLOAT32, INT8, INT16, INT32, UINT8, Expr, Op, const, helper, product
-from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir import FLOAT32, INT8, INT16, INT32, UINT8, Expr, Op, as_expr, const, helper, product
+from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.dtypes import vector_of
-from emx_cgen.ir.vectors import Infix, address_of, vector_at, vector_call, widened_load
+from emx_cgen.ir.vectors import Infix, address_of, multiply_add, vector_at, vector_call, widened_load
 from emx_cgen.kernels.depthwise import is_depthwise, plan_depthwise
 from emx_cgen.kernels.operands import Product
 from emx_cgen.kernels.portable import has_columns
@@ -19,6 +19,9 @@ from emx_cgen.kernels.tiles import Tile, choose_vector_tile, likely
 from emx_cgen.targets import Target
 from emx_cgen.targets.presets import Feature
 
+_PIXEL_LANES = 4  # of a channels-first store
+# Past this depth, a copy afterwards costs little beside the sums; under this width, whole vectors of pixels waste much.
+_SHALLOW, _WIDE = 256, 16
 _SIGN_BITS = const(-0x7F7F7F80, INT32)  # 0x80808080: flipping them adds 128 to each int8
 
 
@@ -34,11 +37,7 @@ def _dot(name: str) -> Callable[[Expr, Expr, Expr], Expr]:
     return lambda total, x, w: vector_call(name, total.dtype, total, x, w)
 
 
-def _multiply_add(total: Expr, x: Expr, w: Expr) -> Expr:
-    return Infix.of(Op.ADD, total, Infix.of(Op.MUL, x, w, total.dtype))
-
-
-FLOATS = Arithmetic(FLOAT32, FLOAT32, lambda x, _: x, widened_load, _multiply_add)
+FLOATS = Arithmetic(FLOAT32, FLOAT32, lambda x, _: x, widened_load, multiply_add)
 
 
 def _quads(node: Contraction) -> Arithmetic:
@@ -73,7 +72,7 @@ def _lanewise(node: Contraction, target: Target) -> Arithmetic:
     """For depthwise kernels, where each lane has an input of its own."""
     if node.accumulator is FLOAT32:
         return replace(FLOATS, left=widened_load)
-    integers = Arithmetic(node.x.dtype, node.w.dtype, widened_load, widened_load, _multiply_add)
+    integers = Arithmetic(node.x.dtype, node.w.dtype, widened_load, widened_load, multiply_add)
     if Feature.AVX2 not in target.features:
         return integers
     # With the upper half of each weight cleared, the cheap product of pairs multiplies the lower halves alone.
@@ -84,16 +83,26 @@ def _lanewise(node: Contraction, target: Target) -> Arithmetic:
     )
 
 
+def _stores_channels_first(node: Contraction) -> bool:
+    """Whether a convolution writes the caller's array itself, and so saves a transposing copy."""
+    if not (isinstance(node, Convolution) and node.is_only_an_output and node.out.order is None):
+        return False
+    is_wide = as_expr(node.out.shape[-1]).lo >= _WIDE
+    return node.out.dtype is FLOAT32 and is_wide and as_expr(product(node.depth)).hi <= _SHALLOW
+
+
 def _tiled(
     arithmetic_for: Callable[[Contraction], Arithmetic], spare: int = 0
 ) -> Callable[[Contraction, Target], None]:
     def build(node: Contraction, target: Target) -> None:
         arithmetic = arithmetic_for(node)
+        if is_transposed := _stores_channels_first(node):
+            node.out.order = tuple(range(node.out.rank))
 
         def choose_tile(problem: Product) -> Tile:
             depth = likely(product((*problem.taps, problem.run))) // arithmetic.group
-            lanes = target.lanes
-            return choose_vector_tile(problem.rows[-1], problem.columns, depth, lanes, target.registers - spare)
+            step, registers = _PIXEL_LANES if is_transposed else 1, target.registers - spare
+            return choose_vector_tile(problem.rows[-1], problem.columns, depth, target.lanes, registers, step)
 
         tiled_product(node, arithmetic, choose_tile)
 
@@ -101,7 +110,7 @@ def _tiled(
 
 
 def plan_vector_depthwise(node: Contraction, target: Target) -> None:
-    plan_depthwise(node, _lanewise(node, target), Tile(8 if target.registers > 16 else 6, 1, target.lanes))
+    plan_depthwise(node, _lanewise(node, target), Tile(8, 1, target.lanes))
 
 
 def _is_narrow(node: Contraction) -> bool:

@@ -33,6 +33,26 @@ def test_error_stays_within_the_scalar_table_s_bound(flags):
             assert_within_bound(got, function(x.astype(np.float64)), name.lower())
 
 
+@pytest.mark.parametrize("flags", [(), ("-ffp-contract=off",)], ids=["fused", "unfused"])
+def test_the_short_forms_of_softplus_stay_within_the_same_bounds(flags):
+    everywhere = np.arange(0, 2**32, 2**14 + 1, dtype=np.uint64).astype(np.uint32).view(np.float32)
+    edges = np.float32([np.inf, -np.inf, -0.0, 87.4, 103.2, 103.9, 104.1, 104.4, 104.6])
+    x = np.concatenate([edges, np.linspace(0, 110, 400_001, dtype=np.float32), everywhere])
+    nodes = [
+        *(make_node("Abs", ["x"], [f"a{n}"]) for n in "12"),
+        *(make_node("Neg", [f"a{n}"], [f"n{n}"]) for n in "12"),
+        *(make_node("Exp", [f"n{n}"], [f"e{n}"]) for n in "12"),
+        make_node("log1p", ["e2"], ["logarithm"], domain="mlir.math"),
+    ]
+    model = make_model(nodes, {"x": x}, ["e1", "logarithm"], opset=29)
+    source = emx_cgen.compile(model, target="native").files["model.c"]
+    assert "emx_exp_to_one" in source and "emx_log1p_to_one" in source
+    decay, logarithm = run_compiled(model, [x], cflags=flags)
+    with np.errstate(all="ignore"):
+        assert_within_bound(decay, np.exp(-np.abs(x.astype(np.float64))), "exp")
+        assert_within_bound(logarithm, np.log1p(decay.astype(np.float64)), "log1p")
+
+
 def assert_within_bound(got, exact, name):
     rounded = exact.astype(np.float32)
     finite = np.isfinite(rounded)

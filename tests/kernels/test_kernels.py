@@ -31,6 +31,7 @@ PROBLEMS = [
     ((2, 8, 9, 10), (8, 1, 3, 2), {"group": 8, "strides": [2, 2], "dilations": [1, 2], "pads": [0, 1, 1, 0]}),
     ((1, 16, 5, 3), (1, 16, 3, 3), {"pads": [1, 1, 1, 1]}),
     ((2, 5, 6, 7), (10, 1, 3, 2), {"group": 5, "strides": [1, 3]}),
+    ((1, 22, 5, 9), (22, 2, 3, 3), {"group": 11, "pads": [1, 1, 1, 1]}),
 ]
 
 
@@ -67,7 +68,7 @@ def quantized_model():
         inputs[f"x{n}"] = random.integers(limits.min, limits.max, x_shape, dtype, endpoint=True)
         weights[f"w{n}"] = random.integers(-128, 127, w_shape, np.int8, endpoint=True)
         weights[f"scale{n}"] = 2 ** random.integers(-6, -3, w_shape[channel]).astype(np.float32)
-        weights[f"zero{n}"] = dtype(limits.min + 18 * n)
+        weights[f"zero{n}"] = dtype(limits.min + 17 * n)
         weights[f"b{n}"] = np.rint(floats(*bias_shape(w_shape, attributes)) * 16)
         nodes += [
             make_node("DequantizeLinear", [f"x{n}", "x_scale", f"zero{n}"], [f"real_x{n}"]),

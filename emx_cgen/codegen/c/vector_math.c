@@ -24,6 +24,17 @@ EMX_VECTOR emx_f32xN emx_exp_normal_xN(emx_f32xN x)
     return ((p * (r * r) + r) + 1.0f) * (emx_f32xN)((emx_u32xN)shifted << 23);
 }
 
+/* exp(x) for x up to 0. The power of two is 2^24 too large, so that denormal results are right; the least is 0. */
+EMX_VECTOR emx_f32xN emx_exp_to_one_xN(emx_f32xN x)
+{
+    const emx_f32xN bounded = emx_at_least_xN(x, emx_splat_xN(-104.5f));
+    const emx_f32xN shifted = bounded * 1.44269502f + 12583063.0f;
+    const emx_f32xN n = shifted - 12583063.0f;
+    const emx_f32xN r = (bounded - n * 0.693359375f) + n * 2.12194442e-4f;
+    const emx_f32xN p = (((0.0013814558f * r + 0.00836873613f) * r + 0.041668389f) * r + 0.166665211f) * r + 0.49999994f;
+    return ((p * r + 1.0f) * r + 1.0f) * (emx_f32xN)((emx_u32xN)shifted << 23) * 0x1p-24f;
+}
+
 /* 2^n * expm1(r) + (2^n - 1), at half scale so that 2^n itself cannot overflow. */
 EMX_POLYNOMIAL emx_f32xN emx_expm1_xN(emx_f32xN x)
 {
@@ -51,17 +62,18 @@ EMX_POLYNOMIAL emx_f32xN emx_tanh_xN(emx_f32xN x)
     return emx_copysign_xN(emx_select_xN(a < 0.625f, p * s * a + a, large), x);
 }
 
-/* Under 1, an odd polynomial. Above, 1 - exp(q), with a polynomial q for the logarithm of erfc. */
+/* Under 1, an odd polynomial. Above, 1 - q^4, with a polynomial q for the fourth root of erfc. */
 EMX_POLYNOMIAL emx_f32xN emx_erf_xN(emx_f32xN x)
 {
     const emx_f32xN a = emx_at_most_xN(emx_fabs_xN(x), emx_splat_xN(4.0f));
     const emx_f32xN s = a * a;
     const emx_f32xN t = a - 1.0f;
     emx_f32xN p = ((7.8891193e-05f * s - 0.000802084105f) * s + 0.00518953521f) * s - 0.0268544443f;
-    emx_f32xN q = ((-2.16868502e-05f * t + 0.000289528427f) * t - 0.00201196736f) * t + 0.0100464532f;
+    emx_f32xN q = (((-1.75877758e-05f * t - 3.21367297e-05f) * t + 0.00148289301f) * t - 0.00571668567f) * t - 0.00355304964f;
     p = ((p * s + 0.112836003f) * s - 0.37612626f) * s + 0.128379166f;
-    q = (((q * t - 0.0415634811f) * t - 0.843107104f) * t - 2.63896751f) * t - 1.84960556f;
-    return emx_copysign_xN(emx_select_xN(a < 1.0f, p * a + a, 1.0f - emx_exp_normal_xN(q)), x);
+    q = (((q * t + 0.0507368371f) * t + 0.00433908449f) * t - 0.415486604f) * t + 0.629769504f;
+    q *= q;
+    return emx_copysign_xN(emx_select_xN(a < 1.0f, p * a + a, 1.0f - q * q), x);
 }
 
 /* From 2^23 on, every float is whole. Below, adding that much rounds. */
@@ -96,6 +108,13 @@ EMX_POLYNOMIAL emx_f32xN emx_log1p_xN(emx_f32xN x)
     const emx_f32xN size = n * 0.693145752f + (f + ((s * (half + p) + n * 1.42860677e-6f) - half));
     const emx_f32xN special = (emx_f32xN)((emx_i32xN)emx_splat_xN(INFINITY) | ~(x >= -1.0f));
     return emx_copysign_xN(emx_select_xN((x > -1.0f) & (x <= FLT_MAX), size, special), x);
+}
+
+/* log1p(x) for x from 0 to 1. */
+EMX_POLYNOMIAL emx_f32xN emx_log1p_to_one_xN(emx_f32xN x)
+{
+    const emx_f32xN p = (((-0.00331841665f * x + 0.0202043485f) * x - 0.0576640293f) * x + 0.106805168f) * x - 0.153553754f;
+    return ((((p * x + 0.196953937f) * x - 0.249585867f) * x + 0.33330512f) * x - 0.499999315f) * (x * x) + x;
 }
 
 /*

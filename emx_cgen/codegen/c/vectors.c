@@ -107,6 +107,15 @@ EMX_VECTOR emx_f32xN emx_rounded_xN(emx_f32xN x)
     return x;
 }
 
+/* x itself. Short of registers, GCC would load it anew for each use, rather than give up an epilogue's constants. */
+EMX_VECTOR emx_f32xN emx_in_register_xN(emx_f32xN x)
+{
+#if EMX_X86_LANES >= LANES
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
 EMX_VECTOR emx_f32xN emx_neg_xN(emx_f32xN x)
 {
     return -x;
@@ -132,6 +141,12 @@ EMX_VECTOR emx_f32xN emx_gather_xN(const float *first, ptrdiff_t stride)
 EMX_VECTOR void emx_scatter_xN(float *first, ptrdiff_t stride, emx_f32xN x)
 {
     EACH_LANE(first[LANE * stride] = x[LANE]);
+}
+
+/* In each group of `size` lanes, that group's lane `member`. With constant arguments it is one shuffle. */
+EMX_VECTOR emx_f32xN emx_spread_xN(emx_f32xN x, ptrdiff_t size, ptrdiff_t member)
+{
+    return (emx_f32xN){EACH_LANE(x[LANE / size * size + member])};
 }
 
 EMX_VECTOR emx_i32xN emx_count_from_xN(int32_t first)

@@ -24,6 +24,7 @@ from emx_cgen.ir.expr import Expr, Helper, Reduce, as_expr, const, is_reduction,
 from emx_cgen.ir.index import stride_along
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.ranges import exact_span
+from emx_cgen.ir.reproducibility import is_reproducible
 from emx_cgen.ir.rewrite import replace
 from emx_cgen.ir.scalar import cast, helper, identity_of, reduction, select
 from emx_cgen.ir.tensor import Load, as_load
@@ -45,6 +46,11 @@ class ScalarOnlyError(Exception):
 
 def _no_form(what: object) -> ScalarOnlyError:
     return ScalarOnlyError(f"{what} has no vector form")
+
+
+def _is_decay(expr: Expr) -> bool:
+    """Whether it is exp(-|x|), which lies between 0 and 1. Softplus has that, and its logarithm."""
+    return expr.op is Op.EXP and expr.args[0].op is Op.NEG and expr.args[0].args[0].op is Op.FABS
 
 
 class Lanes:
@@ -200,6 +206,8 @@ class Lanes:
             # An operator spreads a scalar operand by itself, which reads better.
             a, b = (vector if self._varies(arg) else arg for arg, vector in zip(expr.args, vectors))
             return Infix.of(expr.op, a, b, self._floats)
+        if _is_decay(expr.args[0] if expr.op is Op.LOG1P else expr) and not is_reproducible():
+            return vector_call(f"{expr.op}_to_one", self._floats, *vectors)
         if expr.op in _FLOAT_FUNCTIONS:
             return vector_call(expr.op, self._floats, *vectors)
         raise _no_form(expr.op)

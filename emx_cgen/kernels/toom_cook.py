@@ -1,0 +1,78 @@
+"""The transforms of Winograd's F(m, r) along one axis: m results of r taps, from m + r - 1 multiplications.
+
+With finite points p, and M(x) the product of all x - p, a correlation is
+
+    y[i] = sum over p of p^i * (sum over k of p^k * w[k] / M'(p)) * (sum over j of c[p][j] * d[j]),
+
+where c[p] holds the coefficients of M(x) / (x - p). A point at infinity adds w[r - 1] * (M's coefficients . d) to the
+last result. The points are 0 and pairs of opposite sign, so each pair shares its even and odd sums.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from emx_cgen.ir import Expr, Op, const
+from emx_cgen.ir.dtypes import Array
+from emx_cgen.ir.vectors import Infix, combined
+
+
+@dataclass(frozen=True)
+class Transform:
+    taps: int
+    pairs: tuple[float, ...]  # the positive points
+
+    @property
+    def inputs(self) -> int:
+        return 2 * len(self.pairs) + 2
+
+    @property
+    def results(self) -> int:
+        return self.inputs - self.taps + 1
+
+    @property
+    def _points(self) -> list[float]:
+        return [0.0, *(sign * point for point in self.pairs for sign in (1, -1))]
+
+    def _vanishing(self, without: Sequence[float] = ()) -> Array:
+        """The coefficients of the polynomial whose roots are the other points."""
+        return np.array(polynomial.polyfromroots([point for point in self._points if point not in without]))
+
+    def of_weights(self) -> Array:
+        """A matrix with a row for each point."""
+        powers = np.arange(self.taps)
+        finite = [point**powers / polynomial.polyval(point, self._vanishing([point])) for point in self._points]
+        return np.array([*finite, powers == self.taps - 1])
+
+    def forward(self, d: Sequence[Expr]) -> list[Expr]:
+        values = [_weighted(self._vanishing([0]), d)]
+        for point in self.pairs:
+            others = self._vanishing([point, -point])
+            even, odd = _weighted(others, d[1:]), _weighted([point], [_weighted(others, d)])
+            values += [combined(Op.ADD, even, odd), combined(Op.SUB, even, odd)]
+        return [*values, _weighted(self._vanishing(), d)]
+
+    def backward(self, m: Sequence[Expr]) -> list[Expr]:
+        sums = [[combined(op, *pair) for pair in zip(m[1:-1:2], m[2:-1:2])] for op in (Op.ADD, Op.SUB)]
+        return [
+            _weighted([i == 0, i == self.results - 1, *(point**i for point in self.pairs)], [m[0], m[-1], *sums[i % 2]])
+            for i in range(self.results)
+        ]
+
+
+def _weighted(factors: Sequence[float] | Array, values: Sequence[Expr]) -> Expr:
+    """Their dot product. It starts with a factor of 1, if it has one, and multiplies by none of 0, 1 and -1."""
+    (first, start), *terms = sorted(((float(f), v) for f, v in zip(factors, values) if f), key=lambda t: t[0] != 1)
+
+    def scaled(factor: float, value: Expr) -> Expr:
+        return value if factor == 1 else Infix.of(Op.MUL, value, const(factor))
+
+    def added(total: Expr, term: tuple[float, Expr]) -> Expr:
+        return combined(Op.ADD if term[0] > 0 else Op.SUB, total, scaled(abs(term[0]), term[1]))
+
+    return reduce(added, terms, scaled(first, start))

@@ -1,0 +1,80 @@
+"""Bands of rows, sums in parts and channels-first stores change no bit."""
+
+import numpy as np
+import pytest
+from support import assert_close, floats, parse_model, run_compiled, run_onnxruntime
+
+import emx_cgen
+from emx_cgen import backend
+from emx_cgen.kernels import products, vector
+from emx_cgen.targets import find_target
+
+pytestmark = pytest.mark.skipif(not find_target("native").lanes, reason="needs a host with vectors")
+
+DEEP = 33_001  # a panel of one vector's width then has more than 512 KiB
+WEIGHTS = {
+    "wide": floats(300, 250) / 17,
+    "deep": floats(DEEP, 37) / 180,
+    "window": floats(37, 1100, 6, 5) / 180,
+    "strided": floats(90, 90, 3, 3) / 28,
+}
+BLOCKED = parse_model(
+    f"""g (float[n, 300] a, float[m, {DEEP}] b, float[1, 1100, h, 21] c, float[2, 90, n, 31] d) => (p, q, r, s) {{
+        p = MatMul(a, wide) e = MatMul(b, deep) q = Relu(e)
+        r = Conv(c, window) s = Conv<strides=[2, 2], pads=[1, 1, 1, 1]>(d, strided) }}""",
+    weights=WEIGHTS,
+)
+
+
+def feeds(n, m, h):
+    return {"a": floats(n, 300), "b": floats(m, DEEP), "c": floats(1, 1100, h, 21), "d": floats(2, 90, n, 31)}
+
+
+def assert_same_bits(got, want):
+    for a, b in zip(got, want, strict=True):
+        np.testing.assert_array_equal(a, b)
+
+
+@pytest.mark.parametrize("options", [{}, {"input_dims": {"n": 401, "m": 19, "h": 8}}, {"parallel": True}], ids=str)
+def test_bands_and_parts(options, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    blocked_plans, emit = [], products._RegisterTiles.emit
+    monkeypatch.setattr(
+        products._RegisterTiles, "emit", lambda plan, *rest: blocked_plans.append(plan) or emit(plan, *rest)
+    )
+    blocked = backend.prepare(BLOCKED, cc="gcc", sanitize=True, **options)
+    assert len({plan.out for plan in blocked_plans if plan.band}) >= 2
+    assert len({plan.out for plan in blocked_plans if plan.parts > 1}) == 2
+    monkeypatch.setattr(products, "choose_band", lambda *_: None)
+    monkeypatch.setattr(products, "choose_parts", lambda *_: 1)
+    plain = backend.prepare(BLOCKED, cc="gcc", sanitize=True, **options)
+    for sizes in [(401, 19, 8)] + [(1, 1, 6), (193, 2, 7), (7, 200, 6)] * ("input_dims" not in options):
+        got = list(blocked.run(feeds(*sizes)))
+        assert_same_bits(got, plain.run(feeds(*sizes)))
+        assert_close(got, run_onnxruntime(BLOCKED, feeds(*sizes)), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("channels", "width", "is_direct"), [(3, 16, True), (28, 19, True), (29, 19, False), (3, 15, False)]
+)
+def test_a_shallow_convolution_writes_the_callers_array(channels, width, is_direct, monkeypatch):
+    model = parse_model(
+        f"""g (float[2, {channels}, 5, {width}] x) => (y, z) {{
+            c = Conv<pads=[1, 1, 1, 1]>(x, w, b) y = Relu(c) d = Conv<pads=[1, 1, 1, 1]>(x, few) z = Tanh(d) }}""",
+        weights={"w": floats(13, channels, 3, 3), "b": floats(13), "few": floats(9, channels, 3, 3) / 9},
+    )
+    x = [floats(2, channels, 5, width)]
+    layers, got = emx_cgen.compile(model, target="native").report.layers, run_compiled(model, x, sanitize=True)
+    monkeypatch.setattr(vector, "_stores_channels_first", lambda _: False)
+    copies = len(emx_cgen.compile(model, target="native").report.layers) - len(layers)
+    assert copies == 2 * is_direct
+    assert_close(got, run_compiled(model, x), rtol=1e-6, atol=1e-6)
+
+
+def test_depthwise_pixels_that_would_crowd_the_cache():
+    model = parse_model(
+        "g (float[1, 512, 5, 7] x) => (y) { y = Conv<group=512, pads=[1, 1, 1, 1]>(x, w) }",
+        weights={"w": floats(512, 1, 3, 3)},
+    )
+    x = {"x": floats(1, 512, 5, 7)}
+    assert_close(run_compiled(model, x, sanitize=True), run_onnxruntime(model, x))
