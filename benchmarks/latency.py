@@ -34,6 +34,7 @@ VARIANTS = {
     "gcc": ("native", "gcc", ()),
     "clang": ("native", "clang", ()),
     "generic": ("generic", "gcc", ("-march=native", "-ffp-contract=fast")),
+    "generic-clang": ("generic", "clang", ("-march=native", "-ffp-contract=fast")),
     "x86-64-v3": ("x86-64-v3", "gcc", ()),
 }
 PEER = "emx-onnx-cgen"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
-from emx_cgen.ir.build import decoded_value
+from emx_cgen.ir.build import compute, decoded_value
 from emx_cgen.ir.deferring import fixed_shape, in_slices
-from emx_cgen.ir.dtypes import Array, DType
+from emx_cgen.ir.dtypes import INT8, INT16, INT32, UINT8, UINT16, Array, DType
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.expr import Expr, Extent, Index, Shape, Var, as_expr
 from emx_cgen.ir.graph import Node
@@ -110,6 +112,14 @@ class Contraction(Node):
     def plain_body(self, index: Index) -> Expr:
         """The whole computation of one element, as the body of a map."""
         return self.finish(reduce_over(Op.ADD, self.depth, lambda *k: self.term(index, k), self.accumulator), index)
+
+    def with_signed_input(self) -> Self:
+        """The same sums, with unsigned codes and their zero point moved down by half their range."""
+        if self.x.dtype not in (UINT8, UINT16):
+            return self
+        x, half = self.x, 2 ** (self.x.dtype.bits - 1)
+        moved = compute(x.shape, lambda *i: cast(x[i], INT32) - half, INT8 if x.dtype is UINT8 else INT16)
+        return dataclasses.replace(self, x=moved, x_zero=self.x_zero - half)
 
     def expressions(self) -> list[Expr]:
         return [self.epilogue, self.x_zero]

@@ -40,10 +40,12 @@ class _Instructions:
     name: str
     parts: int
     tiles: tuple[Tile, ...]
+    sums_in_pairs: bool = True  # otherwise a lane holds one int32, and needs no second helper
 
 
 _AVX2 = _Instructions("avx2", 1, (Tile(4, 2, 8), Tile(6, 1, 8)))
 _NEON = _Instructions("neon", 2, (Tile(4, 4, 4), Tile(4, 2, 4), Tile(6, 1, 4)))
+_DOTPROD = _Instructions("dotprod", 1, (Tile(4, 3, 4), Tile(4, 2, 4), Tile(6, 1, 4)), sums_in_pairs=False)
 
 
 @dataclass(eq=False)
@@ -62,10 +64,12 @@ class _BlockDots(CodedTiles):
         with n.loop(factors.shape[1], "block", unroll=Unroll.NEVER) as block:
             dots = zeroed_tile(n, tile, INT32, True)
             with n.loop(chunks, "chunk", unroll=Unroll.NEVER) as chunk:
-                pairs = self._chunk(n, rows, panel, block * chunks + chunk)
-                with each_cell(n, tile, dots) as cell:
-                    widened = helper(f"emx_sum_pairs_{self.instructions.name}", dots.dtype, pairs[cell])
-                    n.store(dots, cell, Infix.of(Op.ADD, dots[cell], widened))
+                pairs = zeroed_tile(n, tile, INT32, True) if self.instructions.sums_in_pairs else dots
+                self._add_chunk(n, pairs, rows, panel, block * chunks + chunk)
+                if pairs is not dots:
+                    with each_cell(n, tile, dots) as cell:
+                        widened = helper(f"emx_sum_pairs_{self.instructions.name}", dots.dtype, pairs[cell])
+                        n.store(dots, cell, Infix.of(Op.ADD, dots[cell], widened))
             with n.loop(tile.blocks, "b", unroll=Unroll.FULLY) as b:
                 index = (*rows.outer, panel, block, b)
                 scale = n.let(weights.scales.floats(index, tile.lanes), "scale")
@@ -79,13 +83,11 @@ class _BlockDots(CodedTiles):
                     n.store(sums, (r, b), Infix.of(Op.ADD, sums[r, b], term))
         store_tile(n, self, tile, sums, rows, panel)
 
-    def _chunk(self, n: NestBuilder, rows: Rows, panel: Expr, chunk: Expr) -> Tensor:
-        """The sums of one chunk, as two int16 in each lane."""
+    def _add_chunk(self, n: NestBuilder, pairs: Tensor, rows: Rows, panel: Expr, chunk: Expr) -> None:
         inputs, weights, tile = self.operands[0], self.weights, self.tile
         steps = min(weights.block, _CHUNK) // (_QUAD * weights.members)
         mask = const((2**weights.bits - 1) * 0x01010101, INT32)
         weights.prefetch(n, (*rows.outer, panel, chunk * steps), steps)
-        pairs = zeroed_tile(n, tile, INT32, True)
         with (
             n.loop(steps, "step", unroll=Unroll.FULLY) as step,
             n.loop(weights.members, "member", unroll=Unroll.FULLY) as member,
@@ -101,7 +103,6 @@ class _BlockDots(CodedTiles):
                 x = address_of(inputs.element((rows[r][0], k)))
                 dot = helper(f"emx_dot_codes_{self.instructions.name}", pairs.dtype, pairs[r, b], codes[b], x)
                 n.store(pairs, (r, b), dot)
-        return pairs
 
 
 def _quantized_input(problem: Product, weights: PackedCodes) -> tuple[Tensor, Tensor]:
@@ -145,8 +146,7 @@ def _plan(instructions: _Instructions, node: Contraction, _: Target) -> None:
     add_node(main)
 
 
-for _feature, _instructions in ((Feature.AVX2, _AVX2), (Feature.NEON, _NEON)):
+for _feature, _instructions in ((Feature.AVX2, _AVX2), (Feature.NEON, _NEON), (Feature.DOTPROD, _DOTPROD)):
     _halves = partial(_accepts, _instructions), partial(_plan, _instructions)
-    register(
-        Kernel(f"{_feature.name} block tile", (FLOAT32,), *_halves, frozenset({_feature}), Tier.TUNED, decodes=True)
-    )
+    _name, _boost = f"{_feature.name} block tile", int(_feature is Feature.DOTPROD)
+    register(Kernel(_name, (FLOAT32,), *_halves, frozenset({_feature}), Tier.TUNED, _boost, decodes=True))

@@ -1,4 +1,4 @@
-"""8-bit kernels for microcontrollers, where RAM and flash are as scarce as time.
+"""Kernels of int8 weights for microcontrollers, where RAM and flash are as scarce as time.
 
 Activations are channels-last. A layer's own function holds only its geometry and its epilogue: the inner loops are
 the helpers of codegen/c/mcu*.c, which all layers share. Nothing larger than a few windows of the input is copied.
@@ -11,23 +11,24 @@ from dataclasses import dataclass
 
 from emx_cgen.ir.build import add_node, compute, copied, laid_out
 from emx_cgen.ir.contraction import Contraction, Convolution, MatMul
-from emx_cgen.ir.dtypes import INT8, INT16, INT32, UINT8
+from emx_cgen.ir.dtypes import INT8, INT16, INT32, INT64, UINT8
 from emx_cgen.ir.expr import Expr, Extent, Helper, Index, Scalar, Shape, as_expr, const, loop_index
 from emx_cgen.ir.index import ceil_div, product, ravel, round_up, unravel
 from emx_cgen.ir.nest import NestBuilder
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.plans import Region
 from emx_cgen.ir.rewrite import rewrite
-from emx_cgen.ir.scalar import all_of, clamp, guard, minimum, select, within
+from emx_cgen.ir.scalar import all_of, cast, clamp, guard, minimum, select, within
 from emx_cgen.ir.tensor import Load, Tensor
+from emx_cgen.kernels.integer_sums import has_safe_sums, in_parts, summed_parts
 from emx_cgen.kernels.operands import footprint_in, window_position
+from emx_cgen.kernels.products import without_zero_point
 from emx_cgen.kernels.registry import Kernel, Tier, register
 from emx_cgen.kernels.tiling import Grid, PanelLoop, Rows, TiledPlan
 from emx_cgen.targets import Target
 from emx_cgen.targets.presets import Feature
 
 _MOST_SUMS = 64  # held at once, between the inner loops and the epilogue
-_MOST_DEPTH = 2**16  # past it a sum could overflow
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class _Windows:
         self.features = int(as_expr(self.grid.columns).hi)
         self.channels = int(as_expr(node.depth[-1]).hi)  # of one group, as `features` is
         self.taps = int(as_expr(product(self.kernel)).hi)
+        self.is_wide = node.x.dtype is INT16  # less the zero point it may not fit a window, so it is taken as it is
 
     def input(self) -> Tensor:
         x, out = self.node.x, self.node.out
@@ -99,6 +101,8 @@ class _Windows:
 
     def centring(self) -> dict[str, Scalar]:
         """The helpers read bytes as unsigned: x - x_zero is (byte ^ flip) - zero."""
+        if self.is_wide:
+            return {"padding": cast(self.node.x_zero, INT16)}
         flip = 128 if self.node.x.dtype is INT8 else 0
         return {"flip": const(flip, INT32), "zero": self.node.x_zero + flip}
 
@@ -119,15 +123,20 @@ class _Windows:
             offset = (ravel(source, node.x.shape[2:]) - ravel(first, node.x.shape[2:])) * node.x.shape[1]
             n.store(taps, ravel(tap, self.kernel), select(all_of(map(within, source, node.x.shape[2:])), offset, -1))
 
-    def finish(self, n: NestBuilder, total: Expr, index: Index) -> None:
-        n.store(self.node.out, index, rewrite(self.node.finish(total, index), _saturation))
+    def product(self) -> Contraction:
+        """Whose total is what the helpers add up."""
+        return without_zero_point(self.node) if self.is_wide else self.node
+
+
+def _finish(n: NestBuilder, node: Contraction, total: Expr, index: Index) -> None:
+    n.store(node.out, index, rewrite(node.finish(total, index), _saturation))
 
 
 def _saturation(expr: Expr) -> Expr | None:
-    """Turns a clamp to a byte into a helper that is one instruction, which C compilers rarely find."""
+    """Turns a clamp to a narrow type into a helper that is one instruction, which C compilers rarely find."""
     if expr.op is Op.MIN and expr.dtype is INT32 and expr.args[0].op is Op.MAX:
         (value, lo), hi = expr.args[0].args, expr.args[1]
-        for dtype in (INT8, UINT8):
+        for dtype in (INT8, UINT8, INT16):
             if lo == dtype.limits[0] and hi == dtype.limits[1]:
                 return Helper.of(f"emx_saturate_{dtype}", (value,), INT32, dtype.limits)
     return None
@@ -135,39 +144,39 @@ def _saturation(expr: Expr) -> Expr | None:
 
 def _accepts(node: Contraction) -> bool:
     shared_weights = isinstance(node, Convolution) or (isinstance(node, MatMul) and node.w.rank == 2)
-    types = node.x.dtype in (INT8, UINT8) and node.w.dtype is INT8
-    centred = node.x.dtype.holds(node.x_zero.lo, node.x_zero.hi)
-    return shared_weights and types and centred and node.w.is_static and as_expr(product(node.depth)).hi < _MOST_DEPTH
+    return shared_weights and node.x.dtype.holds(node.x_zero.lo, node.x_zero.hi) and has_safe_sums(node)
 
 
-def _gatherer(tile: _Tile, channels: int) -> str:
-    if tile.run > 1 and channels % tile.depth_step == 0:
+def _gatherer(tile: _Tile, windows: _Windows) -> str:
+    if windows.is_wide:
+        return "emx_gather_wide"
+    if tile.run > 1 and windows.channels % tile.depth_step == 0:
         return "emx_gather_dsp" if tile.run == 2 else "emx_gather_helium"
     return "emx_gather" if tile.run == 1 else "emx_gather_runs"
 
 
 def _packed(windows: _Windows, tile: _Tile) -> Tensor:
     depth, features, channels = windows.taps * windows.channels, windows.features, windows.channels
-    by_words = _gatherer(tile, channels) == "emx_gather_dsp"
-    panels, quads = ceil_div(features, tile.columns), ceil_div(depth, tile.depth_step)
+    by_words = _gatherer(tile, windows) == "emx_gather_dsp"
+    parts, length = in_parts(windows.node, depth, tile.depth_step)
+    outer = windows.grid.groups, parts, ceil_div(features, tile.columns)
 
     def weight(group: Expr, column: Expr, k: Expr) -> Expr:
         value = windows.weight(group * features + column, k // channels, k % channels)
         return guard((column < features) & (k < depth), value, 0)
 
-    def in_runs(group: Expr, panel: Expr, step: Expr, column: Expr, k: Expr) -> Expr:
-        return weight(group, panel * tile.columns + column, step * tile.run + k)
+    def in_runs(group: Expr, part: Expr, panel: Expr, step: Expr, column: Expr, k: Expr) -> Expr:
+        return weight(group, panel * tile.columns + column, part * length + step * tile.run + k)
 
-    def in_words(group: Expr, panel: Expr, quad: Expr, pair: Expr, word: Expr, half: Expr, byte: Expr) -> Expr:
+    def in_words(group: Expr, part: Expr, panel: Expr, quad: Expr, *rest: Expr) -> Expr:
+        pair, word, half, byte = rest
         k = half * 2 + pair if by_words else pair * 2 + half  # widening a word gives bytes 0 and 2, then 1 and 3
-        return weight(group, panel * tile.columns + word * 2 + byte, quad * 4 + k)
+        return weight(group, panel * tile.columns + word * 2 + byte, part * length + quad * 4 + k)
 
     if tile.run == 2:
-        packed = compute((windows.grid.groups, panels, quads, 2, tile.columns // 2, 2, 2), in_words)
+        packed = compute((*outer, length // 4, 2, tile.columns // 2, 2, 2), in_words)
     else:
-        packed = compute(
-            (windows.grid.groups, panels, quads * tile.depth_step // tile.run, tile.columns, tile.run), in_runs
-        )
+        packed = compute((*outer, length // tile.run, tile.columns, tile.run), in_runs)
     packed.name = windows.node.w.name or "weights"
     return laid_out(packed)
 
@@ -176,7 +185,8 @@ def _plan_product(node: Contraction, tile: _Tile) -> None:
     windows = _Windows(node)
     operands = windows.input(), _packed(windows, tile)
     width = min(_MOST_SUMS // tile.rows, int(as_expr(round_up(windows.features, tile.columns)).hi))
-    add_node(_Gathered(node.out, operands, node, windows.grid, tile.rows, width, PanelLoop.INNERMOST, windows, tile))
+    layout = windows.grid, tile.rows, width, PanelLoop.INNERMOST
+    add_node(_Gathered(node.out, operands, windows.product(), *layout, windows, tile))
 
 
 @dataclass(eq=False)
@@ -191,15 +201,18 @@ class _Gathered(TiledPlan):
 
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
         (x, weights), windows, tile, (group,) = self.operands, self.windows, self.tile, rows.outer
-        depth = round_up(windows.taps * windows.channels, tile.depth_step)
+        real_depth = windows.taps * windows.channels
+        parts, length = in_parts(self.product, real_depth, tile.depth_step)
+        depth = parts * length
         taps, patches = n.tensor(INT32, (windows.taps,), "taps"), n.tensor(INT16, (tile.rows * depth,), "windows")
         sums = n.tensor(INT32, (self.width, tile.rows), "sums")
-        if depth > windows.taps * windows.channels:
-            with n.loop(tile.rows * depth, "tail", start=tile.rows * (depth - tile.depth_step)) as tail:
+        if depth > real_depth:
+            whole = real_depth - real_depth % tile.depth_step
+            with n.loop(tile.rows * depth, "tail", start=tile.rows * whole) as tail:
                 n.store(patches, tail, 0)
-        gather = _gatherer(tile, windows.channels)
+        gather = _gatherer(tile, windows)
         shape = {"tap_count": windows.taps, "channels": windows.channels, **windows.centring(), "rows": tile.rows}
-        shape |= {"run": tile.run} if gather == "emx_gather_runs" else {}
+        shape |= {"run": tile.run} if gather in ("emx_gather_runs", "emx_gather_wide") else {}
         with n.loop(tile.rows, "r") as r:
             windows.find_taps(n, taps, self.grid.place(rows.outer, rows[r], 0), rows.region)
             addresses = patches.address(r * tile.run), windows.start_of(x, rows, group * windows.channels)
@@ -207,11 +220,16 @@ class _Gathered(TiledPlan):
 
         def compute_panel(panel: Expr) -> None:
             count = minimum(windows.features - panel * self.width, self.width)
-            start = weights.address((group, panel * (self.width // tile.columns), *[0] * (weights.rank - 2)))
-            sizes = {"depth": depth, "channels": count}
-            n.call(tile.helper, sums.address(), patches.address(), start, labelled=sizes, writes=[sums])
+
+            def add_up(part: Expr) -> None:
+                start = weights.address((group, part, panel * (self.width // tile.columns), *[0] * (weights.rank - 3)))
+                addresses = sums.address(), patches.address(part * length * tile.rows), start
+                n.call(tile.helper, *addresses, labelled={"depth": length, "channels": count}, writes=[sums])
+
+            totals = summed_parts(n, self.product, sums, parts, add_up, count)
             with n.loop(count, "channel") as channel, n.loop(tile.rows, "r") as r:
-                windows.finish(n, sums[channel, r], self.grid.place(rows.outer, rows[r], panel * self.width + channel))
+                index = self.grid.place(rows.outer, rows[r], panel * self.width + channel)
+                _finish(n, self.product, totals[channel, r], index)
 
         return compute_panel
 
@@ -219,12 +237,14 @@ class _Gathered(TiledPlan):
 def _plan_depthwise(node: Contraction, helper: str, lanes: int) -> None:
     windows = _Windows(node)
     x, channels = windows.input(), windows.grid.groups
+    helper, lanes = ("emx_depthwise_wide", 4) if windows.is_wide else (helper, lanes)
     shape = (channels // lanes, windows.taps, lanes)
     weights = laid_out(compute(shape, lambda part, tap, lane: windows.weight(part * lanes + lane, tap, 0)))
     weights.name = node.w.name or "weights"
     grid = Grid(node.out.shape, joined=windows.order[-2:-1], leading=windows.order[:-2])
     width = min(_MOST_SUMS, channels)
-    add_node(_Depthwise(node.out, (x, weights), node, grid, 1, width, PanelLoop.INNERMOST, windows, helper, lanes))
+    layout = grid, 1, width, PanelLoop.INNERMOST
+    add_node(_Depthwise(node.out, (x, weights), windows.product(), *layout, windows, helper, lanes))
 
 
 @dataclass(eq=False)
@@ -251,7 +271,7 @@ class _Depthwise(TiledPlan):
             source = windows.start_of(x, rows, first)
             n.call(self.helper, sums.address(), source, taps.address(), labelled=rest, writes=[sums])
             with n.loop(count, "channel") as channel:
-                windows.finish(n, sums[channel], self.grid.place(rows.outer, rows[0], first + channel))
+                _finish(n, self.product, sums[channel], self.grid.place(rows.outer, rows[0], first + channel))
 
         return compute_panel
 
@@ -272,7 +292,8 @@ def _declare(feature: Feature, boost: int, tiles: tuple[_Tile, ...], depthwise: 
 
         features = frozenset({Feature.MCU, feature})
         name = f"{feature}_int8_{suffix}"
-        register(Kernel(name, (INT32,), accepts, build, features, Tier.TUNED, 10 * rank + boost, is_reproducible=True))
+        sums = (INT32, INT64) if tile else (INT32,)
+        register(Kernel(name, sums, accepts, build, features, Tier.TUNED, 10 * rank + boost, is_reproducible=True))
 
     for tile in tiles:
         declare(f"{tile.rows}x{tile.columns}", int(tile.rows > 1), tile)

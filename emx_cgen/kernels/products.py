@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from emx_cgen.ir import (
-    INT32,
     DType,
     Expr,
     Extent,
@@ -276,7 +275,7 @@ def without_zero_point(node: Contraction, bias: int = 0) -> Contraction:
     def column_sum(*i: Expr) -> Expr:
         def term(*k: Expr) -> Expr:
             index = dict(zip([*kept, *summed], (*i, *k)))
-            return cast(w[[index[axis] for axis in range(w.rank)]], INT32)
+            return cast(w[[index[axis] for axis in range(w.rank)]], node.accumulator)
 
         return reduce_over(Op.ADD, [w.shape[axis] for axis in summed], term) * (zero if zero.is_const else 1)
 

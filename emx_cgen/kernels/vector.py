@@ -58,20 +58,44 @@ def _pairs(node: Contraction) -> Arithmetic:
     return Arithmetic(INT16, weight_type, _integers("splat_word"), right, _dot("dot_pairs"), group=2)
 
 
+def _halves(element: Expr, lanes: int) -> Expr:
+    """Of int8 or int16 in memory."""
+    dtype = vector_of(INT16, lanes)
+    return (
+        vector_at(element, dtype) if element.dtype is INT16 else helper("emx_load_halves", dtype, address_of(element))
+    )
+
+
 def _long_products(_: Contraction) -> Arithmetic:
     return Arithmetic(
         INT16,
         INT8,
-        left=lambda x, _: x,
-        right=lambda w, _: helper("emx_load_halves", vector_of(INT16, 4), address_of(w)),
+        left=lambda x, _: helper("emx_splat_half", vector_of(INT16, 4), x),
+        right=_halves,
         step=lambda total, x, w: helper("emx_multiply_long", total.dtype, total, x, w),
     )
+
+
+_SIGNED_QUADS = Arithmetic(
+    INT8,
+    INT8,
+    left=lambda x, _: helper("emx_load_word", INT32, address_of(x)),
+    right=_words,
+    step=lambda total, x, w: helper("emx_dot_signed_quads", total.dtype, total, x, w),
+    group=4,
+)
+
+
+def _plan_signed_quads(node: Contraction, target: Target) -> None:
+    _tiled(lambda _: _SIGNED_QUADS)(node.with_signed_input(), target)
 
 
 def _lanewise(node: Contraction, target: Target) -> Arithmetic:
     """For depthwise kernels, where each lane has an input of its own."""
     if node.accumulator is FLOAT32:
         return replace(FLOATS, left=widened_load)
+    if Feature.NEON in target.features and UINT8 not in (node.x.dtype, node.w.dtype):
+        return replace(_long_products(node), source_type=node.x.dtype, weight_type=node.w.dtype, left=_halves)
     integers = Arithmetic(node.x.dtype, node.w.dtype, widened_load, widened_load, multiply_add)
     if Feature.AVX2 not in target.features:
         return integers
@@ -114,15 +138,19 @@ def plan_vector_depthwise(node: Contraction, target: Target) -> None:
 
 
 def _is_narrow(node: Contraction) -> bool:
-    return node.x.dtype in (INT8, UINT8) and node.w.dtype in (INT8, UINT8, INT16)
+    return node.x.dtype in (INT8, UINT8, INT16) and node.w.dtype in (INT8, UINT8, INT16)
 
 
 def _has_narrow_columns(node: Contraction, target: Target) -> bool:
     return _is_narrow(node) and has_columns(node, target)
 
 
-def _has_byte_columns(node: Contraction, target: Target) -> bool:
+def _has_byte_weights(node: Contraction, target: Target) -> bool:
     return node.w.dtype is INT8 and _has_narrow_columns(node, target)
+
+
+def _has_only_bytes(node: Contraction, target: Target) -> bool:
+    return node.x.dtype.bits == 8 and _has_byte_weights(node, target)
 
 
 def _is_vector_depthwise(node: Contraction, _: Target) -> bool:
@@ -135,12 +163,10 @@ register(_exact("vector tile", (FLOAT32,), has_columns, _tiled(lambda _: FLOATS)
 register(
     _exact("vector depthwise", (FLOAT32, INT32), _is_vector_depthwise, plan_vector_depthwise, _VECTOR, Tier.VECTOR)
 )
-register(
-    _exact("AVX2 int8 tile", (INT32,), _has_narrow_columns, _tiled(_pairs, 1), frozenset({Feature.AVX2}), Tier.TUNED)
-)
-register(
-    _exact("VNNI int8 tile", (INT32,), _has_byte_columns, _tiled(_quads, 1), frozenset({Feature.VNNI}), Tier.TUNED, 1)
-)
-register(
-    _exact("NEON int8 tile", (INT32,), _has_byte_columns, _tiled(_long_products), frozenset({Feature.NEON}), Tier.TUNED)
-)
+for _feature, _accepts, _plan, _boost in (
+    (Feature.AVX2, _has_narrow_columns, _tiled(_pairs, 1), 0),
+    (Feature.VNNI, _has_only_bytes, _tiled(_quads, 1), 1),
+    (Feature.NEON, _has_byte_weights, _tiled(_long_products), 0),
+    (Feature.DOTPROD, _has_only_bytes, _plan_signed_quads, 1),
+):
+    register(_exact(f"{_feature.name} int8 tile", (INT32,), _accepts, _plan, frozenset({_feature}), Tier.TUNED, _boost))

@@ -120,6 +120,9 @@ class _Converter:
                 return self._affine(args[0])
             case Op.CAST if INT32.holds(args[0].lo, args[0].hi):
                 return Affine({cast(args[0], INT32): ONE})
+            case Op.CAST if args[0].dtype is INT64 and (reach := max(-args[0].lo, args[0].hi)) < 2**62:
+                shift = int(reach).bit_length() - 30
+                return Affine({cast(args[0] >> shift, INT32): const(2.0**shift, FLOAT64)}, error=2.0**shift)
             case Op.ADD | Op.SUB:
                 second = fixed.scaled(self._unclipped(args[1]), 1 if expr.op is Op.ADD else -1)
                 return fixed.as_float(self._unclipped(args[0]).plus(second), expr.dtype)

@@ -11,6 +11,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -18,9 +19,9 @@ from emx_cgen.ir import rewrite
 from emx_cgen.ir.build import axes_for, building, compute, constant, copied, region
 from emx_cgen.ir.contraction import FEW_WEIGHTS, Coding, Contraction
 from emx_cgen.ir.deferring import deferred, fixed_shape, from_sources, values_of
-from emx_cgen.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, UINT8, DType
+from emx_cgen.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, Array, DType
 from emx_cgen.ir.evaluate import constant_value
-from emx_cgen.ir.expr import Expr, Extent, Index, as_expr, const, loop_index, variable, walk
+from emx_cgen.ir.expr import Expr, Extent, Index, Var, as_expr, const, loop_index, variable, walk
 from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes
 from emx_cgen.ir.index import ceil_div, product
 from emx_cgen.ir.numerics import Numerics, is_normal
@@ -30,7 +31,7 @@ from emx_cgen.ir.tensor import Decoding, Load, Tensor
 from emx_cgen.options import Options
 from emx_cgen.passes.folding import source_name
 from emx_cgen.passes.lookups import decode_after_lookup
-from emx_cgen.targets import INT, Target
+from emx_cgen.targets import FP, INT, Target
 
 _MOST_MOVES = 16
 _SHORT_FLOATS = (FLOAT16, BFLOAT16)
@@ -53,13 +54,17 @@ class _Dequantized:
 
 
 def use_quantized_operands(graph: Graph, target: Target, options: Options, numerics: Numerics) -> None:
+    # A profile that has floats but no `int16` keeps such products in floats. One with neither refuses them by name.
+    takes_int16 = target.admits("int16") or not target.admits(FP)
+    as_integers = partial(_as_integers, most_bits=16 if takes_int16 else 8)
+
     def convert(node: Node) -> list[Node]:
         if isinstance(node, Map) and target.admits(INT):
             decode_after_lookup(node)
         if not isinstance(node, Contraction) or not node.accumulator.is_float:
             return [node]
         may_be_integer = numerics.allows_common_noise and target.admits(INT) and node.x.dtype is FLOAT32
-        for change in (_as_integers, _with_coded_weights) if may_be_integer else (_with_coded_weights,):
+        for change in (as_integers, _with_coded_weights) if may_be_integer else (_with_coded_weights,):
             with building(options) as nodes:
                 changed = change(node)
             if changed:
@@ -129,9 +134,9 @@ def _block_size(axis: Expr, extent: int, parameters: Sequence[Expr]) -> int:
     return 1
 
 
-def _as_integers(node: Contraction) -> Contraction | None:
-    x, w = _dequantized(node.x), _dequantized(node.w)
-    if x is None or w is None or x.stored.dtype.bits != 8 or not isinstance(x.stored, Load):
+def _as_integers(node: Contraction, most_bits: int) -> Contraction | None:
+    x, w = _dequantized(node.x, most_bits), _dequantized(node.w)
+    if x is None or w is None or x.stored.dtype.bits < 8 or not isinstance(x.stored, Load):
         return None
     if not (x.dtype is w.dtype is FLOAT32):
         return None
@@ -145,7 +150,12 @@ def _as_integers(node: Contraction) -> Contraction | None:
     centred = compute(node.w.shape, lambda *i: w.at(cast(w.stored, INT32) - w.zero, i), INT16)
     values = constant_value(centred) if centred.size != 0 else None
     least, most = (-255, 255) if values is None else (int(values.min()), int(values.max()))
-    if as_expr(product(node.depth)).hi * 255 * max(-least, most) >= 2**31:
+    if x.stored.dtype.bits == 8:
+        is_safe = as_expr(product(node.depth)).hi * 255 * max(-least, most) < 2**31
+        total = variable("total", INT32) if is_safe else None
+    else:
+        total = _total_of_wide_codes(node, x, values)
+    if total is None:
         return None
     weights = copied(centred, dtype=INT8) if INT8.holds(least, most) else centred
     stored = compute(node.x.shape, lambda *i: x.at(x.stored, i))
@@ -157,12 +167,30 @@ def _as_integers(node: Contraction) -> Contraction | None:
     with region():
         both = constant_value(table(cast(x.scale, FLOAT64) * cast(w.scale, FLOAT64)))
     factors = [x.scale * w.scale] if both is not None and is_normal(both) else _smaller_first(x.scale, w.scale)
-    total = variable("total", INT32)
     epilogue = cast(total, FLOAT32)
     for factor in factors:
         epilogue *= table(factor)[node.axes[node.channel_axis]] if channel in factor.variables else factor
     scales = (*node.scales, *x.scales, *w.scales)
-    return replace(node, total=total, epilogue=epilogue, x=stored, w=weights, x_zero=x.zero, scales=scales)
+    zero = cast(x.zero, total.dtype)
+    changed = replace(node, total=total, epilogue=epilogue, x=stored, w=weights, x_zero=zero, scales=scales)
+    return changed if stored.dtype.bits == 8 else changed.with_signed_input()
+
+
+def _total_of_wide_codes(node: Contraction, x: _Dequantized, weights: Array | None) -> Var | None:
+    """The sum for 16-bit input, with bounds that hold whether or not the zero point is taken out of it."""
+    if weights is None:
+        heaviest = as_expr(product(node.depth)).hi * 255
+    elif not INT8.holds(weights.min(), weights.max()):
+        return None  # they would take twice their room
+    else:
+        channel = node.weight_channel_axis
+        summed = tuple(axis for axis in range(weights.ndim) if axis > channel or axis == channel - 1)
+        heaviest = int(np.abs(weights).sum(summed, np.int64).max())
+    least, most = x.stored.dtype.limits
+    reach = heaviest * max(2**15, most - x.zero.lo, x.zero.hi - least)
+    if reach < 2**31 - 1:
+        return variable("total", INT32, (-reach, reach))
+    return None if weights is None else variable("total", INT64, (-reach, reach))
 
 
 def _smaller_first(a: Expr, b: Expr) -> list[Expr]:
@@ -175,8 +203,8 @@ def is_dequantized(tensor: Tensor) -> bool:
     return _dequantized(tensor) is not None
 
 
-def _dequantized(tensor: Tensor) -> _Dequantized | None:
-    """Looks through reshapes, transposes and a widening Cast for integer codes of at most 8 bits."""
+def _dequantized(tensor: Tensor, most_bits: int = 8) -> _Dequantized | None:
+    """Looks through reshapes, transposes and a widening Cast for integer codes."""
     axes = axes_for(tensor.shape)
     value = tensor[axes]
     for _ in range(_MOST_MOVES):
@@ -191,7 +219,7 @@ def _dequantized(tensor: Tensor) -> _Dequantized | None:
         if decoding:
             parts = decoding.code, decoding.zero, cast(decoding.scale, FLOAT32)
             code, zero, scale = (rewrite.at_index(part, formula.axes, value.args) for part in parts)
-            if not code.dtype.is_integer or code.dtype.bits > 8:
+            if not code.dtype.is_integer or code.dtype.bits > most_bits:
                 return None
             zero = cast(zero, FLOAT32 if zero.dtype.is_float else INT32)
             return _Dequantized(axes, code, zero, scale, formula.scales, value.dtype, decoding.allows_int8_input)

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from emx_cgen.codegen.program import Program
 from emx_cgen.errors import MissingDependencyError, UnsupportedError
-from emx_cgen.targets import Target
-from emx_cgen.targets.host import host_cpu_flags
+from emx_cgen.targets import Feature, Target
+from emx_cgen.targets.host import host_cpu_flags, host_has_dot_products
 
 _EMULATED_MACS_PER_SECOND = 20_000_000  # about what QEMU manages where it computes floats in software
 _MIB = 2**20
@@ -139,6 +139,7 @@ _FOREIGN = {
     for machine in (
         _linux("x86-64-v3", "x86_64", "amd64", "qemu-x86_64", "-cpu", "max"),
         _linux("aarch64", "aarch64", "arm64", "qemu-aarch64"),
+        _linux("aarch64-dotprod", "aarch64", "arm64", "qemu-aarch64", "-cpu", "cortex-a76"),
         replace(_linux("powerpc", "powerpc", "powerpc", "qemu-ppc"), startup="powerpc.c"),
         _mps2("cortex-m0", "an385"),  # QEMU's one Cortex-M0 board has 16 KiB, so a Cortex-M3 runs its code
         _mps2("cortex-m3", "an385"),
@@ -154,8 +155,11 @@ _FOREIGN = {
 
 def machine_for(target: Target) -> Machine:
     host, foreign = platform.machine().lower(), _FOREIGN.get(target.name)
-    if foreign is None or (target.name == "aarch64" and host in ("aarch64", "arm64")):
+    if foreign is None:
         return Machine(target.name)
+    if Feature.NEON in target.features and host in ("aarch64", "arm64"):
+        is_able = Feature.DOTPROD not in target.features or host_has_dot_products()
+        return Machine(target.name) if is_able else replace(foreign, cross=None)
     if target.name == "x86-64-v3" and host in ("x86_64", "amd64"):
         flags = host_cpu_flags()  # empty where the system does not tell
         return Machine(target.name) if not flags or flags >= _X86_64_V3_FLAGS else replace(foreign, cross=None)

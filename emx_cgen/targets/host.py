@@ -33,7 +33,12 @@ def host_cpu_flags(cc: str | None = None) -> frozenset[str]:
     """
     named = cc or os.environ.get("CC")
     answers = map(_native_macros, [named, *USUAL_COMPILERS] if named else USUAL_COMPILERS)
-    return next(filter(None, answers), None) or _listed_flags()
+    return next(filter(None, answers), None) or _listed_flags("flags")
+
+
+def host_has_dot_products() -> bool:
+    """Of an AArch64 CPU, as far as Linux tells."""
+    return "asimddp" in _listed_flags("Features")
 
 
 @cache
@@ -47,9 +52,9 @@ def _native_macros(compiler: str) -> frozenset[str]:
     return flags if "sse2" in flags else frozenset()  # tcc takes the flag and knows no features
 
 
-def _listed_flags() -> frozenset[str]:
+def _listed_flags(heading: str) -> frozenset[str]:
     try:
         lines = _CPU_INFO.read_text().splitlines()
     except OSError:
         return frozenset()
-    return frozenset(next((line.replace("_", "").split() for line in lines if line.startswith("flags")), ()))
+    return frozenset(next((line.replace("_", "").split() for line in lines if line.startswith(heading)), ()))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
 from emx_cgen.errors import OptionError
-from emx_cgen.targets.host import host_cpu_flags
+from emx_cgen.targets.host import host_cpu_flags, host_has_dot_products
 from emx_cgen.targets.profiles import Profile, parse_profile
 
 
@@ -19,6 +19,7 @@ class Feature(StrEnum):
     AVX512 = auto()
     VNNI = auto()
     NEON = auto()
+    DOTPROD = auto()  # Armv8.2's dot products of bytes
     MCU = auto()  # selects the kernels that spare RAM and flash
     FPU = auto()
     THUMB1 = auto()
@@ -53,6 +54,9 @@ class Target:
 GENERIC = Target("generic")
 X86_64_V3 = Target("x86-64-v3", frozenset({Feature.VECTOR, Feature.AVX2}), 32, 16, 64, flags=("-march=x86-64-v3",))
 AARCH64 = Target("aarch64", frozenset({Feature.VECTOR, Feature.NEON}), 16, 32, 64)
+AARCH64_DOTPROD = replace(
+    AARCH64, name="aarch64-dotprod", features=AARCH64.features | {Feature.DOTPROD}, flags=("-march=armv8.2-a+dotprod",)
+)
 
 
 def _microcontroller(name: str, features: str, flags: str, has_doubles: bool = False) -> Target:
@@ -69,6 +73,7 @@ _PRESETS = {
         GENERIC,
         X86_64_V3,
         AARCH64,
+        AARCH64_DOTPROD,
         _microcontroller("cortex-m0", "thumb1", "-mcpu=cortex-m0 -mthumb -mfloat-abi=soft"),
         _microcontroller("cortex-m3", "", "-mcpu=cortex-m3 -mthumb -mfloat-abi=soft"),
         _microcontroller("cortex-m4", "dsp fpu", f"-mcpu=cortex-m4 -mfpu=fpv4-sp-d16 {_HARD_FLOAT}"),
@@ -94,7 +99,7 @@ def find_target(name: str, profile: str | None = None, cc: str | None = None) ->
 def _native(cc: str | None) -> Target:
     machine = platform.machine().lower()
     if machine in ("aarch64", "arm64"):
-        return replace(AARCH64, name="native")
+        return replace(AARCH64_DOTPROD if host_has_dot_products() else AARCH64, name="native")
     if machine not in ("x86_64", "amd64"):
         return replace(GENERIC, name="native")
     cpu = host_cpu_flags(cc)

@@ -68,7 +68,7 @@ def test_a_shallow_convolution_writes_the_callers_array(channels, width, is_dire
     monkeypatch.setattr(vector, "_stores_channels_first", lambda _: False)
     copies = len(emx_cgen.compile(model, target="native").report.layers) - len(layers)
     assert copies == 2 * is_direct
-    assert_close(got, run_compiled(model, x), rtol=1e-6, atol=1e-6)
+    assert_close(got, run_compiled(model, x, sanitize=True), rtol=1e-6, atol=1e-6)
 
 
 def test_depthwise_pixels_that_would_crowd_the_cache():

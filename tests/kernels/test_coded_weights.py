@@ -219,13 +219,16 @@ def blocks_in_int8():
         ("x86-64-v3", {"cflags": ("-O1", "-march=x86-64-v2")}),
         ("x86-64-v3", {"cc": "clang"}),
         ("aarch64", {}),
+        ("aarch64-dotprod", {}),
+        ("aarch64-dotprod", {"cflags": ("-O1", "-march=armv8-a")}),
     ],
     ids=str,
 )
 def test_accuracy_level_4_rounds_the_input_to_int8(target, options):
     require_target(target)
     m = blocks_in_int8()
-    assert m.kernels(target) == [f"{'NEON' if target == 'aarch64' else 'AVX2'} block tile"] * len(m.wanted)
+    feature = {"aarch64": "NEON", "aarch64-dotprod": "DOTPROD"}.get(target, "AVX2")
+    assert m.kernels(target) == [f"{feature} block tile"] * len(m.wanted)
     m.check(target=target, **options)
 
 

@@ -4,16 +4,18 @@ import shutil
 
 import numpy as np
 import pytest
+from firmware_support import require_target
 from onnx.helper import make_node
 from support import assert_close, floats, make_model, run_compiled, run_onnxruntime
 
 import emx_cgen
 from emx_cgen import backend
-from emx_cgen.ir import FLOAT32, FLOAT64, INT32
+from emx_cgen.ir import FLOAT32, FLOAT64, INT32, INT64
 from emx_cgen.kernels import registry
 from emx_cgen.targets import find_target
 
-TARGETS = ("generic", "x86-64-v3", "native", "aarch64", "cortex-m3", "cortex-m4", "cortex-m55", "cortex-m0", "rv32imac")
+TARGETS = ("generic", "x86-64-v3", "native", "aarch64", "aarch64-dotprod")
+TARGETS += ("cortex-m3", "cortex-m4", "cortex-m55", "cortex-m0", "rv32imac")
 
 # The shapes of x and of w, and Conv's attributes (None for MatMul). Few extents are a multiple of any tile's.
 PROBLEMS = [
@@ -89,11 +91,14 @@ def declarations():
         targets = [target for name in TARGETS if kernel.features <= (target := find_target(name)).features]
         kinds = {(t.bare_metal, t.vector_bytes if kernel.features else 0, t.registers): t for t in reversed(targets)}
         if not kernel.features:
-            kinds = {name: find_target(name) for name in ("generic", "cortex-m4")}
+            names = ("generic",) if kernel.name == "portable integer dots" else ("generic", "cortex-m4")
+            kinds = {name: find_target(name) for name in names}
         if not kinds:
             yield pytest.param(kernel, None, None, id=kernel.name, marks=pytest.mark.skip("this CPU cannot run it"))
         for target in kinds.values():
             for accumulator in kernel.accumulators:
+                if accumulator is INT64:
+                    continue  # test_wide_activations.py has these
                 if accumulator is not FLOAT64 or not target.bare_metal:
                     yield pytest.param(
                         kernel, accumulator, target.name, id=f"{kernel.name}-{accumulator}-{target.name}"
@@ -176,6 +181,14 @@ def test_large_weights_are_streamed_in_panels():
     inputs = {"x": floats(45, 300), "image": floats(1, 100, 21, 20)}
     model = make_model(nodes, inputs, ["y", "z"], {"w": floats(300, 530), "k": floats(104, 100, 3, 3)})
     assert_close(run_compiled(model, inputs, sanitize=True), run_onnxruntime(model, inputs), atol=3e-4)
+
+
+@pytest.mark.parametrize("options", [{"cc": "clang"}, {"cflags": ("-O1", "-march=armv8-a")}], ids=str)
+def test_dot_products_with_another_compiler_and_without_the_instruction(options):
+    require_target("aarch64-dotprod")
+    model, inputs = quantized_model()
+    got = run_compiled(model, inputs, target="aarch64-dotprod", **options)
+    assert_close(got, run_compiled(model, inputs, target="generic"), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("flags", [(), ("-march=x86-64-v2",)])

@@ -43,7 +43,9 @@ def products(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
-@pytest.mark.parametrize("target", ["cortex-m0", "cortex-m3", "cortex-m4", "cortex-m55", "rv32imac"])
+@pytest.mark.parametrize(
+    "target", ["cortex-m0", "cortex-m3", "cortex-m4", "cortex-m55", "rv32imac", "generic", "aarch64-dotprod"]
+)
 def test_sums_are_exact(target, dtype):
     require_target(target)
     q = products(dtype)

@@ -13,7 +13,7 @@ from emx_cgen.runner import machines
 from emx_cgen.runner.counting import count_instructions
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.toolchain import BuildOptions
-from emx_cgen.targets import TARGET_NAMES, find_target
+from emx_cgen.targets import TARGET_NAMES, find_target, presets
 
 NEGATE = parse_model("g (float[3] x) => (float[3] y) { y = Neg(x) }")
 
@@ -105,6 +105,12 @@ def test_the_host_decides_what_is_foreign(monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
     assert machines.machine_for(arm).emulator is None
     assert machines.machine_for(x86).cross.package == "gcc-x86-64-linux-gnu"
+    for is_able in (False, True):
+        for module in (machines, presets):
+            monkeypatch.setattr(module, "host_has_dot_products", lambda answer=is_able: answer)
+        machine = machines.machine_for(find_target("aarch64-dotprod"))
+        assert machine.cross is None and (machine.emulator is None) == is_able
+        assert ("dotprod" in find_target("native").features) == is_able
     monkeypatch.setattr(platform, "machine", lambda: "x86_64")
     monkeypatch.setattr(machines, "host_cpu_flags", lambda: {"sse2"})
     assert machines.machine_for(x86).cross is None

@@ -81,3 +81,9 @@ EMX_VECTOR emx_i32x4 emx_sum_pairs_neon(emx_i32x4 pairs)
     return ((emx_i32x4)((emx_u32x4)pairs << 16) >> 16) + (pairs >> 16);
 #endif
 }
+
+/* Each lane has four codes. Their products with x[0..3] join its one int32. */
+EMX_VECTOR emx_i32x4 emx_dot_codes_dotprod(emx_i32x4 sums, emx_i32x4 codes, const int8_t *x)
+{
+    return emx_dot_signed_quads(sums, emx_load_word(x), codes);
+}

@@ -1,4 +1,4 @@
-/* The inner loops of the 8-bit kernels for microcontrollers, in plain C. kernels/mcu.py describes the layouts. */
+/* The inner loops of the integer kernels for microcontrollers, in plain C. kernels/mcu.py describes the layouts. */
 /* All of this file must be right where int has 16 bits. */
 
 /* One copy serves all layers. GCC's early scheduling and unrolling would push the sums out of their registers. */
@@ -69,6 +69,28 @@ EMX_SHARED void emx_gather_runs(int16_t *window, const void *input, const int32_
             window[k + ((ptrdiff_t)whole_runs * (rows - 1))] =
                 (start < 0) ? 0 : emx_centred(bytes[start + channel], flip, zero);
             ++k;
+        }
+    }
+}
+
+/* As emx_gather_runs, for 16-bit input, which keeps its zero point. */
+EMX_SHARED void emx_gather_wide(int16_t *window, const int16_t *input, const int32_t *taps, ptrdiff_t tap_count,
+        ptrdiff_t channels, int16_t padding, ptrdiff_t rows, ptrdiff_t run)
+{
+    const ptrdiff_t gap = run * (rows - 1);
+    ptrdiff_t at = 0;
+    ptrdiff_t end_of_run = run;
+    for (ptrdiff_t tap = 0; tap < tap_count; ++tap) {
+        const int16_t *x = (taps[tap] < 0) ? &padding : &input[taps[tap]];
+        const ptrdiff_t step = (taps[tap] < 0) ? 0 : 1;
+        for (ptrdiff_t left = channels; left != 0; --left) {
+            window[at] = *x;
+            x = &x[step];
+            ++at;
+            if (at == end_of_run) {
+                at += gap;
+                end_of_run = at + run;
+            }
         }
     }
 }
@@ -162,6 +184,26 @@ EMX_SHARED void emx_depthwise(int32_t *sums, const void *input, const int32_t *t
     }
 }
 
+/* The same for 16-bit input, which keeps its zero point. */
+EMX_SHARED void emx_depthwise_wide(int32_t *sums, const int16_t *input, const int32_t *taps, ptrdiff_t tap_count,
+        ptrdiff_t channels, int16_t padding, const int8_t *weights)
+{
+    const int16_t border[4] = {padding, padding, padding, padding};
+    const int8_t *w = weights;
+    for (ptrdiff_t channel = 0; channel < channels; channel += 4) {
+        int32_t s[4] = {0, 0, 0, 0};
+        for (ptrdiff_t tap = 0; tap < tap_count; ++tap) {
+            const int16_t *const x = (taps[tap] < 0) ? border : &input[taps[tap] + channel];
+            EMX_UNROLL
+            for (ptrdiff_t lane = 0; lane < 4; ++lane) {
+                s[lane] += (int32_t)x[lane] * w[lane];
+            }
+            w = &w[4];
+        }
+        emx_store_sums(&sums[channel], s, 4);
+    }
+}
+
 static inline int32_t emx_saturate_int8(int32_t x)
 {
 #if defined(__ARM_FEATURE_SAT) && defined(__GNUC__)
@@ -179,5 +221,15 @@ static inline int32_t emx_saturate_uint8(int32_t x)
 #else
     const int32_t above = (x > 0) ? x : 0;
     return (above < 255) ? above : 255;
+#endif
+}
+
+static inline int32_t emx_saturate_int16(int32_t x)
+{
+#if defined(__ARM_FEATURE_SAT) && defined(__GNUC__)
+    return (int32_t)__builtin_arm_ssat(x, 16);
+#else
+    const int32_t above = (x > INT16_MIN) ? x : INT16_MIN;
+    return (above < INT16_MAX) ? above : INT16_MAX;
 #endif
 }

@@ -2,7 +2,7 @@
  * GNU vectors. A definition whose name ends in _xN is a template for any number of LANES.
  * In assembly, HALF_WIDTH makes an operand the register that holds 16 bits for each lane.
  *
- * Each is plain vector C that builds anywhere. Where compilers miss the one x86 instruction that does the job, it is
+ * Each is plain vector C that builds anywhere. Where compilers miss the instruction that does the job, it is
  * named in assembly, because <immintrin.h> takes longer to parse than most models.
  */
 
@@ -283,11 +283,23 @@ EMX_VECTOR float emx_min_lanes_xN(emx_f32xN x)
     return -emx_max_lanes_xN(-x);
 }
 
+/* Four bytes, in the machine's order. */
+EMX_VECTOR int32_t emx_load_word(const void *source)
+{
+    int32_t word;
+    memcpy(&word, source, sizeof word);
+    return word;
+}
+
 EMX_VECTOR emx_i32xN emx_load_int8_xN(const void *source)
 {
 #if EMX_X86_LANES >= LANES && !defined(__SANITIZE_ADDRESS__)
     emx_i32xN result;
     __asm__("vpmovsxbd %1, %0" : "=v"(result) : "m"(*(const emx_i8xN *)source));
+    return result;
+#elif defined(__AARCH64EL__) && LANES == 4
+    emx_i32xN result;
+    __asm__("sxtl %0.8h, %1.8b\n\tsxtl %0.4s, %0.4h" : "=w"(result) : "w"(emx_load_word(source)));
     return result;
 #else
     return __builtin_convertvector(__builtin_convertvector(*(const emx_i8xN *)source, emx_i16xN), emx_i32xN);
@@ -300,6 +312,10 @@ EMX_VECTOR emx_i32xN emx_load_uint8_xN(const void *source)
     emx_i32xN result;
     __asm__("vpmovzxbd %1, %0" : "=v"(result) : "m"(*(const emx_u8xN *)source));
     return result;
+#elif defined(__AARCH64EL__) && LANES == 4
+    emx_i32xN result;
+    __asm__("uxtl %0.8h, %1.8b\n\tuxtl %0.4s, %0.4h" : "=w"(result) : "w"(emx_load_word(source)));
+    return result;
 #else
     return __builtin_convertvector(__builtin_convertvector(*(const emx_u8xN *)source, emx_u16xN), emx_i32xN);
 #endif
@@ -308,6 +324,17 @@ EMX_VECTOR emx_i32xN emx_load_uint8_xN(const void *source)
 EMX_VECTOR emx_i32xN emx_load_int16_xN(const void *source)
 {
     return __builtin_convertvector(*(const emx_i16xN *)source, emx_i32xN);
+}
+
+EMX_VECTOR emx_i32xN emx_load_uint16_xN(const void *source)
+{
+    return __builtin_convertvector(*(const emx_u16xN *)source, emx_i32xN);
+}
+
+/* Stores the low half of each lane. */
+EMX_VECTOR void emx_store_halves_xN(void *target, emx_i32xN x)
+{
+    *(emx_u16xN *)target = __builtin_convertvector(x, emx_u16xN);
 }
 
 /* Stores the low byte of each lane. */
@@ -321,6 +348,9 @@ EMX_VECTOR void emx_store_bytes_xN(void *target, emx_i32xN x)
     emx_i32xHALF packed;
     __asm__("vpackusdw %2, %1, %0\n\tvpackuswb %0, %0, %0" : "=x"(packed) : "x"(halves[0]), "x"(halves[1]));
     memcpy(target, &packed, 8u);
+#elif defined(__AARCH64EL__) && LANES == 4
+    __asm__("xtn %0.4h, %0.4s\n\txtn %0.8b, %0.8h" : "+w"(x));
+    memcpy(target, &x, 4u);
 #else
     *(emx_u8xN *)target = __builtin_convertvector(__builtin_convertvector(x, emx_u16xN), emx_u8xN);
 #endif
@@ -329,9 +359,7 @@ EMX_VECTOR void emx_store_bytes_xN(void *target, emx_i32xN x)
 /* Four bytes in every lane. */
 EMX_VECTOR emx_i32xN emx_splat_word_xN(const void *source)
 {
-    int32_t word;
-    memcpy(&word, source, sizeof word);
-    return emx_splat_int_xN(word);
+    return emx_splat_int_xN(emx_load_word(source));
 }
 
 /* Two int8 for each lane, as two int16. */
@@ -380,18 +408,43 @@ EMX_VECTOR emx_i32xN emx_dot_quads_xN(emx_i32xN sum, emx_i32xN a, emx_i32xN b)
 /* Four int8, as int16. */
 EMX_VECTOR emx_i16x4 emx_load_halves(const void *source)
 {
+#if defined(__AARCH64EL__)
+    emx_i16x4 result;
+    __asm__("sxtl %0.8h, %1.8b" : "=w"(result) : "w"(emx_load_word(source)));
+    return result;
+#else
     return __builtin_convertvector(*(const emx_i8x4 *)source, emx_i16x4);
+#endif
 }
 
-/* Adds to each lane the product of two int16. */
-EMX_VECTOR emx_i32x4 emx_multiply_long(emx_i32x4 sum, int16_t a, emx_i16x4 b)
+EMX_VECTOR emx_i16x4 emx_splat_half(int16_t x)
+{
+    return (emx_i16x4){x, x, x, x};
+}
+
+/* Adds to each lane the product of its two int16. */
+EMX_VECTOR emx_i32x4 emx_multiply_long(emx_i32x4 sum, emx_i16x4 a, emx_i16x4 b)
 {
 #if defined(__aarch64__)
-    const emx_i16x4 factor = {a, a, a, a};
-    __asm__("smlal %0.4s, %1.4h, %2.4h" : "+w"(sum) : "w"(factor), "w"(b));
+    __asm__("smlal %0.4s, %1.4h, %2.4h" : "+w"(sum) : "w"(a), "w"(b));
     return sum;
 #else
-    return (emx_i32x4)((emx_u32x4)sum + (emx_u32x4)(__builtin_convertvector(b, emx_i32x4) * a));
+    return (emx_i32x4)((emx_u32x4)sum + (emx_u32x4)(__builtin_convertvector(a, emx_i32x4) * __builtin_convertvector(b, emx_i32x4)));
+#endif
+}
+
+/* Adds to each lane the products of its four int8 with the four of `word`. */
+EMX_VECTOR emx_i32x4 emx_dot_signed_quads(emx_i32x4 sum, int32_t word, emx_i32x4 b)
+{
+#if defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
+    __asm__("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sum) : "w"(b), "w"(word));
+    return sum;
+#else
+    emx_u32x4 total = (emx_u32x4)sum;
+    for (int shift = 0; shift < 32; shift += 8) {
+        total += (emx_u32x4)(((emx_i32x4)((emx_u32x4)b << shift) >> 24) * ((int32_t)((uint32_t)word << shift) >> 24));
+    }
+    return (emx_i32x4)total;
 #endif
 }
 

@@ -17,6 +17,7 @@ from emx_cgen.ir.dtypes import (
     INT32,
     INT64,
     UINT8,
+    UINT16,
     UINT32,
     vector_of,
 )
@@ -31,7 +32,7 @@ from emx_cgen.ir.tensor import Load, as_load
 from emx_cgen.ir.vectors import ARITHMETIC, Infix, address_of, combined, splat, vector_at, vector_call, widened_load
 
 _HALVES = (FLOAT16, BFLOAT16)
-_NARROW = (INT8, UINT8, INT16, BOOL)
+_NARROW = (INT8, UINT8, INT16, UINT16, BOOL)
 _FLOAT_FUNCTIONS = (
     *(Op.EXP, Op.EXPM1, Op.TANH, Op.ERF, Op.LOG, Op.LOG1P, Op.POW, Op.SIN, Op.COS, Op.SQRT),
     *(Op.FABS, Op.NEG, Op.COPYSIGN, Op.RINT, Op.FLOOR, Op.CEIL),
@@ -96,10 +97,10 @@ class Lanes:
             name, operands = "scatter", [stride]
         elif dtype in (FLOAT32, INT32):
             return st.Store(vector_at(element, vector_of(dtype, self._lanes)), self.of(value))
-        elif dtype in (INT8, UINT8):
-            name = "store_bytes"
+        elif dtype in (INT8, UINT8, INT16, UINT16):
+            name = "store_bytes" if dtype.bits == 8 else "store_halves"
             if value.op is Op.CAST and value.args[0].dtype.is_integer and value.args[0].dtype.bits <= 32:
-                value = value.args[0]  # the store keeps the low byte
+                value = value.args[0]  # the store keeps the low bits
         elif dtype is BOOL:
             name, value = "store_bytes", make(Op.CAST, (value,), INT32, span=(0, 1))
         elif dtype is INT64:

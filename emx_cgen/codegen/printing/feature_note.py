@@ -12,6 +12,7 @@ _FEATURES = {
     Feature.AVX512: ("AVX-512", ("__AVX512F__", "__AVX512BW__", "__AVX512VL__")),
     Feature.VNNI: ("VNNI", ("__AVX512VNNI__",)),
     Feature.NEON: ("NEON", ("__ARM_NEON",)),
+    Feature.DOTPROD: ("dot products", ("__ARM_FEATURE_DOTPROD",)),
 }
 
 

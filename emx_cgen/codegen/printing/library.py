@@ -22,7 +22,15 @@ _DECLARATOR = re.compile(r"#\s*define\s+((?:emx|EMX)_\w+)|\b((?:emx|EMX)_\w+)\s*
 _DIRECTIVE = re.compile(r"(^#\s*(?:if|ifdef|ifndef|elif|else|endif)\b.*$)", re.MULTILINE)
 _FUNCTION = re.compile(r"^\{$", re.MULTILINE)
 # Each of these says so at its top.
-_FOR_SMALL_INTS = ("arithmetic.c", "narrow_floats.c", "mcu.c", "sizes.c", "windows.c", "reproducible.c")
+_FOR_SMALL_INTS = (
+    "arithmetic.c",
+    "narrow_floats.c",
+    "mcu.c",
+    "integer_dots.c",
+    "sizes.c",
+    "windows.c",
+    "reproducible.c",
+)
 
 Condition = tuple[str, ...]  # tests of the preprocessor that all hold
 
