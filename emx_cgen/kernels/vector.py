@@ -61,9 +61,9 @@ def _pairs(node: Contraction) -> Arithmetic:
 def _halves(element: Expr, lanes: int) -> Expr:
     """Of int8 or int16 in memory."""
     dtype = vector_of(INT16, lanes)
-    return (
-        vector_at(element, dtype) if element.dtype is INT16 else helper("emx_load_halves", dtype, address_of(element))
-    )
+    if element.dtype is INT16:
+        return vector_at(element, dtype)
+    return helper("emx_load_halves", dtype, address_of(element))
 
 
 def _long_products(_: Contraction) -> Arithmetic:
