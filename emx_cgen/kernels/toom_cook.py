@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Protocol
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -22,18 +23,56 @@ from emx_cgen.ir.dtypes import Array
 from emx_cgen.ir.vectors import Infix, combined
 
 
+class Transform(Protocol):
+    """`results` neighbouring results along one axis, from `products` multiplications."""
+
+    @property
+    def results(self) -> int: ...
+
+    @property
+    def products(self) -> int: ...
+
+    def of_weights(self) -> Array:
+        """A matrix with a column for each tap. Products past its last row share that row."""
+
+    def forward(self, d: Sequence[Expr]) -> list[Expr]:
+        """From the inputs that the results' windows span, to the factor of each product."""
+
+    def backward(self, m: Sequence[Expr]) -> list[Expr]:
+        """From the products to the results."""
+
+
 @dataclass(frozen=True)
-class Transform:
+class Plain:
+    """One result as it is written, at any stride."""
+
+    products: int
+    results = 1
+
+    def of_weights(self) -> Array:
+        return np.eye(self.products)
+
+    def forward(self, d: Sequence[Expr]) -> list[Expr]:
+        return list(d)
+
+    def backward(self, m: Sequence[Expr]) -> list[Expr]:
+        return [_weighted([1] * len(m), m)]
+
+
+@dataclass(frozen=True)
+class ToomCook:
+    """For a stride of 1."""
+
     taps: int
     pairs: tuple[float, ...]  # the positive points
 
     @property
-    def inputs(self) -> int:
+    def products(self) -> int:
         return 2 * len(self.pairs) + 2
 
     @property
     def results(self) -> int:
-        return self.inputs - self.taps + 1
+        return self.products - self.taps + 1
 
     @property
     def _points(self) -> list[float]:
@@ -44,7 +83,6 @@ class Transform:
         return np.array(polynomial.polyfromroots([point for point in self._points if point not in without]))
 
     def of_weights(self) -> Array:
-        """A matrix with a row for each point."""
         powers = np.arange(self.taps)
         finite = [point**powers / polynomial.polyval(point, self._vanishing([point])) for point in self._points]
         return np.array([*finite, powers == self.taps - 1])
@@ -63,6 +101,31 @@ class Transform:
             _weighted([i == 0, i == self.results - 1, *(point**i for point in self.pairs)], [m[0], m[-1], *sums[i % 2]])
             for i in range(self.results)
         ]
+
+
+@dataclass(frozen=True)
+class Halving:
+    """Three taps at a stride of 2. The outer two meet the even inputs at a stride of 1; the middle one goes alone."""
+
+    outer: ToomCook
+
+    @property
+    def results(self) -> int:
+        return self.outer.results
+
+    @property
+    def products(self) -> int:
+        return self.outer.products + self.results
+
+    def of_weights(self) -> Array:
+        return np.vstack([np.insert(self.outer.of_weights(), 1, 0, axis=1), [0, 1, 0]])
+
+    def forward(self, d: Sequence[Expr]) -> list[Expr]:
+        return [*self.outer.forward(d[::2]), *d[1::2]]
+
+    def backward(self, m: Sequence[Expr]) -> list[Expr]:
+        outer, middle = m[: self.outer.products], m[self.outer.products :]
+        return [combined(Op.ADD, *pair) for pair in zip(self.outer.backward(outer), middle)]
 
 
 def _weighted(factors: Sequence[float] | Array, values: Sequence[Expr]) -> Expr:

@@ -1,17 +1,19 @@
-"""Winograd convolution: a patch of 2 × 2 or 4 × 4 results from 16 or 36 multiplications a channel.
+"""Winograd convolution: a patch of results from fewer multiplications, such as 4 × 4 from 36 in place of 144.
 
-The input and the weights are transformed, multiplied as so many independent matrices, and transformed back.
-
-The transforms add neighbouring inputs, so a result's error is relative to the largest of its patch's inputs, also one
-that lies outside its own window.
+The input and the weights are transformed along each axis, multiplied as so many independent matrices, and transformed
+back. The transforms add neighbouring inputs, so a result's error is relative to the largest of its patch's inputs, also
+one that lies outside its own window.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from emx_cgen.ir import (
     FLOAT32,
@@ -20,20 +22,19 @@ from emx_cgen.ir import (
     Index,
     NestBuilder,
     Op,
+    Shape,
     Tensor,
     cast,
     ceil_div,
     compute,
     constant,
-    constant_value,
     minimum,
     reduce_over,
 )
-from emx_cgen.ir.build import add_node
+from emx_cgen.ir.build import add_node, spatial_names
 from emx_cgen.ir.contraction import Contraction, Convolution
-from emx_cgen.ir.dtypes import vector_of
 from emx_cgen.ir.extents import typical
-from emx_cgen.ir.numerics import LARGEST_FLOAT
+from emx_cgen.ir.index import ravel, round_up
 from emx_cgen.ir.plans import Region
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load
@@ -45,69 +46,73 @@ from emx_cgen.kernels.tiles import Tile, choose_vector_tile
 from emx_cgen.kernels.tiling import Grid, PanelLoop, Rows, TiledPlan
 from emx_cgen.kernels.toom_cook import Transform
 from emx_cgen.kernels.vector import FLOATS
+from emx_cgen.kernels.winograd_choice import choose_transforms
 from emx_cgen.targets import Target
 from emx_cgen.targets.presets import Feature
 
-_LEAST_PATCHES = 16  # with fewer, fetching the larger weights takes longer than the multiplications saved
-_LEAST_CHANNELS = 16
-# Both are short in binary, so the transforms' factors are exact. They lose a quarter of what 1 and 2 would.
-_SIX_POINTS = (0.625, 1.5)
-# Best first, each with the fewest patches at which it pays.
-_TRANSFORMS = (
-    (Transform(3, _SIX_POINTS), 24),
-    (Transform(3, (1.0,)), _LEAST_PATCHES),
-    (Transform(5, _SIX_POINTS), _LEAST_PATCHES),
-)
+_MOST_TILES = 8  # of patches, for which weights that do not stay in the cache are fetched once
+_MOST_UNROLLED = 5  # results
+
+_Step = Callable[[Sequence[Expr]], list[Expr]]
 
 
-def _along_both_axes(
-    n: NestBuilder, transform: Callable[[Sequence[Expr]], list[Expr]], cells: list[Expr]
-) -> list[Expr]:
-    """Takes a square of cells. Both they and the result are in row-major order."""
-    side = math.isqrt(len(cells))
-    columns = [[n.let(value, "t") for value in transform(cells[column::side])] for column in range(side)]
-    return [value for row in zip(*columns) for value in transform(row)]
+def _along_each_axis(n: NestBuilder, steps: Sequence[_Step], cells: list[Expr], shape: Sequence[int]) -> list[Expr]:
+    """Both the cells and the result are in row-major order."""
+    if len(shape) == 1:
+        return steps[0](cells)
+    width = math.prod(shape[1:])
+    columns = [[n.let(value, "t") for value in steps[0](cells[column::width])] for column in range(width)]
+    return [value for row in zip(*columns) for value in _along_each_axis(n, steps[1:], list(row), shape[1:])]
 
 
-def _transformed_weights(w: Tensor, tile: Tile, transform: Transform) -> Tensor:
-    features, channels = w.shape[:2]
-    matrix, side, taps = constant(transform.of_weights(), FLOAT64), transform.inputs, transform.taps
-    half = compute(
-        (side, taps, features, channels),
-        lambda p, x, o, c: reduce_over(Op.ADD, [taps], lambda y: matrix[p, y] * cast(w[o, c, y, x], FLOAT64)),
-    )
+def _transformed_weights(w: Tensor, tile: Tile, transforms: Sequence[Transform]) -> Tensor:
+    def along(source: Tensor, axis: int, matrix: Tensor, *index: Expr) -> Expr:
+        def term(tap: Expr) -> Expr:
+            return matrix[index[axis], tap] * cast(source[(*index[:axis], tap, *index[axis + 1 :])], FLOAT64)
 
-    def element(panel: Expr, p: Expr, q: Expr, c: Expr, block: Expr, lane: Expr) -> Expr:
-        feature = tile.column(panel * tile.blocks + block, features) + lane
-        return reduce_over(Op.ADD, [taps], lambda x: matrix[q, x] * half[p, x, feature, c])
+        return reduce_over(Op.ADD, [matrix.shape[1]], term)
 
-    panels = ceil_div(features, tile.columns)
-    return packed_weights(compute((panels, side, side, channels, tile.blocks, tile.lanes), element, FLOAT32), w)
+    *matrices, last = (constant(transform.of_weights(), FLOAT64) for transform in transforms)
+    source = w
+    for axis, matrix in enumerate(matrices, 2):
+        shape = (*source.shape[:axis], matrix.shape[0], *source.shape[axis + 1 :])
+        source = compute(shape, partial(along, source, axis, matrix))
+
+    def element(panel: Expr, *rest: Expr) -> Expr:
+        *point, channel, block, lane = rest
+        feature = tile.column(panel * tile.blocks + block, w.shape[0]) + lane
+        return along(source, w.rank - 1, last, feature, channel, *point)
+
+    points = (*source.shape[2:-1], last.shape[0])
+    shape = (ceil_div(w.shape[0], tile.columns), *points, w.shape[1], tile.blocks, tile.lanes)
+    return packed_weights(compute(shape, element, FLOAT32), w)
+
+
+def _patches(node: Contraction, transforms: Sequence[Transform]) -> Shape:
+    return tuple(ceil_div(extent, transform.results) for extent, transform in zip(node.out.shape[2:], transforms))
 
 
 def _plan(node: Contraction, target: Target) -> None:
-    transform = _choose_transform(node, target)
-    assert isinstance(node, Convolution) and transform
-    batch, features, height, width = node.out.shape
-    step = transform.results
-    grid = Grid((batch, features, ceil_div(height, step), ceil_div(width, step)), joined=pixel_axes(node))
+    transforms = choose_transforms(node, target)
+    assert isinstance(node, Convolution) and transforms
+    grid = Grid((*node.out.shape[:2], *_patches(node, transforms)), joined=pixel_axes(node))
     (patches,) = grid.rows
-    tile = choose_vector_tile(patches, features, typical(node.w.shape[1]), target.lanes, target.registers)
-    source, weights = padded_source(node, FLOAT32), _transformed_weights(node.w, tile, transform)
+    tile = choose_vector_tile(patches, grid.columns, typical(node.w.shape[1]), target.lanes, target.registers)
+    source, weights = padded_source(node, FLOAT32), _transformed_weights(node.w, tile, transforms)
     set_channels_last(node)
-    # Weights that do not stay in the cache are fetched once, for many patches.
-    tiles = 1 if typical(weights.size) * 4 <= 2 * CACHED_WEIGHTS else min(8, -(-typical(patches) // tile.rows))
+    is_cached = typical(weights.size) * 4 <= 2 * CACHED_WEIGHTS
+    tiles = 1 if is_cached else min(_MOST_TILES, -(-typical(patches) // tile.rows))
     layout = grid, tiles * tile.rows, tile.columns, PanelLoop.INNERMOST
-    add_node(_Winograd(node.out, (source, weights), node, *layout, tile, target.lanes, transform))
+    add_node(_Winograd(node.out, (source, weights), node, *layout, tile, target.lanes, transforms))
 
 
 @dataclass(eq=False)
 class _Winograd(TiledPlan):
-    """Its rows are patches. Along each axis, the last patch moves back to be a whole one."""
+    """Its rows are patches. Along a fixed axis the last one moves back to be whole; along another it is cut short."""
 
     tile: Tile
     lanes: int
-    transform: Transform
+    transforms: tuple[Transform, ...]
 
     def footprint(self) -> Load:
         return footprint_in(self.operands[0], self.product)
@@ -117,107 +122,112 @@ class _Winograd(TiledPlan):
         return False  # it would repeat up to eight register tiles
 
     @property
+    def patch(self) -> tuple[int, ...]:
+        return tuple(transform.results for transform in self.transforms)
+
+    @property
+    def _products(self) -> tuple[int, ...]:
+        return tuple(transform.products for transform in self.transforms)
+
+    @property
     def cuts(self) -> dict[int, int]:
-        return {**super().cuts, 2: self.transform.results, 3: self.transform.results}
+        return super().cuts | dict(enumerate(self.patch, 2))
 
     def describe(self) -> str:
-        return f"{super().describe()}, patches of {self.transform.results} x {self.transform.results}"
+        return f"{super().describe()}, patches of {' x '.join(map(str, self.patch))}"
 
     def emit(self, n: NestBuilder, region: Region | None = None) -> None:
         if region and region.axis >= 2:
-            step = self.transform.results
+            step = self.cuts[region.axis]
             region = Region(region.axis, region.start // step, ceil_div(region.length, step))
         super().emit(n, region)
 
     def _corner(self, n: NestBuilder, rows: Rows, offset: Expr) -> Index:
         """The image, and the position of a patch's first result."""
-        image, _, row, column = self.grid.place(rows.outer, (n.let(rows[offset][0], "patch"),), 0)
-        step = self.transform.results
-        y, x = (minimum(step * patch, extent - step) for patch, extent in zip((row, column), self.out.shape[2:]))
-        return n.let(image, "n"), n.let(y, "y"), n.let(x, "x")
+        image, _, *patch = self.grid.place(rows.outer, (n.let(rows[offset][0], "patch"),), 0)
+        corner = [
+            minimum(step * number, extent - step) if isinstance(extent, int) else step * number
+            for number, step, extent in zip(patch, self.patch, self.out.shape[2:])
+        ]
+        return n.let(image, "n"), *map(n.let, corner, spatial_names(len(corner)))
+
+    def _inputs_along(self, n: NestBuilder, axis: int, first: Expr) -> list[Expr]:
+        """Their positions. Where the patch is cut short, the last that a result needs repeats."""
+        node = self.product
+        assert isinstance(node, Convolution)
+        stride, taps, extent = node.strides[axis], typical(node.w.shape[2 + axis]), self.out.shape[2 + axis]
+        positions = [first * stride + offset for offset in range((self.patch[axis] - 1) * stride + taps)]
+        if isinstance(extent, int):
+            return positions
+        return [n.let(minimum(position, (extent - 1) * stride + taps - 1), "at") for position in positions]
 
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
-        source, channels, side = self.operands[0], self.product.w.shape[1], self.transform.inputs
-        inputs = n.tensor(FLOAT32, (side * side, self.height, channels), "transformed")
-        with n.loop(self.height, "r") as r:
-            image, y, x = self._corner(n, rows, r)
+        source, channels = self.operands[0], self.product.w.shape[1]
+        inputs = n.tensor(FLOAT32, (math.prod(self._products), self.height, channels), "transformed")
+        filled = minimum(round_up(rows.stop - rows.first, self.tile.rows), self.height)
+        with n.loop(filled if self.height > self.tile.rows else self.height, "r") as r:
+            image, *corner = self._corner(n, rows, r)
+            window = [self._inputs_along(n, axis, first) for axis, first in enumerate(corner)]
             with n.loop(ceil_div(channels, self.lanes), "block") as block:
                 c = n.let(self.tile.column(block, channels), "c")
-                cells = [source[image, y + dy, x + dx, c] for dy, dx in itertools.product(range(side), repeat=2)]
+                cells = [source[(image, *place, c)] for place in itertools.product(*window)]
                 loaded = [n.let(widened_load(cell, self.lanes), "d") for cell in cells]
-                for point, value in enumerate(_along_both_axes(n, self.transform.forward, loaded)):
+                forward = [transform.forward for transform in self.transforms]
+                for point, value in enumerate(_along_each_axis(n, forward, loaded, list(map(len, window)))):
                     n.store_vector(inputs, (point, r, c), value)
         return lambda panel: self._panel(n, rows, inputs, panel)
 
     def _panel(self, n: NestBuilder, rows: Rows, inputs: Tensor, panel: Expr) -> None:
         weights, tile, tiles = self.operands[1], self.tile, self.height // self.tile.rows
-        side = self.transform.inputs
-        sums = n.tensor(FLOAT32, (tile.rows, tile.blocks, side * side, self.lanes), "products")
+        count = math.prod(self._products)
+        sums = n.tensor(FLOAT32, (tile.rows, tile.blocks, count, self.lanes), "products")
         with n.loop(tiles, "tile") as part, n.when((rows.first + part * tile.rows < rows.stop) | (tiles == 1)):
-            with n.loops((side, side), "p", unroll=Unroll.NEVER) as (p, q):
+            with n.loops(self._products, "p", unroll=Unroll.NEVER) as point:
+                matrix = [minimum(p, stored - 1) for p, stored in zip(point, weights.shape[1:])]
                 totals = zeroed_tile(n, tile, FLOAT32, True)
-                with n.loop(inputs.shape[2], "k", unroll=Unroll.NEVER) as k:
+                with n.loop(self.product.w.shape[1], "k", unroll=Unroll.NEVER) as k:
                     multiply_tile(
                         n,
                         FLOATS,
                         tile,
                         totals,
-                        lambda r: inputs[p * side + q, part * tile.rows + r, k],
-                        lambda b, lane: weights.element((panel, p, q, k, b, lane)),
+                        lambda r: inputs[ravel(point, self._products), part * tile.rows + r, k],
+                        lambda b, lane: weights.element((panel, *matrix, k, b, lane)),
                     )
                 with n.loops(totals.shape, "cell", unroll=Unroll.FULLY) as cell:
-                    n.store_vector(sums, (*cell, p * side + q, 0), totals[cell])
+                    n.store_vector(sums, (*cell, ravel(point, self._products), 0), totals[cell])
             with n.loop(tile.rows, "r", unroll=Unroll.NEVER) as r:
-                image, y, x = self._corner(n, rows, part * tile.rows + r)
+                image, *corner = self._corner(n, rows, part * tile.rows + r)
                 with n.loop(tile.blocks, "b", unroll=Unroll.NEVER) as b:
                     feature = n.let(tile.column(panel * tile.blocks + b, self.grid.columns), "column")
-                    cells = [widened_load(sums[r, b, point, 0], self.lanes) for point in range(side * side)]
-                    results = _along_both_axes(n, self.transform.backward, cells)
-                    _store_patch(n, self.product, results, (image, feature, y, x))
+                    cells = [widened_load(sums[r, b, point, 0], self.lanes) for point in range(count)]
+                    backward = [transform.backward for transform in self.transforms]
+                    self._store_patch(n, _along_each_axis(n, backward, cells, self._products), image, feature, corner)
 
-
-def _store_patch(n: NestBuilder, node: Contraction, values: list[Expr], corner: Index) -> None:
-    lanes, side = values[0].dtype.lanes, math.isqrt(len(values))
-    results = n.array(vector_of(FLOAT32, lanes), (side, side), "results")
-    for position, value in enumerate(values):
-        n.store(results, divmod(position, side), value)
-    image, feature, y, x = corner
-    with (
-        n.loop(side, "dy", unroll=Unroll.FULLY if side == 2 else Unroll.NEVER) as dy,
-        n.loop(side, "dx", unroll=Unroll.FULLY) as dx,
-        n.loop(lanes, "lane", independent=True) as lane,
-    ):
-        index = (image, feature + lane, y + dy, x + dx)
-        n.store(node.out, index, node.finish(lane_of(results[dy, dx], lane), index))
-
-
-def _choose_transform(node: Contraction, target: Target) -> Transform | None:
-    if not isinstance(node, Convolution) or node.w.rank != 4 or not node.w.is_constant:
-        return None
-    plain = node.groups == 1 and node.strides == node.dilations == (1, 1) and node.x.dtype is FLOAT32
-    height, width = node.out.shape[2:]
-    if not (plain and isinstance(height, int) and isinstance(width, int)):
-        return None
-    if min(map(typical, node.w.shape[:2])) < max(_LEAST_CHANNELS, target.lanes):
-        return None
-    for transform, patches in _TRANSFORMS:
-        step = transform.results
-        is_large = min(height, width) >= step and height * width >= step * step * patches
-        if is_large and node.w.shape[2:] == (transform.taps,) * 2 and _stay_finite(node.w, transform):
-            return transform
-    return None
-
-
-def _stay_finite(w: Tensor, transform: Transform) -> bool:
-    weights, growth = constant_value(w), float(abs(transform.of_weights()).sum(1).max()) ** 2
-    return weights is not None and bool(float(max(weights.max(), -weights.min())) * growth <= LARGEST_FLOAT)
+    def _store_patch(
+        self, n: NestBuilder, values: list[Expr], image: Expr, feature: Expr, corner: Sequence[Expr]
+    ) -> None:
+        results = n.array(values[0].dtype, self.patch, "results")
+        for position, value in zip(itertools.product(*map(range, self.patch)), values):
+            n.store(results, position, value)
+        with ExitStack() as loops:
+            offsets: list[Expr] = []
+            for first, step, extent, name in zip(corner, self.patch, self.out.shape[2:], spatial_names(len(corner))):
+                inner = math.prod(self.patch[len(offsets) :])
+                is_short = inner <= _MOST_UNROLLED and isinstance(extent, int)
+                count = step if isinstance(extent, int) else minimum(extent - first, step)
+                unroll = Unroll.FULLY if is_short else Unroll.NEVER
+                offsets.append(loops.enter_context(n.loop(count, f"d{name}", unroll=unroll)))
+            with n.loop(self.lanes, "lane", independent=True) as lane:
+                index = (image, feature + lane, *map(operator.add, corner, offsets))
+                n.store(self.out, index, self.product.finish(lane_of(results[offsets], lane), index))
 
 
 register(
     Kernel(
         "vector Winograd",
         (FLOAT32,),
-        lambda node, target: _choose_transform(node, target) is not None,
+        lambda node, target: choose_transforms(node, target) is not None,
         _plan,
         frozenset({Feature.VECTOR}),
         Tier.VECTOR,

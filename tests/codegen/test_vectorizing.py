@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from firmware_support import require_target
-from support import assert_close, floats, parse_model, run_compiled
+from support import assert_close, assert_matches_onnxruntime, floats, parse_model, run_compiled
 
 import emx_cgen
 from emx_cgen import compiler
@@ -168,3 +168,14 @@ def test_a_pool_takes_passes_only_where_windows_overlap_much(source, window, tar
             real = DequantizeLinear(q, scale) y = AveragePool<kernel_shape={window}>({source}) }}"""
     )
     assert bool(emx_cgen.compile(model, target=target).report.buffers) == separates
+
+
+@pytest.mark.parametrize(("rows", "length", "is_grouped"), [(19, 49, True), (15, 49, False), (19, 1100, False)])
+def test_short_rows_go_in_groups(rows, length, is_grouped):
+    model = parse_model(
+        f"g (float[{rows}, {length}] x) => (y, z) {{ y = Softmax(x) z = LayerNormalization(x, w) }}",
+        weights={"w": floats(length)},
+    )
+    code = emx_cgen.compile(model, target="x86-64-v3").program.code
+    assert code.count("group += 8") == 2 * is_grouped
+    assert_matches_onnxruntime(model, {"x": floats(rows, length)}, target="x86-64-v3", sanitize=True)

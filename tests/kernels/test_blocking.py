@@ -15,8 +15,8 @@ DEEP = 33_001  # a panel of one vector's width then has more than 512 KiB
 WEIGHTS = {
     "wide": floats(300, 250) / 17,
     "deep": floats(DEEP, 37) / 180,
-    "window": floats(37, 1100, 6, 5) / 180,
-    "strided": floats(90, 90, 3, 3) / 28,
+    "window": floats(37, 1100, 6, 6) / 180,
+    "strided": floats(90, 90, 2, 5) / 28,
 }
 BLOCKED = parse_model(
     f"""g (float[n, 300] a, float[m, {DEEP}] b, float[1, 1100, h, 21] c, float[2, 90, n, 31] d) => (p, q, r, s) {{

@@ -6,47 +6,89 @@ from onnx.helper import make_node
 from support import floats, make_model, run_compiled
 
 import emx_cgen
+from emx_cgen import backend
 from emx_cgen.kernels.winograd import _Winograd
 
 TARGET = "x86-64-v3"
 
 
-def convolution(height, width, taps, weights=None):
-    """Of a result of that size."""
-    x, w = floats(2, 17, height + taps - 1, width + taps - 1), floats(19, 17, taps, taps, seed=1)
-    w = w if weights is None else np.full_like(w, weights)
-    return make_model([make_node("Conv", ["x", "w"], ["y"])], {"x": x}, weights={"w": w}), x, w
+def convolution(x, w, strides, **keywords):
+    return make_model([make_node("Conv", ["x", "w"], ["y"], strides=strides)], {"x": x}, weights={"w": w}, **keywords)
+
+
+def exact_sums(x, w, strides):
+    spatial = tuple(range(2, x.ndim))
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(np.float64), w.shape[2:], spatial)
+    windows = windows[(slice(None), slice(None), *(slice(None, None, stride) for stride in strides))]
+    summed = [1, *range(x.ndim, windows.ndim)], [1, *spatial]
+    return np.moveaxis(np.tensordot(windows, w, summed), -1, 1)
 
 
 @pytest.fixture
-def patch_sides(monkeypatch):
-    """Of the results of the plans that are emitted."""
-    sides, emit = set(), _Winograd.emit
+def patches(monkeypatch):
+    """Of the plans that are emitted."""
+    shapes, emit = set(), _Winograd.emit
 
     def noting(plan, *arguments):
-        sides.add(plan.transform.results)
+        shapes.add(plan.patch)
         emit(plan, *arguments)
 
     monkeypatch.setattr(_Winograd, "emit", noting)
-    return sides
+    return shapes
 
 
 @pytest.mark.parametrize(
-    ("height", "width", "taps", "side"),
-    [(4, 96, 3, 4), (21, 19, 3, 4), (4, 95, 3, 2), (3, 131, 3, 2), (8, 8, 5, 2), (9, 11, 5, 2), (7, 9, 5, None)],
+    ("channels", "size", "kernel", "strides", "patch"),
+    [
+        (17, (33, 29), (3, 3), (1, 1), (4, 4)),
+        (17, (6, 98), (3, 3), (1, 1), (4, 4)),
+        (17, (3, 133), (3, 3), (1, 1), (1, 4)),
+        (17, (4, 133), (3, 3), (1, 1), (2, 4)),
+        (65, (10, 10), (3, 3), (1, 1), (2, 2)),
+        (17, (19, 21), (5, 5), (1, 1), (2, 2)),
+        (33, (203,), (3,), (1,), (4,)),
+        (131, (1004,), (3,), (2,), (5,)),
+        (67, (48, 51), (3, 3), (2, 2), (3, 3)),
+        (33, (9, 203), (1, 3), (3, 1), (1, 4)),
+        (33, (5, 12, 13), (3, 3, 3), (1, 1, 1), (1, 2, 2)),
+        (17, (5, 5), (3, 3), (1, 1), None),
+        (15, (33, 29), (3, 3), (1, 1), None),
+    ],
+    ids=str,
 )
-def test_the_error_is_near_that_of_the_plain_sum(height, width, taps, side, patch_sides):
-    model, x, w = convolution(height, width, taps)
-    windows = np.lib.stride_tricks.sliding_window_view(x.astype(np.float64), (taps, taps), (2, 3))
-    exact = np.einsum("ncyxij,ocij->noyx", windows, w)
-    (got,) = run_compiled(model, [x], target=TARGET)
-    assert patch_sides == ({side} if side else set())
+def test_the_error_is_near_that_of_the_plain_sum(channels, size, kernel, strides, patch, patches):
+    x, w = floats(2, channels, *size), floats(channels + 2, channels, *kernel, seed=1)
+    model, exact = convolution(x, w, strides), exact_sums(x, w, strides)
+    (got,) = run_compiled(model, [x], target=TARGET, sanitize=True)
+    assert patches == ({patch} if patch else set())
     (plain,) = run_compiled(model, [x], target="generic", optimize=False)
     assert np.std(got - exact) <= 4 * np.std(plain - exact)
     assert abs(got - exact).max() <= 5e-6 * abs(exact).max()
 
 
-@pytest.mark.parametrize(("weight", "sides"), [(1e38, {4}), (3.4e38, set())])
-def test_no_transform_overflows_a_weight(weight, sides, patch_sides):
-    emx_cgen.compile(convolution(20, 20, 3, weight)[0], target=TARGET)
-    assert patch_sides == sides
+@pytest.mark.parametrize("parallel", [False, True])
+@pytest.mark.parametrize(
+    ("channels", "kernel", "strides", "sizes"),
+    [
+        (17, (3, 3), (1, 1), [(3, 3), (4, 9), (41, 6), (11, 60)]),
+        (131, (3,), (2,), [(3,), (4,), (11,), (12,), (13,), (700,)]),
+    ],
+)
+def test_a_patch_is_cut_short_where_the_size_is_not_fixed(channels, kernel, strides, sizes, parallel, patches):
+    w = floats(channels, channels, *kernel)
+    model = convolution(floats(1), w, strides, dims={"x": ["n", channels, *"hw"[: len(kernel)]]})
+    compiled = backend.prepare(model, target="native", cc="gcc", sanitize=True, parallel=parallel, strict_warnings=True)
+    assert patches or not emx_cgen.compile(model, target="native").target.lanes
+    for batch, size in enumerate(sizes):
+        x = floats(batch % 3 + 1, channels, *size)
+        exact = exact_sums(x, w, strides)
+        if strides == (2,) and size[0] % 2 == 0:
+            x[..., -1] = np.nan  # no window reaches it
+        np.testing.assert_allclose(compiled.run([x])[0], exact, rtol=0, atol=5e-6 * abs(exact).max())
+
+
+@pytest.mark.parametrize(("weight", "chosen"), [(1e38, {(4, 4)}), (3.4e38, set())])
+def test_no_transform_overflows_a_weight(weight, chosen, patches):
+    w = np.full((17, 17, 3, 3), weight, np.float32)
+    emx_cgen.compile(convolution(floats(1, 17, 34, 34), w, (1, 1)), target=TARGET)
+    assert patches == chosen

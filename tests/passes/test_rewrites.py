@@ -173,7 +173,7 @@ def test_fixed_point_keeps_what_floats_do_on_purpose(steps):
 )
 def test_winograd_serves_neither_a_step_nor_weights_that_it_would_overflow(last, weight, is_used):
     weights = {"w": np.full((16, 16, 3, 3), weight, F), "zero": F(0)}
-    model = parse_model(f"g (float[1,16,10,10] x) => (y) {{ c = Conv(x, w) y = {last} }}", weights=weights)
+    model = parse_model(f"g (float[1,16,12,12] x) => (y) {{ c = Conv(x, w) y = {last} }}", weights=weights)
     assert ("Winograd" in code_of(model, target="x86-64-v3")) == is_used
 
 

@@ -14,6 +14,7 @@ from emx_cgen.codegen.lowering.blocking import in_blocks
 from emx_cgen.codegen.lowering.interiors import interior_of
 from emx_cgen.codegen.lowering.interleaving import interleaved, walks_far
 from emx_cgen.codegen.lowering.lanes import Lanes, ScalarOnlyError
+from emx_cgen.codegen.lowering.row_groups import in_row_groups
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import FLOAT32, INDEX, INT32
 from emx_cgen.ir.expr import Expr, Helper, Reduce, Var, const, is_reduction, loop_index, variable, walk
@@ -84,7 +85,8 @@ class _Vectorizer:
         may_scatter = loop and not is_dense and not self.has_succeeded and self._may_scatter(loop)
         self.has_succeeded |= before
         loops = self._loop(loop, lanes, scatters=True) if loop and may_scatter else None
-        return loops or [with_fields(statement, **changes)]
+        changed = with_fields(statement, **changes)
+        return loops or (isinstance(changed, st.For) and in_row_groups(changed)) or [changed]
 
     def _may_scatter(self, loop: st.For) -> bool:
         """Only costly results are worth it."""

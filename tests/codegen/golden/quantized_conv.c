@@ -152,7 +152,67 @@ __attribute__((used)) static void quantized_conv_probe_math(float x)
 #define EMX_LAYER static
 #endif
 
+/* Vectors wider than the machine's are passed only between static functions, so their ABI does not matter. */
+#pragma GCC diagnostic ignored "-Wpragmas"
+#pragma GCC diagnostic ignored "-Wpsabi"
+#define EMX_VECTOR static inline __attribute__((always_inline))
+
 typedef int32_t emx_i32x8 __attribute__((vector_size(32), aligned(1), may_alias));
+
+typedef uint16_t emx_u16x8 __attribute__((vector_size(16), aligned(1), may_alias));
+
+/* Stores the low half of each lane. */
+EMX_VECTOR void emx_store_halves_x8(void *target, emx_i32x8 x)
+{
+    *(emx_u16x8 *)target = __builtin_convertvector(x, emx_u16x8);
+}
+
+EMX_VECTOR emx_i32x8 emx_splat_int_x8(int32_t x)
+{
+    return x + (emx_i32x8){0};
+}
+
+typedef int32_t emx_i32x4 __attribute__((vector_size(16), aligned(1), may_alias));
+
+typedef uint16_t emx_u16x4 __attribute__((vector_size(8), aligned(1), may_alias));
+
+/* Stores the low half of each lane. */
+EMX_VECTOR void emx_store_halves_x4(void *target, emx_i32x4 x)
+{
+    *(emx_u16x4 *)target = __builtin_convertvector(x, emx_u16x4);
+}
+
+EMX_VECTOR emx_i32x4 emx_splat_int_x4(int32_t x)
+{
+    return x + (emx_i32x4){0};
+}
+
+typedef int8_t emx_i8x8 __attribute__((vector_size(8), aligned(1), may_alias));
+
+/* Four bytes, in the machine's order. */
+EMX_VECTOR int32_t emx_load_word(const void *source)
+{
+    int32_t word;
+    memcpy(&word, source, sizeof word);
+    return word;
+}
+
+typedef int16_t emx_i16x8 __attribute__((vector_size(16), aligned(1), may_alias));
+
+EMX_VECTOR emx_i32x8 emx_load_int8_x8(const void *source)
+{
+#if EMX_X86_LANES >= 8 && !defined(__SANITIZE_ADDRESS__)
+    emx_i32x8 result;
+    __asm__("vpmovsxbd %1, %0" : "=v"(result) : "m"(*(const emx_i8x8 *)source));
+    return result;
+#elif defined(__AARCH64EL__) && 8 == 4
+    emx_i32x8 result;
+    __asm__("sxtl %0.8h, %1.8b\n\tsxtl %0.4s, %0.4h" : "=w"(result) : "w"(emx_load_word(source)));
+    return result;
+#else
+    return __builtin_convertvector(__builtin_convertvector(*(const emx_i8x8 *)source, emx_i16x8), emx_i32x8);
+#endif
+}
 
 /* A register tile stays in registers only if the loops over it are unrolled. */
 #if defined(__clang__) || (defined(__GNUC__) && (__GNUC__ >= 8))
@@ -160,16 +220,6 @@ typedef int32_t emx_i32x8 __attribute__((vector_size(32), aligned(1), may_alias)
 #else
 #define EMX_UNROLL
 #endif
-
-/* Vectors wider than the machine's are passed only between static functions, so their ABI does not matter. */
-#pragma GCC diagnostic ignored "-Wpragmas"
-#pragma GCC diagnostic ignored "-Wpsabi"
-#define EMX_VECTOR static inline __attribute__((always_inline))
-
-EMX_VECTOR emx_i32x8 emx_splat_int_x8(int32_t x)
-{
-    return x + (emx_i32x8){0};
-}
 
 #if defined(__clang__) || (defined(__GNUC__) && (__GNUC__ >= 8))
 #define EMX_NO_UNROLL _Pragma("GCC unroll 1")
@@ -180,9 +230,7 @@ EMX_VECTOR emx_i32x8 emx_splat_int_x8(int32_t x)
 /* Four bytes in every lane. */
 EMX_VECTOR emx_i32x8 emx_splat_word_x8(const void *source)
 {
-    int32_t word;
-    memcpy(&word, source, sizeof word);
-    return emx_splat_int_x8(word);
+    return emx_splat_int_x8(emx_load_word(source));
 }
 
 typedef uint32_t emx_u32x8 __attribute__((vector_size(32), aligned(1), may_alias));
@@ -202,8 +250,6 @@ EMX_VECTOR emx_i32x8 emx_dot_pairs_x8(emx_i32x8 sum, emx_i32x8 a, emx_i32x8 b)
     return (emx_i32x8)((emx_u32x8)sum + (emx_u32x8)low + (emx_u32x8)((a >> 16) * (b >> 16)));
 #endif
 }
-
-typedef int16_t emx_i16x8 __attribute__((vector_size(16), aligned(1), may_alias));
 
 typedef int8_t emx_i8x16 __attribute__((vector_size(16), aligned(1), may_alias));
 
@@ -225,10 +271,6 @@ typedef float emx_f32x8 __attribute__((vector_size(32), aligned(1), may_alias));
 
 typedef uint8_t emx_u8x8 __attribute__((vector_size(8), aligned(1), may_alias));
 
-typedef int32_t emx_i32x4 __attribute__((vector_size(16), aligned(1), may_alias));
-
-typedef uint16_t emx_u16x8 __attribute__((vector_size(16), aligned(1), may_alias));
-
 /* Stores the low byte of each lane. */
 EMX_VECTOR void emx_store_bytes_x8(void *target, emx_i32x8 x)
 {
@@ -240,6 +282,9 @@ EMX_VECTOR void emx_store_bytes_x8(void *target, emx_i32x8 x)
     emx_i32x4 packed;
     __asm__("vpackusdw %2, %1, %0\n\tvpackuswb %0, %0, %0" : "=x"(packed) : "x"(halves[0]), "x"(halves[1]));
     memcpy(target, &packed, 8u);
+#elif defined(__AARCH64EL__) && 8 == 4
+    __asm__("xtn %0.4h, %0.4s\n\txtn %0.8b, %0.8h" : "+w"(x));
+    memcpy(target, &x, 4u);
 #else
     *(emx_u8x8 *)target = __builtin_convertvector(__builtin_convertvector(x, emx_u16x8), emx_u8x8);
 #endif
@@ -330,22 +375,18 @@ static const int32_t quantized_conv_w2_filter_offsets[8] __attribute__((aligned(
  */
 EMX_LAYER void layer1_conv_operand(const int8_t *restrict in, int16_t *restrict out)
 {
-    for (ptrdiff_t i = 0; i < 24; ++i) {
-        out[i] = -8;
+    for (ptrdiff_t i = 0; i < 24; i += 8) {
+        emx_store_halves_x8(&out[i], emx_splat_int_x8(-8));
     }
     for (ptrdiff_t h = 0; h < 4; ++h) {
-        for (ptrdiff_t c = 0; c < 4; ++c) {
-            out[h * 24 + c + 24] = -8;
+        emx_store_halves_x4(&out[h * 24 + 24], emx_splat_int_x4(-8));
+        for (ptrdiff_t i = 0; i < 16; i += 8) {
+            emx_store_halves_x8(&out[h * 24 + i + 28], emx_load_int8_x8(&in[h * 16 + i]));
         }
-        for (ptrdiff_t i = 0; i < 16; ++i) {
-            out[h * 24 + i + 28] = (int16_t)in[h * 16 + i];
-        }
-        for (ptrdiff_t c = 0; c < 4; ++c) {
-            out[h * 24 + c + 44] = -8;
-        }
+        emx_store_halves_x4(&out[h * 24 + 44], emx_splat_int_x4(-8));
     }
-    for (ptrdiff_t i = 0; i < 24; ++i) {
-        out[i + 120] = -8;
+    for (ptrdiff_t i = 0; i < 24; i += 8) {
+        emx_store_halves_x8(&out[i + 120], emx_splat_int_x8(-8));
     }
 }
 

@@ -1,0 +1,63 @@
+"""Which of Winograd's transforms a convolution takes along each axis, if any."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from emx_cgen.ir import FLOAT32, Tensor, constant_value
+from emx_cgen.ir.contraction import Contraction, Convolution
+from emx_cgen.ir.deferring import fixed_shape
+from emx_cgen.ir.extents import typical
+from emx_cgen.ir.numerics import LARGEST_FLOAT
+from emx_cgen.kernels.toom_cook import Halving, Plain, ToomCook, Transform
+from emx_cgen.targets import Target
+
+# Both are short in binary, so the transforms' factors are exact. They lose a quarter of what 1 and 2 would.
+_SIX_POINTS, _FOUR_POINTS = (0.625, 1.5), (1.0,)
+_BY_TAPS_AND_STRIDE: dict[tuple[int, int], tuple[Transform, ...]] = {
+    (3, 1): (ToomCook(3, _SIX_POINTS), ToomCook(3, _FOUR_POINTS)),
+    (5, 1): (ToomCook(5, _SIX_POINTS),),
+    (3, 2): (Halving(ToomCook(2, _SIX_POINTS)), Halving(ToomCook(2, _FOUR_POINTS))),
+}
+_LEAST_CHANNELS = 16
+_MOST_PRODUCTS = 49  # of a patch; the transforms are written out
+_MOST_AXES = 3
+_LIKELY_SIDE = 200  # of an image whose size is not fixed
+# In multiply-adds, as measured with AVX2: transforming one factor or one product, and fetching one weight from memory.
+_TRANSFORM_COST, _FETCH_COST = 6, 20
+
+
+def choose_transforms(node: Contraction, target: Target) -> tuple[Transform, ...] | None:
+    """One for each spatial axis. An axis that is not fixed is taken to be long."""
+    if not isinstance(node, Convolution) or not node.w.is_constant or node.x.dtype is not FLOAT32:
+        return None
+    features, channels, *kernel = fixed_shape(node.w.shape)
+    is_plain = node.groups == 1 and set(node.dilations) == {1} and len(kernel) <= _MOST_AXES
+    if not is_plain or min(features, channels) < max(_LEAST_CHANNELS, target.lanes):
+        return None
+    shape = node.out.shape[2:]
+    is_image = sum(not isinstance(extent, int) for extent in shape) > 1
+    extents = [max(typical(extent, _LIKELY_SIDE) if is_image else typical(extent), 1) for extent in shape]
+
+    def cost(transforms: Sequence[Transform]) -> float:
+        patches = math.prod(math.ceil(extent / t.results) for extent, t in zip(extents, transforms))
+        products = patches * math.prod(t.products for t in transforms)
+        fetches = _FETCH_COST * math.prod(len(t.of_weights()) for t in transforms)
+        return (products + fetches) * features * channels + _TRANSFORM_COST * products * (features + channels)
+
+    options = [
+        [Plain(taps), *(t for t in _BY_TAPS_AND_STRIDE.get((taps, stride), ()) if t.results <= extent)]
+        for taps, stride, extent in zip(kernel, node.strides, extents)
+    ]
+    short = (found for found in itertools.product(*options) if math.prod(t.products for t in found) <= _MOST_PRODUCTS)
+    best = min(short, key=cost, default=None)
+    as_written = (math.prod(extents) + _FETCH_COST) * math.prod(kernel) * features * channels
+    return best if best and cost(best) < as_written and _stay_finite(node.w, best) else None
+
+
+def _stay_finite(w: Tensor, transforms: Sequence[Transform]) -> bool:
+    growth = math.prod(float(abs(transform.of_weights()).sum(1).max()) for transform in transforms)
+    weights = constant_value(w)
+    return weights is not None and bool(float(max(weights.max(), -weights.min())) * growth <= LARGEST_FLOAT)
