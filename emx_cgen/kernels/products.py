@@ -140,7 +140,7 @@ class _RegisterTiles(TiledPlan):
                 n.store(sums, cell, vector_at(held.element((rows.number, *cell, 0)), sums.dtype))
         with self._steps(n, rows.part) as (*tap, k):
             if self.prefetches and passes > 1:
-                _prefetch_next_panel(n, weights, (*rows.outer, panel), (*tap, k), rows.number, passes)
+                prefetch_next_panel(n, weights, (*rows.outer, panel), (*tap, k), rows.number, passes)
             multiply_tile(
                 n,
                 arithmetic,
@@ -184,7 +184,7 @@ class _RegisterTiles(TiledPlan):
         return weights.element((*outer, panel, *step, b, lane, 0))
 
 
-def _prefetch_next_panel(n: NestBuilder, weights: Tensor, panel: Index, step: Index, now: Expr, passes: int) -> None:
+def prefetch_next_panel(n: NestBuilder, weights: Tensor, panel: Index, step: Index, now: Expr, passes: int) -> None:
     """For weights that outgrow the caches: each of the `passes` over one panel prefetches a share of the next."""
     steps = weights.shape[len(panel) : -3]
     step_bytes = typical(product(weights.shape[-3:])) * weights.dtype.numpy.itemsize

@@ -40,7 +40,7 @@ from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load
 from emx_cgen.ir.vectors import lane_of, widened_load
 from emx_cgen.kernels.operands import footprint_in, padded_source, pixel_axes, set_channels_last
-from emx_cgen.kernels.products import CACHED_WEIGHTS, multiply_tile, packed_weights, zeroed_tile
+from emx_cgen.kernels.products import CACHED_WEIGHTS, multiply_tile, packed_weights, prefetch_next_panel, zeroed_tile
 from emx_cgen.kernels.registry import Kernel, Tier, register
 from emx_cgen.kernels.tiles import Tile, choose_vector_tile
 from emx_cgen.kernels.tiling import Grid, PanelLoop, Rows, TiledPlan
@@ -79,12 +79,12 @@ def _transformed_weights(w: Tensor, tile: Tile, transforms: Sequence[Transform])
         source = compute(shape, partial(along, source, axis, matrix))
 
     def element(panel: Expr, *rest: Expr) -> Expr:
-        *point, channel, block, lane = rest
+        *point, channel, block, lane, _ = rest
         feature = tile.column(panel * tile.blocks + block, w.shape[0]) + lane
         return along(source, w.rank - 1, last, feature, channel, *point)
 
     points = (*source.shape[2:-1], last.shape[0])
-    shape = (ceil_div(w.shape[0], tile.columns), *points, w.shape[1], tile.blocks, tile.lanes)
+    shape = (ceil_div(w.shape[0], tile.columns), *points, w.shape[1], tile.blocks, tile.lanes, 1)
     return packed_weights(compute(shape, element, FLOAT32), w)
 
 
@@ -186,13 +186,15 @@ class _Winograd(TiledPlan):
                 matrix = [minimum(p, stored - 1) for p, stored in zip(point, weights.shape[1:])]
                 totals = zeroed_tile(n, tile, FLOAT32, True)
                 with n.loop(self.product.w.shape[1], "k", unroll=Unroll.NEVER) as k:
+                    if tiles > 1:
+                        prefetch_next_panel(n, weights, (panel,), (*matrix, k), part, tiles)
                     multiply_tile(
                         n,
                         FLOATS,
                         tile,
                         totals,
                         lambda r: inputs[ravel(point, self._products), part * tile.rows + r, k],
-                        lambda b, lane: weights.element((panel, *matrix, k, b, lane)),
+                        lambda b, lane: weights.element((panel, *matrix, k, b, lane, 0)),
                     )
                 with n.loops(totals.shape, "cell", unroll=Unroll.FULLY) as cell:
                     n.store_vector(sums, (*cell, ravel(point, self._products), 0), totals[cell])

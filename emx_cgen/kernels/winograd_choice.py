@@ -25,8 +25,9 @@ _LEAST_CHANNELS = 16
 _MOST_PRODUCTS = 49  # of a patch; the transforms are written out
 _MOST_AXES = 3
 _LIKELY_SIDE = 200  # of an image whose size is not fixed
-# In multiply-adds, as measured with AVX2: transforming one factor or one product, and fetching one weight from memory.
-_TRANSFORM_COST, _FETCH_COST = 6, 20
+# In multiply-adds, as measured with AVX2: transforming one factor or one product, and fetching one weight.
+_TRANSFORM_COST, _FETCH_COST, _FAR_FETCH_COST = 6, 20, 45
+_NEAR_WEIGHTS = 2**21  # more are taken to come from main memory
 
 
 def choose_transforms(node: Contraction, target: Target) -> tuple[Transform, ...] | None:
@@ -44,8 +45,8 @@ def choose_transforms(node: Contraction, target: Target) -> tuple[Transform, ...
     def cost(transforms: Sequence[Transform]) -> float:
         patches = math.prod(math.ceil(extent / t.results) for extent, t in zip(extents, transforms))
         products = patches * math.prod(t.products for t in transforms)
-        fetches = _FETCH_COST * math.prod(len(t.of_weights()) for t in transforms)
-        return (products + fetches) * features * channels + _TRANSFORM_COST * products * (features + channels)
+        matrices = math.prod(len(t.of_weights()) for t in transforms)
+        return _work(products, matrices, features * channels) + _TRANSFORM_COST * products * (features + channels)
 
     options = [
         [Plain(taps), *(t for t in _BY_TAPS_AND_STRIDE.get((taps, stride), ()) if t.results <= extent)]
@@ -53,8 +54,13 @@ def choose_transforms(node: Contraction, target: Target) -> tuple[Transform, ...
     ]
     short = (found for found in itertools.product(*options) if math.prod(t.products for t in found) <= _MOST_PRODUCTS)
     best = min(short, key=cost, default=None)
-    as_written = (math.prod(extents) + _FETCH_COST) * math.prod(kernel) * features * channels
+    as_written = _work(math.prod((*extents, *kernel)), math.prod(kernel), features * channels)
     return best if best and cost(best) < as_written and _stay_finite(node.w, best) else None
+
+
+def _work(products: int, matrices: int, size: int) -> int:
+    """Of so many products of a row with one of the matrices of weights."""
+    return (products + matrices * (_FETCH_COST if matrices * size <= _NEAR_WEIGHTS else _FAR_FETCH_COST)) * size
 
 
 def _stay_finite(w: Tensor, transforms: Sequence[Transform]) -> bool:

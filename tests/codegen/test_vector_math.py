@@ -53,6 +53,19 @@ def test_the_short_forms_of_softplus_stay_within_the_same_bounds(flags):
         assert_within_bound(logarithm, np.log1p(decay.astype(np.float64)), "log1p")
 
 
+@pytest.mark.parametrize("flags", [(), ("-ffp-contract=off",)], ids=["fused", "unfused"])
+def test_one_plus_erf_is_within_three_last_places_of_1_and_exact_at_the_ends(flags):
+    exact_at = np.float32([-np.inf, -3e38, -1e10, -4, -0.0, 0, 4, 1e10, 3e38, np.inf, np.nan])
+    x = np.concatenate([exact_at, np.linspace(-4.5, 4.5, 2**21 - len(exact_at), dtype=np.float32)])
+    nodes = [make_node("Erf", ["x"], ["e"]), make_node("Add", ["one", "e"], ["y"])]
+    model = make_model(nodes, {"x": x}, weights={"one": np.float32(1)})
+    assert "emx_one_plus_erf" in emx_cgen.compile(model, target="native").files["model.c"]
+    (got,) = run_compiled(model, [x], cflags=flags)
+    exact = 1 + np.vectorize(math.erf)(x.astype(np.float64))
+    np.testing.assert_array_equal(got[: len(exact_at)], np.rint(exact[: len(exact_at)]))
+    assert np.nanmax(abs(got - exact)) <= 3 * 2**-23 and np.nanmin(got) >= 0
+
+
 def assert_within_bound(got, exact, name):
     rounded = exact.astype(np.float32)
     finite = np.isfinite(rounded)

@@ -76,6 +76,18 @@ EMX_POLYNOMIAL emx_f32xN emx_erf_xN(emx_f32xN x)
     return emx_copysign_xN(emx_select_xN(a < 1.0f, p * a + a, 1.0f - q * q), x);
 }
 
+/* 1 + erf(x), as Gelu has it. The sum rounds small values away, so one polynomial q for the fourth root of erfc serves. */
+EMX_POLYNOMIAL emx_f32xN emx_one_plus_erf_xN(emx_f32xN x)
+{
+    const emx_f32xN a = emx_fabs_xN(x);
+    const emx_f32xN s = a * a;
+    const emx_f32xN odd = (((-3.30853109e-05f * s + 0.000276025297f) * s - 0.00108834368f) * s + 0.0154879084f) * s - 0.282094598f;
+    const emx_f32xN even = (((2.54699512e-06f * s + 0.000112681613f) * s - 0.00206987374f) * s + 0.0185463354f) * s - 0.119370066f;
+    const emx_f32xN q = (even * a + odd) * a + 1.0f;
+    const emx_f32xN root = (emx_f32xN)((emx_i32xN)(q * q) & ~(a >= 4.0f));
+    return emx_select_xN((emx_i32xN)x < 0, root * root, 2.0f - root * root);
+}
+
 /* From 2^23 on, every float is whole. Below, adding that much rounds. */
 EMX_VECTOR emx_f32xN emx_rint_xN(emx_f32xN x)
 {

@@ -12,7 +12,7 @@ from emx_cgen.ir.extents import typical
 from emx_cgen.ir.index import stride_along
 from emx_cgen.ir.rewrite import loads_in
 
-_FAR = 1024  # elements between two terms; from here on, the terms of a column crowd a few sets of the cache
+_FAR = 256  # elements between two terms; from here on, the terms of a column crowd a few sets of the cache
 _LEAST_TERMS = 8
 
 
