@@ -168,8 +168,9 @@ def _packed(windows: _Windows, tile: _Tile) -> Tensor:
     def in_runs(group: Expr, part: Expr, panel: Expr, step: Expr, column: Expr, k: Expr) -> Expr:
         return weight(group, panel * tile.columns + column, part * length + step * tile.run + k)
 
-    def in_words(group: Expr, part: Expr, panel: Expr, quad: Expr, *rest: Expr) -> Expr:
-        pair, word, half, byte = rest
+    def in_words(
+        group: Expr, part: Expr, panel: Expr, quad: Expr, pair: Expr, word: Expr, half: Expr, byte: Expr
+    ) -> Expr:
         k = half * 2 + pair if by_words else pair * 2 + half  # widening a word gives bytes 0 and 2, then 1 and 3
         return weight(group, panel * tile.columns + word * 2 + byte, part * length + quad * 4 + k)
 

@@ -41,6 +41,7 @@ class _Read:
             return False
         # Concat and Pad loop over more than their operand, but their guards skip the rest.
         plain = all(len(i.variables) <= 1 and i.op in (Op.VAR, Op.CONST, Op.SUM) for i in self.load.args)
+        plain = plain and not any(i.contains(Op.FLOORDIV, Op.FLOORMOD) for i in self.load.args)  # as in upsampling
         return not (self.is_guarded and plain and self.load.variables.issuperset(axis for axis, _ in self.loops))
 
 
@@ -59,6 +60,32 @@ def _reads(node: Map) -> Iterator[_Read]:
             outer = [loop for loop in loops if loop[0] in expr.variables]
             loops = (*outer, *zip(expr.axes, map(typical, expr.args[1:])))
         pending += [(arg, loops, guarded or expr.op is Op.GUARD) for arg in expr.args]
+
+
+def _row_reductions(node: Map) -> list[Expr]:
+    """Those that serve several elements, as a softmax's sum does its row."""
+    loops = {axis for axis, extent in node.loops.items() if typical(extent) > 1}
+    totals = [expr for expr in walk(node.body) if isinstance(expr, Reduce)] if node.body.contains(Op.REDUCE) else []
+    inner = {axis for total in totals for axis in total.axes}
+    return [total for total in totals if not loops <= total.variables and inner.isdisjoint(total.variables)]
+
+
+def _rows_of(producer: Map, node: Map, read: _Read) -> set[frozenset[Var]] | None:
+    """For each of the producer's row reductions, the reader's loops that it would then have to run in.
+
+    None if one would run more often than it does now. The reader's own loops can go in any order, but not those of its
+    reductions, and nothing moves out of a guard.
+    """
+    rows = set()
+    for total in _row_reductions(producer):
+        used = {v for axis, i in zip(producer.axes, read.load.args) if axis in total.variables for v in i.variables}
+        last = max((n for n, (axis, _) in enumerate(read.loops) if axis in used and axis not in node.loops), default=-1)
+        around = {axis: extent for n, (axis, extent) in enumerate(read.loops) if axis in used or n < last}
+        now = math.prod(typical(extent) for axis, extent in producer.loops.items() if axis in total.variables)
+        if read.is_guarded or math.prod(around.values()) > now:
+            return None
+        rows.add(frozenset(around.keys() & node.loops.keys()))
+    return rows
 
 
 def _only_moves(node: Map) -> bool:
@@ -114,12 +141,18 @@ class _Fusion:
         inlined: dict[Expr, Expr] = {}
         producers: list[Map] = []
         weight = node.body.weight
+        rows = {frozenset(total.variables & node.loops.keys()) for total in _row_reductions(node)}
         for tensor, reads in self._reads_by_tensor(node).items():
             producer, home = self._producers[tensor]
             if not isinstance(producer, Map) or not self._pays(producer, reads, home is block):
                 continue
             if not _only_moves(producer) and weight + producer.body.weight > _MOST_WEIGHT:
                 continue
+            # One order of the loops serves only one kind of row.
+            added = _rows_of(producer, node, reads[0])
+            if added is None or (added and len((rows | added) - {frozenset(), frozenset(node.loops)}) > 1):
+                continue
+            rows |= added
             weight += producer.body.weight
             producers.append(producer)
             inlined.update((read.load, producer.at(read.load.args)) for read in reads)

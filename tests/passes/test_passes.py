@@ -25,6 +25,36 @@ def test_an_elementwise_diamond_is_one_loop_with_no_workspace():
     assert_matches_onnxruntime(model, {"x": floats(4, 50)})
 
 
+@pytest.mark.parametrize(
+    ("reader", "layers"),
+    [
+        ("y = ReduceSum(s, last)", 1),
+        ("y = ReduceMean(s)", 1),
+        ("y = Transpose(s)", 1),
+        ("y = ReduceMean(s, first)", 2),  # as in pooling over tokens
+        ("r = Reshape(s, other) y = Exp(r)", 2),
+        ("y = GatherElements<axis=0>(s, places)", 2),
+        ("p = Pad(s, pads) y = ReduceSum(p, last)", 2),
+        ("t = Softmax<axis=0>(x) y = Add(s, t)", 2),
+    ],
+)
+@pytest.mark.parametrize("rows", ["Softmax(x)", "LayerNormalization(x, w)"])
+def test_a_row_is_never_reduced_again_for_each_of_its_elements(rows, reader, layers):
+    weights = {"w": floats(40), "first": [0], "last": [1], "other": [48, 25], "pads": [1, 2, 3, 4]}
+    weights["places"] = np.arange(1200).reshape(30, 40) % 29
+    model = parse_model(f"g (float[30,40] x) => (y) {{ s = {rows} {reader} }}", weights=weights)
+    assert len(layers_of(model)) == layers
+    assert_matches_onnxruntime(model, {"x": floats(30, 40)})
+
+
+def test_costly_work_is_not_repeated_through_upsampling_and_padding():
+    model = parse_model(
+        "g (float[1,1,5,5] x) => (y) { e = Exp(x) r = Resize(e, , , size) y = Pad(r, pads) }",
+        weights={"size": [1, 1, 20, 20], "pads": [0, 0, 1, 1] * 2},
+    )
+    assert layers_of(model) == [["Exp"], ["Resize", "Pad"]]
+
+
 def test_costly_work_is_not_repeated_through_a_broadcast():
     model = parse_model("g (float[50] x, float[40,50] z) => (y) { e = Exp(x) y = Add(e, z) }")
     assert layers_of(model) == [["Exp"], ["Add"]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -190,15 +190,17 @@ class Layers:
 
         Yields each access that changes, and what it becomes. `starts` receives the new parameters and their values.
         """
-        counts = Counter(access.tensor for access in accesses)
+        by_tensor: defaultdict[Tensor, list[Access]] = defaultdict(list)
         for access in accesses:
-            (position,) = access.args
-            if counts[access.tensor] == 1 and isinstance(position, Sum) and position.offset > 0:
-                self._starts[access.tensor] += 1
-                if self._starts[access.tensor] > _MOST_FIXED_STARTS:
-                    start = variable("start", span=(0, position.offset))
-                    starts[start] = const(position.offset)
-                    yield access, access.with_args([position - position.offset + start])
+            by_tensor[access.tensor].append(access)
+        for tensor, own in by_tensor.items():
+            offset, *others = {access.args[0].offset if isinstance(access.args[0], Sum) else 0 for access in own}
+            if offset > 0 and not others:
+                self._starts[tensor] += 1
+                if self._starts[tensor] > _MOST_FIXED_STARTS:
+                    start = variable("start", span=(0, offset))
+                    starts[start] = const(offset)
+                    yield from ((access, access.with_args([access.args[0] - offset + start])) for access in own)
 
 
 def _summary(node: Map | Nest | Check, parameters: dict[Tensor, str]) -> list[str]:
