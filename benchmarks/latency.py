@@ -33,11 +33,13 @@ from emx_cgen.verification.references import run_reference
 VARIANTS = {
     "gcc": ("native", "gcc", ()),
     "clang": ("native", "clang", ()),
+    "dynamic": ("native", "gcc", ()),  # with the dimensions unpinned
     "generic": ("generic", "gcc", ("-march=native", "-ffp-contract=fast")),
     "generic-clang": ("generic", "clang", ("-march=native", "-ffp-contract=fast")),
     "x86-64-v3": ("x86-64-v3", "gcc", ()),
 }
 PEER = "emx-onnx-cgen"
+LEAST_SECONDS = 50e-6  # of a peer's time for a model; under it, the call from Python decides too much
 
 
 def selected(args: argparse.Namespace) -> Iterator[networks.Network]:
@@ -53,21 +55,23 @@ def measure(network: networks.Network, args: argparse.Namespace) -> tuple[dict[s
     """Seconds a call for each contender, and the multiply-accumulates."""
     wanted = network.outputs or run_reference(network.model, "onnxruntime", [(network.inputs, "")]).outputs
     contenders: dict[str, Callable[[], float]] = {}
+    macs = 0
     for name in [*(args.variant or ["gcc"]), *([PEER] if args.peer else [])]:
         target, cc, flags = VARIANTS["generic" if name == PEER else name]
-        compiled = emx_cgen.compile(network.model, target=target, input_dims=() if args.dynamic else network.pins)
+        pins = () if args.dynamic or name == "dynamic" else network.pins
+        compiled = emx_cgen.compile(network.model, target=target, input_dims=pins)
         program = peer_program(args.peer, network, compiled.program) if name == PEER else compiled.program
         timed = TimedModel(program, compiled.target, BuildOptions(cc, cflags=flags), network.inputs)
         timed.round()
         if not (verdict := compare(timed.outputs, list(wanted), network.tolerance)).passed:
             raise SystemExit(f"{network.name} is wrong under {name}: {verdict.description}")
-        contenders[name] = timed.round
+        contenders[name], macs = timed.round, macs or compiled.report.macs or 0
     for name, prepare in installed_peers().items():
         try:
             contenders[name] = partial(time_calls, prepare(network.model, network.inputs))
         except RuntimeError:
             print(f"{name} cannot run {network.name}", file=sys.stderr)
-    return interleave(contenders, args.rounds), compiled.report.macs or 0
+    return interleave(contenders, args.rounds), macs
 
 
 def main() -> None:
@@ -92,13 +96,17 @@ def main() -> None:
         micros = {
             f"{name} µs": seconds and f"{seconds * 1e6:,.1f}" for name, seconds in (peers | {"Ours": first}).items()
         }
-        row = {"Model": network.name, **micros}
+        is_brief = reference < LEAST_SECONDS and network.name not in layers.LAYERS
+        row = {"Model": network.name + " *" * is_brief, **micros}
         rows.append({**row, "Of peak": share, **{name: seconds / reference for name, seconds in times.items()}})
-    ratios = {name: [row[name] for row in rows] for name in rows[0] if name in (*VARIANTS, PEER)}
-    for label, summary in (("geometric mean", statistics.geometric_mean), ("worst", max)):
-        rows.append({"Model": label, **{name: summary(values) for name, values in ratios.items()}})
+    counted = [row for row in rows if not row["Model"].endswith("*")] or rows
+    columns = [name for name in rows[0] if name in (*VARIANTS, PEER)]
+    means = {name: statistics.geometric_mean(row[name] for row in counted) for name in columns}
+    worst = {name: max(row[name] for row in rows) for name in columns}
+    rows += [{"Model": "geometric mean", **means}, {"Model": "worst", **worst}]
     print(tabulate(rows, "keys", "github", floatfmt=".2f"))
     print(f"\nThe last columns are times over the faster peer's. Peak: {2 * peak / 1e9:.0f} float32 GFLOP/s.")
+    print(f"The mean leaves out the models with a *, which take a peer under {LEAST_SECONDS * 1e6:.0f} µs.")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,49 @@
+"""How many times as fast --parallel is on two threads as plain code on one, by the clock on the wall.
+
+python benchmarks/threads.py DIR     folders in the standard test layout
+"""
+
+import argparse
+import os
+import statistics
+import time
+from functools import partial
+from pathlib import Path
+
+import networks
+import numpy as np
+from tabulate import tabulate
+
+import emx_cgen
+from emx_cgen.runner.timing import interleave
+
+
+def seconds(session, inputs):
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        session.run(inputs)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", type=Path, metavar="DIR")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=9)
+    args = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = str(args.threads)
+    rows = []
+    for network in networks.from_folder(args.models):
+        one, many = (emx_cgen.load(network.model, input_dims=network.pins, parallel=flag) for flag in (False, True))
+        for got, want in zip(many.run(network.inputs), one.run(network.inputs), strict=True):
+            np.testing.assert_array_equal(got, want)
+        contenders = {"one": partial(seconds, one, network.inputs), "many": partial(seconds, many, network.inputs)}
+        times = interleave(contenders, args.rounds)
+        rows.append([network.name, times["one"] * 1e3, times["many"] * 1e3, times["one"] / times["many"]])
+    print(tabulate(rows, ["Model", "One thread, ms", f"{args.threads} threads, ms", "×"], "github", floatfmt=".2f"))
+
+
+if __name__ == "__main__":
+    main()
