@@ -66,6 +66,19 @@ def test_one_plus_erf_is_within_three_last_places_of_1_and_exact_at_the_ends(fla
     assert np.nanmax(abs(got - exact)) <= 3 * 2**-23 and np.nanmin(got) >= 0
 
 
+@pytest.mark.parametrize("flags", [(), ("-ffp-contract=off",)], ids=["fused", "unfused"])
+def test_one_plus_exp_stays_within_exp_s_bound(flags):
+    edges = np.float32([-np.inf, -3e38, -21, -17, -0.0, 0, 88.72283, 88.72284, 89.1, 3e38, np.inf, np.nan])
+    x = np.concatenate([edges, np.linspace(-25, 90, 2**20 - len(edges), dtype=np.float32)])
+    nodes = [make_node("Exp", ["x"], ["e"]), make_node("Add", ["e", "one"], ["y"])]
+    model = make_model(nodes, {"x": x}, weights={"one": np.float32(1)})
+    assert "emx_one_plus_exp" in emx_cgen.compile(model, target="native").files["model.c"]
+    (got,) = run_compiled(model, [x], cflags=flags)
+    assert got[:6].tolist() == [1, 1, 1, 1, 2, 2]
+    with np.errstate(all="ignore"):
+        assert_within_bound(got, 1 + np.exp(x.astype(np.float64)), "exp")
+
+
 def assert_within_bound(got, exact, name):
     rounded = exact.astype(np.float32)
     finite = np.isfinite(rounded)

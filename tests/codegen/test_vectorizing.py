@@ -179,3 +179,17 @@ def test_short_rows_go_in_groups(rows, length, is_grouped):
     code = emx_cgen.compile(model, target="x86-64-v3").program.code
     assert code.count("group += 8") == 2 * is_grouped
     assert_matches_onnxruntime(model, {"x": floats(rows, length)}, target="x86-64-v3", sanitize=True)
+
+
+@pytest.mark.parametrize("groups", [1, 3, 24])
+@pytest.mark.parametrize("height", [5, "h"])
+def test_group_norm_reads_channels_last_input_in_its_order(groups, height):
+    model = parse_model(
+        f"""g (float[2, 24, {height}, 7] x) => (y) {{
+            c = Conv(x, w) r = Reshape(c, grouped) n = InstanceNormalization(r, a, a)
+            s = Shape(c) y = Reshape(n, s) }}""",
+        weights={"w": floats(24, 24, 1, 1), "a": floats(groups), "grouped": [0, groups, -1]},
+    )
+    compiled = emx_cgen.compile(model, target="x86-64-v3")
+    assert height == "h" or "sum += emx_gather" not in compiled.program.code
+    assert_matches_onnxruntime(model, {"x": floats(2, 24, 5, 7)}, target="x86-64-v3", sanitize=True)

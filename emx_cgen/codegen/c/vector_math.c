@@ -35,6 +35,17 @@ EMX_VECTOR emx_f32xN emx_exp_to_one_xN(emx_f32xN x)
     return ((p * r + 1.0f) * r + 1.0f) * (emx_f32xN)((emx_u32xN)shifted << 23) * 0x1p-24f;
 }
 
+/* 1 + exp(x), as Sigmoid has it. The sum rounds small values away, so 2^(n - 1) needs no halves. */
+EMX_POLYNOMIAL emx_f32xN emx_one_plus_exp_xN(emx_f32xN x)
+{
+    const emx_f32xN bounded = emx_at_most_xN(emx_at_least_xN(x, emx_splat_xN(-20.0f)), emx_splat_xN(89.0f));
+    const emx_f32xN shifted = bounded * 1.44269502f + 12583038.0f;
+    const emx_f32xN n = shifted - 12583038.0f;
+    const emx_f32xN r = (bounded - n * 0.693359375f) + n * 2.12194442e-4f;
+    const emx_f32xN p = (((0.0027629116f * r + 0.0167374723f) * r + 0.083336778f) * r + 0.333330423f) * r + 0.99999988f;
+    return ((p * r + 2.0f) * r + 2.0f) * (emx_f32xN)((emx_u32xN)shifted << 23) + 1.0f;
+}
+
 /* 2^n * expm1(r) + (2^n - 1), at half scale so that 2^n itself cannot overflow. */
 EMX_POLYNOMIAL emx_f32xN emx_expm1_xN(emx_f32xN x)
 {

@@ -54,10 +54,11 @@ def _is_decay(expr: Expr) -> bool:
     return expr.op is Op.EXP and expr.args[0].op is Op.NEG and expr.args[0].args[0].op is Op.FABS
 
 
-def _operand_of_one_plus_erf(expr: Expr) -> Expr | None:
+def _added_to_one(expr: Expr) -> Expr | None:
+    """The erf or exp in 1 + erf(x) or 1 + exp(x), which have shorter forms."""
     if expr.op is not Op.ADD or expr.dtype is not FLOAT32:
         return None
-    return next((a.args[0] for a, b in (expr.args, expr.args[::-1]) if a.op is Op.ERF and b == 1), None)
+    return next((a for a, b in (expr.args, expr.args[::-1]) if a.op in (Op.ERF, Op.EXP) and b == 1), None)
 
 
 class Lanes:
@@ -154,8 +155,8 @@ class Lanes:
             raise ScalarOnlyError("what it may read differs from one element to the next")
         if op in (Op.VAR, Op.LANE, Op.HELPER, Op.BITCAST, Op.SUM, Op.PRODUCT):
             raise _no_form(expr.name if isinstance(expr, Helper) else "index arithmetic" if expr.dtype is INDEX else op)
-        if (operand := _operand_of_one_plus_erf(expr)) is not None and not is_reproducible():
-            return vector_call("one_plus_erf", self._floats, self.of(operand))
+        if (term := _added_to_one(expr)) is not None and not is_reproducible():
+            return vector_call(f"one_plus_{term.op}", self._floats, self.of(term.args[0]))
         vectors = [self.of(arg) for arg in args]
         if op is Op.SELECT:
             return vector_call("select" if expr.dtype.is_float else "select_int", vectors[1].dtype, *vectors)

@@ -21,7 +21,7 @@ from emx_cgen.ir.expr import Expr, Helper, Reduce, Var, const, is_reduction, loo
 from emx_cgen.ir.index import stride_along
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.reproducibility import is_reproducible
-from emx_cgen.ir.rewrite import is_costly, replace, rewrite, tensors_in
+from emx_cgen.ir.rewrite import is_costly, loads_in, replace, rewrite, tensors_in
 from emx_cgen.ir.scalar import call, cast, helper, identity_of, minimum, reduction
 from emx_cgen.ir.vectors import combined
 
@@ -193,7 +193,7 @@ def _may_repeat(loop: st.For) -> bool:
 
 def _vector_reduction(expr: Reduce, widest: int) -> Expr | None:
     """Along the innermost axis, with what is left of that in scalars."""
-    function, term, outer = expr.combiner, expr.term, expr.loops
+    function, (term, outer) = expr.combiner, _undivided(expr)
     axis, extent = outer.popitem()
     lanes = _lanes_for(extent, widest)
     if lanes < _LEAST_LANES or not extent.variables.isdisjoint(outer):
@@ -214,6 +214,19 @@ def _vector_reduction(expr: Reduce, widest: int) -> Expr | None:
         return total
     left = replace(term, {axis: whole * (lanes * chained) + tail})
     return call(function, total, reduction(function, {**outer, tail: rest}, left))
+
+
+def _undivided(expr: Reduce) -> tuple[Expr, dict[Var, Expr]]:
+    """Its term and loops. Over a flattened tensor whose channels lie last, as in GroupNorm, those go innermost."""
+    loops, axis, extent = expr.loops, expr.axes[-1], expr.extents[-1]
+    for part in walk(expr.term):
+        if part.op is Op.FLOORDIV and part.args[0] is axis and extent // (size := part.args[1]) * size is extent:
+            channel, pixel = loop_index("k", extent // size), loop_index("k", size)
+            term = replace(expr.term, {axis: channel * size + pixel})
+            if any(stride_along(load.args[0], channel) == 1 for load in loads_in(term)):
+                loops.popitem()
+                return term, {**loops, pixel: size, channel: extent // size}
+    return expr.term, loops
 
 
 def _chained_vectors(term: Expr, extent: Expr, lanes: int) -> int:
