@@ -1,22 +1,28 @@
-"""A plan under --parallel: one region of its result for each thread. Regions give the same bits however they fall."""
+"""A plan under --parallel. Regions of its result give the same bits however they fall.
+
+Each thread owns a stretch, so that it finds the last layer's results in its own cache. A stretch is a few pieces, and a
+thread that is done takes those that the others have not begun, since cores are rarely equally fast.
+"""
 
 from __future__ import annotations
 
 from emx_cgen.ir import statements as st
-from emx_cgen.ir.dtypes import INDEX
+from emx_cgen.ir.dtypes import INDEX, INT32
 from emx_cgen.ir.expr import Expr, Helper, as_expr, const, variable
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.index import round_up
+from emx_cgen.ir.lifting import to_index
 from emx_cgen.ir.nest import NestBuilder
 from emx_cgen.ir.plans import Plan, Region
 from emx_cgen.ir.rewrite import rewrite
-from emx_cgen.ir.scalar import minimum
+from emx_cgen.ir.scalar import clamp, minimum, select
 from emx_cgen.ir.tensor import Access, Address, Load, Storage, Tensor, dense_tensor
 from emx_cgen.kernels.tiling import PanelLoop, TiledPlan
 
 _LEAST_MACS = 2**18  # less work is done before other threads would have started
 _MOST_THREADS = 16  # each has scratch space of its own
 _ENOUGH_STEPS = 8  # of an axis, for shares that are about equal
+_MOST_PIECES, _STEPS_IN_A_PIECE = 6, 2
 _LIKELY_DIM = 96
 _APART = 64  # elements; the scratch spaces of two threads share no cache line
 
@@ -30,18 +36,36 @@ def in_parallel(plan: Plan, most_stack_bytes: int) -> list[st.Statement] | None:
     most = int(min(steps.hi, _MOST_THREADS))
     threads = variable("threads", INDEX, (1, most))
     thread = variable("thread", INDEX, (0, most - 1))
-    shortest = max(int(steps.lo) // most * step, min(step, int(extent.lo)))
+    shortest = max(int(steps.lo) // (most * _MOST_PIECES) * step, min(step, int(extent.lo)))
     first, length = variable("from", INDEX, (0, extent.hi - shortest)), variable("share", INDEX, (shortest, extent.hi))
 
+    pieces = variable("pieces", INDEX, (1, _MOST_PIECES))
+
     def border(number: Expr) -> Expr:
-        return Helper.of("emx_share_start", (number, threads, extent, const(step)), INDEX, (0, extent.hi))
+        return Helper.of("emx_share_start", (number, threads * pieces, extent, const(step)), INDEX, (0, extent.hi))
 
     builder = NestBuilder(most_stack_bytes)
     plan.emit(builder, Region(axis, first, length))
     body = _with_own_scratch(builder.body, plan.out, thread, most)
-    share = [st.Declare(first, border(thread)), st.Declare(length, border(thread + 1) - first)]
-    count = Helper.of("emx_threads", (minimum(steps, most),), INDEX, threads.span)
-    return [st.Declare(threads, count), st.For(thread, const(0), threads, 1, [*share, *body], is_parallel=True)]
+    n = NestBuilder()
+    n.body.append(st.Declare(threads, Helper.of("emx_threads", (minimum(steps, most),), INDEX, threads.span)))
+    fitting = clamp(steps // (threads * _STEPS_IN_A_PIECE), 1, 1 if _repeats_rows(plan, axis) else _MOST_PIECES)
+    n.body.append(st.Declare(pieces, select(threads > 1, fitting, 1)))
+    begun = n.fill(n.array(INT32, (most,), "begun"), 0)
+    own = NestBuilder()
+    with own.loop(threads, "turn") as turn, own.repeat_while(True):
+        owner = own.let(select(thread + turn < threads, thread + turn, thread + turn - threads), "owner")
+        piece = to_index(own.call("emx_next_piece", begun.address(owner), writes=[begun], returns=INT32))
+        with own.when(piece >= pieces):
+            own.leave()
+        number = own.let(owner * pieces + piece, "piece")
+        own.body += [st.Declare(first, border(number)), st.Declare(length, border(number + 1) - first), *body]
+    return [*n.body, st.For(thread, const(0), threads, 1, own.body, is_parallel=True)]
+
+
+def _repeats_rows(plan: Plan, axis: int) -> bool:
+    """Whether each region along the axis prepares all rows anew, as Winograd transforms them."""
+    return isinstance(plan, TiledPlan) and axis == plan.grid.column_axis and plan.panel_loop is PanelLoop.INNERMOST
 
 
 def _step(plan: Plan, axis: int) -> int:

@@ -19,10 +19,21 @@ static inline ptrdiff_t emx_threads(ptrdiff_t most)
     return (most < 1) ? 1 : ((available < most) ? available : most);
 }
 
-/* Where a thread's share of an axis starts. Shares are of whole steps, and the last also takes what is left. */
-static inline ptrdiff_t emx_share_start(ptrdiff_t thread, ptrdiff_t threads, ptrdiff_t extent, ptrdiff_t step)
+/* Where one of `count` shares of an axis starts. Shares are of whole steps, and the last also takes what is left. */
+static inline ptrdiff_t emx_share_start(ptrdiff_t share, ptrdiff_t count, ptrdiff_t extent, ptrdiff_t step)
 {
-    const ptrdiff_t each = (extent / step) / threads;
-    const ptrdiff_t extra = (extent / step) % threads;
-    return (thread == threads) ? extent : (((thread * each) + ((thread < extra) ? thread : extra)) * step);
+    const ptrdiff_t each = (extent / step) / count;
+    const ptrdiff_t extra = (extent / step) % count;
+    return (share == count) ? extent : (((share * each) + ((share < extra) ? share : extra)) * step);
+}
+
+/* Counts the pieces of one thread's work that any thread has begun, and gives the number of the next. */
+static inline int32_t emx_next_piece(int32_t *begun)
+{
+    int32_t next;
+#if defined(_OPENMP)
+#pragma omp atomic capture
+#endif
+    next = (*begun)++;
+    return next;
 }

@@ -25,7 +25,7 @@ def in_row_groups(loop: st.For) -> list[st.Statement] | None:
     if not all(isinstance(s, st.For | st.Store | st.Declare) for s in loop.body) or not all(map(_is_short, declared)):
         return None
     n = NestBuilder()
-    with n.loop(loop.stop, "group", loop.start, _GROUP) as group:
+    with n.loop(loop.stop, "group", loop.start, _GROUP, independent=True) as group:
         known: dict[Expr, Tensor] = {}
         for _, steps in groupby(loop.body, lambda statement: isinstance(statement, st.Declare) and id(statement)):
             first, *others = steps
