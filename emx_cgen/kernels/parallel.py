@@ -71,7 +71,7 @@ def _repeats_rows(plan: Plan, axis: int) -> bool:
 def _step(plan: Plan, axis: int) -> int:
     """Along a run of rows, a share is of whole tiles."""
     is_run = isinstance(plan, TiledPlan) and axis == plan.grid.joined[-1]
-    return plan.cuts[axis] * (plan.height if isinstance(plan, TiledPlan) and is_run else 1)
+    return plan.cuts[axis] * (plan.least_rows if isinstance(plan, TiledPlan) and is_run else 1)
 
 
 def _axis_to_share(plan: Plan) -> int | None:

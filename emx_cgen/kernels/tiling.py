@@ -141,6 +141,11 @@ class TiledPlan(Plan):
         return True
 
     @property
+    def least_rows(self) -> int:
+        """Of a run; fewer take as long."""
+        return self.height
+
+    @property
     def cuts(self) -> dict[int, int]:
         grid = self.grid
         columns = self.width if grid.groups == 1 else int(as_expr(grid.columns).value)

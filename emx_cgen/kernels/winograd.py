@@ -122,6 +122,10 @@ class _Winograd(TiledPlan):
         return False  # it would repeat up to eight register tiles
 
     @property
+    def least_rows(self) -> int:
+        return self.tile.rows
+
+    @property
     def patch(self) -> tuple[int, ...]:
         return tuple(transform.results for transform in self.transforms)
 

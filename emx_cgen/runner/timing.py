@@ -55,6 +55,7 @@ def time_calls(function: Callable[[], object]) -> float:
     """One round of a Python function, measured as the C is."""
     times: list[float] = []
     calls, spent = 1, 0.0
+    function()  # the others have had the caches since its last round
     while len(times) < 3 or spent < ROUND_SECONDS:
         start = time.thread_time()
         for _ in range(calls):

@@ -43,6 +43,7 @@ static double emx_timer_layers[EMX_TIMER_STEPS];
 #define EMX_DRIVER_CALL(status, run, arguments)                                                    \
     size_t batches = 0u;                                                                           \
     double spent = 0.0;                                                                            \
+    status = run arguments; /* A new process first faults its pages in. */                         \
     for (long calls = 1; (batches < 4096u) && ((batches < 3u) || (spent < EMX_TIMER_SECONDS));) {  \
         const double start = emx_timer_now(CLOCK_THREAD_CPUTIME_ID);                               \
         for (long call = 0; call < calls; ++call) {                                                \
