@@ -16,6 +16,7 @@ from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.vectors import lane_of
 from emx_cgen.kernels.tiling import Rows, TiledPlan
 
+_LEAST_LANES = 4
 _LIGHT_EPILOGUE = 24  # operations; a heavier one is written once, in a loop
 _LIKELY_EXTENT = 96  # a guess: long enough that the edge of a run does not decide the tile
 
@@ -23,11 +24,14 @@ _LIKELY_EXTENT = 96  # a guess: long enough that the edge of a run does not deci
 _MULTIPLY_ADDS, _LOADS = 2, 1.7  # started in each cycle; two loads are possible, but no loop was seen to sustain them
 _MULTIPLY_ADD_LATENCY = 4  # cycles; each sum waits for its last step, so no step is shorter
 _FIRST_LEVEL_BYTES = 2**15  # a larger panel of weights comes from the second-level cache on every pass
+_CACHE_WAYS, _PAGE_FLOATS = 8, 1024  # of the first-level cache: the lines in a set, and the floats until sets repeat
 # These are estimates. They only rank tiles that the figures above leave level; benchmarks/latency.py judges a change.
 _SECOND_LEVEL_LANES = 32  # that arrive for each cycle which a step loses
 _LOAD_CYCLES = 1 / 16  # of tiles with equal arithmetic, the one with fewer loads wins
 _LOOP_CYCLES = 0.25  # counting and branching, for each step
 _STORE_CYCLES, _TILE_CYCLES = 2, 12  # to finish one accumulator, and to start and leave a tile
+_MANY_ROWS = 64  # from here on, the passes over the weights no longer decide
+_DEEP = 64  # steps of a sum that pay for storing a partly empty vector by way of the stack
 
 
 @dataclass(frozen=True)
@@ -68,13 +72,20 @@ def even_rows(rows: Extent, most: int) -> int:
     return min(range(1, min(height, most) + 1), key=lambda count: math.ceil(height / count) * (count + 2))
 
 
-def choose_vector_tile(rows: Extent, columns: Extent, depth: int, lanes: int, registers: int, step: int = 1) -> Tile:
-    """The tile that fits the registers and takes the fewest cycles in the model above. `step` divides its rows."""
+def choose_vector_tile(
+    rows: Extent, columns: Extent, depth: int, lanes: int, registers: int, step: int = 1, may_overhang: bool = False
+) -> Tile:
+    """The tile that fits the registers and takes the fewest cycles in the model above. `step` divides its rows.
+
+    With `may_overhang`, one vector that is partly empty may stand for two of half the width.
+    """
     height, width = likely(rows), likely(columns)
-    while lanes > 4 and lanes > width:
+    while lanes > _LEAST_LANES and lanes > width and not (may_overhang and 2 * width > lanes and depth >= _DEEP):
         lanes //= 2
     needed = math.ceil(width / lanes)
-    tallest = min(height, 16 if isinstance(rows, int) else 8)
+    # Rows that lie a multiple of a page apart meet in one set of the cache. Many rows and columns need no tall tile.
+    is_low = not isinstance(rows, int) or depth % _PAGE_FLOATS == 0 or (height >= _MANY_ROWS and needed >= 3)
+    tallest = min(height, _CACHE_WAYS if is_low else 16)
 
     def cycles(tile: Tile) -> float:
         cells = tile.rows * tile.blocks
@@ -129,16 +140,17 @@ def store_tile(n: NestBuilder, plan: TiledPlan, tile: Tile, sums: Tensor, rows: 
             with n.when(as_expr(columns) >= tile.lanes):
                 store_lanes(tile.lanes, True)
             with n.otherwise():
-                store_lanes(columns, False)
+                store_lanes(columns, isinstance(columns, int) and columns > _LEAST_LANES)
 
 
 def store_by_columns(n: NestBuilder, plan: TiledPlan, tile: Tile, sums: Tensor, rows: Rows, panel: Expr) -> None:
     """As `store_tile`, for a result in which rows are neighbours. The epilogue's vectors then run along those."""
     node, columns, sums = plan.product, plan.grid.columns, _spilled(n, tile, sums)
+    unroll = Unroll.FULLY if _is_light(node) else None
     with n.loop(tile.blocks, "b", unroll=Unroll.NEVER) as b:
         first = n.let(tile.column(panel * tile.blocks + b, columns), "column")
         with (
-            n.loop(minimum(columns, tile.lanes), "lane", unroll=Unroll.FULLY if _is_light(node) else None) as lane,
+            n.loop(minimum(columns, tile.lanes), "lane", independent=True, unroll=unroll) as lane,
             n.loop(tile.rows, "r", independent=True) as r,
         ):
             index = plan.grid.place(rows.outer, rows[r], first + lane)

@@ -126,7 +126,8 @@ def _tiled(
         def choose_tile(problem: Product) -> Tile:
             depth = likely(product((*problem.taps, problem.run))) // arithmetic.group
             step, registers = _PIXEL_LANES if is_transposed else 1, target.registers - spare
-            return choose_vector_tile(problem.rows[-1], problem.columns, depth, target.lanes, registers, step)
+            rows, columns = problem.rows[-1], problem.columns
+            return choose_vector_tile(rows, columns, depth, target.lanes, registers, step, isinstance(columns, int))
 
         tiled_product(node, arithmetic, choose_tile)
 

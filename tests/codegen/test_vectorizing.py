@@ -132,6 +132,47 @@ def test_transposing_in_blocks_reaches_every_edge(shape):
         np.testing.assert_array_equal(prepared.run([x])[0], -x.transpose(0, 2, 1))
 
 
+@pytest.mark.parametrize("build", [{}, {"cc": "clang"}, {"target": "aarch64"}, {"target": "x86-64-v3"}], ids=str)
+def test_squares_transposed_in_registers_keep_every_bit(build):
+    """Each side is one under, at and one over a square of 4, 8 or 16, or a multiple of the cache's sets."""
+    require_target(build.get("target", "native"))
+    if "cc" in build and not shutil.which("clang"):
+        pytest.skip("needs clang")
+    shapes = [(4, 3), (4, 4), (7, 9), (8, 8), (15, 17), (16, 16), (17, 15), (65, 130), (256, 70), (70, 256)]
+    ports = ", ".join(f"float[{h}, {w}] x{i}" for i, (h, w) in enumerate(shapes))
+    nodes = " ".join(f"y{i} = Transpose(x{i})" for i in range(len(shapes)))
+    model = parse_model(f"g ({ports}) => ({', '.join(f'y{i}' for i in range(len(shapes)))}) {{ {nodes} }}")
+    assert "emx_transpose_x" in emx_cgen.compile(model, target=build.get("target", "native")).program.code
+    bits = [np.random.default_rng(0).integers(0, 2**32, shape, np.uint32) for shape in shapes]
+    prepared = emx_cgen.backend.prepare(model, strict_warnings=True, **build)
+    for got, x in zip(prepared.run([x.view(np.float32) for x in bits]), bits, strict=True):
+        np.testing.assert_array_equal(got.view(np.uint32), x.T)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("u = Transpose(z) y = Sub(t, u)", lambda x, z: x.T - z.T),
+        ("p = Constant<value_ints=[3, 0, 5, 0]>() y = Pad(t, p)", lambda x, _: np.pad(x.T, [(3, 5), (0, 0)])),
+        ("p = Constant<value_ints=[0, 3, 0, 5]>() y = Pad(t, p)", lambda x, _: np.pad(x.T, [(0, 0), (3, 5)])),
+        ("u = Transpose(z) y = Concat<axis=0>(t, u)", lambda x, z: np.concatenate([x.T, z.T])),
+    ],
+)
+def test_squares_read_no_further_than_their_operands(nodes, expected):
+    model = parse_model(f"g (float[33, 37] x, float[33, 37] z) => (y) {{ t = Transpose(x) {nodes} }}")
+    x, z = floats(2, 33, 37)
+    (y,) = emx_cgen.backend.prepare(model, sanitize=True, strict_warnings=True).run([x, z])
+    np.testing.assert_array_equal(y, expected(x, z))
+
+
+@pytest.mark.parametrize("pixels", [127, 128, 128 + 63])
+def test_strips_of_either_width_reach_the_last_column(pixels):
+    model = parse_model(f"""g (float[9, 3, {pixels}] x) => (y) <int64[1] one = {{1}}, int64[1] two = {{2}}> {{
+        t = Slice(x, one, two, one) y = Softmax<axis=0>(t) }}""")
+    assert "strip" in emx_cgen.compile(model, target="native").program.code
+    assert_matches_onnxruntime(model, {"x": floats(9, 3, pixels)}, sanitize=True)
+
+
 @pytest.mark.parametrize("build", ["clang", "aarch64", "sixteen lanes"])
 def test_the_helpers_with_other_compilers_and_widths(build, monkeypatch):
     options = {"clang": {"cc": "clang"}, "aarch64": {"target": "aarch64"}}.get(build, {})

@@ -7,6 +7,7 @@ from support import assert_close, floats, parse_model, run_compiled, run_onnxrun
 import emx_cgen
 from emx_cgen import backend
 from emx_cgen.kernels import products, vector
+from emx_cgen.kernels.tiles import choose_vector_tile
 from emx_cgen.targets import find_target
 
 pytestmark = pytest.mark.skipif(not find_target("native").lanes, reason="needs a host with vectors")
@@ -78,3 +79,26 @@ def test_depthwise_pixels_that_would_crowd_the_cache():
     )
     x = {"x": floats(1, 512, 5, 7)}
     assert_close(run_compiled(model, x, sanitize=True), run_onnxruntime(model, x))
+
+
+@pytest.mark.parametrize(("depth", "rows", "tallest"), [(1024, 26, 8), (1000, 26, 13), (1000, 260, 8)])
+def test_rows_that_would_crowd_the_cache_make_low_tiles(depth, rows, tallest):
+    tile = choose_vector_tile(rows, 1024, depth, lanes=16, registers=32)
+    assert tile.rows == tallest if tallest > 8 else tile.rows <= tallest
+
+
+@pytest.mark.parametrize(("columns", "depth", "lanes"), [(8, 64, 8), (9, 64, 16), (15, 64, 16), (9, 63, 8)])
+def test_a_deep_sum_takes_one_partly_empty_vector(columns, depth, lanes):
+    assert choose_vector_tile(100, columns, depth, lanes=16, registers=32, may_overhang=True).lanes == lanes
+
+
+@pytest.mark.parametrize("columns", [5, 7, 9, 15])
+def test_a_partly_empty_vector_stores_only_its_columns(columns):
+    model = parse_model(f"""g (float[37, 256] x, float[256, {columns}] w, float[37, {columns}] r, float[1, 8, 5, 21] p,
+        float[{columns}, 8, 3, 3] k, uint8[37, 256] q, int8[256, {columns}] v) => (y, c, i) {{
+        m = MatMul(x, w) s = Add(m, r) y = Tanh(s) c = Conv(p, k) i = MatMulInteger(q, v) }}""")
+    inputs = {"x": floats(37, 256) / 16, "w": floats(256, columns), "r": floats(37, columns)}
+    inputs |= {"p": floats(1, 8, 5, 21), "k": floats(columns, 8, 3, 3)}
+    inputs |= {"q": np.abs(floats(37, 256) * 20).astype(np.uint8), "v": (floats(256, columns) * 20).astype(np.int8)}
+    got = run_compiled(model, inputs, target="native", sanitize=True)
+    assert_close(got, run_onnxruntime(model, inputs), 1e-4, 1e-5)

@@ -138,6 +138,57 @@ EMX_VECTOR emx_f32xN emx_gather_xN(const float *first, ptrdiff_t stride)
     return (emx_f32xN){EACH_LANE(first[LANE * stride])};
 }
 
+/* The listed lanes of a and b, numbered through both. */
+#if defined(__clang__)
+#define EMX_SHUFFLE(a, b, integers, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define EMX_SHUFFLE(a, b, integers, ...) __builtin_shuffle(a, b, (integers){__VA_ARGS__})
+#endif
+
+/* Within each four lanes, a and b take turns: `low` gets their first two, and `high` their last two. */
+EMX_VECTOR void emx_zip_lanes_xN(emx_f32xN *low, emx_f32xN *high, emx_f32xN a, emx_f32xN b)
+{
+    enum { of_b = LANES };
+    *low = EMX_SHUFFLE(a, b, emx_i32xN, EACH_LANE(LANE / 4 * 4 + LANE % 4 / 2 + LANE % 2 * of_b));
+    *high = EMX_SHUFFLE(a, b, emx_i32xN, EACH_LANE(LANE / 4 * 4 + LANE % 4 / 2 + LANE % 2 * of_b + 2));
+}
+
+/* The same over the whole vectors, with four lanes at a turn. */
+EMX_VECTOR void emx_zip_fours_xN(emx_f32xN *low, emx_f32xN *high, emx_f32xN a, emx_f32xN b)
+{
+    enum { of_b = LANES, half = LANES / 2 };
+    *low = EMX_SHUFFLE(a, b, emx_i32xN, EACH_LANE(LANE / 8 * 4 + LANE % 4 + LANE / 4 % 2 * of_b));
+    *high = EMX_SHUFFLE(a, b, emx_i32xN, EACH_LANE(LANE / 8 * 4 + LANE % 4 + LANE / 4 % 2 * of_b + half));
+}
+
+/* square[i][j] = first[j * stride + i]. Each block of four by four is transposed, and then the blocks are. */
+EMX_VECTOR void emx_transpose_xN(emx_f32xN *square, const float *first, ptrdiff_t stride)
+{
+    emx_f32xN t[4];
+    EMX_UNROLL
+    for (int row = 0; row < LANES; row += 4) {
+        const float *const at = &first[row * stride];
+        emx_zip_lanes_xN(&t[0], &t[1], *(const emx_f32xN *)at, *(const emx_f32xN *)&at[2 * stride]);
+        emx_zip_lanes_xN(&t[2], &t[3], *(const emx_f32xN *)&at[stride], *(const emx_f32xN *)&at[3 * stride]);
+        emx_zip_lanes_xN(&square[row], &square[row + 1], t[0], t[2]);
+        emx_zip_lanes_xN(&square[row + 2], &square[row + 3], t[1], t[3]);
+    }
+#if LANES == 8
+    EMX_UNROLL
+    for (int i = 0; i < 4; ++i) {
+        emx_zip_fours_xN(&square[i], &square[i + 4], square[i], square[i + 4]);
+    }
+#elif LANES == 16
+    EMX_UNROLL
+    for (int i = 0; i < 4; ++i) {
+        emx_zip_fours_xN(&t[0], &t[1], square[i], square[i + 8]);
+        emx_zip_fours_xN(&t[2], &t[3], square[i + 4], square[i + 12]);
+        emx_zip_fours_xN(&square[i], &square[i + 4], t[0], t[2]);
+        emx_zip_fours_xN(&square[i + 8], &square[i + 12], t[1], t[3]);
+    }
+#endif
+}
+
 EMX_VECTOR void emx_scatter_xN(float *first, ptrdiff_t stride, emx_f32xN x)
 {
     EACH_LANE(first[LANE * stride] = x[LANE]);

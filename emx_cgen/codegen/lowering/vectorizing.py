@@ -15,6 +15,7 @@ from emx_cgen.codegen.lowering.interiors import interior_of
 from emx_cgen.codegen.lowering.interleaving import interleaved, walks_far
 from emx_cgen.codegen.lowering.lanes import Lanes, ScalarOnlyError
 from emx_cgen.codegen.lowering.row_groups import in_row_groups
+from emx_cgen.codegen.lowering.transposing import in_squares
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import FLOAT32, INDEX, INT32
 from emx_cgen.ir.expr import Expr, Helper, Reduce, Var, const, is_reduction, loop_index, variable, walk
@@ -26,7 +27,7 @@ from emx_cgen.ir.scalar import call, cast, helper, identity_of, minimum, reducti
 from emx_cgen.ir.vectors import combined
 
 _LEAST_LANES = 4
-_STRIP = 32  # elements that go down a column together: two cache lines
+_STRIP, _WIDE_STRIP = 32, 64  # elements that go down a column together: two cache lines, or four in wide vectors
 _CHAINED_VECTORS = 4  # a light term takes this many in each step, as a step must wait for the one before
 _LIGHT_TERM = 8  # operations
 
@@ -86,7 +87,7 @@ class _Vectorizer:
         self.has_succeeded |= before
         loops = self._loop(loop, lanes, scatters=True) if loop and may_scatter else None
         changed = with_fields(statement, **changes)
-        return loops or (isinstance(changed, st.For) and in_row_groups(changed)) or [changed]
+        return loops or (isinstance(changed, st.For) and (in_row_groups(changed) or in_squares(changed))) or [changed]
 
     def _may_scatter(self, loop: st.For) -> bool:
         """Only costly results are worth it."""
@@ -110,15 +111,16 @@ class _Vectorizer:
         count = loop.stop - loop.start
         if count.hi < _STRIP or self._effort is _Effort.GATHER:
             return None
-        strip = variable("strip", INDEX, (loop.start.lo, loop.stop.hi - _STRIP))
-        offsets = range(0, _STRIP, lanes)
+        width = _WIDE_STRIP if lanes > _LEAST_LANES and count.lo >= 2 * _WIDE_STRIP else _STRIP
+        strip = variable("strip", INDEX, (loop.start.lo, loop.stop.hi - width))
+        offsets = range(0, width, lanes)
         firsts = [variable(loop.index.name, INDEX, (strip.lo + offset, strip.hi + offset)) for offset in offsets]
         if (body := interleaved([Lanes(loop.index, first, lanes).block(loop.body) for first in firsts])) is None:
             return None
         starts = [st.Declare(first, strip + offset) for first, offset in zip(firsts, offsets)]
-        rest = with_fields(loop, start=loop.start + count // _STRIP * _STRIP)
+        rest = with_fields(loop, start=loop.start + count // width * width)
         after = [] if _is_empty(rest) else self._vector_loops(rest, lanes, scatters=False) or [rest]
-        return [st.For(strip, loop.start, rest.start, _STRIP, [*starts, *body], independent=True), *after]
+        return [st.For(strip, loop.start, rest.start, width, [*starts, *body], independent=True), *after]
 
     def _vector_loops(self, loop: st.For, widest: int, scatters: bool) -> list[st.Statement] | None:
         """A loop over whole vectors, then one over what is left."""
