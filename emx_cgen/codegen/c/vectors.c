@@ -146,7 +146,7 @@ EMX_VECTOR emx_f32xN emx_gather_xN(const float *first, ptrdiff_t stride)
 #endif
 
 /* Within each four lanes, a and b take turns: `low` gets their first two, and `high` their last two. */
-EMX_VECTOR void emx_zip_lanes_xN(emx_f32xN *low, emx_f32xN *high, emx_f32xN a, emx_f32xN b)
+EMX_VECTOR void emx_zip_ones_xN(emx_f32xN *low, emx_f32xN *high, emx_f32xN a, emx_f32xN b)
 {
     enum { of_b = LANES };
     *low = EMX_SHUFFLE(a, b, emx_i32xN, EACH_LANE(LANE / 4 * 4 + LANE % 4 / 2 + LANE % 2 * of_b));
@@ -168,10 +168,10 @@ EMX_VECTOR void emx_transpose_xN(emx_f32xN *square, const float *first, ptrdiff_
     EMX_UNROLL
     for (int row = 0; row < LANES; row += 4) {
         const float *const at = &first[row * stride];
-        emx_zip_lanes_xN(&t[0], &t[1], *(const emx_f32xN *)at, *(const emx_f32xN *)&at[2 * stride]);
-        emx_zip_lanes_xN(&t[2], &t[3], *(const emx_f32xN *)&at[stride], *(const emx_f32xN *)&at[3 * stride]);
-        emx_zip_lanes_xN(&square[row], &square[row + 1], t[0], t[2]);
-        emx_zip_lanes_xN(&square[row + 2], &square[row + 3], t[1], t[3]);
+        emx_zip_ones_xN(&t[0], &t[1], *(const emx_f32xN *)at, *(const emx_f32xN *)&at[2 * stride]);
+        emx_zip_ones_xN(&t[2], &t[3], *(const emx_f32xN *)&at[stride], *(const emx_f32xN *)&at[3 * stride]);
+        emx_zip_ones_xN(&square[row], &square[row + 1], t[0], t[2]);
+        emx_zip_ones_xN(&square[row + 2], &square[row + 3], t[1], t[3]);
     }
 #if LANES == 8
     EMX_UNROLL

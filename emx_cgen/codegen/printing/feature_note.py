@@ -21,11 +21,11 @@ def feature_note(target: Target, code: str, macro_prefix: str) -> str:
     needed = [about for feature, about in _FEATURES.items() if feature in target.features]
     if not needed or not re.search(r"\bemx_[fiu]\d+x\d+\b", code):
         return ""
-    has_all = " && ".join(f"defined({macro})" for _, macros in needed for macro in macros)
+    has_all = " \\\n    && ".join(" && ".join(f"defined({macro})" for macro in macros) for _, macros in needed)
     names = ", ".join(name for name, _ in needed)
     remedy = f"Build it with {' '.join(target.flags)}" if target.flags else "Build it for that machine"
     return (
-        f"#if !({has_all}) && !defined({macro_prefix}_ALLOW_SLOW_BUILD)\n"
+        f"#if !defined({macro_prefix}_ALLOW_SLOW_BUILD) \\\n    && !({has_all})\n"
         f'#pragma message("warning: this model is tuned for {names}, and is many times " \\\n'
         f'    "slower without. {remedy}, or write it anew with another --target.")\n'
         "#endif\n\n"

@@ -19,7 +19,7 @@ _VETTED = re.compile(
         (isnan | max | min | round_clamp | to_signed | to_unsigned | unfused) f?
       | (splat | spread | select | gather | at_least | at_most | max | min | fabs | neg | copysign | sqrt) _x\d+
       | (scatter | is_nan | plain_nan | rint | floor | ceil | round_clamp | rounded | unfused | in_register) _x\d+
-      | (transpose | zip_lanes | zip_fours) _x\d+
+      | (transpose | zip_ones | zip_fours) _x\d+
       | (load | store | round_to) _b?float16_x\d+
       | f32x\d+ | own_\w+ | one_nan_\w+ | double_sum
       | (b?float\w+ | text) _to_float | float_to_ (b?float\w+ | text)

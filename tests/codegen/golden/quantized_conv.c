@@ -92,7 +92,8 @@ bool quantized_conv_check_weights(const void *weights, size_t bytes);
 #define QUANTIZED_CONV_WORKSPACE_SECTION
 #endif
 
-#if !(defined(__AVX2__) && defined(__FMA__)) && !defined(QUANTIZED_CONV_ALLOW_SLOW_BUILD)
+#if !defined(QUANTIZED_CONV_ALLOW_SLOW_BUILD) \
+    && !(defined(__AVX2__) && defined(__FMA__))
 #pragma message("warning: this model is tuned for AVX2, FMA, and is many times " \
     "slower without. Build it with -march=x86-64-v3, or write it anew with another --target.")
 #endif
