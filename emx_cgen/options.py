@@ -43,6 +43,7 @@ class Options:
     string_capacity: int | None = None
     optimize: bool = True
     reproducible: bool = False
+    relaxed_numerics: bool = False
     restrict_arrays: bool = True
     large_weight_threshold: int | None = None  # the target's by default
     large_temp_threshold: int = 1024
@@ -59,6 +60,8 @@ class Options:
     print_ir: tuple[str, ...] = ()
     extern: tuple[str, ...] = ()
     states: tuple[str, ...] = ()
+    initial_states: tuple[str, ...] = ()
+    input_values: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     minimize: str = "time"
     abi: str = "emx-cgen"
@@ -90,7 +93,7 @@ class Options:
         """Also takes repeatable flags as they are spelt, such as `input_dim`, and dimensions as {"batch": 1}."""
         dims = (*_as_texts(keywords.pop("input_dims", ())), *_as_texts(keywords.pop("input_dim", ())))
         untied = (*_as_texts(keywords.pop("untie_dims", ())), *_as_texts(keywords.pop("untie_dim", ())))
-        for flag in ("state", "output"):
+        for flag in ("state", "initial_state", "input_value", "output"):
             keywords[f"{flag}s"] = (*_as_texts(keywords.get(f"{flag}s")), *_as_texts(keywords.pop(flag, None)))
         known = [field.name for field in fields(cls)]
         if unknown := sorted(set(keywords) - set(known)):

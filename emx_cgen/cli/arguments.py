@@ -97,6 +97,7 @@ def _add_compile(commands: Any) -> None:
     parser.add_argument("--emit-testbench", action="store_true", help="add a main() that prints the results as JSON")
     parser.add_argument("--emit-data-file", action="store_true", help="put the constants in OUT_data.c")
     add = parser.add_argument
+    add("--force", action="store_true", help="also replace files that were not named and that emx-cgen did not write")
     add("--testbench-file", metavar="FILE", help="write the testbench to this file, in the folder of OUT.c")
     add("--testbench-output-format", metavar="F", help="json (the default), txt, txt-emmtrix or txt-emmtrix:ULP")
     add("--shape-inference-json", metavar="FILE", type=Path, help="also write each tensor's declared and real shape")
@@ -112,6 +113,7 @@ def _add_verify(commands: Any) -> None:
     add("--rtol", metavar="X", type=number, help="judge by |got - want| <= atol + rtol * |want|, not by ULP")
     add("--atol", metavar="X", type=number, help="the same; the one that is left out is 0")
     add("--test-data-inputs-only", action="store_true", help="ignore output_i.pb, and ask the runtime")
+    add("--allow-skip", action="store_true", help="exit with 0 even if nothing could be compared")
     add("--expected-checksum", metavar="SHA256", help="print CHECKSUM and stop if the C has this digest")
     add("--sanitize", action="store_true", help="build with ASan and UBSan")
     add("--per-node-accuracy", action="store_true", help="compare every node, and name the first that diverges")
@@ -192,6 +194,20 @@ def _add_port_flags(add: Callable[..., Any]) -> None:
         help="keep output OUT as the next call's input IN; one * on each side matches many; repeatable",
     )
     add(
+        "--initial-state",
+        dest="initial_states",
+        metavar="IN=VALUE",
+        action="append",
+        help="what a stream starts from: a number, or a .npy or .pb file (default: 0); repeatable",
+    )
+    add(
+        "--input-value",
+        dest="input_values",
+        metavar="IN=VALUE",
+        action="append",
+        help="make an input a constant: a number, or a .npy or .pb file; repeatable",
+    )
+    add(
         "--output",
         dest="outputs",
         metavar="SPEC",
@@ -212,6 +228,7 @@ def _add_code_flags(add: Callable[..., Any], target: str) -> None:
     choice("fp32_accumulation_strategy", "the accumulator of float32 sums")
     choice("fp16_accumulation_strategy", "the accumulator of float16 sums")
     add("--reproducible", action="store_true", help="the same result bits on every target and C compiler")
+    add("--relaxed-numerics", action="store_true", help="faster convolutions, with more noise and no guard on outliers")
     switch = argparse.BooleanOptionalAction
     add("--optimize", action=switch, help="fuse nodes, choose layouts and work in place (default: on)")
     add("--restrict-arrays", action=switch, help="mark array parameters `restrict` (default: on)")
