@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from operator import attrgetter
 
+from emx_cgen.ir.dtypes import Array
 from emx_cgen.ir.expr import Expr, Extent, Index, Var, as_expr, next_serial
 from emx_cgen.ir.externs import Extern
 from emx_cgen.ir.rewrite import at_index, moving, tensors_in
@@ -250,6 +251,9 @@ class State:
     lengths: Tensor  # the extents that grow, as the last call left them
     extents: list[Var]  # the same, as this call has read them
     check: Check | None  # that they stay within their bounds. No state changes before it.
+    # What a stream starts from, by `memory` or `lengths`: one element for all, or an array of that tensor's shape.
+    # A tensor that is not listed starts as bytes of 0.
+    initial: dict[Tensor, Array] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
