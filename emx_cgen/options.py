@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 from emx_cgen.errors import OptionError
+
+NamedValue = str | tuple[str, bytes]  # IN=VALUE, or a name with a serialised TensorProto
 
 CHOICES = {
     "abi": ("emx-cgen", "emx-onnx-cgen"),
@@ -60,8 +63,8 @@ class Options:
     print_ir: tuple[str, ...] = ()
     extern: tuple[str, ...] = ()
     states: tuple[str, ...] = ()
-    initial_states: tuple[str, ...] = ()
-    input_values: tuple[str, ...] = ()
+    initial_states: tuple[NamedValue, ...] = ()
+    input_values: tuple[NamedValue, ...] = ()
     outputs: tuple[str, ...] = ()
     minimize: str = "time"
     abi: str = "emx-cgen"
@@ -93,8 +96,10 @@ class Options:
         """Also takes repeatable flags as they are spelt, such as `input_dim`, and dimensions as {"batch": 1}."""
         dims = (*_as_texts(keywords.pop("input_dims", ())), *_as_texts(keywords.pop("input_dim", ())))
         untied = (*_as_texts(keywords.pop("untie_dims", ())), *_as_texts(keywords.pop("untie_dim", ())))
-        for flag in ("state", "initial_state", "input_value", "output"):
+        for flag in ("state", "output"):
             keywords[f"{flag}s"] = (*_as_texts(keywords.get(f"{flag}s")), *_as_texts(keywords.pop(flag, None)))
+        for flag in ("initial_state", "input_value"):
+            keywords[f"{flag}s"] = (*_as_values(keywords.get(f"{flag}s")), *_as_values(keywords.pop(flag, None)))
         known = [field.name for field in fields(cls)]
         if unknown := sorted(set(keywords) - set(known)):
             raise OptionError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
@@ -108,3 +113,22 @@ def _as_texts(given: str | Sequence[str] | Mapping[str, int] | None) -> tuple[st
     if isinstance(given, Mapping):
         return tuple(f"{name}={size}" for name, size in given.items())
     return (given,) if isinstance(given, str) else tuple(given or ())
+
+
+def _as_values(given: Any) -> tuple[NamedValue, ...]:
+    """Also takes a mapping of names to numbers, arrays or files."""
+    if not isinstance(given, Mapping):
+        return _as_texts(given)
+    import numpy as np  # both are slow to import, and `--help` must answer at once
+    from onnx import numpy_helper
+
+    values: list[NamedValue] = []
+    for name, value in given.items():
+        if isinstance(value, str | os.PathLike):
+            values.append(f"{name}={os.fspath(value)}")
+            continue
+        try:
+            values.append((name, numpy_helper.from_array(np.asarray(value)).SerializeToString()))
+        except (TypeError, ValueError, NotImplementedError) as error:
+            raise OptionError(f"the value for {name!r} is no number, array or file: {error}") from error
+    return tuple(values)
