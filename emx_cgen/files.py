@@ -2,12 +2,13 @@
 
 import os
 import sys
-import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import platformdirs
+
+from emx_cgen.temporary import TemporaryFolder
 
 
 def cache_folder() -> Path:
@@ -23,24 +24,26 @@ def encoded(content: str | bytes, step: int = 2**20) -> Iterator[bytes]:
 
 def write_files(contents: Mapping[Path, str | bytes | None]) -> None:
     """Replace the files, deleting those mapped to None. A full disk changes none: all are staged first."""
+    staging: dict[Path, Path] = {}  # one in each folder, since a file cannot be renamed to another disk
     staged: dict[Path, Path] = {}
     try:
-        for path, content in contents.items():
-            if content is not None:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                staged[path] = path.with_name(f".{uuid.uuid4().hex}.tmp")
+        with ExitStack() as folders:
+            for path, content in contents.items():
+                if content is None:
+                    continue
+                if path.parent not in staging:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    staging[path.parent] = folders.enter_context(TemporaryFolder(path.parent, mode=0o777))
+                staged[path] = staging[path.parent] / str(len(staged))
                 with staged[path].open("wb") as file:
                     file.writelines(encoded(content))
-        for path in contents:
-            if path in staged:
-                staged[path].replace(path)
-            else:
-                path.unlink(missing_ok=True)
+            for path in contents:
+                if path in staged:
+                    staged[path].replace(path)
+                else:
+                    path.unlink(missing_ok=True)
     except OSError as error:
         raise OSError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        for temporary in staged.values():
-            temporary.unlink(missing_ok=True)
 
 
 def write_folder(folder: Path, files: Mapping[str, str | bytes]) -> None:

@@ -62,7 +62,8 @@ class BuildCache:
         entries = []
         for entry in os.scandir(self._folder):
             with contextlib.suppress(OSError):
-                entries.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
+                if entry.is_file():  # a folder holds what another process is writing
+                    entries.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
         excess = sum(size for _, size, _ in entries) - self._capacity * 0.9
         for _, size, path in sorted(entries):
             if excess <= 0:
