@@ -8,8 +8,7 @@ from pathlib import Path
 
 from emx_cgen.cli.console import Console
 from emx_cgen.cli.job import Job
-from emx_cgen.codegen.program import DATA_FILE_MARK
-from emx_cgen.codegen.storage.weights import MAGIC
+from emx_cgen.cli.replacing import earlier_companions, require_replaceable
 from emx_cgen.compiler import Compilation
 from emx_cgen.errors import OptionError
 from emx_cgen.files import write_files
@@ -37,7 +36,11 @@ def run(args: argparse.Namespace) -> int:
             raise OptionError(f"{path} is part of the model; write to another folder, or choose another --model-name")
         if path.exists() and not path.is_file():
             raise OptionError(f"{path} is not a regular file; name another OUT.c")
-    stale = [path for path in _earlier_companions(output, compilation.program.signature.name) if path not in paths]
+    if not args.force:
+        named = [args.output and Path(args.output), args.shape_inference_json]
+        named += [output.parent / args.testbench_file] if args.testbench_file else []
+        require_replaceable({path: text for path, text in zip(paths, texts) if path not in named}, output)
+    stale = [path for path in earlier_companions(output, compilation.program.signature.name) if path not in paths]
     contents = {path.resolve(): content for path, content in zip(paths, texts)}
     write_files({**contents, **dict.fromkeys(stale)})
 
@@ -68,24 +71,6 @@ def _output_path(args: argparse.Namespace) -> Path:
             f"OUT.c names the C file, so it cannot end in {output.suffix}; try {output.with_suffix('.c')}"
         )
     return output
-
-
-def _earlier_companions(output: Path, name: str) -> list[Path]:
-    """The weight and data files of the build that is being replaced. Nobody else's files are among them."""
-
-    def start_of(path: Path, size: int) -> bytes:
-        if not path.is_file():
-            return b""
-        with path.open("rb") as file:
-            return file.read(size)
-
-    weights, data = output.with_name(f"{name}.bin"), output.with_name(f"{output.stem}_data.c")
-    had_weights = f" {name.upper()}_WEIGHT_FILE_BYTES ".encode() in start_of(output, 8192)
-    is_ours = {
-        weights: had_weights and start_of(weights, len(MAGIC)) == MAGIC,
-        data: start_of(data, len(DATA_FILE_MARK)) == DATA_FILE_MARK.encode(),
-    }
-    return [path for path in is_ours if is_ours[path]]
 
 
 def _print_costs(console: Console, compilation: Compilation) -> None:
