@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from emx_cgen.cli.arguments import parse
 from emx_cgen.cli.console import Console
+from emx_cgen.cli.idle_flags import idle_flags
 from emx_cgen.errors import ExplainedError, NoReferenceError, OptionError
 from emx_cgen.version import VERSION
 
@@ -19,6 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(request.code or 0)
     console = Console.of(args)
     try:
+        for warning in idle_flags(args):
+            console.warn(warning)
         status: int = importlib.import_module(f"{__name__}.{args.command}").run(args)
         sys.stdout.flush()
     except KeyboardInterrupt:

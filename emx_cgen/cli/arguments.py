@@ -16,6 +16,7 @@ from emx_cgen.targets import TARGET_NAMES
 from emx_cgen.version import VERSION
 
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
+_LATE_DEFAULTS = {"seed": 0, "steps": 16, "rounds": 9}  # filled in once it is known which flags were given
 _OVERVIEW = """\
 examples:
   emx-cgen compile model.onnx out/model.c    write out/model.c and out/model.h
@@ -58,6 +59,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         args.output = rest.pop(0)
     if rest:
         parser.exit(2, f"error: unrecognized arguments: {' '.join(rest)}; see emx-cgen {args.command} --help\n")
+    args.given = [name for name, value in vars(args).items() if value is not None and value is not False]
+    vars(args).update({name: value for name, value in _LATE_DEFAULTS.items() if getattr(args, name, value) is None})
     return args
 
 
@@ -136,7 +139,7 @@ def _add_bench(commands: Any) -> None:
     _add_run_flags(parser)
     add = parser.add_argument_group("measuring").add_argument
     add("--per-layer", action="store_true", help="list the layers by cost, with totals for each operator")
-    add("--rounds", metavar="N", type=whole_number, default=9, help="of 50 ms for each side (default: 9)")
+    add("--rounds", metavar="N", type=whole_number, help="of 50 ms for each side (default: 9)")
     add("--rtol", metavar="X", type=number, help="of the check that comes first (default: 1e-3)")
     add("--atol", metavar="X", type=number, help="the same (default: 1e-4 of the largest value; 1 for 8 bits)")
 
@@ -198,7 +201,7 @@ def _add_port_flags(add: Callable[..., Any]) -> None:
         dest="initial_states",
         metavar="IN=VALUE",
         action="append",
-        help="what a stream starts from: a number, or a .npy or .pb file (default: 0); repeatable",
+        help="what a stream starts from: a number, or a .npy or .pb file (default: a real 0); repeatable",
     )
     add(
         "--input-value",
@@ -262,8 +265,8 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--cc", metavar="CMD", help="the C compiler command (default: $CC, then cc, gcc, clang)")
     add("--link", metavar="FILE", action="append", help="your C file, object or library, for --extern; repeatable")
     add("--test-data-dir", metavar="DIR", type=Path, help="holds input_i.pb, and perhaps output_i.pb as the reference")
-    add("--seed", metavar="N", type=whole_number, default=0, help="of the random inputs (default: 0)")
-    add("--steps", metavar="N", type=whole_number, default=16, help="how many calls to make with --state (default: 16)")
+    add("--seed", metavar="N", type=whole_number, help="of the random inputs (default: 0)")
+    add("--steps", metavar="N", type=whole_number, help="how many calls to make with --state (default: 16)")
 
 
 def whole_number(text: str) -> int:
