@@ -29,6 +29,7 @@ class Invoke(st.Statement):
     arguments: tuple[Expr | Tensor, ...]
     may_fail: bool = False
     traced_step: int | None = None
+    writes: tuple[Tensor, ...] = ()
 
     def expressions(self) -> list[Expr]:
         return [argument for argument in self.arguments if isinstance(argument, Expr)]
