@@ -1,14 +1,18 @@
 """Cases in the standard ONNX layout: model.onnx, test_data_set_N/{input,output}_I.pb and data.json."""
 
+import contextlib
+import difflib
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import onnx
+from google.protobuf.message import DecodeError
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.compare import Tolerance
@@ -19,6 +23,14 @@ from emx_cgen.protos import fed_inputs
 
 # What onnx's own runner applies where a case states nothing, including its two steps for bfloat16.
 SUITE_TOLERANCE = Tolerance(rtol=1e-3, atol=1e-7, bfloat16_rtol=2**-6)
+_TOLERANCE_KEYS = ("rtol", "atol", "signed_zeros")
+# `pin` lists the --input-dim settings of the data, `export` writes `witnesses`, and onnx's own cases have the rest.
+_KEYS = (*_TOLERANCE_KEYS, "pin", "witnesses", "model_name", "url")
+_MESSAGES: dict[str | None, Any] = {
+    "sequence_type": onnx.SequenceProto,
+    "optional_type": onnx.OptionalProto,
+    "map_type": onnx.MapProto,
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,9 @@ class Case:
     tolerance: Tolerance
     folder: Path | None = None  # None for an official or a derived case, which lives in the cache
     witnesses: tuple[str, ...] = ()  # who agreed on a derived case's expected values
+    fingerprint: str = ""  # of a derived case: its model, data and tolerance, or those of all its parts
+    parts: tuple["Case", ...] = ()  # each node of a derived case that has several, as a case `CASE/what-it-tests`
+    outputs: tuple[int, ...] = ()  # where a part's outputs are among those of the whole case
 
 
 @dataclass(frozen=True)
@@ -55,9 +70,10 @@ def read_data_set(model: onnx.ModelProto, names: Collection[str], read: Callable
         for name, value in zip(wanted, declared):
             if name not in names:
                 raise HarnessError(f"{where} lacks {name}, for the {role} {value.name!r}")
-            data = read(name)
+        files = {name: read(name) for name in wanted}
+        for name, value in zip(_in_declared_order(files, declared), declared):
             try:
-                yield values.decode(data, value.type, where)
+                yield values.decode(files[name], value.type, where)
             except Exception as error:  # protobuf, numpy and onnx each have their own way to say "corrupt"
                 problem = f"{os.path.join(where, name)} is not a valid value for {value.name!r}: {error}"
                 raise HarnessError(problem) from None
@@ -65,6 +81,27 @@ def read_data_set(model: onnx.ModelProto, names: Collection[str], read: Callable
     has_outputs = any(re.fullmatch(r"output_\d+\.pb", name) for name in names)
     inputs = list(read_all("input", fed_inputs(model)))
     return DataSet(inputs, list(read_all("output", list(model.graph.output))) if has_outputs else None)
+
+
+def _in_declared_order(files: dict[str, bytes], declared: Sequence[onnx.ValueInfoProto]) -> list[str]:
+    """A file that alone carries a declared name belongs to it. The others fill the remaining places in order."""
+    places: dict[str, str] = {}
+    if len({info.name for info in declared}) == len(declared) > 1:
+        carried = {file: carried_name(data, declared) for file, data in files.items()}
+        counts = Counter(carried.values())
+        places = {name: file for file, name in carried.items() if name and counts[name] == 1}
+    rest = (file for file in files if file not in places.values())
+    return [places.get(info.name) or next(rest) for info in declared]
+
+
+def carried_name(data: bytes, declared: Sequence[onnx.ValueInfoProto]) -> str:
+    """The declared name that the value in a .pb file has, or "" if it has none of them."""
+    kinds = {info.name: _MESSAGES.get(info.type.WhichOneof("value"), onnx.TensorProto) for info in declared}
+    for kind in dict.fromkeys(kinds.values()):
+        with contextlib.suppress(DecodeError, UnicodeDecodeError):
+            if kinds.get(name := kind.FromString(data).name) is kind:
+                return str(name)
+    return ""
 
 
 def case_files(model: onnx.ModelProto, data_sets: Sequence[DataSet]) -> dict[str, bytes]:
@@ -93,26 +130,34 @@ def load_case_folder(folder: Path) -> tuple[onnx.ModelProto, list[DataSet]]:
 
 
 def load_tolerance(folder: Path) -> Tolerance:
-    """The tolerance in a case folder's data.json; the official suite's for whatever it leaves out."""
+    """The tolerance in a case folder's data.json, or else the official suite's."""
+    return stated_tolerance(folder) or SUITE_TOLERANCE
+
+
+def stated_tolerance(folder: Path) -> Tolerance | None:
+    """None unless a data.json in the folder states one. The official suite's fills in whatever it leaves out."""
     if not (folder / "data.json").exists():
-        return SUITE_TOLERANCE
+        return None
     file = read_json(folder / "data.json")
     for key, value in file.content.items():
-        if key.strip().lower() not in ("rtol", "atol"):
-            continue
-        if key not in ("rtol", "atol"):
-            raise file.error(f"write {key!r} as {key.strip().lower()!r}", key)
-        if type(value) not in (int, float) or not 0 <= value < math.inf:
+        if key not in _KEYS:
+            meant = difflib.get_close_matches(key.strip().lower(), _KEYS, 1)
+            advice = f"write it as {meant[0]!r}" if meant else f"the keys are {', '.join(_KEYS)}"
+            raise file.error(f"{key!r} is no key of data.json; {advice}", key)
+        if key in ("rtol", "atol") and (type(value) not in (int, float) or not 0 <= value < math.inf):
             raise file.error(f"{key} must be a number, 0 or more, not {value!r}", key)
-    atol = file.content.get("atol", SUITE_TOLERANCE.atol)
-    if "rtol" in file.content:
-        return Tolerance(file.content["rtol"], atol, signed_zeros=file.content.get("signed_zeros") is True)
-    return Tolerance(SUITE_TOLERANCE.rtol, atol, SUITE_TOLERANCE.bfloat16_rtol)
+        if key == "signed_zeros" and type(value) is not bool:
+            raise file.error(f"signed_zeros must be true or false, not {value!r}", key)
+    stated = {key: file.content[key] for key in _TOLERANCE_KEYS if key in file.content}
+    if "rtol" in stated:
+        stated["bfloat16_rtol"] = 0.0
+    return replace(SUITE_TOLERANCE, **stated) if stated else None
 
 
 def tolerance_members(tolerance: Tolerance) -> dict[str, Any]:
     """What data.json says for it. The official suite's usual rtol goes unsaid, since bfloat16 then gets a wider one."""
-    rtol = {} if replace(tolerance, atol=SUITE_TOLERANCE.atol) == SUITE_TOLERANCE else {"rtol": tolerance.rtol}
+    is_usual = replace(tolerance, atol=SUITE_TOLERANCE.atol, signed_zeros=False) == SUITE_TOLERANCE
+    rtol = {} if is_usual else {"rtol": tolerance.rtol}
     return rtol | {"atol": tolerance.atol} | ({"signed_zeros": True} if tolerance.signed_zeros else {})
 
 
