@@ -145,6 +145,7 @@ _FOREIGN = {
         _mps2("cortex-m3", "an385"),
         _mps2("cortex-m4", "an386"),
         _mps2("cortex-m7", "an500", 0x60000000),
+        _mps2("cortex-m7-dp", "an500", 0x60000000),
         _cortex_m("cortex-m33", Board("mps2-an505", 16 * _MIB, 0x50302000, 20_000_000), 0x80000000, 0x10000000),
         _cortex_m("cortex-m55", Board("mps3-an547", 256 * _MIB, 0x49302000, 32_000_000), 0x60000000),
         _riscv("rv32imac"),

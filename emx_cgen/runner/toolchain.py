@@ -30,6 +30,8 @@ _ABSENT = re.compile(
 )
 _LIBRARY_PACKAGES = {"openjp2": "libopenjp2-7-dev", "z": "zlib1g-dev"}
 _STRICT = ("-pedantic", "-Wall", "-Wextra", "-Werror")
+_ABI_FLAGS = ("-mcpu=", "-march=", "-mfpu=", "-mfloat-abi=", "-mabi=")
+_SETTINGS = ("-O", "-std=", "-ffp-contract=", *_ABI_FLAGS)
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,10 @@ class BuildOptions:
     cflags: tuple[str, ...] = ()
     timeout: float = 300.0  # seconds for one run of the model
     link: tuple[str, ...] = ()  # the user's own files
+    level: str = "-O2"  # unless `cc` or `cflags` has another
 
     def for_measuring(self) -> BuildOptions:
-        """At -O3, unless `cflags` says otherwise."""
-        return replace(self, cflags=("-O3", *self.cflags))
+        return replace(self, level="-O3")
 
 
 def split_keywords(keywords: Mapping[str, Any]) -> tuple[Options, BuildOptions]:
@@ -64,6 +66,11 @@ class Toolchain:
     machine: Machine
     linker: tuple[str, ...] = ()  # another compiler's command, where this one cannot link for the machine
 
+    @property
+    def version(self) -> str:
+        """The first line of what the compiler says of itself."""
+        return self.identity.partition("\n")[0]
+
     def build(self, folder: Path, sources: Sequence[str], libraries: Sequence[str], output: str) -> None:
         inputs = [*(f"./{source}" for source in sources), *self._board_files(folder)]
         self.invoke(folder, [*self.machine.link_flags, *inputs, *libraries], output)
@@ -80,7 +87,7 @@ class Toolchain:
 
     def _run(self, program: Sequence[str], folder: Path, arguments: Sequence[str], output: str) -> None:
         command = [*program, *arguments, "-o", output]
-        environment = {**os.environ, "LC_ALL": "C"}  # its messages are read below
+        environment = {**os.environ, "LC_ALL": "C", "TMPDIR": str(folder.absolute())}  # its messages are read below
         result = subprocess.run(
             command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace", check=False
         )
@@ -118,26 +125,40 @@ def find_toolchain(target: Target, options: BuildOptions) -> Toolchain:
     cross = machine.cross
     # $CC is the host's compiler.
     compiler = _cross_gcc(cross) if cross and not options.cc else _host_compiler(options.cc)
-    machine_flags = [*target.flags, *(cross.flags if cross else ())]
+    theirs = [*compiler[1:], *options.cflags]
+    target_flags = _not_overridden(target.flags, theirs)
+    machine_flags = [*target_flags, *(cross.flags if cross else ())]
     linker: tuple[str, ...] = ()
     if cross and "clang version" in _version(compiler):
         if machine.board:  # Clang has neither a C library nor a runtime for a board, so it borrows GCC's
             if any(flag.startswith("-flto") for flag in (*compiler, *options.cflags)):
                 raise BuildError("GCC links what Clang builds for a board, and cannot read its -flto; drop that flag")
-            linker = (*_cross_gcc(cross), *machine_flags)
-            machine_flags = [*target.flags, "-isystem", _library_headers(linker, cross), "-fshort-enums"]
+            linker = (*_cross_gcc(cross), *machine_flags, *(flag for flag in theirs if flag.startswith(_ABI_FLAGS)))
+            machine_flags = [*target_flags, "-isystem", _library_headers(linker, cross), "-fshort-enums"]
         if not any(word.startswith(("-target", "--target")) for word in compiler):
             machine_flags.append(f"--target={cross.prefix.rstrip('-')}")
-    flags = ["-std=c99", "-O1" if options.sanitize else "-O2", *machine_flags]
+    level = "-O1" if options.sanitize and options.level == BuildOptions.level else options.level
+    flags = ["-std=c99", level, *machine_flags]
     flags += ["-ffp-contract=fast"] if target.vector_bytes or Feature.FPU in target.features else []
+    flags = _not_overridden(flags, theirs)
     flags += (_TRAPS if machine.emulator else _SANITIZERS) if options.sanitize else ()
     flags += _STRICT if options.strict_warnings else ()
     startup = [board_file(name) for name in (machine.startup, machine.linker_script) if name]
     # -march=native means something else on each CPU, and machines may share a cache.
-    cpu = sorted(host_cpu_flags(options.cc)) if "-march=native" in flags else []
+    cpu = sorted(host_cpu_flags(options.cc)) if any(flag.endswith("=native") for flag in flags + theirs) else []
     identity = f"{_version(compiler)} {cpu} {target.profile} {machine.link_flags} {startup}"
     identity += _version(linker) if linker else ""
     return Toolchain((*compiler, *flags, *options.cflags), identity, machine, linker)
+
+
+def _not_overridden(ours: Sequence[str], theirs: Sequence[str]) -> list[str]:
+    """Our flags, without those that set what the user's set too. The build that is checked must be theirs."""
+
+    def setting(flag: str) -> str:
+        return "-O" if flag.startswith("-O") else flag.partition("=")[0].replace("-mcpu", "-march")
+
+    taken = set(map(setting, theirs))
+    return [flag for flag in ours if not (flag.startswith(_SETTINGS) and setting(flag) in taken)]
 
 
 def _cross_gcc(cross: CrossCompiler) -> tuple[str, ...]:
