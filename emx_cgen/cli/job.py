@@ -37,20 +37,22 @@ class Job:
         self.build = BuildOptions(given.get("cc"), given.get("sanitize", False), link=tuple(given.get("link", ())))
         self.model_path: Path = base / args.model
         self.test_data: Path | None = base / args.test_data_dir if "test_data_dir" in given else None
-        if args.image_decoder_libs:
-            self.console.note("--image-decoder-libs changes nothing: each image format has its one decoder here")
         gc.set_threshold(_GC_ALLOCATIONS)
 
     @cached_property
+    def source(self) -> Model:
+        """The model as its file has it."""
+        return with_item_shapes(load_model(self.model_path), self.args.sequence_element_shape or ())
+
+    @cached_property
     def model(self) -> Model:
-        model = with_item_shapes(load_model(self.model_path), self.args.sequence_element_shape or ())
-        return with_selected_outputs(model, self.options)
+        return with_selected_outputs(self.source, self.options)
 
     def compile(self, lists_plans: bool = False) -> Compilation:
         """Shows the progress, and prints the warnings."""
         with self.console.progress("Compiling") as begin:
             begin("loading the model")
-            compilation = compile_model(self.model, self.options, begin, self.console.show, lists_plans)
+            compilation = compile_model(self.source, self.options, begin, self.console.show, lists_plans)
         for warning in grouped_warnings(compilation.report.warnings):
             self.console.warn(warning)
         return compilation

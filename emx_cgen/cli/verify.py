@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -16,7 +15,6 @@ from emx_cgen.cli.console import Console
 from emx_cgen.cli.job import Job
 from emx_cgen.codegen.program import Program
 from emx_cgen.errors import NoReferenceError, OptionError
-from emx_cgen.frontend.untying import fitted_to_inputs, tie_warnings
 from emx_cgen.harness.compare import Comparison, Criterion, Tolerance, UlpLimit, combine, compare_outputs
 from emx_cgen.harness.records.json_files import read_json
 from emx_cgen.harness.suites.cases import load_data_set, load_tolerance
@@ -39,9 +37,7 @@ def run(args: argparse.Namespace) -> int:
     if job.options.states and args.per_node_accuracy:
         raise OptionError("--per-node-accuracy compares one call; drop --state to use it")
     if job.options.truncate_weights_after is not None:
-        console.note("verify builds with whole weights; --truncate-weights-after is for reading compile's output")
         job.options = dataclasses.replace(job.options, truncate_weights_after=None)
-    _untie_for_test_data(job)
     compilation = job.compile()
     names = [port.name for port in compilation.program.signature.output_ports]
     if not names:
@@ -111,25 +107,10 @@ def _random_operators(model: onnx.ModelProto, program: Program) -> list[str]:
     return sorted(drawing & {node.op_type for node in nodes}) if "EMX_SEED" in program.code else []
 
 
-def _untie_for_test_data(job: Job) -> None:
-    if job.test_data is None or not tie_warnings(job.model.proto):
-        return
-    stated = job.options.untie_dims
-    inputs = load_data_set(job.test_data, job.model.proto, with_outputs=False).inputs
-    job.options = fitted_to_inputs(job.options, job.model.proto, inputs)
-    for name in job.options.untie_dims[len(stated) :]:
-        job.console.warn(
-            f"the axes named {name!r} differ in the test data, so this verifies the C of "
-            f"--untie-dim {shlex.quote(name)}; give compile that flag too"
-        )
-
-
 def _criterion(job: Job) -> Criterion:
     args, test_data, console = job.args, job.test_data, job.console
     by_ulp = {name: getattr(args, name) for name in ("max_ulp", "atol_eps") if getattr(args, name) is not None}
     if args.rtol is not None or args.atol is not None:
-        if by_ulp:
-            console.warn("--rtol and --atol take the place of --max-ulp and --atol-eps")
         return Tolerance(args.rtol or 0.0, args.atol or 0.0)
     if test_data and not by_ulp:
         stated = test_data.resolve().parent / "data.json"

@@ -28,6 +28,7 @@ from emx_cgen.codegen.printing.statements import comment_lines
 from emx_cgen.codegen.printing.vetting import refuse_unvetted
 from emx_cgen.codegen.printing.workarounds import workarounds_for
 from emx_cgen.codegen.printing.wrapping import wrapped
+from emx_cgen.codegen.provenance import flags_of
 from emx_cgen.codegen.storage.weights import Weights
 from emx_cgen.codegen.storage.workspace import MemoryPlan, plan_memory
 from emx_cgen.errors import OptionError
@@ -56,6 +57,13 @@ class Program:
     code_bytes: int  # an estimate of their machine code
     header: str
     scalar_reasons: dict[Node, str] = field(default_factory=dict)  # why each layer without vectors has none
+    model_sha256: str = ""
+    banner: str = ""  # the comment that opens each file
+
+    def without_banner(self, text: str) -> str:
+        """A file's text for the build cache, where models that give the same code share an entry. Lines keep their
+        numbers, which a build holds in order to place a status."""
+        return text.replace(self.banner, "\n" * self.banner.count("\n"), 1)
 
     @property
     def checksum(self) -> str:
@@ -66,7 +74,7 @@ class Program:
         return digest.hexdigest()
 
 
-def emit_program(graph: Graph, target: Target, options: Options) -> Program:
+def emit_program(graph: Graph, target: Target, options: Options, model_sha256: str = "") -> Program:
     signature = describe_signature(graph, options)
     prefix, stem = signature.macro_prefix, options.file_stem or signature.name
     abi = OlderAbi(signature) if options.abi == "emx-onnx-cgen" else None
@@ -101,7 +109,7 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
         refuse_unvetted(needed.texts)
     helpers = wrapped(needed.source)
     workspace = workspace_bytes(plan, target.alignment) if plan.is_static else None
-    banner = _banner(graph, signature, target, options) + "\n"
+    banner = _banner(graph, signature, target, options, model_sha256) + "\n"
     header = wrapped(
         header_source(signature, workspace, weights.file_bytes, "EMX_SEED" in needed.names, target, shaped)
     )
@@ -136,7 +144,10 @@ def emit_program(graph: Graph, target: Target, options: Options) -> Program:
     code_bytes = program_bytes(layers.code_bytes + function_bytes(body), needed.names)
     code_bytes += own_function_bytes(code) if options.reproducible else 0
     flags, reasons = link_flags(helpers), layers.scalar_reasons
-    return Program(files, signature, plan, weights, workspace, flags, helpers + code, code_bytes, header, reasons)
+    code = helpers + code
+    return Program(
+        files, signature, plan, weights, workspace, flags, code, code_bytes, header, reasons, model_sha256, banner
+    )
 
 
 def _includes(code: str) -> str:
@@ -159,13 +170,15 @@ def _joined(*parts: Iterable[str]) -> str:
     return text
 
 
-def _banner(graph: Graph, signature: Signature, target: Target, options: Options) -> str:
+def _banner(graph: Graph, signature: Signature, target: Target, options: Options, model_sha256: str) -> str:
     origin = f", exported by {' '.join(graph.description.split())[:200]}" if graph.description else ""
     features = f" ({', '.join(sorted(target.features))})" if target.features else ""
     profile = f" and the profile {target.profile}" if target.profile else ""
     mode = ", with --reproducible" if options.reproducible else ""
     maker = f"Written by emx-cgen {VERSION} for the target {target.name}{features}{profile}{mode}."
     text = f"{signature.name}: an ONNX model{origin}.\n{maker}"
+    if model_sha256:
+        text += f"\nModel SHA-256: {model_sha256}\nOptions: {flags_of(options) or 'the defaults'}"
     return "\n".join(comment_lines(text))
 
 

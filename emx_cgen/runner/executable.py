@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-import shutil
 import signal
 import subprocess
 import tempfile
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -25,6 +24,7 @@ from emx_cgen.runner.marshal import Exchange
 from emx_cgen.runner.statuses import HEADER
 from emx_cgen.runner.toolchain import BuildOptions, find_toolchain
 from emx_cgen.targets import Target
+from emx_cgen.temporary import TemporaryFolder
 
 _PROGRAM = "model.exe" if os.name == "nt" else "model.run"
 
@@ -39,8 +39,8 @@ class Executable:
         self._toolchain = find_toolchain(target, options)
         self._toolchain.machine.require_room(program, options.timeout)
         if folder is None:
-            folder = Path(tempfile.mkdtemp(prefix="emx-cgen-"))
-            weakref.finalize(self, _remove, folder, os.getpid())
+            self._temporary = TemporaryFolder()
+            folder = self._temporary.path
         self.folder = folder.absolute()
         self.path = self.folder / _PROGRAM
         self._build(driver or driver_source(program))
@@ -53,7 +53,8 @@ class Executable:
         files[HEADER] = self._program.header
         own = linked_arguments(self._program, self._options.link, self.folder)
         libraries = [*own, *self._program.link_flags, "-lm"]
-        key = cache_key([*self._toolchain.command, self._toolchain.identity, *libraries, *map(str, files.values())])
+        texts = (self._program.without_banner(str(text)) for text in files.values())
+        key = cache_key(itertools.chain(self._toolchain.command, [self._toolchain.identity], libraries, texts))
         files.update((WEIGHTS, content) for _, content in others if isinstance(content, bytes))
         write_folder(self.folder, files)
         build = partial(self._toolchain.build, self.folder, sources, libraries, _PROGRAM)
@@ -120,8 +121,3 @@ class Executable:
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
             details = "\n".join(output.splitlines()[:25])
             raise RunError(f"the compiled model {how}\n{details}".strip())
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child must leave its parent's files alone
-        shutil.rmtree(folder, ignore_errors=True)
