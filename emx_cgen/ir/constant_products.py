@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from emx_cgen.ir.contraction import MatMul
-from emx_cgen.ir.dtypes import Array
+from emx_cgen.ir.dtypes import FLOAT32, Array
 from emx_cgen.ir.evaluate import constant_value, stored_elements
 from emx_cgen.ir.expr import as_expr
+from emx_cgen.ir.sums import BLOCK, end_block_in_numpy
 
 _FREE_STEPS, _PASSES, _MOST_STEPS = 2**25, 256, 2**32  # multiplications: always, for each stored element, and at most
-_BLOCK = 2**15  # sums that stay in the cache
+_CACHED = 2**15  # sums that stay in the cache
 
 
 def constant_product(node: MatMul) -> Array | None:
@@ -30,11 +31,14 @@ def constant_product(node: MatMul) -> Array | None:
     right = right.reshape(-1, *right.shape[-2:])
     left = left.reshape(len(right), -1, left.shape[-1])
     sums = np.zeros((*left.shape[:-1], shape[-1]), wide.numpy)
-    height = max(_BLOCK // shape[-1], 1)
+    height = max(_CACHED // shape[-1], 1)
     with np.errstate(all="ignore"):
         for rows, weights, totals in zip(left, right, sums):
             for top in range(0, len(rows), height):
-                block = totals[top : top + height]
-                for column, row in zip(rows[top : top + height].T, weights):
-                    block += column[:, None] * row
+                total = partial = totals[top : top + height]
+                for count, (column, row) in enumerate(zip(rows[top : top + height].T, weights), 1):
+                    partial = partial + column[:, None] * row
+                    if wide is FLOAT32 and count % BLOCK == 0:
+                        total, partial = end_block_in_numpy(total, partial)
+                totals[top : top + height] = total + partial
         return sums.reshape(shape).astype(node.out.dtype.numpy, copy=False)

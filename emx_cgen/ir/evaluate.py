@@ -5,6 +5,7 @@ Each operation rounds to its type, and sums and products run in order, so the re
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import weakref
@@ -21,6 +22,7 @@ from emx_cgen.ir.reproducibility import is_reproducible, with_one_nan
 from emx_cgen.ir.rewrite import Replaced, replace, tensors_in
 from emx_cgen.ir.scalar import identity_of
 from emx_cgen.ir.scalar_table import apply_numpy, convert_numpy
+from emx_cgen.ir.sums import BLOCK, sum_in_numpy
 from emx_cgen.ir.tensor import Access, FoldingCost, Formula, Load, Tensor
 
 _MOST_STEPS, _MOST_CODES = 2**27, 4  # of one map, unless it only unpacks so many codes from each stored element
@@ -207,13 +209,17 @@ class _Evaluator:
         terms = inner.value(expr.args[0]).astype(expr.dtype.wide.numpy, copy=False)
         combine = _REDUCERS[function]
         nothing = np.array(identity_of(function, expr.dtype), terms.dtype)
-        for position, extent in zip(grid, extents):
-            terms = np.where(position < extent, terms, nothing)
+        is_term = functools.reduce(np.logical_and, (position < extent for position, extent in zip(grid, extents)))
+        terms = np.where(is_term, terms, nothing)
         with np.errstate(all="ignore"):
             if expr.dtype.is_float and function in (Op.ADD, Op.MUL):
-                # numpy's reduce adds in pairs, where accumulate goes in order. The C starts at 0, so -0 gives 0.
                 row = terms.astype(expr.dtype.numpy, copy=False).reshape(-1, *terms.shape[len(axes) :])
-                return combine(nothing, combine.accumulate(row, dtype=row.dtype)[-1])
+                if function is Op.MUL:
+                    return combine.accumulate(row, dtype=row.dtype)[-1]
+                if len(row) > BLOCK and not is_term.all():  # blocks count only the terms of a clipped window
+                    gaps = ~np.broadcast_to(is_term, terms.shape).reshape(row.shape)
+                    row = np.take_along_axis(row, gaps.argsort(0, stable=True), 0)
+                return sum_in_numpy(row)
             if expr.dtype.is_float and is_reproducible():
                 # Of 0 and -0 the C keeps the first, and numpy whichever its vectors happen to hold.
                 row = terms.reshape(-1, *terms.shape[len(axes) :])

@@ -347,7 +347,10 @@ class Sum(Expr):
 
 
 class Reduce(Expr):
-    """Combines the first operand, in order, over all values of `axes`. The other operands are their extents."""
+    """Combines the first operand, in order, over all values of `axes`. The other operands are their extents.
+
+    A long float32 sum goes in the blocks that `sums.py` describes.
+    """
 
     __slots__ = _details = ("axes", "combiner")
     __match_args__ = ("combiner", "term")

@@ -48,8 +48,8 @@ from emx_cgen.ir.scalar import helper
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.vectors import Infix, address_of, vector_call, widened_load
 from emx_cgen.kernels.online_softmax import OnlineSoftmax
-from emx_cgen.kernels.products import add_outer_product, zeroed_tile
-from emx_cgen.kernels.tiles import Tile, each_cell, even_rows
+from emx_cgen.kernels.products import add_outer_product
+from emx_cgen.kernels.tiles import Tile, each_cell, even_rows, zeroed_tile
 from emx_cgen.targets import Target
 
 _BLOCK = 128  # keys that are scored at a time

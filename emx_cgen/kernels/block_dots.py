@@ -20,10 +20,10 @@ from emx_cgen.ir.scalar import helper
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.vectors import Infix, address_of, vector_at, vector_call
 from emx_cgen.kernels.coded_weights import FEW_ROWS, CodedTiles, PackedCodes, coding_of, least_padded, pack_codes
+from emx_cgen.kernels.long_sums import TileSums
 from emx_cgen.kernels.operands import Product, as_product
-from emx_cgen.kernels.products import zeroed_tile
 from emx_cgen.kernels.registry import Kernel, Tier, register
-from emx_cgen.kernels.tiles import Tile, each_cell, even_rows, store_tile
+from emx_cgen.kernels.tiles import Tile, each_cell, even_rows, store_tile, zeroed_tile
 from emx_cgen.kernels.tiling import PanelLoop, Rows
 from emx_cgen.targets import Target
 from emx_cgen.targets.presets import Feature
@@ -60,8 +60,9 @@ class _BlockDots(CodedTiles):
     def _tile(self, n: NestBuilder, rows: Rows, panel: Expr) -> None:
         (_, factors, *_), weights, tile = self.operands, self.weights, self.tile
         floats, chunks = vector_of(FLOAT32, tile.lanes), -(-weights.block // _CHUNK)
-        sums = zeroed_tile(n, tile, FLOAT32, True)
-        with n.loop(factors.shape[1], "block", unroll=Unroll.NEVER) as block:
+        summing = TileSums(n, tile, FLOAT32, True, factors.shape[1:2])
+        sums = summing.sums
+        with summing.steps() as (block,):
             dots = zeroed_tile(n, tile, INT32, True)
             with n.loop(chunks, "chunk", unroll=Unroll.NEVER) as chunk:
                 pairs = zeroed_tile(n, tile, INT32, True) if self.instructions.sums_in_pairs else dots
@@ -81,7 +82,7 @@ class _BlockDots(CodedTiles):
                     centred = Infix.of(Op.SUB, make(Op.CAST, (dots[r, b],), floats), offset)
                     term = Infix.of(Op.MUL, Infix.of(Op.MUL, centred, scale), step)
                     n.store(sums, (r, b), Infix.of(Op.ADD, sums[r, b], term))
-        store_tile(n, self, tile, sums, rows, panel)
+        store_tile(n, self, tile, summing.finish(), rows, panel)
 
     def _add_chunk(self, n: NestBuilder, pairs: Tensor, rows: Rows, panel: Expr, chunk: Expr) -> None:
         inputs, weights, tile = self.operands[0], self.weights, self.tile

@@ -9,12 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from emx_cgen.ir import FLOAT32, FLOAT64, Expr, Extent, Index, NestBuilder, Op, as_expr, cast, const, product
+from emx_cgen.ir import FLOAT32, FLOAT64, Expr, Extent, Index, NestBuilder, Op, as_expr, cast, const, product, ravel
 from emx_cgen.ir.build import add_node
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.deferring import fixed_shape
 from emx_cgen.ir.dtypes import INT32, vector_of
 from emx_cgen.ir.statements import Unroll
+from emx_cgen.ir.sums import BLOCK, is_long
 from emx_cgen.ir.vectors import Infix, splat, vector_call
 from emx_cgen.kernels.coded_weights import (
     FEW_ROWS,
@@ -26,9 +27,10 @@ from emx_cgen.kernels.coded_weights import (
     pack_codes,
     suits_tiles,
 )
-from emx_cgen.kernels.operands import as_product
+from emx_cgen.kernels.long_sums import TileSums
+from emx_cgen.kernels.operands import as_product, run_of
 from emx_cgen.kernels.portable import has_columns, scalar_arithmetic
-from emx_cgen.kernels.products import Arithmetic, multiply_tile, zeroed_tile
+from emx_cgen.kernels.products import Arithmetic, multiply_tile
 from emx_cgen.kernels.registry import Kernel, Tier, register
 from emx_cgen.kernels.tiles import Tile, even_rows, store_tile
 from emx_cgen.kernels.tiling import PanelLoop, Rows
@@ -54,7 +56,8 @@ class _Decoding(CodedTiles):
         arithmetic, tile = self.arithmetic, self.tile
 
         def compute_panel(panel: Expr) -> None:
-            sums = zeroed_tile(n, tile, self.product.accumulator, arithmetic.is_vector)
+            summing = self._summing(n)
+            sums = summing.sums
 
             def add_products(tap: Index, k: Expr, place: Index, weight: Expr) -> None:
                 weight = n.let(weight if arithmetic.is_vector else arithmetic.right(weight, 1), "w")
@@ -62,8 +65,8 @@ class _Decoding(CodedTiles):
                     x = arithmetic.left(self._input(rows, r, tap, k), tile.lanes)
                     n.store(sums, (r, *place), arithmetic.step(sums[(r, *place)], x, weight))
 
-            self._each_weight(n, (*rows.outer, panel), add_products)
-            store_tile(n, self, tile, sums, rows, panel)
+            self._each_weight(n, (*rows.outer, panel), add_products, summing)
+            store_tile(n, self, tile, summing.finish(), rows, panel)
 
         return compute_panel
 
@@ -82,26 +85,30 @@ class _Decoding(CodedTiles):
                 n.store(decoded, (*tap, k, *place), weight)
 
         def compute_tile(rows: Rows) -> None:
-            sums = zeroed_tile(n, tile, self.product.accumulator, arithmetic.is_vector)
-            with n.loops(problem.taps, "tap") as tap, n.loop(problem.run, "k", unroll=Unroll.NEVER) as k:
+            summing = self._summing(n)
+            with summing.steps() as (*tap, k):
                 multiply_tile(
                     n,
                     arithmetic,
                     tile,
-                    sums,
-                    lambda r: self._input(rows, r, tap, k),
+                    summing.sums,
+                    lambda r: self._input(rows, r, tuple(tap), k),
                     lambda b, lane: decoded.element((*tap, k, b, lane)),
                 )
-            store_tile(n, self, tile, sums, rows, panel)
+            store_tile(n, self, tile, summing.finish(), rows, panel)
 
         self._each_weight(n, (*outer, panel), keep)
         return lambda _, rows: lambda _: compute_tile(rows)
 
+    def _summing(self, n: NestBuilder) -> TileSums:
+        extents = (*self.problem.taps, self.problem.run)
+        return TileSums(n, self.tile, self.product.accumulator, self.arithmetic.is_vector, extents)
+
     def _input(self, rows: Rows, r: Expr, tap: Index, k: Expr) -> Expr:
         return self.operands[0].flat(self.problem.start(rows.outer, rows[r], tap) + k)
 
-    def _each_weight(self, n: NestBuilder, panel: Index, use: Use) -> None:
-        """Decodes a panel, in the order of the sum."""
+    def _each_weight(self, n: NestBuilder, panel: Index, use: Use, summing: TileSums | None = None) -> None:
+        """Decodes a panel, in the order of the sum. `summing` holds the sums that `use` adds to, if it does."""
         weights, tile, (depth,) = self.weights, self.tile, fixed_shape((self.problem.run,))
         members, lanes = weights.members, () if self.arithmetic.is_vector else (tile.lanes,)
         # A scale is loaded once for its block, unless blocks end inside a byte.
@@ -126,7 +133,9 @@ class _Decoding(CodedTiles):
             held = [self._held(n, p, (*panel, as_expr(number))) for p in (weights.zeros, weights.scales) if is_held]
             first = as_expr(number * (span // members))
             if length >= members:
-                with n.loop(length // members, "k", unroll=Unroll.NEVER) as step:
+                loop = n.loop(length // members, "k", unroll=Unroll.NEVER)
+                done = ravel(tap, self.problem.taps) * (depth // members) + first
+                with summing.in_blocks(loop, done, BLOCK // members) if summing else loop as step:
                     if self.arithmetic.is_vector:
                         weights.prefetch(n, (*panel, *tap, first + step), 1)
                     one_step(tap, first + step, members, held)
@@ -202,6 +211,12 @@ def _vector_tiles(target: Target) -> list[Tile]:
     ]
 
 
+def _suits_blocks(node: Contraction) -> bool:
+    """Whether the blocks of a long sum end between bytes of codes. A run that ends inside a byte shifts them."""
+    members = max(8 // coding_of(node).bits, 1)
+    return len(node.depth) == 1 or run_of(node) % members == 0 or not is_long(node.accumulator, node.depth)
+
+
 def _kernel(
     tiles_for: Callable[[Target], list[Tile]], arithmetic_for: Callable[[Contraction], Arithmetic]
 ) -> tuple[Callable[[Contraction, Target], bool], Callable[[Contraction, Target], None]]:
@@ -209,7 +224,7 @@ def _kernel(
         return [tile for tile in tiles_for(target) if suits_tiles(node, tile.lanes)]
 
     return (
-        lambda node, target: has_columns(node, target) and bool(tiles(node, target)),
+        lambda node, target: has_columns(node, target) and _suits_blocks(node) and bool(tiles(node, target)),
         lambda node, target: _plan(node, target, arithmetic_for(node), tiles(node, target)),
     )
 

@@ -13,8 +13,9 @@ from emx_cgen.ir.extents import typical
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load
 from emx_cgen.ir.vectors import vector_call
+from emx_cgen.kernels.long_sums import TileSums
 from emx_cgen.kernels.operands import footprint_in, padded_source, pixel_axes, set_channels_last, window_position
-from emx_cgen.kernels.products import Arithmetic, packed_weights, without_zero_point, zeroed_tile
+from emx_cgen.kernels.products import Arithmetic, packed_weights, without_zero_point
 from emx_cgen.kernels.tiles import Tile, even_rows, store_tile
 from emx_cgen.kernels.tiling import Grid, PanelLoop, Rows, TiledPlan
 
@@ -76,11 +77,11 @@ class _Depthwise(TiledPlan):
         (source, weights), node, arithmetic, tile = self.operands, self.product, self.arithmetic, self.tile
         assert isinstance(node, Convolution)
         channels, members, *kernel = fixed_shape(node.w.shape)
-        sums = zeroed_tile(n, tile, node.accumulator, arithmetic.is_vector)
+        summing = TileSums(n, tile, node.accumulator, arithmetic.is_vector, tuple(kernel))
+        sums = summing.sums
         unroll = Unroll.FULLY if kernel[-1] <= _MOST_UNROLLED_TAPS and members == 1 else Unroll.NEVER
         with (
-            n.loops(kernel[:-1], "tap", unroll=Unroll.NEVER) as taps,
-            n.loop(kernel[-1], "k", unroll=unroll) as k,
+            summing.steps(unroll, Unroll.NEVER) as (*taps, k),
             n.loops(sums.shape[2:], "lane", unroll=tile.lane_loops) as lane,
             n.loop(tile.rows, "r", unroll=Unroll.FULLY) as r,
             n.loop(tile.blocks, "b", unroll=Unroll.FULLY) as b,
@@ -94,4 +95,4 @@ class _Depthwise(TiledPlan):
                 own = vector_call("spread", left.dtype, left, members, member) if members > 1 else left
                 right = arithmetic.right(weights.element((block, *taps, k, member, sum(lane))), tile.lanes)
                 n.store(sums, cell, arithmetic.step(sums[cell], own, right))
-        store_tile(n, self, tile, sums, rows, panel)
+        store_tile(n, self, tile, summing.finish(), rows, panel)

@@ -11,12 +11,12 @@ from emx_cgen.ir.build import add_node
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.expr import loop_index
 from emx_cgen.ir.rewrite import written_out
-from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load, Tensor
 from emx_cgen.ir.vectors import widened_load
 from emx_cgen.kernels.depthwise import is_depthwise
+from emx_cgen.kernels.long_sums import TileSums
 from emx_cgen.kernels.operands import Product, as_product, run_of
-from emx_cgen.kernels.products import packed_weights, zeroed_tile
+from emx_cgen.kernels.products import packed_weights
 from emx_cgen.kernels.registry import Kernel, Tier, register
 from emx_cgen.kernels.tiles import Tile, each_cell, likely
 from emx_cgen.kernels.tiling import PanelLoop, Rows, TiledPlan
@@ -109,17 +109,15 @@ class _Dots(TiledPlan):
             """Past the last column, that one repeats."""
             return minimum(panel * tile.blocks + offset, problem.columns - 1)
 
-        sums = zeroed_tile(n, tile, FLOAT32, is_vector=True)
-        with (
-            n.loops(problem.taps, "tap") as tap,
-            n.loop(problem.run, "k", step=tile.lanes, unroll=Unroll.NEVER) as k,
-            each_cell(n, tile, sums) as (r, b),
-        ):
+        summing = TileSums(n, tile, FLOAT32, True, (*problem.taps, problem.run // tile.lanes))
+        sums = summing.sums
+        with summing.steps() as (*taps, step), each_cell(n, tile, sums) as (r, b):
+            tap, k = tuple(taps), step * tile.lanes
             left = widened_load(source.flat(problem.start(rows.outer, rows[r], tap) + k), tile.lanes)
             right = widened_load(weights.element((*rows.outer, column(b), *tap, k)), tile.lanes)
             n.store(sums, (r, b), FLOATS.step(sums[r, b], left, right))
         totals = n.array(FLOAT32, (tile.rows, tile.blocks), "totals")
-        with each_cell(n, tile, sums) as cell:
+        with each_cell(n, tile, summing.finish()) as cell:
             n.store(totals, cell, helper(f"emx_add_lanes_x{tile.lanes}", FLOAT32, sums[cell]))
         with n.loop(tile.rows, "r") as r, n.loop(tile.blocks, "b") as b:
             index = self.grid.place(rows.outer, rows[r], column(b))

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from emx_cgen.ir import (
@@ -14,12 +13,12 @@ from emx_cgen.ir import (
     Index,
     NestBuilder,
     Op,
+    Shape,
     Tensor,
     as_expr,
     cast,
     ceil_div,
     compute,
-    const,
     minimum,
     product,
     ravel,
@@ -28,15 +27,15 @@ from emx_cgen.ir import (
 from emx_cgen.ir.build import add_node, laid_out
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.deferring import fixed_shape
-from emx_cgen.ir.dtypes import vector_of
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.plans import Region, StoredMatrix
 from emx_cgen.ir.rewrite import replace as substitute
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load
-from emx_cgen.ir.vectors import multiply_add, splat, vector_at, vector_call
+from emx_cgen.ir.vectors import multiply_add, vector_at, vector_call
 from emx_cgen.kernels.blocking import choose_band, choose_parts
+from emx_cgen.kernels.long_sums import TileSums
 from emx_cgen.kernels.operands import Product, as_product, footprint_in
 from emx_cgen.kernels.tiles import Tile, each_cell, likely, store_by_columns, store_tile
 from emx_cgen.kernels.tiling import PanelLoop, Rows, TiledPlan
@@ -133,12 +132,16 @@ class _RegisterTiles(TiledPlan):
     def _tile(self, n: NestBuilder, rows: Rows, panel: Expr) -> None:
         (source, weights), problem, arithmetic, tile = self.operands, self.problem, self.arithmetic, self.tile
         passes = math.prod(map(likely, self.tiles_in_a_pass))
-        sums = zeroed_tile(n, tile, self.product.accumulator, arithmetic.is_vector)
+        extents = (*problem.taps, problem.run // arithmetic.group)
+        summing = TileSums(n, tile, self.product.accumulator, arithmetic.is_vector, extents)
+        sums, state = summing.sums, summing.state
         if self.parts > 1:
-            held = n.tensor(sums.dtype.element, (product(self.tiles_in_a_pass), *sums.shape, tile.lanes), "partial")
+            shape = (product(self.tiles_in_a_pass), len(state), *sums.shape, tile.lanes)
+            held = n.tensor(sums.dtype.element, shape, "partial")
             with n.when(rows.part > 0), each_cell(n, tile, sums) as cell:
-                n.store(sums, cell, vector_at(held.element((rows.number, *cell, 0)), sums.dtype))
-        with self._steps(n, rows.part) as (*tap, k):
+                for which, kept in enumerate(state):
+                    n.store(kept, cell, vector_at(held.element((rows.number, which, *cell, 0)), sums.dtype))
+        with summing.steps(spans=self._span(extents, rows.part)) as (*tap, k):
             if self.prefetches and passes > 1:
                 prefetch_next_panel(n, weights, (*rows.outer, panel), (*tap, k), rows.number, passes)
             multiply_tile(
@@ -151,29 +154,21 @@ class _RegisterTiles(TiledPlan):
             )
         store = store_by_columns if self.product.is_channels_first else store_tile
         if self.parts == 1:
-            store(n, self, tile, sums, rows, panel)
+            store(n, self, tile, summing.finish(), rows, panel)
             return
         with n.when(rows.part < self.parts - 1), each_cell(n, tile, sums) as cell:
-            n.store_vector(held, (rows.number, *cell, 0), sums[cell])
+            for which, kept in enumerate(state):
+                n.store_vector(held, (rows.number, which, *cell, 0), kept[cell])
         with n.otherwise():
-            store(n, self, tile, sums, rows, panel)
+            store(n, self, tile, summing.finish(), rows, panel)
 
-    @contextmanager
-    def _steps(self, n: NestBuilder, part: Expr) -> Iterator[Index]:
-        """The loops of one part of the sum, which is a stretch of the outermost."""
-        extents = (*self.problem.taps, self.problem.run // self.arithmetic.group)
-        names = (*(f"tap{axis}" if extents[2:] else "tap" for axis in range(len(extents) - 1)), "k")
-        divided = next((axis for axis, extent in enumerate(extents) if extent != 1), 0)
-        with ExitStack() as loops:
-            index = []
-            for axis, (extent, name) in enumerate(zip(extents, names)):
-                start, stop = as_expr(0), as_expr(extent)
-                if axis == divided and self.parts > 1:
-                    size = ceil_div(extent, self.parts)
-                    start, stop = part * size, minimum(part * size + size, extent)
-                unroll = Unroll.NEVER if name == "k" else None
-                index.append(loops.enter_context(n.loop(stop, name, start, unroll=unroll)))
-            yield tuple(index)
+    def _span(self, extents: Shape, part: Expr) -> dict[int, tuple[Extent, Extent]]:
+        """One part of the sum is a stretch of its outermost loop."""
+        if self.parts == 1:
+            return {}
+        axis = next(axis for axis, extent in enumerate(extents) if extent != 1)
+        size = ceil_div(extents[axis], self.parts)
+        return {axis: (part * size, minimum(part * size + size, extents[axis]))}
 
     def _weight(self, outer: Index, panel: Expr, step: Index, b: Expr, lane: Extent) -> Expr:
         """A tile may span several of the packed panels. Past their end the last block repeats, as its columns do."""
@@ -230,14 +225,6 @@ def add_outer_product(
         x = n.let(left(r), "x")
         with n.loop(blocks, "b", unroll=Unroll.FULLY) as b:
             n.store(sums, (r, b), multiply_add(sums[r, b], x, held[b]))
-
-
-def zeroed_tile(n: NestBuilder, tile: Tile, dtype: DType, is_vector: bool) -> Tensor:
-    shape = (tile.rows, tile.blocks) if is_vector else (tile.rows, tile.blocks, tile.lanes)
-    sums = n.array(vector_of(dtype, tile.lanes) if is_vector else dtype, shape, "acc")
-    with each_cell(n, tile, sums) as cell:
-        n.store(sums, cell, splat(const(0, dtype), tile.lanes) if is_vector else 0)
-    return sums
 
 
 def _packed(problem: Product, tile: Tile, arithmetic: Arithmetic) -> Tensor:

@@ -8,6 +8,8 @@ from functools import partial
 from emx_cgen.ir import FLOAT32, as_expr, compute
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.deferring import fixed_shape
+from emx_cgen.ir.reproducibility import is_reproducible
+from emx_cgen.ir.sums import is_long
 from emx_cgen.kernels.depthwise import LEAST_CHANNELS
 from emx_cgen.kernels.registry import Kernel, Tier, register
 from emx_cgen.kernels.vector import plan_vector_depthwise
@@ -36,6 +38,8 @@ def _has_small_groups(node: Contraction, target: Target) -> bool:
         return False
     features, members = fixed_shape(node.w.shape[:2])
     share_a_vector = 1 < members < target.lanes and target.lanes % members == 0
+    if is_reproducible() and is_long(FLOAT32, node.depth):
+        return False  # its blocks count taps, and each of those has several terms
     return share_a_vector and features == node.groups * members >= target.lanes
 
 

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from emx_cgen.ir import INDEX, Expr, Extent, Index, NestBuilder, Tensor, as_expr, maximum, minimum
+from emx_cgen.ir import INDEX, DType, Expr, Extent, Index, NestBuilder, Tensor, as_expr, const, maximum, minimum
 from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir.dtypes import vector_of
 from emx_cgen.ir.expr import walk
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.rewrite import is_costly
 from emx_cgen.ir.statements import Unroll
-from emx_cgen.ir.vectors import lane_of
+from emx_cgen.ir.vectors import lane_of, splat
 from emx_cgen.kernels.tiling import Rows, TiledPlan
 
 _LEAST_LANES = 4
@@ -105,6 +106,14 @@ def choose_vector_tile(
         if count * blocks + (blocks if count > 1 else 1) + 1 <= registers
     ]
     return min(tiles, key=cycles)
+
+
+def zeroed_tile(n: NestBuilder, tile: Tile, dtype: DType, is_vector: bool, name: str = "acc") -> Tensor:
+    shape = (tile.rows, tile.blocks) if is_vector else (tile.rows, tile.blocks, tile.lanes)
+    sums = n.array(vector_of(dtype, tile.lanes) if is_vector else dtype, shape, name)
+    with each_cell(n, tile, sums) as cell:
+        n.store(sums, cell, splat(const(0, dtype), tile.lanes) if is_vector else 0)
+    return sums
 
 
 @contextmanager

@@ -39,8 +39,9 @@ from emx_cgen.ir.plans import Region
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load
 from emx_cgen.ir.vectors import lane_of, widened_load
+from emx_cgen.kernels.long_sums import TileSums
 from emx_cgen.kernels.operands import footprint_in, padded_source, pixel_axes, set_channels_last
-from emx_cgen.kernels.products import CACHED_WEIGHTS, multiply_tile, packed_weights, prefetch_next_panel, zeroed_tile
+from emx_cgen.kernels.products import CACHED_WEIGHTS, multiply_tile, packed_weights, prefetch_next_panel
 from emx_cgen.kernels.registry import Kernel, Tier, register
 from emx_cgen.kernels.tiles import Tile, choose_vector_tile
 from emx_cgen.kernels.tiling import Grid, PanelLoop, Rows, TiledPlan
@@ -188,18 +189,19 @@ class _Winograd(TiledPlan):
         with n.loop(tiles, "tile") as part, n.when((rows.first + part * tile.rows < rows.stop) | (tiles == 1)):
             with n.loops(self._products, "p", unroll=Unroll.NEVER) as point:
                 matrix = [minimum(p, stored - 1) for p, stored in zip(point, weights.shape[1:])]
-                totals = zeroed_tile(n, tile, FLOAT32, True)
-                with n.loop(self.product.w.shape[1], "k", unroll=Unroll.NEVER) as k:
+                summing = TileSums(n, tile, FLOAT32, True, self.product.w.shape[1:2])
+                with summing.steps() as (k,):
                     if tiles > 1:
                         prefetch_next_panel(n, weights, (panel,), (*matrix, k), part, tiles)
                     multiply_tile(
                         n,
                         FLOATS,
                         tile,
-                        totals,
+                        summing.sums,
                         lambda r: inputs[ravel(point, self._products), part * tile.rows + r, k],
                         lambda b, lane: weights.element((panel, *matrix, k, b, lane, 0)),
                     )
+                totals = summing.finish()
                 with n.loops(totals.shape, "cell", unroll=Unroll.FULLY) as cell:
                     n.store_vector(sums, (*cell, ravel(point, self._products), 0), totals[cell])
             with n.loop(tile.rows, "r", unroll=Unroll.NEVER) as r:

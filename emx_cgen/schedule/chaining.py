@@ -5,13 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 
 from emx_cgen.ir.chains import Bands, Chain
-from emx_cgen.ir.expr import Reduce, const
+from emx_cgen.ir.expr import Expr, Reduce, const
 from emx_cgen.ir.graph import Map, Nest, Node
+from emx_cgen.ir.index import ravel
 from emx_cgen.ir.nest import NestBuilder
+from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import moving
 from emx_cgen.ir.rewrite import replace as substitute
 from emx_cgen.ir.scalar import call, equal, identity_of
-from emx_cgen.ir.tensor import Tensor, dense_tensor
+from emx_cgen.ir.sums import BLOCK, end_block, is_long
+from emx_cgen.ir.tensor import dense_tensor
 from emx_cgen.kernels.registry import loops_of
 from emx_cgen.options import Options
 from emx_cgen.schedule.stretches import ChainPlan
@@ -31,24 +34,32 @@ def chained(plan: ChainPlan, options: Options) -> list[Node]:
         elif sweep.reduction is None:
             chain.body.append(node)
         else:
-            totals = dense_tensor(sweep.reduction.dtype, node.out.shape, "totals")
-            chain.body.append(_accumulating(node, sweep.reduction, totals, bands))
-            finishing.append(replace(node, body=substitute(node.body, {sweep.reduction: totals[node.axes]}), macs=0))
+            nest, result = _accumulating(node, sweep.reduction, bands)
+            chain.body.append(nest)
+            finishing.append(replace(node, body=substitute(node.body, {sweep.reduction: result}), macs=0))
     return [chain, *finishing]
 
 
-def _accumulating(node: Map, reduction: Reduce, totals: Tensor, bands: Bands) -> Nest:
-    """Adds a band's terms to the totals, in the order in which the whole reduction takes them."""
+def _accumulating(node: Map, reduction: Reduce, bands: Bands) -> tuple[Nest, Expr]:
+    """Adds a band's terms to the totals, in the order in which the whole reduction takes them.
+
+    The expression gives the reduction's value after the last band.
+    """
+    totals = dense_tensor(reduction.dtype, node.out.shape, "totals")
     n, region = NestBuilder(), bands.region
+    is_blocked = reduction.combiner is Op.ADD and is_long(totals.dtype, reduction.extents)
+    partial = dense_tensor(totals.dtype, totals.shape, "partial") if is_blocked else totals
     with n.when(equal(bands.number, 0)):
-        n.fill(totals, const(identity_of(reduction.combiner, totals.dtype), totals.dtype))
-    with (
-        n.loop(region.stop, "row", start=region.start) as row,
-        n.loops(reduction.extents[1:], "k") as inner,
-        n.loops(totals.shape) as index,
-    ):
-        term = substitute(reduction.term, moving((*node.axes, *reduction.axes), (*index, row, *inner)))
-        n.store(totals, index, call(reduction.combiner, totals[index], term))
+        for sums in dict.fromkeys((totals, partial)):
+            n.fill(sums, const(identity_of(reduction.combiner, totals.dtype), totals.dtype))
+    with n.loop(region.stop, "row", start=region.start) as row, n.loops(reduction.extents[1:], "k") as inner:
+        with n.loops(totals.shape) as index:
+            term = substitute(reduction.term, moving((*node.axes, *reduction.axes), (*index, row, *inner)))
+            n.store(partial, index, call(reduction.combiner, partial[index], term))
+        if is_blocked:
+            count = ravel((row, *inner), reduction.extents) + 1
+            with n.when(equal(count % BLOCK, 0)), n.loops(totals.shape) as index:
+                n.body += end_block(totals[index], partial[index])
     nest = Nest(n.body)
     nest.stand_in_for(node)
-    return nest
+    return nest, totals[node.axes] + partial[node.axes] if is_blocked else totals[node.axes]

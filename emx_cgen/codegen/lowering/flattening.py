@@ -15,6 +15,7 @@ from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import is_costly, loads_in
 from emx_cgen.ir.scalar import call, cast, identity_of
 from emx_cgen.ir.statements import Unroll
+from emx_cgen.ir.sums import added, divided_axis, end_block, in_blocks, is_long, steps_before
 from emx_cgen.ir.vectors import combined, splat
 
 _LINE_WEIGHT = 22  # a longer expression is split, for the reader's sake
@@ -202,18 +203,22 @@ class _Scope:
     def accumulate(self, expr: Reduce, total: Var) -> Expr:
         function, axes = expr.combiner, expr.axes
         term, *extents = expr.args
-        scope = self
+        start = _filled(_start_of(expr), expr.dtype)
+        divided, size = divided_axis(extents) if function is Op.ADD and is_long(expr.dtype, extents) else (None, 0)
+        result, total = total, total if divided is None else variable("partial", expr.dtype)
+        scope, stops = self, []
         for position, (axis, extent) in enumerate(zip(axes, extents)):
             for part in invariants(term, axes[position:]):
                 scope._known[part] = scope.named(scope._lower(part))
-            stop = scope.named(scope._lower(extent)) if extent.weight > 4 else scope._lower(extent)
+            stops.append(scope.named(scope._lower(extent)) if extent.weight > 4 else scope._lower(extent))
             if position == 0:
-                self.statements.append(st.Declare(total, _filled(_start_of(expr), expr.dtype), True))
+                self.statements += [st.Declare(held, start, True) for held in dict.fromkeys((result, total))]
             inner = scope._child()
             stays_rolled = axis is axes[-1] and _is_unsafe_to_unroll(expr)
-            scope.statements.append(
-                st.For(axis, const(0), stop, 1, inner.statements, Unroll.NEVER if stays_rolled else None)
-            )
+            loop = st.For(axis, const(0), stops[-1], 1, inner.statements, Unroll.NEVER if stays_rolled else None)
+            if position == divided:
+                loop = in_blocks(loop, steps_before(axes[:position], stops), size, end_block(result, total))
+            scope.statements.append(loop)
             scope = inner
         value = scope._lower(term)
         if expr.dtype.lanes > 1:
@@ -225,4 +230,6 @@ class _Scope:
             step = cast(call(function, total, value), expr.dtype)
         if step is not total:
             scope.statements.append(st.Assign(total, step))
-        return total
+        if result is not total:
+            self.statements.append(st.Assign(result, added(result, total)))
+        return result

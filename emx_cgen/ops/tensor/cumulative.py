@@ -19,6 +19,7 @@ from emx_cgen.ir import (
     compute,
     equal,
     maximum,
+    minimum,
     nest,
     pick,
     product,
@@ -28,6 +29,7 @@ from emx_cgen.ir import (
     to_index,
 )
 from emx_cgen.ir.scalar import identity_of
+from emx_cgen.ir.sums import BLOCK, end_block, is_long
 from emx_cgen.ops.broadcasting import converted
 from emx_cgen.ops.common import axis_of, index_of, replaced, require_lengths, require_rank, run_time_axes
 from emx_cgen.ops.context import NodeContext
@@ -44,8 +46,9 @@ def _scanned(
     dtype: DType,
     start: float | None = None,
     reverse: bool = False,
+    is_sum: bool = False,
 ) -> Tensor:
-    """Running results, kept in `dtype`. Given a `start`, each leaves its own element out."""
+    """Running results, kept in `dtype`. Given a `start`, each leaves its own element out. A long sum goes in blocks."""
     parts = [(product(x.shape[:a]), x.shape[a], product(x.shape[a + 1 :])) for a in range(x.rank)]
     rows, length, width = (as_extent(pick(axis, choices)) for choices in zip(*parts))
     flat = raveled(x)
@@ -58,9 +61,24 @@ def _scanned(
 
             with n.loop(width, "column") as column:
                 n.store(out, at(0, column), flat[at(0, column)] if start is None else start)
-            with n.loop(length, "step", start=1) as step, n.loop(width, "column") as column:
-                value = cast(flat[at(step if start is None else step - 1, column)], dtype)
-                n.store(out, at(step, column), combine(out[at(step - 1, column)], value))
+
+            def term(step: Expr, column: Expr) -> Expr:
+                return cast(flat[at(step if start is None else step - 1, column)], dtype)
+
+            plain = minimum(length, BLOCK) if is_sum and is_long(dtype, [length]) else length
+            with n.loop(plain, "step", start=1) as step, n.loop(width, "column") as column:
+                n.store(out, at(step, column), combine(out[at(step - 1, column)], term(step, column)))
+            if plain is not length:
+                with n.when(as_expr(length) > BLOCK):
+                    totals = n.fill(n.tensor(dtype, (width,), "totals"), lambda column: out[at(BLOCK - 1, column)])
+                    partial = n.fill(n.tensor(dtype, (width,), "partial"), -0.0)
+                    with n.loop(length, "block", BLOCK, BLOCK) as block:
+                        steps = n.loop(minimum(block + BLOCK, length), "step", block)
+                        with steps as step, n.loop(width, "column") as column:
+                            n.store(partial, column, partial[column] + term(step, column))
+                            n.store(out, at(step, column), totals[column] + partial[column])
+                        with n.loop(width, "column") as column:
+                            n.body += end_block(totals[column], partial[column])
     return reshaped(converted(out, x.dtype), x.shape)
 
 
@@ -77,7 +95,15 @@ def cumulative(x: Tensor, named: Tensor, *, node: NodeContext, exclusive: int, r
             return reduce_over(function, [length], lambda k: select((i - k) * way >= least, x[k], start))
 
         return compute(x.shape, element, x.dtype)
-    return _scanned(x, axis, lambda a, b: call(function, a, b), dtype, start if exclusive else None, bool(reverse))
+    return _scanned(
+        x,
+        axis,
+        lambda a, b: call(function, a, b),
+        dtype,
+        start if exclusive else None,
+        bool(reverse),
+        function is Op.ADD,
+    )
 
 
 @op("LogCumSumExp")
