@@ -1,4 +1,4 @@
-"""Writes six full-size networks with seeded random weights, for `latency.py --models DIR` and `threads.py`.
+"""Writes full-size networks with seeded random weights, for `latency.py`, `threads.py` and `network_error.py`.
 
     pip install torch transformers
     python benchmarks/architectures.py DIR
@@ -22,6 +22,7 @@ NETWORKS = {
     "bert_512": ("BertModel", {"vocab_size": 1000, **ENCODER}, (1, 512)),
     "convnext": ("ConvNextModel", {"depths": [2, 2, 6, 2], "hidden_sizes": [48, 96, 192, 384]}, IMAGE),
     "mobilenet_v2": ("MobileNetV2Model", {}, IMAGE),
+    "mobilevit": ("MobileViTModel", {}, (1, 3, 256, 256)),
     "segformer": ("SegformerForSemanticSegmentation", {"num_labels": 19}, (1, 3, 256, 256)),
     "swin": ("SwinModel", {"depths": [2, 2, 2, 2], "embed_dim": 48}, IMAGE),
     "wav2vec2": ("Wav2Vec2Model", ENCODER, (1, 16000)),

@@ -35,6 +35,7 @@ class Numerics:
     # Under --reproducible `allows_noise` is false. A rewrite whose bits are alike on every target asks this.
     allows_common_noise: bool
     reproducible: bool
+    is_relaxed: bool  # whether a kernel may trade accuracy for speed
 
     @classmethod
     def of(cls, options: Options) -> Numerics:
@@ -46,6 +47,7 @@ class Numerics:
             allows_noise=options.optimize and not options.reproducible,
             allows_common_noise=options.optimize,
             reproducible=options.reproducible,
+            is_relaxed=options.relaxed_numerics,
         )
 
     def accumulator(self, dtype: DType) -> DType:

@@ -15,13 +15,13 @@ from dataclasses import replace
 import numpy as np
 
 from emx_cgen.ir import statements as st
-from emx_cgen.ir.dtypes import FLOAT32, INDEX, INT32, Array, DType, vector_of
+from emx_cgen.ir.dtypes import FLOAT32, INDEX, Array, DType
 from emx_cgen.ir.expr import Expr, Extent, Var, as_expr, const, variable
 from emx_cgen.ir.index import ravel
 from emx_cgen.ir.operations import Op
-from emx_cgen.ir.scalar import call, maximum, minimum, select
+from emx_cgen.ir.scalar import call, maximum, minimum
 from emx_cgen.ir.tensor import as_load
-from emx_cgen.ir.vectors import Infix, combined, splat, vector_call
+from emx_cgen.ir.vectors import combined, finite_or, splat
 
 BLOCK = 512
 
@@ -33,21 +33,21 @@ def is_long(dtype: DType, extents: Sequence[Extent]) -> bool:
     return dtype.element is FLOAT32 and math.prod(as_expr(extent).hi for extent in extents) > BLOCK
 
 
+def _apply(function: Op, a: Expr, b: Expr) -> Expr:
+    return (call if a.dtype.lanes == 1 else combined)(function, a, b)
+
+
 def added(a: Expr, b: Expr) -> Expr:
-    return a + b if a.dtype.lanes == 1 else combined(Op.ADD, a, b)
+    return _apply(Op.ADD, a, b)
 
 
 def end_block(total: Expr, partial: Expr) -> list[st.Statement]:
     """Moves a partial sum into its total. Both are variables, or both are elements of tensors."""
     dtype = total.dtype
     new, lost = variable("carried", dtype), variable("lost", dtype)
+    difference = _apply(Op.SUB, partial, _apply(Op.SUB, new, total))
     # Once the total is infinite the difference is NaN or infinite too, and must not reach the next block.
-    if dtype.lanes == 1:
-        difference, kept = partial - (new - total), select(call(Op.FABS, lost) < math.inf, lost, 0)
-    else:
-        difference = combined(Op.SUB, partial, combined(Op.SUB, new, total))
-        mask = Infix.of(Op.LESS, vector_call(Op.FABS, dtype, lost), const(math.inf), vector_of(INT32, dtype.lanes))
-        kept = vector_call("select", dtype, mask, lost, splat(const(0.0), dtype.lanes))
+    kept = finite_or(lost, const(0.0) if dtype.lanes == 1 else splat(const(0.0), dtype.lanes))
     declarations = [st.Declare(new, added(total, partial)), st.Declare(lost, difference)]
     return [*declarations, _written(total, new), _written(partial, kept)]
 

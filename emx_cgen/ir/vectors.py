@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 from emx_cgen.ir.dtypes import FLOAT32, INT32, DType, Kind, vector_of
 from emx_cgen.ir.expr import Expr, Scalar, as_expr, make
 from emx_cgen.ir.operations import Op
-from emx_cgen.ir.scalar import helper
+from emx_cgen.ir.scalar import call, helper, select
 from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS
 from emx_cgen.ir.tensor import Address, Load, as_load
 
@@ -43,6 +45,20 @@ def combined(function: Op, a: Expr, b: Expr) -> Expr:
     if function in ARITHMETIC:
         return Infix.of(function, a, b)
     return vector_call(function if a.dtype.is_float else f"{function}_int", a.dtype, a, b)
+
+
+def is_finite(x: Expr) -> Expr:
+    """For a vector it is a mask."""
+    if x.dtype.lanes == 1:
+        return call(Op.FABS, x) < math.inf
+    return Infix.of(Op.LESS, vector_call(Op.FABS, x.dtype, x), as_expr(math.inf), vector_of(INT32, x.dtype.lanes))
+
+
+def finite_or(x: Expr, other: Expr) -> Expr:
+    """`x` where it is finite, and `other` elsewhere. Both are float32 scalars, or both are vectors."""
+    return (
+        select(is_finite(x), x, other) if x.dtype.lanes == 1 else vector_call("select", x.dtype, is_finite(x), x, other)
+    )
 
 
 def multiply_add(total: Expr, x: Expr, w: Expr) -> Expr:

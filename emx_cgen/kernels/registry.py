@@ -56,6 +56,7 @@ class Kernel:
     profiles: tuple[str, ...] = ()  # the TOSA profiles it serves; by default the one that has its accumulator
     helpers: str = ""  # C functions that it calls, in the form of those in codegen/c/
     regroups: bool = False  # it does not add up the products as they are written, in whatever order
+    is_relaxed: bool = False  # it serves only under --relaxed-numerics
     decodes: bool = False  # it takes weights that have a `Coding`, and only those
     # Under --reproducible only these serve. They give the bits of `plain_body`: integer sums are exact, and float sums
     # add one rounded product at a time, in the order of `depth`. They may multiply padding by finite weights.
@@ -91,10 +92,12 @@ def all_kernels() -> tuple[Kernel, ...]:
     return tuple(sorted(_kernels, key=lambda kernel: (-kernel.tier, -kernel.boost, kernel.name)))
 
 
-def choose_kernel(node: Contraction, target: Target, may_regroup: Callable[[], bool]) -> Kernel | None:
+def choose_kernel(
+    node: Contraction, target: Target, may_regroup: Callable[[], bool], is_relaxed: bool = False
+) -> Kernel | None:
     if 0 in (*node.out.shape, *node.depth, *node.x.shape):
         return None
-    serving = (kernel for kernel in all_kernels() if kernel.serves(node, target))
+    serving = (kernel for kernel in all_kernels() if kernel.is_relaxed <= is_relaxed and kernel.serves(node, target))
     return next((kernel for kernel in serving if not kernel.regroups or may_regroup()), None)
 
 
@@ -129,7 +132,9 @@ def plan_kernels(graph: Graph, target: Target, options: Options, numerics: Numer
         def choice(form: Contraction) -> Kernel | None:
             if not options.optimize:
                 return None
-            return choose_kernel(form, target, lambda: numerics.may_regroup(sensitivities.of(node)))
+            return choose_kernel(
+                form, target, lambda: numerics.may_regroup(sensitivities.of(node)), numerics.is_relaxed
+            )
 
         if own := take_large_weights(node):
             sensitivities.of(node)  # all are found at once, and from weights that are about to go

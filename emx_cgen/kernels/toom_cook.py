@@ -6,6 +6,9 @@ With finite points p, and M(x) the product of all x - p, a correlation is
 
 where c[p] holds the coefficients of M(x) / (x - p). A point at infinity adds w[r - 1] * (M's coefficients . d) to the
 last result. The points are 0 and pairs of opposite sign, so each pair shares its even and odd sums.
+
+Only the point 0 reads the first input, and only infinity reads the last. So with two results, each is computed from the
+inputs of its own window alone. With more, the inputs of other windows enter a result and must cancel.
 """
 
 from __future__ import annotations
@@ -41,6 +44,9 @@ class Transform(Protocol):
     def backward(self, m: Sequence[Expr]) -> list[Expr]:
         """From the products to the results."""
 
+    def weights_from(self, u: Sequence[Expr]) -> list[Expr]:
+        """From the transformed weights back to the taps."""
+
 
 @dataclass(frozen=True)
 class Plain:
@@ -57,6 +63,9 @@ class Plain:
 
     def backward(self, m: Sequence[Expr]) -> list[Expr]:
         return [_weighted([1] * len(m), m)]
+
+    def weights_from(self, u: Sequence[Expr]) -> list[Expr]:
+        return list(u)
 
 
 @dataclass(frozen=True)
@@ -102,12 +111,56 @@ class ToomCook:
             for i in range(self.results)
         ]
 
+    def weights_from(self, u: Sequence[Expr]) -> list[Expr]:
+        """A tap is the first result for an input that is 1 there, and 0 elsewhere. The last is stored as it is."""
+        factors = np.array([self._vanishing([point]) for point in self._points])
+        return [*(_weighted(factors[:, tap], u) for tap in range(self.taps - 1)), u[-1]]
+
+
+@dataclass(frozen=True)
+class Karatsuba:
+    """Two results of two taps, from three multiplications."""
+
+    results, products = 2, 3
+
+    def of_weights(self) -> Array:
+        return np.array([[1.0, 0.0], [1.0, 1.0], [0.0, 1.0]])
+
+    def forward(self, d: Sequence[Expr]) -> list[Expr]:
+        return [combined(Op.SUB, d[0], d[1]), d[1], combined(Op.SUB, d[2], d[1])]
+
+    def backward(self, m: Sequence[Expr]) -> list[Expr]:
+        return [combined(Op.ADD, m[0], m[1]), combined(Op.ADD, m[1], m[2])]
+
+    def weights_from(self, u: Sequence[Expr]) -> list[Expr]:
+        return [u[0], u[2]]
+
+
+@dataclass(frozen=True)
+class FiveTaps:
+    """Three taps by `head`, and two more by Karatsuba. Six points would save one product, but double the error."""
+
+    head: ToomCook
+    results, products = 2, 7
+
+    def of_weights(self) -> Array:
+        return np.block([[self.head.of_weights(), np.zeros((4, 2))], [np.zeros((3, 3)), Karatsuba().of_weights()]])
+
+    def forward(self, d: Sequence[Expr]) -> list[Expr]:
+        return [*self.head.forward(d[:4]), *Karatsuba().forward(d[3:])]
+
+    def backward(self, m: Sequence[Expr]) -> list[Expr]:
+        return [combined(Op.ADD, *pair) for pair in zip(self.head.backward(m[:4]), Karatsuba().backward(m[4:]))]
+
+    def weights_from(self, u: Sequence[Expr]) -> list[Expr]:
+        return [*self.head.weights_from(u[:4]), *Karatsuba().weights_from(u[4:])]
+
 
 @dataclass(frozen=True)
 class Halving:
     """Three taps at a stride of 2. The outer two meet the even inputs at a stride of 1; the middle one goes alone."""
 
-    outer: ToomCook
+    outer: ToomCook | Karatsuba
 
     @property
     def results(self) -> int:
@@ -126,6 +179,10 @@ class Halving:
     def backward(self, m: Sequence[Expr]) -> list[Expr]:
         outer, middle = m[: self.outer.products], m[self.outer.products :]
         return [combined(Op.ADD, *pair) for pair in zip(self.outer.backward(outer), middle)]
+
+    def weights_from(self, u: Sequence[Expr]) -> list[Expr]:
+        first, last = self.outer.weights_from(u[:-1])
+        return [first, u[-1], last]
 
 
 def _weighted(factors: Sequence[float] | Array, values: Sequence[Expr]) -> Expr:

@@ -1,8 +1,10 @@
-"""Winograd convolution: a patch of results from fewer multiplications, such as 4 × 4 from 36 in place of 144.
+"""Winograd convolution: a patch of results from fewer multiplications, such as 2 × 2 from 16 in place of 36.
 
 The input and the weights are transformed along each axis, multiplied as so many independent matrices, and transformed
-back. The transforms add neighbouring inputs, so a result's error is relative to the largest of its patch's inputs, also
-one that lies outside its own window.
+back. By default each result reads only its own window. The transforms can still overflow, or subtract two infinities,
+where the plain sum would not. So a result that is not finite is computed again as it is written.
+
+Under --relaxed-numerics patches are larger, and nothing is computed again.
 """
 
 from __future__ import annotations
@@ -13,7 +15,7 @@ import operator
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 from emx_cgen.ir import (
     FLOAT32,
@@ -27,27 +29,30 @@ from emx_cgen.ir import (
     cast,
     ceil_div,
     compute,
+    const,
     constant,
+    helper,
     minimum,
     reduce_over,
 )
 from emx_cgen.ir.build import add_node, spatial_names
 from emx_cgen.ir.contraction import Contraction, Convolution
+from emx_cgen.ir.deferring import fixed_shape
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.index import ravel, round_up
 from emx_cgen.ir.plans import Region
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load
-from emx_cgen.ir.vectors import lane_of, widened_load
+from emx_cgen.ir.vectors import combined, finite_or, is_finite, lane_of, multiply_add, splat, widened_load
 from emx_cgen.kernels.long_sums import TileSums
-from emx_cgen.kernels.operands import footprint_in, padded_source, pixel_axes, set_channels_last
+from emx_cgen.kernels.operands import footprint_in, padded_source, pixel_axes, set_channels_last, window_position
 from emx_cgen.kernels.products import CACHED_WEIGHTS, multiply_tile, packed_weights, prefetch_next_panel
 from emx_cgen.kernels.registry import Kernel, Tier, register
 from emx_cgen.kernels.tiles import Tile, choose_vector_tile
 from emx_cgen.kernels.tiling import Grid, PanelLoop, Rows, TiledPlan
 from emx_cgen.kernels.toom_cook import Transform
 from emx_cgen.kernels.vector import FLOATS
-from emx_cgen.kernels.winograd_choice import choose_transforms
+from emx_cgen.kernels.winograd_choice import choose_transforms, has_transforms
 from emx_cgen.targets import Target
 from emx_cgen.targets.presets import Feature
 
@@ -55,6 +60,10 @@ _MOST_TILES = 8  # of patches, for which weights that do not stay in the cache a
 _MOST_UNROLLED = 5  # results
 
 _Step = Callable[[Sequence[Expr]], list[Expr]]
+
+
+def _positions(shape: Sequence[int]) -> list[tuple[int, ...]]:
+    return list(itertools.product(*map(range, shape)))
 
 
 def _along_each_axis(n: NestBuilder, steps: Sequence[_Step], cells: list[Expr], shape: Sequence[int]) -> list[Expr]:
@@ -93,8 +102,8 @@ def _patches(node: Contraction, transforms: Sequence[Transform]) -> Shape:
     return tuple(ceil_div(extent, transform.results) for extent, transform in zip(node.out.shape[2:], transforms))
 
 
-def _plan(node: Contraction, target: Target) -> None:
-    transforms = choose_transforms(node, target)
+def _plan(node: Contraction, target: Target, is_relaxed: bool) -> None:
+    transforms = choose_transforms(node, target, is_relaxed)
     assert isinstance(node, Convolution) and transforms
     grid = Grid((*node.out.shape[:2], *_patches(node, transforms)), joined=pixel_axes(node))
     (patches,) = grid.rows
@@ -104,7 +113,7 @@ def _plan(node: Contraction, target: Target) -> None:
     is_cached = typical(weights.size) * 4 <= 2 * CACHED_WEIGHTS
     tiles = 1 if is_cached else min(_MOST_TILES, -(-typical(patches) // tile.rows))
     layout = grid, tiles * tile.rows, tile.columns, PanelLoop.INNERMOST
-    add_node(_Winograd(node.out, (source, weights), node, *layout, tile, target.lanes, transforms))
+    add_node(_Winograd(node.out, (source, weights), node, *layout, tile, target.lanes, transforms, is_relaxed))
 
 
 @dataclass(eq=False)
@@ -114,6 +123,7 @@ class _Winograd(TiledPlan):
     tile: Tile
     lanes: int
     transforms: tuple[Transform, ...]
+    is_relaxed: bool
 
     def footprint(self) -> Load:
         return footprint_in(self.operands[0], self.product)
@@ -210,14 +220,39 @@ class _Winograd(TiledPlan):
                     feature = n.let(tile.column(panel * tile.blocks + b, self.grid.columns), "column")
                     cells = [widened_load(sums[r, b, point, 0], self.lanes) for point in range(count)]
                     backward = [transform.backward for transform in self.transforms]
-                    self._store_patch(n, _along_each_axis(n, backward, cells, self._products), image, feature, corner)
+                    values = _along_each_axis(n, backward, cells, self._products)
+                    results = n.array(values[0].dtype, self.patch, "results")
+                    for position, value in zip(_positions(self.patch), values):
+                        n.store(results, position, value)
+                    if not self.is_relaxed:
+                        self._mend_patch(n, results, image, corner, panel, b)
+                    self._store_patch(n, results, image, feature, corner)
 
-    def _store_patch(
-        self, n: NestBuilder, values: list[Expr], image: Expr, feature: Expr, corner: Sequence[Expr]
+    def _mend_patch(
+        self, n: NestBuilder, results: Tensor, image: Expr, corner: Sequence[Expr], panel: Expr, block: Expr
     ) -> None:
-        results = n.array(values[0].dtype, self.patch, "results")
-        for position, value in zip(itertools.product(*map(range, self.patch)), values):
-            n.store(results, position, value)
+        """Replaces each result that is not finite by the plain sum over its window."""
+        (source, weights), node, dtype = self.operands, self.product, results.dtype
+        assert isinstance(node, Convolution)
+        kernel, stored = fixed_shape(node.w.shape[2:]), fixed_shape(weights.shape[1:-4])
+        total = reduce(partial(combined, Op.ADD), (results[position] for position in _positions(self.patch)))
+        with n.when(~is_finite(helper(f"emx_add_lanes_x{self.lanes}", FLOAT32, total))):
+            plain, taps = n.array(dtype, self.patch, "plain"), n.array(dtype, kernel, "taps")
+            n.fill(plain, splat(const(0.0), self.lanes))
+            with n.loop(node.w.shape[1], "c", unroll=Unroll.NEVER) as c:
+                cells = [weights.element((panel, *point, c, block, 0, 0)) for point in _positions(stored)]
+                steps = [transform.weights_from for transform in self.transforms]
+                found = _along_each_axis(n, steps, [widened_load(cell, self.lanes) for cell in cells], stored)
+                for tap, weight in zip(_positions(kernel), found):
+                    n.store(taps, tap, weight)
+                with n.loops(self.patch, "d", Unroll.NEVER) as offset, n.loops(kernel, "tap", Unroll.NEVER) as tap:
+                    pixel = [minimum(a + d, end - 1) for a, d, end in zip(corner, offset, self.out.shape[2:])]
+                    x = source[(image, *window_position(node, pixel, tap), c)]
+                    n.store(plain, offset, multiply_add(plain[offset], x, taps[tap]))
+            for position in _positions(self.patch):
+                n.store(results, position, finite_or(results[position], plain[position]))
+
+    def _store_patch(self, n: NestBuilder, results: Tensor, image: Expr, feature: Expr, corner: Sequence[Expr]) -> None:
         with ExitStack() as loops:
             offsets: list[Expr] = []
             for first, step, extent, name in zip(corner, self.patch, self.out.shape[2:], spatial_names(len(corner))):
@@ -231,15 +266,17 @@ class _Winograd(TiledPlan):
                 n.store(self.out, index, self.product.finish(lane_of(results[offsets], lane), index))
 
 
-register(
-    Kernel(
-        "vector Winograd",
-        (FLOAT32,),
-        lambda node, target: choose_transforms(node, target) is not None,
-        _plan,
-        frozenset({Feature.VECTOR}),
-        Tier.VECTOR,
-        boost=1,
-        regroups=True,
+for _name, _is_relaxed, _boost in (("vector Winograd", False, 1), ("relaxed Winograd", True, 2)):
+    register(
+        Kernel(
+            _name,
+            (FLOAT32,),
+            partial(has_transforms, is_relaxed=_is_relaxed),
+            partial(_plan, is_relaxed=_is_relaxed),
+            frozenset({Feature.VECTOR}),
+            Tier.VECTOR,
+            _boost,
+            regroups=True,
+            is_relaxed=_is_relaxed,
+        )
     )
-)

@@ -6,17 +6,25 @@ import itertools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from emx_cgen.ir import FLOAT32, Tensor, constant_value
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.deferring import fixed_shape
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.numerics import LARGEST_FLOAT
-from emx_cgen.kernels.toom_cook import Halving, Plain, ToomCook, Transform
+from emx_cgen.kernels.toom_cook import FiveTaps, Halving, Karatsuba, Plain, ToomCook, Transform
 from emx_cgen.targets import Target
 
 # Both are short in binary, so the transforms' factors are exact. They lose a quarter of what 1 and 2 would.
 _SIX_POINTS, _FOUR_POINTS = (0.625, 1.5), (1.0,)
-_BY_TAPS_AND_STRIDE: dict[tuple[int, int], tuple[Transform, ...]] = {
+# By taps and stride. Each gives two results, which read only their own windows and are about as exact as plain sums.
+GENTLE: dict[tuple[int, int], tuple[Transform, ...]] = {
+    (3, 1): (ToomCook(3, _FOUR_POINTS),),
+    (5, 1): (FiveTaps(ToomCook(3, _FOUR_POINTS)),),
+    (3, 2): (Halving(Karatsuba()),),
+}
+RELAXED: dict[tuple[int, int], tuple[Transform, ...]] = {
     (3, 1): (ToomCook(3, _SIX_POINTS), ToomCook(3, _FOUR_POINTS)),
     (5, 1): (ToomCook(5, _SIX_POINTS),),
     (3, 2): (Halving(ToomCook(2, _SIX_POINTS)), Halving(ToomCook(2, _FOUR_POINTS))),
@@ -30,7 +38,11 @@ _TRANSFORM_COST, _FETCH_COST, _FAR_FETCH_COST = 6, 20, 45
 _NEAR_WEIGHTS = 2**21  # more are taken to come from main memory
 
 
-def choose_transforms(node: Contraction, target: Target) -> tuple[Transform, ...] | None:
+def has_transforms(node: Contraction, target: Target, is_relaxed: bool) -> bool:
+    return choose_transforms(node, target, is_relaxed) is not None
+
+
+def choose_transforms(node: Contraction, target: Target, is_relaxed: bool) -> tuple[Transform, ...] | None:
     """One for each spatial axis. An axis that is not fixed is taken to be long."""
     if not isinstance(node, Convolution) or not node.w.is_constant or node.x.dtype is not FLOAT32:
         return None
@@ -49,18 +61,29 @@ def choose_transforms(node: Contraction, target: Target) -> tuple[Transform, ...
         return _work(products, matrices, features * channels) + _TRANSFORM_COST * products * (features + channels)
 
     options = [
-        [Plain(taps), *(t for t in _BY_TAPS_AND_STRIDE.get((taps, stride), ()) if t.results <= extent)]
+        [
+            Plain(taps),
+            *(t for t in (RELAXED if is_relaxed else GENTLE).get((taps, stride), ()) if t.results <= extent),
+        ]
         for taps, stride, extent in zip(kernel, node.strides, extents)
     ]
     short = (found for found in itertools.product(*options) if math.prod(t.products for t in found) <= _MOST_PRODUCTS)
     best = min(short, key=cost, default=None)
     as_written = _work(math.prod((*extents, *kernel)), math.prod(kernel), features * channels)
-    return best if best and cost(best) < as_written and _stay_finite(node.w, best) else None
+    if not best or cost(best) >= as_written or not _stay_finite(node.w, best):
+        return None
+    return best if is_relaxed or not _is_masked(node.w) else None
 
 
 def _work(products: int, matrices: int, size: int) -> int:
     """Of so many products of a row with one of the matrices of weights."""
     return (products + matrices * (_FETCH_COST if matrices * size <= _NEAR_WEIGHTS else _FAR_FETCH_COST)) * size
+
+
+def _is_masked(w: Tensor) -> bool:
+    """Whether a filter leaves out some of its taps. The transforms would let the inputs there in, as noise."""
+    used = np.asarray(constant_value(w)).any(1).reshape(typical(w.shape[0]), -1)
+    return bool((used.any(1) & ~used.all(1)).any())
 
 
 def _stay_finite(w: Tensor, transforms: Sequence[Transform]) -> bool:

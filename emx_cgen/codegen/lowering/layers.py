@@ -160,7 +160,7 @@ class Layers:
         if function.scales != scale_lines(node):
             function.scales = ["Several layers share it. Each call states the scales and zero points of its own."]
         arguments: tuple[Expr | Tensor, ...] = (*(starts.get(scalar, scalar) for scalar in scalars), *buffers)
-        return Invoke(function.name, arguments, may_fail, self.traced_steps.get(node)), computed
+        return Invoke(function.name, arguments, may_fail, self.traced_steps.get(node), tuple(written)), computed
 
     def _vectorized(self, node: Node, body: list[st.Statement]) -> list[st.Statement]:
         obstacles: list[str] = []
