@@ -240,6 +240,14 @@ def test_the_commands(tmp_path, capsys):
         ("(float[3] x, float[2] h0, float[2] c0) => (float[3] y, float[2] hn, float[2] cn)", ["*0=*n"]),
         ("(float[3] x, float[2] cache) => (float[3] y, float[2] cache_out)", ["cache=cache_out"]),
         ("(float[3] x, float[2] cache) => (float[3] y, float[5] cache_out)", []),
+        (
+            "(float[1,T,80] chunk, float[2,t1,8] att_cache, float[2,4] cnn_cache) => "
+            "(float[1,U,9] out, float[2,t2,d] r_att_cache, float[2,4] r_cnn_cache)",
+            ["att_cache=r_att_cache", "cnn_cache=r_cnn_cache"],
+        ),
+        ("(float[1,9] input_1, float[2,4] input_2) => (float[1,9] mask, float[2,4] stack)", ["input_2=stack"]),
+        ("(float[9] x, float[4] a, float[4] b) => (float[9] y, float[4] p, float[4] q)", []),
+        ("(float[9] x, float[4] bias) => (float[4] y)", []),
         ("(float[3] image) => (float[3] image_out)", []),
     ],
 )

@@ -26,7 +26,7 @@ def resolve_settings(settings: Sequence[str], inputs: Sequence[onnx.ValueInfoPro
     }
     names = {dim_name(dim) for dim in axes.values()}
     for setting in settings:
-        key, relation, size = _parse(setting)
+        key, relation, size = parse_setting(setting)
         if key in axes and key not in names:
             dim = axes[key]
             if not is_dynamic(dim):
@@ -50,10 +50,21 @@ def terms_of_sum(key: str, names: Collection[str]) -> list[str | int]:
 
 
 class InputDims:
-    """With `adds_up`, a name such as "past + length" is the sum of those dimensions, and no parameter of its own."""
+    """With `adds_up`, a name such as "past + length" is the sum of those dimensions, and no parameter of its own.
 
-    def __init__(self, settings: Sequence[str], inputs: Sequence[onnx.ValueInfoProto], adds_up: bool = False) -> None:
+    That does not hold for the `false_sums`.
+    """
+
+    def __init__(
+        self,
+        settings: Sequence[str],
+        inputs: Sequence[onnx.ValueInfoProto],
+        adds_up: bool = False,
+        false_sums: Collection[str] = (),
+    ) -> None:
         self._terms = {dim_name(dim) for info in inputs for dim in info.type.tensor_type.shape.dim if adds_up} - {""}
+        self._false_sums = false_sums
+        self.sums: dict[str, Extent] = {}
         self.dims: list[Var] = []
         self._extents: dict[str, Extent] = {}
         self._settings = resolve_settings(settings, inputs)
@@ -92,21 +103,25 @@ class InputDims:
             relation, size = self._settings.get(key, ("<=", None))
             if relation == "=" and size is not None:
                 self._extents[key] = size
-            elif terms := terms_of_sum(key, self._terms):
+            elif key not in self._false_sums and (terms := terms_of_sum(key, self._terms)):
                 self._extents[key] = as_extent(sum(t if isinstance(t, int) else self.extent(t) for t in terms))
+                self.sums[key] = self._extents[key]
             else:
                 self.dims.append(input_dim(key, size))
                 self._extents[key] = self.dims[-1]
         return self._extents[key]
 
-    def require_all_used(self) -> None:
+    def require_all_used(self, inputs: Sequence[onnx.ValueInfoProto]) -> None:
+        """A setting may also give a size to one of the `inputs` that has become a constant."""
+        dims = [(info.name, *axis) for info in inputs for axis in enumerate(info.type.tensor_type.shape.dim)]
+        constant = {key for name, axis, dim in dims for key in (f"{name}:{axis}", dim_name(dim))}
         for key in self._settings:
-            if key not in self._extents:
+            if key not in self._extents and key not in constant:
                 known = ", ".join(map(repr, self._extents)) or "none"
                 raise OptionError(f"--input-dim names {key!r}, but the model's dynamic dimensions are: {known}")
 
 
-def _parse(setting: str) -> tuple[str, str, int]:
+def parse_setting(setting: str) -> tuple[str, str, int]:
     match = _SETTING.fullmatch(setting)
     if not match:
         raise OptionError(f"--input-dim {setting!r} is not of the form NAME=N, INPUT:AXIS=N or NAME<=N")

@@ -12,6 +12,7 @@ from onnx import AttributeProto
 
 from emx_cgen.errors import OptionError, UnsupportedError
 from emx_cgen.frontend.dims import InputDims
+from emx_cgen.frontend.loading import Model
 from emx_cgen.ir import FLOAT32, INT32, INT64, STRING, DType, Expr, Shape, Tensor, dtype_from_onnx, nest, row_major
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.build import constant
@@ -38,16 +39,16 @@ def _operator(node: onnx.NodeProto) -> tuple[str, str]:
 
 
 class Externs:
-    def __init__(self, specs: Sequence[str], model: onnx.ModelProto) -> None:
+    def __init__(self, specs: Sequence[str], model: Model) -> None:
         self.called: dict[tuple[str, str], Extern] = {}
         self._nodes: dict[tuple[str, str], list[onnx.NodeProto]] = {}
-        bodies = [model.graph.node, *(function.node for function in model.functions)]
+        bodies = [model.proto.graph.node, *(function.node for function in model.proto.functions)]
         for spec in specs:
             domain, _, op_type = spec.rpartition("::")
             wanted = canonical_domain(domain), op_type
             nodes = [node for body in bodies for node in all_nodes(body)]
             self._nodes[wanted] = [node for node in nodes if _operator(node) == wanted]
-            if not self._nodes[wanted]:
+            if not self._nodes[wanted] and wanted not in model.dropped_operators:
                 known = ", ".join(sorted({Extern(*_operator(node)).name for node in nodes})) or "none"
                 raise OptionError(f"--extern names {spec!r}, but the model's operators are: {known}")
 

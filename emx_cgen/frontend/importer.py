@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,9 +15,11 @@ from onnx import AttributeProto, helper
 
 from emx_cgen.errors import CompileError, InvalidModelError, NeedsFixedExtentError, UnsupportedError
 from emx_cgen.frontend import functions, schemas
+from emx_cgen.frontend.axis_hints import MisleadingNamesError
 from emx_cgen.frontend.capacities import with_enough_room
 from emx_cgen.frontend.dims import InputDims
 from emx_cgen.frontend.externs import Externs, built_result, declared_result
+from emx_cgen.frontend.given_values import initial_state, with_input_values
 from emx_cgen.frontend.guessed_bounds import explain_guesses
 from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.open_ranks import build_for_each_rank
@@ -27,8 +30,8 @@ from emx_cgen.frontend.selecting import with_selected_outputs
 from emx_cgen.frontend.state_pairs import state_pairs
 from emx_cgen.frontend.state_ports import StatePorts
 from emx_cgen.frontend.tensors import read_sparse_tensor, read_tensor
-from emx_cgen.frontend.untying import tie_warnings, untied
-from emx_cgen.ir import Shape, Tensor
+from emx_cgen.frontend.untying import untied, with_placeholders_apart
+from emx_cgen.ir import Array, Shape, Tensor
 from emx_cgen.ir.build import building, on_behalf_of, region, state_measure
 from emx_cgen.ir.graph import Graph, Measure, Origin, Port
 from emx_cgen.limits import LEAST_CAPACITY, MAX_NESTING, MAX_NODES
@@ -45,10 +48,34 @@ _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 
 
 def import_model(model: Model, options: Options) -> Graph:
-    model = untied(with_selected_outputs(model, options), options)
-    graph = with_enough_room(lambda room: Importer(model, options, room).run(), default_room(model, options))
-    graph.warnings[:0] = tie_warnings(model.proto)
-    return graph
+    model, options = _prepared(model, options)
+    while True:
+        try:
+            return _import(model, options)
+        except MisleadingNamesError as found:
+            model, options = found.corrected(model, options)
+
+
+def settled(model: Model, options: Options) -> tuple[Model, Options]:
+    """The model as it is compiled, in which axes share a name just where they are one dimension, and its options."""
+    model, options = _prepared(model, options)
+    with contextlib.suppress(CompileError):
+        while options.states:
+            try:
+                _import(model, options)
+                break
+            except MisleadingNamesError as found:
+                model, options = found.corrected(model, options)
+    return model, options
+
+
+def _prepared(model: Model, options: Options) -> tuple[Model, Options]:
+    model = untied(with_selected_outputs(with_input_values(model, options), options), options)
+    return with_placeholders_apart(model, replace(options, untie_dims=()), _import)
+
+
+def _import(model: Model, options: Options) -> Graph:
+    return with_enough_room(lambda room: Importer(model, options, room).run(), default_room(model, options))
 
 
 def default_room(model: Model, options: Options) -> Room:
@@ -90,9 +117,10 @@ class Importer:
         self.graph = Graph(description=f"{model.proto.producer_name} {model.proto.producer_version}".strip())
         self._functions = {(f.domain, f.name, f.overload): f for f in model.proto.functions}
         self.dims = InputDims((), ())
-        self.externs = Externs(options.extern, model.proto)
+        self.externs = Externs(options.extern, model)
         self._pairs = state_pairs(model.proto, options)
         self._state: StatePorts | None = None
+        self._initial: dict[str, Array] = {}
         self._positions = itertools.count()
         self._room, self._cases, self._loops = room, Cases(self.graph.warnings), LoopNest()
 
@@ -107,18 +135,25 @@ class Importer:
         proto, graph, scope = self._model.proto.graph, self.graph, self.top_scope()
         require_single_definitions(proto)
         functions.require_bounded_expansion(proto.node, self.local_function)
+        self._initial = initial_state(self._model, self._options)
         with building(self._options) as graph.nodes:
             self._read_initializers(proto, scope)
             inputs = [info for info in proto.input if info.name not in scope.values]
-            dims = self.dims = InputDims(self._options.input_dims, inputs, adds_up=bool(self._pairs))
+            dims = self.dims = InputDims(self._options.input_dims, inputs, bool(self._pairs), self._model.false_sums)
             state = self._state = StatePorts(self._model.proto, self._pairs, dims) if self._pairs else None
             for info in (info for info in inputs if info.name not in self._pairs):
                 port, scope.values[info.name] = input_port(info, dims)
                 graph.inputs.append(port)
             scope.values.update((info.name, state.read(info)) for info in inputs if state and info.name in self._pairs)
-            dims.require_all_used()
+            dims.require_all_used(proto.input)
             graph.dims = dims.dims
-            self.set_outputs(self._run_nodes(proto.node, [info.name for info in proto.output], scope), scope)
+            try:
+                results = self._run_nodes(proto.node, [info.name for info in proto.output], scope)
+            except InvalidModelError:
+                if state:  # the shapes may differ only because a name was believed
+                    state.check_names()
+                raise
+            self.set_outputs(results, scope)
         explain_guesses(graph, self._room.guesses)
         graph.externs = list(self.externs.called.values())
         for ports, find in ((graph.inputs, input_quantization), (graph.outputs, output_quantization)):
@@ -128,12 +163,16 @@ class Importer:
         return graph
 
     def set_outputs(self, results: list[Any], scope: Scope) -> None:
+        stems = self._model.output_stems or {}
+        outputs = [info.name for info in self._model.proto.graph.output if info.name not in self._pairs.values()]
+        uses = Counter(stems.get(name, name) for name in outputs)
         for info, value in zip(self._model.proto.graph.output, results):
             if info.name in self._pairs.values():
                 continue
             declared = scope.declared.get(info.name)
-            named = onnx.ValueInfoProto(name=(self._model.output_stems or {}).get(info.name, info.name))
+            named = onnx.ValueInfoProto(name=stems.get(info.name, info.name))
             self.graph.outputs.append(port := output_port(named, value, declared, self._cases))
+            port.name = info.name if uses[named.name] > 1 else named.name
             port.declared = self.dims.declared_shape(info.type)
             if port.layout is None and _contradicts(port, info.type.tensor_type.elem_type, declared):
                 self.graph.warnings.append(
@@ -141,7 +180,7 @@ class Importer:
                 )
         if self._state:
             self.keep_state(self._pairs.values(), scope)
-            self.graph.state = self._state.finish()
+            self.graph.state = self._state.finish(self._initial, self.graph.warnings)
 
     def keep_state(self, outputs: Iterable[str], scope: Scope) -> None:
         """Takes the next state as soon as it is there, so that its operands need not outlive it."""
@@ -196,6 +235,8 @@ class Importer:
             with on_behalf_of(origin):
                 build = partial(self._build, node, scope=scope, origin=origin)
                 results = build_for_each_rank(self._cases, build, node, inputs)
+            if self._state:
+                self._state.note(node, inputs, results)
             for name, value in itertools.zip_longest(node.output, results):
                 if name and value is None:
                     raise UnsupportedError(f"it has no value for the output {name!r}")
@@ -311,7 +352,8 @@ class Importer:
         if len(inputs) > len(names) or any(name not in scope.values.maps[0] for name in names[len(inputs) :]):
             raise InvalidModelError(f"subgraph {proto.name!r} has {len(names)} inputs, but is given {len(inputs)}")
         scope.values.update(zip(names, inputs))
-        return self._run_nodes(proto.node, [info.name for info in proto.output], scope)
+        results = self._run_nodes(proto.node, [info.name for info in proto.output], scope)
+        return self._state.without_stand_ins(proto, results) if self._state else results
 
     def _call(
         self, function: onnx.FunctionProto, inputs: list[Any], attributes: Mapping[str, AttributeProto], caller: Scope

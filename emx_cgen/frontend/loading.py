@@ -50,6 +50,9 @@ class Model:
     folder: Path | None = None  # where its external data lies
     store: Path | None = None  # where the file really is: download caches link a model and its data into one folder
     output_stems: dict[str, str] | None = None  # once --output has been applied: the tensor that each slice is of
+    dropped_operators: frozenset[tuple[str, str]] = frozenset()  # the domains and types of the nodes it left out
+    has_input_values: bool = False  # whether --input-value has been applied
+    false_sums: frozenset[str] = frozenset()  # names of axes, such as "past + 1", that the graph contradicts
 
 
 def load_model(source: ModelSource | Model) -> Model:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -14,11 +15,12 @@ from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.ordering import nodes_behind
 from emx_cgen.frontend.state_pairs import state_pairs
 from emx_cgen.options import Options
-from emx_cgen.protos import canonical_domain, given_names, listed
+from emx_cgen.protos import all_nodes, canonical_domain, given_names, listed
 
 _NUMBER = r"\s*([+-]?[0-9]{1,18})?\s*"
 _SUBSCRIPT = re.compile(rf"{_NUMBER}(?:(:){_NUMBER}(?::{_NUMBER})?)?")
 _LAST = 2**63 - 1
+_SLICE_OPERANDS = ("starts", "ends", "axes", "steps")
 
 
 def with_selected_outputs(model: Model, options: Options) -> Model:
@@ -45,22 +47,30 @@ def with_selected_outputs(model: Model, options: Options) -> Model:
     del graph.output[:]
     graph.output.extend(declared.get(name) or onnx.ValueInfoProto(name=name) for name in (*specifications, *state))
     needed = onnx.GraphProto(node=nodes_behind([*specifications, *state], graph.node, ()))
+    dropped = _operators(graph.node) - _operators(needed.node)
     del graph.node[:]
     graph.node.extend(needed.node)
-    return replace(model, proto=proto, output_stems=stems)
+    return replace(model, proto=proto, output_stems=stems, dropped_operators=dropped)
+
+
+def _operators(nodes: Iterable[onnx.NodeProto]) -> frozenset[tuple[str, str]]:
+    return frozenset((canonical_domain(node.domain), node.op_type) for node in all_nodes(nodes))
 
 
 def _add_slice(proto: onnx.ModelProto, source: str, subscripts: str, result: str) -> None:
     parts = [part.strip() for part in subscripts.split(",")]
     ellipsis = parts.index("...") if "..." in parts else len(parts)
-    ranges, dropped = [], []
+    ranges, dropped, reversals = [], [], []
     for position, part in enumerate(parts):
         if position == ellipsis:
             continue
         if not part or not (match := _SUBSCRIPT.fullmatch(part)) or int(match[4] or 1) == 0:
             raise OptionError(f"--output {result!r}: {part!r} is no subscript; write them as in [0, 2:-1, ::2, ...]")
         axis, step = position if position < ellipsis else position - len(parts), int(match[4] or 1)
-        start, end = int(match[1] or (0 if step > 0 else -1)), int(match[3] or (_LAST if step > 0 else -_LAST))
+        start, end = int(match[1] or (0 if step > 0 else -1)), int(match[3] or _LAST)
+        if step < 0:  # ONNX moves a start before the axis onto it, and numpy does not. They agree going forwards.
+            reversals.append((-1, -_LAST, axis, -1))
+            start, end, step = -1 - start, -1 - end if match[3] else _LAST, -step
         if not match[2]:
             end = start + 1 or _LAST
             dropped.append(axis)
@@ -81,9 +91,11 @@ def _add_slice(proto: onnx.ModelProto, source: str, subscripts: str, result: str
     if not ranges:
         add("Identity", source, result, False)
         return
-    operands = dict(zip(("starts", "ends", "axes", "steps"), zip(*ranges)))
-    if opset < 10 and set(operands.pop("steps")) != {1}:
+    operands = dict(zip(_SLICE_OPERANDS, zip(*ranges)))
+    if opset < 10 and (reversals or set(operands.pop("steps")) != {1}):
         raise OptionError(f"--output {result!r} has a step, which opset {opset} lacks; export at opset 10 or later")
+    if reversals:
+        add("Slice", source, source := f"{result} reversed", True, **dict(zip(_SLICE_OPERANDS, zip(*reversals))))
     add("Slice", source, f"{result} sliced" if dropped else result, opset >= 10, **operands)
     if dropped:
         add("Squeeze", f"{result} sliced", result, opset >= 13, axes=tuple(dropped))

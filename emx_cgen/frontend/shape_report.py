@@ -7,9 +7,8 @@ from typing import Any
 import onnx
 
 from emx_cgen.frontend.capacities import with_enough_room
-from emx_cgen.frontend.importer import Importer, Scope, default_room
+from emx_cgen.frontend.importer import Importer, Scope, default_room, settled
 from emx_cgen.frontend.loading import Model
-from emx_cgen.frontend.untying import untied
 from emx_cgen.ir.expr import describe
 from emx_cgen.ir.extents import is_run_time
 from emx_cgen.ir.graph import Graph
@@ -28,7 +27,9 @@ class _Recorder(Importer):
 
 
 def shape_report(model: Model, options: Options) -> dict[str, Any]:
-    model, imports = untied(model, options), []
+    proto = model.proto.graph
+    declared = {info.name: info.type for info in (*proto.value_info, *proto.output, *proto.input)}
+    (model, options), imports = settled(model, options), []
 
     def run(room: Room) -> Graph:
         imports.append(recorder := _Recorder(model, options, room))
@@ -37,7 +38,6 @@ def shape_report(model: Model, options: Options) -> dict[str, Any]:
     graph = with_enough_room(run, default_room(model, options))
     values = next(recorder.scope.values for recorder in imports if recorder.graph is graph)
     proto = model.proto.graph
-    declared = {info.name: info.type for info in (*proto.value_info, *proto.output, *proto.input)}
     kinds = {info.name: "input" for info in fed_inputs(model.proto)}
     outputs = {info.name for info in proto.output}
     kinds |= {name: "output" if name in outputs else "internal" for node in proto.node for name in node.output if name}

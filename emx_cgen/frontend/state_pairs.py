@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 import onnx
@@ -79,7 +80,7 @@ def kept_dims(model: onnx.ModelProto, pairs: dict[str, str]) -> list[str]:
 
 
 def likely_state(model: onnx.ModelProto) -> list[str]:
-    """Settings for --state, from the customary names, and from what a recurrent operator starts with."""
+    """Settings for --state, from the customary names, from what a recurrent operator starts with, and from shapes."""
     inputs = {info.name: info for info in fed_inputs(model)}
     outputs = {info.name: info for info in model.graph.output}
     settings: list[str] = []
@@ -90,11 +91,30 @@ def likely_state(model: onnx.ModelProto) -> list[str]:
             settings += [f"{source}={result}"] if alike == pairs and len(pairs) > 1 else map("=".join, alike.items())
             for name, output in alike.items():
                 del inputs[name], outputs[output]
-    for name in _initial_states(model.graph) & inputs.keys():
-        twins = [output for output, info in outputs.items() if info.type == inputs[name].type]
-        if len(twins) == 1 and sum(info.type == inputs[name].type for info in inputs.values()) == 1:
-            settings.append(f"{name}={twins[0]}")
+    recurrent, first = _initial_states(model.graph), [info.name for info in fed_inputs(model)[:1]]
+    for is_twin in (_extends_name, _has_same_shape):
+        twins = [(name, output) for name, a in inputs.items() for output, b in outputs.items() if is_twin(a, b)]
+        # "new_cache_1" extends both "cache" and "cache_1", and means the longer.
+        twins = [(a, b) for a, b in twins if a not in b or not any(a != c and a in c and c in b for c in inputs)]
+        sources, results = (Counter(pair[side] for pair in twins) for side in (0, 1))
+        for name, output in twins:
+            may_be_state = name in recurrent or (name not in first and len(outputs) > 1)
+            if may_be_state and sources[name] == results[output] == 1:
+                settings.append(f"{name}={output}")
+                del inputs[name], outputs[output]
     return sorted(settings)
+
+
+def _extends_name(a: onnx.ValueInfoProto, b: onnx.ValueInfoProto) -> bool:
+    """As "r_att_cache" does "att_cache"."""
+    is_word = a.name in b.name and re.search(rf"(?<![^\W_]){re.escape(a.name)}(?![^\W_])", b.name)
+    return bool(is_word) and _are_alike(a, b)
+
+
+def _has_same_shape(a: onnx.ValueInfoProto, b: onnx.ValueInfoProto) -> bool:
+    """Open axes match whatever their names. A shape with no fixed extent over 1 is too common to tell anything."""
+    first, second = ([max(dim.dim_value, 0) for dim in info.type.tensor_type.shape.dim] for info in (a, b))
+    return first == second and max(first, default=0) > 1 and _are_alike(a, b)
 
 
 def _are_alike(a: onnx.ValueInfoProto, b: onnx.ValueInfoProto) -> bool:

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import onnx
 
 from emx_cgen.errors import OptionError, UnsupportedError
+from emx_cgen.frontend.axis_hints import Courses, MisleadingNamesError, require_same_growth, require_true_sums
 from emx_cgen.frontend.dims import InputDims
+from emx_cgen.frontend.merged_decoders import stand_ins
 from emx_cgen.frontend.state_pairs import kept_dims
+from emx_cgen.frontend.untying import axes_by_name
 from emx_cgen.ir import INT32, Expr, Extent, Tensor, all_of, as_expr, dtype_from_onnx, nest, require_equal, to_index
-from emx_cgen.ir.build import add_node, copied, define_extent, on_behalf_of
+from emx_cgen.ir.build import add_node, built_nodes, copied, define_extent, on_behalf_of
+from emx_cgen.ir.dtypes import Array
 from emx_cgen.ir.expr import Var
 from emx_cgen.ir.extents import fixed_capacity
 from emx_cgen.ir.graph import Check, Origin, Port, State, StateTensor
@@ -25,6 +33,12 @@ class StatePorts:
         self._pairs, self._dims = pairs, dims
         self._read: dict[str, tuple[Tensor, Tensor]] = {}  # the memory, and the part of it that is in use
         self._written: dict[str, Tensor] = {}
+        self._stand_ins = stand_ins(model, pairs)
+        self._passed_axes = {
+            name: [axis for axis in axes if axis.rpartition(":")[0] not in pairs]
+            for name, axes in axes_by_name(model).items()
+        }
+        self._joined: list[Extent] = []  # the lengths that Concat nodes give
         growing = [key for key in kept_dims(model, pairs) if not dims.is_pinned(key)]
         if unbounded := [key for key in growing if dims.bound(key) is None]:
             raise OptionError(
@@ -55,6 +69,15 @@ class StatePorts:
         self._read[info.name] = memory, memory if memory.shape == shape else copied(memory, shape)
         return self._read[info.name][1]
 
+    def note(self, node: onnx.NodeProto, inputs: Sequence[Any], results: Sequence[Any]) -> None:
+        if node.op_type == "Concat" and isinstance(joined := results[0], Tensor) and isinstance(inputs[0], Tensor):
+            is_shape = joined.rank == 1 and joined.dtype.is_integer
+            self._joined += [a for a, b in zip(joined.shape, inputs[0].shape) if a != b and not is_shape]
+
+    def without_stand_ins(self, branch: onnx.GraphProto, results: list[Any]) -> list[Any]:
+        kept = {position: name for name, (graph, position) in self._stand_ins.items() if graph is branch}
+        return [self._read[kept[n]][1] if n in kept else value for n, value in enumerate(results)]
+
     def awaiting(self, output: str) -> list[str]:
         """The inputs that are still to get their next value from this output."""
         return [name for name, source in self._pairs.items() if source == output and name not in self._written]
@@ -67,7 +90,26 @@ class StatePorts:
         self._written[name] = port.tensors[0]
         port.tensors[0].storage = Storage.SNAPSHOT
 
-    def finish(self) -> State:
+    def check_names(self) -> None:
+        """Raises `MisleadingNamesError` if what has been built so far contradicts the name of an axis."""
+        courses = Courses(built_nodes(), self._extents)
+        next_extents: defaultdict[Extent, dict[str, Extent]] = defaultdict(dict)
+        for name, new in self._written.items():
+            for axis, (before, after) in enumerate(zip(self._read[name][1].shape, new.shape)):
+                next_extents[before][f"{name}:{axis}"] = after
+        for before, afters in next_extents.items():
+            if isinstance(before, Var) and before in self._extents:
+                require_same_growth(before.name, afters, courses)
+            elif isinstance(before, Var) and any(_grows(before, after) for after in afters.values()):
+                # The state has the name of another input's axis, such as "sequence", and so the length of neither.
+                others = [axis for axis in self._passed_axes.get(before.name, ()) if axis != before.name]
+                if others:
+                    raise MisleadingNamesError({axis: axis for axis in others})
+        grown = [after for extent in self._extents for after in next_extents[extent].values()]
+        require_true_sums(self._dims.sums, [*self._joined, *grown], courses)
+
+    def finish(self, initial: dict[str, Array], warnings: list[str]) -> State:
+        self.check_names()
         tensors = [StateTensor(*self._read[name], self._written[name]) for name in self._pairs]
         grown: dict[Var, Extent] = {}
         within_bounds: dict[Expr, None] = {}
@@ -94,13 +136,47 @@ class StatePorts:
                     add_node(check)
                 for position, extent in enumerate(self._extents):
                     n.store(self._lengths, position, grown[extent])
-        return State(tensors, self._lengths, self._extents, check)
+        return State(tensors, self._lengths, self._extents, check, self._starting_values(initial, warnings))
+
+    def _starting_values(self, initial: dict[str, Array], warnings: list[str]) -> dict[Tensor, Array]:
+        values: dict[Tensor, Array] = {}
+        lengths: dict[Extent, tuple[int, str]] = {}
+        for name, (memory, old) in self._read.items():
+            value = initial.get(name)
+            growing = [axis for axis, extent in enumerate(old.shape) if extent in self._extents]
+            if growing and value is not None and not value.ndim:
+                warnings.append(f"--initial-state for {name!r} has no effect, as that state starts empty; give a file")
+                value = None
+            padding = [(0, 0)] * old.rank
+            for axis in growing:
+                length, room = 0 if value is None else value.shape[axis], int(as_expr(memory.shape[axis]).value)
+                known, other = lengths.setdefault(old.shape[axis], (length, name))
+                if length != known:
+                    raise OptionError(
+                        f"the state {name!r} starts with {length} positions and {other!r} with {known}, but they "
+                        "grow together; give --initial-state for both, with one length"
+                    )
+                if length > room:
+                    raise OptionError(
+                        f"--initial-state for {name!r} has {length} positions along axis {axis}, past the bound of "
+                        f"{room}; shorten it, or raise the bound with --input-dim"
+                    )
+                padding[axis] = 0, room - length
+            if value is not None and any(value.tobytes()):
+                values[memory] = np.pad(value, padding) if growing else value
+        if any(length for length, _ in lengths.values()):
+            values[self._lengths] = np.array([lengths[extent][0] for extent in self._extents], np.int32)
+        return values
+
+
+def _grows(before: Extent, after: Extent) -> bool:
+    difference = as_expr(after - before)
+    gains = isinstance(before, Expr) and before in as_expr(after).variables and before not in difference.variables
+    return difference != 0 and (difference.is_const or gains)
 
 
 def _require_unchanged(tensor: StateTensor, before: Extent, after: Extent) -> None:
-    difference = as_expr(after - before)
-    gains = isinstance(before, Expr) and before in as_expr(after).variables and before not in difference.variables
-    if difference != 0 and (difference.is_const or gains):
+    if _grows(before, after):
         raise UnsupportedError(
             f"the state {tensor.memory.name!r} goes from {tensor.old} to {tensor.new}, but only a dimension that no "
             "other input has can grow; if it is one, bound it with --input-dim 'NAME<=N' and do not pin it"

@@ -10,10 +10,9 @@ from typing import Any
 import onnx
 
 from emx_cgen.errors import CompileError, ExplainedError
-from emx_cgen.frontend.importer import Importer, Scope, default_room
+from emx_cgen.frontend.axis_hints import MisleadingNamesError
+from emx_cgen.frontend.importer import Importer, Scope, default_room, settled
 from emx_cgen.frontend.loading import Model
-from emx_cgen.frontend.selecting import with_selected_outputs
-from emx_cgen.frontend.untying import untied
 from emx_cgen.ir import dtype_from_onnx
 from emx_cgen.ir.tensor import dense_tensor
 from emx_cgen.options import Options
@@ -54,10 +53,11 @@ class Survey:
 
 def survey(model: Model, options: Options, refusal: CompileError) -> Survey:
     """Finds every obstacle in a model. Its refusal names only the first."""
-    surveyor = _Surveyor(untied(with_selected_outputs(model, options), options), options)
+    surveyor = _Surveyor(*settled(model, options))
     found = surveyor.found
     try:
-        surveyor.run()
+        with contextlib.suppress(MisleadingNamesError):  # the names are settled as far as the model imports
+            surveyor.run()
     except CompileError as error:
         found.obstacles.append(Obstacle.of(error))
         if not surveyor.operands:

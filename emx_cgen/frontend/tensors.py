@@ -34,6 +34,12 @@ def read_tensor(proto: onnx.TensorProto, model: Model) -> Tensor:
     return constant(values, dtype, proto.name)
 
 
+def read_array(proto: onnx.TensorProto, model: Model) -> Array:
+    dtype = dtype_from_onnx(proto.data_type)
+    _check_size(dtype, tuple(proto.dims))
+    return _values(proto, dtype, model)
+
+
 def _packed_codes(proto: onnx.TensorProto, dtype: DType, model: Model) -> Tensor:
     """The bytes stay as the model has them, and a formula unpacks them."""
     shape, per_byte = tuple(proto.dims), 8 // dtype.bits

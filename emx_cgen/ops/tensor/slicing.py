@@ -6,8 +6,10 @@ import itertools
 from collections.abc import Sequence
 
 from emx_cgen.ir import (
+    INT64,
     Expr,
     Extent,
+    Op,
     Status,
     Tensor,
     as_expr,
@@ -19,6 +21,7 @@ from emx_cgen.ir import (
     compute,
     const,
     equal,
+    guard,
     held,
     maximum,
     minimum,
@@ -31,12 +34,14 @@ from emx_cgen.ir import (
 )
 from emx_cgen.ir.build import state_measure
 from emx_cgen.ir.expr import named
+from emx_cgen.ir.extents import is_run_time
 from emx_cgen.ir.graph import Measure
 from emx_cgen.ir.lifting import simplified_clamp
 from emx_cgen.limits import INDEX_LIMIT, MAX_EXTENT
 from emx_cgen.ops.common import (
     axes_of,
     axis_of,
+    elements,
     for_axis,
     indices,
     operand_or_attribute,
@@ -107,7 +112,9 @@ def _slice(
     axes: list[Extent] | None,
     steps: list[Extent] | None,
     node: NodeContext,
+    widths: Sequence[int | None] = (),
 ) -> Tensor:
+    """`widths` says by how much each end lies past its start, where only that is known of them."""
     chosen = run_time_axes(range(len(starts)) if axes is None else axes, x.rank)
     steps = [1] * len(starts) if steps is None else steps
     require(len(starts) == len(ends) == len(chosen) == len(steps), "starts, ends, axes and steps differ in length")
@@ -119,6 +126,8 @@ def _slice(
         if end == INDEX_LIMIT and step.hi < 0 and node.follows_onnxruntime("the greatest end with a negative step"):
             end = -end
         most = -start.value if start.is_const and start.value < 0 < step.lo else None  # as of x[-3:]
+        for named_axis, width in zip(chosen, widths):
+            most = width if named_axis == axis and width is not None and step.lo > 0 else most
         start, end = _from_front(start, extent), _from_front(end, extent)
         first = held(select(step > 0, clamp(start, 0, extent), clamp(start, 0, extent - 1)), "first")
         span = select(step > 0, clamp(end, 0, extent) - first, first - clamp(end, -1, extent - 1))
@@ -148,9 +157,49 @@ def slice_by_operands(
     *,
     node: NodeContext,
 ) -> Tensor:
+    operands = [starts, ends, axes, steps]
+    if any(operand and is_run_time(operand.size) for operand in operands):
+        starts, ends, axes, steps = _of_fixed_length(x, starts, ends, axes, steps)
     first, last = indices(starts, to_index), indices(ends, to_index)
     strides = indices(steps, simplified_clamp) if steps else None
-    return _slice(x, first, last, operand_or_attribute(axes), strides, node)
+    widths = list(map(_width, elements(starts), elements(ends)))
+    return _slice(x, first, last, operand_or_attribute(axes), strides, node, widths)
+
+
+def _width(start: Expr, end: Expr) -> int | None:
+    """That of x[i : i + 1], where `i` comes from data."""
+    (base, before), (other, after) = _with_offset(start), _with_offset(end)
+    return after - before if base.reads and base is other and after >= before else None
+
+
+def _with_offset(value: Expr) -> tuple[Expr, int]:
+    """An int64 as another one plus a small number."""
+    if value.op is Op.ADD and value.dtype is INT64:
+        for base, number in (value.args, value.args[::-1]):
+            if number.is_const and 0 <= number.value < MAX_EXTENT:
+                base, offset = _with_offset(base)
+                return base, offset + int(number.value)
+    return value, 0
+
+
+def _of_fixed_length(
+    x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None, steps: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    """Slice's operands, where data decides the length of some. An axis that they do not reach stays whole."""
+    length = starts.size
+    for operand in filter(None, (starts, ends, axes, steps)):
+        require_rank(operand, f"the operand {operand.name!r}", 1)
+        length = require_equal(length, operand.size, "the lengths of starts, ends, axes and steps")
+    if axes and not isinstance(length, int):
+        return starts, ends, axes, steps
+    require(as_expr(length) <= x.rank, f"it has more starts than {x} has axes")
+    count = int(min(as_expr(length).hi, x.rank))
+
+    def filled_up(operand: Tensor, default: int) -> Tensor:
+        fill = const(min(default, int(operand.dtype.limits[1])), operand.dtype)
+        return compute([count], lambda i: guard(i < length, operand[i], fill), operand.dtype)
+
+    return filled_up(starts, 0), filled_up(ends, 2**63 - 1), axes and filled_up(axes, 0), steps and filled_up(steps, 1)
 
 
 def _pad(
