@@ -24,7 +24,7 @@ def main():
     helpers = library.helpers_in(path.read_text() for path in FOLDER.glob("*.c") if path.name not in LEFT_OUT)
     functions = [name for name, text in helpers.items() if re.search(rf"^(static|EMX_SHARED)\b.* {name}\(", text, re.M)]
     code = f"void (*const kept[])(void) = {{{', '.join(f'(void (*)(void)){name}' for name in functions)}}};\n"
-    generated = {"EMX_STRING_CAPACITY": "#define EMX_STRING_CAPACITY 64\n", "EMX_SEED": "#define EMX_SEED 0u\n"}
+    generated = {"EMX_STRING_CAPACITY": "#define EMX_STRING_CAPACITY 64\n", "EMX_SEED": "uint64_t EMX_SEED;\n"}
     with tempfile.TemporaryDirectory() as folder:
         source, built = Path(folder, "helpers.c"), Path(folder, "helpers.o")
         source.write_text(PREAMBLE + library.needed_helpers(code, generated).source + code)

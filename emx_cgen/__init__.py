@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from emx_cgen.errors import CompileError
+from emx_cgen.errors import CompileError, CompileWarning
 from emx_cgen.version import VERSION
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from emx_cgen.session import load
 
 __version__ = VERSION
-__all__ = ["CompileError", "compile", "load"]
+__all__ = ["CompileError", "CompileWarning", "compile", "load"]
 
 
 def __getattr__(name: str) -> Any:

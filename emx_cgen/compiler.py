@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from emx_cgen.codegen.program import Program, emit_program
-from emx_cgen.errors import OptionError
+from emx_cgen.codegen.provenance import model_sha256
+from emx_cgen.errors import CompileWarning, OptionError
 from emx_cgen.frontend.importer import import_model
 from emx_cgen.frontend.loading import Model, ModelSource, load_model
+from emx_cgen.ir.graph import Graph
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.printer import format_graph
 from emx_cgen.ir.reproducibility import reproducibly
@@ -41,7 +48,18 @@ class Compilation:
 
 def compile(model_or_path: ModelSource, **options: Any) -> Compilation:
     """Compiles a model to C, in memory. The options are the command line's flags, with underscores."""
-    return compile_model(load_model(model_or_path), Options.from_keywords(**options))
+    compilation = compile_model(load_model(model_or_path), Options.from_keywords(**options))
+    raise_warnings(compilation.report.warnings)
+    return compilation
+
+
+def raise_warnings(texts: Iterable[str]) -> None:
+    """Issues each as a CompileWarning, at the line that called this package. Commands print theirs instead."""
+    package = os.path.join(os.path.dirname(__file__), "")
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    own = sum(1 for _ in itertools.takewhile(lambda frame: frame.f_code.co_filename.startswith(package), frames))
+    for text in texts:
+        warnings.warn(text, CompileWarning, stacklevel=own + 1)
 
 
 def _print_ir(text: str) -> None:
@@ -62,19 +80,27 @@ def compile_model(
     target, shown = find_target(options.target, options.profile, options.cc), stages_named(options.print_ir)
     if options.parallel and target.bare_metal:
         raise OptionError(f"--parallel needs threads, which the target {target.name} lacks")
+    sha256 = model_sha256(model)  # first, so that its copy of the model does not raise the peak of memory
     with reproducibly(options.reproducible):
-        compilation = _compile(model, Scheduler(target, options, None, lists_plans), shown, begin, show)
+        # A budget that does not change the plan leaves the C, and so its checksum, as it is.
+        emit = partial(emit_program, options=replace(options, max_ram=None), model_sha256=sha256)
+        compilation = _compile(model, Scheduler(target, options, None, lists_plans), emit, shown, begin, show)
         # What the stack, the state and the loaded weights leave for the workspace is known only once there is a plan.
         room = workspace_that_fits(compilation.report, options)
         if room and options.optimize and options.minimize == "time":
             scheduler = Scheduler(target, options, room, lists_plans)
-            compilation = _compile(model, scheduler, shown & _SCHEDULED, begin, show)
+            compilation = _compile(model, scheduler, partial(emit, options=options), shown & _SCHEDULED, begin, show)
     enforce_limits(compilation.report, options)
     return compilation
 
 
 def _compile(
-    model: Model, scheduler: Scheduler, shown: set[str], begin: Callable[[str], None], show: Callable[[str], None]
+    model: Model,
+    scheduler: Scheduler,
+    emit: Callable[[Graph, Target], Program],
+    shown: set[str],
+    begin: Callable[[str], None],
+    show: Callable[[str], None],
 ) -> Compilation:
     target, options = scheduler.target, scheduler.options
     settings = Settings(options, target, Numerics.of(options), ProfileCheck(target.profile), scheduler)
@@ -92,5 +118,5 @@ def _compile(
         if os.environ.get("EMX_CGEN_VERIFY_IR"):
             verify(graph, stage.name)
     begin("writing C")
-    program = emit_program(graph, target, options)
+    program = emit(graph, target)
     return Compilation(program, make_report(graph, program, target, scheduler), target)

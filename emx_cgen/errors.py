@@ -1,6 +1,10 @@
 """What can go wrong. `stage`, `refusal` and `missing_dependency` tell a harness how to record it."""
 
 
+class CompileWarning(UserWarning):
+    """The model compiled, but on a guess or with a limit that its user should know."""
+
+
 class ExplainedError(Exception):
     """The message names the cause. It may say what to do after a semicolon; `way_out` says so for those that do not."""
 

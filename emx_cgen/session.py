@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import struct
+import sys
 import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from emx_cgen.compiler import Compilation, compile_model
+from emx_cgen.compiler import Compilation, compile_model, raise_warnings
 from emx_cgen.errors import OptionError, RunError
 from emx_cgen.frontend.loading import ModelSource, load_model
 from emx_cgen.ir.dtypes import STRING, Array
@@ -24,7 +27,7 @@ from emx_cgen.runner.toolchain import BuildOptions, split_keywords
 _MOST_REMEMBERED = 256  # sets of input shapes
 
 
-def load(model_or_path: ModelSource, **options: Any) -> Session:
+def load(model_or_path: ModelSource, *, seed: int = 0, **options: Any) -> Session:
     """Compiles for this machine, and builds through the cache. It takes the options of `compile`, `cc` and `cflags`."""
     for_compiler, for_build = split_keywords(options)
     if for_build.sanitize:
@@ -32,7 +35,10 @@ def load(model_or_path: ModelSource, **options: Any) -> Session:
     compilation = compile_model(load_model(model_or_path), for_compiler)
     if machine_for(compilation.target).emulator:
         raise OptionError(f"a session cannot run code for {compilation.target.name}; use emx_cgen.backend for that")
-    return Session(compilation, for_build)
+    raise_warnings(compilation.report.warnings)
+    session = Session(compilation, for_build)
+    session.seed = seed
+    return session
 
 
 @dataclass(frozen=True)
@@ -57,9 +63,35 @@ class Session:
         self._gives_arrays = all(map(_is_plain, signature.output_ports)) and not signature.extent_names
         self._known: dict[tuple[Any, ...], _Sizes] = {}
         self._workspaces: list[tuple[Array, int]] = []  # that no call is using, with their addresses
-        self._state = aligned_zeros(signature.state.size) if signature.state else None
-        self._length_bytes = signature.state.length_bytes if signature.state else 0
+        self._state = self._library.new_state()
+        self._head_bytes = signature.state.head_bytes if signature.state else 0
         self._turn = threading.Lock()
+        _sessions.add(self)
+
+    def __copy__(self) -> Session:
+        """A session that goes on from here by itself, with its own state and seed. The two share their weights."""
+        other = object.__new__(type(self))
+        with self._turn:
+            vars(other).update(vars(self), _workspaces=[], _turn=threading.Lock(), _library=self._library.fork())
+            if self._state is not None:
+                other._state = aligned_zeros(self._state.size)
+                other._state[:] = self._state
+        _sessions.add(other)
+        return other
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Session:
+        return self.__copy__()
+
+    @property
+    def seed(self) -> int:
+        """It picks the next call's random numbers, and that call advances it."""
+        return self._library.seed.value
+
+    @seed.setter
+    def seed(self, value: int) -> None:
+        if not isinstance(value, int | np.integer) or not 0 <= value < 2**64:
+            raise OptionError(f"the seed is {value!r}; give a whole number from 0 to 2**64 - 1")
+        self._library.seed.value = int(value)
 
     def run(self, feeds: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
         """The outputs, for inputs given by name or in the model's order."""
@@ -67,13 +99,12 @@ class Session:
         if self._state is None:
             return self._run(values, [], b"")
         with self._turn:
-            return self._run(values, [self._state.ctypes.data], self._state[: self._length_bytes].tobytes())
+            return self._run(values, [self._state.ctypes.data], self._state[: self._head_bytes].tobytes())
 
     def reset(self) -> None:
         """Starts the stream anew. It does nothing for a model without state."""
         with self._turn:
-            if self._state is not None:
-                self._state = aligned_zeros(self._state.size)
+            self._state = self._library.new_state()
 
     def _in_order(self, feeds: Mapping[str, Any] | Sequence[Any]) -> Sequence[Any]:
         names = self.input_names
@@ -85,15 +116,15 @@ class Session:
             raise RunError(f"the inputs given are {list(feeds)}, but the model's are {names}")
         return [feeds[name] for name in names]
 
-    def _run(self, values: Sequence[Any], state: list[int], lengths: bytes) -> list[Any]:
+    def _run(self, values: Sequence[Any], state: list[int], head: bytes) -> list[Any]:
         key = None
         if self._takes_arrays and all(type(value) is np.ndarray and value.flags.carray for value in values):
-            key = (lengths, *[(value.dtype, value.shape) for value in values])
+            key = (head, *[(value.dtype, value.shape) for value in values])
             if (sizes := self._known.get(key)) and sizes.outputs is not None:
                 outputs = [np.empty(*output) for output in sizes.outputs]
                 self._call(sizes, state, [*values, *outputs], None)
                 return outputs
-        exchange = Exchange.of(self._signature, values, state=lengths)
+        exchange = Exchange.of(self._signature, values, state=head)
         sizes, buffers = self._sizes(exchange), exchange.output_buffers()
         if key:
             if len(self._known) >= _MOST_REMEMBERED:
@@ -123,6 +154,19 @@ class Session:
         self._workspaces.append(workspace)
         if status:
             raise self._library.error(status)
+
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """A thread that held one stayed in the parent. If it had begun to change the state, the C asks for a reset."""
+    for session in _sessions:
+        session._turn = threading.Lock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_locks)
 
 
 def _is_plain(port: Port) -> bool:

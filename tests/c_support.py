@@ -9,7 +9,7 @@ import emx_cgen
 
 STRICT = ("-pedantic", "-Wall", "-Wextra", "-Werror")
 SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
-PACKAGES = {"avr-gcc": "gcc-avr avr-libc"}
+PACKAGES = {"avr-gcc": "gcc-avr avr-libc", "x86_64-w64-mingw32-gcc": "gcc-mingw-w64-x86-64"}
 PRELUDE = """
 #include <stdio.h>
 #include <stdlib.h>

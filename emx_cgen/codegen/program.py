@@ -89,7 +89,7 @@ def emit_program(graph: Graph, target: Target, options: Options, model_sha256: s
     body = run_statements(graph.nodes, plan.steps, layers, extents, signature)
     roots = [layers.buffers.roots[buffer] for buffer in buffers_used(body)]
     weights = Weights([root for root in roots if root.storage is Storage.WEIGHT], namer, signature, target, options)
-    entry = EntryPoints(signature, plan, extents, namer, target.alignment, abi)
+    entry = EntryPoints(signature, plan, extents, namer, target, abi)
     functions = [*layers.definitions, loader_source(signature, weights, target), entry.dim_test(), entry.size()]
     functions += [entry.elements(), entry.run(body, layers, weights), entry.shaped()]
     has_testbench = options.emit_testbench or options.testbench_file
@@ -118,7 +118,7 @@ def emit_program(graph: Graph, target: Target, options: Options, model_sha256: s
     before, after = map(wrapped, ieee_guards(helpers + code, signature.name, options.reproducible))
     includes = _includes(assumed + before + helpers)
     # The header is repeated here, so that the C file builds alone wherever it is copied.
-    opening = [banner, includes, header, "\n", assumed, _section_macros(prefix)]
+    opening = [banner, includes, header, "\n", assumed, _section_macro(prefix)]
     declared = [weights.refusal(), weights.declarations(), "\n"]
     constants = declared if options.emit_data_file else weights.definitions("static ")
     note = feature_note(target, helpers + code, prefix)
@@ -143,6 +143,7 @@ def emit_program(graph: Graph, target: Target, options: Options, model_sha256: s
         files[f"{signature.name}.bin"] = weights.file
     code_bytes = program_bytes(layers.code_bytes + function_bytes(body), needed.names)
     code_bytes += own_function_bytes(code) if options.reproducible else 0
+    code_bytes += signature.state.table_bytes if signature.state else 0
     flags, reasons = link_flags(helpers), layers.scalar_reasons
     code = helpers + code
     return Program(
@@ -182,8 +183,6 @@ def _banner(graph: Graph, signature: Signature, target: Target, options: Options
     return "\n".join(comment_lines(text))
 
 
-def _section_macros(prefix: str) -> str:
-    lines = ['/* Define these as __attribute__((section("..."))) to place the weights and the static workspace. */']
-    for macro in (f"{prefix}_WEIGHTS_SECTION", f"{prefix}_WORKSPACE_SECTION"):
-        lines += [f"#ifndef {macro}", f"#define {macro}", "#endif"]
-    return "\n".join(lines) + "\n\n"
+def _section_macro(prefix: str) -> str:
+    about = '/* Define this as __attribute__((section("..."))) to place the weights. */'
+    return f"{about}\n#ifndef {prefix}_WEIGHTS_SECTION\n#define {prefix}_WEIGHTS_SECTION\n#endif\n\n"

@@ -28,6 +28,8 @@ class Status(IntEnum):
     SHAPE_MISMATCH = 3
     WEIGHTS_NOT_LOADED = 4
     INVALID_VALUE = 5
+    BUSY = 6
+    NEEDS_RESET = 7
 
 
 @dataclass

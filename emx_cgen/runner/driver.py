@@ -1,8 +1,8 @@
 """The `main` that the runner links with a model. It exchanges raw bytes through two files in its working folder.
 
-The request holds, as 32-bit integers, the dims and each tensor's size in bytes; then the inputs. The response holds
-the status and the run-time extents; then the outputs, or after a failure its line in the C. Any state comes last in
-both, and a request without it starts a stream.
+The request holds, as 32-bit integers, the dims, each tensor's size in bytes, and a seed; then the inputs. The response
+holds the status and the run-time extents; then the outputs, or after a failure its line in the C. Any state comes last
+in both, and a request without it starts a stream.
 """
 
 from __future__ import annotations
@@ -47,7 +47,10 @@ int main(void)
     static int emx_results[1 + emx_extents];
     FILE *emx_file = fopen("{request}", "rb");
     emx_driver_check(emx_file != NULL, "no request");
-    emx_driver_check(fread(emx_sizes, 4u, emx_dims + emx_tensors, emx_file) == emx_dims + emx_tensors, "short request");
+    emx_driver_check(fread(emx_sizes, sizeof emx_sizes, 1u, emx_file) == 1u, "short request");
+#ifdef EMX_SEED
+    EMX_SEED = emx_sizes[emx_dims + emx_tensors];
+#endif
     for (int i = 0; i < emx_tensors; ++i) {{
         const size_t bytes = emx_sizes[emx_dims + i];
         emx_data[i] = emx_driver_allocate(bytes);
@@ -73,8 +76,8 @@ _READ_STATE = """\
     if (fread(emx_state, 1u, {prefix}_STATE_BYTES, emx_file) != {prefix}_STATE_BYTES) {{
         {name}_reset(emx_state);
     }}
-    unsigned char emx_lengths[{length_bytes} + 1];
-    memcpy(emx_lengths, emx_state, {length_bytes});
+    unsigned char emx_head[{head_bytes} + 1];
+    memcpy(emx_head, emx_state, {head_bytes});
 """
 _WRITE_STATE = "    fwrite(emx_state, 1u, {prefix}_STATE_BYTES, emx_file);\n"
 
@@ -85,10 +88,10 @@ def driver_source(program: Program, probe: str = _PLAIN_CALL) -> str:
     dims = [f"(int)emx_sizes[{i}]" for i in range(len(signature.dims))]
     tensors = [f"emx_data[{i}]" for i in range(len(signature.parameters))]
     extents = [f"&emx_results[{1 + i}]" for i in range(len(signature.extent_names))]
-    length_bytes = signature.state.length_bytes if signature.state else 0
-    state = {"name": signature.name, "prefix": signature.macro_prefix, "length_bytes": length_bytes}
+    head_bytes = signature.state.head_bytes if signature.state else 0
+    state = {"name": signature.name, "prefix": signature.macro_prefix, "head_bytes": head_bytes}
     # A timer repeats the call, so each one starts from the same lengths.
-    memories = [f"memcpy(emx_state, emx_lengths, {length_bytes})"] * bool(signature.state) + ["emx_workspace"]
+    memories = [f"memcpy(emx_state, emx_head, {head_bytes})"] * bool(signature.state) + ["emx_workspace"]
     return _SOURCE.format(
         function=signature.function,
         read_state=_READ_STATE.format(**state) if signature.state else "",

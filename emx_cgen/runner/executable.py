@@ -63,14 +63,15 @@ class Executable:
         else:
             BuildCache().provide(self.path, key, build)
 
-    def run(self, inputs: Sequence[Any]) -> list[Any]:
-        return self.step(inputs, b"")[0]
+    def run(self, inputs: Sequence[Any], seed: int = 0) -> list[Any]:
+        """Each run is a new process, so it draws the same random numbers unless `seed` differs."""
+        return self.step(inputs, b"", seed)[0]
 
-    def step(self, inputs: Sequence[Any], state: bytes) -> tuple[list[Any], bytes]:
+    def step(self, inputs: Sequence[Any], state: bytes, seed: int = 0) -> tuple[list[Any], bytes]:
         """The outputs, and the next state. A stream starts with no bytes."""
         layout = self._program.signature.state
         exchange = Exchange.of(self._program.signature, inputs, self._target.big_endian, state)
-        response = self.exchange(exchange.request())
+        response = self.exchange(exchange.request(seed))
         return exchange.results(response, self._program), response[-layout.size :] if layout else b""
 
     def play(self, steps: Iterable[Sequence[Any]]) -> list[list[Any]]:

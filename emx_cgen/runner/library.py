@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import dataclasses
+import itertools
 import struct
-import tempfile
+import subprocess
 from collections.abc import Sequence
-from pathlib import Path
+from functools import cache
 
 import numpy as np
 
@@ -17,12 +19,16 @@ from emx_cgen.files import write_folder
 from emx_cgen.ir.dtypes import Array
 from emx_cgen.runner.cache import BuildCache, cache_key
 from emx_cgen.runner.linking import linked_arguments
+from emx_cgen.runner.loading import LoadedLibrary
 from emx_cgen.runner.statuses import HEADER, LINE, line_tracking, status_error
 from emx_cgen.runner.toolchain import BuildOptions, find_toolchain
 from emx_cgen.targets import Target
+from emx_cgen.temporary import TemporaryFolder
 
 _LIBRARY = "model.so"
 _CACHE_LINE = 64
+# MinGW keeps the DLLs of its runtime where ctypes does not look. Given last, these link in what the compiler adds.
+_STATIC_RUNTIME = ("-static-libgcc", "-Wl,-Bstatic")
 
 # ctypes converts each argument at a cost, and takes at most 1,024, so the addresses come in one array.
 _SOURCE = """\
@@ -39,6 +45,15 @@ _SOURCE = """\
 int emx_failed_line(void)
 {{
     return {line};
+}}
+
+uint64_t *emx_seed(void)
+{{
+#ifdef EMX_SEED
+    return &EMX_SEED;
+#else
+    return NULL;
+#endif
 }}
 
 int emx_call(void *const *emx_data, const int *emx_dims, int *emx_extents)
@@ -62,19 +77,46 @@ class Library:
 
     def __init__(self, program: Program, target: Target, options: BuildOptions) -> None:
         signature = program.signature
-        self._program = program
-        self._library = _build(program, target, options)
+        self._program, self._image = program, _build(program, target, options)
         self._addresses = struct.Struct(f"{len(signature.memories) + len(signature.parameters)}P")
-        self._call = self._library.emx_call
-        self._workspace_bytes = self._library[f"{signature.name}_workspace_bytes"]
+        content = next((file for file in program.files.values() if isinstance(file, bytes)), b"")
+        self._weights = aligned_zeros(len(content))
+        self._weights[:] = np.frombuffer(content, np.uint8)
+        self._load()
+
+    def _load(self) -> None:
+        name = self._program.signature.name
+        self._loaded = LoadedLibrary(self._image, "-fopenmp" in self._program.link_flags)
+        library = self._library = self._loaded.functions
+        self._call = library.emx_call
+        self._workspace_bytes = library[f"{name}_workspace_bytes"]
         self._workspace_bytes.restype = ctypes.c_size_t
-        if content := next((file for file in program.files.values() if isinstance(file, bytes)), None):
-            self._weights = aligned_zeros(len(content))
-            self._weights[:] = np.frombuffer(content, np.uint8)
-            bind = self._library[f"{signature.name}_bind"]
-            bind.restype, bind.argtypes = ctypes.c_bool, [ctypes.c_void_p, ctypes.c_size_t]
-            if not bind(self._weights.ctypes.data, len(content)):
-                raise BuildError("the library refused its own weights")
+        library.emx_seed.restype = ctypes.c_void_p
+        self._seed_address = library.emx_seed()
+        self.seed = ctypes.c_uint64.from_address(self._seed_address) if self._seed_address else ctypes.c_uint64()
+        bind = library[f"{name}_bind"]
+        bind.restype, bind.argtypes = ctypes.c_bool, [ctypes.c_void_p, ctypes.c_size_t]
+        if not bind(self._weights.ctypes.data, self._weights.size):
+            raise BuildError("the library refused its own weights")
+
+    def fork(self) -> Library:
+        """One with the same weights and a seed of its own. Code that draws random numbers is loaded anew for that."""
+        other = copy.copy(self)
+        other.seed = ctypes.c_uint64()
+        if self._seed_address:
+            other._load()
+        other.seed.value = self.seed.value
+        return other
+
+    def new_state(self) -> Array | None:
+        """The state of a new stream. Where that is all zeros, no page is touched before a call needs it."""
+        signature = self._program.signature
+        if not signature.state:
+            return None
+        state = aligned_zeros(signature.state.size)
+        if signature.state.initial:
+            self._library[f"{signature.name}_reset"](ctypes.c_void_p(state.ctypes.data))
+        return state
 
     def workspace_bytes(self, dims: Sequence[int]) -> int:
         return int(self._workspace_bytes(*dims))
@@ -89,7 +131,7 @@ class Library:
         return status_error(self._program, status, self._library.emx_failed_line())
 
 
-def _build(program: Program, target: Target, options: BuildOptions) -> ctypes.CDLL:
+def _build(program: Program, target: Target, options: BuildOptions) -> bytes:
     signature = program.signature
     data = [f"emx_data[{n}]" for n in range(len(signature.memories) + len(signature.parameters))]
     arguments = [
@@ -108,13 +150,13 @@ def _build(program: Program, target: Target, options: BuildOptions) -> ctypes.CD
     main, *data_files = (text for name, text in program.files.items() if name.endswith(".c"))
     sources = {"library.c": shim, **dict(zip(["model_data.c"], data_files))}
     toolchain = find_toolchain(
-        target, dataclasses.replace(options, cflags=("-O3", "-fPIC", "-shared", *options.cflags))
+        target, dataclasses.replace(options.for_measuring(), cflags=("-fPIC", "-shared", *options.cflags))
     )
-    with tempfile.TemporaryDirectory(prefix="emx-cgen-", ignore_cleanup_errors=True) as name:
-        folder = Path(name)
+    with TemporaryFolder() as folder:
         own = linked_arguments(program, options.link, folder)
-        libraries = [*own, *program.link_flags, "-lm"]
-        key = cache_key([*toolchain.command, toolchain.identity, *libraries, *map(str, (main, *sources.values()))])
+        libraries = [*own, *program.link_flags, "-lm", *(_STATIC_RUNTIME if _is_mingw(toolchain.command) else ())]
+        texts = (program.without_banner(str(text)) for text in (main, *sources.values()))
+        key = cache_key(itertools.chain(toolchain.command, [toolchain.identity], libraries, texts))
 
         def build() -> None:
             write_folder(folder, {"model.c": main, HEADER: program.header, **sources})
@@ -124,7 +166,10 @@ def _build(program: Program, target: Target, options: BuildOptions) -> ctypes.CD
             build()
         else:
             BuildCache().provide(folder / _LIBRARY, key, build)
-        try:
-            return ctypes.CDLL(str(folder / _LIBRARY))
-        except OSError as error:
-            raise BuildError(f"the compiled model cannot be loaded ({error}); is $TMPDIR executable?") from error
+        return (folder / _LIBRARY).read_bytes()
+
+
+@cache
+def _is_mingw(command: tuple[str, ...]) -> bool:
+    machine = subprocess.run([*command, "-dumpmachine"], capture_output=True, text=True, errors="replace").stdout
+    return machine.strip().endswith(("-mingw32", "-windows-gnu"))

@@ -41,9 +41,8 @@ class Exchange:
             names = ", ".join(repr(port.name) for port in signature.input_ports) or "none"
             raise RunError(f"{len(values)} inputs were given, but the model's are: {names}")
         given = [array for port, value in zip(signature.input_ports, values) for array in port_arrays(port, value)]
-        growing = list(signature.state.getters) if signature.state else []
-        lengths = np.frombuffer(state, ">i4" if big_endian else "<i4", len(growing)).tolist() if state else ()
-        dims: dict[Expr, int] = dict(zip(growing, lengths or [0] * len(growing)))
+        lengths, held = signature.state.read_head(state, big_endian) if signature.state else ({}, {})
+        dims: dict[Expr, int] = dict(lengths.items())
         present = [(parameter, array) for parameter, array in zip(signature.inputs, given) if array is not None]
         for parameter, array in present:
             for extent, size in zip(parameter.tensor.shape, array.shape):
@@ -56,6 +55,10 @@ class Exchange:
                 raise BoundError(
                     f"{dim} is {size}, past its --input-dim bound of {dim.hi}; raise that", Status.CAPACITY_EXCEEDED
                 )
+        for dim, size in held.items():
+            if dims.get(dim, size) != size:
+                problem = f"{dim} is {dims[dim]}, but was {size} when this stream began, and its state has that shape"
+                raise StatusError(f"{problem}; reset the stream first", Status.SHAPE_MISMATCH)
         dims |= {dim: dims.get(dim, 0) for dim in signature.dims}  # the others belong to absent optionals
         arrays = [
             blank_array(p.tensor, [evaluate_extent(n, dims) for n in p.tensor.shape]) if array is None else array
@@ -89,11 +92,11 @@ class Exchange:
         shape = enumerate(parameter.tensor.shape)
         return tuple(reported[axis] if axis in reported else evaluate_extent(n, self.dims) for axis, n in shape)
 
-    def request(self) -> bytes:
+    def request(self, seed: int = 0) -> bytes:
         sizes = [*(self.dims[dim] for dim in self.signature.dims), *map(self._bytes_of, self.signature.parameters)]
         if max(sizes, default=0) >= 2**32:
             raise RunError("an input or output takes 4 GiB or more; run it in smaller batches")
-        return np.array(sizes, f"{self.byte_order}u4").tobytes() + self.input_bytes() + self.state
+        return np.array([*sizes, seed % 2**32], f"{self.byte_order}u4").tobytes() + self.input_bytes() + self.state
 
     def _encode(self, array: Array, dtype: DType) -> Array:
         if dtype is STRING:

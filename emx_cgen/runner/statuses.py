@@ -22,6 +22,8 @@ _MEANINGS = {
     Status.SHAPE_MISMATCH: "shapes do not fit each other, or the declared shape of an output",
     Status.WEIGHTS_NOT_LOADED: "the weights are not loaded",
     Status.INVALID_VALUE: "an input holds a value that its operator does not accept",
+    Status.BUSY: "another call is using the static workspace",
+    Status.NEEDS_RESET: "an earlier call failed after it had changed the state; reset the stream",
 }
 
 

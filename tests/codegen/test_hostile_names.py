@@ -81,3 +81,12 @@ def test_any_model_name_builds(tmp_path, name):
 def test_a_valid_model_name_is_kept():
     names = ["model", "KWS", "My_Net2", "stream", "net_"]
     assert list(map(symbol_prefix, names)) == names
+
+
+def test_names_in_other_scripts_give_distinct_symbols():
+    names = ["模型", "网络", "Модель", "模型1", "网络1", "模型_v2", "网络_v2", "🙂", "--", "++", "\udcff", "model"]
+    symbols = [symbol_prefix(name) for name in names]
+    assert len({symbol.upper() for symbol in symbols}) == len(names)
+    assert list(map(symbol_prefix, symbols)) == symbols
+    assert symbol_prefix("\u0439") == symbol_prefix("\u0438\u0306"), "macOS spells a file's name in the second way"
+    assert [symbol_prefix(name) for name in ("café", "my model–2", "")] == ["cafe", "my_model2", "model"]

@@ -1,4 +1,21 @@
-/* Random numbers. Each is a function of a key and a position, so no state outlives a run. Not for secrets. */
+/* Random numbers. Each is a function of a key and a position, so only the seed outlives a run. Not for secrets. */
+
+/* Gives a call its seed and advances the model's. It adds by halves, as many machines have no atomics of 64 bits. */
+static void emx_take_seed(uint64_t *seed)
+{
+    const uint32_t step = UINT32_C(0x9E3779B9);
+#if defined(__GNUC__) && defined(__GCC_ATOMIC_INT_LOCK_FREE) && (__GCC_ATOMIC_INT_LOCK_FREE == 2)
+    typedef uint32_t __attribute__((may_alias)) half;
+    half *const halves = (half *)&EMX_SEED;
+    const int low = (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__) ? 1 : 0;
+    const uint32_t before = __atomic_fetch_add(&halves[low], step, __ATOMIC_RELAXED);
+    const uint32_t carry = ((uint32_t)(before + step) < step) ? 1u : 0u;
+    *seed = ((uint64_t)__atomic_fetch_add(&halves[1 - low], carry, __ATOMIC_RELAXED) << 32) | before;
+#else
+    *seed = EMX_SEED;
+    EMX_SEED = *seed + step;
+#endif
+}
 
 /* Element `position` of the SplitMix64 sequence that starts at `key`. */
 static inline uint64_t emx_random_bits(uint64_t key, uint64_t position)
@@ -10,9 +27,9 @@ static inline uint64_t emx_random_bits(uint64_t key, uint64_t position)
 }
 
 /* The key of a node's draw. The first draw under the seed 0 has the node's own seed as its key. */
-static inline uint64_t emx_random_key(uint64_t node_seed, uint64_t draw)
+static inline uint64_t emx_random_key(uint64_t call_seed, uint64_t node_seed, uint64_t draw)
 {
-    const uint64_t variant = emx_random_bits(emx_random_bits(EMX_SEED, 0u), draw);
+    const uint64_t variant = emx_random_bits(emx_random_bits(call_seed, 0u), draw);
     return node_seed ^ variant ^ emx_random_bits(emx_random_bits(0u, 0u), 0u);
 }
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from emx_cgen.codegen.interface.loader import union_members
 from emx_cgen.codegen.interface.older_abi import OlderAbi
-from emx_cgen.codegen.interface.signature import LACKS_VLA, Parameter, Signature
+from emx_cgen.codegen.interface.shaped import ShapedEntry
+from emx_cgen.codegen.interface.signature import Parameter, Signature
 from emx_cgen.codegen.interface.state import state_functions
+from emx_cgen.codegen.interface.stream_guards import HEAD, entry_checks, with_marks
 from emx_cgen.codegen.lowering.extent_code import ExtentCode
 from emx_cgen.codegen.lowering.flattening import flatten_expressions
 from emx_cgen.codegen.lowering.layers import Layers
@@ -32,7 +33,8 @@ from emx_cgen.ir.dtypes import INT32, STRING
 from emx_cgen.ir.expr import Expr, as_expr, describe
 from emx_cgen.ir.reproducibility import is_reproducible
 from emx_cgen.ir.rewrite import tensors_in
-from emx_cgen.ir.tensor import Address, Tensor
+from emx_cgen.ir.tensor import Address, Tensor, dense_tensor
+from emx_cgen.targets import Target
 
 
 def buffers_used(body: list[st.Statement]) -> list[Tensor]:
@@ -55,12 +57,13 @@ class EntryPoints:
         plan: MemoryPlan,
         extents: ExtentCode,
         namer: Namer,
-        alignment: int,
+        target: Target,
         abi: OlderAbi | None = None,
     ) -> None:
-        self._signature, self._plan, self._extents, self._alignment = signature, plan, extents, alignment
+        self._signature, self._plan, self._extents, self._alignment = signature, plan, extents, target.alignment
+        self._target = target
         self._name, self._prefix, self._namer = signature.name, signature.macro_prefix, namer
-        self._total = as_expr(plan.total) + alignment - 1
+        self._total = as_expr(plan.total) + target.alignment - 1
         self._counted = {n: p for n, p in enumerate(signature.parameters) if signature.elements_text(p) is None}
         sizes = [as_expr(p.capacity) * signature.element_bytes(p.tensor.dtype) for p in signature.parameters]
         named = [*(buffer.start for buffer in plan.buffers), *(p.capacity for p in self._counted.values())]
@@ -126,6 +129,11 @@ class EntryPoints:
         lines = [*["EMX_DEFAULT_MODES;"] * is_reproducible(), *self._dim_checks(for_run=True)]
         if weights.file_bytes:
             lines += return_if(f"{self._name}_weights == NULL", f"{self._prefix}_WEIGHTS_NOT_LOADED")
+        if state := signature.state:
+            lines += entry_checks(state, signature.dims, self._prefix)
+            head_words = dense_tensor(INT32, (state.head_bytes // 4 + 1,))
+            names[head_words] = HEAD
+            body = with_marks(body, state, head_words, {used[tensor] for tensor in state.overwritten if tensor in used})
         for parameter in signature.parameters:
             if parameter.tensor not in used:
                 lines.append(f"(void){parameter.name};")
@@ -155,7 +163,7 @@ class EntryPoints:
             memory = Tensor(INT32, (1,))
             names[memory] = "kept"
             offsets = {used[tensor]: offset for tensor, offset in signature.state.offsets.items() if tensor in used}
-            lines.append("unsigned char *const kept = state;" if offsets else "(void)state;")
+            lines += ["unsigned char *const kept = state;"] * bool(offsets)
             layout += [st.Comment("The state.")] * bool(offsets)
             layout += [
                 DeclarePointer(buffer, Address.of(memory, (as_expr(offset),)), repr(layers.buffers.roots[buffer]))
@@ -179,32 +187,27 @@ class EntryPoints:
         return function_text(head, [*indented(self._dim_checks("1u")), *printer.block(body)])
 
     def shaped(self) -> str:
-        signature, name = self._signature, self._name
+        signature, abi = self._signature, self._abi
         if signature.state:
-            return state_functions(signature.state, name, self._prefix)
+            return state_functions(signature.state, self._name, self._prefix)
         dims = list(signature.dims.values())
         tensors = [f"({'' if p.is_output else 'const '}{p.c_type} *){p.name}" for p in signature.parameters]
+
+        def call(memory: str) -> list[str]:
+            return call_lines(f"status = {signature.function}", [memory, *dims, *tensors, *signature.extent_names], ";")
+
+        if abi:
+            before, adapted = abi.call(ExpressionPrinter(self._extents.names(f"{self._local}.")).text)
+            checks = self._dim_checks() if abi.computed_extents() else []
+            entry = ShapedEntry(abi.signature, self._target, [*checks, *before], adapted, abi.copies_outputs)
+        else:
+            entry = ShapedEntry(signature, self._target, [], call)
         if self._plan.is_static:
             c_types = {buffer.tensor.dtype.c_type for buffer in self._plan.buffers}
-            members = union_members(c_types, f"{workspace_bytes(self._plan, self._alignment)}u")
-            lines = ["static union {", *indented(members), f"}} workspace {self._prefix}_WORKSPACE_SECTION;"]
+            lines = entry.with_fixed_workspace(workspace_bytes(self._plan, self._alignment), c_types)
         else:
-            lines = [f"const size_t workspace_bytes = {name}_workspace_bytes({', '.join(dims)});"]
-            lines += return_if(f"workspace_bytes > {self._prefix}_STACK_LIMIT", f"{self._prefix}_CAPACITY_EXCEEDED")
-            fixed, fitted = (
-                f"unsigned char workspace[{n}];" for n in (f"{self._prefix}_STACK_LIMIT", "workspace_bytes")
-            )
-            lines += [f"#if {LACKS_VLA}", fixed, "#else", fitted, "#endif"]
-        memory = "workspace.bytes" if self._plan.is_static else "workspace"
-        if self._abi:
-            lines += self._dim_checks() if self._abi.computed_extents() else []
-            lines += self._abi.call(memory, ExpressionPrinter(self._extents.names(f"{self._local}.")).text)
-            signature = self._abi.signature
-        else:
-            lines += call_lines(f"return {name}_run", [memory, *dims, *tensors, *signature.extent_names], ";")
-        function = function_text(signature.shaped_heads(""), indented(lines)).splitlines()
-        function = signature.without_vla_warnings(function) if self._plan.is_static else function
-        return "\n".join([f"#ifndef {self._prefix}_NO_STATIC_WORKSPACE", *function, "#endif\n"])
+            lines = entry.with_fitted_workspace(dims)
+        return "\n".join([f"#ifndef {self._prefix}_NO_STATIC_WORKSPACE", *lines, "#endif\n"])
 
 
 def _size_and_lifetime(buffer: Buffer) -> str:

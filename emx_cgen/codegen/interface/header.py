@@ -6,6 +6,7 @@ import math
 
 from emx_cgen.codegen.interface.externs import extern_prototypes
 from emx_cgen.codegen.interface.header_extents import choice_macros
+from emx_cgen.codegen.interface.sharing import IS_UNIX
 from emx_cgen.codegen.interface.signature import Parameter, Signature
 from emx_cgen.codegen.interface.state import state_declarations, state_macros
 from emx_cgen.codegen.printing.literals import literal
@@ -19,9 +20,8 @@ from emx_cgen.ir.tensor import Tensor, format_shape
 from emx_cgen.ir.values import in_words
 from emx_cgen.targets import Target
 
-# The defaults of NAME_STACK_LIMIT, each a little under the usual stack of that system's main thread.
-_UNIX_STACK, _WINDOWS_STACK, _FIRMWARE_STACK = 7 * 2**20, 768 * 2**10, 2**10
-_ABOUT_SEED = "/* Picks the random numbers: equal seeds give equal results. The model only reads it. */"
+_UNIX_LIMIT, _WINDOWS_LIMIT, _FIRMWARE_LIMIT = 7 * 2**20, 768 * 2**10, 2**10  # the defaults of NAME_STACK_LIMIT
+_ABOUT_SEED = "/* Picks the next call's random numbers, and that call advances it. Set it to repeat a result. */"
 
 
 def header_source(
@@ -113,24 +113,31 @@ def _counting(signature: Signature) -> list[str]:
 
 
 def _shaped_entry(signature: Signature, is_static: bool, target: Target) -> list[str]:
-    memory = "a static workspace, so it is not reentrant" if is_static else "a workspace on the stack"
-    about = f"Runs the model in {memory}. Define {signature.macro_prefix}_NO_STATIC_WORKSPACE to leave it out."
+    prefix = signature.macro_prefix
+    about = f"Runs the model in a workspace of its own. Define {prefix}_NO_STATIC_WORKSPACE to leave it out."
+    busy = f"a call that finds it in use returns {prefix}_BUSY."
+    sharing = (
+        f" It never waits: {busy}" if target.bare_metal else f" Threads of a hosted system may share it; else {busy}"
+    )
     prototype = signature.without_vla_warnings(signature.shaped_heads(";"))
     if is_static:
-        return [*comment_lines(about), *prototype]
-    limit = f"{signature.macro_prefix}_STACK_LIMIT"
-    about += f" If it would take more than {limit} bytes, the result is {signature.macro_prefix}_CAPACITY_EXCEEDED."
-    default = [f"#ifndef {limit}", *_default_stack_limit(limit, target), "#endif"]
+        return [*comment_lines(about + sharing), *prototype]
+    limit = f"{prefix}_STACK_LIMIT"
+    about += f" If it would take more than {limit} bytes, the result is {prefix}_CAPACITY_EXCEEDED. It is on the stack"
+    about += "." if target.bare_metal else ", except that a large one is static under a hosted system's default limit."
+    default = [f"#ifndef {limit}", *_default_stack_limit(prefix, target), "#endif"]
     return [*default, *comment_lines(about), *prototype]
 
 
-def _default_stack_limit(macro: str, target: Target) -> list[str]:
-    """Portable C may be built for a desktop or for firmware, which only the preprocessor can tell."""
-    unix, windows, firmware = (f"#define {macro} {size}u" for size in (_UNIX_STACK, _WINDOWS_STACK, _FIRMWARE_STACK))
+def _default_stack_limit(prefix: str, target: Target) -> list[str]:
+    """On a hosted system we cannot know how much stack a thread has, so NAME spares it unless the user sets a limit."""
+    unix, windows, firmware = (
+        f"#define {prefix}_STACK_LIMIT {size}u" for size in (_UNIX_LIMIT, _WINDOWS_LIMIT, _FIRMWARE_LIMIT)
+    )
     if target.bare_metal:
         return [firmware]
-    is_unix = "#if defined(__linux__) || defined(__unix__) || defined(__APPLE__)"
-    return [is_unix, unix, "#elif defined(_WIN32)", windows, "#else", firmware, "#endif"]
+    spares = f"#define {prefix}_SPARES_STACK"
+    return [f"#if {IS_UNIX}", unix, spares, "#elif defined(_WIN32)", windows, spares, "#else", firmware, "#endif"]
 
 
 def _loading(signature: Signature, weight_file_bytes: int) -> list[str]:
@@ -140,7 +147,8 @@ def _loading(signature: Signature, weight_file_bytes: int) -> list[str]:
         about = (
             f"Call one of the first two before the model. {name}_load reads {name}.bin into static memory (define "
             f"{signature.macro_prefix}_NO_LOAD to leave it out); {name}_bind uses the file's bytes where they are, at "
-            "an address divisible by 8. Both refuse the weights of another build. "
+            "an address divisible by 8. Both refuse the weights of another build, "
+            f"and {name}_bind refuses any that are not in this machine's byte order. "
             f"{name}_check_weights reads every byte and tells whether they are undamaged: {name}_load calls it, and "
             f"callers of {name}_bind should."
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from emx_cgen.codegen.interface.signature import Signature
+from emx_cgen.codegen.printing.statements import indented
 from emx_cgen.codegen.storage.weights import Weights
 from emx_cgen.targets import Target
 
@@ -38,10 +39,16 @@ static const unsigned char {name}_digest[{header_size}] = {{
 {header}
 }};
 
+/* Whether the file's elements have the other byte order than this machine. */
+static bool emx_is_swapped(void)
+{{
+{is_swapped}
+}}
+
 bool {name}_bind(const void *weights, size_t bytes)
 {{
     const bool fits = (weights != NULL) && (bytes == {prefix}_WEIGHT_FILE_BYTES) && (((uintptr_t)weights % 8u) == 0u) &&
-                      (memcmp(weights, {name}_digest, sizeof {name}_digest) == 0);
+                      (memcmp(weights, {name}_digest, sizeof {name}_digest) == 0) && !emx_is_swapped();
     if (fits) {{
         {name}_weights = weights;
     }}
@@ -72,6 +79,24 @@ bool {name}_check_weights(const void *weights, size_t bytes)
 #ifndef {prefix}_NO_LOAD
 #include <stdio.h>
 
+static void emx_reverse_elements(unsigned char *file)
+{{
+    /* Where each run of elements of one size starts, and that size. The last row is the end of the file. */
+    static const size_t runs[{run_count}u + 1u][2] = {{
+{runs}
+    }};
+    for (size_t run = 0u; run < {run_count}u; ++run) {{
+        const size_t width = runs[run][1];
+        for (size_t at = runs[run][0]; at < runs[run + 1u][0]; at += width) {{
+            for (size_t low = 0u; low < (width / 2u); ++low) {{
+                const unsigned char byte = file[at + low];
+                file[at + low] = file[(at + width) - 1u - low];
+                file[(at + width) - 1u - low] = byte;
+            }}
+        }}
+    }}
+}}
+
 bool {name}_load(const char *path)
 {{
     static union {{
@@ -84,8 +109,11 @@ bool {name}_load(const char *path)
         if ((start == sizeof {name}_digest) && (memcmp(storage.bytes, {name}_digest, start) == 0)) {{
             {name}_weights = NULL; /* Earlier ones are about to be overwritten. */
             const size_t rest = fread(&storage.bytes[start], 1u, sizeof storage.bytes - start, file);
-            loaded = (fgetc(file) == EOF) && {name}_check_weights(storage.bytes, start + rest) &&
-                     {name}_bind(storage.bytes, start + rest);
+            loaded = (fgetc(file) == EOF) && {name}_check_weights(storage.bytes, start + rest);
+            if (loaded && emx_is_swapped()) {{
+                emx_reverse_elements(storage.bytes);
+            }}
+            {name}_weights = loaded ? storage.bytes : NULL;
         }}
         (void)fclose(file);
     }}
@@ -111,13 +139,29 @@ def _checksum(file: bytes) -> tuple[int, int]:
     return total + int.from_bytes(file[words.nbytes :], "little"), sum_of_sums % 2**64
 
 
+def _runs(signature: Signature, weights: Weights) -> list[tuple[int, int]]:
+    """Each offset in the file at which the elements change their size, and the new size."""
+    runs: list[tuple[int, int]] = []
+    for weight in weights.all:
+        width = signature.element_bytes(weight.tensor.dtype)
+        if weight.offset is not None and (not runs or runs[-1][1] != width):
+            runs.append((weight.offset, width))
+    return runs
+
+
 def loader_source(signature: Signature, weights: Weights, target: Target) -> str:
     if not weights.file_bytes:
         return _EMBEDDED.format(name=signature.name)
     c_types = {weight.tensor.dtype.c_type for weight in weights.all if weight.offset is not None} | {"uint64_t"}
     rows = [weights.header[start : start + 14] for start in range(0, len(weights.header), 14)]
     members = union_members(c_types, f"{signature.macro_prefix}_WEIGHT_FILE_BYTES")
+    runs = _runs(signature, weights)
+    is_swapped = ["const uint16_t one = 1u;", f"return *(const unsigned char *)&one == {int(target.big_endian)}u;"]
+    has_order = any(width > 1 for _, width in runs)
     return _EXTERNAL.format(
+        is_swapped="\n".join(indented(is_swapped if has_order else ["return false; /* They are single bytes. */"])),
+        run_count=len(runs),
+        runs="\n".join(f"        {{{start}u, {width}u}}," for start, width in [*runs, (weights.file_bytes, 0)]),
         name=signature.name,
         prefix=signature.macro_prefix,
         sums=_checksum(weights.file),

@@ -74,8 +74,16 @@ class OlderAbi:
         """Those that NAME works out from the dims."""
         return [as_expr(extent) for p in self._differing() for extent in p.tensor.shape if not is_run_time(extent)]
 
-    def call(self, memory: str, text: Callable[[Expr], str]) -> list[str]:
-        """The statements that call NAME_run and return. `text` prints an extent that follows from the dims."""
+    @property
+    def copies_outputs(self) -> bool:
+        """Whether an output passes through static memory, which only one call at a time may use."""
+        return any(parameter.extent_names for parameter in self._differing())
+
+    def call(self, text: Callable[[Expr], str]) -> tuple[list[str], Callable[[str], list[str]]]:
+        """What prepares the arguments, and what calls NAME_run in some memory and sets `status`.
+
+        `text` prints an extent that follows from the dims.
+        """
         prefix, namer = self._own.macro_prefix, Namer(self._namer.taken)
         before: list[str] = []
         arguments = {p.name: self._argument(p, namer, before) for p in self._own.parameters}
@@ -92,17 +100,21 @@ class OlderAbi:
                 before += return_if(f"{a} {'!=' if axis else '>'} {b}", f"{prefix}_SHAPE_MISMATCH")
         unused = [f"(void){self.signature.dims[dim]};" for dim in self._output_dims]
         extents = [f"&{name}" for name in self._own.extent_names]
-        passed = [memory, *self._own.dims.values(), *arguments.values(), *extents]
+        passed = [*self._own.dims.values(), *arguments.values(), *extents]
+
+        def run(memory: str) -> list[str]:
+            return call_lines(f"status = {self._own.function}", [memory, *passed], ";")
+
+        def run_and_copy(memory: str) -> list[str]:
+            outcome = f"status = ({' || '.join(overflows)}) ? {prefix}_CAPACITY_EXCEEDED : {prefix}_OK;"
+            body = [*run(memory), f"if (status == {prefix}_OK) {{", *indented([*copies, outcome]), "}"]
+            body.append("(void)emx_swap(&emx_is_copying, 1u, 0u);")
+            return ["if (emx_swap(&emx_is_copying, 0u, 1u) == 0u) {", *indented(body), "}"]
+
         if not copies:
-            return [*unused, *before, *call_lines(f"return {self._own.function}", passed, ";")]
-        return [
-            *before,
-            *(f"int {name} = 0;" for name in self._own.extent_names),
-            *call_lines(f"const int status = {self._own.function}", passed, ";"),
-            *return_if(f"status != {prefix}_OK", "status"),
-            *copies,
-            f"return ({' || '.join(overflows)}) ? {prefix}_CAPACITY_EXCEEDED : {prefix}_OK;",
-        ]
+            return [*unused, *before], run
+        counts = (f"int {name} = 0;" for name in self._own.extent_names)
+        return [*before, *counts, "static volatile uintptr_t emx_is_copying;"], run_and_copy
 
     def _stated(self, extent: Extent) -> str:
         return self.signature.dims[extent] if isinstance(extent, Var) else str(extent)

@@ -217,7 +217,7 @@ def describe_signature(graph: Graph, options: Options) -> Signature:
     )
     if not graph.state:
         return signature
-    state = lay_out_state(graph.state, name, namer, signature.element_bytes)
+    state = lay_out_state(graph.state, name, dims, namer, signature.element_bytes)
     return replace(signature, state=state, taken_names=frozenset(namer.taken))
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 
+import numpy as np
+
+from emx_cgen.codegen.printing.literals import initializer_lines
 from emx_cgen.codegen.printing.names import Namer, comment_text
 from emx_cgen.codegen.printing.statements import comment_lines, function_text, indented
 from emx_cgen.errors import UnsupportedError
-from emx_cgen.ir.dtypes import DType
-from emx_cgen.ir.expr import Var, as_expr
+from emx_cgen.ir.dtypes import Array, DType
+from emx_cgen.ir.expr import Shape, Var, as_expr, derived_in
 from emx_cgen.ir.graph import State
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.limits import MAX_STATIC_BYTES
@@ -19,34 +22,88 @@ _ALIGNMENT = 16  # of each tensor within the state
 
 @dataclass(frozen=True)
 class StateLayout:
+    """The state starts with a head of int32_t words.
+
+    They are the extents that grow; then for each of `held_dims` 1 more than its value, or 0 before the first call; and
+    last a mark that is set while a call is changing the state.
+    """
+
     offsets: dict[Tensor, int]
     size: int  # in bytes
     getters: dict[Var, str]  # the function that gives each growing extent
+    shapes: dict[Tensor, Shape]  # the part of each tensor that is in use
+    held_dims: tuple[Var, ...]  # parameters that shape the state, such as a batch
+    overwritten: tuple[Tensor, ...]  # the tensors whose present value a call may destroy
+    initial: dict[Tensor, Array]  # as in `State`, with no axis along which the value only repeats
+    first_lengths: tuple[int, ...]  # of the growing extents, as a stream starts
 
     @property
-    def length_bytes(self) -> int:
-        """The state starts with the extents that grow, each an int32_t."""
-        return 4 * len(self.getters)
+    def head_bytes(self) -> int:
+        return _head_bytes(self.getters, self.held_dims)
+
+    def read_head(self, state: bytes, big_endian: bool) -> tuple[dict[Var, int], dict[Var, int]]:
+        """The growing extents, and the dims that the stream is held to. No bytes stand for a new stream."""
+        if not state:
+            return dict(zip(self.getters, self.first_lengths)), {}
+        words = np.frombuffer(state, ">i4" if big_endian else "<i4", self.head_bytes // 4).tolist()
+        held = zip(self.held_dims, words[len(self.getters) :])
+        return dict(zip(self.getters, words)), {dim: word - 1 for dim, word in held if word}
+
+    @property
+    def table_bytes(self) -> int:
+        """The constants of NAME_reset."""
+        return sum(value.nbytes for value in self.initial.values())
 
 
-def lay_out_state(state: State, name: str, namer: Namer, element_bytes: Callable[[DType], int]) -> StateLayout:
-    offsets, size = {}, 0
-    for tensor in (state.lengths, *(tensor.memory for tensor in state.tensors)):
-        offsets[tensor] = size
-        size += int(as_expr(tensor.size).value) * element_bytes(tensor.dtype)
-        size += -size % _ALIGNMENT
+def _head_bytes(extents: Sized, held_dims: Sized) -> int:
+    return 4 * (len(extents) + len(held_dims) + 1)
+
+
+def _without_repeats(value: Array, rank: int) -> Array:
+    """An axis along which all bits repeat gets the extent 1, so that NAME_reset stores them once."""
+    value = value.reshape(value.shape or (1,) * rank)
+    for axis in range(value.ndim):
+        first = value.take([0], axis) if value.shape[axis] else value
+        if np.broadcast_to(first, value.shape).tobytes() == value.tobytes():
+            value = first
+    return value
+
+
+def lay_out_state(
+    state: State, name: str, dims: dict[Var, str], namer: Namer, element_bytes: Callable[[DType], int]
+) -> StateLayout:
+    shapes = {tensor.memory: tensor.old.shape for tensor in state.tensors}
+    extents = [as_expr(extent) for shape in shapes.values() for extent in shape]
+    extents += [derived.definition for derived in derived_in(extents)]
+    held = tuple(dim for dim in dims if any(dim in extent.variables for extent in extents))
+    offsets, size = {state.lengths: 0}, _head_bytes(state.extents, held)
+    for tensor in (tensor.memory for tensor in state.tensors):
+        offsets[tensor] = size + -size % _ALIGNMENT
+        size = offsets[tensor] + int(as_expr(tensor.size).value) * element_bytes(tensor.dtype)
+    size += -size % _ALIGNMENT
     if size > MAX_STATIC_BYTES:
         raise UnsupportedError(
             f"the state would take {size:,} bytes, past the limit of {MAX_STATIC_BYTES:,}; "
             "state tighter bounds with --input-dim"
         )
+    # Each getter has a macro in capitals that ends in _MAX, as a bounded dimension has.
+    capitals = {f"{name}_{c_name}".upper() for dim, c_name in dims.items() if dim.capacity is not None}
+    taken_by_c = {f"{name.upper()}_OK", "size_t", "ptrdiff_t", "wchar_t"}
     getters = {}
     for extent in state.extents:
-        while (getter := f"{name}_{namer.fresh(extent.name, 'extent')}") in namer.taken:
-            pass
+        getter = f"{name}_{namer.fresh(extent.name, 'extent')}"
+        while getter in namer.taken or getter in taken_by_c or getter.upper() in capitals:
+            getter = f"{name}_{namer.fresh(extent.name, 'extent')}"
         namer.taken.add(getter)
+        capitals.add(getter.upper())
         getters[extent] = getter
-    return StateLayout(offsets, max(size, _ALIGNMENT), getters)
+    # What is appended lies past the present extent, so it counts only once the lengths are written.
+    overwritten = (state.lengths, *(tensor.memory for tensor in state.tensors if tensor.new is not tensor.memory))
+    initial = {
+        tensor: _without_repeats(value, tensor.rank) for tensor, value in state.initial.items() if tensor.size != 0
+    }
+    lengths = np.broadcast_to(state.initial.get(state.lengths, 0), len(getters)).tolist()
+    return StateLayout(offsets, size, getters, shapes, held, overwritten, initial, tuple(lengths))
 
 
 def state_macros(layout: StateLayout, prefix: str) -> list[str]:
@@ -65,9 +122,31 @@ def state_declarations(layout: StateLayout, name: str, prefix: str) -> list[str]
     return lines
 
 
+def _initialised(tensor: Tensor, value: Array, offset: int) -> list[str]:
+    """Fills the tensor from a table, whose axes of extent 1 repeat."""
+    shape, c_type = [int(as_expr(extent).value) for extent in tensor.shape], tensor.dtype.c_type
+    terms, stride, own_stride = [], 1, 1
+    for extent, own in zip(reversed(shape), reversed(value.shape)):
+        terms += [f"(((i / {stride}) % {extent}) * {own_stride})"] * (own > 1)
+        stride, own_stride = stride * extent, own_stride * own
+    position = "i" if own_stride == stride else " + ".join(terms) or "0"
+    return [
+        f"/* {comment_text(f'{tensor.name[:80]} {tensor}')} */",
+        f"static const {c_type} initial[{value.size}] = {{",
+        *"".join(initializer_lines(value, tensor.dtype)).splitlines(),
+        "};",
+        f"{c_type} *const elements = (void *)&((unsigned char *)state)[{offset}];",
+        f"for (ptrdiff_t i = 0; i < {stride}; ++i) {{",
+        *indented([f"elements[i] = initial[{position}];"]),
+        "}",
+    ]
+
+
 def state_functions(layout: StateLayout, name: str, prefix: str) -> str:
-    clear = f"(void)memset(state, 0, {prefix}_STATE_BYTES);"
-    functions = [function_text([f"void {name}_reset(void *state)"], indented([clear]))]
+    body = [f"(void)memset(state, 0, {prefix}_STATE_BYTES);"]
+    for tensor, value in layout.initial.items():
+        body += ["{", *indented(_initialised(tensor, value, layout.offsets[tensor])), "}"]
+    functions = [function_text([f"void {name}_reset(void *state)"], indented(body))]
     for position, getter in enumerate(layout.getters.values()):
         body = ["const int32_t *const lengths = state;", f"return (int)lengths[{position}];"]
         functions.append(function_text([f"int {getter}(const void *state)"], indented(body)))

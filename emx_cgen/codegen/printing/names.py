@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -38,6 +39,7 @@ strtok strtol sync system tgamma time timer_start timer_stop tmpfile tolower tou
 y1 yn aligned_alloc clearerr dprintf fdopen fgetpos fileno freopen fsetpos getw initstate lldiv mblen mbtowc memccpy
 mkstemp mktemp pclose popen putenv putw realpath scalbln setbuf setenv setstate setvbuf srandom stpcpy strcasecmp
 strcoll strcspn strerror strncat strndup strnlen strpbrk strrchr strsep strsignal strspn strtof strtoul ungetc valloc
+getpid
 """
 
 
@@ -70,10 +72,20 @@ def identifier(text: str, fallback: str = "value") -> str:
     return f"{name}_{fallback}" if name in _RESERVED or _FOREIGN.fullmatch(name) else name
 
 
+def _loses_its_words(text: str) -> bool:
+    """Whether an identifier would lack more of the text than its punctuation, its accents and rare Latin letters."""
+    plain = unicodedata.normalize("NFKD", text)
+    lost = (c for c in plain if not c.isascii() and not unicodedata.name(c, "").startswith("LATIN"))
+    return not re.search(r"[A-Za-z0-9]|^$", plain) or any(unicodedata.category(c)[0] not in "MPZ" for c in lost)
+
+
 def symbol_prefix(text: str) -> str:
-    """The name of the entry point. One that is valid already is kept as it is."""
+    """The name of the entry point. A valid one is kept as it is, and one in another script gets a digest of itself."""
     valid = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", text) and text not in _RESERVED and not _FOREIGN.fullmatch(text)
     name = text if valid and not _LIBRARY_MACRO.fullmatch(text) else identifier(text, "model")
+    if _loses_its_words(text):
+        digest = hashlib.sha256(unicodedata.normalize("NFC", text).encode(errors="surrogatepass")).hexdigest()
+        name = f"{name}_{digest[:8]}"
     return f"{name}_model" if name in _RESERVED_GLOBALLY or name.lower() == "emx" else name
 
 

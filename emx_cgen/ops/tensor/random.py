@@ -1,4 +1,4 @@
-"""Random operators. What they draw depends only on the node's seed, the caller's seed and how often they have run."""
+"""Random operators. What they draw depends only on the node's seed, the call's seed and how often they have run."""
 
 from __future__ import annotations
 
@@ -38,24 +38,41 @@ from emx_cgen.ir import (
     select,
 )
 from emx_cgen.ir.build import copy_into, mutable_tensor, outermost, pinned_copy
+from emx_cgen.ir.graph import Nest, Node
+from emx_cgen.ir.statements import Call
 from emx_cgen.ops.common import require_rank, scalar_of
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.registry import op
 
+_TAKE_SEED = "emx_take_seed"
 _TWISTER_WORDS = 624
 _UNSEEDED = 0x5EED << 40  # apart from the seeds that people write
+
+
+def _seed_of_call(nodes: list[Node]) -> Tensor:
+    """The first random node takes it, once for each call, and the later ones read it."""
+    for node in nodes:
+        match node:
+            case Nest(body=[Call(taking, (seed,))]) if taking.name == _TAKE_SEED:
+                return seed
+    with nest() as n:
+        seed = n.tensor(UINT64, (), "seed")
+        n.call(_TAKE_SEED, seed.address(), writes=(seed,))
+    return seed
 
 
 def _next_key(seed: float | None) -> Expr:
     """A key that is new each time that the node runs, as it does in a loop."""
     with outermost() as nodes:
+        call_seed = _seed_of_call(nodes)
         draws = mutable_tensor(UINT64, (), "draws")
         copy_into(draws, constant(0, UINT64))
         if seed is None:
-            own = _UNSEEDED + len(nodes)
+            own = _UNSEEDED + len(nodes) - 1  # the node that takes the call's seed does not count
         else:
             own = seed % 2**32 if isinstance(seed, int) else struct.unpack("<Q", struct.pack("<d", seed))[0]
-    key = pinned_copy(compute((), lambda: helper("emx_random_key", UINT64, const(own, UINT64), draws[()])))
+    seeds = call_seed[()], const(own, UINT64)
+    key = pinned_copy(compute((), lambda: helper("emx_random_key", UINT64, *seeds, draws[()])))
     copy_into(draws, compute((), lambda: draws[()] + 1))
     return key[()]
 

@@ -1,6 +1,8 @@
 /*
  * classifier: an ONNX model.
  * Written by emx-cgen 1.1.0 for the target generic.
+ * Model SHA-256: 48071f8d9c241663d856840bada08c24660fe919b8b32749ed0a2796cffc3d94
+ * Options: --model-name classifier
  */
 #include <float.h>
 #include <limits.h>
@@ -21,6 +23,8 @@
 #define CLASSIFIER_SHAPE_MISMATCH 3
 #define CLASSIFIER_WEIGHTS_NOT_LOADED 4
 #define CLASSIFIER_INVALID_VALUE 5
+#define CLASSIFIER_BUSY 6
+#define CLASSIFIER_NEEDS_RESET 7
 
 #define CLASSIFIER_WORKSPACE_BYTES 47u
 
@@ -41,8 +45,8 @@ extern "C" {
 #endif
 
 /*
- * Runs the model in a static workspace, so it is not reentrant. Define CLASSIFIER_NO_STATIC_WORKSPACE to leave
- * it out.
+ * Runs the model in a workspace of its own. Define CLASSIFIER_NO_STATIC_WORKSPACE to leave it out. Threads of a
+ * hosted system may share it; else a call that finds it in use returns CLASSIFIER_BUSY.
  */
 #if defined(__cplusplus) || (defined(_MSC_VER) && !defined(__clang__))
 int classifier(const float features[1][16], float probabilities[1][8]);
@@ -73,12 +77,9 @@ bool classifier_check_weights(const void *weights, size_t bytes);
 #error "This model needs float to be IEEE binary32."
 #endif
 
-/* Define these as __attribute__((section("..."))) to place the weights and the static workspace. */
+/* Define this as __attribute__((section("..."))) to place the weights. */
 #ifndef CLASSIFIER_WEIGHTS_SECTION
 #define CLASSIFIER_WEIGHTS_SECTION
-#endif
-#ifndef CLASSIFIER_WORKSPACE_SECTION
-#define CLASSIFIER_WORKSPACE_SECTION
 #endif
 
 /* This file needs IEEE arithmetic, so -ffast-math and its parts are turned off up to its end. */
@@ -251,13 +252,83 @@ int classifier_run(void *workspace, const float *features, float *probabilities)
 }
 
 #ifndef CLASSIFIER_NO_STATIC_WORKSPACE
+#if defined(CLASSIFIER_WORKSPACE_SECTION) || \
+        !(defined(__linux__) || defined(__unix__) || defined(__APPLE__) || defined(_WIN32))
+#define EMX_STATIC_WORKSPACE
+#endif
+#ifdef EMX_STATIC_WORKSPACE
+/* Gives the word, and replaces it if it is `expected`. */
+static uintptr_t emx_swap(volatile uintptr_t *word, uintptr_t expected, uintptr_t next)
+{
+#if defined(__GNUC__) && \
+        (defined(__linux__) || (defined(__GCC_ATOMIC_POINTER_LOCK_FREE) && (__GCC_ATOMIC_POINTER_LOCK_FREE == 2)))
+    return __sync_val_compare_and_swap(word, expected, next);
+#elif defined(_MSC_VER)
+    void *_InterlockedCompareExchangePointer(void *volatile *, void *, void *);
+    return (uintptr_t)_InterlockedCompareExchangePointer((void *volatile *)word, (void *)next, (void *)expected);
+#elif defined(__TINYC__) && (defined(__x86_64__) || defined(__i386__))
+    __asm__ volatile("lock; cmpxchg %2, (%1)" : "+a"(expected) : "r"(word), "r"(next) : "memory");
+    return expected;
+#else
+    /* This is enough for interrupts, which end before the code that they interrupted goes on. */
+#ifdef __GNUC__
+    __asm__ volatile("" ::: "memory");
+#endif
+    const uintptr_t found = *word;
+    if (found == expected) {
+        *word = next;
+    }
+#ifdef __GNUC__
+    __asm__ volatile("" ::: "memory");
+#endif
+    return found;
+#endif
+}
+
+/* Define this as __attribute__((section("..."))) to place the static workspace. */
+#ifndef CLASSIFIER_WORKSPACE_SECTION
+#define CLASSIFIER_WORKSPACE_SECTION
+#endif
+
+static volatile uintptr_t emx_user;
+
+/* Takes the static workspace and gives 0, or gives -1 if another call is using it. It never waits. */
+static int emx_claim(int count)
+{
+    (void)count;
+    return (emx_swap(&emx_user, 0u, 1u) == 0u) ? 0 : -1;
+}
+
+static void emx_release(int first, int count)
+{
+    (void)first;
+    (void)count;
+    (void)emx_swap(&emx_user, 1u, 0u);
+}
+
+#endif
+
 int classifier(const float features[restrict 1][16], float probabilities[restrict 1][8])
 {
+    int status = CLASSIFIER_BUSY;
+#ifdef EMX_STATIC_WORKSPACE
     static union {
         unsigned char bytes[47u];
         float as_float[(47u + sizeof(float) - 1u) / sizeof(float)];
     } workspace CLASSIFIER_WORKSPACE_SECTION;
-    return classifier_run(workspace.bytes, (const float *)features, (float *)probabilities);
+    const int emx_first = emx_claim(1);
+    if (emx_first >= 0) {
+        status = classifier_run(workspace.bytes, (const float *)features, (float *)probabilities);
+        emx_release(emx_first, 1);
+    }
+#else
+    union {
+        unsigned char bytes[47u];
+        float as_float[(47u + sizeof(float) - 1u) / sizeof(float)];
+    } workspace;
+    status = classifier_run(workspace.bytes, (const float *)features, (float *)probabilities);
+#endif
+    return status;
 }
 #endif
 

@@ -1,6 +1,8 @@
 /*
  * embedding_loop: an ONNX model.
  * Written by emx-cgen 1.1.0 for the target generic.
+ * Model SHA-256: e48ada9db62e6cc8e5bb2a947712393b72ebeb69f0a23cb8e07747c6b868f7ff
+ * Options: --model-name embedding_loop
  */
 #include <float.h>
 #include <limits.h>
@@ -21,6 +23,8 @@
 #define EMBEDDING_LOOP_SHAPE_MISMATCH 3
 #define EMBEDDING_LOOP_WEIGHTS_NOT_LOADED 4
 #define EMBEDDING_LOOP_INVALID_VALUE 5
+#define EMBEDDING_LOOP_BUSY 6
+#define EMBEDDING_LOOP_NEEDS_RESET 7
 
 #define EMBEDDING_LOOP_WORKSPACE_BYTES 47u
 
@@ -42,8 +46,8 @@ extern "C" {
 #endif
 
 /*
- * Runs the model in a static workspace, so it is not reentrant. Define EMBEDDING_LOOP_NO_STATIC_WORKSPACE to
- * leave it out.
+ * Runs the model in a workspace of its own. Define EMBEDDING_LOOP_NO_STATIC_WORKSPACE to leave it out. Threads
+ * of a hosted system may share it; else a call that finds it in use returns EMBEDDING_LOOP_BUSY.
  */
 #ifdef __GNUC__
 #pragma GCC diagnostic push
@@ -85,12 +89,9 @@ bool embedding_loop_check_weights(const void *weights, size_t bytes);
 #error "This model needs float to be IEEE binary32."
 #endif
 
-/* Define these as __attribute__((section("..."))) to place the weights and the static workspace. */
+/* Define this as __attribute__((section("..."))) to place the weights. */
 #ifndef EMBEDDING_LOOP_WEIGHTS_SECTION
 #define EMBEDDING_LOOP_WEIGHTS_SECTION
-#endif
-#ifndef EMBEDDING_LOOP_WORKSPACE_SECTION
-#define EMBEDDING_LOOP_WORKSPACE_SECTION
 #endif
 
 /* This file needs IEEE arithmetic, so -ffast-math and its parts are turned off up to its end. */
@@ -150,6 +151,12 @@ static inline ptrdiff_t emx_index(int64_t x)
     return (ptrdiff_t)((x > limit) ? limit : ((x < -limit) ? -limit : x));
 }
 
+#if defined(__clang__) || (defined(__GNUC__) && (__GNUC__ >= 8))
+#define EMX_NO_UNROLL _Pragma("GCC unroll 1")
+#else
+#define EMX_NO_UNROLL
+#endif
+
 static inline bool emx_addressable(uint64_t bytes)
 {
     return (bytes < ((uint64_t)1 << 34)) && (bytes <= (uint64_t)PTRDIFF_MAX);
@@ -195,10 +202,22 @@ EMX_LAYER void layer2_gather_reduce_mean_loop(ptrdiff_t tokens, const int64_t *r
 {
     for (ptrdiff_t i = 0; i < 3; ++i) {
         float sum = 0.0f;
-        for (ptrdiff_t k = 0; k < tokens; ++k) {
-            const ptrdiff_t at = emx_index(in[k]);
-            sum += weights[((at < 0) ? at + 5 : at) * 3 + i];
+        float partial = 0.0f;
+        EMX_NO_UNROLL
+        for (ptrdiff_t block = 0; block < tokens; block += 512) {
+            const ptrdiff_t end = (block + 512 < tokens) ? block + 512 : tokens;
+            for (ptrdiff_t k = block; k < end; ++k) {
+                const ptrdiff_t at = emx_index(in[k]);
+                partial += weights[((at < 0) ? at + 5 : at) * 3 + i];
+            }
+            if (block + 512 <= tokens) {
+                const float carried = sum + partial;
+                const float lost = partial - (carried - sum);
+                sum = carried;
+                partial = (fabsf(lost) < INFINITY) ? lost : 0.0f;
+            }
         }
+        sum += partial;
         out[i] = sum / (float)tokens;
     }
 }
@@ -318,6 +337,62 @@ int embedding_loop_run(void *workspace, int tokens, const int64_t *ids, const in
 }
 
 #ifndef EMBEDDING_LOOP_NO_STATIC_WORKSPACE
+#if defined(EMBEDDING_LOOP_WORKSPACE_SECTION) || \
+        !(defined(__linux__) || defined(__unix__) || defined(__APPLE__) || defined(_WIN32))
+#define EMX_STATIC_WORKSPACE
+#endif
+#ifdef EMX_STATIC_WORKSPACE
+/* Gives the word, and replaces it if it is `expected`. */
+static uintptr_t emx_swap(volatile uintptr_t *word, uintptr_t expected, uintptr_t next)
+{
+#if defined(__GNUC__) && \
+        (defined(__linux__) || (defined(__GCC_ATOMIC_POINTER_LOCK_FREE) && (__GCC_ATOMIC_POINTER_LOCK_FREE == 2)))
+    return __sync_val_compare_and_swap(word, expected, next);
+#elif defined(_MSC_VER)
+    void *_InterlockedCompareExchangePointer(void *volatile *, void *, void *);
+    return (uintptr_t)_InterlockedCompareExchangePointer((void *volatile *)word, (void *)next, (void *)expected);
+#elif defined(__TINYC__) && (defined(__x86_64__) || defined(__i386__))
+    __asm__ volatile("lock; cmpxchg %2, (%1)" : "+a"(expected) : "r"(word), "r"(next) : "memory");
+    return expected;
+#else
+    /* This is enough for interrupts, which end before the code that they interrupted goes on. */
+#ifdef __GNUC__
+    __asm__ volatile("" ::: "memory");
+#endif
+    const uintptr_t found = *word;
+    if (found == expected) {
+        *word = next;
+    }
+#ifdef __GNUC__
+    __asm__ volatile("" ::: "memory");
+#endif
+    return found;
+#endif
+}
+
+/* Define this as __attribute__((section("..."))) to place the static workspace. */
+#ifndef EMBEDDING_LOOP_WORKSPACE_SECTION
+#define EMBEDDING_LOOP_WORKSPACE_SECTION
+#endif
+
+static volatile uintptr_t emx_user;
+
+/* Takes the static workspace and gives 0, or gives -1 if another call is using it. It never waits. */
+static int emx_claim(int count)
+{
+    (void)count;
+    return (emx_swap(&emx_user, 0u, 1u) == 0u) ? 0 : -1;
+}
+
+static void emx_release(int first, int count)
+{
+    (void)first;
+    (void)count;
+    (void)emx_swap(&emx_user, 1u, 0u);
+}
+
+#endif
+
 #ifdef __GNUC__
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wvla"
@@ -329,11 +404,27 @@ int embedding_loop(int tokens, const int64_t ids[restrict tokens], const int64_t
         float state[restrict 3])
 #endif
 {
+    int status = EMBEDDING_LOOP_BUSY;
+#ifdef EMX_STATIC_WORKSPACE
     static union {
         unsigned char bytes[47u];
         float as_float[(47u + sizeof(float) - 1u) / sizeof(float)];
     } workspace EMBEDDING_LOOP_WORKSPACE_SECTION;
-    return embedding_loop_run(workspace.bytes, tokens, (const int64_t *)ids, (const int64_t *)rounds, (float *)state);
+    const int emx_first = emx_claim(1);
+    if (emx_first >= 0) {
+        status =
+                embedding_loop_run(workspace.bytes, tokens, (const int64_t *)ids, (const int64_t *)rounds,
+                (float *)state);
+        emx_release(emx_first, 1);
+    }
+#else
+    union {
+        unsigned char bytes[47u];
+        float as_float[(47u + sizeof(float) - 1u) / sizeof(float)];
+    } workspace;
+    status = embedding_loop_run(workspace.bytes, tokens, (const int64_t *)ids, (const int64_t *)rounds, (float *)state);
+#endif
+    return status;
 }
 #ifdef __GNUC__
 #pragma GCC diagnostic pop

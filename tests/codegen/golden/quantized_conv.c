@@ -1,6 +1,8 @@
 /*
  * quantized_conv: an ONNX model.
  * Written by emx-cgen 1.1.0 for the target x86-64-v3 (avx2, vector).
+ * Model SHA-256: 8ad29411291dd48198e006e677f4988133cb3ee9c393e018c3f72ed658f9bed5
+ * Options: --model-name quantized_conv --target x86-64-v3
  */
 #include <float.h>
 #include <limits.h>
@@ -21,6 +23,8 @@
 #define QUANTIZED_CONV_SHAPE_MISMATCH 3
 #define QUANTIZED_CONV_WEIGHTS_NOT_LOADED 4
 #define QUANTIZED_CONV_INVALID_VALUE 5
+#define QUANTIZED_CONV_BUSY 6
+#define QUANTIZED_CONV_NEEDS_RESET 7
 
 #define QUANTIZED_CONV_WORKSPACE_BYTES 383u
 
@@ -49,8 +53,8 @@ extern "C" {
 #endif
 
 /*
- * Runs the model in a static workspace, so it is not reentrant. Define QUANTIZED_CONV_NO_STATIC_WORKSPACE to
- * leave it out.
+ * Runs the model in a workspace of its own. Define QUANTIZED_CONV_NO_STATIC_WORKSPACE to leave it out. Threads
+ * of a hosted system may share it; else a call that finds it in use returns QUANTIZED_CONV_BUSY.
  */
 #if defined(__cplusplus) || (defined(_MSC_VER) && !defined(__clang__))
 int quantized_conv(const int8_t image[1][4][4][4], int8_t features[1][4][4][8]);
@@ -84,12 +88,9 @@ bool quantized_conv_check_weights(const void *weights, size_t bytes);
 #error "This model needs float to be IEEE binary32."
 #endif
 
-/* Define these as __attribute__((section("..."))) to place the weights and the static workspace. */
+/* Define this as __attribute__((section("..."))) to place the weights. */
 #ifndef QUANTIZED_CONV_WEIGHTS_SECTION
 #define QUANTIZED_CONV_WEIGHTS_SECTION
-#endif
-#ifndef QUANTIZED_CONV_WORKSPACE_SECTION
-#define QUANTIZED_CONV_WORKSPACE_SECTION
 #endif
 
 #if !defined(QUANTIZED_CONV_ALLOW_SLOW_BUILD) \
@@ -478,13 +479,83 @@ int quantized_conv_run(void *workspace, const int8_t *image, int8_t *features)
 }
 
 #ifndef QUANTIZED_CONV_NO_STATIC_WORKSPACE
+#if defined(QUANTIZED_CONV_WORKSPACE_SECTION) || \
+        !(defined(__linux__) || defined(__unix__) || defined(__APPLE__) || defined(_WIN32))
+#define EMX_STATIC_WORKSPACE
+#endif
+#ifdef EMX_STATIC_WORKSPACE
+/* Gives the word, and replaces it if it is `expected`. */
+static uintptr_t emx_swap(volatile uintptr_t *word, uintptr_t expected, uintptr_t next)
+{
+#if defined(__GNUC__) && \
+        (defined(__linux__) || (defined(__GCC_ATOMIC_POINTER_LOCK_FREE) && (__GCC_ATOMIC_POINTER_LOCK_FREE == 2)))
+    return __sync_val_compare_and_swap(word, expected, next);
+#elif defined(_MSC_VER)
+    void *_InterlockedCompareExchangePointer(void *volatile *, void *, void *);
+    return (uintptr_t)_InterlockedCompareExchangePointer((void *volatile *)word, (void *)next, (void *)expected);
+#elif defined(__TINYC__) && (defined(__x86_64__) || defined(__i386__))
+    __asm__ volatile("lock; cmpxchg %2, (%1)" : "+a"(expected) : "r"(word), "r"(next) : "memory");
+    return expected;
+#else
+    /* This is enough for interrupts, which end before the code that they interrupted goes on. */
+#ifdef __GNUC__
+    __asm__ volatile("" ::: "memory");
+#endif
+    const uintptr_t found = *word;
+    if (found == expected) {
+        *word = next;
+    }
+#ifdef __GNUC__
+    __asm__ volatile("" ::: "memory");
+#endif
+    return found;
+#endif
+}
+
+/* Define this as __attribute__((section("..."))) to place the static workspace. */
+#ifndef QUANTIZED_CONV_WORKSPACE_SECTION
+#define QUANTIZED_CONV_WORKSPACE_SECTION
+#endif
+
+static volatile uintptr_t emx_user;
+
+/* Takes the static workspace and gives 0, or gives -1 if another call is using it. It never waits. */
+static int emx_claim(int count)
+{
+    (void)count;
+    return (emx_swap(&emx_user, 0u, 1u) == 0u) ? 0 : -1;
+}
+
+static void emx_release(int first, int count)
+{
+    (void)first;
+    (void)count;
+    (void)emx_swap(&emx_user, 1u, 0u);
+}
+
+#endif
+
 int quantized_conv(const int8_t image[restrict 1][4][4][4], int8_t features[restrict 1][4][4][8])
 {
+    int status = QUANTIZED_CONV_BUSY;
+#ifdef EMX_STATIC_WORKSPACE
     static union {
         unsigned char bytes[383u];
         int16_t as_int16[(383u + sizeof(int16_t) - 1u) / sizeof(int16_t)];
     } workspace QUANTIZED_CONV_WORKSPACE_SECTION;
-    return quantized_conv_run(workspace.bytes, (const int8_t *)image, (int8_t *)features);
+    const int emx_first = emx_claim(1);
+    if (emx_first >= 0) {
+        status = quantized_conv_run(workspace.bytes, (const int8_t *)image, (int8_t *)features);
+        emx_release(emx_first, 1);
+    }
+#else
+    union {
+        unsigned char bytes[383u];
+        int16_t as_int16[(383u + sizeof(int16_t) - 1u) / sizeof(int16_t)];
+    } workspace;
+    status = quantized_conv_run(workspace.bytes, (const int8_t *)image, (int8_t *)features);
+#endif
+    return status;
 }
 #endif
 

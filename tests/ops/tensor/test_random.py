@@ -1,8 +1,12 @@
+import copy
 import math
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from c_support import build, run_main, write_model
+from firmware_support import require_target
 from numerics_support import Nodes, Weight
 from support import floats, parse_model, run_compiled
 
@@ -84,3 +88,64 @@ def test_the_caller_picks_the_stream(tmp_path):
         int main(void) { return !(draw(1) == draw(1) && draw(1) != draw(2) && draw(0) != draw(1)); }""")
     subprocess.run(["cc", "-std=c99", "main.c", "model.c", "-lm", "-o", "main"], cwd=tmp_path, check=True)
     assert subprocess.run([tmp_path / "main"]).returncode == 0
+
+
+TWO_DRAWS = parse_model(
+    "g () => (y, z) { y = RandomUniform<shape = [1], dtype = 11>() z = RandomNormal<shape = [1]>() }"
+)
+
+
+def test_each_call_of_a_session_draws_anew_until_the_seed_is_set_again():
+    session = emx_cgen.load(TWO_DRAWS, seed=7, strict_warnings=True)
+    assert session.seed == 7
+    draws = np.array([session.run([]) for _ in range(50)])
+    assert np.unique(draws).size == 100
+    session.seed = 7
+    twin = copy.copy(session)
+    for each in (session, twin):
+        np.testing.assert_array_equal([each.run([]) for _ in range(50)], draws)
+    session.seed = 8
+    assert not np.isin([session.run([]) for _ in range(50)], draws).any()
+    for seed in (-1, 2**64, 1.5, "7"):
+        with pytest.raises(ValueError, match="whole number"):
+            session.seed = seed
+
+
+def test_threads_of_a_session_draw_different_numbers():
+    session = emx_cgen.load(TWO_DRAWS)
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(lambda _: session.run([])[0].item(), range(400)))) == 400
+
+
+def test_concurrent_calls_in_c_each_get_a_seed_of_their_own(tmp_path):
+    write_model(tmp_path, TWO_DRAWS)
+    source = """#include <pthread.h>
+    #include "model.h"
+    static void *work(void *unused) {
+        unsigned char workspace[MODEL_WORKSPACE_BYTES];
+        double y;
+        float z;
+        for (int i = 0; i < 200000; ++i) { EXPECT(model_run(workspace, &y, &z) == MODEL_OK); }
+        return unused;
+    }
+    int main(void) {
+        pthread_t threads[4];
+        for (int i = 0; i < 4; ++i) { EXPECT(pthread_create(&threads[i], NULL, work, NULL) == 0); }
+        for (int i = 0; i < 4; ++i) { EXPECT(pthread_join(threads[i], NULL) == 0); }
+        EXPECT(model_seed == 800000u * UINT64_C(0x9E3779B9));
+        return 0;
+    }"""
+    run_main(tmp_path, source, "model.c", "-pthread", "-O2")
+
+
+def test_the_seed_advances_alike_on_a_big_endian_machine_and_without_atomics(tmp_path):
+    require_target("powerpc")
+    write_model(tmp_path, TWO_DRAWS)
+    (tmp_path / "main.c").write_text("""#include "model.h"
+        #include <stdio.h>
+        int main(void) { double y[1]; float z[1]; for (int i = 0; i < 9; ++i) { model(y, z); printf("%a ", *y); } }""")
+    printed = set()
+    for cc, flags, runner in [("gcc", [], []), ("tcc", [], []), ("powerpc-linux-gnu-gcc", ["-static"], ["qemu-ppc"])]:
+        build(tmp_path, "main.c", "model.c", "-lm", *flags, cc=cc)
+        printed.add(subprocess.check_output([*runner, "./a.out"], cwd=tmp_path))
+    assert len(printed) == 1 and len(set(printed.pop().split())) == 9
