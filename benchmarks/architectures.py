@@ -1,7 +1,8 @@
 """Writes full-size networks with seeded random weights, for `latency.py`, `threads.py` and `network_error.py`.
 
     pip install torch transformers
-    python benchmarks/architectures.py DIR
+    python benchmarks/architectures.py DIR             # the six that are timed
+    python benchmarks/architectures.py DIR mobilevit   # or those that are named
 
 The batch is dynamic, and so is the length of a sequence. Each folder's data.json pins them to the size of its inputs.
 """
@@ -22,11 +23,12 @@ NETWORKS = {
     "bert_512": ("BertModel", {"vocab_size": 1000, **ENCODER}, (1, 512)),
     "convnext": ("ConvNextModel", {"depths": [2, 2, 6, 2], "hidden_sizes": [48, 96, 192, 384]}, IMAGE),
     "mobilenet_v2": ("MobileNetV2Model", {}, IMAGE),
-    "mobilevit": ("MobileViTModel", {}, (1, 3, 256, 256)),
     "segformer": ("SegformerForSemanticSegmentation", {"num_labels": 19}, (1, 3, 256, 256)),
     "swin": ("SwinModel", {"depths": [2, 2, 2, 2], "embed_dim": 48}, IMAGE),
     "wav2vec2": ("Wav2Vec2Model", ENCODER, (1, 16000)),
 }
+# It amplifies rounding errors, and so shows what a kernel's noise does to a whole network.
+SENSITIVE = {"mobilevit": ("MobileViTModel", {}, (1, 3, 256, 256))}
 
 
 class Positional(torch.nn.Module):
@@ -46,7 +48,11 @@ def write(folder, class_name, settings, shape):
     if kind.main_input_name == "input_ids":
         feeds = {"x": torch.randint(settings["vocab_size"], shape), "mask": torch.ones(shape, dtype=torch.int64)}
     # With BatchNorm's default statistics, the values would shrink to subnormal numbers.
-    torch.optim.swa_utils.update_bn([feeds["x"]], network)
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.train().momentum = None
+    network(*feeds.values())
+    network.eval()
     axes = dict(enumerate(["batch", "length"][: 2 if len(shape) == 2 else 1]))
     (data := folder / "test_data_set_0").mkdir(parents=True, exist_ok=True)
     options = {"input_names": list(feeds), "dynamic_axes": dict.fromkeys(feeds, axes), "opset_version": 17}
@@ -61,5 +67,5 @@ def write(folder, class_name, settings, shape):
 
 
 if __name__ == "__main__":
-    for name, description in NETWORKS.items():
-        write(Path(sys.argv[1], name), *description)
+    for name in sys.argv[2:] or NETWORKS:
+        write(Path(sys.argv[1], name), *(NETWORKS | SENSITIVE)[name])

@@ -1,6 +1,6 @@
 """The rounding error of whole networks against float64, beside onnxruntime's.
 
-    python benchmarks/architectures.py DIR
+    python benchmarks/architectures.py DIR && python benchmarks/architectures.py DIR mobilevit
     python benchmarks/network_error.py DIR
 
 The exact result is that of the same graph with every float32 widened to float64, as compiled C. A figure is the largest

@@ -15,7 +15,7 @@ import numpy as np
 
 from emx_cgen.ir.arrays import new_array
 from emx_cgen.ir.dtypes import Array
-from emx_cgen.ir.expr import Expr, Extent, Helper, Index, Reduce, Sum, as_expr, walk
+from emx_cgen.ir.expr import Expr, Extent, Helper, Index, Reduce, Sum, as_expr, derived_in, walk
 from emx_cgen.ir.index import ravel
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.reproducibility import is_reproducible, with_one_nan
@@ -126,6 +126,16 @@ def _unevaluated(tensor: Tensor) -> dict[Tensor, list[Tensor]]:
 
 def evaluate_extent(extent: Extent, dims: Mapping[Replaced, int]) -> int:
     return extent if isinstance(extent, int) else int(replace(extent, dims).value)
+
+
+def evaluate_extents(exprs: Sequence[Expr], dims: Mapping[Expr, Array]) -> list[Array]:
+    """Extents, or tests of them, for many sizes of the dims at once. The arrays of sizes broadcast together."""
+    values = dict(dims)
+    with np.errstate(all="ignore"):
+        for derived in derived_in(exprs):
+            operands: dict[Expr, Array] = {operand: values[operand] for operand in derived.definition.variables}
+            values[derived] = _Evaluator(operands, 1, {}).value(derived.definition)
+        return list(map(_Evaluator(values, 1, {}).value, exprs))
 
 
 def _evaluate(out: Tensor, computed: Mapping[Tensor, Array]) -> Array:

@@ -59,7 +59,8 @@ class Kernel:
     is_relaxed: bool = False  # it serves only under --relaxed-numerics
     decodes: bool = False  # it takes weights that have a `Coding`, and only those
     # Under --reproducible only these serve. They give the bits of `plain_body`: integer sums are exact, and float sums
-    # add one rounded product at a time, in the order of `depth`. They may multiply padding by finite weights.
+    # add one rounded product at a time, in the order of `depth` and through `TileSums`.
+    # They may multiply padding by finite weights.
     is_reproducible: bool = False
 
     def serves(self, node: Contraction, target: Target) -> bool:
