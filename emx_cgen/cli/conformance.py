@@ -12,14 +12,16 @@ from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
 from emx_cgen.harness.adoption import init
 from emx_cgen.harness.gate import comment, diff, evidence, ways_out
+from emx_cgen.harness.logs import inert
 from emx_cgen.harness.publishing import matrix, site, summary
 from emx_cgen.harness.publishing.coverage import Coverage
 from emx_cgen.harness.publishing.ledger import Ledger
-from emx_cgen.harness.records import digests, revisions, source, store
+from emx_cgen.harness.records import conflicts, digests, revisions, source, store
 from emx_cgen.harness.records.revisions import load_folder_or_revision
 from emx_cgen.harness.records.runs import combine_runs, load_run
 from emx_cgen.harness.records.update import editing, record
 from emx_cgen.harness.suites import export
+from emx_cgen.protos import listed
 
 _MOST_LISTED = 20
 
@@ -29,7 +31,9 @@ def run(args: argparse.Namespace) -> int:
         "diff": _diff,
         "accept": _accept,
         "mark": _mark,
+        "widen": _mark,
         "unmark": _mark,
+        "resolve": _resolve,
         "report": _report,
         "merge": _merge,
         "agree": _agree,
@@ -43,7 +47,7 @@ def _print(text: str) -> None:
     """Markdown goes to GitHub as UTF-8, whatever the encoding of the console."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
-    sys.stdout.write(text)
+    sys.stdout.write(inert(text))
 
 
 def _load_existing(folder: Path) -> store.Expectations:
@@ -65,7 +69,7 @@ def _diff(args: argparse.Namespace, console: Console) -> int:
     head = _load_existing(folder) if args.head is None else load_folder_or_revision(args.head, folder)
     result = diff.diff(base, head)
     if args.results:
-        is_folder = args.head is None or Path(args.head).is_dir()
+        is_folder = args.head is None or revisions.is_folder(args.head, folder)
         where, revision = (Path(args.head or folder), None) if is_folder else (folder, args.head)
         not_code = [where, matrix.path_for(where), *args.results]
         runs = [load_run(path) for path in args.results]
@@ -88,10 +92,10 @@ def _accept(args: argparse.Namespace, console: Console) -> int:
     changed: list[Path] = []
     with editing(folder, changed) as head:
         accepted = ways_out.accept(base, head, args.reason, args.cases)
-    rows = [{"case": change.case, "target": change.subject.target, "kind": change.kind} for change in accepted]
+    rows = [{"case": c.case, "node": c.node, "target": c.subject.target, "kind": c.kind} for c in accepted]
     console.result({"accepted": rows, "changed": list(map(str, changed))})
     for change in accepted[:_MOST_LISTED]:
-        console.say(f"{change.case} on {change.subject}", "Accepted")
+        console.say(f"{change.name} on {change.subject}", "Accepted")
     if len(accepted) > _MOST_LISTED:
         console.say(f"and {len(accepted) - _MOST_LISTED} more")
     if not accepted:
@@ -109,13 +113,29 @@ def _mark(args: argparse.Namespace, console: Console) -> int:
         if subject not in expectations.subjects():
             raise HarnessError(f"nothing is recorded for {subject}; check the name, or record one case for it first")
         if args.action == "mark":
-            ways_out.mark(expectations, subject, args.cases, args.mark.replace("-", "_"), args.reason, args.link)
+            status = args.mark.replace("-", "_")
+            names = ways_out.mark(expectations, subject, args.cases, status, args.reason, args.link, args.allow)
+        elif args.action == "widen":
+            ways_out.widen(expectations, subject, args.case, args.rtol, args.atol, args.reason)
+            names = [args.case]
         else:
-            ways_out.unmark(expectations, subject, args.cases)
-    console.result({"changed": list(map(str, changed))})
-    console.say(f"{len(changed)} file(s) changed")
-    if args.action == "unmark":
+            names = ways_out.unmark(expectations, subject, args.cases)
+    console.result({"cases": names, "changed": list(map(str, changed))})
+    console.say(f"{listed(names)}: {len(changed)} file(s) changed")
+    if args.action != "mark":
         console.note("now record those cases: pytest conformance --update-expectations --case NAME")
+    return 0
+
+
+def _resolve(args: argparse.Namespace, console: Console) -> int:
+    files, disputed = conflicts.resolve(args.expectations)
+    console.result({"resolved": list(map(str, files)), "disputed": disputed})
+    console.say(f"{len(files)} file(s), which are staged" if files else "nothing: there is no conflict", "Resolved")
+    if disputed:
+        console.warn(
+            f"both sides changed {listed(disputed)}, and the better result was kept; "
+            "record them again: pytest conformance --update-expectations --case NAME"
+        )
     return 0
 
 
@@ -150,7 +170,7 @@ def _export(args: argparse.Namespace, console: Console) -> int:
 
 
 def _init(args: argparse.Namespace, console: Console) -> int:
-    settings = {"backend": args.backend, "backend_command": args.backend_command, "target": args.target}
+    settings = {key: getattr(args, key) for key in ("backend", "backend_command", "backend_server", "target")}
     harness = args.harness or init.own_requirement()
     written = init.write_project(Path(), {**settings, "refusals": args.refusal}, harness, args.force)
     console.result({"written": list(map(str, written))})
@@ -192,7 +212,12 @@ def _report(args: argparse.Namespace, console: Console) -> int:
 
 def _merge(args: argparse.Namespace, console: Console) -> int:
     known = store.load(args.expectations)
-    marked = {(s, name) for s in known.subjects() for name, entry in known.expected(s).items() if entry.is_marked}
+    marked = {
+        (subject, name)
+        for subject in known.subjects()
+        for name, entry in known.expected(subject).items()
+        if any(verdict.is_marked for verdict in entry.verdicts(name).values())
+    }
     runs = combine_runs(map(load_run, args.files), lambda subject, name: (subject, name) in marked)
     changed = record(args.expectations, runs)
     merged = []

@@ -1,6 +1,7 @@
 """The grammar of `emx-cgen conformance`."""
 
 import argparse
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,12 @@ _EXAMPLES = {
   emx-cgen conformance accept --reason 'a faster exp' test_exp test_exp_example""",
     "mark": """\
   emx-cgen conformance mark flaky test_abs --reason 'a race in the driver' --link https://example.org/12
+  emx-cgen conformance mark flaky 'Conv-*-float16*' --allow pass --allow error --reason races --link URL
   emx-cgen conformance unmark test_abs""",
+    "widen": """\
+  emx-cgen conformance widen Exp-13-float16 --rtol 0.01 --reason 'exp comes from a table'""",
+    "resolve": """\
+  git merge main || emx-cgen conformance resolve""",
     "matrix": """\
   emx-cgen conformance report                    write ONNX_SUPPORT.md
   emx-cgen conformance report --check            fail if it is stale
@@ -63,15 +69,29 @@ def add_conformance(commands: Any, command: Callable[..., argparse.ArgumentParse
     )
     add("--all-targets", action="store_true", help="with --results: every recorded target and suite was to run")
     add = action("accept", "write a reason for each change that blocks", _EXAMPLES["accept"])
-    add("cases", metavar="CASE", nargs="*", help="only these cases or targets")
+    add("cases", metavar="CASE", nargs="*", help="only these cases, nodes or targets; patterns such as 'Conv-*' too")
     add("--reason", metavar="TEXT", required=True, help="why the change is intended")
     add("--base", metavar="BASE", help="a folder or a git revision (default: origin/main, or main)")
     add = action("mark", "mark cases as flaky, or as not to be run", _EXAMPLES["mark"])
-    add("mark", choices=("flaky", "do-not-run"), help="a flaky case runs, and may give any result")
+    add("mark", choices=("flaky", "do-not-run"), help="a flaky case runs, and may give the results of --allow")
     _add_marked_cases(add)
+    add(
+        "--allow",
+        action="append",
+        default=[],
+        choices=("pass", "fail", "unsupported", "error"),
+        help="a result that a flaky case may give (repeatable; default: pass, and the recorded result or else fail)",
+    )
     add("--reason", metavar="TEXT", required=True, help="what is wrong")
     add("--link", metavar="URL", required=True, help="where the problem is tracked")
-    _add_marked_cases(action("unmark", "remove marks, so that the next update records the cases", _EXAMPLES["mark"]))
+    add = action("widen", "allow one case a wider tolerance, with a reason", _EXAMPLES["widen"])
+    add("case", metavar="CASE", help="an exact name")
+    add("--rtol", type=_bound, help="the relative tolerance")
+    add("--atol", type=_bound, help="the absolute tolerance")
+    add("--reason", metavar="TEXT", required=True, help="why the backend cannot meet the case's own")
+    _add_subject(add)
+    _add_marked_cases(action("unmark", "remove marks and widened tolerances", _EXAMPLES["mark"]))
+    action("resolve", "merge the expectations case by case, after git reported a conflict", _EXAMPLES["resolve"])
     add = action("report", "write the support matrix, and the site", _EXAMPLES["matrix"])
     add("--check", action="store_true", help="leave ONNX_SUPPORT.md alone, and exit 1 if it is stale")
     add("--base", metavar="REV", help="with --check: only warn, if the matrix and the expectations are as at REV")
@@ -94,7 +114,17 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_marked_cases(add: Callable[..., Any]) -> None:
-    add("cases", metavar="CASE", nargs="+", help="exact names")
+    add("cases", metavar="CASE", nargs="+", help="a case, CASE/NODE, or a pattern such as 'Conv-*'")
+    _add_subject(add)
+
+
+def _bound(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a number, 0 or more, not {text!r}")
+    return float(text)
+
+
+def _add_subject(add: Callable[..., Any]) -> None:
     add("--target", metavar="T", help="only on this target (default: the main one, which the others follow)")
     add("--backend", metavar="MODULE", help="a comparison backend")
 
@@ -103,6 +133,7 @@ def _add_init(parser: argparse.ArgumentParser) -> None:
     backend = parser.add_mutually_exclusive_group(required=True).add_argument
     backend("--backend", metavar="MODULE", help="a module with prepare(), as MODULE or MODULE:CLASS")
     backend("--backend-command", metavar="CMD", help="a program, run as CMD MODEL INPUT_DIR OUTPUT_DIR")
+    backend("--backend-server", metavar="CMD", help="a program that stays alive, and takes one request after another")
     add = parser.add_argument
     add("--target", metavar="T", help="passed to the backend")
     add("--refusal", metavar="REGEX", action="append", help="errors that match are clean refusals (repeatable)")

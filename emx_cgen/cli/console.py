@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TextIO
 
+from emx_cgen.harness.logs import inert
+
 _COLOURS = {"red": "1;31", "green": "1;32", "yellow": "1;33"}
 _QUIET_SECONDS = 0.5  # work shorter than this shows no progress
 _ERASE_LINE = "\r\x1b[K"
@@ -64,6 +66,7 @@ class Console:
             label = f"\x1b[{_COLOURS[colour]}m{label}\x1b[0m"
         # A model's names must neither steer the terminal nor fail to encode.
         text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+        text = inert(text)
         encoding = stream.encoding or "utf-8"
         print(" ".join(filter(None, (label, text))).encode(encoding, "backslashreplace").decode(encoding), file=stream)
 

@@ -15,22 +15,29 @@ from pathlib import Path
 import pytest
 
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.records.store import COMMAND_PREFIX, Subject
+from emx_cgen.harness.logs import inert
+from emx_cgen.harness.records.store import Subject, program_name
 from emx_cgen.harness.running.options import Project, add_options
 
 
 def conformance_suite(
-    conftest: str, backend: str = "", target: str = "", *, backend_command: str = "", refusals: Sequence[str] = ()
+    conftest: str,
+    backend: str = "",
+    target: str = "",
+    *,
+    backend_command: str = "",
+    backend_server: str = "",
+    refusals: Sequence[str] = (),
 ) -> Callable[[pytest.Parser, pytest.PytestPluginManager], None]:
     """The `pytest_addoption` hook that makes the folder of `conftest` a conformance suite.
 
     `expectations/` and `ONNX_SUPPORT.md` go beside that folder. `backend` names the module to judge, and
-    `target`, if any, is passed to its `prepare`. `backend_command` names a program in place of a module. An error
-    whose message matches one of the regular expressions `refusals` counts as a clean refusal.
+    `target`, if any, is passed to its `prepare`. `backend_command` or `backend_server` names a program in place of a
+    module. An error whose message matches one of the regular expressions `refusals` counts as a clean refusal.
     """
-    if bool(backend) == bool(backend_command):
-        raise TypeError("conformance_suite() needs either backend= or backend_command=")
-    subject = Subject(backend or COMMAND_PREFIX + backend_command, target)
+    if sum(map(bool, (backend, backend_command, backend_server))) != 1:
+        raise TypeError("conformance_suite() needs one of backend=, backend_command= and backend_server=")
+    subject = Subject(backend or program_name(backend_command, backend_server), target)
     project = Project(Path(conftest).absolute(), subject, [refusals] if isinstance(refusals, str) else list(refusals))
 
     def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -56,7 +63,7 @@ class _Starter:
         try:
             self._start(config)
         except HarnessError as error:
-            raise pytest.UsageError(error.with_way_out()) from None
+            raise pytest.UsageError(inert(error.with_way_out())) from None
 
     def _start(self, config: pytest.Config) -> None:
         from emx_cgen.harness.running.controller import (  # these import onnx, which --help can spare

@@ -31,7 +31,8 @@ pytest_addoption = conformance_suite(__file__, {arguments})
 
 def write_project(root: Path, settings: Mapping[str, Any], harness: str, force: bool) -> list[Path]:
     """`settings` are keywords of `conformance_suite`. Writes all the files or none, and returns those that changed."""
-    if not settings["backend_command"] and not re.fullmatch(r"[\w.-]+(:\w+)?", settings["backend"] or ""):
+    is_program = settings["backend_command"] or settings["backend_server"]
+    if not is_program and not re.fullmatch(r"[\w.-]+(:\w+)?", settings["backend"] or ""):
         raise HarnessError(f"{settings['backend']!r} is no module; name one as MODULE or MODULE:CLASS")
     if (settings["backend"] or "").endswith(".py"):
         raise HarnessError(f"{settings['backend']!r} is a file; name the module, without .py")

@@ -70,14 +70,14 @@ class OnnxRuntime(_Adapter):
         except (errors.NotImplemented, errors.Fail, errors.InvalidGraph, errors.InvalidArgument) as refusal:
             if "construct locale" in str(refusal):  # it has no error type of its own for this
                 raise MissingLocaleError("onnxruntime's StringNormalizer needs the locale en_US.UTF-8") from refusal
-            raise NotImplementedError(_cause(refusal)) from refusal
+            raise NotImplementedError(_cause(refusal)) from None
         self._values = onnxruntime.OrtValue
 
     def run(self, inputs: list[Any]) -> tuple[Any, ...]:
         try:
             return self._run(self._feeds(inputs))
         except Exception as error:  # its exceptions have no common base
-            raise RuntimeError(_cause(error)) from error
+            raise RuntimeError(_cause(error)) from None
 
     def _run(self, feeds: dict[str, Any]) -> tuple[Any, ...]:
         graph = self._model.graph

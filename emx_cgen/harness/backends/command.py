@@ -5,7 +5,6 @@ import os
 import shlex
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from emx_cgen.files import write_folder
 from emx_cgen.harness.running.reasons import clean_reason, describe_exit
 from emx_cgen.harness.suites import values
 from emx_cgen.protos import fed_inputs
+from emx_cgen.temporary import TemporaryFolder
 
 REFUSAL_STATUS = 77
 
@@ -25,11 +25,9 @@ class CommandError(Exception):
 
     stage = "run"
 
-    def __init__(self, status: int, output: str) -> None:
+    def __init__(self, reason: str, output: str, refusal: bool = False, crashed: bool = False) -> None:
         super().__init__(output)
-        cause = clean_reason(output, whole=True)
-        self.refusal, self.crashed = status == REFUSAL_STATUS, status < 0
-        self.reason = cause if self.refusal and cause else ": ".join(filter(None, (describe_exit(status), cause)))
+        self.reason, self.refusal, self.crashed = reason, refusal, crashed
 
 
 class CommandBackend:
@@ -41,41 +39,46 @@ class CommandBackend:
             raise HarnessError(f"cannot read the command {command!r}: {error}; quote it as in a shell") from None
         program = self._words[0] if self._words else ""
         if not shutil.which(str(folder / program) if os.path.dirname(program) else program):
-            raise HarnessError(f"cannot run {program!r} from {folder}; build it, or correct --backend-command")
+            raise HarnessError(f"cannot run {program!r} from {folder}; build it, or correct the command")
         self._folder = folder
+        self._environment: dict[str, str] = {}
 
     def prepare(self, model: onnx.ModelProto, target: str = "", **options: Any) -> "_Call":
-        settings = {"CONFORMANCE_TARGET": target, "CONFORMANCE_OPTIONS": json.dumps(options)}
-        return _Call(self._words, self._folder, settings, model)
+        self._environment = {**os.environ, "CONFORMANCE_TARGET": target, "CONFORMANCE_OPTIONS": json.dumps(options)}
+        return _Call(self, model)
 
-
-class _Call:
-    def __init__(self, words: list[str], folder: Path, settings: dict[str, str], model: onnx.ModelProto) -> None:
-        self._words, self._folder, self._settings, self._model = words, folder, settings, model
-
-    def run(self, inputs: list[Any]) -> list[Any]:
-        with tempfile.TemporaryDirectory(prefix="conformance-") as name:
-            model, given, computed = (Path(name) / part for part in ("model.onnx", "inputs", "outputs"))
-            given.mkdir()
-            computed.mkdir()
-            model.write_bytes(self._model.SerializeToString())
-            pairs = enumerate(zip(inputs, fed_inputs(self._model)))
-            write_folder(given, {f"input_{n}.pb": values.encode(value, info.type) for n, (value, info) in pairs})
-            self._call([model, given, computed], Path(name) / "log")
-            return self._outputs(computed)
-
-    def _call(self, arguments: list[Path], log: Path) -> None:
+    def call(self, model: Path, inputs: Path, outputs: Path) -> None:
+        """Have the program fill the folder `outputs`."""
+        log = model.with_name("log")
         with log.open("wb") as stream:  # a pipe would stay open for as long as any process that the command started
             status = subprocess.call(
-                [*self._words, *arguments],
+                [*self._words, model, inputs, outputs],
                 cwd=self._folder,
-                env={**os.environ, **self._settings},
+                env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=stream,
                 stderr=stream,
             )
         if status:
-            raise CommandError(status, log.read_text("utf-8", "replace"))
+            output, refusal = log.read_text("utf-8", "replace"), status == REFUSAL_STATUS
+            reason = (refusal and clean_reason(output)) or describe_exit(status, output)
+            raise CommandError(reason, output, refusal, crashed=status < 0)
+
+
+class _Call:
+    def __init__(self, backend: CommandBackend, model: onnx.ModelProto) -> None:
+        self._backend, self._model = backend, model
+
+    def run(self, inputs: list[Any]) -> list[Any]:
+        with TemporaryFolder() as folder:
+            model, given, computed = (folder / part for part in ("model.onnx", "inputs", "outputs"))
+            given.mkdir()
+            computed.mkdir()
+            model.write_bytes(self._model.SerializeToString())
+            pairs = enumerate(zip(inputs, fed_inputs(self._model)))
+            write_folder(given, {f"input_{n}.pb": values.encode(value, info.type) for n, (value, info) in pairs})
+            self._backend.call(model, given, computed)
+            return self._outputs(computed)
 
     def _outputs(self, folder: Path) -> list[Any]:
         """As many as it wrote, so that a missing or an extra one is a wrong result."""
@@ -85,6 +88,6 @@ class _Call:
             kind = declared[len(outputs)].type if len(outputs) < len(declared) else onnx.TypeProto()
             try:
                 outputs.append(values.decode(path.read_bytes(), kind, str(folder)))
-            except Exception as error:  # protobuf, numpy and onnx each have their own way to say "corrupt"
-                raise ValueError(f"{path.name} is not a valid value") from error
+            except Exception:  # protobuf, numpy and onnx each have their own way to say "corrupt"
+                raise ValueError(f"{path.name} is not a valid value") from None
         return outputs

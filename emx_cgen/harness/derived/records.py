@@ -1,12 +1,13 @@
 """The derived suite's expectations on disk: `derived/OPERATOR.json`, with every target and backend in it.
 
-A row stands for all the cases that it names. Under `cases`, rows describe them. Under `results`, a row without a
-backend or a target is the main subject's. A case that no row of a subject names never ran there.
+Under `cases`, each case has a line with its fingerprint and the main backend's results. These change with the backend,
+so two changes must rarely share a line. Elsewhere a row stands for all the cases that it names: under `facts` rows
+describe them, and under `results` they hold the other backends' verdicts. What has no result never ran.
 """
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
@@ -18,20 +19,11 @@ from emx_cgen.harness.records.json_files import JsonFile
 if TYPE_CHECKING:
     from emx_cgen.harness.records.store import Column, Expectations
 
+SAME = "same"  # a target ran the case, and its result is the main entry
 _OTHERS = "all others"  # the cases that the subject's other rows leave
-_AS_MAIN = "as on the main target"
 _FACTS = ("witnesses", "tolerance", "cells")
-_NOT_KEPT = ("group", "fingerprint", "opset", "ops", "types")  # the name tells these
+_NOT_KEPT = ("group", "opset", "ops", "types")  # the name tells these
 Row = dict[str, Any]
-
-
-def _heading(expectations: "Expectations", column: "Column") -> Row:
-    if column is expectations.main:
-        return {}
-    subject = column.subject
-    if expectations.is_target(subject):
-        return {"target": subject.target}
-    return {"backend": subject.backend} | ({"target": subject.target} if subject.target else {})
 
 
 def _rows(members: Mapping[str, Row], everything: set[str] | None = None) -> list[Row]:
@@ -55,16 +47,32 @@ def _facts(name: str, entry: Entry) -> Row:
     return facts if entry.cells == cells_named_by(name) else facts | {"cells": list(entry.cells)}
 
 
-def _results(expectations: "Expectations", column: "Column", names: list[str]) -> dict[str, Row]:
-    main, results = expectations.main, {}
-    for name in names:
-        if entry := column.entries.get(name):
-            results[name] = _members(entry, False) | ({} if column is main else _members(entry, True))
-        elif name in column.skipped:
-            results[name] = {"skipped": column.skipped[name]}
-        elif expectations.is_target(column.subject) and name in main.entries and name not in column.unrecorded:
-            results[name] = {"status": _AS_MAIN}
-    return results
+def _result(expectations: "Expectations", column: "Column", name: str) -> Row | str | None:
+    if entry := column.entries.get(name):
+        return _members(entry, False) | ({} if column is expectations.main else _members(entry, True))
+    if name in column.skipped:
+        return {"skipped": column.skipped[name]}
+    inherits = expectations.is_target(column.subject) and name in expectations.main.entries
+    return SAME if inherits and name not in column.unrecorded else None
+
+
+def _line(expectations: "Expectations", targets: list["Column"], name: str) -> Row:
+    main = _result(expectations, expectations.main, name)
+    results = {column.subject.target: result for column in targets if (result := _result(expectations, column, name))}
+    return (main if isinstance(main, dict) else {}) | ({"targets": results} if results else {})
+
+
+def _backend_rows(expectations: "Expectations", column: "Column", names: list[str]) -> list[Row]:
+    heading = {key: value for key, value in vars(column.subject).items() if value}
+    results = {name: result for name in names if isinstance(result := _result(expectations, column, name), dict)}
+    return [heading | row for row in _rows(results, set(names))]
+
+
+def _other_columns(expectations: "Expectations") -> tuple[list["Column"], list["Column"]]:
+    """The main backend's further targets, and the other backends."""
+    columns = [expectations.column(subject) for subject in expectations.subjects()[1:]]
+    count = sum(expectations.is_target(column.subject) for column in columns)
+    return columns[:count], columns[count:]
 
 
 def contents(expectations: "Expectations") -> Iterator[tuple[str, Row]]:
@@ -79,20 +87,20 @@ def contents(expectations: "Expectations") -> Iterator[tuple[str, Row]]:
     disagreements: dict[str, Row] = defaultdict(dict)
     for name, disagreement in expectations.disagreements.items():
         disagreements[disagreement.operator][name] = disagreement.testimony
+    targets, backends = _other_columns(expectations)
     for operator in sorted({*cases, *unjudged, *disagreements}):
         names = cases[operator]
         facts = {name: _facts(name, main.entries[name]) if name in main.entries else {} for name in names}
-        results = [
-            _heading(expectations, column) | row
-            for column in map(expectations.column, expectations.subjects())
-            for row in _rows(_results(expectations, column, names), set(names))
-        ]
-        rest = {"unjudged": _rows(unjudged[operator]), "disagreements": disagreements[operator]}
-        members = {"cases": _rows(facts), "results": results} | {key: value for key, value in rest.items() if value}
-        yield f"{DERIVED}/{operator}.json", members
+        members = {"facts": _rows(facts), "cases": {name: _line(expectations, targets, name) for name in names}}
+        rest = {
+            "results": [row for column in backends for row in _backend_rows(expectations, column, names)],
+            "unjudged": _rows(unjudged[operator]),
+            "disagreements": disagreements[operator],
+        }
+        yield f"{DERIVED}/{operator}.json", members | {key: value for key, value in rest.items() if value}
 
 
-def _read_rows(file: JsonFile, key: str) -> Iterator[tuple[Row, str, list[str]]]:
+def read_rows(file: JsonFile, key: str) -> Iterator[tuple[Row, str, list[str]]]:
     """Each row's other members, the text of its names, and those."""
     for row in file.collection(key, list, dict):
         members = dict(row)
@@ -104,50 +112,55 @@ def _read_rows(file: JsonFile, key: str) -> Iterator[tuple[Row, str, list[str]]]
             raise file.error(f"cannot read the names of a row of {key}: {error}", key) from None
 
 
+def read_results(file: JsonFile, known: Collection[str]) -> dict[tuple[str, str | None], dict[str, Row]]:
+    """The rows under `results`, by the backend and the target that they name, and then by case."""
+    found: dict[tuple[str, str | None], dict[str, Row]] = defaultdict(dict)
+    for members, text, names in sorted(read_rows(file, "results"), key=lambda row: row[1] == _OTHERS):
+        backend, target = str(members.pop("backend", "")), members.pop("target", None)
+        results = found[backend, None if target is None else str(target)]
+        for name in [name for name in known if name not in results] if text == _OTHERS else names:
+            if name in results or name not in known:
+                problem = "has two results for one subject" if name in known else "is not listed under cases"
+                raise file.error(f"{name} {problem}", "results")
+            results[name] = members
+    return found
+
+
 def read(file: JsonFile, path: str, expectations: "Expectations") -> None:
-    """Add one file, once the manifest and the files of the other subjects have been read."""
+    """Add one file, once the manifest and the files of the other subjects have been read.
+
+    The results of a subject whose own file was deleted go with it.
+    """
     operator, main = PurePosixPath(path).stem, expectations.main
-    group = f"{DERIVED}/{operator}"
-    facts: dict[str, Row] = {}
-    for members, text, names in _read_rows(file, "cases"):
-        entry = parse_entry(file, text, {"status": "pass", **members})
-        for name in names:
-            cells = entry.cells if "cells" in members else cells_named_by(name)
-            facts[name] = {"witnesses": entry.witnesses, "tolerance": entry.tolerance, "cells": cells}
-    rows = defaultdict(list)
-    for members, text, names in _read_rows(file, "results"):
-        heading = {key: members.pop(key) for key in ("backend", "target") if key in members}
-        rows[json.dumps(heading)].append((members, text, names))
-    # The rows of a subject whose own file was deleted go with it.
-    for column in map(expectations.column, expectations.subjects()):
-        ran = _read_results(file, rows[json.dumps(_heading(expectations, column))], facts, column, group)
-        if column is main:
-            main.entries |= {name: replace(main.entries[name], **facts[name]) for name in ran}
-            expectations.unrecorded |= dict.fromkeys(facts.keys() - ran, group)
-        elif expectations.is_target(column.subject):
-            column.unrecorded |= (facts.keys() - ran) & main.entries.keys()
-    for members, _, names in _read_rows(file, "unjudged"):
+    group, lines = f"{DERIVED}/{operator}", file.collection("cases", dict, dict)
+    targets, backends = _other_columns(expectations)
+    facts = {name: members for members, _, names in read_rows(file, "facts") for name in names}
+
+    def add(column: "Column", name: str, members: object, **more: Any) -> None:
+        if isinstance(members, dict) and "skipped" in members:
+            column.skipped[name] = str(members["skipped"])
+        elif members and members != SAME:
+            column.entries[name] = parse_entry(file, name, members | more if isinstance(members, dict) else members)
+
+    for name, line in lines.items():
+        own = {key: value for key, value in line.items() if key != "targets"}
+        add(main, name, own, **{"cells": list(cells_named_by(name)), **facts.get(name, {}), "group": group})
+        if name not in main.entries:
+            expectations.unrecorded[name] = group
+        if not isinstance(elsewhere := line.get("targets", {}), dict):
+            raise file.error(f"{name}: targets must be an object with a result for each target", name)
+        for column in targets:
+            add(column, name, result := elsewhere.get(column.subject.target), group=group)
+            if name in main.entries and name not in column.entries and result != SAME:
+                column.unrecorded.add(name)
+    results = read_results(file, lines)
+    if any(not backend for backend, _ in results):
+        raise file.error('each row of results needs a "backend"', "results")
+    for column in backends:
+        for name, members in results.get((column.subject.backend, column.subject.target or None), {}).items():
+            add(column, name, members, group=group)
+    for members, _, names in read_rows(file, "unjudged"):
         cells_and_reason = {cell: str(members.get("reason", "")) for name in names for cell in cells_named_by(name)}
         expectations.unjudged |= cells_and_reason
     for name, testimony in file.collection("disagreements", dict, dict).items():
         expectations.disagreements[name] = Disagreement(operator, {who: str(said) for who, said in testimony.items()})
-
-
-def _read_results(
-    file: JsonFile, rows: list[tuple[Row, str, list[str]]], known: Mapping[str, Row], column: "Column", group: str
-) -> set[str]:
-    """Returns the cases that ran."""
-    left, ran = set(known), set()
-    for members, text, names in sorted(rows, key=lambda row: row[1] == _OTHERS):
-        if strays := [name for name in names if name not in left]:
-            problem = "has two results for one subject" if strays[0] in known else "is not listed under cases"
-            raise file.error(f"{strays[0]} {problem}", "results")
-        chosen = sorted(left) if text == _OTHERS else names
-        left.difference_update(chosen)
-        if "skipped" in members:
-            column.skipped |= dict.fromkeys(chosen, str(members["skipped"]))
-            continue
-        ran.update(chosen)
-        if members != {"status": _AS_MAIN}:
-            column.entries |= dict.fromkeys(chosen, replace(parse_entry(file, text, members), group=group))
-    return ran

@@ -16,12 +16,14 @@ TITLES = {
     "ulp_grown": "ULP grown",
     "unproven": "Claims without a run",
     "marked": "Marked as flaky or not to be run",
+    "widened": "Tolerance widened",
     "case_changed": "The case changed",
     "fix": "Fixes",
     "ulp_changed": "Other ULP changes",
     "changed": "Changed failures",
     "added": "Added cases",
 }
+_LONGEST_REASON = 1000
 _LONGEST_COMMENT = 60_000  # GitHub refuses a comment of more than 65,536 characters
 
 
@@ -39,6 +41,7 @@ def to_json(result: Diff) -> dict[str, Any]:
         {
             "kind": change.kind,
             "case": change.case,
+            "node": change.node,
             "backend": change.subject.backend,
             "target": change.subject.target,
             "before": change.before and change.before.to_json(),
@@ -53,6 +56,7 @@ def to_json(result: Diff) -> dict[str, Any]:
     gaps = None if result.gaps is None else rows
     counts = {kind: sum(change.kind == kind for change in result.changes) for kind in TITLES}
     sides = {"base": side(result.base), "head": side(result.head)}
+    sides["head"]["passes_lost_to_onnx"] = len(result.lost_to_onnx)
     return {"passed": result.passed, **sides, "counts": counts, "changes": changes, "gaps": gaps}
 
 
@@ -71,7 +75,11 @@ def _opening(result: Diff) -> Iterator[str]:
     faults = [f"{len(blocking)} blocking change(s)"] if blocking else []
     faults += ["the results do not bear out the expectations"] if result.gaps else []
     calm = "✅ nothing blocks" if result.changes else "✅ no changes"
-    yield f"## ONNX conformance: {'❌ ' + ', and '.join(faults) if faults else calm}"
+    verdict = "❌ " + ", and ".join(faults) if faults else calm
+    if lost := len(result.lost_to_onnx):
+        loss = f"{lost} pass(es) lost in the move to onnx {literal(result.head.main.onnx)}"
+        verdict = f"{verdict}; {loss}" if faults else f"⚠️ {loss}; nothing blocks"
+    yield f"## ONNX conformance: {verdict}"
     for label, derived in ("Passing", False), ("Passing derived cases", True):
         (before, old_total), (after, total) = _score(result.base, derived), _score(result.head, derived)
         if old_total or total or not derived:
@@ -97,7 +105,7 @@ def _gaps(gaps: list[Gap], most_rows: int) -> Iterator[str]:
         yield "### Results"
     for gap in gaps[:most_rows]:
         lines = [f"❌ {literal(shorten(str(gap.subject), 120))}: {literal(shorten(gap.problem, 300))}"]
-        lines += [f"- {literal(shorten(case, 200))}" for case in gap.cases[:most_rows]]
+        lines += [f"- {literal(shorten(case, _LONGEST_REASON))}" for case in gap.cases[:most_rows]]
         yield "\n".join(lines + [f"- {more}" for more in _rest(len(gap.cases) - most_rows)])
     yield from _rest(len(gaps) - most_rows)
 
@@ -108,12 +116,12 @@ def _rest(count: int) -> list[str]:
 
 def _section(kind: str, changes: list[Change], most_rows: int) -> Iterator[str]:
     members = [change for change in changes if change.kind == kind]
-    members.sort(key=lambda change: (not change.blocks, not change.gated))
+    members.sort(key=lambda change: (not change.blocks, not change.gated, not change.got_worse))
     if not members:
         return
     rows = [
         [
-            ("❌ " if change.blocks else "") + literal(shorten(change.case, 120)),
+            ("❌ " if change.blocks else "") + literal(shorten(change.name, 120)),
             literal(change.subject.target),
             _state(change.before),
             _state(change.after),
@@ -122,7 +130,7 @@ def _section(kind: str, changes: list[Change], most_rows: int) -> Iterator[str]:
         for change in members[:most_rows]
     ]
     title = f"{TITLES[kind]} ({len(members)})"
-    folded = not members[0].gated and len(members) > 10
+    folded = not (members[0].gated or members[0].got_worse) and len(members) > 10
     yield f"<details><summary>{title}</summary>" if folded else f"### {title}"
     yield table(["Case", "Target", "Before", "After", "Reason"], rows)
     yield from _rest(len(members) - most_rows)
@@ -133,11 +141,13 @@ def _section(kind: str, changes: list[Change], most_rows: int) -> Iterator[str]:
 def _state(entry: Entry | None) -> str:
     if entry is None:
         return "–"
-    return f"pass, {entry.ulp} ULP" if entry.status == "pass" and holds_ulp(entry) else literal(entry.outcome)
+    if entry.status != "pass" or not holds_ulp(entry):
+        return literal(entry.outcome)
+    return f"pass, {entry.ulp} ULP" + ("" if entry.ulp or entry.is_exact else ", not exact")
 
 
 def _note(change: Change) -> str:
     note = literal(shorten(change.note, 200))
     if change.accepted:
         return f"{note} accepted: {literal(shorten(change.accepted, 300))}".strip()
-    return note or (literal(shorten(change.after.reason, 160)) if change.after else "")
+    return note or (literal(shorten(change.after.reason, _LONGEST_REASON)) if change.after else "")

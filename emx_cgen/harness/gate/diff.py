@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from emx_cgen.harness.records.entries import DERIVED, OFFICIAL_SUITES, Entry
+from emx_cgen.harness.records.entries import OFFICIAL_SUITES, Entry, node_name, paired
 from emx_cgen.harness.records.store import Column, Expectations, Subject
 from emx_cgen.harness.records.verdicts import case_differs, holds_ulp, is_looser, tolerance_text
 
@@ -21,6 +21,16 @@ class Change:
     gated: bool = False
     accepted: str = ""  # the written reason that lets it through
     note: str = ""
+    node: str = ""  # if only one node of the case is meant
+
+    @property
+    def name(self) -> str:
+        return node_name(self.case, self.node)
+
+    @property
+    def got_worse(self) -> bool:
+        before, after = self.before, self.after
+        return bool(before and after and (after.severity > before.severity or after.ulp > before.ulp))
 
     @property
     def blocks(self) -> bool:
@@ -47,14 +57,21 @@ class Diff:
     def passed(self) -> bool:
         return not self.gaps and not any(change.blocks for change in self.changes)
 
+    @property
+    def lost_to_onnx(self) -> list[Change]:
+        """The passes that went with a move to another onnx release. Most of them do not block."""
+        if self.base.main.onnx == self.head.main.onnx:
+            return []
+        passed = (change for change in self.changes if change.before and change.before.status == "pass")
+        return [change for change in passed if not change.after or change.after.status != "pass"]
+
 
 def diff(base: Expectations, head: Expectations) -> Diff:
     """Compare the main backend on all its targets. Comparison backends are not the project's to answer for."""
     subject = head.main.subject if head.main.subject.backend else base.main.subject
     changes = list(_setup_changes(subject, base.main, head.main)) if base.main.subject.backend else []
     for name in sorted(base.main.entries.keys() | head.main.entries.keys()):
-        if change := _change(base, head, subject, name, base.main.entries.get(name), head.main.entries.get(name)):
-            changes.append(change)
+        changes += _changes(base, head, subject, name, base.main.entries.get(name), head.main.entries.get(name))
     old, new = _targets(base), _targets(head)
     for target in sorted(old.keys() | new.keys()):
         changes += _target_changes(base, head, old.get(target), new.get(target))
@@ -73,8 +90,14 @@ def touched(base: Expectations, head: Expectations, subject: Subject) -> set[str
         name
         for name, entry in after.items()
         if not entry.is_marked
-        and (name not in before or name in now_recorded or _kind(before[name], entry) or _case_change(base, head, name))
+        and (
+            name not in before or name in now_recorded or _differ(before[name], entry) or _case_change(base, head, name)
+        )
     }
+
+
+def _differ(before: Entry, after: Entry) -> bool:
+    return before.widened != after.widened or any(_kind(*pair) for pair in paired(before, after).values())
 
 
 def is_new_reason(reason: str, *earlier: str) -> bool:
@@ -92,7 +115,7 @@ def _setup_changes(subject: Subject, before: Column, after: Column) -> Iterator[
     settings: dict[str, tuple[object, object]] = {
         "backend": (before.subject.backend, after.subject.backend),
         "target": (before.subject.target, after.subject.target),
-        "backend options": (before.options or after.options, after.options),  # older files do not state them
+        "backend options": (before.options or "{}", after.options or "{}"),
         "--max-opset": (before.max_opset, after.max_opset),
     }
     accepted = after.accepted.strip() if is_new_reason(after.accepted, before.accepted) else ""
@@ -115,41 +138,54 @@ def _target_changes(base: Expectations, head: Expectations, old: Column | None, 
         if (before, after) == (main_before, main_after) or (main_before and not main_after and not after):
             continue
         had_line, has_line = (bool(side and name in side.entries) for side in (old, new))
-        if new and before and not after and main_after and not had_line and before.outcome != main_after.outcome:
+        if new and before and not after and main_after and not had_line and before.outcomes != main_after.outcomes:
             continue  # the main verdict changed, and the target has not run the case since
-        change = _change(base, head, column.subject, name, before, after)
-        if change is None or (change.kind == "case_changed" and before and after and not _kind(before, after)):
-            continue
-        if after is None and not afters and not change.accepted:
-            change = replace(change, accepted=head.retired.get(column.subject.target, "").strip())
-        if after and had_line and not has_line and not change.gated:  # an update never removes such a line
-            change = replace(change, kind="unproven", gated=True, note="its line was deleted")
-        yield change
+        for change in _changes(base, head, column.subject, name, before, after):
+            if change.kind == "case_changed" and before and after and not _differ(before, after):
+                continue
+            if after is None and not afters and not change.accepted:
+                change = replace(change, accepted=head.retired.get(column.subject.target, "").strip())
+            if after and had_line and not has_line and not change.gated:  # an update never removes such a line
+                change = replace(change, kind="unproven", gated=True, note="its line was deleted")
+            yield change
 
 
-def _change(
+def _changes(
     base: Expectations, head: Expectations, subject: Subject, name: str, before: Entry | None, after: Entry | None
-) -> Change | None:
+) -> Iterator[Change]:
+    """The changes of one case: one for each node, unless the case itself changed."""
     if before is None:
-        return Change("added", subject, name, None, after)
+        yield Change("added", subject, name, None, after)
+        return
     if after is None:
-        return Change("removed", subject, name, before, None, True, head.retired.get(name, "").strip())
-    kind, note = _kind(before, after), _case_change(base, head, name)
-    gated = kind in (*_WORSE, "marked")
-    if kind == "marked":
-        return Change(kind, subject, name, before, after, gated, f"{after.reason} ({after.link})")
-    if note:
-        kind, gated = "case_changed", _case_change_is_gated(base, head, name, gated)
-    if not kind:
-        return None
-    earlier = before.accepted, base.main.entries.get(name, before).accepted
-    accepted = after.accepted.strip() if gated and is_new_reason(after.accepted, *earlier) else ""
-    return Change(kind, subject, name, before, after, gated, accepted, note)
+        yield Change("removed", subject, name, before, None, True, head.retired.get(name, "").strip())
+        return
+    main = base.main.entries.get(name, before)
+
+    def reason(node: str = "") -> str:
+        written, *earlier = ((entry.node(node) if node else entry).accepted for entry in (after, before, main))
+        return written.strip() if is_new_reason(written, *earlier, before.accepted) else ""
+
+    if any(new > old for old, new in zip(before.widened or (-1, -1), after.widened)):
+        why = after.widened_reason if is_new_reason(after.widened_reason, before.widened_reason) else reason()
+        yield Change("widened", subject, name, before, after, True, why, "rtol {:g}, atol {:g}".format(*after.widened))
+    if (note := _case_change(base, head, name)) and not (after.is_marked and _kind(before, after) == "marked"):
+        gated = _case_change_is_gated(base, head, name)
+        yield Change("case_changed", subject, name, before, after, gated, reason() if gated else "", note)
+        return
+    for node, (old, new) in paired(before, after).items():
+        if (kind := _kind(old, new)) == "marked":
+            allowed = f"allows {', '.join(new.allows)};" if new.allows else ""
+            yield Change(kind, subject, name, old, new, True, f"{new.reason} ({new.link})", allowed, node)
+        elif kind:
+            gated = kind in _WORSE
+            yield Change(kind, subject, name, old, new, gated, reason(node) if gated else "", node=node)
 
 
 def _kind(before: Entry, after: Entry) -> str:
     if after.is_marked:
-        return "marked" if after.status != before.status else "ulp_grown" if after.ulp > before.ulp else ""
+        is_new = after.status != before.status or not set(after.allows) <= set(before.allows)
+        return "marked" if is_new else "ulp_grown" if after.ulp > before.ulp else ""
     if after.severity > before.severity:
         return "regression"
     if after.status != "pass":
@@ -183,19 +219,15 @@ def _case_change(base: Expectations, head: Expectations, name: str) -> str:
         return f"the case changed: it moved from the suite {before.suite} to {after.suite}"
     if before.fingerprint and not after.fingerprint:
         return "the case changed, or may have: its fingerprint is gone"
-    facts = [(entry.opset, entry.ops, entry.types) for entry in (before, after)]  # all that older entries tell
-    if case_differs(before, after) or (not before.fingerprint and before.ops and after.ops and facts[0] != facts[1]):
+    facts = [(entry.opset, entry.ops, entry.types) for entry in (before, after)]
+    if case_differs(before, after) or (before.ops and after.ops and facts[0] != facts[1]):
         return "the case changed: another model, or other data"
     return ""
 
 
-def _case_change_is_gated(base: Expectations, head: Expectations, name: str, is_worse: bool) -> bool:
+def _case_change_is_gated(base: Expectations, head: Expectations, name: str) -> bool:
     """What a new onnx does to its cases is nobody's fault here. Any other change may bend a case to fit a backend."""
     before, after = base.main.entries[name], head.main.entries[name]
-    if before.suite != after.suite or after.suite not in (*OFFICIAL_SUITES, DERIVED):
+    if before.suite != after.suite or after.suite not in OFFICIAL_SUITES:
         return True
-    if before.fingerprint and not after.fingerprint:
-        return True
-    if base.main.onnx != head.main.onnx:
-        return False
-    return after.suite != DERIVED or is_worse or is_looser(before, after)  # the harness's own upgrades change those
+    return bool(before.fingerprint and not after.fingerprint) or base.main.onnx == head.main.onnx

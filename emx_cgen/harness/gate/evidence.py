@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from emx_cgen.harness.gate.diff import Change, Diff, Gap, touched
+from emx_cgen.harness.gate.diff import Diff, Gap, touched
 from emx_cgen.harness.records.entries import DERIVED, Entry
 from emx_cgen.harness.records.runs import Run
 from emx_cgen.harness.records.source import Source
@@ -67,7 +67,7 @@ def _gaps(result: Diff, subject: Subject, runs: list[Run], all_targets: bool) ->
     own = head.column(subject).entries
     if inflated := sorted(name for name in changed & own.keys() if not is_borne_out(name, own[name])):
         yield Gap(subject, f"{len(inflated)} changed entry(ies) allow far more ULP than the runs show", tuple(inflated))
-    excused = {c.case for c in result.changes if c.kind == "case_changed" and not c.gated and _got_worse(c)}
+    excused = {c.case for c in result.changes if c.kind == "case_changed" and not c.gated and c.got_worse}
     invented = {
         name
         for run in runs
@@ -76,11 +76,6 @@ def _gaps(result: Diff, subject: Subject, runs: list[Run], all_targets: bool) ->
     }
     if invented:
         yield Gap(subject, f"{len(invented)} fingerprint(s) are not those of the cases", tuple(sorted(invented)))
-
-
-def _got_worse(change: Change) -> bool:
-    assert change.before and change.after
-    return change.after.severity > change.before.severity or change.after.ulp > change.before.ulp
 
 
 def _in_scope(head: Expectations, subject: Subject, runs: list[Run], all_targets: bool) -> set[str]:

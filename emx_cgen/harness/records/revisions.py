@@ -1,6 +1,7 @@
 """Expectations as they were at a git revision."""
 
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,9 +9,18 @@ from emx_cgen.errors import HarnessError
 from emx_cgen.harness.records import store
 
 
+def is_folder(source: str | None, folder: Path) -> bool:
+    """A name that is both means the revision, so that no new folder can stand in for a branch. `./NAME` is a folder."""
+    if not (source and Path(source).is_dir()):
+        return False
+    with suppress(HarnessError):
+        return not commit_of(source, folder)
+    return True
+
+
 def load_folder_or_revision(source: str, folder: Path) -> store.Expectations:
     """The expectations in the folder `source`, or else those that `folder` held at the revision `source`."""
-    if source and Path(source).is_dir():
+    if is_folder(source, folder):
         files = store.read_folder(Path(source))
         if not files and any(not path.name.startswith(".") for path in Path(source).iterdir()):
             # Most likely a checkout given in place of its expectations; as a base it would hide every regression.
@@ -24,20 +34,35 @@ def merge_base(base: str, head: str | None, folder: Path) -> str:
 
     Folders have no history, and a `head` that is older than `base` is compared with `base` itself.
     """
-    if any(source and Path(source).is_dir() for source in (base, head)):
+    if any(is_folder(source, folder) for source in (base, head)):
         return base
     try:
         fork = git(existing_folder(folder), "merge-base", "--end-of-options", base, head or "HEAD").decode().strip()
         return base if head and fork == commit_of(head, folder) else fork
-    except HarnessError:  # a shallow clone; reading `base` reports any other cause
-        return base
+    except HarnessError:
+        if _is_cut_off(base, folder):
+            raise HarnessError(
+                f"this clone is too shallow to tell where the branch left {base}, whose later fixes would look like "
+                "regressions here; fetch the history: git fetch --unshallow"
+            ) from None
+        return base  # the histories are unrelated, or reading `base` will report the cause
+
+
+def _is_cut_off(base: str, folder: Path) -> bool:
+    with suppress(HarnessError):
+        commit_of(base, folder)
+        return git(existing_folder(folder), "rev-parse", "--is-shallow-repository").strip() == b"true"
+    return False
 
 
 def usual_base(folder: Path) -> str | None:
     """Where this branch left the main one, or else the last commit. None outside a repository."""
     for name in ("origin/HEAD", "origin/main", "main", "origin/master", "master", "HEAD"):
-        with suppress(HarnessError):
-            return merge_base(commit_of(name, folder), None, folder)
+        try:
+            commit_of(name, folder)
+        except HarnessError:
+            continue
+        return merge_base(name, None, folder)
     return None
 
 
@@ -67,6 +92,11 @@ def read_revision(revision: str, folder: Path) -> dict[str, bytes]:
         details, _, path = line.decode(errors="replace").partition("\t")
         if store.is_expectation_file(path.removeprefix(prefix)):
             blobs[path.removeprefix(prefix)] = details.split()[2]
+    return read_blobs(inside, blobs)
+
+
+def read_blobs(inside: Path, blobs: Mapping[str, str]) -> dict[str, bytes]:
+    """The content of each path, given the ID of its blob."""
     stream = git(inside, "cat-file", "--batch", stdin="".join(f"{blob}\n" for blob in blobs.values()))
     files, position = {}, 0
     for path in blobs:  # each is "ID blob SIZE\n", the content, "\n"

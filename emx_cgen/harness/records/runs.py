@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,9 @@ from typing import Any
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.records import store
 from emx_cgen.harness.records.digests import DIGEST, Bits, differ
-from emx_cgen.harness.records.entries import DERIVED, parse_entry, split_cell
+from emx_cgen.harness.records.entries import DERIVED, Entry, node_name, paired, parse_entry, split_cell
 from emx_cgen.harness.records.json_files import JsonFile, read_json
+from emx_cgen.harness.records.migration import upgraded
 from emx_cgen.harness.records.source import Source
 from emx_cgen.harness.records.store import Subject
 from emx_cgen.harness.records.verdicts import Result
@@ -53,6 +54,14 @@ class Run:
         seen = Counter(suites.values())
         return {suite: max(size - seen[suite], 0) for suite, size in self.suite_sizes.items()}
 
+    def covers(self, suite: str, recorded: Mapping[str, Entry]) -> bool:
+        """Whether it ran every case of the suite, or at least every recorded one that the suite still has."""
+        if suite not in self.suite_sizes:
+            return False
+        left_out = self.catalogue.keys() - self.results.keys() - self.skipped.keys()
+        ran_recorded = not any(name in recorded and recorded[name].suite == suite for name in left_out)
+        return self.missing()[suite] == 0 or (bool(self.catalogue) and ran_recorded)
+
     def bits(self) -> dict[str, Bits]:
         return {name: Bits.of(result.entry, result.digest) for name, result in self.results.items()}
 
@@ -82,7 +91,7 @@ class Run:
 
 
 def load_run(path: Path) -> Run:
-    file = read_json(path)
+    file = upgraded(read_json(path))
     cases = store.read_cases(file)
     for key in ("backend", "main_backend", "onnx", "suite_sizes"):
         if not file.content.get(key):
@@ -134,10 +143,11 @@ def _parse_result(file: JsonFile, name: str, members: object) -> Result:
     noise, max_ulp_above_noise = rest.pop("noise", None), rest.pop("max_ulp_above_noise", None)
     if (digest := rest.pop("digest", "")) != "" and not (isinstance(digest, str) and DIGEST.fullmatch(digest)):
         raise file.error(f"{name}: the digest is not as a run wrote it", name)
+    flake = str(rest.pop("flake", ""))
     entry = parse_entry(file, name, rest)
     if not (entry.group and isinstance(noise, int | float) and isinstance(max_ulp_above_noise, int)):
         raise file.error(f"{name}: a result needs a group, and numbers for noise and max_ulp_above_noise", name)
-    return Result(entry, noise, max_ulp_above_noise, digest)
+    return Result(entry, noise, max_ulp_above_noise, digest, flake)
 
 
 def combine_runs(runs: Iterable[Run], is_flaky: Callable[[Subject, str], bool]) -> list[Run]:
@@ -166,11 +176,11 @@ def combine_runs(runs: Iterable[Run], is_flaky: Callable[[Subject, str], bool]) 
 
 def _worse(name: str, first: Result, second: Result) -> Result:
     """Where two machines ran a case, the entry must hold on both."""
-    if first.entry.outcome != second.entry.outcome:
-        raise HarnessError(
-            f"{name} is {first.entry.outcome} in one file and {second.entry.outcome} in another; run it again"
-        )
+    for node, (one, other) in paired(first.entry, second.entry).items():
+        if one.outcome != other.outcome:
+            problem = f"{node_name(name, node)} is {one.outcome} in one file and {other.outcome} in another"
+            raise HarnessError(f"{problem}; run it again")
     if differ(first.digest, second.digest):
         raise HarnessError(f"{name} has other output bits in one file than in another, for the same target and inputs")
-    worse = max(first, second, key=lambda result: (result.entry.ulp, json.dumps(result.to_json())))
+    worse = max(first, second, key=lambda result: (result.flake, result.entry.ulp, json.dumps(result.to_json())))
     return replace(worse, max_ulp_above_noise=max(first.max_ulp_above_noise, second.max_ulp_above_noise))

@@ -23,10 +23,10 @@ from emx_cgen.harness.records import digests
 from emx_cgen.harness.records.digests import Digests
 from emx_cgen.harness.records.entries import DERIVED, Disagreement, Entry, is_group, parse_entry, suite_of
 from emx_cgen.harness.records.json_files import JsonFile, parse_json, read_bytes
+from emx_cgen.harness.records.migration import FORMAT, upgraded
 
-FORMAT = 1
 MANIFEST = "manifest.json"
-COMMAND_PREFIX = "command:"  # before the name of a backend that is a program
+COMMAND_PREFIX, SERVER_PREFIX = PROGRAM_PREFIXES = ("command:", "server:")  # before a backend that is a program
 
 
 @dataclass(frozen=True, order=True)
@@ -40,6 +40,11 @@ class Subject:
         return f"{self.backend} ({self.target})" if self.target else self.backend or "default"
 
 
+def program_name(command: str, server: str) -> str:
+    """The name of a backend that is one of these, or "" if both are empty."""
+    return COMMAND_PREFIX + command if command else server and SERVER_PREFIX + server
+
+
 @dataclass
 class Column:
     """The entries stored for one subject."""
@@ -50,7 +55,7 @@ class Column:
     unrecorded: set[str] = field(default_factory=set)  # cases that never ran on this target
     version: str = ""  # of a comparison backend
     skipped: dict[str, str] = field(default_factory=dict)  # why a case that has no result here could not run
-    options: str = ""  # the keywords given to prepare, as JSON; older files do not say
+    options: str = ""  # the keywords given to prepare, as JSON
     max_opset: int | None = None
     accepted: str = ""  # a person's reason why the backend, the target or these settings changed
 
@@ -121,9 +126,8 @@ def parse(files: Mapping[str, bytes], prefix: str = "") -> Expectations:
     expectations = Expectations()
     main = expectations.main
     for path in sorted(files, key=lambda path: (_is_derived(path), path)):
-        file = parse_json(prefix + path, files[path])
+        file = upgraded(parse_json(prefix + path, files[path]))
         if _is_derived(path):
-            _check_format(file)
             records.read(file, path, expectations)
             continue
         if path.startswith(f"{digests.FOLDER}/"):
@@ -168,13 +172,7 @@ def read_groups(file: JsonFile, key: str) -> dict[str, str]:
     return groups
 
 
-def _check_format(file: JsonFile) -> None:
-    if type(version := file.content.get("format")) is not int or version != FORMAT:
-        raise file.error(f'expected "format": {FORMAT}, found {version!r}', "format")
-
-
 def read_cases(file: JsonFile) -> dict[str, Any]:
-    _check_format(file)
     if not isinstance(cases := file.content.get("cases"), dict):
         raise file.error('expected "cases" to be an object', "cases")
     return cases
@@ -190,7 +188,7 @@ def read_subject(file: JsonFile, prefix: str = "") -> Subject:
 
 def render(expectations: Expectations) -> dict[str, str]:
     """The files by relative path."""
-    derived = {path: render_file(members) for path, members in records.contents(expectations)}
+    derived = {path: render_file(members, spaced=True) for path, members in records.contents(expectations)}
     bits = {
         _digests_path(target): render_file({"target": target, "cases": {name: cases[name].to_json() for name in cases}})
         for target, cases in expectations.digests.items()
@@ -221,7 +219,7 @@ def _render_other_suites(expectations: Expectations) -> dict[str, str]:
     groups: dict[str, dict[str, Any]] = {}
     for name, entry in main.entries.items():
         groups.setdefault(entry.group, {})[name] = replace(entry, group="").to_json()
-    files = {f"{group}.json": render_file({"cases": cases}) for group, cases in groups.items()}
+    files = {f"{group}.json": render_file({"cases": cases}, spaced=True) for group, cases in groups.items()}
     if main.subject.backend:
         standard = {"retired": expectations.retired, "operators": expectations.operators}
         standard |= {"unrecorded": expectations.unrecorded} if expectations.unrecorded else {}
@@ -231,24 +229,29 @@ def _render_other_suites(expectations: Expectations) -> dict[str, str]:
         unrecorded = {"unrecorded": sorted(column.unrecorded)} if column.unrecorded else {}
         cases = {name: entry.to_json() for name, entry in column.entries.items()}
         path = f"{'targets' if is_target else 'backends'}/{_file_name(subject, is_target)}"
-        files[path] = render_file({**_heading(column), **unrecorded, "cases": cases})
+        files[path] = render_file({**_heading(column), **unrecorded, "cases": cases}, spaced=is_target)
     return files
 
 
-def render_file(members: Mapping[str, Any]) -> str:
-    """JSON with one sorted line for each case, which keeps diffs and merges small."""
+def render_file(members: Mapping[str, Any], spaced: bool = False) -> str:
+    """JSON with one sorted line for each case, which keeps diffs and merges small.
+
+    `spaced` puts an empty line between the cases, because git cannot merge changes to lines that touch.
+    """
 
     def compact(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False, allow_nan=False)
 
-    def spread(value: Any) -> str:
+    def spread(member: str, value: Any) -> str:
         if value and isinstance(value, dict):
-            return "{\n" + ",\n".join(f"  {compact(key)}: {compact(value[key])}" for key in sorted(value)) + "\n}"
+            separator = ",\n\n" if spaced and member == "cases" else ",\n"
+            return "{\n" + separator.join(f"  {compact(key)}: {compact(value[key])}" for key in sorted(value)) + "\n}"
         if value and isinstance(value, list):
             return "[\n" + ",\n".join(f"  {compact(item)}" for item in value) + "\n]"
         return compact(value)
 
-    return "{" + ", ".join(f'"{key}": {spread(value)}' for key, value in {"format": FORMAT, **members}.items()) + "}\n"
+    parts = (f'"{key}": {spread(key, value)}' for key, value in {"format": FORMAT, **members}.items())
+    return "{" + ", ".join(parts) + "}\n"
 
 
 def _heading(column: Column) -> dict[str, Any]:
@@ -267,6 +270,6 @@ def safe_name(text: str) -> str:
 def _file_name(subject: Subject, is_target: bool) -> str:
     parts = [subject.target or "default"] if is_target else filter(None, (subject.backend, subject.target))
     name = "@".join(parts)
-    if subject.backend.startswith(COMMAND_PREFIX) and not is_target:  # long, and alike once made safe
+    if subject.backend.startswith(PROGRAM_PREFIXES) and not is_target:  # long, and alike once made safe
         name = f"{name[:60]}-{zlib.crc32(name.encode(errors='replace')):08x}"
     return safe_name(name) + ".json"

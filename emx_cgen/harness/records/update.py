@@ -79,11 +79,11 @@ def apply_run(expectations: Expectations, run: Run) -> None:
         unrecorded = set(main.entries) if expectations.is_target(run.subject) else set()
         expectations.others[run.subject] = Column(run.subject, unrecorded=unrecorded)
     column = expectations.column(run.subject)
-    missing = run.missing()
-    if column.onnx not in ("", run.onnx) and any(missing.get(suite, 1) for suite in OFFICIAL_SUITES):
+    covered = {suite for suite in run.suite_sizes if run.covers(suite, expectations.expected(run.subject))}
+    if column.onnx not in ("", run.onnx) and not covered.issuperset(OFFICIAL_SUITES):
         raise HarnessError(
             f"the entries belong to onnx {column.onnx} and the results to onnx {run.onnx}; "
-            "moving to another release takes the results of every official case"
+            "moving to another release takes the results of every official case that is recorded"
         )
     same_release = column.onnx == run.onnx
     column.onnx, column.options, column.max_opset = run.onnx, run.options, run.max_opset
@@ -101,7 +101,7 @@ def apply_run(expectations: Expectations, run: Run) -> None:
     # Only a run of a whole suite proves that a case is gone, or one that generated the case's operator.
     generated = {f"{DERIVED}/{operator}" for operator in run.open_questions}
     for name, entry in list(column.entries.items()):
-        did_not_run = missing.get(entry.suite) == 0 and name not in run.results and name not in run.skipped
+        did_not_run = entry.suite in covered and name not in run.results and name not in run.skipped
         if did_not_run or (entry.group in generated and name not in run.catalogue):
             del column.entries[name]
     for subject, target in expectations.others.items():
@@ -143,6 +143,7 @@ def _note_gaps(expectations: Expectations, run: Run) -> None:
 def brief(entry: Entry) -> Entry:
     """Without what the main entry already says about the model."""
     facts = replace(entry, opset=None, ops=(), types=(), tolerance=(), witnesses=(), fingerprint="")
+    facts = replace(facts, nodes={name: replace(node, witnesses=()) for name, node in entry.nodes.items()})
     return replace(facts, cells=entry.cells if entry.stamped else (), max_abs_error=entry.max_abs_error or None)
 
 
@@ -159,14 +160,20 @@ def _store_beside(column: Column, name: str, result: Result, inherited: Entry | 
     """A target's own line stays once it has one, even to repeat the main entry: only a run can have improved it."""
     column.unrecorded.discard(name)
     own = column.entries.get(name)
-    settled = brief(settle(own or (inherited and replace(inherited, accepted="")), result))
-    if own or inherited is None or settled != brief(replace(inherited, accepted="")):
+    inherited = inherited and _without_reasons(inherited)
+    settled = brief(settle(own or inherited, result))
+    if own or inherited is None or settled != brief(inherited):
         column.entries[name] = settled
+
+
+def _without_reasons(entry: Entry) -> Entry:
+    """What was accepted on the main target is not thereby accepted on another."""
+    return replace(entry, accepted="", nodes={name: replace(node, accepted="") for name, node in entry.nodes.items()})
 
 
 def _follow_main(target: Column, main: Column, before: dict[str, Entry]) -> None:
     """A new case or a new verdict has not run on the other targets yet, and a dropped case is gone from them too."""
-    news = {name for name, entry in main.entries.items() if name not in before or before[name].outcome != entry.outcome}
+    news = {name for name, now in main.entries.items() if name not in before or before[name].outcomes != now.outcomes}
     dropped = before.keys() - main.entries.keys()
     target.unrecorded = (target.unrecorded | (news - target.entries.keys())) - dropped
     for name in dropped:

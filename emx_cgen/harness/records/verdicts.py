@@ -3,13 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from emx_cgen.harness.records.entries import DERIVED, OFFICIAL_SUITES, Entry
+from emx_cgen.harness.records.entries import DERIVED, OFFICIAL_SUITES, TOGETHER, Entry, paired
 
 USUAL_TOLERANCE = (1e-3, 1e-7)  # rtol and atol, as onnx's own runner applies where a case states none
 HEADROOM = "2 × recorded + 4"
 _SKETCH_SLACK = 5  # the last bit of every element of a float16 tensor is worth about 1
 _FACTS = ("opset", "ops", "types", "group")  # about the case, not the backend
 _NEWER_FACTS = ("stamped", "cells", "tolerance", "witnesses", "fingerprint")
+_TEXTS = ("digest", "flake")
+_NARROW_FLOATS = ("float16", "bfloat16", "float8", "float6", "float4")  # how their names start
 
 
 def ulp_limit(recorded: int) -> int:
@@ -25,17 +27,18 @@ class Result:
     noise: float = 0.0
     max_ulp_above_noise: int = 0
     digest: str = ""  # of the inputs and the outputs, in a reproducible run; see digests.py
+    flake: str = ""  # if a second run, in a fresh process, gave another verdict than the first: what each gave
 
     def to_json(self) -> dict[str, Any]:
         figures = {"noise": self.noise, "max_ulp_above_noise": self.max_ulp_above_noise}
-        return self.entry.to_json() | figures | ({"digest": self.digest} if self.digest else {})
+        return self.entry.to_json() | figures | {key: getattr(self, key) for key in _TEXTS if getattr(self, key)}
 
     @staticmethod
     def from_json(members: dict[str, Any]) -> "Result":
         rest = dict(members)
         noise, max_ulp_above_noise = rest.pop("noise"), rest.pop("max_ulp_above_noise")
-        digest = rest.pop("digest", "")
-        return Result(Entry.from_json(rest), noise, max_ulp_above_noise, digest)
+        digest, flake = (rest.pop(key, "") for key in _TEXTS)
+        return Result(Entry.from_json(rest), noise, max_ulp_above_noise, digest, flake)
 
 
 def case_differs(first: Entry, second: Entry) -> bool:
@@ -61,24 +64,45 @@ def holds_ulp(entry: Entry) -> bool:
 def contradiction(expected: Entry | None, result: Result) -> str:
     """How the result disagrees with the entry, or "" if it agrees."""
     got = result.entry
+    if result.flake:
+        return f"flaky: {result.flake}"
     if expected is None:
         return f"no entry: the result is {got.outcome}"
-    if expected.is_marked:
-        return ""
+    if not expected.is_marked and (change := case_change(expected, got)):
+        return change
+    if expected.widened != got.widened:
+        return "it did not run with the widened tolerance of its entry"
+    return disagreement(expected, result)
+
+
+def case_change(expected: Entry, got: Entry) -> str:
+    """How the case that ran differs from the one that was recorded, or "" if it does not."""
     if is_looser(expected, got):
         return f"the tolerance grew from {tolerance_text(expected)} to {tolerance_text(got)}"
-    # Only a case on disk is the same bytes everywhere. A generated one may depend on a library of this machine.
-    if got.suite not in (*OFFICIAL_SUITES, DERIVED) and case_differs(expected, got):
+    # An official case is generated on this machine, and may depend on its libraries.
+    if got.suite not in OFFICIAL_SUITES and case_differs(expected, got):
         return f"the case changed since it was recorded as {expected.outcome}; the result is {got.outcome}"
-    return _disagreement(expected, result)
+    return ""
 
 
 def tolerance_text(entry: Entry) -> str:
     return "rtol {:g}, atol {:g}".format(*(entry.tolerance or USUAL_TOLERANCE))
 
 
+def disagreement(expected: Entry, result: Result) -> str:
+    """How the verdicts differ from the recorded ones, node by node, or "" if they do not."""
+    problems = {
+        name: _disagreement(recorded, replace(result, entry=got))
+        for name, (recorded, got) in paired(expected, result.entry).items()
+    }
+    return "; ".join(f"node {name}: {problem}" if name else problem for name, problem in problems.items() if problem)
+
+
 def _disagreement(expected: Entry, result: Result) -> str:
     got = result.entry
+    if expected.is_marked:
+        is_allowed = expected.status == "do_not_run" or got.status in expected.allows
+        return "" if is_allowed else f"its flaky mark allows {' or '.join(expected.allows)}, but not {got.outcome}"
     if expected.status == "pass" and got.status == "pass":
         if not holds_ulp(expected) or not _ulp_grew(expected, result):
             return ""
@@ -96,17 +120,44 @@ def settle(recorded: Entry | None, result: Result) -> Entry:
     got = result.entry
     if recorded is None:
         return got
-    # Results of an older release say less about the case.
-    facts = {key: getattr(got, key) for key in _FACTS + (_NEWER_FACTS if got.fingerprint else ())}
+    if result.flake:
+        return recorded
+    # A result without a fingerprint says less about the case, and erases nothing.
+    facts = {key: getattr(got, key) for key in _FACTS}
+    facts |= {key: getattr(got if got.fingerprint else recorded, key) for key in _NEWER_FACTS}
     if recorded.fingerprint and not case_differs(recorded, got):
         facts["fingerprint"] = recorded.fingerprint
+    facts |= {"widened": recorded.widened, "widened_reason": recorded.widened_reason}
+    if recorded.is_marked or not (recorded.nodes or got.nodes):
+        return _settle(recorded, result, facts)
+    # A node that has left the case takes its entry with it.
+    names = got.nodes or ({} if case_differs(recorded, got) else recorded.nodes)
+    nodes = {name: _settle_node(recorded, got, name) for name in names if got.nodes or name != TOGETHER}
+    if (mark := recorded.nodes.get(TOGETHER)) and mark.is_marked and nodes:
+        nodes[TOGETHER] = mark
+    case = replace(got, accepted=recorded.accepted if got.severity >= recorded.severity else "", **facts)
+    return case.with_nodes(nodes) if nodes else case
+
+
+def _settle_node(recorded: Entry, got: Entry, name: str) -> Entry:
+    before, after = recorded.node(name), got.node(name)
+    if before.is_marked:
+        return before
+    keeps_reason = after.status != "pass" and after.severity >= before.severity
+    return replace(after, accepted=before.accepted if keeps_reason else "")
+
+
+def _settle(recorded: Entry, result: Result, facts: dict[str, Any]) -> Entry:
+    got = result.entry
     if recorded.is_marked:
         return replace(recorded, **facts)
-    renewed = replace(got, **{key: getattr(recorded, key) for key in _NEWER_FACTS} | facts)
+    renewed = replace(got, **facts)
     if _disagreement(recorded, result) or ulp_fell(recorded, result):
         better = got.severity < recorded.severity or ulp_fell(recorded, result)
         return renewed if better else replace(renewed, accepted=recorded.accepted)
-    if recorded.max_ulp is None:
+    # The epsilon of a narrow float is too large to pass for a wobble, so an error below it ends a claim to be exact.
+    is_narrow = any(name.startswith(_NARROW_FLOATS) for name in got.types)
+    if recorded.max_ulp is None or (is_narrow and recorded.is_exact and not got.is_exact):
         return replace(renewed, accepted=recorded.accepted)
     return replace(recorded, reason=got.reason, **facts)
 

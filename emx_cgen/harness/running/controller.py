@@ -17,11 +17,12 @@ import pytest
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
-from emx_cgen.harness.derived.suite import open_questions
+from emx_cgen.harness.derived.suite import open_questions, operator_of
+from emx_cgen.harness.logs import inert, one_line
 from emx_cgen.harness.publishing.markdown import shorten
 from emx_cgen.harness.records import store
 from emx_cgen.harness.records.digests import have_same_inputs
-from emx_cgen.harness.records.entries import STATUSES, suite_of
+from emx_cgen.harness.records.entries import DERIVED, STATUSES, suite_of
 from emx_cgen.harness.records.runs import Run, Scope
 from emx_cgen.harness.records.source import current_source
 from emx_cgen.harness.records.update import record
@@ -39,7 +40,7 @@ _SELECTORS = ("case", "suite", "shard", "slice", "changed_since")
 
 
 def _listed(names: Iterable[str]) -> str:
-    return shorten(", ".join(sorted(names)), 300)
+    return shorten(", ".join(map(one_line, sorted(names))), 300)
 
 
 class Controller:
@@ -70,6 +71,9 @@ class Controller:
         selected = self._wanted = planning.select(option, self.cases, expectations, subject, self._folder)
         if any(getattr(option, name) != getattr(typed, name) for name in _SELECTORS):
             self._wanted = planning.select(typed, self.cases, expectations, subject, self._folder)
+        unrecorded = planning.not_taken_up(option, self.cases, expectations, subject)
+        self._left_out = selected & unrecorded
+        selected, self._wanted = selected - unrecorded, self._wanted - unrecorded
         self.plan = Plan(
             subject,
             onnx.__version__,
@@ -80,18 +84,21 @@ class Controller:
             base_command(config, suite_folder),
             planning.recorded_digests(option, expectations, subject, selected),
         )
-        self._run = self._new_run(expectations.main.subject)
+        self._run = self._new_run(expectations.main.subject, unrecorded - expectations.unrecorded.keys())
 
-    def _new_run(self, main_subject: store.Subject) -> Run:
+    def _new_run(self, main_subject: store.Subject, unlisted: set[str]) -> Run:
+        """`unlisted` holds the derived cases of operators that were never taken up, which the results leave out."""
         run, typed = Run(self.plan.subject, main_subject, onnx.__version__), self._typed
-        if not run.subject.backend.startswith(store.COMMAND_PREFIX):
+        if not run.subject.backend.startswith(store.PROGRAM_PREFIXES):
             with suppress(metadata.PackageNotFoundError):
                 run.version = metadata.version(re.split("[.:]", run.subject.backend)[0])
         run.options = json.dumps(dict(self._config.option.backend_option), sort_keys=True)
         run.max_opset = self.plan.max_opset
-        run.catalogue = {case.name: case.group for case in self.cases}
-        run.suite_sizes = dict(Counter(map(suite_of, run.catalogue.values())))
-        run.open_questions = {name: open_questions(name) for name in derived_operators(self._config.option)}
+        run.catalogue = {case.name: case.group for case in self.cases if case.name not in unlisted}
+        run.suite_sizes = ({DERIVED: 0} if unlisted else {}) | Counter(map(suite_of, run.catalogue.values()))
+        absent = set(map(operator_of, unlisted))
+        operators = [name for name in derived_operators(self._config.option) if name not in absent]
+        run.open_questions = {name: open_questions(name) for name in operators}
         run.scope = Scope(typed.shard or (1, 1), typed.slice or (None if typed.changed_since else (1, 1)))
         return run
 
@@ -137,9 +144,19 @@ class Controller:
         option, codes = self._config.option, pytest.ExitCode
         if any(getattr(self._typed, name) for name in ("collectonly", "setuponly", "setupplan")):
             return
-        if exitstatus == codes.NO_TESTS_COLLECTED and self._typed.changed_since and not self._wanted:
+        if self._left_out:
+            self._notes.append(
+                f"{len(self._left_out)} case(s) have never been recorded, and did not run. "
+                f"To take some up, select them in: {self._update_command()}"
+            )
+        if (
+            exitstatus == codes.NO_TESTS_COLLECTED
+            and not self._wanted
+            and (self._typed.changed_since or self._left_out)
+        ):
             exitstatus = session.exitstatus = codes.OK
-            self._notes.append(f"No selected entry has changed since {self._typed.changed_since}.")
+            if self._typed.changed_since:
+                self._notes.append(f"No selected entry has changed since {self._typed.changed_since}.")
         if exitstatus in (codes.OK, codes.TESTS_FAILED) and not option.collectonly:
             try:
                 self._write()
@@ -215,7 +232,11 @@ class Controller:
         totals = [f"{counts[status]} {status}" for status in STATUSES] + [f"{len(self._run.skipped)} skipped"]
         terminalreporter.section("conformance")
         terminalreporter.line(f"{self.plan.subject}: {', '.join(totals)}")
+        if flakes := [name for name, result in self._run.results.items() if result.flake]:
+            terminalreporter.line(
+                f"{len(flakes)} flaky case(s) gave another result in a fresh process: {_listed(flakes)}"
+            )
         for note in self._notes:
-            terminalreporter.line(note)
+            terminalreporter.line(inert(note))
         for problem in self._problems:
-            terminalreporter.line(f"FAILED: {problem}", red=True, bold=True)
+            terminalreporter.line(inert(f"FAILED: {problem}"), red=True, bold=True)

@@ -15,17 +15,21 @@ import onnx
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.backends.command import CommandBackend, CommandError
-from emx_cgen.harness.compare import Comparison, combine, compare_outputs
+from emx_cgen.harness.backends.server import ServerBackend
+from emx_cgen.harness.compare import Comparison, combine, compare, compare_outputs
+from emx_cgen.harness.derived.names import cells_named_by
 from emx_cgen.harness.records.digests import OPTION
 from emx_cgen.harness.records.entries import DERIVED, Entry
-from emx_cgen.harness.records.store import COMMAND_PREFIX
+from emx_cgen.harness.records.store import COMMAND_PREFIX, SERVER_PREFIX
 from emx_cgen.harness.records.verdicts import USUAL_TOLERANCE, Result
+from emx_cgen.harness.running import wrong_values
 from emx_cgen.harness.running.reasons import clean_reason
 from emx_cgen.harness.suites import describe
 from emx_cgen.harness.suites.cases import Case, DataSet
 from emx_cgen.harness.suites.fingerprint import digest_of, fingerprint
 from emx_cgen.harness.suites.official import load_case
 from emx_cgen.harness.suites.stamping import stamped
+from emx_cgen.protos import fed_inputs, names_read
 
 # Engines that people compare with, whose modules are not ONNX backends themselves.
 _ADAPTERS = {
@@ -33,13 +37,21 @@ _ADAPTERS = {
     "onnx.reference": "emx_cgen.harness.backends.adapters:Reference",
     "openvino": "emx_cgen.harness.backends.openvino_adapter:OpenVino",
 }
-_RANDOM_OPERATORS = ("Bernoulli", "Multinomial", "Random")  # how their names start
 
 
 @dataclass(frozen=True)
 class Attempt:
     result: Result | None  # None when the backend lacks an optional dependency
     detail: str  # for a person: the worst element, a traceback, or what is missing
+    crashed: bool = False  # whether a process died, which an earlier case may have caused
+
+
+@dataclass(frozen=True)
+class Keep:
+    """Where the backend is to save what it built for a case, and after which results."""
+
+    folder: Path
+    statuses: tuple[str, ...]
 
 
 class OutOfTime(BaseException):
@@ -50,6 +62,8 @@ def load_backend(name: str, folder: Path = Path()) -> Any:
     """The backend called `package.module` or `package.module:attribute`; or a command, which runs in `folder`."""
     if name.startswith(COMMAND_PREFIX):
         return CommandBackend(name.removeprefix(COMMAND_PREFIX), folder)
+    if name.startswith(SERVER_PREFIX):
+        return ServerBackend(name.removeprefix(SERVER_PREFIX), folder)
     module, _, attribute = _ADAPTERS.get(name, name).partition(":")
     try:
         backend = importlib.import_module(module)
@@ -77,17 +91,34 @@ class Executor:
         self._options = options
         self._refusals = refusals
         self._max_opset = max_opset
-        self._witnesses: list[Any] = []  # the last case's exception and prepared model
+        self._leftovers: list[Any] = []  # the current case's exception and prepared model
         self._digests: list[str] = []  # of the last case's outputs, for each data set
         self.stage = "compile"
 
-    def run(self, case: Case) -> Attempt:
-        self._witnesses, self._digests = [], []
+    def run(self, case: Case, keep: Keep | None = None) -> Attempt:
+        """Run the case, and free what the backend made for it, so that a crash in doing so is this case's."""
+        attempt = self._attempt(case)
+        if keep and attempt.result and attempt.result.entry.status in keep.statuses:
+            attempt = replace(attempt, detail=attempt.detail + self._save_artifacts(keep.folder))
+        self.enter("teardown")
+        self.tear_down()
+        return attempt
+
+    def enter(self, stage: str) -> None:
+        self.stage = stage
+
+    def tear_down(self) -> None:
+        self._leftovers = []
+
+    def _attempt(self, case: Case) -> Attempt:
+        self._digests = []
         entry, model, data_sets = open_case(case, self._max_opset)
         try:
             comparison = self._compare(case, model, data_sets)
-        except (Exception, SystemExit, OutOfTime) as error:
-            self._witnesses.insert(0, error)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # a panic of Rust is no Exception
+            self._leftovers.insert(0, error)
             return self._classify(entry, model, error)
         result = measured(entry, comparison)
         if self._digests:
@@ -95,27 +126,27 @@ class Executor:
             result = replace(result, digest=f"{inputs} {digest_of(self._digests)}")
         return Attempt(result, comparison.description)
 
-    def save_artifacts(self, folder: Path) -> None:
-        """Have the backend keep what it built for the last case, if it knows how."""
-        for witness in self._witnesses:
-            if callable(save := getattr(witness, "save_artifacts", None)):
+    def _save_artifacts(self, folder: Path) -> str:
+        """Have the backend keep what it built, if it knows how. Returns what went wrong."""
+        savers = (getattr(leftover, "save_artifacts", None) for leftover in self._leftovers)
+        try:
+            if save := next(filter(callable, savers), None):
+                folder.mkdir(parents=True, exist_ok=True)
                 save(folder)
-                return
-
-    def enter(self, stage: str) -> None:
-        self.stage = stage
+        except Exception as error:  # the verdict matters more than its evidence
+            return f"\nThe backend could not keep its files in {folder}: {error}"
+        return ""
 
     def _compare(self, case: Case, model: onnx.ModelProto, data_sets: list[DataSet]) -> Comparison:
         self.enter("compile")
         prepared = self._prepare(model)
-        self._witnesses.append(prepared)
+        self._leftovers.append(prepared)
         self.enter("run")
-        names = [f"output {output.name!r}" for output in model.graph.output]
         comparisons = []
         for number, data in enumerate(data_sets):
-            labels = [f"{name} of data set {number}" for name in names] if len(data_sets) > 1 else names
             outputs = prepared.run(data.inputs)
-            comparisons.append(compare_outputs(outputs, data.outputs or [], case.tolerance, labels))
+            suffix = f" of data set {number}" if len(data_sets) > 1 else ""
+            comparisons.append(_compare_outputs(case, model, outputs, data.outputs or [], suffix))
             self._digests += [digest_of(outputs)] if self._options.get(OPTION) is True else []
         return combine(comparisons)
 
@@ -142,12 +173,13 @@ class Executor:
             return Attempt(None, str(error))
         stage = getattr(error, "stage", None)
         stage = stage if isinstance(stage, str) and stage else self.stage
-        message = error.reason if isinstance(error, CommandError) else str(error)
+        message = error.reason if isinstance(error, CommandError) else _with_causes(error)
         if self._is_refusal(error):
             return Attempt(failure(entry, "unsupported", stage, message or type(error).__name__), str(error))
         if not isinstance(error, OutOfTime | CommandError):
             message = f"{type(error).__name__}: {clean_reason(message)}"
-        return Attempt(failure(entry, "error", stage, message), "".join(traceback.format_exception(error)))
+        detail, crashed = "".join(traceback.format_exception(error)), isinstance(error, CommandError) and error.crashed
+        return Attempt(failure(entry, "error", stage, message), detail, crashed)
 
     def _is_refusal(self, error: BaseException) -> bool:
         # BackendIsNotSupposedToImplementIt is a SkipTest.
@@ -157,6 +189,30 @@ class Executor:
         return not died and any(re.search(pattern, str(error)) for pattern in self._refusals)
 
 
+def _compare_outputs(case: Case, model: onnx.ModelProto, got: object, want: list[Any], suffix: str) -> Comparison:
+    """Each output is held to the tolerance of its own node, which may be tighter than the case's."""
+    if not isinstance(got, list | tuple) or len(got) != len(want):
+        return compare_outputs(got, want, case.tolerance, [])
+    own = {position: part.tolerance for part in case.parts for position in part.outputs}
+    tolerances = [own[position] for position in sorted(own)] or [case.tolerance] * len(want)
+    comparisons = []
+    for value, wanted, tolerance, output in zip(got, want, tolerances, model.graph.output, strict=True):
+        found = compare(value, wanted, tolerance, f"output {output.name!r}{suffix}")
+        comparisons.append(
+            found if found.passed else replace(found, cause=wrong_values.reason(model, output.name, found))
+        )
+    return combine(comparisons)
+
+
+def _with_causes(error: BaseException) -> str:
+    """The message, and that of each exception that it was raised from and does not already repeat."""
+    message, seen = str(error), [error]
+    while (cause := seen[-1].__cause__) and cause not in seen:
+        seen.append(cause)
+        message += "" if str(cause) in message else f"\n(from {type(cause).__name__}: {cause})"
+    return message
+
+
 def _lacks_dependency(error: BaseException) -> bool:
     return getattr(error, "missing_dependency", False) is True
 
@@ -164,10 +220,37 @@ def _lacks_dependency(error: BaseException) -> bool:
 def open_case(case: Case, max_opset: int | None) -> tuple[Entry, onnx.ModelProto, list[DataSet]]:
     """The case as a backend gets it, and an entry that holds its facts but no measurement yet."""
     model, data_sets = load_case(case)
+    if case.parts and len(_outputs_of(case)) < len(model.graph.output):
+        model, data_sets = _cut_down(model, data_sets, _outputs_of(case))
     entry = described(case, model, data_sets)
     if max_opset and (older := stamped(model, max_opset)):
         return replace(entry, stamped=max_opset, cells=describe.cell_names_of(older)), older, data_sets
     return entry, model, data_sets
+
+
+def _outputs_of(case: Case) -> list[int]:
+    return sorted(position for part in case.parts for position in part.outputs)
+
+
+def _cut_down(
+    model: onnx.ModelProto, data_sets: list[DataSet], outputs: list[int]
+) -> tuple[onnx.ModelProto, list[DataSet]]:
+    """Of a model's independent nodes, those that give the outputs at these positions."""
+    names = {model.graph.output[position].name for position in outputs}
+    names |= {name for node in model.graph.node if names.intersection(node.output) for name in names_read(node)}
+    inputs = [position for position, value in enumerate(fed_inputs(model)) if value.name in names]
+    model = copy.deepcopy(model)
+    graph = model.graph
+    for node in [node for node in graph.node if names.isdisjoint(node.output)]:
+        graph.node.remove(node)
+    values: Any
+    for values in (graph.input, graph.output, graph.initializer):
+        for position in reversed(range(len(values))):
+            if values[position].name not in names:
+                del values[position]
+    return model, [
+        DataSet([data.inputs[n] for n in inputs], [(data.outputs or [])[n] for n in outputs]) for data in data_sets
+    ]
 
 
 def described(case: Case, model: onnx.ModelProto, data_sets: list[DataSet]) -> Entry:
@@ -177,9 +260,9 @@ def described(case: Case, model: onnx.ModelProto, data_sets: list[DataSet]) -> E
         opset=describe.opset_of(model),
         ops=describe.operators_of(model),
         types=describe.element_types_of(model),
-        cells=describe.cell_names_of(model),
+        cells=cells_named_by(case.name) if case.fingerprint else describe.cell_names_of(model),
         tolerance=() if tolerance == USUAL_TOLERANCE else tolerance,
-        fingerprint=fingerprint(model, data_sets, exact=case.folder is not None),
+        fingerprint=case.fingerprint or fingerprint(model, data_sets, exact=case.folder is not None),
         witnesses=case.witnesses,
         group=case.group,
     )
@@ -194,9 +277,7 @@ def measured(entry: Entry, comparison: Comparison) -> Result:
     """The result of a case that ran to the end, which `entry` describes."""
     entry = replace(entry, max_ulp=comparison.max_ulp, max_abs_error=_rounded(comparison.max_abs_error, 2))
     if not comparison.passed:
-        is_random = any(name.startswith(_RANDOM_OPERATORS) for name in entry.ops)
-        excuse = "; the specification does not define the random stream" if is_random else ""
-        entry = replace(entry, status="fail", stage="compare", reason=clean_reason(comparison.cause + excuse))
+        entry = replace(entry, status="fail", stage="compare", reason=clean_reason(comparison.cause))
     elif comparison.max_ulp:
         entry = replace(entry, sum_abs_error=_rounded(comparison.sum_abs_error, 7))
     if entry.suite == DERIVED:  # its tolerances are tight, and figures would make each of its many entries differ

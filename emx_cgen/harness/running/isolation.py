@@ -1,24 +1,28 @@
 """Keep a backend's crash or hang to the case that caused it. As a program, this is the child process."""
 
 import faulthandler
+import gc
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.running.execute import Attempt, Executor, OutOfTime, failure, load_backend, open_case
+from emx_cgen.harness.logs import drain
+from emx_cgen.harness.running.execute import Attempt, Executor, Keep, OutOfTime, failure, load_backend, open_case
 from emx_cgen.harness.running.reasons import describe_exit
 from emx_cgen.harness.suites.cases import Case
+from emx_cgen.temporary import TemporaryFolder
 
 _TOO_SLOW = "no result within the time limit"
 _STARTUP_SECONDS = 300
+_WARM_UP = 3  # what outlives so many requests is mostly modules, which each collection would spend its time on
 
 
 @dataclass(frozen=True)
@@ -40,20 +44,22 @@ class TimedExecutor(Executor):
         super().__init__(backend, setup.options, setup.refusals, setup.max_opset)
         self._seconds = setup.seconds
 
-    def run(self, case: Case) -> Attempt:
+    def run(self, case: Case, keep: Keep | None = None) -> Attempt:
         def interrupt(*_: object) -> None:
             raise OutOfTime(_TOO_SLOW)
 
         previous = signal.signal(signal.SIGALRM, interrupt)
         signal.setitimer(signal.ITIMER_REAL, self._seconds)
         try:
-            return super().run(case)
+            return super().run(case, keep)
+        except OutOfTime:  # in saving or freeing the model
+            return Attempt(failure(open_case(case, self._max_opset)[0], "error", self.stage, _TOO_SLOW), _TOO_SLOW)
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             signal.signal(signal.SIGALRM, previous)
 
     def close(self) -> None:
-        self._witnesses = []
+        self.tear_down()
 
 
 class ChildExecutor:
@@ -64,34 +70,38 @@ class ChildExecutor:
         self._seconds = setup.seconds
         self._child: subprocess.Popen[bytes] | None = None
         self._stage = "compile"
+        self._files = ExitStack()
+        self._log = Path()  # the child's stderr, which holds the last words of a crash
 
-    def run(self, case: Case) -> Attempt:
+    def run(self, case: Case, keep: Keep | None = None) -> Attempt:
         if self._child is None:
             self._start()
         self._stage = "compile"
         try:
-            attempt: Attempt = self._ask("run", case, self._seconds)
+            attempt: Attempt = self._ask("run", (case, keep), self._seconds)
         except ChildProcessError as death:
             entry = open_case(case, self._setup.max_opset)[0]
-            return Attempt(failure(entry, "error", self._stage, str(death)), str(death))
+            return Attempt(failure(entry, "error", self._stage, str(death)), str(death), str(death) != _TOO_SLOW)
         return attempt
 
-    def save_artifacts(self, folder: Path) -> None:
-        if self._child is not None:
-            self._ask("save_artifacts", folder, self._seconds)
-
-    def close(self) -> None:
-        if (child := self._child) is not None:
-            self._child = None
+    def close(self) -> str:
+        """End the child, and return the last that it printed."""
+        if (child := self._child) is None:
+            return ""
+        self._child = None
+        with self._files:
             with suppress(OSError, subprocess.TimeoutExpired):
                 child.communicate(timeout=2)  # the end of its input asks it to leave, and clean up
             _kill(child)
             child.wait()
+            return drain(self._log)
 
     def _start(self) -> None:
         search_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+        self._log = self._files.enter_context(TemporaryFolder()) / "log"
+        self._log.touch()
         self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-m", __name__, self._log],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, "PYTHONPATH": search_path},
@@ -119,10 +129,13 @@ class ChildExecutor:
             while (reply := pickle.load(child.stdout))[0] == "stage":
                 self._stage = reply[1]
         except (EOFError, OSError, pickle.UnpicklingError):
-            self.close()
-            raise ChildProcessError(_TOO_SLOW if expired.is_set() else describe_exit(child.returncode)) from None
+            output = self.close()
+            raise ChildProcessError(
+                _TOO_SLOW if expired.is_set() else describe_exit(child.returncode, output)
+            ) from None
         finally:
             watchdog.cancel()
+        drain(self._log)
         if expired.is_set():  # the answer came just as the child was killed
             self.close()
         if reply[0] == "refused":
@@ -156,13 +169,19 @@ def _serve() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    faulthandler.enable()
+    os.dup2(os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND), 2)
+    faulthandler.enable(1)  # Python's frames would crowd the backend's own message out of the log
 
     class ReportingExecutor(Executor):
         def enter(self, stage: str) -> None:
             super().enter(stage)
             _send(replies, ("stage", stage))
 
+        def tear_down(self) -> None:
+            super().tear_down()
+            gc.collect()  # a model in a cycle would otherwise be freed during some later case
+
+    answered = 0
     while requests.peek(1):
         request, argument, seconds = pickle.load(requests)
         faulthandler.dump_traceback_later(seconds + 10, exit=True)  # in case the parent was killed meanwhile
@@ -172,10 +191,12 @@ def _serve() -> None:
                 executor = ReportingExecutor(backend, argument.options, argument.refusals, argument.max_opset)
                 _send(replies, ("done", None))
             else:
-                _send(replies, ("done", getattr(executor, request)(argument)))
-        except Exception as error:  # not the backend's verdict: an unreadable case, or a failure to save
+                _send(replies, ("done", executor.run(*argument)))
+        except Exception as error:  # not the backend's verdict, but an unreadable case
             _send(replies, ("refused", str(error)))
         faulthandler.cancel_dump_traceback_later()
+        if (answered := answered + 1) <= _WARM_UP:
+            gc.freeze()
 
 
 if __name__ == "__main__":

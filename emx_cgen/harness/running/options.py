@@ -31,6 +31,7 @@ def add_options(parser: pytest.Parser) -> None:
     add("--expect-pass", action="store_true", help="ignore the expectations: every selected case must pass")
     add("--backend", metavar="MODULE", help="any ONNX backend, or onnxruntime, onnx.reference or openvino")
     add("--backend-command", metavar="CMD", help="a program as the backend: CMD MODEL INPUT_DIR OUTPUT_DIR")
+    add("--backend-server", metavar="CMD", help="a program that stays alive, and takes one request after another")
     add(
         "--refusal",
         metavar="REGEX",

@@ -14,8 +14,8 @@ from emx_cgen.errors import HarnessError
 from emx_cgen.harness.derived import suite as derived
 from emx_cgen.harness.records import digests
 from emx_cgen.harness.records.entries import DERIVED, Entry, suite_of
-from emx_cgen.harness.records.store import Subject
-from emx_cgen.harness.records.verdicts import Result, contradiction
+from emx_cgen.harness.records.store import Subject, program_name
+from emx_cgen.harness.records.verdicts import Result, case_change, contradiction, disagreement
 from emx_cgen.harness.suites.cases import SUITE_TOLERANCE, Case, find_cases
 from emx_cgen.harness.suites.official import official_cases
 
@@ -47,13 +47,23 @@ class Plan:
 
     def problem(self, option: argparse.Namespace, name: str, result: Result) -> str:
         """Why this result fails the run, or "" if it does not."""
+        if result.flake:
+            return contradiction(None, result)
         if option.expect_pass:
-            return "" if result.entry.status == "pass" else result.entry.explanation
+            verdicts = result.entry.verdicts("").items()
+            wrong = [(node.removeprefix("/"), entry) for node, entry in verdicts if entry.status != "pass"]
+            return "\n".join(f"node {node}: " * bool(node) + entry.explanation for node, entry in wrong)
         if self.digests is not None:
             recorded = {} if option.update_expectations else self.digests.get(name, {})
             got = digests.Bits.of(result.entry, result.digest)
             return digests.contradiction(self.expected.get(name), got, recorded, self.subject.target)
         return "" if option.update_expectations else contradiction(self.expected.get(name), result)
+
+    def is_surprise(self, option: argparse.Namespace, name: str, result: Result) -> bool:
+        """Whether the case is the recorded one, and its result is not."""
+        if (expected := self.expected.get(name)) is None or case_change(expected, result.entry):
+            return False
+        return bool(disagreement(expected, result) if self.digests is None else self.problem(option, name, result))
 
     def command_with(self, *arguments: str) -> str:
         return f"{self.command} {shlex.join(arguments)}"
@@ -63,15 +73,20 @@ def option_path(config: pytest.Config, text: str) -> Path:
     return config.invocation_params.dir / os.path.expanduser(text)  # a shell leaves the ~ of --option=~/x alone
 
 
+def program_of(option: argparse.Namespace) -> str:
+    """The name of the backend that the options give as a program, or ""."""
+    return program_name(option.backend_command or "", option.backend_server or "")
+
+
 def command_folder(config: pytest.Config, suite_folder: Path) -> Path:
     """Where a backend that is a command runs: where it was typed, or the root of the project that names it."""
-    return config.invocation_params.dir if config.option.backend_command else suite_folder.parent
+    return config.invocation_params.dir if program_of(config.option) else suite_folder.parent
 
 
 def base_command(config: pytest.Config, suite_folder: Path) -> str:
     option = config.option
     words = ["pytest", os.path.relpath(suite_folder, config.invocation_params.dir)]
-    for name in ("expectations", "backend", "backend_command", "target", "max_opset"):
+    for name in ("expectations", "backend", "backend_command", "backend_server", "target", "max_opset"):
         words += [f"--{name.replace('_', '-')}={value}"] if (value := getattr(option, name)) else []
     words += [f"--refusal={pattern}" for pattern in option.refusal]
     words += [f"--cases={folder}" for folder in option.cases]

@@ -9,10 +9,11 @@ from emx_cgen.errors import HarnessError
 from emx_cgen.harness.gate.diff import touched
 from emx_cgen.harness.records import revisions
 from emx_cgen.harness.records.digests import OPTION
-from emx_cgen.harness.records.entries import suite_of
-from emx_cgen.harness.records.store import COMMAND_PREFIX, MANIFEST, Expectations, Subject
+from emx_cgen.harness.records.entries import DERIVED, suite_of
+from emx_cgen.harness.records.store import MANIFEST, PROGRAM_PREFIXES, Expectations, Subject
 from emx_cgen.harness.records.update import check_subject, hand_over
 from emx_cgen.harness.running.options import Project
+from emx_cgen.harness.running.plan import program_of
 from emx_cgen.harness.running.reasons import check_patterns
 from emx_cgen.harness.running.selection import in_shard, slice_of
 from emx_cgen.harness.suites.cases import Case
@@ -24,8 +25,8 @@ def check_options(option: argparse.Namespace, typed: argparse.Namespace) -> None
         raise HarnessError(
             "--expect-pass ignores the expectations, so it cannot go with --update-expectations; drop one"
         )
-    if option.backend and option.backend_command:
-        raise HarnessError("--backend and --backend-command each name a backend; drop one")
+    if sum(map(bool, (option.backend, option.backend_command, option.backend_server))) > 1:
+        raise HarnessError("--backend, --backend-command and --backend-server each name a backend; give only one")
     for name in ("update_expectations", "expect_pass"):
         if option.forbid_skips and getattr(option, name) and not getattr(typed, name):
             raise HarnessError(
@@ -38,13 +39,12 @@ def choose_subject(option: argparse.Namespace, project: Project, expectations: E
     """What to judge. The project's own folder belongs to the conftest's subject, and any other to its manifest's."""
     recorded = expectations.main.subject
     default = recorded if recorded.backend and not is_own else project.subject
-    backend = option.backend or (option.backend_command and COMMAND_PREFIX + option.backend_command) or default.backend
+    backend = option.backend or program_of(option) or default.backend
     usual_target = next((known.target for known in (default, project.subject) if known.backend == backend), "")
     subject = Subject(backend, option.target or usual_target)
-    if backend.startswith(COMMAND_PREFIX) and not option.backend_command and backend != project.subject.backend:
-        raise HarnessError(
-            f"a command never runs because a file of data names it; pass --backend-command for {backend}"
-        )
+    if backend.startswith(PROGRAM_PREFIXES) and not program_of(option) and backend != project.subject.backend:
+        flag = f"--backend-{backend.partition(':')[0]}"
+        raise HarnessError(f"a command never runs because a file of data names it; pass {flag} for {backend}")
     if not recorded.backend:
         expectations.main.subject = project.subject if is_own else subject
     elif is_own and recorded != project.subject:
@@ -107,6 +107,25 @@ def select(
         if (not option.case or name in option.case)
         and (not option.suite or suite_of(groups[name]) in option.suite)
         and (not option.shard or in_shard(name, option.shard))
+    }
+
+
+def not_taken_up(
+    option: argparse.Namespace, cases: list[Case], expectations: Expectations, subject: Subject
+) -> set[str]:
+    """The cases that the project has yet to record, which a run leaves out unless it records them or names them.
+
+    A case that is new since the last update is not among them, and the gate blocks a case that loses its entry.
+    """
+    if option.update_expectations or option.expect_pass or option.case or option.keyword or is_reproducible(option):
+        return set()
+    expected, groups = expectations.expected(subject), set(expectations.all_cases().values())
+    return {
+        case.name
+        for case in cases
+        if expected
+        and case.name not in expected
+        and (case.name in expectations.unrecorded or (suite_of(case.group) == DERIVED and case.group not in groups))
     }
 
 

@@ -2,18 +2,22 @@
 
 import re
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from emx_cgen.errors import HarnessError
 
-_WIDTH = 200
+_WIDTH = 1000
+_MOST_LINES = 40
 _SOURCE = r"(?<![^\s(\[])[\w.+/\\:-]+\.(?:c|cc|cpp|cxx|cu|h|hpp|rs|go|py|java|js|ts):\d+(?::\d+)?"
 _ONLY_A_PLACE = re.compile(
     rf"""(Exception\ from|Check\ '.*'\ failed\ at|.*\bpanicked\ at|at|\s*)\s*{_SOURCE}:?
-    | at\ [\w.$<>]+\ ?\(.*:\d+\)  # a frame of Java or JavaScript""",
+    | at\ .*(:\d+\)?|\(<anonymous>\)|\(Native\ Method\))  # a frame of Java or JavaScript
+    | \#\d+\ +0x[0-9a-f]+\b.*  # a frame of a sanitizer or a debugger
+    | note:\ .*RUST_BACKTRACE.*""",
     re.VERBOSE,
 )
+_BACKTRACE = re.compile(r"(?i)(stack )?backtrace:|Traceback \(most recent call last\):")  # indented frames follow
 _UNSTABLE = [
     (r"""(?<![\w.])(?:[A-Za-z]:[\\/]|[.~]{0,2}/)(?:[^\s'"/\\]+[\\/])+[^\s'",;)]*""", "PATH"),
     (rf"(?: (?:at|in|from) )?{_SOURCE}", ""),
@@ -22,28 +26,31 @@ _UNSTABLE = [
     (r"(?<![\w.])\d+(?:\.\d+)? ?(?:[mnuµ]?s|secs?|(?:milli)?seconds)\b", "TIME"),
     (r"(?i)\b(pid|tid|process|thread)((?: id)?[ :=#]+)\d+", r"\1\2N"),
     (r"==\d+==", "==N=="),
+    (r"(thread '[^']*') \(\d+\)", r"\1"),
     (r"^\[\d+(?::\d+)?\]|(?<=[a-z])\[\d{3,}\](?=:)", ""),  # a process's number, as loggers put it
 ]
 
 
-def clean_reason(message: str, whole: bool = False) -> str:
-    """The first line, unless the message is a report whose cause comes later, or `whole` is asked for."""
-    lines = [line.strip()[: 10 * _WIDTH] for line in message.splitlines() if line.strip()]
-    if "Traceback (most recent call last):" in lines:  # Python's frames are indented, and its exception is not
-        frames = [n for n, line in enumerate(message.splitlines()) if line.startswith("  File ")]
-        after = message.splitlines()[max(frames, default=0) + 1 :]
-        lines = [line.strip()[: 10 * _WIDTH] for line in after if line[:1].strip()]
-        whole = False
-    lines = lines if len(lines) <= 40 else lines[:20] + lines[-20:]
+def clean_reason(message: str) -> str:
+    """All of the message but its backtraces. A very long one loses its middle, since causes stand first or last."""
+    lines = [_cut(line, 2 * _WIDTH) for line in _without_backtraces(message)]
     telling = [line for line in lines if not _ONLY_A_PLACE.fullmatch(line)] or lines
-    has_heading = any(line.endswith(":") and len(line) <= _WIDTH for line in lines)  # a longer one says enough itself
-    is_report = whole or telling != lines or has_heading
-    text = " ".join(_stable(line) for line in (telling if is_report else telling[:1]))
-    text = " ".join(text.encode("utf-8", "replace").decode().split()).lstrip(": ")
-    if len(text) <= _WIDTH:
-        return text
-    start = _WIDTH // 3 if is_report else _WIDTH - 1
-    return text[:start] + "…" + text[len(text) - (_WIDTH - 1 - start) :]
+    if len(telling) > _MOST_LINES:
+        telling[_MOST_LINES // 2 : -_MOST_LINES // 2] = ["…"]
+    text = " ".join(map(_stable, telling))
+    return _cut(" ".join(text.encode("utf-8", "replace").decode().split()).lstrip(": "), _WIDTH)
+
+
+def _without_backtraces(message: str) -> Iterator[str]:
+    is_inside = False
+    for line in filter(str.strip, message.splitlines()):
+        is_inside = bool(_BACKTRACE.fullmatch(line.strip())) or (is_inside and line[0].isspace())
+        if not is_inside:
+            yield line.strip()
+
+
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width // 2] + "…" + text[-((width - 1) // 2) :]
 
 
 def _stable(line: str) -> str:
@@ -60,7 +67,9 @@ def check_patterns(refusals: Iterable[str]) -> None:
             raise HarnessError(f"the refusal {pattern!r} is no regular expression: {error}; correct it") from None
 
 
-def describe_exit(status: int) -> str:
+def describe_exit(status: int, output: str = "") -> str:
+    """How a process ended, and the last that it printed."""
+    ending = f"the backend ended its process with status {status}"
     with suppress(ValueError):
-        return f"the backend crashed with {signal.Signals(-status).name}"
-    return f"the backend ended its process with status {status}"
+        ending = f"the backend crashed with {signal.Signals(-status).name}"
+    return ": ".join(filter(None, (ending, clean_reason(output))))

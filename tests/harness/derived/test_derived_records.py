@@ -59,9 +59,10 @@ def test_one_file_holds_an_operator_on_every_target_and_backend():
     "row, problem",
     [
         ({"status": "pass", "cases": "Abs-1-int8"}, "Abs-1-int8 is not listed under cases"),
-        ({"status": "fail", "target": "tiny", "cases": NAMES[0]}, "two results"),
+        ({"status": "fail", "backend": "peer", "cases": NAMES[0]}, "two results"),
         ({"status": "pass"}, 'needs "cases"'),
-        ({"status": "good", "cases": NAMES[0]}, "status must be one of"),
+        ({"status": "pass", "cases": NAMES[0]}, 'needs a "backend"'),
+        ({"status": "good", "backend": "peer", "cases": NAMES[1]}, "status must be one of"),
     ],
 )
 def test_a_damaged_row_names_its_file_and_its_fault(row, problem):
@@ -92,7 +93,7 @@ def test_one_operator_is_recorded_held_and_cleared_of_cases_that_are_gone(tmp_pa
     assert "no whole number" in loaded.unjudged["Erf-9 int8"]
     assert project.run(*run).returncode == 0
 
-    path.write_text(path.read_text().replace('"cases": "Erf-', '"cases": "Erf-13-int8-gone Erf-', 1))
+    path.write_text(path.read_text().replace('"cases": {', '"cases": {"Erf-13-int8-gone": {"status": "pass"},', 1))
     assert "1 entry(ies) with no case: Erf-13-int8-gone" in project.run(*run).stdout
     assert project.run(*run, "--update-expectations").returncode == 0
     assert snapshot(tmp_path / "own") == recorded

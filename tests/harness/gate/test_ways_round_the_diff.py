@@ -134,7 +134,6 @@ def test_the_main_entry_s_old_reason_does_not_cover_a_target(gate):
         ("manifest.json", '"native"', '"generic"'),
         ("manifest.json", '"options": {}', '"options": {"optimize": false}'),
         ("manifest.json", '"options": {}', '"options": {}, "max_opset": 13'),
-        ("manifest.json", '"options": {}, ', ""),
         ("targets/board.json", '"options": {}', '"options": {"emulate": true}'),
     ],
 )

@@ -54,7 +54,7 @@ def test_noise_excuses_nothing_when_the_errors_are_the_recorded_ones():
 
 def test_files_are_sorted_with_one_line_for_each_case(folder):
     assert (folder / "Abs.json").read_text().splitlines() == [
-        '{"format": 1, "cases": {',
+        '{"format": 2, "cases": {',
         '  "a": {"status": "pass", "max_ulp": 0},',
         '  "b": {"status": "pass", "max_ulp": 10, "max_abs_error": 0.5, "sum_abs_error": 1.0}',
         "}}",
@@ -207,7 +207,7 @@ def test_results_that_do_not_fit_together_are_refused(tmp_path, capsys, other, p
 @pytest.mark.parametrize(
     ("message", "reason"),
     [
-        ("cc: /tmp/x1/m.c:3:1: error\nmore", "cc: PATH error"),
+        ("cc: /tmp/x1/m.c:3:1: error\nmore", "cc: PATH error more"),
         ("cannot open 'C:\\Users\\me\\m.c'", "cannot open 'PATH'"),
         ("<Node at 0x7f12ab34cd50> of int8/uint8", "<Node at ADDRESS> of int8/uint8"),
         ("the compiler said:\n  no", "the compiler said: no"),

@@ -127,17 +127,27 @@ def test_openvino_handles_narrow_types_and_names_what_it_lacks():
             "It failed. -- No Det-22",
         ),
         ("Check 'rank == 2' failed at src/op.cpp:7: rank is 3", "Check 'rank == 2' failed: rank is 3"),
-        ("No Scatter" + ", sorry" * 30 + ". There are:\nAbs, Xor", ("No Scatter" + ", sorry" * 30)[:199] + "…"),
+        ("Sorry" + ", sorry" * 60 + "\nno Scatter", "Sorry" + ", sorry" * 60 + " no Scatter"),
+        (
+            "Translating node 3\n\nCaused by:\n    0: in Pad\n    1: no mode wrap\n\nStack backtrace:\n"
+            + "   0: anyhow::error::from\n             at ./src/lib.rs:4:5\n" * 60,
+            "Translating node 3 Caused by: 0: in Pad 1: no mode wrap",
+        ),
+        (
+            "thread 'main' (4711) panicked at src/lib.rs:4:5:\nindex 3 of 2\nstack backtrace:\n"
+            + "  10: core::panicking::panic_fmt\n" * 60
+            + "note: Some details are omitted, run with `RUST_BACKTRACE=full` for a verbose backtrace.",
+            "index 3 of 2",
+        ),
+        ("ERROR: heap overflow\n" + "    #0 0x55d0 in run model.c:3\n" * 60, "ERROR: heap overflow"),
+        ("Error: no kernel\n    at async run (file:///a/b.mjs:3:9)\n    at node:internal/x:1:2", "Error: no kernel"),
         ("model.cc:181 bad axis", "bad axis"),
         ("thread 'main' panicked at src/lib.rs:4:5:\nno such operator", "no such operator"),
         ('Traceback (most recent call last):\n  File "x.py", line 1\n    f()\nKeyError: 3', "KeyError: 3"),
         ("2031-01-02 03:04:05.678 worker (pid=4711) died after 1.25 s", "TIME worker (pid=N) died after TIME"),
         ("==123==ERROR: overflow in process 99", "==N==ERROR: overflow in process N"),
         ("Resize-13 lacks int8[1, 3] and axis 100", "Resize-13 lacks int8[1, 3] and axis 100"),
-        (
-            "Failed:\n" + "noise " * 100 + "\nthe cause",
-            "Failed: " + ("noise " * 10)[:58] + "…" + ("noise " * 30)[-124:] + "the cause",
-        ),
+        ("Failed:\n" + "x" * 9000 + " the cause", "Failed: " + "x" * 492 + "…" + "x" * 489 + " the cause"),
     ],
 )
 def test_reasons_keep_the_cause_and_lose_what_varies(message, reason):
