@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import warnings
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,7 +52,8 @@ class TimedExecutor(Executor):
         previous = signal.signal(signal.SIGALRM, interrupt)
         signal.setitimer(signal.ITIMER_REAL, self._seconds)
         try:
-            return super().run(case, keep)
+            with warnings.catch_warnings(action="ignore"):  # or pytest's -W error would change verdicts
+                return super().run(case, keep)
         except OutOfTime:  # in saving or freeing the model
             return Attempt(failure(open_case(case, self._max_opset)[0], "error", self.stage, _TOO_SLOW), _TOO_SLOW)
         finally:

@@ -47,7 +47,9 @@ def test_derived_cases_marks_and_digests_open_whole(tmp_path):
         for members in entries.values():
             assert members.pop("allows", None) == (list(STATUSES) if members["status"] == "flaky" else None)
         assert [entries, expectations.column(subject).skipped] == as_read.pop(str(subject))
-    digests = {target: {name: bits.to_json() for name, bits in own.items()} for target, own in expectations.digests.items()}
+    digests = {
+        target: {name: bits.to_json() for name, bits in own.items()} for target, own in expectations.digests.items()
+    }
     assert as_read == {"digests": digests, "unrecorded": expectations.unrecorded, "unjudged": expectations.unjudged}
     write_folder(tmp_path, store.render(expectations))
     assert store.load(tmp_path) == expectations

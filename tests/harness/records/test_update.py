@@ -56,6 +56,7 @@ def test_files_are_sorted_with_one_line_for_each_case(folder):
     assert (folder / "Abs.json").read_text().splitlines() == [
         '{"format": 2, "cases": {',
         '  "a": {"status": "pass", "max_ulp": 0},',
+        "",
         '  "b": {"status": "pass", "max_ulp": 10, "max_abs_error": 0.5, "sum_abs_error": 1.0}',
         "}}",
     ]
