@@ -7,8 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from emx_cgen.errors import UnsupportedError
-from emx_cgen.ir import Array, Expr, Op, Tensor, absolute, call, clamp, constant, equal, require, select
+from emx_cgen.ir import Array, Expr, Op, Tensor, absolute, call, clamp, const, constant, equal, require, select
 from emx_cgen.ops.broadcasting import converted, elementwise
 from emx_cgen.ops.common import require_choice, required_constant
 from emx_cgen.ops.registry import QONNX_DOMAINS, op
@@ -70,11 +69,14 @@ def integer_quantizer(
     rounding_mode: str = "ROUND",
 ) -> Tensor:
     rounded, widths = _rounding(rounding_mode), _widths(bits)
-    if signed and (widths == 1).any():  # the specification excludes it, and its formula would give -1 and 0
-        raise UnsupportedError("a signed width of 1 bit has no defined meaning; export it as BipolarQuant")
+    has_bipolar = bool(signed and (widths == 1).any())
 
     def quantized(value: Expr, step: Expr, offset: Expr, least: Expr, most: Expr) -> Expr:
-        return (rounded(clamp(value / step + offset, least, most)) - offset) * step
+        scaled = value / step + offset
+        code = rounded(clamp(scaled, least, most))
+        if has_bipolar:  # QONNX's executor gives one signed bit the codes -1 and 1, where the formula has -1 and 0
+            code = select(equal(most, 0), select(scaled >= 0, const(1, code.dtype), -1), code)
+        return (code - offset) * step
 
     return _mapped(quantized, x, scale, zero, *_code_range(widths, signed, narrow))
 

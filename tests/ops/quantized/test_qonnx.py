@@ -72,6 +72,14 @@ def test_results_are_exact(folded, operand):
     assert_close(nodes.run(), want, 0, 0)
 
 
+@pytest.mark.parametrize("narrow", [0, 1])
+def test_one_signed_bit_is_bipolar(narrow):
+    x, widths = F([[0.3, 0, -0.1, -9]] * 2), Weight([[1], [3]], F)
+    nodes = Nodes().add("Quant", x, Weight(0.5, F), Weight(0, F), widths, narrow=narrow, domain=DOMAIN)
+    nodes.add("Quant", x[0], Weight(0.5, F), Weight(1, F), Weight(1, F), narrow=narrow, domain=DOMAIN)
+    assert_close(nodes.run(), [F([[0.5, 0.5, -0.5, -0.5], [0.5, 0, 0, narrow / 2 - 2]]), F([0, 0, 0, -1])], 0, 0)
+
+
 def test_a_layer_in_the_earlier_domains_which_the_model_does_not_import():
     x, w = floats(5, 16), floats(16, 8)
     nodes = [
@@ -94,7 +102,6 @@ def test_a_layer_in_the_earlier_domains_which_the_model_does_not_import():
         ("Quant", [F(4)], {}, "must be a constant"),
         ("Quant", [Weight(2.5, F)], {}, "whole number"),
         ("Quant", [Weight(0, F)], {}, "whole number"),
-        ("Quant", [Weight(1, F)], {}, "export it as BipolarQuant"),
         ("Quant", [Weight(4, F)], {"rounding_mode": "STOCHASTIC"}, "rounding_mode is 'STOCHASTIC'"),
         ("Trunc", [Weight(8, F), Weight(4, F)], {"narrow": 1}, "version 2"),
     ],
