@@ -26,7 +26,8 @@ def with_sets(tests: Mapping[Hashable, Test], leaves: Mapping[Hashable, Votes]) 
         return tests
     numbers: dict[Hashable, int] = {}
     contents = {key: numbers.setdefault(repr(votes), len(numbers)) for key, votes in leaves.items()}
-    merged = dict(tests)
+    sets = dict(tests)
+    chained: set[Hashable] = set()  # the tests that take in the one on their false side
 
     def content(key: Hashable) -> Hashable:
         return contents.get(key, (key,))  # one that is missing, or in a cycle, is refused later
@@ -36,16 +37,26 @@ def with_sets(tests: Mapping[Hashable, Test], leaves: Mapping[Hashable, Votes]) 
         if test.mode == "NEQ":
             test = Test("EQ", test.feature, test.values, test.if_false, test.if_true, not test.nan_is_true)
         if test.mode in ("EQ", "MEMBER"):
-            members = {value for value in test.values if value == value}
-            after = merged.get(test.if_false) if test.if_false in contents else None
-            is_chain = after and (after.mode, after.feature) == ("MEMBER", test.feature)
-            if after and is_chain and content(after.if_true) == content(test.if_true):
-                members.update(after.values)
-                test = test._replace(if_false=after.if_false, nan_is_true=test.nan_is_true or after.nan_is_true)
-            merged[key] = test = test._replace(mode="MEMBER", values=sorted(members))
+            sets[key] = test = test._replace(mode="MEMBER", values=sorted({v for v in test.values if v == v}))
+            after = sets.get(test.if_false) if test.if_false in contents else None
+            if after and after[:2] == test[:2] and content(after.if_true) == content(test.if_true):
+                chained.add(key)
         sides = content(test.if_true), content(test.if_false)
         contents[key] = numbers.setdefault((*test[:2], *test.values, sides, bool(test.nan_is_true)), len(numbers))
-    return merged
+
+    # Only the first test of a chain gathers its members. If each did, the work would grow with the square.
+    inner = {sets[key].if_false for key in chained}
+    return sets | {key: _whole_chain(key, sets, chained) for key in chained - inner}
+
+
+def _whole_chain(key: Hashable, sets: Mapping[Hashable, Test], chained: set[Hashable]) -> Test:
+    links = [sets[key]]
+    while key in chained:
+        key = sets[key].if_false
+        links.append(sets[key])
+    members = sorted({value for link in links for value in link.values})
+    nan_is_true = any(link.nan_is_true for link in links)
+    return links[0]._replace(values=members, if_false=links[-1].if_false, nan_is_true=nan_is_true)
 
 
 def _children_first(tests: Mapping[Hashable, Test]) -> Iterator[Hashable]:

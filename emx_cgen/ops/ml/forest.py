@@ -151,7 +151,8 @@ class Forest:
         return outside
 
     def _category_words(self, x: Tensor) -> Tensor:
-        pages = [list(self._categories[feature])[page * _PAGE :][:_PAGE] for feature, page in self._words]
+        listed = {feature: list(numbers) for feature, numbers in self._categories.items()}
+        pages = [listed[feature][page * _PAGE : (page + 1) * _PAGE] for feature, page in self._words]
         longest = max(*map(len, pages), 1)
         members = constant([page + [math.nan] * (longest - len(page)) for page in pages], self._dtype, "categories")
         bits = constant([1 << bit for bit in range(longest)], UINT32, "bits")

@@ -8,6 +8,7 @@ from onnx import helper
 from support import make_model, run_compiled
 
 import emx_cgen
+from emx_cgen.ops.ml import category_tests
 
 FEATURES, CATEGORIES = 4, 70  # the first two features are categorical, with more categories than two words hold
 
@@ -83,3 +84,11 @@ def test_the_copies_of_a_subtree_are_stored_once():
     x = np.zeros((1, FEATURES), np.float32)
     one, chain = (emx_cgen.compile(forest_model([t], x), target="x86-64-v3").report for t in (subtree, tree))
     assert chain.weight_bytes < 2 * one.weight_bytes
+
+
+def test_only_the_first_test_of_a_chain_gathers_the_members():
+    count = 2000
+    tests = {n: category_tests.Test("EQ", 0, [float(n)], "in", n + 1, False) for n in range(count)}
+    sets = category_tests.with_sets(tests, {"in": ((0, 1.0),), count: ()})
+    assert (len(sets[0].values), sets[0].if_false) == (count, count)
+    assert sum(len(test.values) for test in sets.values()) < 2 * count
