@@ -16,10 +16,10 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 from emx_cgen.compiler import Compilation, compile_model
 from emx_cgen.errors import BuildError, CompileError, NeedsFixedExtentError, OptionError, RunError, StatusError
 from emx_cgen.files import write_folder
+from emx_cgen.frontend.given_values import with_input_values
 from emx_cgen.frontend.loading import Model, ModelSource, load_model
 from emx_cgen.frontend.selecting import with_selected_outputs
 from emx_cgen.frontend.specialising import exceeds_open_rank, largest_declared_extent, with_input_sizes
-from emx_cgen.frontend.untying import fitted_to_inputs
 from emx_cgen.ir.dtypes import dtype_from_numpy
 from emx_cgen.ir.statements import Status
 from emx_cgen.limits import MAX_EXTENT
@@ -44,7 +44,7 @@ class CompiledModel(BackendRep):
     """One build serves every size of input, unless the model needs a size or a bound that only the inputs give."""
 
     def __init__(self, model: Model, options: Options, build_options: BuildOptions) -> None:
-        model = with_selected_outputs(model, options)
+        model = with_selected_outputs(with_input_values(model, options), options)
         self._model, self._stated, self._build_options = model, options, build_options
         self._options = options  # with the bounds that earlier inputs have made us raise
         self._compilation: Compilation | None = None
@@ -57,7 +57,7 @@ class CompiledModel(BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         values = self._in_order(inputs)
-        options = fitted_to_inputs(self._options, self._model.proto, values)
+        options = self._options
         compilation, executable = self._executable(values, options)
         for growths in itertools.count():
             try:
@@ -140,14 +140,18 @@ def _longest_text(value: Any) -> int:
 
 
 def _split_keywords(keywords: Mapping[str, Any]) -> tuple[Options, BuildOptions]:
-    options, build = split_keywords({name: value for name, value in keywords.items() if name not in _RUNNER_KEYWORDS})
+    given = {name: value for name, value in keywords.items() if name not in _RUNNER_KEYWORDS}
+    options, build = split_keywords({"semantics": "onnx", **given})
     if options.states:
         raise OptionError("a backend's calls are independent, so it keeps no state; use emx_cgen.load")
     return options, build
 
 
 class EmxBackend(Backend):
-    """Keywords are the options of `emx_cgen.compile`, and cc, cflags, link, sanitize, strict_warnings and timeout."""
+    """Keywords are the options of `emx_cgen.compile`, and cc, cflags, link, sanitize, strict_warnings and timeout.
+
+    `semantics` defaults to "onnx" here, since a backend is judged by the official cases and `onnx.reference`.
+    """
 
     @classmethod
     def supports_device(cls, device: str) -> bool:

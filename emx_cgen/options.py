@@ -17,7 +17,7 @@ CHOICES = {
     "fp32_accumulation_strategy": ("simple", "fp64"),
     "fp16_accumulation_strategy": ("simple", "fp32"),
     "minimize": ("time", "ram"),
-    "semantics": ("onnx", "onnxruntime"),
+    "semantics": ("auto", "onnx", "onnxruntime"),
 }
 _TESTBENCH_FORMATS = r"json|txt|txt-emmtrix(:([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?)?"
 _LEAST = {
@@ -40,7 +40,7 @@ class Options:
     target: str = "generic"
     profile: str | None = None
     cc: str | None = None  # the C compiler that is asked what `native` is
-    semantics: str = "onnx"
+    semantics: str = "auto"
     input_dims: tuple[str, ...] = ()
     max_extent: int | None = None
     string_capacity: int | None = None

@@ -227,7 +227,7 @@ def _add_code_flags(add: Callable[..., Any], target: str) -> None:
     add("--target", metavar="T", help=f"{', '.join(TARGET_NAMES)} (default: {target}); generic is ISO C99")
     add("--profile", metavar="SPEC", help="keep to a TOSA profile, such as TOSA-1.0+INT")
     choice("minimize", "what the plan favours; the results are the same")
-    choice("semantics", "whom to follow where the two disagree")
+    choice("semantics", "whom to follow where they differ; auto: the specification's text, else onnxruntime")
     choice("fp32_accumulation_strategy", "the accumulator of float32 sums")
     choice("fp16_accumulation_strategy", "the accumulator of float16 sums")
     add("--reproducible", action="store_true", help="the same result bits on every target and C compiler")

@@ -24,7 +24,7 @@ def translated(args: argparse.Namespace) -> dict[str, Any]:
     """The options that these flags change."""
     changes: dict[str, Any] = {}
     if args.replicate_ort_bugs:
-        if args.semantics == "onnx":
+        if args.semantics not in (None, "onnxruntime"):
             raise OptionError("--replicate-ort-bugs means --semantics onnxruntime; drop one of the two")
         changes["semantics"] = "onnxruntime"
     for name in args.image_decoder_libs.split(",") if args.image_decoder_libs else ():

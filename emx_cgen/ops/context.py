@@ -78,9 +78,21 @@ class NodeContext:
             self.warn(message := f"{guess}; --max-extent states another bound")
             warnings.append(f"{self.label}: {message}")
 
-    def follows_onnxruntime(self, disagreement: str) -> bool:
-        """Whether --semantics is onnxruntime. It also warns, so call it only where the result depends on it."""
-        self.warn(f"onnx and onnxruntime disagree on {disagreement}; following --semantics {self.options.semantics}")
+    @property
+    def follows_practice(self) -> bool:
+        """Whether to give onnxruntime's result in a case that the specification's text leaves open."""
+        return self.options.semantics != "onnx"
+
+    def follows_onnxruntime(self, warning_topic: str = "") -> bool:
+        """Whether to give onnxruntime's result in a case where the default does not.
+
+        Name a topic if ordinary inputs show the difference, so that a user who has not chosen a side is asked to.
+        """
+        if warning_topic and self.options.semantics == "auto":
+            self.warn(
+                f"onnx and onnxruntime disagree on {warning_topic}, and this follows onnx; "
+                "give --semantics onnxruntime if the model relies on onnxruntime's results"
+            )
         return self.options.semantics == "onnxruntime"
 
     def declared_shape(self, output: int = 0) -> Declared | None:

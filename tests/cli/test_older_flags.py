@@ -75,7 +75,7 @@ def test_recorded_outputs_can_be_ignored(cli):
 def test_replicating_onnxruntime_sets_the_semantics(cli):
     weights = {"start": np.array([-1]), "end": np.array([2**63 - 1]), "axis": np.array([0])}
     onnx.save(parse_model("g (float[3] x) => (y) { y = Slice(x, start, end, axis, start) }", weights=weights), "m.onnx")
-    assert "following --semantics onnxruntime" in cli("check", "m.onnx", "--replicate-ort-bugs").err
+    assert (cli("verify", "m.onnx").status, cli("verify", "m.onnx", "--replicate-ort-bugs").status) == (1, 0)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import ml_dtypes
+
 from emx_cgen.ir import (
     FLOAT64,
     Expr,
@@ -156,5 +158,9 @@ def clip_by_attributes(x: Tensor, *, min: float | None = None, max: float | None
 
 
 @op("Clip", since=11)
-def clip(x: Tensor, least: Tensor | None = None, most: Tensor | None = None) -> Tensor:
-    return _clipped(x, scalar_of(least) if least else None, scalar_of(most) if most else None)
+def clip(x: Tensor, least: Tensor | None = None, most: Tensor | None = None, *, node: NodeContext) -> Tensor:
+    """The text makes a missing bound the largest finite value. The function body and `onnx.reference` leave it out."""
+    largest = None
+    if x.dtype.is_float and node.follows_practice:
+        largest = float(ml_dtypes.finfo(x.dtype.numpy).max)  # type: ignore[no-untyped-call]
+    return _clipped(x, scalar_of(least) if least else largest and -largest, scalar_of(most) if most else largest)

@@ -94,8 +94,8 @@ def cast_to(x: Tensor, *, node: NodeContext, to: int, saturate: int = 1, round_m
     if dtype.is_float and dtype.bits < 32 and x.dtype is not dtype:
         return elementwise(lambda value: narrowed(value, dtype, bool(saturate), round_mode), x, dtype=dtype)
     if x.dtype.is_float and dtype.is_integer and dtype.bits < 8:
-        rounds = node.follows_onnxruntime(f"whether a float is truncated or rounded on its way to {dtype}")
-        return elementwise(partial(call, "round") if rounds else partial(_truncated, dtype), x, dtype=dtype)
+        whole = partial(call, "round") if node.follows_practice else partial(_truncated, dtype)
+        return elementwise(whole, x, dtype=dtype)
     return converted(x, dtype)
 
 

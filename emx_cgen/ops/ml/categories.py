@@ -52,9 +52,10 @@ def encode_labels(x: Tensor, *, node: NodeContext, **attributes: Any) -> Tensor:
     require(not dtype.is_integer or dtype.holds(default, default), f"the default is no {dtype}")
     require(len(keys) == len(values), f"it has {len(keys)} keys, but {len(values)} values")
     pairs = list(zip(keys, values))
-    if len(set(keys)) < len(keys) and node.follows_onnxruntime("which value a repeated key has"):
+    repeats = len(set(keys)) < len(keys)
+    if repeats and (node.follows_practice if node.opset < 4 else node.follows_onnxruntime("a repeated key's value")):
         pairs.reverse()
-    if node.opset < 4 and any(key != key for key in keys) and node.follows_onnxruntime("whether a NaN key matches"):
+    if node.opset < 4 and any(key != key for key in keys) and node.follows_onnxruntime():
         pairs = [(key, value) for key, value in pairs if key == key]
     common = x if x.dtype.bits >= key_type.bits else converted(x, key_type)
     return _translated(common, [key for key, _ in pairs], [value for _, value in pairs], default, dtype)

@@ -67,7 +67,7 @@ def linear_classifier(
     count = len(intercepts or ()) or len(coefficients) // max(fixed(as_rows(x).shape[1], "the number of features"), 1)
     scores = linear_scores(x, coefficients, intercepts, count)
     if count == 1 and labels.size == 2:
-        complement = post_transform != "LOGISTIC" and node.follows_onnxruntime("the score of the first of two classes")
+        complement = post_transform != "LOGISTIC" and node.follows_practice
         return [label_above(scores, 0, labels), both_classes(scores, post_transform, complement, node)]
     require_equal(count, labels.size, "the numbers of scores and of labels")
     return [best_label(scores, labels), transformed(scores, post_transform)]

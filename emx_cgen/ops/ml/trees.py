@@ -88,7 +88,7 @@ def _scores(x: Tensor, trees: Trees, targets: int, aggregate: str, base: list[fl
     require(len(base) in (0, 1, targets), f"base_values has {len(base)} entries for {targets} targets")
     roots, tests, leaves = trees
     unequal = {key: test for key, test in tests.items() if test.mode == "NEQ" and not test.nan_is_true}
-    if unequal and node.follows_onnxruntime("where BRANCH_NEQ sends a NaN"):
+    if unequal and node.follows_onnxruntime():
         tests = tests | {key: test._replace(nan_is_true=True) for key, test in unequal.items()}
     dtype = FLOAT64 if x.dtype is FLOAT64 else FLOAT32
     combine = Op[aggregate] if aggregate in ("MIN", "MAX") else Op.ADD

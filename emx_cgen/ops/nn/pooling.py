@@ -48,6 +48,8 @@ from emx_cgen.ops.registry import op
 from emx_cgen.ops.tensor.reductions import Read, lp_norm, reduced
 from emx_cgen.targets import find_target
 
+_MOST_UNROLLED = 8  # taps
+
 
 def pooling_window(x: Tensor, kernel_shape: Sequence[int] = (), **geometry: Any) -> Window:
     require_rank(x, "X", 3, -1)
@@ -63,17 +65,34 @@ def clipped(window: Window, spatial: Shape, place: Index) -> tuple[Shape, Callab
         skipped = maximum(ceil_div(-start, gap), 0)
         overhangs = window.after[axis] != 0 or window.ceil_mode
         end = minimum(ceil_div(extent - start, gap), taps) if overhangs else taps
+        if window.may_be_cut[axis] and not overhangs:  # the count is then the same at every place
+            end = minimum(ceil_div(extent + window.before[axis], gap), taps)
         firsts.append(maximum(start, 0) if gap == 1 else start + skipped * gap)
         counts.append(as_extent(maximum(end - skipped, 0)))
     return tuple(counts), lambda *k: [first + tap * gap for first, tap, gap in zip(firsts, k, window.dilations)]
 
 
-def pooled(x: Tensor, window: Window, reducer: Callable[[Shape, Read, Index], Expr]) -> Tensor:
-    """`reducer` gets the extents of the clipped window, a way to read it, and the window's place."""
+def pooled(x: Tensor, window: Window, reducer: Callable[[Shape, Read, Index], Expr], blank: float | None) -> Tensor:
+    """`reducer` gets the extents of the clipped window, a way to read it, and the window's place.
+
+    Where only a short input cuts the window, its loop keeps the kernel's length, so that it can be unrolled. The taps
+    past the input then give `blank`, or if that is None, the last element again.
+    """
+    axes = zip(window.may_be_cut, window.kernel, window.before, window.after)
+    keeps_length = [cut and taps <= _MOST_UNROLLED and before == after == 0 for cut, taps, before, after in axes]
 
     def element(n: Expr, c: Expr, *place: Expr) -> Expr:
         counts, source = clipped(window, x.shape[2:], place)
-        return reducer(counts, lambda *k: x[(n, c, *source(*k))], place)
+        kept = [keeps and not isinstance(count, int) for keeps, count in zip(keeps_length, counts)]
+
+        def read(*k: Expr) -> Expr:
+            taps = [minimum(tap, maximum(count - 1, 0)) if keeps else tap for tap, count, keeps in zip(k, counts, kept)]
+            value = x[(n, c, *source(*taps))]
+            is_inside = all_of(tap < count for tap, count, keeps in zip(k, counts, kept) if keeps)
+            return value if blank is None else select(is_inside, value, blank)
+
+        lengths = tuple(taps if keeps else count for taps, count, keeps in zip(window.kernel, counts, kept))
+        return reducer(lengths, read, place)
 
     return compute((*x.shape[:2], *window.output), element, x.dtype)
 
@@ -127,15 +146,16 @@ def _padded_taps(window: Window, spatial: Shape, place: Index) -> list[Extent]:
 def averaged(
     x: Tensor, window: Window, counts_padding: bool, counts_overhang: bool = True, separate: bool = False
 ) -> Tensor:
-    def divisor(counts: Shape, place: Index) -> Expr:
+    def divisor(place: Index) -> Expr:
+        counts = clipped(window, x.shape[2:], place)[0]
         with_padding = window.kernel if counts_overhang else _padded_taps(window, x.shape[2:], place)
         return cast(maximum(product(with_padding if counts_padding else counts), 1), x.dtype.wide)
 
     if not separate:
-        return pooled(x, window, lambda counts, read, place: sum_over(counts, read, x.dtype) / divisor(counts, place))
+        return pooled(x, window, lambda counts, read, place: sum_over(counts, read, x.dtype) / divisor(place), 0)
     sums = _separated(x, window, Op.ADD, accumulator_for(x.dtype))
     # The divisors are a plane of their own, as working one out would keep the last pass scalar.
-    sizes = compute(window.output, lambda *place: divisor(clipped(window, x.shape[2:], place)[0], place))
+    sizes = compute(window.output, lambda *place: divisor(place))
     return compute((*x.shape[:2], *window.output), lambda *i: cast(sums(*i), x.dtype.wide) / sizes[i[2:]], x.dtype)
 
 
@@ -143,10 +163,11 @@ def averaged(
 def average_pool(x: Tensor, *, node: NodeContext, count_include_pad: int = 0, **geometry: Any) -> Tensor:
     window = pooling_window(x, node=node, **geometry)
     stops_at_padding = False
-    if count_include_pad and window.ceil_mode:
+    # Without ceil_mode only a window larger than its axis overhangs, and onnxruntime counts all of it before opset 19.
+    may_overhang = window.ceil_mode or (any(window.may_be_cut) and node.opset >= 19)
+    if count_include_pad and may_overhang and node.follows_practice:
         last = tuple(as_expr(count - 1) for count in window.output)
-        fits = all_of(map(equal, _padded_taps(window, x.shape[2:], last), window.kernel))
-        stops_at_padding = fits.lo == 0 and node.follows_onnxruntime("whether a window's overhang counts as padding")
+        stops_at_padding = all_of(map(equal, _padded_taps(window, x.shape[2:], last), window.kernel)).lo == 0
     # Averages of dequantised values often tie exactly, and another order of the sum would tip them differently.
     separate = _separates(x, window, node) and not (x.definition and x.definition.decoding)
     return averaged(x, window, bool(count_include_pad), not stops_at_padding, separate)
@@ -159,7 +180,7 @@ def max_pool(x: Tensor, *, node: NodeContext, storage_order: int = 0, **geometry
     if _separates(x, window, node):
         greatest = compute((*x.shape[:2], *window.output), _separated(x, window, Op.MAX, x.dtype.wide), x.dtype)
     else:
-        greatest = pooled(x, window, lambda counts, read, _: reduce_over(Op.MAX, counts, read))
+        greatest = pooled(x, window, lambda counts, read, _: reduce_over(Op.MAX, counts, read), None)
     return [greatest, _positions_of(greatest, x, window, bool(storage_order))] if node.wants(1) else [greatest]
 
 
@@ -189,12 +210,15 @@ def _positions_of(greatest: Tensor, x: Tensor, window: Window, column_major: boo
 
 @op("LpPool")
 def lp_pool(x: Tensor, *, node: NodeContext, p: float, **geometry: Any) -> Tensor:
-    return pooled(x, pooling_window(x, node=node, **geometry), lambda counts, read, _: lp_norm(counts, read, x, p))
+    return pooled(x, pooling_window(x, node=node, **geometry), lambda counts, read, _: lp_norm(counts, read, x, p), 0)
 
 
 @op("GlobalAveragePool", "GlobalMaxPool")
 def global_pool(x: Tensor, *, node: NodeContext) -> Tensor:
     require_rank(x, "X", 2, -1)
+    if node.follows_practice:  # as after a window that fitted nowhere; the mean of nothing would be NaN
+        for extent in x.shape[2:]:
+            require(as_expr(extent) > 0, "there is nothing to pool; the input is too small for the layers before")
     return reduced(x, range(2, x.rank), "ReduceMax" if node.op_type == "GlobalMaxPool" else "ReduceMean")
 
 

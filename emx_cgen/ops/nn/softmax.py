@@ -52,7 +52,7 @@ def softmax(x: Tensor, axis: int, may_be_masked: bool = False, stepwise: bool = 
 
 def rounds_each_step(dtype: DType, node: NodeContext) -> bool:
     """Whether each step is rounded to float16, as in the function body that ONNX gives for Softmax."""
-    return dtype is FLOAT16 and not node.follows_onnxruntime("whether each step of a float16 softmax is rounded")
+    return dtype is FLOAT16 and not node.follows_practice
 
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from emx_cgen.errors import InvalidModelError
-from emx_cgen.ir import Expr, Extent, Shape, as_expr, as_extent, ceil_div, maximum, minimum, require
+from emx_cgen.ir import Expr, Extent, Shape, as_expr, as_extent, ceil_div, clamp, maximum, minimum, require
 from emx_cgen.ir.build import state_measure
 from emx_cgen.ir.graph import Measure
 from emx_cgen.limits import MAX_EXTENT
@@ -42,6 +42,7 @@ class Window:
     after: Shape
     output: Shape
     ceil_mode: bool  # the last window may hang over the padding
+    may_be_cut: tuple[bool, ...]  # for each axis, whether its only window may be larger than it is with its padding
 
 
 def per_axis(values: Sequence[int] | None, what: str, count: int, default: int) -> tuple[int, ...]:
@@ -67,6 +68,11 @@ def _same_padding(total: Expr, lower: bool, is_pool: bool, node: NodeContext) ->
     return as_extent(before - shift if shifts else before), as_extent(needed - before)
 
 
+def _may_overhang(room: Expr, extent: Extent, step: int) -> bool:
+    """Whether `room` can lie between -`step` and 0 while the axis has elements."""
+    return max(room.lo, (room - extent).lo + 1, 1 - step) <= min(room.hi, -1)
+
+
 def state_geometry(kernel: Sequence[Extent], gaps: Sequence[int], steps: Sequence[int], pads: Sequence[Extent]) -> None:
     state_measure(Measure.KERNEL, *(taps * gap for taps, gap in zip(kernel, gaps)))
     state_measure(Measure.STRIDE, *steps)
@@ -89,7 +95,7 @@ def sliding_window(
     kernel, steps = per_axis(kernel_shape, "kernel_shape", rank, 1), per_axis(strides, "strides", rank, 1)
     gaps = per_axis(dilations, "dilations", rank, 1)
     padding: list[Extent] = list(padding_for(pads, rank, auto_pad))
-    output = []
+    output, may_be_cut = [], [False] * rank
     for axis, (extent, taps, step) in enumerate(zip(spatial, kernel, steps)):
         reach = (taps - 1) * gaps[axis] + 1
         require(reach <= MAX_EXTENT, f"a window of {reach} is too large")
@@ -105,6 +111,10 @@ def sliding_window(
         count = maximum(room + step, 0) // step
         if ceil_mode:  # a window never starts in the trailing padding
             count = minimum(count, ceil_div(extent + padding[axis], step))
+        elif is_pool and node.follows_practice and _may_overhang(room, extent, step):
+            # onnxruntime divides towards zero, so a window that is too large by less than a stride still counts.
+            may_be_cut[axis], count = True, maximum(count, clamp(minimum(room + step, extent), 0, 1))
         output.append(as_extent(count))
     state_geometry(kernel, gaps, steps, padding)
-    return Window(kernel, steps, gaps, tuple(padding[:rank]), tuple(padding[rank:]), tuple(output), bool(ceil_mode))
+    before, after = tuple(padding[:rank]), tuple(padding[rank:])
+    return Window(kernel, steps, gaps, before, after, tuple(output), bool(ceil_mode), tuple(may_be_cut))

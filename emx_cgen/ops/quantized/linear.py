@@ -123,8 +123,9 @@ def quantize_linear(
     _require_quantized(dtype)
     division = dtype_from_onnx(precision) if precision else scale.dtype
     division = FLOAT64 if not division.is_float else FLOAT32 if division.bits < 16 else division
-    if division is FLOAT16 and not precision and node.follows_onnxruntime("the precision of a division by a float16"):
-        division = FLOAT32
+    if division is FLOAT16 and not precision:  # the text gives the division the scale's type from opset 23 on
+        widens = node.follows_practice if node.opset < 23 else node.follows_onnxruntime("a division by a float16")
+        division = FLOAT32 if widens else division
     scale_at = parameter_reader(scale, "the scale", x, axis, block_size)
     zero_at = parameter_reader(zero, "the zero point", x, axis, block_size)
 

@@ -159,7 +159,7 @@ def one_hot(positions: Tensor, depth: Tensor, values: Tensor, *, node: NodeConte
     require_shape(values, "values", (2,))
     axis = axis_of(axis, positions.rank + 1)
     shape = node.shape([*positions.shape[:axis], index_of(depth), *positions.shape[axis:]])
-    wraps = node.opset >= 11 or node.follows_onnxruntime("whether a negative index counts from the end before opset 11")
+    wraps = node.opset >= 11 or node.follows_onnxruntime()
 
     def element(*i: Expr) -> Expr:
         position = positions[replaced(i, axis)]

@@ -59,7 +59,7 @@ def to_text(x: Tensor, node: NodeContext | None = None) -> Tensor:
     if not x.dtype.is_float:
         signed = x.dtype.kind is Kind.INT
         return written_by("emx_integer_to_text", x.shape, lambda *i: [cast(x[i], UINT64), signed and x[i] < 0])
-    rounded = node is not None and node.follows_onnxruntime("how many digits the text of a float has")
+    rounded = node is not None and node.follows_practice
     # A narrower format would give text such as "20" for 16, which reads back only into that format.
     details = [
         *_format_of(x.dtype if x.dtype.bits >= 16 else x.dtype.wide),

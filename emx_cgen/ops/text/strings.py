@@ -51,8 +51,9 @@ def concat(a: Tensor, b: Tensor) -> Tensor:
 @op("StringSplit")
 def split(x: Tensor, *, node: NodeContext, delimiter: str = "", maxsplit: int = -1) -> list[Tensor]:
     most = min(maxsplit + 1, MAX_EXTENT) if maxsplit >= 0 else MAX_EXTENT
-    doubt = "whether an empty string has one part or none" if delimiter else "whether whitespace is more than blanks"
-    details: list[Scalar] = [most, node.follows_onnxruntime(doubt), *[delimiter] * bool(delimiter)]
+    # onnxruntime finds no part in an empty string, and takes only blanks for whitespace.
+    as_onnxruntime = node.follows_practice if delimiter else node.follows_onnxruntime()
+    details: list[Scalar] = [most, as_onnxruntime, *[delimiter] * bool(delimiter)]
     function = "emx_string_split" if delimiter else "emx_string_split_words"
     return parts_of(x, function, details, node, most)
 

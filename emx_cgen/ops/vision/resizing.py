@@ -9,8 +9,6 @@ from fractions import Fraction
 from functools import reduce
 from typing import Any
 
-import numpy as np
-
 from emx_cgen.errors import InvalidModelError, UnsupportedError
 from emx_cgen.ir import (
     BOOL,
@@ -32,7 +30,6 @@ from emx_cgen.ir import (
     compute,
     const,
     constant,
-    constant_value,
     define_extent,
     equal,
     maximum,
@@ -125,14 +122,11 @@ def _nearest_places(axis: _Axis, rounding: str, node: NodeContext) -> Callable[[
     def table(exactly: bool) -> Tensor:
         return compute([axis.new], lambda i: clamp(to_index(rounded(axis.source(i, exactly))), 0, axis.old - 1), INT32)
 
-    places = table(False)
     divides_exactly = not axis.is_ratio and axis.scale.is_const and math.frexp(axis.scale.value)[0] == 0.5
-    if not divides_exactly or axis.transform not in ("asymmetric", "half_pixel", "pytorch_half_pixel"):
-        exact = table(True)
-        ours, theirs = constant_value(exact), constant_value(places)
-        agree = ours is not None and theirs is not None and np.array_equal(ours, theirs)
-        if agree or not node.follows_onnxruntime("which element is nearest where float32 rounds a position"):
-            places = exact
+    is_exact = divides_exactly and axis.transform in ("asymmetric", "half_pixel", "pytorch_half_pixel")
+    # Sizes are exact, so the text's formula decides. A scale is rounded already, and float32 mostly undoes that.
+    in_float32 = node.follows_onnxruntime() if axis.is_ratio else node.follows_practice
+    places = table(exactly=not (is_exact or in_float32))
     return lambda place: to_index(places[place])
 
 
@@ -185,9 +179,8 @@ def _scaled(extent: Extent, scale: Expr, node: NodeContext) -> Extent:
     """Halves, doubles and the like stay in the index algebra."""
     if scale.is_const and (ratio := Fraction(scale.value)).denominator <= 64 and ratio < 2**16:
         return extent * ratio.numerator // ratio.denominator
-    rounded, exact = (to_index(cast(extent, dtype) * scale) for dtype in (FLOAT32, FLOAT64))
-    disagreement = "the extent where a scaled one falls just short of a whole number"
-    return rounded if rounded == exact or node.follows_onnxruntime(disagreement) else exact
+    # In float32, 10 times 0.7 is 7, as it was for whoever wrote that scale.
+    return to_index(cast(extent, FLOAT32 if node.follows_practice else FLOAT64) * scale)
 
 
 def _moving(axes: Sequence[_Axis], antialias: bool, node: NodeContext) -> list[_Axis]:
@@ -195,8 +188,9 @@ def _moving(axes: Sequence[_Axis], antialias: bool, node: NodeContext) -> list[_
     moving = [axis for axis in axes if not axis.is_unchanged]
     any_changes = any(axis.new != axis.old for axis in moving)
     fewer = [axis for axis in moving if axis.new != axis.old or (any_changes and not antialias and axis.factor != 1)]
-    disagreement = "whether an axis that keeps its extent is resampled"
-    return fewer if len(fewer) < len(moving) and node.follows_onnxruntime(disagreement) else moving
+    if len(fewer) < len(moving) and any(axis.transform == _CROP for axis in moving):
+        return fewer if node.follows_onnxruntime("whether an axis that keeps its extent is cropped") else moving
+    return fewer if node.follows_practice else moving
 
 
 def _from_sizes(old: Sequence[Extent], sizes: Sequence[Extent], policy: str) -> tuple[Sequence[Extent], list[Expr]]:
@@ -210,8 +204,7 @@ def _from_sizes(old: Sequence[Extent], sizes: Sequence[Extent], policy: str) -> 
 
 
 def _as_type(result: Tensor, dtype: DType, antialias: bool, node: NodeContext) -> Tensor:
-    disagreement = "whether interpolated integers are rounded or truncated"
-    if not dtype.is_integer or (not antialias and node.follows_onnxruntime(disagreement)):
+    if not dtype.is_integer or (not antialias and node.follows_practice):
         return converted(result, dtype)
     return elementwise(lambda value: call(Op.RINT, value), result, dtype=dtype)
 

@@ -105,7 +105,7 @@ def grid_sample(
     require_pixels(x)
     dtype = FLOAT64 if x.dtype.bits == 64 or (x.dtype.is_integer and x.dtype.bits > 16) else grid.dtype.wide
     overshoots = (mode, padding_mode) == ("cubic", "border")
-    snaps = overshoots and not node.follows_onnxruntime("cubic samples past the border")
+    snaps = overshoots and not node.follows_practice
 
     def element(n: Expr, c: Expr, *place: Expr) -> Expr:
         point = []

@@ -42,5 +42,5 @@ def test_a_stream_gives_what_one_call_gives():
     "attributes", [{"ndim": 2}, {"state_window": 2}, {"input_channels": 2}, {"activation": "relu"}]
 )
 def test_other_forms_are_refused(attributes):
-    with pytest.raises(emx_cgen.CompileError, match="CUDA|activation"):
+    with pytest.raises(emx_cgen.CompileError, match=r"CUDA|activation"):
         emx_cgen.compile(add(Nodes(), **attributes).model)

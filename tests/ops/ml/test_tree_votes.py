@@ -69,6 +69,6 @@ def test_there_is_no_warning_where_the_two_agree(model):
     ids=["one class", "a base value without a vote"],
 )
 def test_what_is_not_reproduced_is_refused(model):
-    assert warns(model)
+    assert not warns(model)  # there is no other side to choose
     with pytest.raises(UnsupportedError, match="--semantics onnx"):
         emx_cgen.compile(model, semantics="onnxruntime")

@@ -1,9 +1,10 @@
-"""Where onnx and onnxruntime disagree, each setting follows its own side, and the node gets a warning."""
+"""Where onnx and onnxruntime disagree, each setting follows its own side, and the default picks one for each case."""
 
 import numpy as np
 import pytest
 from nn_support import assert_like_onnxruntime, assert_like_reference, case, f32, i64, model_of, ramp, results_of
-from support import assert_close, floats, run_onnxruntime
+from onnx.reference import ReferenceEvaluator
+from support import assert_close, floats, parse_model, run_compiled, run_onnxruntime
 
 import emx_cgen
 
@@ -20,13 +21,25 @@ DISAGREEMENTS = {
     "cropped": case("Resize", ramp(1, 1, 4, 2), f32(0, 0, 0.5, 0, 1, 1, 1, 1), None, i64(1, 1, 4, 3), **CROP),
     "integers": case("Resize", np.uint8([[[[0, 3, 6]]]]), None, f32(1, 1, 1, 2), mode="linear"),
     "border": case("GridSample", floats(1, 1, 3, 4), f32([[[1.1, 0.1]]]), mode="cubic", padding_mode="border"),
+    "unbounded": case("Clip", f32(np.inf, -1), np.float32(0)),
     "scalar": case("NonZero", np.float32(1)),
     "backwards": case("Slice", ramp(5), i64(3), i64(2**63 - 1), i64(0), i64(-1)),
 }
 
 
-def test_the_default_follows_onnx():
+DECIDED_BY_THE_TEXT = {"dilated pool", "sparse conv", "sparse transposed", "cropped", "scalar", "backwards"}
+
+
+def test_the_backend_follows_onnx():
     assert_like_reference(*DISAGREEMENTS.values())
+
+
+def test_the_default_follows_the_text_or_else_onnxruntime():
+    model, inputs = model_of(*DISAGREEMENTS.values())
+    sides = zip(DISAGREEMENTS, ReferenceEvaluator(model).run(None, inputs), run_onnxruntime(model, inputs))
+    want = [specified if name in DECIDED_BY_THE_TEXT else theirs for name, specified, theirs in sides]
+    assert_close(run_compiled(model, inputs, semantics="auto"), want)
+    assert emx_cgen.compile(model).files == emx_cgen.compile(model, semantics="auto").files
 
 
 def test_the_option_follows_onnxruntime():
@@ -40,9 +53,52 @@ def test_each_case_is_a_real_disagreement():
 
 
 @pytest.mark.parametrize("name", DISAGREEMENTS)
-def test_a_disagreement_is_reported(name):
-    warnings = emx_cgen.compile(model_of(DISAGREEMENTS[name])[0]).report.warnings
-    assert any(DISAGREEMENTS[name][0] in warning and "--semantics" in warning for warning in warnings)
+def test_a_warning_asks_for_a_choice_only_where_the_default_leaves_onnxruntime(name):
+    model = model_of(DISAGREEMENTS[name])[0]
+    warnings = emx_cgen.compile(model).report.warnings
+    is_named = [DISAGREEMENTS[name][0] in warning and "--semantics" in warning for warning in warnings]
+    assert is_named == [True] * (name in DECIDED_BY_THE_TEXT)
+    assert not any(emx_cgen.compile(model, semantics=side).report.warnings for side in ("onnx", "onnxruntime"))
+
+
+def test_nearest_positions_are_exact_where_sizes_are_given():
+    pairs = [(old, new) for old in (14, 26, 30) for new in (22, 46, 58)]
+    nodes = [case("Resize", ramp(1, 1, old), None, None, i64(1, 1, new), **FLOOR) for old, new in pairs]
+    want = [f32([np.arange(new) * old // new]) for old, new in pairs]
+    assert_close(results_of(*nodes, semantics="auto"), want, 0, 0)
+
+
+SHORT_AXES = [
+    {"kernel_shape": [3, 2], "strides": [2, 2]},
+    {"kernel_shape": [7, 7], "strides": [7, 7]},
+    {"kernel_shape": [2, 7], "strides": [1, 3], "pads": [0, 1, 0, 1]},
+    {"kernel_shape": [5, 2], "strides": [3, 1], "pads": [1, 0, 0, 0]},
+    {"kernel_shape": [3, 5], "strides": [2, 4], "auto_pad": "VALID"},
+    {"kernel_shape": [4, 2], "strides": [2, 2]},  # too large by a whole stride, so the result is empty
+]
+
+
+@pytest.mark.parametrize(
+    ("opset", "dynamic", "target"), [(11, (), "native"), (21, (2, 3), "native"), (21, (), "generic")]
+)
+def test_a_window_larger_than_its_axis_pools_what_there_is(opset, dynamic, target):
+    x = floats(1, 2, 2, 3)
+    nodes = [case("MaxPool", x, outputs=2, **window) for window in SHORT_AXES]
+    nodes += [case("MaxPool", x, kernel_shape=[2, 3], strides=[2, 3], dilations=[2, 2])]
+    nodes += [case("LpPool", x, **window) for window in SHORT_AXES[:3]]
+    nodes += [case("AveragePool", x, count_include_pad=n, **window) for window in SHORT_AXES for n in (0, 1)]
+    model, inputs = model_of(*nodes, opset=opset, dynamic=dynamic)
+    got = run_compiled(model, inputs, semantics="auto", target=target, sanitize=True)
+    assert_close(got, run_onnxruntime(model, inputs))
+
+
+@pytest.mark.parametrize("op_type", ["GlobalAveragePool", "GlobalMaxPool"])
+def test_pooling_nothing_is_refused(op_type):
+    text = "g (float[1,1,{}] x) => (y) {{ t = MaxPool<kernel_shape = [3]>(x)  y = {}(t) }}"
+    with pytest.raises(emx_cgen.CompileError, match="nothing to pool"):
+        emx_cgen.compile(parse_model(text.format(2, op_type)))
+    with pytest.raises(RuntimeError, match="nothing to pool"):
+        run_compiled(parse_model(text.format("n", op_type)), [ramp(1, 1, 2)], semantics="auto")
 
 
 def test_ordinary_nodes_get_no_warning():
@@ -65,7 +121,7 @@ def test_negative_one_hot_indices_before_opset_11():
 
 def test_float16_softmax_rounds_each_step_or_once():
     x = floats(8, 6).astype(np.float16)
-    for semantics, values in (("onnx", x), ("onnxruntime", x.astype(np.float64))):
+    for semantics, values in (("onnx", x), ("auto", x.astype(np.float64))):
         terms = np.exp(values - values.max(-1, keepdims=True))
         wanted = (terms / terms.sum(-1, keepdims=True)).astype(np.float16)
         assert_close(results_of(case("Softmax", x), semantics=semantics), [wanted], rtol=0, atol=0)
