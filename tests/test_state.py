@@ -122,6 +122,17 @@ def test_assignments_store_only_their_slices():
     assert report.workspace_bytes < 200
 
 
+@pytest.mark.parametrize("read", ["s_out", "u", "s"])
+def test_a_transposed_cache_is_updated_in_place_unless_its_old_value_is_read_later(read):
+    body = f"""turned = Transpose<perm = [1, 2, 0]>(s)  pair = Concat<axis = 0>(x, x)  column = Transpose(pair)
+        new = Unsqueeze(column, zero)  where = Unsqueeze(at, one)  t = ScatterND(turned, where, new)
+        u = ScatterND<reduction = "add">(t, second, new)  s_out = Transpose<perm = [2, 0, 1]>(u)
+        y = ReduceSum({read}, {"zero" if read == "u" else "one"})"""
+    steps = [{"at": np.array([n])} for n in (0, 299, 7, -1, 1)]
+    report = assert_streams(body, {"s": (2, 300, 4)}, "int64[1] at,", steps)
+    assert (report.workspace_bytes < 200) == (read != "s")
+
+
 @pytest.mark.parametrize(
     ("place", "read", "is_in_place"), [("second", "s_out", True), ("row", "s_out", False), ("second", "s", False)]
 )

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 
 from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.untying import renamed
-from emx_cgen.ir import Expr, Extent, as_expr, rewrite
-from emx_cgen.ir.expr import Var, derived_in
+from emx_cgen.ir import Expr, Extent, as_expr, equal, rewrite
+from emx_cgen.ir.expr import Var, derived_in, walk
 from emx_cgen.ir.extents import fixed_capacity
-from emx_cgen.ir.graph import Node, SetExtent, walk_nodes
+from emx_cgen.ir.graph import Check, Node, SetExtent, walk_nodes
 from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.options import Options
 
@@ -72,6 +72,19 @@ def require_same_growth(name: str, next_extents: Mapping[str, Extent], courses: 
         names = {axis: axes[0] for axes in groups.values() for axis in axes}
         bounds = {axes[0]: max(most[course], 1) for course, axes in groups.items() if most[course] < MAX_EXTENT}
         raise MisleadingNamesError(names, bounds)
+
+
+def require_one_length(axes: Sequence[str], added: Var, past: Var, nodes: Sequence[Node]) -> None:
+    """Parts the `axes` that are named like the new positions, if the graph holds one against those and the past.
+
+    A mask is often named so. It could then only broadcast, or serve the first call.
+    """
+    total = past + added
+    same = {equal(total, added), equal(added, total)}
+    for check in (node for node in walk_nodes(nodes) if isinstance(node, Check)) if axes[1:] else ():
+        parts = set(walk(check.value))
+        if check.value in same or (same & parts and equal(added, 1) in parts):
+            raise MisleadingNamesError({axis: axis for axis in axes[1:]})
 
 
 def require_true_sums(sums: Mapping[str, Extent], joined: Iterable[Extent], courses: Courses) -> None:

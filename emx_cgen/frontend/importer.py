@@ -233,10 +233,10 @@ class Importer:
             inputs.pop()
         try:
             with on_behalf_of(origin):
+                if self._state:
+                    self._state.note(node, inputs)
                 build = partial(self._build, node, scope=scope, origin=origin)
                 results = build_for_each_rank(self._cases, build, node, inputs)
-            if self._state:
-                self._state.note(node, inputs, results)
             for name, value in itertools.zip_longest(node.output, results):
                 if name and value is None:
                     raise UnsupportedError(f"it has no value for the output {name!r}")

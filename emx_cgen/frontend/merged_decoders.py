@@ -15,17 +15,38 @@ def stand_ins(model: onnx.ModelProto, pairs: Mapping[str, str]) -> dict[str, tup
     One branch computes such a state without reading it, and the other only reads it, as with an encoder's keys.
     """
     found = {}
-    writers = {name: node for node in model.graph.node for name in node.output}
-    sources = {name: _behind_identities(output, writers) for name, output in pairs.items()}
+    for name, branch, position, source, is_sole_reader in _next_values(model, pairs):
+        tensors = [tensor for graph in (model.graph, branch) for tensor in graph.initializer if tensor.name == source]
+        constants = [n for graph in (model.graph, branch) for n in graph.node if n.op_type == "Constant"]
+        tensors += [attribute.t for node in constants if source in node.output for attribute in node.attribute]
+        if is_sole_reader and any(0 in tensor.dims for tensor in tensors):
+            found[name] = branch, position
+    return found
+
+
+def appending_nodes(model: onnx.ModelProto, pairs: Mapping[str, str]) -> list[onnx.NodeProto]:
+    """The Concat nodes in branches that make the next state from the present one and more."""
+    return [
+        node
+        for name, branch, _, source, _ in _next_values(model, pairs)
+        for node in branch.node
+        if node.op_type == "Concat" and source in node.output and name in node.input[:1]
+    ]
+
+
+def _next_values(
+    model: onnx.ModelProto, pairs: Mapping[str, str]
+) -> Iterator[tuple[str, onnx.GraphProto, int, str, bool]]:
+    """A state, a branch that gives its next value, that output's position and source, and whether only it reads."""
+    outer = {name: node for node in model.graph.node for name in node.output}
+    results = {name: _behind_identities(output, outer) for name, output in pairs.items()}
     for node, branches in _branches(model) if pairs else ():
         reads = list(map(_names_read, branches))
-        for name, source in sources.items():
-            readers = [branch for branch, names in zip(branches, reads) if name in names]
-            if source in node.output and len(readers) == 1:
-                position = list(node.output).index(source)
-                if _is_empty_constant(readers[0], position, model.graph):
-                    found[name] = readers[0], position
-    return found
+        for branch, own, other in zip(branches, reads, reads[::-1]):
+            writers = outer | {name: inner for inner in branch.node for name in inner.output}
+            for position, (result, info) in enumerate(zip(node.output, branch.output)):
+                for name in (name for name in pairs if results[name] == result):
+                    yield name, branch, position, _behind_identities(info.name, writers), name in own - other
 
 
 def cache_switches(model: onnx.ModelProto, pairs: Mapping[str, str]) -> dict[str, bool]:
@@ -55,14 +76,3 @@ def _behind_identities(name: str, writers: Mapping[str, onnx.NodeProto]) -> str:
             break
         name = writers[name].input[0]
     return name
-
-
-def _is_empty_constant(branch: onnx.GraphProto, position: int, outer: onnx.GraphProto) -> bool:
-    if position >= len(branch.output):
-        return False
-    writers = {name: node for graph in (outer, branch) for node in graph.node for name in node.output}
-    name = _behind_identities(branch.output[position].name, writers)
-    tensors = [tensor for graph in (outer, branch) for tensor in graph.initializer if tensor.name == name]
-    if name in writers and writers[name].op_type == "Constant":
-        tensors += [attribute.t for attribute in writers[name].attribute]
-    return any(0 in tensor.dims for tensor in tensors)

@@ -4,19 +4,38 @@ from __future__ import annotations
 
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 
 from emx_cgen.errors import OptionError, UnsupportedError
-from emx_cgen.frontend.axis_hints import Courses, MisleadingNamesError, require_same_growth, require_true_sums
+from emx_cgen.frontend.axis_hints import (
+    Courses,
+    MisleadingNamesError,
+    require_one_length,
+    require_same_growth,
+    require_true_sums,
+)
 from emx_cgen.frontend.dims import InputDims
-from emx_cgen.frontend.merged_decoders import stand_ins
+from emx_cgen.frontend.merged_decoders import appending_nodes, stand_ins
 from emx_cgen.frontend.state_pairs import kept_dims
 from emx_cgen.frontend.untying import axes_by_name
-from emx_cgen.ir import INT32, Expr, Extent, Tensor, all_of, as_expr, dtype_from_onnx, nest, require_equal, to_index
+from emx_cgen.ir import (
+    INT32,
+    Expr,
+    Extent,
+    Tensor,
+    all_of,
+    as_expr,
+    as_extent,
+    dtype_from_onnx,
+    nest,
+    require,
+    require_equal,
+    to_index,
+)
 from emx_cgen.ir.build import add_node, built_nodes, copied, define_extent, on_behalf_of
 from emx_cgen.ir.dtypes import Array
 from emx_cgen.ir.expr import Var
@@ -24,6 +43,8 @@ from emx_cgen.ir.extents import fixed_capacity
 from emx_cgen.ir.graph import Check, Origin, Port, State, StateTensor
 from emx_cgen.ir.statements import Status
 from emx_cgen.ir.tensor import Storage, dense_tensor, format_shape
+
+_OUTGROWN = "the state would outgrow its bound"
 
 
 class StatePorts:
@@ -33,7 +54,7 @@ class StatePorts:
         self._pairs, self._dims = pairs, dims
         self._read: dict[str, tuple[Tensor, Tensor]] = {}  # the memory, and the part of it that is in use
         self._written: dict[str, Tensor] = {}
-        self._stand_ins = stand_ins(model, pairs)
+        self._stand_ins, self._appending = stand_ins(model, pairs), appending_nodes(model, pairs)
         self._passed_axes = {
             name: [axis for axis in axes if axis.rpartition(":")[0] not in pairs]
             for name, axes in axes_by_name(model).items()
@@ -69,10 +90,21 @@ class StatePorts:
         self._read[info.name] = memory, memory if memory.shape == shape else copied(memory, shape)
         return self._read[info.name][1]
 
-    def note(self, node: onnx.NodeProto, inputs: Sequence[Any], results: Sequence[Any]) -> None:
-        if node.op_type == "Concat" and isinstance(joined := results[0], Tensor) and isinstance(inputs[0], Tensor):
-            is_shape = joined.rank == 1 and joined.dtype.is_integer
-            self._joined += [a for a, b in zip(joined.shape, inputs[0].shape) if a != b and not is_shape]
+    def note(self, node: onnx.NodeProto, parts: Sequence[Any]) -> None:
+        """Hears of each node before it is built. A branch checks the bound first, so that it can append in place."""
+        if node.op_type != "Concat" or not parts or not all(isinstance(part, Tensor) for part in parts):
+            return
+        first, axis = parts[0], next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 1)
+        is_shape = first.rank == 1 and first.dtype.is_integer and first.is_static
+        if is_shape or not all(-part.rank <= axis < part.rank for part in parts):
+            return
+        self._joined.append(length := as_extent(sum(part.shape[axis] for part in parts)))
+        if (before := first.shape[axis]) in self._extents and any(node is other for other in self._appending):
+            count = len(built_nodes())
+            require(as_expr(length) <= int(before.hi), _OUTGROWN, Status.CAPACITY_EXCEEDED)
+            for check in built_nodes()[count:]:
+                if isinstance(check, Check):
+                    check.way_out = _way_out([before])
 
     def without_stand_ins(self, branch: onnx.GraphProto, results: list[Any]) -> list[Any]:
         kept = {position: name for name, (graph, position) in self._stand_ins.items() if graph is branch}
@@ -100,6 +132,9 @@ class StatePorts:
         for before, afters in next_extents.items():
             if isinstance(before, Var) and before in self._extents:
                 require_same_growth(before.name, afters, courses)
+                for added in {value - before for after in afters.values() for value in courses.of(after)}:
+                    if isinstance(added, Var):
+                        require_one_length(self._passed_axes.get(added.name, ()), added, before, built_nodes())
             elif isinstance(before, Var) and any(_grows(before, after) for after in afters.values()):
                 # The state has the name of another input's axis, such as "sequence", and so the length of neither.
                 others = [axis for axis in self._passed_axes.get(before.name, ()) if axis != before.name]
@@ -127,9 +162,9 @@ class StatePorts:
         fits = as_expr(all_of(within_bounds))
         if fits.is_const and not fits.value:
             raise OptionError("the state outgrows its bound in the first call; raise that with --input-dim")
-        check = None if fits.is_const else Check(fits, Status.CAPACITY_EXCEEDED, "the state would outgrow its bound")
+        check = None if fits.is_const else Check(fits, Status.CAPACITY_EXCEEDED, _OUTGROWN)
         if check:
-            check.way_out = f"reset it, or raise the --input-dim bound of {', '.join(repr(n.name) for n in grown)}"
+            check.way_out = _way_out(grown)
         if grown:
             with on_behalf_of(Origin(-1, "State", ", ".join(extent.name for extent in grown))), nest() as n:
                 if check:
@@ -169,9 +204,14 @@ class StatePorts:
         return values
 
 
+def _way_out(extents: Iterable[Var]) -> str:
+    return f"reset it, or raise the --input-dim bound of {', '.join(repr(extent.name) for extent in extents)}"
+
+
 def _grows(before: Extent, after: Extent) -> bool:
     difference = as_expr(after - before)
-    gains = isinstance(before, Expr) and before in as_expr(after).variables and before not in difference.variables
+    goes_on = isinstance(before, Expr) and before in as_expr(after).variables
+    gains = goes_on and (before not in difference.variables or difference.lo >= 0)
     return difference != 0 and (difference.is_const or gains)
 
 

@@ -159,7 +159,3 @@ def _is_one_of_the_dims(extent: Extent) -> bool:
     value: Expr = as_expr(extent)
     value = value.definition if isinstance(value, Var) else value
     return isinstance(value, Var) or (value.op is Op.SELECT and all(map(_is_one_of_the_dims, value.args[1:])))
-
-
-def fitted_to_inputs(options: Options, proto: onnx.ModelProto, values: object) -> Options:
-    return options

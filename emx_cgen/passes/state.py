@@ -5,9 +5,22 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from emx_cgen.ir.build import axes_for, building
+from emx_cgen.ir.build import axes_for, building, mutable_tensor
 from emx_cgen.ir.expr import Expr, Extent, Role, as_expr, derived_in, loop_index
-from emx_cgen.ir.graph import Assignment, Graph, Map, Node, SetExtent, State, StateTensor, walk_nodes
+from emx_cgen.ir.extents import run_time_extent
+from emx_cgen.ir.graph import (
+    Assignment,
+    Branch,
+    Check,
+    Copy,
+    Graph,
+    Map,
+    Node,
+    SetExtent,
+    State,
+    StateTensor,
+    walk_nodes,
+)
 from emx_cgen.ir.index import offset_of, row_major_strides
 from emx_cgen.ir.rewrite import at_index, tensors_in, written_out
 from emx_cgen.ir.statements import Store, expressions_in, walk_statements
@@ -26,9 +39,14 @@ def append_to_state(graph: Graph, options: Options) -> None:
     checked, and a call that fails later has changed nothing that counts.
     """
     state = graph.state
-    if not state or not _checks_bound_first(graph, state):
+    if not state:
         return
     writers = {node.out: node for node in graph.nodes if isinstance(node, Map)}
+    for branch in (node for node in graph.nodes if isinstance(node, Branch)):
+        with building(options):
+            _spare_copies_in(branch, writers, state)
+    if not _checks_bound_first(graph, state):
+        return
     replacements: dict[Node, list[Node]] = {}
     for tensor in state.tensors:
         axes = [axis for axis, extent in enumerate(tensor.old.shape) if extent in state.extents]
@@ -41,6 +59,54 @@ def append_to_state(graph: Graph, options: Options) -> None:
             replacements.setdefault(writers[tensor.new], [])
             tensor.new = tensor.memory
     graph.nodes[:] = [new for node in graph.nodes for new in replacements.get(node, [node])]
+
+
+def _spare_copies_in(branch: Branch, writers: dict[Tensor, Map], state: State) -> None:
+    """A side of the branch that keeps a state, or appends to it, does so in place and leaves nothing to copy."""
+    for tensor in state.tensors:
+        if tensor.new not in writers or not tensor.new.rank:
+            continue
+        first = _behind_copies(writers[tensor.new], writers)
+        if not isinstance(load := first.body, Load) or load.args != first.axes or load.tensor.shape != first.out.shape:
+            continue
+        sides = [(b, n) for b in branch.blocks() for n in b if isinstance(n, Copy) and n.target is load.tensor]
+        if [block for block, _ in sides] != branch.blocks():
+            continue
+        left = [(block, copy) for block, copy in sides if not _stores_in_place(block, copy, tensor, state)]
+        if not left:
+            tensor.new = tensor.memory
+        elif len(left) == 1:
+            tensor.new = _result_of_one_side(*left[0])
+
+
+def _result_of_one_side(block: list[Node], copy: Copy) -> Tensor:
+    """A tensor that holds the source of `copy` if the block has run. Otherwise it is empty, as extents start at 0."""
+    source = copy.source
+    axis = next((axis for axis, extent in enumerate(source.shape) if extent != 1), 0)
+    count = run_time_extent("count_to_keep", source.shape[axis])
+    result = mutable_tensor(source.dtype, replaced(source.shape, axis, count), copy.target.name)
+    nodes = [SetExtent(as_expr(source.shape[axis]), count), Copy(result, source)]
+    for node in nodes:
+        node.stand_in_for(copy)
+    block[block.index(copy) : block.index(copy)] = nodes
+    return result
+
+
+def _stores_in_place(block: list[Node], copy: Copy, tensor: StateTensor, state: State) -> bool:
+    """Whether the source of the copy is the present state, or that with more at its end, which is then stored."""
+    writers = {node.out: node for node in block if isinstance(node, Map)}
+    if copy.source not in writers:
+        return False
+    node = _behind_copies(writers[copy.source], writers)
+    if node.out.shape != tensor.old.shape or node.body is not tensor.old[node.axes]:
+        axes = [axis for axis, extent in enumerate(tensor.old.shape) if extent in state.extents]
+        if len(axes) != 1 or not _starts_with(node, tensor.old, axes[0]):
+            return False
+        position, fits = block.index(node), as_expr(node.out.shape[axes[0]]) <= tensor.memory.shape[axes[0]]
+        if not any(isinstance(check, Check) and check.value is fits for check in block[:position]):
+            return False
+        block[position : position + 1] = _appending(node, tensor, axes[0])
+    return True
 
 
 def _checks_bound_first(graph: Graph, state: State) -> bool:

@@ -63,3 +63,23 @@ def test_the_last_position_takes_no_room_for_the_others():
 def test_a_bad_specification_is_explained(output, words):
     with pytest.raises(OptionError, match=words):
         emx_cgen.compile(head(), output=output)
+
+
+@pytest.mark.parametrize("shape", ["N", "5"])
+def test_reversed_slices_reach_past_the_axis_as_in_numpy(shape):
+    model, ends = parse_model(f"g (float[{shape}] x) => (y) {{ y = Neg(x) }}"), (None, -9, -5, -1, 0, 3, 9)
+    slices = [slice(start, stop, step) for start in ends for stop, step in ((None, -1), (-9, -2), (1, -1))]
+    session = emx_cgen.load(model, output=[f"y[{s.start}:{s.stop}:{s.step}]".replace("None", "") for s in slices])
+    for x in map(floats, (5, 0, 1) if shape == "N" else (5,)):
+        assert_close(session.run([x]), [-x[s] for s in slices])
+
+
+def test_slices_of_one_tensor_are_named_by_their_specifications():
+    session = emx_cgen.load(head(), output=["logits[0]", "logits", "logits[1]", "h[0]"])
+    assert session.output_names == ["logits[0]", "logits", "logits[1]", "h"]
+
+
+def test_an_extern_operator_may_be_among_the_dropped_nodes():
+    assert not emx_cgen.compile(head(), output="h", extern="MatMul").report.macs
+    with pytest.raises(OptionError, match="--extern names 'Relu'"):
+        emx_cgen.compile(head(), output="h", extern="Relu")

@@ -27,9 +27,11 @@ from emx_cgen.ir import (
     select,
     to_index,
 )
-from emx_cgen.ir.build import add_node
+from emx_cgen.ir.build import add_node, axes_for
 from emx_cgen.ir.graph import Assignment, Nest
 from emx_cgen.ir.nest import NestBuilder
+from emx_cgen.ir.rewrite import written_out
+from emx_cgen.ir.tensor import Load, Storage
 from emx_cgen.ops.broadcasting import converted, elementwise
 from emx_cgen.ops.common import (
     axis_of,
@@ -59,6 +61,11 @@ def scattered(x: Tensor, updates: Tensor, target: Target, reduction: str = "none
         raise InvalidModelError(f"the reduction {reduction} is not defined for {x.dtype}")
     if reduction == "mean":
         return _scattered_mean(x, updates, target)
+    if found := _transposed_source(x):
+        # Assigning in the source's own order lets the result take its memory, as a cache needs.
+        source, axes = found
+        result = scattered(source, updates, lambda i: _picked(target(i), axes), reduction)
+        return compute(x.shape, lambda *i: result[_picked(i, axes)])
     function = {"add": Op.OR, "mul": Op.AND}.get(reduction, reduction) if x.dtype is BOOL else reduction
     n = NestBuilder()
     out = n.fill(n.tensor(x.dtype if reduction == "none" else x.dtype.wide, x.shape), lambda *i: x[i])
@@ -66,6 +73,26 @@ def scattered(x: Tensor, updates: Tensor, target: Target, reduction: str = "none
         n.store(out, target(i), updates[i] if reduction == "none" else call(function, out[target(i)], updates[i]))
     add_node(Nest(n.body) if 0 in x.shape else Assignment(n.body, out, x))
     return converted(out, x.dtype)
+
+
+def _transposed_source(x: Tensor) -> tuple[Tensor, list[int | None]] | None:
+    """The state or stored result of which `x` is only a transpose, and for each of its axes that of `x`, if any."""
+    index = axes_for(x.shape)
+    value = x[index]
+    while isinstance(value, Load) and value.tensor.definition and isinstance(inner := written_out(value), Load):
+        value = inner
+    if not isinstance(value, Load) or (source := value.tensor).definition or source.is_constant:
+        return None
+    axes = [None if n == 1 or i not in index else index.index(i) for i, n in zip(value.args, source.shape)]
+    moved = [axis for axis in axes if axis is not None]
+    long_axes = [axis for axis, extent in enumerate(x.shape) if extent != 1]
+    is_whole = _picked(x.shape, axes, 1) == source.shape and sorted(moved) == long_axes
+    may_be_overwritten = source.storage in (Storage.KEPT, Storage.SCRATCH)
+    return (source, axes) if is_whole and may_be_overwritten and moved != long_axes else None
+
+
+def _picked(values: Sequence[Extent], axes: Sequence[int | None], default: int = 0) -> tuple[Extent, ...]:
+    return tuple(default if axis is None else values[axis] for axis in axes)
 
 
 def _scattered_mean(x: Tensor, updates: Tensor, target: Target) -> Tensor:

@@ -133,6 +133,8 @@ def _slice(
         span = select(step > 0, clamp(end, 0, extent) - first, first - clamp(end, -1, extent - 1))
         count = as_expr(ceil_div(maximum(span, 0), maximum(select(step > 0, step, -step), 1)))
         count = minimum(count, most) if most is not None and count.hi > most and most < MAX_EXTENT else count
+        if min(start.lo, end.lo, (end - start).lo, step.lo) >= 0 and (end - start).hi < count.hi and not count.reads:
+            count = minimum(count, end - start)  # the same number, with the bound of x[past : past + n]
         firsts.append(first)
         strides.append(step)
         shape.append(minimum(count, extent) if count.reads else count)
