@@ -13,7 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from emx_cgen.compiler import Compilation, compile_model
+from emx_cgen.compiler import Compilation, compile_model, raise_warnings
 from emx_cgen.errors import BuildError, CompileError, NeedsFixedExtentError, OptionError, RunError, StatusError
 from emx_cgen.files import write_folder
 from emx_cgen.frontend.given_values import with_input_values
@@ -50,6 +50,7 @@ class CompiledModel(BackendRep):
         self._compilation: Compilation | None = None
         self._built: dict[tuple[bytes, Options], tuple[Compilation, Executable]] = {}
         self._needs_sizes = False
+        self._seeds = itertools.count()  # each call is a new process, which would draw the same random numbers
         try:
             self._executable([], options)
         except NeedsFixedExtentError:
@@ -57,11 +58,11 @@ class CompiledModel(BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         values = self._in_order(inputs)
-        options = self._options
+        options, seed = self._options, next(self._seeds)
         compilation, executable = self._executable(values, options)
         for growths in itertools.count():
             try:
-                outputs = executable.run(values)
+                outputs = executable.run(values, seed)
                 break
             except StatusError as error:
                 # The bounds that we chose ourselves grow until the data fits; stated ones hold.
@@ -100,6 +101,8 @@ class CompiledModel(BackendRep):
         key = (b"".join(info.SerializeToString() for info in fed_inputs(model.proto)), options)
         if key not in self._built:
             compilation = self._compilation = compile_model(model, options)
+            if not self._built:  # later builds only follow the inputs
+                raise_warnings(compilation.report.warnings)
             try:
                 self._built[key] = compilation, Executable(compilation.program, compilation.target, self._build_options)
             except BuildError as error:

@@ -92,6 +92,7 @@ def _print_costs(console: Console, compilation: Compilation) -> None:
     if report.workspace_bytes is None and not signature.state:
         example = shlex.quote(f"{open_dims[0]}<=64")
         console.note(
-            f"{name}() keeps its workspace in a variable-length array on the stack, because nothing bounds "
-            f"{', '.join(open_dims)}. Call {name}_run(), or get a static one with a bound: --input-dim {example}"
+            f"nothing bounds {', '.join(open_dims)}, so {name}() refuses calls that need more than "
+            f"{signature.macro_prefix}_STACK_LIMIT bytes of workspace. "
+            f"Call {name}_run(), or state a bound: --input-dim {example}"
         )

@@ -39,7 +39,7 @@ def test_json_and_notes(cli):
     figures = json.loads(result.out)
     assert figures["files"] == ["a/b/net.c", "a/b/net.h", "a/b/cnn.bin"] and figures["ram_bytes"] is None
     assert figures["checksum"] == hashlib.sha256(Path("a/b/net.c").read_bytes()).hexdigest()
-    assert "variable-length array" in result.err and 'cnn_load("cnn.bin")' in result.err
+    assert "CNN_STACK_LIMIT" in result.err and 'cnn_load("cnn.bin")' in result.err
 
 
 @pytest.mark.parametrize("name", ["my net", "3d-net.v2", "größe", 'a"b*'])
