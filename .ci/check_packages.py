@@ -49,6 +49,21 @@ def try_out(source, *pins):
         run(pytest, *cases, "--backend=emx_cgen.backend", "--expect-pass", cwd=work)
 
 
+def try_adopting(source):
+    """What `init` has an adopter's CI install must run the suites, and bring no onnxruntime."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        venv.create(folder / "venv", with_pip=True)
+        pip, cli, pytest = (folder / "venv/bin" / tool for tool in ("pip", "emx-cgen", "pytest"))
+        run(pip, "install", "--quiet", f"emx-cgen-harness @ {source}#subdirectory=harness", cwd=folder)
+        run(cli, "conformance", "init", "--backend=onnx.reference", cwd=folder)
+        run(pip, "install", "--quiet", "-r", "conformance/requirements.txt", cwd=folder)
+        assert b"onnxruntime" not in subprocess.check_output([pip, "list"])
+        run(pytest, "conformance", "-q", "--suite=derived", "-k", "Erf", "--update-expectations", cwd=folder)
+        run(pytest, "conformance", "-q", "--suite=derived", "--forbid-skips", cwd=folder)
+        run(cli, "conformance", "report", "--check", "--html=site", cwd=folder)
+
+
 def main():
     oldest = re.search(r'"onnx>=([\d.]+)', (ROOT / "pyproject.toml").read_text())[1]
     with tempfile.TemporaryDirectory() as dist:
@@ -58,6 +73,8 @@ def main():
         repository = ROOT.as_uri().replace("file://", "git+file://localhost")  # older pips want a host
         for source in (wheel.as_uri(), sdist.as_uri(), repository):
             try_out(source)
+        for source in (sdist.as_uri(), repository):
+            try_adopting(source)
 
 
 if __name__ == "__main__":

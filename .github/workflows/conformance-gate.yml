@@ -16,7 +16,7 @@ on:
         type: string
         default: ""
       harness:
-        description: The arguments of `pip install` that bring emx-cgen with its harness extra.
+        description: The arguments of `pip install` that bring the harness.
         type: string
         default: -r conformance/requirements.txt
       python-version:
@@ -69,8 +69,15 @@ jobs:
           fi
           bash -euo pipefail -c "$INSTALL"
           xargs pip install "onnx==$(jq -r .onnx expectations/manifest.json)" <<< "$HARNESS"
+      - name: Cache the generated cases
+        uses: actions/cache@v5
+        with:
+          path: ${{ runner.temp }}/emx-cgen/cases
+          key: conformance-cases-${{ inputs.runs-on }}-${{ hashFiles('conformance/requirements.txt', 'expectations/manifest.json') }}
+          restore-keys: conformance-cases-${{ inputs.runs-on }}-
       - name: Run the cases
         env:
+          EMX_CGEN_CACHE: ${{ runner.temp }}/emx-cgen
           ARGS: ${{ matrix.args }}
           SLICE: ${{ matrix.slice }}
           INDEX: ${{ strategy.job-index }}

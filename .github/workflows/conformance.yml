@@ -14,9 +14,10 @@ permissions:
   contents: read
   pull-requests: write # for the comment; the gate works without it
 
+# Only a pull request's runs share a group. GitHub cancels a pending run in a group, and every push has to be judged.
 concurrency:
-  group: conformance-${{ github.event_name }}-${{ github.ref }}
-  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+  group: conformance-${{ github.event_name == 'pull_request' && github.ref || github.run_id }}
+  cancel-in-progress: true
 
 jobs:
   conformance:

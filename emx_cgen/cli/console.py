@@ -44,7 +44,8 @@ class Console:
     def result(self, figures: dict[str, Any]) -> None:
         """The result under --json."""
         if self.json:
-            print(json.dumps(_finite(figures), indent=2))
+            # GitHub takes `##[` for a workflow command, wherever it stands in a log.
+            print(json.dumps(_finite(figures), indent=2).replace("##[", "#\\u0023["))
 
     def note(self, text: str) -> None:
         self._write(sys.stderr, "note:", "yellow", text)

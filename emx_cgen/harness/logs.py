@@ -25,5 +25,5 @@ def drain(log: Path) -> str:
         file.seek(max(size - _MOST_BYTES, 0))
         text = file.read().decode(errors="replace")
         file.truncate(0)
-    sys.stderr.write(text.encode("ascii", "backslashreplace").decode())
+    sys.stderr.write(inert(text).encode("ascii", "backslashreplace").decode())
     return text

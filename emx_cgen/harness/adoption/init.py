@@ -14,6 +14,7 @@ from emx_cgen.files import write_files
 from emx_cgen.harness.running.reasons import check_patterns
 
 REQUIREMENTS = "conformance/requirements.txt"
+DISTRIBUTION = "emx-cgen-harness"  # this package without onnxruntime, built from the folder `harness`
 _WORKFLOWS = ("conformance.yml", "conformance-gate.yml", "pages.yml")
 _CONFTEST = '''\
 """`pytest conformance -n auto`: the ONNX cases, run through our backend and held to `expectations/`."""
@@ -41,7 +42,7 @@ def write_project(root: Path, settings: Mapping[str, Any], harness: str, force: 
     url = Path(harness).resolve().as_uri() if Path(harness).exists() else harness
     contents = {
         "conformance/conftest.py": _CONFTEST.format(arguments=arguments),
-        REQUIREMENTS: f"emx-cgen[harness] @ {url}\n",
+        REQUIREMENTS: f"{DISTRIBUTION} @ {_without_runtime(url)}\n",
     }
     templates = resources.files(__package__) / "templates"
     contents |= {f".github/workflows/{name}": (templates / name).read_text("utf-8") for name in _WORKFLOWS}
@@ -50,6 +51,19 @@ def write_project(root: Path, settings: Mapping[str, Any], harness: str, force: 
         raise HarnessError(f"{', '.join(taken)}: already there, with other content; move that away, or pass --force")
     write_files(files)
     return list(files)
+
+
+def _without_runtime(url: str) -> str:
+    """Where pip finds DISTRIBUTION, given where it finds this project."""
+    address, _, fragment = url.partition("#")
+    folder, _, file = address.rpartition("/")
+    if file.startswith("emx_cgen_harness-") or "subdirectory=harness" in fragment:
+        return url
+    if file.endswith(".whl"):  # a wheel's dependencies are fixed, so it takes the one that is built beside it
+        return f"{folder}/{file.replace('emx_cgen-', 'emx_cgen_harness-')}"
+    if "subdirectory=" in fragment:
+        return re.sub(r"(subdirectory=[^&]*)", r"\1/harness", url)
+    return f"{url}{'&' if fragment else '#'}subdirectory=harness"
 
 
 def _holds(path: Path, text: str) -> bool:
@@ -61,6 +75,10 @@ def own_requirement() -> str:
     origin = {"url": Path(__file__).parents[3].as_uri()}
     with suppress(metadata.PackageNotFoundError):
         origin = json.loads(metadata.distribution("emx-cgen").read_text("direct_url.json") or "null") or origin
+    with suppress(metadata.PackageNotFoundError):
+        origin = json.loads(metadata.distribution(DISTRIBUTION).read_text("direct_url.json") or "null") or origin
+        if "dir_info" in origin and "subdirectory" not in origin:  # as after `pip install ./harness`
+            return origin["url"].removesuffix("/harness")
     vcs: Any = origin.get("vcs_info")  # pip has already removed passwords from this record
     return f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
 

@@ -1,7 +1,7 @@
 """Run one case through a backend, and say what came of it."""
 
 import copy
-import importlib
+import importlib.util
 import math
 import re
 import traceback
@@ -66,6 +66,8 @@ def load_backend(name: str, folder: Path = Path()) -> Any:
         return ServerBackend(name.removeprefix(SERVER_PREFIX), folder)
     module, _, attribute = _ADAPTERS.get(name, name).partition(":")
     try:
+        if name in _ADAPTERS and not importlib.util.find_spec(name):  # an adapter may import its engine late
+            raise ModuleNotFoundError(f"No module named {name!r}")
         backend = importlib.import_module(module)
         backend = getattr(backend, attribute) if attribute else backend
     except Exception as error:

@@ -124,7 +124,7 @@ def test_init_replaces_nothing_unasked(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     arguments = "init", "--backend-command", 'run "it\'s" \\', "--harness", URL
     assert cli(*arguments) == cli(*arguments) == 0
-    assert Path("conformance/requirements.txt").read_text() == f"emx-cgen[harness] @ {URL}\n"
+    assert Path("conformance/requirements.txt").read_text() == f"emx-cgen-harness @ {URL}#subdirectory=harness\n"
     compile(Path("conformance/conftest.py").read_text(), "conftest.py", "exec")
     Path(".github/workflows/pages.yml").write_text("mine")
     before = snapshot(tmp_path)

@@ -14,9 +14,10 @@ permissions:
   contents: read
   pull-requests: write # for the comment; the gate works without it
 
+# Only a pull request's runs share a group. GitHub cancels a pending run in a group, and every push has to be judged.
 concurrency:
-  group: conformance-${{ github.event_name }}-${{ github.ref }}
-  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+  group: conformance-${{ github.event_name == 'pull_request' && github.ref || github.run_id }}
+  cancel-in-progress: true
 
 jobs:
   conformance:
@@ -25,9 +26,11 @@ jobs:
       # Build or install your backend here.
       install: |
         if [[ -f pyproject.toml || -f setup.py ]]; then pip install .; fi
-      # Each further target or suite that you record needs a line, such as {"args": "--target=board", "slice": "1/16"}.
+      # These run the cases that you have recorded, however few. Each further target or suite of your own needs a line,
+      # such as {"args": "--target=board", "slice": "1/16"}.
       runs: >-
         [
           {"args": "--shard=1/2"},
-          {"args": "--shard=2/2"}
+          {"args": "--shard=2/2"},
+          {"args": "--suite=derived"}
         ]
