@@ -1,1 +1,1 @@
-"""The suite `derived`: cases for every cell of the standard, generated from the schemas and the official cases."""
+"""The suite `derived`: cases for every cell of the standard, which each release decides once and ships."""

@@ -1,4 +1,4 @@
-"""Models made of seeds: each is a node with inputs and outputs of its own."""
+"""A seed as a model of one node."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +9,15 @@ from onnx import helper, numpy_helper
 from onnx.defs import OpSchema
 
 from emx_cgen.harness.derived.elements import CODES, name_of
+from emx_cgen.harness.derived.names import RUN_TIME
+from emx_cgen.harness.derived.operands import is_shape_like
 from emx_cgen.harness.derived.seeds import Maybe, Seed
 from emx_cgen.harness.suites.cells import live_schemas
 from emx_cgen.protos import all_nodes
 
-# How the operands arrive. With WEIGHTS and DYNAMIC, all but each node's first are constants.
-FED, CONSTANT, WEIGHTS, DYNAMIC = "", "constant", "weights", "dynamic"
+# How the operands arrive. USUAL has the shape-like ones constant, and RUN_TIME none. With WEIGHTS and DYNAMIC, all
+# but the first are constants.
+USUAL, CONSTANT, WEIGHTS, DYNAMIC = "", "constant", "weights", "dynamic"
 _USUAL_OPSET = 13
 _PREVIEW_OPSET = 26  # which their function bodies and subgraphs are written for
 
@@ -72,39 +75,45 @@ def _capture(node: onnx.NodeProto) -> None:
         inner.input[:] = [names.get(name, name) for name in inner.input]
 
 
+def constant_positions(seed: Seed, form: str) -> set[int]:
+    tensors = {position for position, value in enumerate(seed.inputs) if isinstance(value, np.ndarray)}
+    if form in (CONSTANT, RUN_TIME):
+        return tensors if form == CONSTANT else set()
+    return {at for at in tensors if is_shape_like(seed.schema, at) or (form != USUAL and at > 0)}
+
+
 def build(
-    seeds: Sequence[Seed], data_type: str, results: Sequence[Sequence[Any]] = (), form: str = FED
+    seed: Seed, data_type: str, results: Sequence[Any] = (), form: str = RUN_TIME
 ) -> tuple[onnx.ModelProto, list[Any]]:
     """The model and what to feed it. Without `results`, its outputs have no declared types."""
-    graph, feeds, schema = onnx.GraphProto(name="derived"), [], seeds[0].schema
-    for number, seed in enumerate(seeds):
-        node = graph.node.add(op_type=seed.name, domain=schema.domain)
-        node.attribute.extend(_attribute(schema, name, seed.attributes[name]) for name in sorted(seed.attributes))
-        for position, value in enumerate(seed.inputs):
-            node.input.append(name := "" if value is None else f"x{number}_{position}")
-            if isinstance(value, np.ndarray) and (form == CONSTANT or (form != FED and position > 0)):
-                graph.initializer.append(numpy_helper.from_array(value, name))
-            elif value is not None:
-                info = graph.input.add(name=name, type=declared_type(value, data_type))
-                feeds.append(value.value if isinstance(value, Maybe) else value)
-                for axis, dim in enumerate(info.type.tensor_type.shape.dim if form == DYNAMIC else ()):
-                    if _varies(value):
-                        dim.dim_param = f"d{number}_{axis}"
-        while node.input and not node.input[-1]:
-            node.input.pop()
-        if seed.name == "If":
-            _capture(node)
-        values = iter(results[number] if results else ())
-        for position, letter in enumerate(seed.outputs):
-            node.output.append(name := "" if letter == "-" else f"y{number}_{position}")
-            if name and results:
-                value = Maybe(next(values)) if letter == "?" else next(values)
-                graph.output.add(name=name, type=declared_type(value, data_type, form == DYNAMIC))
-            elif name:
-                graph.output.add(name=name)
+    graph, feeds, schema = onnx.GraphProto(name="derived"), [], seed.schema
+    node, constants = graph.node.add(op_type=seed.name, domain=schema.domain), constant_positions(seed, form)
+    node.attribute.extend(_attribute(schema, name, seed.attributes[name]) for name in sorted(seed.attributes))
+    for position, value in enumerate(seed.inputs):
+        node.input.append(name := "" if value is None else f"x0_{position}")
+        if position in constants:
+            graph.initializer.append(numpy_helper.from_array(value, name))
+        elif value is not None:
+            info = graph.input.add(name=name, type=declared_type(value, data_type))
+            feeds.append(value.value if isinstance(value, Maybe) else value)
+            for axis, dim in enumerate(info.type.tensor_type.shape.dim if form == DYNAMIC else ()):
+                if _varies(value):
+                    dim.dim_param = f"d0_{axis}"
+    while node.input and not node.input[-1]:
+        node.input.pop()
+    if seed.name == "If":
+        _capture(node)
+    values = iter(results)
+    for position, letter in enumerate(seed.outputs):
+        node.output.append(name := "" if letter == "-" else f"y0_{position}")
+        if name and results:
+            value = Maybe(next(values)) if letter == "?" else next(values)
+            graph.output.add(name=name, type=declared_type(value, data_type, form == DYNAMIC))
+        elif name:
+            graph.output.add(name=name)
     opsets = {
         "": _PREVIEW_OPSET if schema.domain == "ai.onnx.preview" else _USUAL_OPSET,
-        schema.domain: opset_for(seeds[0]),
+        schema.domain: opset_for(seed),
     }
     imports = [helper.make_opsetid(*opset) for opset in opsets.items()]
     # Before IR version 4, a constant had to be listed as an input too.

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable
 
 PATTERNS = "patterns"  # stands where an operator's name would, for the cases that are graphs
-_NAME = re.compile(r"([\w.]+)-(\d+)-(\w+)((?:-[\w-]+)?)")
+RUN_TIME = "runtime"  # the variant that feeds shape-like operands at run time
+_NAME = re.compile(r"([\w.]+)-(\d+)-(\w+)((?:-[\w-]+)?(?:/[\w.=+-]+)?)")
 _MOST_NAMES = 10**5
 
 
@@ -41,6 +42,15 @@ def expand(text: str) -> list[str]:
         if len(names) > _MOST_NAMES:
             raise ValueError(f"it stands for more than {_MOST_NAMES:,} names")
     return names
+
+
+def whole_of(name: str) -> str:
+    """The case that `CASE/what-it-tests` is a part of."""
+    return name.partition("/")[0]
+
+
+def is_run_time(name: str) -> bool:
+    return re.search(rf"-{RUN_TIME}\d*$", whole_of(name)) is not None
 
 
 def cells_named_by(name: str) -> tuple[str, ...]:

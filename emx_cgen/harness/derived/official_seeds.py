@@ -8,9 +8,11 @@ import numpy as np
 import onnx
 
 from emx_cgen.harness.derived.elements import CODES, FLOATS, random_state
+from emx_cgen.harness.derived.operands import SHAPE_LIKE, is_shape_like
 from emx_cgen.harness.derived.seeds import ATTRIBUTES, EDGES, Official, Seed, tensors_in
 from emx_cgen.harness.suites.cells import cells_of
 from emx_cgen.harness.suites.official import load_case, official_cases
+from emx_cgen.protos import fed_inputs
 
 _MOST_ELEMENTS = 4000
 # Their official cases expect values that the specification leaves open, or are bound to one type.
@@ -33,8 +35,23 @@ def official_seeds(operator: str) -> list[Seed]:
     seeds = [seed for seed in seeds if _size(seed) <= _MOST_ELEMENTS] or seeds
     seeds.sort(key=lambda seed: (_is_degenerate(seed), len(seed.attributes) + len(seed.inputs), _size(seed)))
     neutral = [seed for seed in seeds if seed.name in _NEUTRAL and seed.inputs[0].dtype == np.float32][:1]
-    seeds += [seed.but(attributes={**seed.attributes, **_NEUTRAL[seed.name]}) for seed in neutral]
+    for seed in neutral:
+        seeds.append(seed.but(attributes={**seed.attributes, **_NEUTRAL[seed.name]}, label=min(_NEUTRAL[seed.name])))
     return [*seeds, *_packed_formats(seeds[0])] if operator == "DequantizePacked" else seeds
+
+
+def run_time_officials(operator: str) -> list[str]:
+    """Its official cases that feed a shape-like operand at run time."""
+    names = []
+    for case in (case for case in official_cases() if case.group == operator and operator in SHAPE_LIKE):
+        model, _ = load_case(case)
+        fed = {info.name for info in fed_inputs(model)}
+        for cell in cells_of(model)[:1]:
+            schema = onnx.defs.get_schema(cell.operator, cell.version)
+            operands = (operand for node in model.graph.node for operand in enumerate(node.input))
+            if any(name in fed and is_shape_like(schema, position) for position, name in operands):
+                names.append(case.name)
+    return names
 
 
 def _packed_formats(seed: Seed) -> Iterator[Seed]:

@@ -12,7 +12,7 @@ from onnx import numpy_helper, parser
 from emx_cgen.harness.derived.elements import Array, is_real, limits
 from emx_cgen.harness.derived.names import PATTERNS
 from emx_cgen.harness.derived.seeds import reals, whole
-from emx_cgen.harness.derived.selection import Derived, Harvest
+from emx_cgen.harness.derived.store import Harvest, Node
 from emx_cgen.harness.derived.tolerances import pattern_tolerance
 from emx_cgen.harness.derived.trials import Testimony, dissent
 from emx_cgen.harness.derived.witnesses import ENGINES, SPECIFICATION, Engines
@@ -105,11 +105,11 @@ def derive_patterns(engines: Engines) -> Harvest:
         outputs = [value.astype(np.float32) if wide and value.dtype == np.float64 else value for value in outputs]
         tolerance = pattern_tolerance(outputs, int(settings.get("terms", 16)))
         if lines := dissent(testimonies, tolerance):
-            disputed = Derived(f"{PATTERNS}-{name}", _with_outputs(model, outputs, False), feeds, testimony=lines)
-            harvest.disagreements.append(disputed)
+            harvest.disputed[f"{PATTERNS}-{name}"] = Node("", _with_outputs(model, outputs, False), feeds)
+            harvest.testimony[f"{PATTERNS}-{name}"] = lines
             continue
         witnesses = tuple(sorted(testimony.witness for testimony in testimonies))
         for suffix in ("", "-dynamic")[: 1 + any(feed.ndim for feed in feeds)]:
             declared = _with_outputs(model, outputs, bool(suffix))
-            harvest.cases.append(Derived(f"{PATTERNS}-{name}{suffix}", declared, feeds, outputs, tolerance, witnesses))
+            harvest.cases[f"{PATTERNS}-{name}{suffix}"] = [Node("", declared, feeds, outputs, tolerance, witnesses)]
     return harvest

@@ -27,3 +27,9 @@ def is_recused(engine: str, node: Seed) -> bool:
         case "ImageDecoder":  # it needs Pillow, and a JPEG's pixels vary with the decoder
             return True
     return "broadcast" in attributes and "axis" in attributes  # it ignores the axis
+
+
+def is_recused_from_body(engine: str, node: Seed) -> bool:
+    """onnx.reference's Loop gives a scalar an axis, and its Pad fills strings with the number 0."""
+    pads_strings = node.name == "CenterCropPad" and node.inputs[0].dtype == object
+    return engine == REFERENCE and (node.name == "Range" or pads_strings)

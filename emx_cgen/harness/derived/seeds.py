@@ -48,6 +48,7 @@ class Seed:
     signed_zeros: bool = False  # whether the specification tells -0 from 0 in its result
     steps_off: int = 0  # how far an 8-bit result may be off, where many sums are rounded to it
     official: Official | None = None
+    label: str = ""  # what it tests, where its attributes and shapes do not tell
 
     def but(self, **changes: Any) -> "Seed":
         return replace(self, **changes)
@@ -55,6 +56,9 @@ class Seed:
     def at(self, *versions: int) -> "Seed":
         """Written for the last of these versions, and used for no others."""
         return replace(self, version=versions[-1], versions=versions)
+
+    def testing(self, label: str) -> "Seed":
+        return replace(self, label=label)
 
     def giving(self, *outputs: Any) -> "Seed":
         """With results that were worked out from the specification."""
@@ -95,9 +99,13 @@ def tensors_in(value: Any) -> list[Array]:
 
 
 def reals(shape: tuple[int, ...], key: object = 0) -> Array:
-    """Of either sign, and none so small that a sum could lose it unnoticed."""
+    """Of either sign, and none so small that a sum could lose it unnoticed.
+
+    The store draws large inputs again from this, so it must give the same bits everywhere. numpy's `uniform` does
+    not, since its product and sum are fused on some CPUs.
+    """
     random = random_state(shape, key)
-    return np.asarray(random.uniform(0.5, 2, shape) * random.choice([-1, 1], shape))
+    return np.asarray((0.5 + 1.5 * random.random_sample(shape)) * random.choice([-1, 1], shape))
 
 
 def between(low: float, high: float, *shape: int) -> Array:

@@ -2,21 +2,22 @@
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
-import onnx
 from onnx.defs import OpSchema
 
-from emx_cgen.harness.compare import Tolerance
+from emx_cgen.errors import HarnessError
 from emx_cgen.harness.derived import retyping
 from emx_cgen.harness.derived.elements import NOT_WHOLE
-from emx_cgen.harness.derived.models import CONSTANT, DYNAMIC, FED, WEIGHTS, build
-from emx_cgen.harness.derived.official_seeds import official_seeds
+from emx_cgen.harness.derived.models import CONSTANT, DYNAMIC, USUAL, WEIGHTS, build, constant_positions
+from emx_cgen.harness.derived.names import RUN_TIME
+from emx_cgen.harness.derived.official_seeds import official_seeds, run_time_officials
 from emx_cgen.harness.derived.recipes import recipes_for
 from emx_cgen.harness.derived.seeds import ATTRIBUTES, EDGES, PLAIN, SIZES, Seed, tensors_in
+from emx_cgen.harness.derived.store import Harvest, Node
+from emx_cgen.harness.derived.titles import title
 from emx_cgen.harness.derived.trials import Court, Dispute, Finding
 from emx_cgen.harness.derived.witnesses import Engines
 from emx_cgen.harness.suites.cells import Cell, allowed_codes, data_parameter, live_schemas, type_name
@@ -29,26 +30,6 @@ _MAIN_TYPES = ("float32", "uint8", "int32", "int64", "bool", "string")  # the fi
 _SECOND_TYPES = ("float16", "float64", "int32", "uint8")
 _SECOND_TYPES_OF_MOVERS = ("string", "int4")
 _FOLDED_TYPES = ("float16", "int64", "uint8")  # and these get the edges as constants too
-
-
-@dataclass(frozen=True)
-class Derived:
-    """A case, or with `testimony` a model on which the witnesses disagree."""
-
-    name: str
-    model: onnx.ModelProto
-    feeds: list[Any]
-    outputs: list[Any] | None = None
-    tolerance: Tolerance = field(default_factory=lambda: Tolerance(0.0, 0.0))
-    witnesses: tuple[str, ...] = ()
-    testimony: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass
-class Harvest:
-    cases: list[Derived] = field(default_factory=list)
-    disagreements: list[Derived] = field(default_factory=list)
-    unjudged: dict[Cell, str] = field(default_factory=dict)
 
 
 def case_name(cell: Cell, variant: str = "") -> str:
@@ -85,7 +66,7 @@ class _Operator:
         self._seeds = [*recipes_for(operator), *official_seeds(operator)]
         self._disputed: dict[str, set[str]] = {}  # the witnesses that were heard, for each question
         self._reasons: list[str] = []
-        self.harvest = Harvest()
+        self.harvest = Harvest(run_time_officials=run_time_officials(operator))
 
     def run(self) -> None:
         schemas = live_schemas()[self._operator]
@@ -100,9 +81,11 @@ class _Operator:
     def _fill(self, cell: Cell, schema: OpSchema, is_main: bool, is_newest: bool) -> None:
         self._reasons = []
         plain = list(self._findings(cell, schema, PLAIN))
-        plain = plain or list(itertools.islice(self._findings(cell, schema, ATTRIBUTES), 1))
+        stand_in = [] if plain else list(itertools.islice(self._findings(cell, schema, ATTRIBUTES), 1))
+        plain += stand_in
         if not plain:
-            self.harvest.unjudged[cell] = self._reasons[0] if self._reasons else _why_no_seed(cell)
+            reason = self._reasons[0] if self._reasons else _why_no_seed(cell)
+            self.harvest.unjudged[f"{cell.operator}-{cell.version} {cell.type}"] = reason
             return
         self._pack(cell, "", plain)
         moves = any(map(retyping.only_moves, self._seeds)) and all(f.tolerance.rtol == 0 for f in plain)
@@ -111,16 +94,22 @@ class _Operator:
         varied = self._varied(cell, schema, plain) if is_main or (is_newest and is_second) else []
         if not (is_main or is_newest) and is_bound:
             varied = list(self._findings(cell, schema, ATTRIBUTES, True))
+        repeats = {title(found.seed, cell.type) for found in stand_in}
+        varied = [found for found in varied if title(found.seed, cell.type) not in repeats]
         self._pack(cell, ATTRIBUTES, varied)
         edges = list(self._findings(cell, schema, EDGES, not is_newest or (moves and not is_main)))
         self._pack(cell, EDGES, edges)
+        every = [*plain, *varied, *edges]
+        # An operator with only shape-like operands, such as Range, is otherwise never run in its other types.
+        if is_main or (is_newest and (is_second or 0 in constant_positions(plain[0].seed, USUAL))):
+            self._pack(cell, RUN_TIME, every, RUN_TIME)
         if not is_newest:
             return
         sizes = list(self._findings(cell, schema, SIZES, not is_main))
-        for form in (FED, WEIGHTS, DYNAMIC):
+        for form in (USUAL, WEIGHTS, DYNAMIC):
             self._pack(cell, "-".join(filter(None, (SIZES, form))), sizes, form, 4)
         for form in (CONSTANT, WEIGHTS, DYNAMIC) if is_main else ():
-            self._pack(cell, form, [*plain, *varied, *edges], form)
+            self._pack(cell, form, every, form)
         if not is_main and (cell.type in _FOLDED_TYPES or (is_bound and "Cast" in cell.operator)):
             self._pack(cell, CONSTANT, [*plain, *edges] if edges else [], CONSTANT)
 
@@ -153,17 +142,18 @@ class _Operator:
         if isinstance(outcome, Dispute):
             self._reasons.append(_DISPUTED)
             if _question(seed) not in self._disputed:  # once is enough for all types and versions
-                self._disputed[_question(seed)] = set(outcome.testimony)
-                name = case_name(cell, f"disputed{len(self._disputed)}")
-                self.harvest.disagreements.append(
-                    Derived(name, outcome.model, outcome.feeds, testimony=outcome.testimony)
-                )
+                name = case_name(cell, f"disputed{len(self._disputed) + 1}")
+                self.harvest.disputed[name] = Node("", outcome.model, outcome.feeds)
+                self.harvest.testimony[name] = outcome.testimony
+            doubters = self._disputed.setdefault(_question(seed), set())
+            if outcome.is_general and not doubters:
+                doubters.update(outcome.testimony)
         elif isinstance(outcome, str):
             self._reasons.append(outcome)
         return outcome if isinstance(outcome, Finding) else None
 
     def _pack(
-        self, cell: Cell, variant: str, findings: Sequence[Finding], form: str = FED, most: int = _NODES_IN_A_CASE
+        self, cell: Cell, variant: str, findings: Sequence[Finding], form: str = USUAL, most: int = _NODES_IN_A_CASE
     ) -> None:
         groups: list[list[Finding]] = []
         for finding in findings:
@@ -174,21 +164,15 @@ class _Operator:
                 groups.append(group := [])
             group.append(finding)
         for number, group in enumerate(groups, 1):
-            model, feeds = build([found.seed for found in group], cell.type, [found.outputs for found in group], form)
-            tolerances = [found.tolerance for found in group]
-            tolerance = replace(
-                tolerances[0], rtol=max(t.rtol for t in tolerances), atol=max(t.atol for t in tolerances)
-            )
-            self.harvest.cases.append(
-                Derived(
-                    case_name(cell, variant if number == 1 else f"{variant or PLAIN}{number}"),
-                    model,
-                    feeds,
-                    [value for found in group for value in found.outputs],
-                    tolerance,
-                    tuple(sorted({witness for found in group for witness in found.witnesses})),
-                )
-            )
+            name = case_name(cell, variant if number == 1 else f"{variant or PLAIN}{number}")
+            self.harvest.cases[name] = nodes = [_node(found, cell.type, form) for found in group]
+            if twins := [tests for tests, count in Counter(node.tests for node in nodes).items() if count > 1]:
+                raise HarnessError(f"two nodes of {name} are called {twins[0]}; tell them apart with Seed.testing")
+
+
+def _node(found: Finding, data_type: str, form: str) -> Node:
+    model, feeds = build(found.seed, data_type, found.outputs, form)
+    return Node(title(found.seed, data_type), model, feeds, found.outputs, found.tolerance, found.witnesses)
 
 
 def _why_no_seed(cell: Cell) -> str:
@@ -203,10 +187,10 @@ def _why_no_seed(cell: Cell) -> str:
 
 def _has_form(seed: Seed, form: str) -> bool:
     """Whether the node would differ in this form."""
-    is_tensor = [isinstance(value, np.ndarray) for value in seed.inputs]
+    usual = constant_positions(seed, USUAL)
     if form == DYNAMIC:
-        return any(is_tensor[:1]) and seed.inputs[0].size > 1
-    return form == FED or any(is_tensor[form == WEIGHTS :])
+        return isinstance(seed.input(0), np.ndarray) and seed.inputs[0].size > 1 and 0 not in usual
+    return form == USUAL or constant_positions(seed, form) != usual
 
 
 def _may_share(one: Finding, other: Finding) -> bool:

@@ -1,39 +1,34 @@
-"""The derived cases behind a cache, which has one archive for each operator and is filled as they are wanted."""
+"""The derived cases of this release. They are read from the package, and a model is built only when it is loaded."""
 
-import atexit
 import functools
-import hashlib
-import json
-import multiprocessing
-import os
+import itertools
 import re
-import shutil
 from collections.abc import Collection
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
-from dataclasses import astuple
-from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import onnx
 
-from emx_cgen.files import cache_folder
+from emx_cgen.errors import HarnessError
 from emx_cgen.harness.compare import Tolerance
-from emx_cgen.harness.derived.names import PATTERNS
-from emx_cgen.harness.derived.witnesses import Engines
+from emx_cgen.harness.derived import store
+from emx_cgen.harness.derived.names import PATTERNS, is_run_time, whole_of
+from emx_cgen.harness.derived.operands import SHAPE_LIKE
 from emx_cgen.harness.records.entries import DERIVED, Disagreement
-from emx_cgen.harness.suites.archives import Archive, LoadedCase, unpack_case, zipped
+from emx_cgen.harness.suites.archives import LoadedCase, zipped
 from emx_cgen.harness.suites.cases import Case, DataSet, case_files
-from emx_cgen.harness.suites.cells import live_schemas, type_name
+from emx_cgen.harness.suites.cells import type_name
 
-_GENERATIONS_KEPT = 3
-_WORTH_A_WORKER = 25  # operators
-_OTHER_WORDS = "plain attributes edges sizes constant weights dynamic conformance conftest.py"  # that -k can match
+# What -k can match besides an operator or a type.
+_OTHER_WORDS = "plain attributes edges sizes constant weights dynamic runtime conformance conftest.py"
 
 
+@functools.cache
 def operators() -> list[str]:
-    return [*live_schemas(), PATTERNS]
+    """The same with any onnx, even one that lacks some of them."""
+    names = {path.stem for path in store.FOLDER.glob("*.xz")}
+    if PATTERNS not in names:
+        raise HarnessError(f"the derived cases are missing from {store.FOLDER}; install emx-cgen again")
+    return [*sorted(names - {PATTERNS}), PATTERNS]
 
 
 def operators_matching(keyword: str) -> list[str]:
@@ -52,107 +47,89 @@ def operator_of(name: str) -> str:
 
 def derived_cases(wanted: Collection[str]) -> list[Case]:
     """The cases of these operators."""
-    _fill_cache([operator for operator in wanted if not _path(operator).exists()])
-    cases = [
-        Case(name, f"{DERIVED}/{operator}", Tolerance(*tolerance), witnesses=tuple(witnesses))
-        for operator in wanted
-        for name, tolerance, witnesses in _index(operator)["cases"]
-    ]
-    _engines().close()
-    return cases
+    return [_case(name) for operator in wanted for name in _decided(operator).index["cases"]]
+
+
+def case_named(name: str) -> Case | None:
+    """A whole case, or a part of one."""
+    if not _rows(whole_of(name)):
+        return None
+    whole = _case(whole_of(name))
+    return next((case for case in (whole, *whole.parts) if case.name == name), None)
+
+
+def nodes_of(name: str) -> list[str]:
+    """What each node of a case tests. Empty for a pattern, and for a case that this release lacks."""
+    return [row["tests"] for row in _rows(name) if row["tests"]]
+
+
+def feeds_shapes(name: str, operator: str) -> bool:
+    """Whether a case, derived or official, feeds a shape-like operand of this operator at run time."""
+    return operator in SHAPE_LIKE and (is_run_time(name) or name in _decided(operator).index["run_time_officials"])
 
 
 def open_questions(operator: str) -> dict[str, dict[str, Any]]:
     """Its `unjudged` cells with their reasons, and its `disagreements` with their testimony."""
-    return {key: _index(operator)[key] for key in ("unjudged", "disagreements")}
+    index = _decided(operator).index
+    return {"unjudged": index["unjudged"], "disagreements": index["testimony"]}
 
 
 def load_derived(name: str) -> LoadedCase:
-    return _archive(operator_of(name)).read(lambda archive: unpack_case(archive.read(name), name))
+    """A whole case, or a part of one."""
+    whole = whole_of(name)
+    rows = [row for row in _rows(whole) if name in (whole, f"{whole}/{row['tests']}")]
+    if not rows:
+        raise HarnessError(f"no derived case is called {name!r}")
+    nodes = [_decided(operator_of(name)).node(row) for row in rows]
+    feeds = [value for node in nodes for value in node.feeds]
+    outputs = [value for node in nodes for value in node.outputs or []]
+    return store.joined([node.model for node in nodes]), [DataSet(feeds, outputs)]
 
 
 def disputed_model(name: str, recorded: Disagreement) -> bytes | None:
-    """A zip file of the model and its inputs. None if the installed witnesses say otherwise: it may be another."""
-    if (
-        recorded.operator not in operators()
-        or _index(recorded.operator)["disagreements"].get(name) != recorded.testimony
-    ):
+    """A zip file of the model and its inputs. None if this release has other testimony: it may be another model."""
+    if recorded.operator not in operators():
         return None
-    return zipped(case_files(*load_derived(name)))
-
-
-def _fill_cache(missing: list[str]) -> None:
-    """On several cores, where there is enough to do."""
-    if (workers := min(len(missing) // _WORTH_A_WORKER, os.cpu_count() or 1)) > 1:
-        from emx_cgen.harness.suites.official import official_cases  # which imports this module
-
-        official_cases()  # or each worker would generate them
-        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-            list(pool.map(_generate_share, [missing[first::workers] for first in range(workers)]))
-
-
-def _generate_share(share: list[str]) -> None:
-    for operator in share:
-        _index(operator)
-    _engines().close()
-
-
-def _index(operator: str) -> dict[str, Any]:
-    index: dict[str, Any] = _archive(operator).read(lambda archive: json.loads(archive.read("index.json")))
-    return index
+    decided = _decided(recorded.operator)
+    if decided.index["testimony"].get(name) != recorded.testimony:
+        return None
+    node = decided.node(decided.index["disputed"][name])
+    return zipped(case_files(node.model, [DataSet(node.feeds, None)]))
 
 
 @functools.cache
-def _engines() -> Engines:
-    engines = Engines()
-    atexit.register(engines.close)
-    return engines
+def _decided(operator: str) -> store.Decided:
+    return store.Decided.read(store.FOLDER / f"{operator}.xz")
+
+
+def _rows(name: str) -> list[dict[str, Any]]:
+    operator = operator_of(name)
+    return _decided(operator).index["cases"].get(name, []) if operator in operators() else []
 
 
 @functools.cache
-def _folder() -> Path:
-    """Named after all that the cases come from. The CPU is not among that."""
-    digest, package = hashlib.sha256(), Path(__file__).parent
-    shared = "suites/cells.py", "compare.py"
-    sources = [*package.rglob("*.py"), *package.glob("*.txt"), *(package.parent / name for name in shared)]
-    for path in sorted(sources):
-        digest.update(path.read_bytes())
-    for library in ("onnx", "onnxruntime", "numpy", "ml_dtypes"):
-        with suppress(metadata.PackageNotFoundError):
-            digest.update(metadata.version(library).encode())
-    return cache_folder() / DERIVED / digest.hexdigest()[:16]
-
-
-def _path(operator: str) -> Path:
-    return _folder() / f"{operator}.zip"
-
-
-@functools.cache
-def _archive(operator: str) -> Archive:
-    return Archive(_path(operator), lambda: _generate(operator))
-
-
-def _generate(operator: str) -> dict[str, bytes]:
-    from emx_cgen.harness.derived.patterns import derive_patterns  # a warm run has no use for the generator
-    from emx_cgen.harness.derived.selection import derive
-
-    if not _folder().exists():
-        _prune()
-    harvest = derive_patterns(_engines()) if operator == PATTERNS else derive(operator, _engines())
-    _engines().forget()
-    index = {
-        "cases": [(case.name, astuple(case.tolerance), case.witnesses) for case in harvest.cases],
-        "unjudged": {f"{cell.operator}-{cell.version} {cell.type}": why for cell, why in harvest.unjudged.items()},
-        "disagreements": {case.name: case.testimony for case in harvest.disagreements},
-    }
-    members = {
-        case.name: zipped(case_files(case.model, [DataSet(case.feeds, case.outputs)]))
-        for case in [*harvest.cases, *harvest.disagreements]
-    }
-    return members | {"index.json": json.dumps(index).encode()}
-
-
-def _prune() -> None:
-    with suppress(OSError):
-        for folder in sorted(_folder().parent.iterdir(), key=lambda path: path.stat().st_mtime)[:-_GENERATIONS_KEPT]:
-            shutil.rmtree(folder, ignore_errors=True)
+def _case(name: str) -> Case:
+    decided, group, rows = _decided(operator_of(name)), f"{DERIVED}/{operator_of(name)}", _rows(name)
+    positions = itertools.count()
+    parts = tuple(
+        Case(
+            f"{name}/{row['tests']}" if len(rows) > 1 else name,
+            group,
+            store.tolerance_of(row),
+            witnesses=tuple(row["witnesses"]),
+            fingerprint=decided.fingerprint(row),
+            outputs=tuple(itertools.islice(positions, len(row["outputs"]))) if len(rows) > 1 else (),
+        )
+        for row in rows
+    )
+    if len(parts) == 1:
+        return parts[0]
+    own = [part.tolerance for part in parts]
+    return Case(
+        name,
+        group,
+        Tolerance(max(t.rtol for t in own), max(t.atol for t in own), signed_zeros=all(t.signed_zeros for t in own)),
+        witnesses=tuple(sorted({witness for part in parts for witness in part.witnesses})),
+        fingerprint=store.digest([(part.name, part.fingerprint) for part in parts]),
+        parts=parts,
+    )

@@ -10,14 +10,15 @@ from onnx.defs import OpSchema
 
 from emx_cgen.harness.compare import Tolerance, compare_outputs
 from emx_cgen.harness.derived import elements, retyping
+from emx_cgen.harness.derived.bodies import expansions
 from emx_cgen.harness.derived.elements import CODES, OpenValueError, is_integer, is_real, name_of
 from emx_cgen.harness.derived.formulas import formula_for
 from emx_cgen.harness.derived.models import build
-from emx_cgen.harness.derived.recusals import is_recused
+from emx_cgen.harness.derived.recusals import is_recused, is_recused_from_body
 from emx_cgen.harness.derived.seeds import Maybe, Official, Seed, map_tensors, tensors_in
 from emx_cgen.harness.derived.tolerances import EXACT, tolerance_for
 from emx_cgen.harness.derived.versions import restamped
-from emx_cgen.harness.derived.witnesses import ENGINES, OFFICIAL, SPECIFICATION, Engines
+from emx_cgen.harness.derived.witnesses import BODY, ENGINES, OFFICIAL, SPECIFICATION, Engines
 from emx_cgen.harness.suites.cells import allowed_codes, data_parameter, live_schemas
 
 # Integers mean something else to them than floats do.
@@ -40,6 +41,7 @@ class Dispute:
     model: onnx.ModelProto
     feeds: list[Any]
     testimony: dict[str, str]
+    is_general: bool = True  # whether it casts doubt on the same seed in other types and versions
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def widened(outputs: Sequence[Any]) -> list[Any]:
     """With all numbers in one type, so that witnesses compare by value."""
 
     def widen(tensor: Any) -> Any:
-        if tensor.dtype == object and all(isinstance(item, str | bytes) for item in tensor.flat) and tensor.size:
+        if tensor.dtype == object and any(isinstance(item, str | bytes) for item in tensor.flat):
             return tensor
         wide = tensor.astype(np.float64)
         is_exact = tensor.dtype.kind not in "iuO" or bool(np.all(np.abs(wide) < 2**53))
@@ -110,9 +112,33 @@ class Court:
                 outcome = self._hear(seed, typed, schema, data_type)
         except OpenValueError as error:
             return str(error)
-        if isinstance(outcome, Finding) and not _is_valid(outcome, data_type):
+        if not isinstance(outcome, Finding):
+            return outcome
+        if not _is_valid(outcome, data_type):
             return "onnx's own checker rejects the node"
-        return outcome
+        return self._hear_body(outcome, data_type)
+
+    def _hear_body(self, found: Finding, data_type: str) -> Finding | Dispute:
+        """A backend that expands the standard's function body must pass, so the body runs in the node's own type.
+
+        It never counts towards two witnesses, since an engine may have run that very body for its own answer.
+        """
+        model, feeds = build(found.seed, data_type, found.outputs)
+        engines = [engine for engine in ENGINES if not is_recused_from_body(engine, found.seed)]
+        agreed = Testimony(" and ".join(found.witnesses), found.outputs)
+        for body in expansions(model, found.seed.schema):
+            heard = [Testimony(BODY, said) for engine in engines if (said := self._engines.ask(engine, body, feeds))]
+            if not heard:
+                continue
+            tolerances = [found.tolerance]
+            if data_type == "float64" and found.tolerance.rtol:  # a body may have constants or casts in float32
+                single = tolerance_for(found.seed, found.outputs, "float32")
+                tolerances.append(replace(single, signed_zeros=found.tolerance.signed_zeros))
+            met = [t for t in tolerances if any(not dissent([agreed, said], t) for said in heard)]
+            if not met:
+                return Dispute(model, feeds, dissent([agreed, heard[0]], tolerances[-1]), is_general=False)
+            found = replace(found, tolerance=met[0], witnesses=tuple(sorted({*found.witnesses, BODY})))
+        return found
 
     def _hear_moves(self, seed: Seed, schema: OpSchema, data_type: str) -> Finding | Dispute | str | None:
         """The witnesses say where each element goes, which holds for every type."""
@@ -149,7 +175,7 @@ class Court:
         if data_type == "float64" and not as_is:  # a witness may have had the data in float32
             agreement = replace(agreement, rtol=max(agreement.rtol, 2.0**-23))
         if lines := dissent(testimonies, EXACT if moves else agreement):
-            return Dispute(*build([node], data_type, [outputs]), lines)
+            return Dispute(*build(node, data_type, outputs), lines)
         witnesses = {testimony.witness for testimony in testimonies}
         if any(self._reproduces_official(engine, seed) for engine in witnesses.intersection(ENGINES)):
             witnesses.add(OFFICIAL)
@@ -171,7 +197,7 @@ class Court:
                 node = restamped(carried, version)
                 if node is None or is_recused(engine, node):
                     continue
-                if (outputs := self._engines.ask(engine, *build([node], carrier))) is not None:
+                if (outputs := self._engines.ask(engine, *build(node, carrier))) is not None:
                     changes = [f"at version {version.since_version}"] * (version is not schema)
                     changes += [f"in {carrier}"] * (carrier != data_type)
                     asked = f" (asked {' and '.join(changes)})" if changes else ""
@@ -184,7 +210,7 @@ class Court:
             return False
         if (seed, engine) not in self._vouched:
             original = seed.but(inputs=official.inputs, attributes=official.attributes)
-            outputs = self._engines.ask(engine, *build([original], retyping.own_type(seed)))
+            outputs = self._engines.ask(engine, *build(original, retyping.own_type(seed)))
             both = [Testimony(OFFICIAL, official.outputs), Testimony(engine, outputs or [])]
             self._vouched[seed, engine] = not dissent(both, official.tolerance)
         return self._vouched[seed, engine]
@@ -248,7 +274,7 @@ def _is_known_in_float64(node: Seed, testimonies: Sequence[Testimony]) -> bool:
 def _is_valid(finding: Finding, data_type: str) -> bool:
     """Whether onnx accepts the node in this cell, and infers nothing that contradicts its results."""
     try:
-        onnx.checker.check_model(build([finding.seed], data_type, [finding.outputs])[0], full_check=True)
+        onnx.checker.check_model(build(finding.seed, data_type, finding.outputs)[0], full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
         return False
     return True

@@ -38,6 +38,11 @@ def _pads_itself(seed: Seed) -> bool:
     return str(seed.attributes.get("auto_pad")).startswith("SAME") or "output_shape" in seed.attributes
 
 
+def _order_matters(pads: Any) -> bool:
+    """Pad-1's text has all the beginnings first, but its example has each axis's two ends together."""
+    return not np.array_equal(pads.reshape(2, -1).T, pads.reshape(-1, 2))
+
+
 # What an operator learnt at a version without its signature showing it.
 _FEATURES: list[tuple[tuple[str, ...], int, Callable[[Seed], Any]]] = [
     (_BINARY, 7, _broadcasts),
@@ -52,7 +57,7 @@ _FEATURES: list[tuple[tuple[str, ...], int, Callable[[Seed], Any]]] = [
     (("ConvTranspose",), 11, _pads_itself),
     (("Conv",), 11, lambda seed: _pads_itself(seed) and "strides" in seed.attributes),
     (("Dropout",), 12, lambda seed: seed.outputs != "y"),
-    (("Pad",), 2, lambda seed: np.any(seed.inputs[1] < 0)),
+    (("Pad",), 2, lambda seed: np.any(seed.inputs[1] < 0) or _order_matters(seed.inputs[1])),
     (("GridSample",), 20, lambda seed: seed.inputs[0].ndim != 4),
     (("DFT",), 20, lambda seed: seed.input(2) is None and seed.inputs[0].ndim != 3),
     (("Resize",), 11, lambda seed: True),

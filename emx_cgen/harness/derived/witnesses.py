@@ -14,6 +14,7 @@ import onnx
 from emx_cgen.errors import HarnessError
 
 OFFICIAL, SPECIFICATION, REFERENCE, RUNTIME = "official", "specification", "onnx.reference", "onnxruntime"
+BODY = "function body"
 ENGINES = (REFERENCE, RUNTIME)
 _PATIENCE = 600  # seconds
 

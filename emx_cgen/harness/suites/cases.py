@@ -24,8 +24,8 @@ from emx_cgen.protos import fed_inputs
 # What onnx's own runner applies where a case states nothing, including its two steps for bfloat16.
 SUITE_TOLERANCE = Tolerance(rtol=1e-3, atol=1e-7, bfloat16_rtol=2**-6)
 _TOLERANCE_KEYS = ("rtol", "atol", "signed_zeros")
-# `pin` lists the --input-dim settings of the data, `export` writes `witnesses`, and onnx's own cases have the rest.
-_KEYS = (*_TOLERANCE_KEYS, "pin", "witnesses", "model_name", "url")
+# `pin` lists the --input-dim settings of the data, `export` writes the next two, and onnx's own cases have the rest.
+_KEYS = (*_TOLERANCE_KEYS, "pin", "witnesses", "nodes", "model_name", "url")
 _MESSAGES: dict[str | None, Any] = {
     "sequence_type": onnx.SequenceProto,
     "optional_type": onnx.OptionalProto,
@@ -38,7 +38,7 @@ class Case:
     name: str
     group: str  # its operator or its suite: the stem of the file that holds its entry
     tolerance: Tolerance
-    folder: Path | None = None  # None for an official or a derived case, which lives in the cache
+    folder: Path | None = None  # None for an official case, which is in the cache, or a derived one
     witnesses: tuple[str, ...] = ()  # who agreed on a derived case's expected values
     fingerprint: str = ""  # of a derived case: its model, data and tolerance, or those of all its parts
     parts: tuple["Case", ...] = ()  # each node of a derived case that has several, as a case `CASE/what-it-tests`

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_folder
@@ -23,10 +24,15 @@ def chosen_cases(suites: Collection[str], operators: Collection[str]) -> list[Ca
     return cases + derived.derived_cases(dict.fromkeys(operators or derived.operators()) if DERIVED in suites else ())
 
 
+def _facts(case: Case) -> dict[str, Any]:
+    return tolerance_members(case.tolerance) | ({"witnesses": case.witnesses} if case.witnesses else {})
+
+
 def export(cases: Sequence[Case], folder: Path) -> None:
     """Each case goes to `folder/SUITE/NAME`. Other files stay."""
     for case in cases:
         model, data_sets = load_case(case)
-        facts = tolerance_members(case.tolerance) | ({"witnesses": case.witnesses} if case.witnesses else {})
+        nodes = [{"name": part.name, "outputs": part.outputs, **_facts(part)} for part in case.parts]
+        facts = _facts(case) | ({"nodes": nodes} if nodes else {})
         files = case_files(model, data_sets) | {"data.json": json.dumps(facts).encode() + b"\n"}
         write_folder(folder / suite_of(case.group) / case.name, files)

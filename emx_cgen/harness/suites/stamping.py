@@ -34,7 +34,8 @@ def stamped(model: onnx.ModelProto, opset: int) -> onnx.ModelProto | None:
     own = next((entry.version for entry in model.opset_import if not canonical_domain(entry.domain)), 0)
     nodes = all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
     operators = {node.op_type for node in nodes if not canonical_domain(node.domain)}
-    if own <= opset or not all(onnx.defs.has(name, opset) for name in operators):
+    # The installed onnx cannot tell what an opset newer than its own changed.
+    if not opset < own <= onnx.defs.onnx_opset_version() or not all(onnx.defs.has(name, opset) for name in operators):
         return None
     revised = {name for name in operators if onnx.defs.get_schema(name, own).since_version > opset}
     result = copy.deepcopy(model)

@@ -1,11 +1,7 @@
-"""What the derived suite promises about its cases. The first of these tests to run fills the cache."""
+"""What the derived suite promises about its cases."""
 
 import functools
-import json
-import os
 import re
-import subprocess
-import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -16,17 +12,21 @@ import pytest
 from emx_cgen.harness.backends.adapters import Reference
 from emx_cgen.harness.compare import compare
 from emx_cgen.harness.derived import suite
+from emx_cgen.harness.derived.bodies import expansions
 from emx_cgen.harness.derived.names import PATTERNS, cells_named_by
+from emx_cgen.harness.derived.operands import SHAPE_LIKE, is_shape_like
 from emx_cgen.harness.derived.seeds import edge, plain
 from emx_cgen.harness.derived.trials import Court, Dispute, Finding
 from emx_cgen.harness.derived.versions import restamped
-from emx_cgen.harness.derived.witnesses import ENGINES, REFERENCE, RUNTIME
-from emx_cgen.harness.suites.cells import all_cells, live_schemas
+from emx_cgen.harness.derived.witnesses import BODY, ENGINES, REFERENCE, RUNTIME
+from emx_cgen.harness.suites.cells import all_cells, live_schemas, operator_name
 from emx_cgen.harness.suites.describe import cell_names_of
 
 # What no case that judges sets, because the witnesses disagree on it or the specification leaves the result open.
 UNSET = {
     "Bernoulli": {"dtype", "seed"},
+    "CastLike": {"down", "nearest"},
+    "LSTM": {"input_forget"},
     "ai.onnx.ml.CastMap": {"cast_to", "map_form", "max_map"},
     "ai.onnx.ml.DictVectorizer": {"int64_vocabulary", "string_vocabulary"},
     "ai.onnx.ml.SVMClassifier": {"prob_a", "prob_b", "PROBIT"},
@@ -73,7 +73,8 @@ def test_nine_cells_in_ten_are_judged_and_the_rest_have_a_reason(every_case):
 
 
 def test_no_engine_is_the_only_witness(every_case):
-    assert [case.name for case in every_case if len(case.witnesses) < 2 and set(case.witnesses) <= set(ENGINES)] == []
+    heard = {node.name: set(node.witnesses) - {BODY} for case in every_case for node in case.parts or [case]}
+    assert [name for name, witnesses in heard.items() if len(witnesses) < 2 and witnesses <= set(ENGINES)] == []
 
 
 def test_cases_test_the_cells_that_they_name_with_every_attribute_choice_and_optional_input(every_case):
@@ -102,17 +103,15 @@ def test_cases_test_the_cells_that_they_name_with_every_attribute_choice_and_opt
 @pytest.mark.parametrize("operator", ["MatMul", "Gemm", "Conv", "ConvTranspose", "ReduceSum", "ReduceMean"])
 def test_a_tolerance_catches_one_dropped_term_in_any_node(operator):
     newest, tried = live_schemas()[operator][-1].since_version, set()
-    for case, model, (data,) in cases_of(operator):
+    for case, *_ in cases_of(operator):
         if not (match := re.fullmatch(rf"{operator}-{newest}-(b?float\d+)(-sizes\d*)?", case.name)):
             continue
-        names = [info.name for info in model.graph.input]
-        for node, want in zip(model.graph.node, data.outputs):
-            wide = [value.astype(np.float64) if value.dtype == want.dtype else value for value in data.inputs]
-            position = list(model.graph.node).index(node)
-            assert compare([Reference(model).run(wide)[position].astype(want.dtype)], [want], case.tolerance).passed
-            wide[names.index(node.input[0])].flat[-1] = 0
-            damaged = Reference(model).run(wide)[position].astype(want.dtype)
-            assert not compare([damaged], [want], case.tolerance).passed, (case.name, node.output)
+        for node in case.parts or [case]:
+            model, (data,) = suite.load_derived(node.name)
+            (want,), wide = data.outputs, [value.astype(np.float64) for value in data.inputs]
+            assert compare(Reference(model).run(wide)[0].astype(want.dtype), want, node.tolerance).passed
+            wide[0].flat[-1] = 0
+            assert not compare(Reference(model).run(wide)[0].astype(want.dtype), want, node.tolerance).passed, node.name
             tried.add(match[1])
     assert tried == {"float64", "float32", "float16", "bfloat16"}
 
@@ -144,7 +143,8 @@ class ScriptedEngines:
         self.answers = answers
 
     def ask(self, engine, model, feeds):
-        return [np.array(self.answers[engine], feeds[0].dtype)] if engine in self.answers else None
+        witness = BODY if len(model.graph.node) > 1 else engine
+        return [np.array(self.answers[witness], feeds[0].dtype)] if witness in self.answers else None
 
 
 def hear(seed, data_type, answers):
@@ -165,12 +165,86 @@ def test_witnesses_that_agree_on_an_undefined_value_judge_nothing():
     assert "states no wrapping" in hear(edge("Add", np.int8([100]), np.int8([100])), "int8", wrapped)
 
 
-def test_another_cpu_gets_the_same_names_and_tolerances(tmp_path):
-    operators = ["Attention", "Conv", "Exp", "LSTM", "Softmax", PATTERNS]
-    code = f"""import json
-from emx_cgen.harness.derived.suite import derived_cases
-print(json.dumps([repr(case) for case in derived_cases({operators})]))"""
-    others = " ".join(np.show_config(mode="dicts")["SIMD Extensions"].get("found", ()))
-    environment = {**os.environ, "EMX_CGEN_CACHE": str(tmp_path), "NPY_DISABLE_CPU_FEATURES": others}
-    printed = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, check=True).stdout
-    assert json.loads(printed) == [repr(case) for case in suite.derived_cases(operators)]
+def test_a_function_body_can_object_but_is_never_the_second_witness():
+    seed, right = plain("Softsign", [1.0, 3.0]), [0.5, 0.75]
+    assert BODY in hear(seed, "float32", dict.fromkeys((REFERENCE, RUNTIME, BODY), right)).witnesses
+    assert hear(seed, "float32", {REFERENCE: right, BODY: right}) == "fewer than two witnesses can compute it"
+    dispute = hear(seed, "float32", {REFERENCE: right, RUNTIME: right, BODY: [0.5, 0.7501]})
+    assert isinstance(dispute, Dispute) and "is 0.7501" in dispute.testimony[BODY]
+
+
+def test_float64_is_held_only_to_the_precision_of_the_function_body():
+    seed, right = plain("Softsign", [2.0]), [2 / 3]
+    engines = {REFERENCE: right, RUNTIME: right}
+    assert hear(seed, "float64", {**engines, BODY: right}).tolerance.rtol < 1e-14
+    assert 1e-7 < hear(seed, "float64", {**engines, BODY: np.float32(right)}).tolerance.rtol < 1e-5
+
+
+@pytest.mark.parametrize("operator", ["HannWindow", "HammingWindow", "BlackmanWindow", "ReduceL2", "Softplus"])
+def test_a_backend_that_expands_function_bodies_passes(every_case, operator):
+    tried = 0
+    for case in suite.derived_cases([operator]):
+        schema = onnx.defs.get_schema(operator, int(case.name.split("-")[1]))
+        for node in (case.parts or [case]) if re.search("-float(32|64)", case.name) else ():
+            model, (data,) = suite.load_derived(node.name)
+            for body in expansions(model, schema):
+                assert operator not in {inner.op_type for inner in body.graph.node}
+                assert compare(list(Reference(body).run(data.inputs)), data.outputs, node.tolerance).passed, node.name
+                tried += 1
+    assert tried
+
+
+def test_every_operator_with_a_function_body_has_it_as_a_witness(every_case):
+    heard = {suite.operator_of(case.name) for case in every_case if BODY in case.witnesses}
+    schemas = [schema for versions in live_schemas().values() for schema in versions]
+    with_body = {operator_name(s) for s in schemas if s.function_opset_versions or s.has_context_dependent_function}
+    assert heard == with_body & {suite.operator_of(case.name) for case in every_case}
+
+
+def pow_by_logarithms(x, y):
+    """NaN wherever an operand is, and for 0 ** 0."""
+    return np.where(np.isnan(x) | np.isnan(y) | ((x == 0) & (y == 0)), np.nan, x.astype(np.float64) ** y)
+
+
+def pad_as_in_the_example(x, paddings, mode=b"constant", value=0):
+    how = {"constant_values": value} if mode == b"constant" else {}
+    return np.pad(x, np.reshape(paddings, (-1, 2)), mode.decode(), **how)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "reading"),
+    [
+        ("Ceil-13-float32", lambda x: np.where(np.ceil(x) == x, x, np.ceil(x) + 0.0)),
+        ("Round-22-float32", lambda x: np.where(np.rint(x) == x, x, np.rint(x) + 0.0)),
+        ("Abs-13-float32", lambda x: np.where(x < 0, -x, x)),
+        ("Pow-15-float32", pow_by_logarithms),
+        ("Pad-1-float32", pad_as_in_the_example),
+    ],
+)
+def test_another_fair_reading_of_the_text_passes(prefix, reading):
+    cases = [case for case in suite.derived_cases([suite.operator_of(prefix)]) if case.name.startswith(prefix)]
+    assert cases
+    for node in (node for case in cases for node in case.parts or [case]):
+        model, (data,) = suite.load_derived(node.name)
+        operands = [*data.inputs, *map(onnx.numpy_helper.to_array, model.graph.initializer)]
+        attributes = {given.name: onnx.helper.get_attribute_value(given) for given in model.graph.node[0].attribute}
+        with np.errstate(all="ignore"):
+            got = np.asarray(reading(*operands, **attributes), np.float32)
+        assert compare(got, data.outputs[0], node.tolerance).passed, node.name
+
+
+def test_shape_like_operands_are_constant_except_in_the_run_time_cases(every_case):
+    for operator in SHAPE_LIKE:
+        seen = set()
+        for case, model, _ in cases_of.__wrapped__(operator):
+            schema, fed = (
+                onnx.defs.get_schema(operator, int(case.name.split("-")[1])),
+                {i.name for i in model.graph.input},
+            )
+            for node in model.graph.node:
+                feeds = any(name in fed and is_shape_like(schema, at) for at, name in enumerate(node.input))
+                assert feeds == suite.feeds_shapes(case.name, operator), case.name
+                seen.add(feeds)
+        assert seen == {False, True}, operator
+    assert suite.feeds_shapes("test_reshape_one_dim", "Reshape")
+    assert not suite.feeds_shapes("test_split_equal_parts_1d_opset13", "Split")

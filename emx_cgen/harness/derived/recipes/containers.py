@@ -38,8 +38,8 @@ def _loops() -> Iterator[Seed]:
     for seed in (
         plain("Loop", 3, True, (3,), (3,), body=swap),
         variant("Loop", 2, None, (3,), (3,), body=swap),
-        edge("Loop", 0, True, (3,), (3,), body=swap),
-        edge("Loop", 3, False, (3,), (3,), body=swap),
+        edge("Loop", 0, True, (3,), (3,), body=swap).testing("no_trips"),
+        edge("Loop", 3, False, (3,), (3,), body=swap).testing("false_at_once"),
     ):
         yield _typed(seed).but(outputs="yyy", formula=swapped)
     once = parse_graph(
@@ -47,14 +47,16 @@ def _loops() -> Iterator[Seed]:
         more = Not(go)  c = Identity(b)  d = Identity(a) }"""
     )
     for count in (None, 5):
-        seed = variant("Loop", count, True, (3,), (3,), body=once)
+        seed = variant("Loop", count, True, (3,), (3,), body=once).testing(
+            "body_stops" + "_before_the_count" * bool(count)
+        )
         yield _typed(seed).but(outputs="yy", formula=lambda count, go, a, b: (b, a))
     for condition in (True, False):  # the inputs after the condition are for the branches to capture
         branches = {
             f"{side}_branch": parse_graph(f"branch () => (float[2,3] r) {{ r = Identity(captured_{position}) }}")
             for position, side in ((1, "then"), (2, "else"))
         }
-        seed = plain("If", condition, (2, 3), (2, 3), **branches)
+        seed = plain("If", condition, (2, 3), (2, 3), **branches).testing(f"condition={condition}".lower())
         yield _typed(seed).but(formula=lambda condition, a, b: a if condition else b)
 
 

@@ -54,10 +54,14 @@ def _converted(values: Array, target: str) -> Array:
 
 
 def _cast(kind: Any, values: Array, target: str, result: Array | None = None, **how: Any) -> Iterator[Seed]:
-    want = _converted(values, target) if result is None else result
-    yield kind("Cast", values, to=CODES[target], **how).giving(want)
+    want, label = _converted(values, target) if result is None else result, how.pop("label", "")
+    yield kind("Cast", values, to=CODES[target], **how).testing(label).giving(want)
     if kind is not variant or target in ("float16", "int64", "bool", "string", "float8_e5m2", "int4") or how:
-        yield kind("CastLike", values, palette(target)[:1], **how).giving(want)
+        yield (
+            kind("CastLike", values, palette(target)[:1], **how)
+            .testing(f"{label}+like={target}".lstrip("+"))
+            .giving(want)
+        )
 
 
 def _shared_values(source: str, target: str) -> Array:
@@ -101,14 +105,14 @@ def _cast_edges() -> Iterator[Seed]:
         low, high = limits(source)
         values = array_of(source, [low, high, high // 2 + 1, high // 3, min(high, 256), low // 3])
         for target in ("int8", "uint16", "int32", "uint64", "bool", "float32", "float64", "float16"):
-            yield from _cast(edge, values, target)
+            yield from _cast(edge, values, target, label="extremes")
     for source in FLOATS:
         specials = array_of(source, [0.0, -0.0, np.inf, -np.inf, np.nan, *_range_of(source), 0.25])
         for target in (*FLOATS, "bool"):
             yield from (seed.but(signed_zeros=True) for seed in _cast(edge, specials, target))
     ties = f32([1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-8, 1 + 3 * 2**-8, 65519, 65520, 2**-24, 2**-25, 3 * 2**-25])
     for target in ("float16", "bfloat16"):
-        yield from _cast(edge, ties, target)
+        yield from _cast(edge, ties, target, label="ties")
     yield from _cast(edge, f32([2**31, 2**32 - 256, 0.99]), "uint32")
     yield from _cast(edge, f32([2**63, 2**40, 1.5]), "uint64")
     for target in _FLOAT8:
@@ -161,8 +165,8 @@ def _quantisers() -> Iterator[Seed]:
             yield variant("QuantizeLinear", halves, scale, codes[0]).but(types=[name]).giving(codes)
     for x in (f32([-3, 9, 600]), i32([-3, 7, 900])):
         yield variant("QuantizeLinear", x, f32(2)).but(types=["uint8"]).giving(array_of("uint8", [0, 4, 255]))
-    yield edge("DynamicQuantizeLinear", f32(between(1, 5, 7))).but(outputs="yyy")
-    yield edge("DynamicQuantizeLinear", f32(between(-5, -1, 7))).but(outputs="yyy")
+    yield edge("DynamicQuantizeLinear", f32(between(1, 5, 7))).but(outputs="yyy", label="positive")
+    yield edge("DynamicQuantizeLinear", f32(between(-5, -1, 7))).but(outputs="yyy", label="negative")
 
 
 def _integer_products() -> Iterator[Seed]:
@@ -179,7 +183,8 @@ def _integer_products() -> Iterator[Seed]:
         other = "int8" if name == "uint8" else "uint8"
         yield plain("MatMulInteger", codes(name, 3, 5), weights(name, 5, 4), middle, zero)
         yield variant("MatMulInteger", codes(name, 2, 3, 5), weights(other, 5, 2))
-        yield variant("MatMulInteger", codes(name, 3, 5), weights(name, 5, 4), middle, weights(name, 4))
+        by_column = variant("MatMulInteger", codes(name, 3, 5), weights(name, 5, 4), middle, weights(name, 4))
+        yield by_column.testing("per_column")
         yield large("MatMulInteger", codes(name, 7, 37), weights("int8", 37, 19), middle)
         image, kernel = codes(name, 1, 4, 5, 5), weights(name, 4, 2, 3, 2)
         window = {"group": 2, "kernel_shape": [3, 2], "dilations": [1, 2], "strides": [2, 1], "pads": [1, 0, 2, 1]}
@@ -193,7 +198,10 @@ def _integer_products() -> Iterator[Seed]:
             yield variant("ConvInteger", image[:, :2], kernel, auto_pad=padding)
             yield variant("QLinearConv", image[:, :2], *x, kernel, f32(0.043), zero, *y, auto_pad=padding)
         yield plain("QLinearMatMul", codes(name, 3, 5), *x, weights(name, 5, 4), f32(0.043), zero, *y)
-        yield edge("QLinearMatMul", codes(name, 3, 5), *x, weights(name, 5, 4), f32(0.043), zero, f32(0.031), middle)
+        fine = f32(0.031), middle
+        yield edge("QLinearMatMul", codes(name, 3, 5), *x, weights(name, 5, 4), f32(0.043), zero, *fine).testing(
+            "saturates"
+        )
         w = f32(0.011), np.int8(0)
         spread = {"dilations": [2, 3], "strides": [1, 2], "pads": [2, 1, 0, 3]}
         yield large("ConvInteger", codes(name, 1, 7, 7, 8), weights("int8", 18, 7, 3, 2), middle, **spread)

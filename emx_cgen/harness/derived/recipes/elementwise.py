@@ -22,11 +22,12 @@ _TOTAL = (
     *("Abs", "Neg", "Ceil", "Floor", "Round", "Reciprocal", "Sqrt", "Exp", "Expm1", "Log", "Log1p", "Erf", "Sigmoid"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh", "IsNaN", "IsInf"),
 )
-_KEEP_SIGNED_ZEROS = ("Abs", "Neg", "Round", "Ceil", "Floor")
+_KEEP_SIGNED_ZEROS = ("Neg", "Round", "Ceil", "Floor")  # their text says what becomes of -0
 _ACTIVATIONS = (
     *("Relu", "LeakyRelu", "ThresholdedRelu", "Elu", "Selu", "Celu", "HardSigmoid", "HardSwish", "Softplus"),
     *("Softsign", "Mish", "Gelu", "Swish", "Sign", "Shrink"),
 )
+_WIDE = ("float32", "float64")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 _COMPARISONS = ("Equal", "Greater", "Less", "GreaterOrEqual", "LessOrEqual")
 _BITWISE = ("BitwiseAnd", "BitwiseOr", "BitwiseXor")
@@ -52,13 +53,17 @@ def _unary() -> Iterator[Seed]:
     for name in ("Exp", "Sigmoid", "Tanh", "Erf", "Gelu", "Softplus", "Log", "Sqrt", "Relu", "HardSwish"):
         yield large(name, between(0.01 if name in _DOMAINS else -9, 9, 3, 67))
     for name in ("Sigmoid", "Tanh", "Erf", "Softplus", "Softsign", "Gelu", "Swish", "Mish", "Elu", "HardSigmoid"):
-        yield edge(name, [-1000.0, -100.0, -20.0, 0.0, 0.25, 0.5, 1.0, 2.0, 20.0, 100.0, 1000.0])
-    yield edge("Exp", [-1000.0, -80.0, -20.0, 20.0, 80.0, 88.5]).but(types=("float32", "float64"))
+        yield edge(name, [-1000.0, -100.0, -20.0, 0.0, 0.25, 0.5, 1.0, 2.0, 20.0, 100.0, 1000.0]).testing(
+            "far_from_zero"
+        )
+    for name in ("Softplus", "Mish"):  # as far as their function bodies stay finite
+        yield edge(name, [-1000.0, -100.0, -20.0, 20.0, 80.0]).but(types=_WIDE, label="far_from_zero")
+    yield edge("Exp", [-1000.0, -80.0, -20.0, 20.0, 80.0, 88.5]).but(types=_WIDE, label="far_from_zero")
     for name in ("Expm1", "Log1p"):
-        yield edge(name, [1e-3, -1e-3, 1e-4, -2e-4])
+        yield edge(name, [1e-3, -1e-3, 1e-4, -2e-4]).testing("near_zero")
     for name in ("Round", "Floor", "Ceil"):
-        yield edge(name, [0.5, 1.5, 2.5, -0.5, -1.5, -2.5, -0.25, 3.0, 127.5, 1024.0]).but(signed_zeros=True)
-        yield edge(name, [0.49999997, 8388607.5, 8388609.0, -3e9, 1e30]).but(types=("float32", "float64"))
+        yield edge(name, [0.5, 1.5, 2.5, -0.5, -1.5, -2.5, -0.25, 3.0, 127.5, 1024.0]).testing("halves")
+        yield edge(name, [0.49999997, 8388607.5, 8388609.0, -3e9, 1e30]).but(types=_WIDE, label="near_the_last_digit")
     yield variant("IsInf", _SPECIALS, detect_negative=0, detect_positive=0)
 
 
@@ -74,7 +79,7 @@ def _activations() -> Iterator[Seed]:
     yield variant("Swish", x, alpha=0.5)
     yield variant("HardSigmoid", x, alpha=-0.375, beta=0.25)
     yield variant("Shrink", [-5.0, -3.0, -2.0, 0.0, 1.0, 2.0, 3.0, 6.0], lambd=2.0, bias=1.0)
-    yield edge("ThresholdedRelu", [0.5, 1.0, 1.5, -2.0])
+    yield edge("ThresholdedRelu", [0.5, 1.0, 1.5, -2.0]).testing("on_the_threshold")
     yield edge("ThresholdedRelu", [-2.0, -1.5, -1.0, 0.0], alpha=-1.5)
     for name in ("Relu", "LeakyRelu", "Sign", "Elu", "HardSigmoid"):
         yield edge(name, [INF, -INF, 0.0, -0.0, 1.0])
@@ -89,7 +94,7 @@ def _activations() -> Iterator[Seed]:
     yield variant("Clip", x, None, 1.0)
     yield variant("Clip", x, 1.0)
     yield variant("Clip", x)
-    yield edge("Clip", x, 3.0, 1.0)
+    yield edge("Clip", x, 3.0, 1.0).testing("min_above_max")
     yield edge("Clip", [INF, -INF, 0.5], -1.0, 1.0)
 
 
@@ -125,24 +130,29 @@ def _binary() -> Iterator[Seed]:
     yield plain("Pow", between(0.5, 3, 3, 5), (3, 5)).but(types=FLOATS)
     yield plain("Pow", [2.0, -3.0, 5.0, 7.0, 0.0], [5.0, 3.0, 0.0, 2.0, 4.0]).but(types=SIGNED)
     for exponent in (2.0, 3.0, 0.5, -0.5, -1.0, 1.0, 0.0, -2.0):
-        yield edge("Pow", between(0.5, 3, 5), exponent).but(types=FLOATS)
-    yield edge("Pow", [-2.0, -2.0, 0.0, 0.0, INF, 1.0, NAN, -8.0], [3.0, 2.0, 0.0, -1.0, -1.0, NAN, 0.0, 0.5])
+        yield edge("Pow", between(0.5, 3, 5), exponent).but(types=FLOATS, label=f"exponent={exponent:g}")
+    # Not 0 ** 0, 1 ** NaN or NaN ** 0, which are conventions of C that the text does not take up.
+    yield edge("Pow", [-2.0, -2.0, 0.0, INF, 2.0, NAN, -8.0], [3.0, 2.0, -1.0, -1.0, NAN, 2.0, 0.5])
     for name in INTEGERS:
-        yield variant("Pow", [-2.0, 3.0, 1.0], array_of(name, [3, 2, 0])).but(types=("float32", "int32"))
+        yield variant("Pow", [-2.0, 3.0, 1.0], array_of(name, [3, 2, 0])).but(
+            types=("float32", "int32"), label=f"{name}_exponent"
+        )
     for name, exponents in (("int32", [19, 19, 11]), ("int64", [33, 33, 18]), ("int64", [39, 39, 22])):
-        yield edge("Pow", array_of(name, [3, -3, 7]), array_of(name, exponents))  # more digits than a float has
+        yield edge("Pow", array_of(name, [3, -3, 7]), array_of(name, exponents)).testing(
+            f"exactly_3_to_the_{exponents[0]}"
+        )
     signs = f64([7, -7, 7, -7, 6, -6, 0, 2]), f64([3, 3, -3, -3, 3, 3, -5, 5])
     yield plain("Mod", *signs).but(types=INTEGERS)
     yield plain("Mod", signs[0] * 0.75, signs[1], fmod=1).but(types=FLOATS)
-    yield edge("Mod", *signs, fmod=1)
-    yield edge("Mod", *signs).but(types=FLOATS)
+    yield edge("Mod", *signs, fmod=1).testing("signs")
+    yield edge("Mod", *signs).but(types=FLOATS, label="signs")
     yield edge("Mod", left, right)
     yield edge("Mod", left, right, fmod=1)
     yield edge("Mod", [0.0, -0.0, 0.0, -0.0], [2.0, 2.0, -2.0, -2.0]).but(types=FLOATS, signed_zeros=True)
-    yield edge("Div", *signs)
+    yield edge("Div", *signs).testing("signs")
     for divisor in (4.0, -2.0, 3.0):
-        yield edge("Div", [-9.0, -8.0, -1.0, 0.0, 7.0], divisor)
-        yield edge("Mod", [-9.0, -8.0, -1.0, 0.0, 7.0], divisor).but(types=INTEGERS)
+        yield edge("Div", [-9.0, -8.0, -1.0, 0.0, 7.0], divisor).testing(f"by={divisor:g}")
+        yield edge("Mod", [-9.0, -8.0, -1.0, 0.0, 7.0], divisor).but(types=INTEGERS, label=f"by={divisor:g}")
 
 
 def _old_broadcasts() -> Iterator[Seed]:
@@ -184,9 +194,9 @@ def _extreme_integers() -> Iterator[Seed]:
             *((operator, ends[1:]) for operator in ("Abs", "Neg")),
             *((operator, ends) for operator in ("Sign", "Relu")),
         ):
-            yield edge(str(operator), *(array_of(name, operand) for operand in operands))
+            yield edge(str(operator), *(array_of(name, operand) for operand in operands)).testing("extremes")
         clip = edge("Clip", array_of(name, ends), array_of(name, low + 1), array_of(name, high - 1))
-        yield clip.giving(array_of(name, [low + 1, *ends[1:-1], high - 1]))
+        yield clip.testing("extremes").giving(array_of(name, [low + 1, *ends[1:-1], high - 1]))
 
 
 def _bits() -> Iterator[Seed]:
@@ -199,9 +209,11 @@ def _bits() -> Iterator[Seed]:
         yield plain("BitwiseNot", values).giving(array_of(name, [low + high - item for item in values.tolist()]))
         for direction in ("LEFT", "RIGHT"):
             yield plain("BitShift", whole(name, 0, 15, 6), whole(name, 0, 3, 6), direction=direction)
-            yield edge("BitShift", values[:, None], array_of(name, [0, 1, bits - 1]), direction=direction)
+            yield edge("BitShift", values[:, None], array_of(name, [0, 1, bits - 1]), direction=direction).testing(
+                "extremes"
+            )
             beyond = array_of(name, [bits, bits + 1, high, low or 64])
-            yield edge("BitShift", values[:, None], beyond, direction=direction)
+            yield edge("BitShift", values[:, None], beyond, direction=direction).testing("beyond_the_width")
 
 
 def _others() -> Iterator[Seed]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from emx_cgen.harness.derived.elements import FLOATS, Array
+from emx_cgen.harness.derived.elements import FLOATS, Array, OpenValueError
 from emx_cgen.harness.derived.seeds import Seed, between, edge, f64, i32, large, plain, reals, variant
 
 _PADDINGS = ("SAME_UPPER", "SAME_LOWER", "VALID", "NOTSET")
@@ -38,7 +38,7 @@ def _products() -> Iterator[Seed]:
         yield edge("MatMul", a, b)
     yield edge("MatMul", (2, 0), (0, 3))
     yield edge("MatMul", (0, 2), (2, 3))
-    yield edge("MatMul", np.array([[2**31 + 1, 3]]), np.array([[2**31 + 1], [5]]))
+    yield edge("MatMul", np.array([[2**31 + 1, 3]]), np.array([[2**31 + 1], [5]])).testing("beyond_53_bits")
     for rows, depth, columns in ((13, 37, 83), (1, 131, 67), (37, 67, 1), (7, 600, 18), (17, 331, 401)):
         yield large("MatMul", (rows, depth), (depth, columns))
     yield large("MatMul", (2, 3, 7, 19), (2, 3, 19, 21))
@@ -62,8 +62,8 @@ def _products() -> Iterator[Seed]:
         yield variant("Einsum", *shapes, equation=equation)
     yield large("Einsum", (2, 7, 3, 19), (2, 21, 3, 19), equation="bqhd,bkhd->bhqk")
     yield plain("Det", reals((2, 3, 3)))
-    yield edge("Det", [[0.0, 2.0, 1.0], [1.0, 0.0, 3.0], [4.0, 1.0, 0.0]])
-    yield edge("Det", [[1.0, 2.0], [2.0, 4.0]])
+    yield edge("Det", [[0.0, 2.0, 1.0], [1.0, 0.0, 3.0], [4.0, 1.0, 0.0]]).testing("zero_diagonal")
+    yield edge("Det", [[1.0, 2.0], [2.0, 4.0]]).testing("singular")
     yield edge("Det", (1, 1))
     yield large("Attention", (1, 4, 7, 19), (1, 2, 21, 19), (1, 2, 21, 17))
     yield large("Attention", (1, 2, 18, 8), (1, 2, 18, 8), (1, 2, 18, 8), is_causal=1)
@@ -126,14 +126,14 @@ def _pools() -> Iterator[Seed]:
         yield variant("LpPool", (1, 2, 5), kernel_shape=[2], p=p)
         yield variant("GlobalLpPool", (1, 2, 5), p=p)
     yield variant("MaxPool", (1, 2, 5, 4), kernel_shape=[2, 2], auto_pad="SAME_LOWER")
-    yield edge("MaxPool", -np.abs(reals((1, 2, 3, 3))), kernel_shape=[2, 2], pads=_SAME)
+    yield edge("MaxPool", -np.abs(reals((1, 2, 3, 3))), kernel_shape=[2, 2], pads=_SAME).testing("negative")
     yield edge("MaxPool", f64([[[-np.inf, -np.inf, 1, np.inf]]]), kernel_shape=[2])
     for order in (0, 1):
         seed = variant("MaxPool", (2, 2, 4, 5), kernel_shape=[2, 2], strides=[2, 2], storage_order=order)
         yield seed.but(outputs="yy", types=("float32", "float64"))
     for name in ("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool"):
         yield plain(name, (2, 3, 2, 4))
-        yield edge(name, -np.abs(reals((1, 2, 5))))
+        yield edge(name, -np.abs(reals((1, 2, 5)))).testing("negative")
         yield edge(name, (1, 2, 2, 1, 3))
         yield large(name, (1, 19, 7, 7))
 
@@ -145,34 +145,34 @@ def _elman(activation: Any, limit: float = np.inf) -> Any:
             goes_on = slice(None) if lengths is None else step < lengths
             new = activation(np.clip(inputs @ w[0].T + states @ r[0].T, -limit, limit))
             y[step, 0, goes_on] = states[goes_on] = new[goes_on]
-        return y, states[None]
+        return (y, states[None]) if lengths is None else states[None]
 
     return formula
 
 
-def _gated(name: str, gate: Any, limit: float, couples: bool = False) -> Any:
+def _gated(name: str, gate: Any, limit: float) -> Any:
     """A GRU with `linear_before_reset`, or an LSTM, in both directions, without biases."""
 
-    def run(steps: Array, w: Array, r: Array) -> tuple[list[Array], Array]:
+    def run(steps: Array, w: Array, r: Array) -> Array:
         h = c = np.zeros(r.shape[1])
-        states = []
         for x in steps:
             a, b = np.split(w @ x, _GATES[name]), np.split(r @ h, _GATES[name])
             first, second, third = (gate(np.clip(a[k] + b[k], -limit, limit)) for k in range(3))
             if name == "GRU":
                 h = (1 - first) * np.tanh(np.clip(a[2] + second * b[2], -limit, limit)) + first * h
             else:
-                c = (1 - first if couples else third) * c + first * np.tanh(np.clip(a[3] + b[3], -limit, limit))
+                c = third * c + first * np.tanh(np.clip(a[3] + b[3], -limit, limit))
+                if np.abs(c).max() > limit:
+                    raise OpenValueError("the specification does not say whether the cell state is clipped")
                 h = second * np.tanh(c)
-            states.append(h)
-        return states, h
+        return h
 
     def formula(x: Array, w: Array, r: Array, b: None, lengths: Array) -> Any:
-        y, last = np.zeros((len(x), 2, x.shape[1], r.shape[2])), np.zeros((2, x.shape[1], r.shape[2]))
+        last = np.zeros((2, x.shape[1], r.shape[2]))
         for entry, length in enumerate(lengths):
             for way, steps in enumerate([np.arange(length), np.arange(length)[::-1]]):
-                y[steps, way, entry], last[way, entry] = run(x[steps, entry], w[way], r[way])
-        return y, last
+                last[way, entry] = run(x[steps, entry], w[way], r[way])
+        return last
 
     return formula
 
@@ -227,8 +227,9 @@ def _recurrences() -> Iterator[Seed]:
     for name, forward in (("RNN", ["Tanh"]), ("GRU", ["Sigmoid", "Tanh"]), ("LSTM", ["Sigmoid", "Tanh", "Tanh"])):
         own = {"hidden_size": 3, "direction": "bidirectional", "activations": [*forward, *["Sigmoid"] * len(forward)]}
         yield variant(name, *operands(name, 2), **own).but(outputs="yy", formula=_each_way_its_own(name))
+    # The text does not say what Y holds past the end of a sequence, so these ask only for the last state.
     seed = variant("RNN", *operands("RNN", 1), None, i32([3, 1]), hidden_size=3, clip=0.5)
-    yield seed.but(outputs="yy", formula=_elman(np.tanh, 0.5))
+    yield seed.but(outputs="-y", formula=_elman(np.tanh, 0.5))
     hard, sigmoid = _ACTIVATIONS["HardSigmoid"][1], _ACTIVATIONS["Sigmoid"][1]
     both = {"hidden_size": 3, "direction": "bidirectional"}
     slopes = {"activation_alpha": [0.25] * 2, "activation_beta": [0.375] * 2}
@@ -240,10 +241,9 @@ def _recurrences() -> Iterator[Seed]:
             _gated("GRU", hard, 9),
         ),
         ("LSTM", {"activations": ["HardSigmoid", "Tanh", "Tanh"] * 2, **slopes}, _gated("LSTM", hard, 9)),
-        ("LSTM", {"input_forget": 1}, _gated("LSTM", sigmoid, 9, couples=True)),
         ("LSTM", {"clip": 0.5}, _gated("LSTM", sigmoid, 0.5)),
     ):
-        yield variant(name, *operands(name, 2), None, i32([3, 2]), **both, **how).but(outputs="yy", formula=formula)
+        yield variant(name, *operands(name, 2), None, i32([3, 2]), **both, **how).but(outputs="-y", formula=formula)
 
 
 def _signals() -> Iterator[Seed]:

@@ -119,7 +119,8 @@ def _linear() -> Iterator[Seed]:
         yield kind(_ML + "SVMRegressor", _ROWS, kernel_type=kernel, **regressor)
         seed = kind(_ML + "SVMClassifier", _ROWS, kernel_type=kernel, classlabels_ints=[5, 1, 3], **classifier)
         yield seed.but(outputs="yy")
-    yield variant(_ML + "SVMRegressor", _ROWS, kernel_type="RBF", one_class=1, post_transform="NONE", **regressor)
+    # The text does not say what one_class=1 does to the result.
+    yield variant(_ML + "SVMRegressor", _ROWS, kernel_type="RBF", one_class=0, post_transform="NONE", **regressor)
     named = {"classlabels_strings": ["b", "a", "c"], "kernel_type": "RBF", **classifier}
     yield variant(_ML + "SVMClassifier", _ROWS, prob_a=[-1.5] * 3, prob_b=_weights(3, 0.1), **named).but(outputs="yy")
     distances = ((_ROWS[:, None] - f32(vectors["support_vectors"]).reshape(4, 3)) ** 2).sum(2)
@@ -175,15 +176,17 @@ def _trees() -> Iterator[Seed]:
         for seed in (
             plain(_ML + name, _ROWS, **_forest(prefix), **how),
             edge(_ML + name, holes, **_forest(prefix), **how),
-            variant(_ML + name, _ROWS, **_forest(prefix, as_tensors=True), **how).but(formula=_votes(prefix)),
-            *(variant(_ML + name, _ROWS, **_forest(prefix, branch), **how) for branch in _BRANCHES[1:]),
+            variant(_ML + name, _ROWS, **_forest(prefix, as_tensors=True), **how).but(
+                formula=_votes(prefix), label="as_tensors"
+            ),
+            *(variant(_ML + name, _ROWS, **_forest(prefix, branch), **how).testing(branch) for branch in _BRANCHES[1:]),
         ):
             yield seed.but(outputs=outputs)
         for transform in _TRANSFORMS:
             seed = variant(_ML + name, _ROWS, **_forest(prefix), post_transform=transform, **how)
             yield seed.but(outputs=outputs, formula=_votes(prefix, transform))
     named = variant(_ML + "TreeEnsembleClassifier", _ROWS, **_forest("class"), classlabels_strings=["b", "a", "c"])
-    yield named.but(outputs="yy")
+    yield named.but(outputs="yy", label="string_labels")
     for aggregate in ("SUM", "AVERAGE", "MIN", "MAX"):
         yield variant(
             _ML + "TreeEnsembleRegressor", _ROWS, **_forest("target"), n_targets=3, aggregate_function=aggregate
@@ -207,24 +210,28 @@ def _ensembles() -> Iterator[Seed]:
             *((variant, mode, {"aggregate_function": mode % 4}) for mode in range(1, 6)),
             *((variant, 0, {"post_transform": transform}) for transform in range(5)),
         ):
-            yield kind(
-                _ML + "TreeEnsemble",
-                array_of(name, _ROWS),
-                n_targets=2,
-                tree_roots=[0, 2, 3],
-                nodes_featureids=[0, 1, 2, 1],
-                nodes_splits=array_of(name, [1, 2, 2, 0]),
-                nodes_hitrates=array_of(name, [1] * 4),
-                nodes_missing_value_tracks_true=[0] * 4,
-                nodes_modes=np.full(4, mode, np.uint8),
-                nodes_trueleafs=[0, 1, 1, 1],
-                nodes_truenodeids=[1, 1, 3, 5],
-                nodes_falseleafs=[1, 1, 1, 1],
-                nodes_falsenodeids=[0, 2, 4, 6],
-                leaf_targetids=[0, 0, 0, 0, 0, 1, 1],
-                leaf_weights=array_of(name, [0.125, 0.25, 0.375, 0.5, 0.0625, 0.75, 0.1875]),
-                **how,
-            ).giving(_ensemble_scores(mode, **how))
+            yield (
+                kind(
+                    _ML + "TreeEnsemble",
+                    array_of(name, _ROWS),
+                    n_targets=2,
+                    tree_roots=[0, 2, 3],
+                    nodes_featureids=[0, 1, 2, 1],
+                    nodes_splits=array_of(name, [1, 2, 2, 0]),
+                    nodes_hitrates=array_of(name, [1] * 4),
+                    nodes_missing_value_tracks_true=[0] * 4,
+                    nodes_modes=np.full(4, mode, np.uint8),
+                    nodes_trueleafs=[0, 1, 1, 1],
+                    nodes_truenodeids=[1, 1, 3, 5],
+                    nodes_falseleafs=[1, 1, 1, 1],
+                    nodes_falsenodeids=[0, 2, 4, 6],
+                    leaf_targetids=[0, 0, 0, 0, 0, 1, 1],
+                    leaf_weights=array_of(name, [0.125, 0.25, 0.375, 0.5, 0.0625, 0.75, 0.1875]),
+                    **how,
+                )
+                .testing(_BRANCHES[mode])
+                .giving(_ensemble_scores(mode, **how))
+            )
 
 
 def _text() -> Iterator[Seed]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from emx_cgen.harness.derived.elements import FLOATS, INTEGERS
-from emx_cgen.harness.derived.seeds import Seed, between, edge, f32, f64, i32, large, plain, variant
+from emx_cgen.harness.derived.seeds import Seed, between, edge, f32, f64, i32, large, plain, reals, variant
 
 _FIRST, _LAST = -(2**63), 2**63 - 1
 _NONE = np.zeros(0, np.int64)
@@ -73,6 +73,9 @@ def _pieces() -> Iterator[Seed]:
     yield edge("Slice", (5,), [3], [_LAST], [0], [-1])
     yield plain("Pad", (2, 3), [1, 0, 0, 2], 1.0)
     yield variant("Pad", (2, 3), [0, 2, 1, 1])
+    for mode in ("constant", "reflect", "edge"):  # Pad-1 leaves the order of pads open, and either gives these
+        seed = variant("Pad", (3, 4), [1, 2, 2, 0], mode=mode)
+        yield seed.but(versions=(1,), formula=lambda x, _, mode=mode: np.pad(x, [(1, 2), (2, 0)], mode))
     for mode in ("constant", "reflect", "edge", "wrap"):
         yield variant("Pad", (3, 4), [2, 1, 0, 3], mode=mode)
     yield variant("Pad", (2, 3, 2), [1, 0, 2, 1], 1.0, i32([-1, 0]))
@@ -134,12 +137,6 @@ def _doubled(x: Any, *_: Any) -> Any:
     return x.repeat(2, 2).repeat(3, 3)
 
 
-def _stretched(x: Any, *_: Any) -> Any:
-    """Twice as long on its last axis, with output position i read at i / 2."""
-    places = np.arange(2 * x.shape[-1]) / 2
-    return np.apply_along_axis(lambda row: np.interp(places, np.arange(row.size), row), -1, x.astype(np.float64))
-
-
 def _resampling() -> Iterator[Seed]:
     image, grow, shrink = (1, 2, 4, 5), f32([1, 1, 2, 3]), f32([1, 1, 0.75, 0.625])
     yield plain("Resize", (1, 1, 2, 3), None, grow)
@@ -147,12 +144,13 @@ def _resampling() -> Iterator[Seed]:
     yield plain("Upsample", (1, 1, 2, 3), grow).but(formula=_doubled, versions=(7, 9))
     yield plain("Upsample", (1, 1, 2, 3), height_scale=2.0, width_scale=3.0).at(1).but(formula=_doubled)
     yield variant("Upsample", (1, 1, 2, 3), grow, mode="nearest").but(formula=_doubled, versions=(7, 9))
+    level = reals((1, 2, 4, 1)).repeat(5, 3)  # these versions do not say where along a row a sample is taken
     for seed in (
-        variant("Resize", image, f32([1, 1, 1, 2]), mode="linear").at(10),
-        variant("Upsample", image, f32([1, 1, 1, 2]), mode="linear").at(7, 9),
-        variant("Upsample", image, height_scale=1.0, width_scale=2.0, mode="bilinear").at(1),
+        variant("Resize", level, f32([1, 1, 1, 2]), mode="linear").at(10),
+        variant("Upsample", level, f32([1, 1, 1, 2]), mode="linear").at(7, 9),
+        variant("Upsample", level, height_scale=1.0, width_scale=2.0, mode="bilinear").at(1),
     ):
-        yield seed.but(formula=_stretched, types=FLOATS)
+        yield seed.but(formula=lambda x, *_: x.repeat(2, 3), types=FLOATS)
     for transform in _TRANSFORMS:
         how = {"coordinate_transformation_mode": transform}
         yield variant("Resize", image, None, None, [1, 2, 7, 3], mode="linear", **how).but(types=FLOATS)
@@ -186,10 +184,12 @@ def _resampling() -> Iterator[Seed]:
     yield plain("RoiAlign", (2, 2, 5, 6), boxes, [1, 0], **pooled, **old)
     yield variant("RoiAlign", (2, 2, 5, 6), 2 * boxes, [1, 0], mode="avg", spatial_scale=0.5, sampling_ratio=2)
     regions = f64([[0, 0, 0, 3, 3], [1, 2, 0, 5, 3]])
+    peaks = -np.abs(reals((2, 2, 5, 6)))
+    peaks[..., ::2, ::2] *= -1  # the text does not say whether a region includes its end, so no maximum lies there
 
     def pool_regions(x: Any, *_: Any) -> Any:
         return np.stack([part.reshape(2, 2, 2, 2, 2).max((2, 4)) for part in (x[0, :, :4, :4], x[1, :, :4, 2:])])
 
-    yield plain("MaxRoiPool", (2, 2, 5, 6), regions, pooled_shape=[2, 2]).but(formula=pool_regions)
-    halved = variant("MaxRoiPool", (2, 2, 5, 6), regions * [1, 2, 2, 2, 2], pooled_shape=[2, 2], spatial_scale=0.5)
+    yield plain("MaxRoiPool", peaks, regions, pooled_shape=[2, 2]).but(formula=pool_regions)
+    halved = variant("MaxRoiPool", peaks, regions * [1, 2, 2, 2, 2], pooled_shape=[2, 2], spatial_scale=0.5)
     yield halved.but(formula=pool_regions)

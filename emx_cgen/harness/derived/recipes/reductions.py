@@ -41,23 +41,23 @@ def _reductions() -> Iterator[Seed]:
         if kind in ("Sum", "Mean", "Max", "L2"):
             yield large(name, data(3, 131), [1])
             yield large(name, data(2, 37, 19), [1], keepdims=0)
-    yield edge("ReduceMean", [[-7.0, -5.0], [-9.0, 3.0]], [1])
-    yield edge("ReduceMean", i32([[2**31 - 1, 2**31 - 3]]), [1]).giving(i32([[2**31 - 2]]))
-    yield edge("ReduceMean", [[2**62, 2**62]], [1]).giving(np.array([[2**62]]))
+    yield edge("ReduceMean", [[-7.0, -5.0], [-9.0, 3.0]], [1]).testing("negative")
+    yield edge("ReduceMean", i32([[2**31 - 1, 2**31 - 3]]), [1]).testing("large_sum").giving(i32([[2**31 - 2]]))
+    yield edge("ReduceMean", [[2**62, 2**62]], [1]).testing("large_sum").giving(np.array([[2**62]]))
     for far in (120.0, 1000.0):  # past the range of exp in float32, and in float64
-        yield edge("ReduceLogSumExp", [[far, far], [-far, -far - 4]], [1]).but(types=FLOATS)
+        yield edge("ReduceLogSumExp", [[far, far], [-far, -far - 4]], [1]).but(types=FLOATS, label=f"near_{far:g}")
     yield edge("ReduceLogSumExp", [[-np.inf, 1.0], [-np.inf, -np.inf]], [1])
     for name in ("ReduceSum", "ReduceMax", "ReduceMin"):
         yield edge(name, [[np.inf, 1.0], [-np.inf, -np.inf], [-3.0, -2.0], [3.0, 2.0], [np.inf, np.inf]], [1])
     for name in INTEGERS:
         low, high = limits(name)
         ends = array_of(name, [[high - 1, high], [low + 1, low], [high // 2 + 1, 1]])
-        yield edge("ReduceSum", array_of(name, [[high - 3, 2], [low, 1]]), [1])
-        yield edge("ReduceProd", array_of(name, [[high // 3, 3], [low // 2, 2]]), [1])
+        yield edge("ReduceSum", array_of(name, [[high - 3, 2], [low, 1]]), [1]).testing("extremes")
+        yield edge("ReduceProd", array_of(name, [[high // 3, 3], [low // 2, 2]]), [1]).testing("extremes")
         for kind, identity, places in (("Max", low, [1, 0, 0]), ("Min", high, [0, 1, 1])):
-            yield edge(f"Reduce{kind}", ends, [1])
+            yield edge(f"Reduce{kind}", ends, [1]).testing("extremes")
             yield edge(f"Reduce{kind}", ends[:, :0], [1], keepdims=0).giving(array_of(name, [identity] * 3))
-            yield edge(f"Arg{kind}", ends, axis=1, keepdims=0).giving(np.array(places))
+            yield edge(f"Arg{kind}", ends, axis=1, keepdims=0).testing("extremes").giving(np.array(places))
     for name in ("CumSum", "CumProd"):
         yield plain(name, (2, 4), 1)
         yield variant(name, (2, 3, 2), i32(-2), exclusive=1, reverse=1)
@@ -71,8 +71,8 @@ def _reductions() -> Iterator[Seed]:
 def _searches() -> Iterator[Seed]:
     for name in ("ArgMax", "ArgMin"):
         yield plain(name, (3, 4, 2), axis=1)
-        yield edge(name, _TIES, axis=1, keepdims=0)
-        yield edge(name, _TIES, axis=-1, select_last_index=1)
+        yield edge(name, _TIES, axis=1, keepdims=0).testing("ties")
+        yield edge(name, _TIES, axis=-1, select_last_index=1).testing("ties")
         yield edge(name, [[-np.inf, -np.inf], [np.inf, np.inf], [-np.inf, np.inf]], axis=1)
         yield edge(name, (0, 3), axis=1)
         yield large(name, (3, 300), axis=1)
@@ -81,8 +81,8 @@ def _searches() -> Iterator[Seed]:
         variant("TopK", (4, 3, 2), [2], axis=0),
         variant("TopK", (3, 5), [1], sorted=0),
         variant("TopK", (3, 5), [2], largest=0, axis=-1),
-        edge("TopK", _TIES, [3]),
-        edge("TopK", _TIES, [4], largest=0),
+        edge("TopK", _TIES, [3]).testing("ties"),
+        edge("TopK", _TIES, [4], largest=0).testing("ties"),
         edge("TopK", [-np.inf, 2.0, np.inf, -np.inf], [4]),
         large("TopK", (2, 150), [37]),
     ):
@@ -95,9 +95,9 @@ def _searches() -> Iterator[Seed]:
     yield variant("Unique", _TIES[:, [1, 0, 1, 3]], axis=1).but(outputs="yyyy")
     yield plain("NonZero", _TIES - 1)
     yield edge("NonZero", [0.0, -0.0, np.nan, np.inf])
-    yield edge("NonZero", np.zeros((2, 3)))
+    yield edge("NonZero", np.zeros((2, 3))).testing("all_zero")
     yield edge("NonZero", 1.0)
-    yield edge("Hardmax", _TIES)
+    yield edge("Hardmax", _TIES).testing("ties")
     boxes, scores = f32([[[0, 0, 1, 1], [0, 0.5, 1, 1.5], [2, 2, 3, 3]]]), f32([[[0.5, 0.75, -0.25]]])
     yield variant("NonMaxSuppression", boxes, scores).giving(np.zeros((0, 3), np.int64))
     yield variant("NonMaxSuppression", boxes, scores, [5]).giving(np.array([[0, 0, 1], [0, 0, 2]]))
@@ -124,7 +124,7 @@ def _softmaxes() -> Iterator[Seed]:
         yield variant(name, (2, 3, 2), axis=0).at(1, 11).but(formula=_flattened(name, 0))
         yield edge(name, (3, 1))
         yield edge(name, (0, 3))
-        yield edge(name, [[-1000.0, -1004.0, -1000.0], [1000.0, 1004.0, 1004.0]])
+        yield edge(name, [[-1000.0, -1004.0, -1000.0], [1000.0, 1004.0, 1004.0]]).testing("far_from_zero")
     yield edge("Softmax", [[-np.inf, 1.0, 2.0]])
     for name in ("Softmax", "LogSoftmax"):
         yield large(name, (3, 77))
