@@ -14,7 +14,7 @@ from typing import Any
 
 from emx_cgen.codegen.program import Program, emit_program
 from emx_cgen.codegen.provenance import model_sha256
-from emx_cgen.errors import CompileWarning, OptionError
+from emx_cgen.errors import CompileWarning, OptionError, grouped_warnings
 from emx_cgen.frontend.importer import import_model
 from emx_cgen.frontend.loading import Model, ModelSource, load_model
 from emx_cgen.ir.graph import Graph
@@ -54,11 +54,11 @@ def compile(model_or_path: ModelSource, **options: Any) -> Compilation:
 
 
 def raise_warnings(texts: Iterable[str]) -> None:
-    """Issues each as a CompileWarning, at the line that called this package. Commands print theirs instead."""
+    """Issues them as CompileWarning, at the line that called this package. Commands print theirs instead."""
     package = os.path.join(os.path.dirname(__file__), "")
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     own = sum(1 for _ in itertools.takewhile(lambda frame: frame.f_code.co_filename.startswith(package), frames))
-    for text in texts:
+    for text in grouped_warnings(texts):
         warnings.warn(text, CompileWarning, stacklevel=own + 1)
 
 

@@ -1,8 +1,30 @@
 """What can go wrong. `stage`, `refusal` and `missing_dependency` tell a harness how to record it."""
 
+import re
+from collections.abc import Iterable
+
+_ABOUT_A_NODE = re.compile(r"""(node (?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")) (\([^()]*\))(: .*)""", re.DOTALL)
+
 
 class CompileWarning(UserWarning):
     """The model compiled, but on a guess or with a limit that its user should know."""
+
+
+def grouped_warnings(warnings: Iterable[str]) -> list[str]:
+    """One message with a count, where many nodes have the same."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for warning in warnings:
+        match = _ABOUT_A_NODE.fullmatch(warning)
+        node, operator, text = match.groups() if match else ("", "", warning)
+        groups.setdefault((operator, text), []).append(node)
+    return [
+        f"{nodes[0]} {operator}{and_others(len(nodes))}{text}" if operator else text
+        for (operator, text), nodes in groups.items()
+    ]
+
+
+def and_others(count: int) -> str:
+    return f" and {count - 1} more like it" if count > 1 else ""
 
 
 class ExplainedError(Exception):

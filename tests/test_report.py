@@ -100,7 +100,8 @@ def test_macros_place_the_weights_and_the_workspace(tmp_path):
     sizes = {line.split()[0]: int(line.split()[1]) for line in listing.splitlines() if line.startswith(".")}
     assert 0 <= sizes[".weights"] - compilation.report.weight_bytes < 32
     assert 0 <= sizes[".workspace"] - compilation.report.workspace_bytes < 8
-    assert sizes[".bss"] == sizes[".data"] == sizes.get(".rodata", 0) == 0
+    assert sizes[".data"] == sizes.get(".rodata", 0) == 0
+    assert sizes[".bss"] == 4, "the flag that says whether the workspace is in use, which a reset must clear"
 
 
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in MODELS.glob("*/model.onnx")) or ["any model"])

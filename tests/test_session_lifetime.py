@@ -107,6 +107,21 @@ def test_warnings_are_raised_at_the_callers_line(function):
     assert [(str(warning.message), warning.filename) for warning in caught] == [(w, __file__) for w in report.warnings]
 
 
+def test_the_backend_warns_once_however_often_it_builds():
+    with pytest.warns(emx_cgen.CompileWarning) as caught:
+        prepared = emx_cgen.backend.prepare(GUESSED)
+        assert prepared.run([np.array([100_000])])[0].size == 100_000
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_nodes_with_the_same_warning_share_it():
+    model = parse_model(
+        "g (int64[1] n, int64[1] m) => (w) { y = ConstantOfShape(n) z = ConstantOfShape(m) w = Add(y, z) }"
+    )
+    with pytest.warns(emx_cgen.CompileWarning, match="and 1 more like it"):
+        emx_cgen.compile(model)
+
+
 def test_a_command_prints_its_warnings_once_and_raises_none(tmp_path, capsys):
     onnx.save(GUESSED, tmp_path / "guessed.onnx")
     with warnings.catch_warnings(action="error"):

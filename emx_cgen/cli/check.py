@@ -3,10 +3,10 @@
 import argparse
 import dataclasses
 
-from emx_cgen.cli.grouping import grouped_obstacles, grouped_warnings
+from emx_cgen.cli.grouping import grouped_obstacles
 from emx_cgen.cli.job import Job
 from emx_cgen.compiler import compile_model
-from emx_cgen.errors import CompileError, OptionError
+from emx_cgen.errors import CompileError, OptionError, grouped_warnings
 from emx_cgen.frontend.survey import Survey, survey
 
 

@@ -37,9 +37,9 @@ static uintptr_t emx_swap(volatile uintptr_t *word, uintptr_t expected, uintptr_
 }}
 """
 _IS_LOCK_FREE = "defined(__GCC_ATOMIC_POINTER_LOCK_FREE) && (__GCC_ATOMIC_POINTER_LOCK_FREE == 2)"
+_FOR_MSVC = "#if defined(_MSC_VER) && !defined(__GNUC__)\n#include <intrin.h>\n#endif\n"
 _FOR_OTHER_COMPILERS = """\
 #elif defined(_MSC_VER)
-    void *_InterlockedCompareExchangePointer(void *volatile *, void *, void *);
     return (uintptr_t)_InterlockedCompareExchangePointer((void *volatile *)word, (void *)next, (void *)expected);
 #elif defined(__TINYC__) && (defined(__x86_64__) || defined(__i386__))
     __asm__ volatile("lock; cmpxchg %2, (%1)" : "+a"(expected) : "r"(word), "r"(next) : "memory");
@@ -132,7 +132,8 @@ def swap_source(target: Target) -> str:
     """Defines emx_swap, the one atomic operation that the rest is made of."""
     if target.bare_metal:
         return _SWAP.format(is_atomic=_IS_LOCK_FREE, for_other_compilers="")
-    return _SWAP.format(is_atomic=f"defined(__linux__) || ({_IS_LOCK_FREE})", for_other_compilers=_FOR_OTHER_COMPILERS)
+    is_atomic = f"defined(__linux__) || ({_IS_LOCK_FREE})"  # where the core has no such instruction, Linux helps
+    return _FOR_MSVC + _SWAP.format(is_atomic=is_atomic, for_other_compilers=_FOR_OTHER_COMPILERS)
 
 
 def waiting_source(parts: int) -> str:

@@ -175,7 +175,7 @@ def _dropped(x: Tensor, ratio: Expr, training: Expr, seed: int | None, mask_type
 @op("Dropout")
 def dropout_by_attributes(x: Tensor, *, node: NodeContext, ratio: float, is_test: int = 1) -> tuple[Tensor, Tensor]:
     y, mask = _dropped(x, const(ratio), const(not is_test), None, x.dtype if node.opset < 10 else BOOL)
-    if node.opset >= 7 and node.wants(1) and node.follows_onnxruntime("whether the mask of inference is true or false"):
+    if node.opset >= 7 and node.wants(1) and node.follows_onnxruntime():
         mask = filled(x.shape, const(False), mask.dtype)
     return y, mask
 

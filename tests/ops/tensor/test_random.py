@@ -111,6 +111,11 @@ def test_each_call_of_a_session_draws_anew_until_the_seed_is_set_again():
             session.seed = seed
 
 
+def test_each_call_of_a_prepared_model_draws_anew():
+    prepared = emx_cgen.backend.prepare(TWO_DRAWS)
+    assert len({prepared.run([])[0].item() for _ in range(5)}) == 5
+
+
 def test_threads_of_a_session_draw_different_numbers():
     session = emx_cgen.load(TWO_DRAWS)
     with ThreadPoolExecutor(4) as pool:
