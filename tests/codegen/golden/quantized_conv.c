@@ -484,6 +484,9 @@ int quantized_conv_run(void *workspace, const int8_t *image, int8_t *features)
 #define EMX_STATIC_WORKSPACE
 #endif
 #ifdef EMX_STATIC_WORKSPACE
+#if defined(_MSC_VER) && !defined(__GNUC__)
+#include <intrin.h>
+#endif
 /* Gives the word, and replaces it if it is `expected`. */
 static uintptr_t emx_swap(volatile uintptr_t *word, uintptr_t expected, uintptr_t next)
 {
@@ -491,7 +494,6 @@ static uintptr_t emx_swap(volatile uintptr_t *word, uintptr_t expected, uintptr_
         (defined(__linux__) || (defined(__GCC_ATOMIC_POINTER_LOCK_FREE) && (__GCC_ATOMIC_POINTER_LOCK_FREE == 2)))
     return __sync_val_compare_and_swap(word, expected, next);
 #elif defined(_MSC_VER)
-    void *_InterlockedCompareExchangePointer(void *volatile *, void *, void *);
     return (uintptr_t)_InterlockedCompareExchangePointer((void *volatile *)word, (void *)next, (void *)expected);
 #elif defined(__TINYC__) && (defined(__x86_64__) || defined(__i386__))
     __asm__ volatile("lock; cmpxchg %2, (%1)" : "+a"(expected) : "r"(word), "r"(next) : "memory");
