@@ -35,7 +35,7 @@ def with_input_values(model: Model, options: Options) -> Model:
     """The model with an initializer for each input that --input-value names."""
     if not options.input_values or model.has_input_values:
         return model
-    infos, state = fed_inputs(model.proto), state_pairs(model.proto, options)
+    infos, state = list(model.proto.graph.input), state_pairs(model.proto, options)
     pins = _pins(infos, options)
     proto = onnx.ModelProto()
     proto.CopyFrom(model.proto)
@@ -54,7 +54,8 @@ def with_input_values(model: Model, options: Options) -> Model:
             raise OptionError(f"{about}: a constant of {shape} is past the limit of {MAX_STATIC_BYTES:,} bytes")
         else:
             value = np.broadcast_to(value, [int(extent) for extent in shape])
-        proto.graph.initializer.append(numpy_helper.from_array(value, info.name))
+        default = next((tensor for tensor in proto.graph.initializer if tensor.name == info.name), None)
+        (default or proto.graph.initializer.add()).CopyFrom(numpy_helper.from_array(value, info.name))
     return replace(model, proto=proto, has_input_values=True)
 
 

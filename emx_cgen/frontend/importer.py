@@ -17,6 +17,7 @@ from emx_cgen.errors import CompileError, InvalidModelError, NeedsFixedExtentErr
 from emx_cgen.frontend import functions, schemas
 from emx_cgen.frontend.axis_hints import MisleadingNamesError
 from emx_cgen.frontend.capacities import with_enough_room
+from emx_cgen.frontend.counted_loops import with_trip_count
 from emx_cgen.frontend.dims import InputDims
 from emx_cgen.frontend.externs import Externs, built_result, declared_result
 from emx_cgen.frontend.given_values import initial_state, with_input_values
@@ -261,6 +262,8 @@ class Importer:
             schemas.check_operands(node, schema, inputs)
         if node.op_type in _COMPARISONS and schema:
             self._room.note_comparison(x for x in inputs if isinstance(x, Tensor))
+        if node.op_type == "Loop" and schema:
+            inputs = with_trip_count(node, inputs, scope.values, self._model)
         if definition:
             return self._apply(definition, node, inputs, attributes, scope, opset, origin)
         if schema and (function := functions.schema_body(schema, node, inputs, opset)):

@@ -13,7 +13,7 @@ from emx_cgen.errors import CompileError, OptionError
 from emx_cgen.frontend.dims import parse_setting
 from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.state_pairs import state_pairs
-from emx_cgen.ir import Expr, Extent, Op, Status, as_expr
+from emx_cgen.ir import INDEX, Expr, Extent, Op, Status, as_expr
 from emx_cgen.ir.expr import Var
 from emx_cgen.ir.graph import Check, Graph
 from emx_cgen.ir.index import polynomial
@@ -148,7 +148,7 @@ def _needed_equal(graph: Graph, pairs: Mapping[str, str]) -> Iterator[tuple[str,
     for test, is_needed in pending:
         if test.op in (Op.AND, Op.OR):
             pending += [(part, is_needed and test.op is Op.AND) for part in test.args]
-        elif test.op is Op.EQUAL and not test.reads and test.args[0].dtype.is_integer:
+        elif test.op is Op.EQUAL and not test.reads and test.args[0].dtype is INDEX:
             terms = {term: factor for term, factor in polynomial(test.args[0] - test.args[1]).items() if factor}
             dims = [term[0] for term in terms if len(term) == 1 and isinstance(term[0], Var)]
             if len(dims) == len(terms) == 2 and not sum(terms.values()) and (is_needed or steady.intersection(dims)):

@@ -38,6 +38,11 @@ def test_one_number_fills_a_pinned_shape():
     assert_close(session.run([X]), [2 * X])
 
 
+def test_a_value_replaces_an_inputs_default():
+    model = parse_model("g (float[2, 3] x, float gain) => (y) { y = Mul(x, gain) }", weights={"gain": np.float32(2)})
+    assert_close(emx_cgen.load(model, input_value="gain=3").run([X]), [3 * X])
+
+
 def test_a_constant_input_decides_a_branch_at_compile_time():
     model = parse_model(
         """g (float[2, 3] x, bool fast) => (y) {
