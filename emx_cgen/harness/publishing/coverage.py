@@ -13,11 +13,16 @@ from emx_cgen.harness.suites.cells import Cell, all_cells
 
 STATES = ("passed", "failed", "refused", "partial", "untested")
 NO_CASE = "no recorded case tests it"
+_ONLY_AT_RUN_TIME = "its recorded cases all have run-time operands"
+RUN_TIME_RULE = (
+    "Shapes, axes, pads and the like are constant in nearly all real models, so a cell is judged with them constant. "
+    "These official and derived cases feed them at run time instead, and count for no cell."
+)
 RULE = (
     "A cell is an operator, one of its versions, and an element type that its schema allows for its data; indices "
-    "and shapes do not count. It is judged if a case with trustworthy expected values tests exactly that. It is "
-    "passed if all such cases pass, failed if one is wrong, flaky or an error, and otherwise refused if one is "
-    "refused. It is partly tested if some pass and the rest did not run."
+    "and shapes do not count. It is judged if a case with trustworthy expected values tests exactly that, with its "
+    "shapes, axes and pads constant. It is passed if all such cases pass, failed if one is wrong, flaky or an error, "
+    "and otherwise refused if one is refused. It is partly tested if some pass and the rest did not run."
 )
 
 
@@ -52,12 +57,18 @@ class Coverage:
         self.knows_all_cells = self.has_derived or ledger.expectations.main.onnx == onnx.__version__
         stated = {parse_cell(text): reason for text, reason in ledger.expectations.unjudged.items()}
         self.judged: dict[Cell, list[Row]] = {}
+        self.run_time: dict[str, list[Row]] = {}  # by operator
         for row in ledger.rows:
+            if row.feeds_shapes:
+                self.run_time.setdefault(row.group, []).append(row)
+                continue
             for cell in row.cells:
                 # An official case does not judge what the derived suite found to be random or unspecified.
                 if cell not in stated:
                     self.judged.setdefault(cell, []).append(row)
-        self.not_judged = {cell: NO_CASE for cell in standard if cell not in self.judged} | stated
+        reasons = dict.fromkeys(standard, NO_CASE)
+        reasons |= {cell: _ONLY_AT_RUN_TIME for rows in self.run_time.values() for row in rows for cell in row.cells}
+        self.not_judged = {cell: reason for cell, reason in reasons.items() if cell not in self.judged} | stated
         self.cells = sorted([*self.judged, *self.not_judged], key=_cell_order)
         self._incomplete = {row.group for row in ledger.rows if row.lacks_cells}
         self.states = [self._states(column) for column in range(len(ledger.subjects))]
@@ -72,7 +83,7 @@ class Coverage:
                 # A case stamped with an older opset may have tested an older version instead.
                 ran_as = [cell] if result.stamped is None else [parse_cell(text) for text in result.cells]
                 for other in ran_as:
-                    statuses[other].add(result.status)
+                    statuses[other] |= row.statuses(column)
                 if cell not in ran_as:
                     statuses[cell].add(UNRECORDED)
         return {cell: state_of(statuses[cell] if cell in self.judged else ()) for cell in self.cells}

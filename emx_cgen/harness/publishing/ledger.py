@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from emx_cgen.harness.derived import suite as derived
 from emx_cgen.harness.derived.names import PATTERNS
 from emx_cgen.harness.records.entries import DERIVED, OFFICIAL_SUITES, Entry, split_cell, suite_of
 from emx_cgen.harness.records.store import Expectations, Subject
@@ -13,6 +14,7 @@ SKIPPED = "skipped"
 UNRECORDED = "unrecorded"
 UNTESTED = ("do_not_run", SKIPPED, UNRECORDED)
 _NO_RESULT = Entry(UNRECORDED)
+_OWN_BACKEND = "emx_cgen.backend"
 
 
 def parse_cell(text: str) -> Cell:
@@ -35,6 +37,22 @@ class Row:
     @property
     def is_official(self) -> bool:
         return self.suite in OFFICIAL_SUITES
+
+    @property
+    def feeds_shapes(self) -> bool:
+        """Whether it tests run-time operands, and so judges no cell."""
+        return self.suite in ("node", DERIVED) and derived.feeds_shapes(self.name, self.group)
+
+    @property
+    def nodes(self) -> list[str]:
+        """What each node of a derived case tests. If this release has another such case, only the entries can say."""
+        case = derived.case_named(self.name) if self.suite == DERIVED else None
+        known = derived.nodes_of(self.name) if case and case.fingerprint == self.main.fingerprint else []
+        return list(dict.fromkeys([*known, *(name for entry in self.results for name in entry.nodes)]))
+
+    def statuses(self, column: int) -> set[str]:
+        """Those of all its nodes."""
+        return {verdict.status for verdict in self.results[column].verdicts(self.name).values()}
 
     @property
     def lacks_cells(self) -> bool:
@@ -75,6 +93,11 @@ class Ledger:
     def remark(self, column: int) -> str:
         """How a column's run differs from a plain one, to follow its label."""
         own, parts = self.expectations.column(self.subjects[column]), []
+        backends = [subject.backend for subject in self.subjects]
+        if backends[column] == _OWN_BACKEND and backends.index(_OWN_BACKEND) == column:
+            parts.append(
+                "is judged under --semantics onnx on every target, which is not the default of compile or load"
+            )
         if own.onnx != self.expectations.main.onnx and re.fullmatch(r"[\w.+]+", own.onnx):
             parts.append(f"was recorded with the cases of onnx {own.onnx}")
         if own.max_opset is not None:

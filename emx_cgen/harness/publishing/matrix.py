@@ -4,9 +4,10 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
+from emx_cgen.harness.derived.operands import SHAPE_LIKE
 from emx_cgen.harness.publishing import cell_tables, same_bits, summary
 from emx_cgen.harness.publishing.cell_tables import LEGEND, SIGNS, by_state
-from emx_cgen.harness.publishing.coverage import Coverage, state_of, type_order
+from emx_cgen.harness.publishing.coverage import RUN_TIME_RULE, Coverage, state_of, type_order
 from emx_cgen.harness.publishing.ledger import SKIPPED, UNRECORDED, UNTESTED, Ledger, Row
 from emx_cgen.harness.publishing.markdown import link, literal, shorten, table
 from emx_cgen.harness.records.entries import DERIVED, STATUSES, Entry
@@ -52,8 +53,11 @@ def render(expectations: Expectations) -> str:
         "A case passes on its suite's own tolerance, with exact shapes, types and integers. It fails with a wrong "
         "result. A clean refusal is recorded as `unsupported`, and anything else is an error. " + summary.ULP_RULE,
         *_totals(ledger),
+        *_node_totals(ledger),
+        *_widened(ledger),
         *same_bits.section(expectations),
         *(cell_tables.totals(coverage) if coverage.has_derived else []),
+        *_run_time(coverage),
         *_operators(ledger),
     ]
     closing = [*(cell_tables.not_judged(coverage) if coverage.has_derived else []), *_causes(ledger), *_marked(ledger)]
@@ -98,6 +102,53 @@ def _totals(ledger: Ledger) -> list[str]:
     return ["## Totals", table(["Backend", "Target", "Suite", *counts, "Share passed"], rows), *sentences]
 
 
+def _node_totals(ledger: Ledger) -> list[str]:
+    if DERIVED not in ledger.suites:
+        return []
+    rows = []
+    for subject, counts in zip(ledger.subjects, summary.node_totals(ledger)):
+        rest = [
+            counts["flaky"],
+            sum(counts[status] for status in UNTESTED),
+            summary.share(counts["pass"], counts.total()),
+        ]
+        rows.append([literal(ledger.label(subject)), counts.total(), *(counts[status] for status in STATUSES), *rest])
+    return [
+        "## Nodes of the derived cases",
+        "A derived case holds up to eight nodes. Each has its own verdict, and the case has the worst of them.",
+        table(["Backend", "Nodes", "Passed", "Failed", "Refused", "Error", "Flaky", "Untested", "Share passed"], rows),
+    ]
+
+
+def _widened(ledger: Ledger) -> list[str]:
+    lines = []
+    for row in ledger.rows:
+        sharing = defaultdict(list)
+        for subject, entry in zip(ledger.subjects, row.results):
+            if entry.widened:
+                sharing[entry.status, summary.widening(entry), entry.widened_reason].append(ledger.short_label(subject))
+        for (status, bounds, reason), labels in sharing.items():
+            lines.append([literal(row.name), literal(", ".join(labels)), _word(status), bounds, literal(reason)])
+    text = "These cases are held to a wider tolerance than their suite's. The totals count them by this result."
+    headings = ["Case", "On", "Result", "Tolerance", "Reason"]
+    return ["## Widened tolerances", text, table(headings, lines)] if lines else []
+
+
+def _run_time(coverage: Coverage) -> list[str]:
+    ledger = coverage.ledger
+    columns = range(len(ledger.subjects))
+    lines = [
+        [
+            literal(operator),
+            literal(", ".join(SHAPE_LIKE[operator])),
+            *(_score([row.results[column] for row in rows]) for column in columns),
+        ]
+        for operator, rows in sorted(coverage.run_time.items())
+    ]
+    headings = ["Operator", "Operands", *(literal(ledger.short_label(subject)) for subject in ledger.subjects)]
+    return ["## Run-time operands", f"{RUN_TIME_RULE} {LEGEND}", table(headings, lines)] if lines else []
+
+
 def _operators(ledger: Ledger) -> list[str]:
     own_cases = defaultdict(list)
     for row in ledger.official:
@@ -109,7 +160,7 @@ def _operators(ledger: Ledger) -> list[str]:
             scores = [_score([row.results[column] for row in own]) for column in range(len(ledger.subjects))]
             ulp = summary.worst_ulp(row.main for row in own)
             tested = _tested(ledger, own)
-            lines.append([literal(operator), *tested, scores[0], "" if ulp is None else ulp, *scores[1:]])
+            lines.append([literal(operator), *tested, scores[0], ulp, *scores[1:]])
         elif operator in ledger.expectations.operators:
             users = [row.main for row in ledger.official if operator in row.main.ops]
             none = "no official case" if ledger.knows_all_cases else "no recorded case"
@@ -154,7 +205,7 @@ def _score(entries: list[Entry]) -> str:
 
 
 def _causes(ledger: Ledger) -> list[str]:
-    causes = summary.causes(row.main for row in ledger.rows)
+    causes = summary.causes(entry for row in ledger.rows for entry in row.main.verdicts(row.name).values())
     if not causes:
         return []
     rows = [
@@ -163,7 +214,7 @@ def _causes(ledger: Ledger) -> list[str]:
     ]
     if rest := causes[_CAUSES_SHOWN:]:
         rows.append([f"{len(rest)} rarer causes", "", sum(count for _, _, count in rest), ""])
-    return ["## Causes", table(["Cause", "Result", "Cases", ""], rows)]
+    return ["## Causes", table(["Cause", "Result", "Cases or nodes", ""], rows)]
 
 
 def _word(status: str) -> str:
@@ -176,10 +227,12 @@ def _marked(ledger: Ledger) -> list[str]:
     for row in ledger.rows:
         sharing = defaultdict(list)
         for subject, entry in zip(ledger.subjects, row.results):
-            if entry.is_marked:
-                sharing[entry.status, entry.reason, entry.link].append(ledger.short_label(subject))
-        for (status, reason, address), labels in sharing.items():
-            lines.append([literal(row.name), literal(", ".join(labels)), _word(status), literal(reason), link(address)])
+            for name, own in entry.verdicts(row.name).items():
+                if own.is_marked:
+                    mark = _word(own.status) + f" ({', '.join(own.allows)})" * bool(own.allows)
+                    sharing[name, mark, own.reason, own.link].append(ledger.short_label(subject))
+        for (name, mark, reason, address), labels in sharing.items():
+            lines.append([literal(name), literal(", ".join(labels)), mark, literal(reason), link(address)])
     return ["## Flaky and do-not-run cases", table(["Case", "On", "Mark", "Reason", "Link"], lines)] if lines else []
 
 
@@ -189,15 +242,16 @@ def _not_passing(ledger: Ledger, reason_width: int) -> list[str]:
         if column and not ledger.expectations.is_target(subject):
             continue
         found = [
-            (row, entry)
+            (row.suite, name, entry)
             for row in ledger.rows
-            if (entry := row.results[column]).status not in ("pass", "flaky", *UNTESTED) or entry.status == SKIPPED
-            if not column or entry.explanation != row.main.explanation
+            for name, entry in row.results[column].verdicts(row.name).items()
+            if entry.status not in ("pass", "flaky", *UNTESTED) or entry.status == SKIPPED
+            if not column or entry.explanation != row.main.verdicts(row.name).get(name, row.main).explanation
         ]
-        derived = [pair for pair in found if pair[0].suite == DERIVED]
+        derived = [item for item in found if item[0] == DERIVED]
         lines = [
-            [literal(row.name), _word(entry.status), literal(entry.stage), literal(shorten(entry.reason, reason_width))]
-            for row, entry in [pair for pair in found if pair[0].suite != DERIVED] + derived[:_DERIVED_LISTED]
+            [literal(name), _word(entry.status), literal(entry.stage), literal(shorten(entry.reason, reason_width))]
+            for _, name, entry in [item for item in found if item[0] != DERIVED] + derived[:_DERIVED_LISTED]
         ]
         if rest := derived[_DERIVED_LISTED:]:
             lines.append([f"{len(rest)} more derived cases, listed on the site", "", "", ""])

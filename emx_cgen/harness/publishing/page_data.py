@@ -3,7 +3,10 @@
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from emx_cgen.harness.publishing.coverage import NO_CASE, RULE, STATES, Coverage, type_order
+from emx_cgen.harness.derived.operands import SHAPE_LIKE
+from emx_cgen.harness.publishing.coverage import NO_CASE, RULE, RUN_TIME_RULE, STATES, Coverage, type_order
+from emx_cgen.harness.publishing.ledger import Row
+from emx_cgen.harness.publishing.summary import widening
 from emx_cgen.harness.records.entries import OFFICIAL_SUITES, Entry, is_link
 
 
@@ -23,11 +26,18 @@ def page_data(coverage: Coverage) -> dict[str, Any]:
     type_names = {cell.type for cell in coverage.cells}.union(*(row.main.types for row in ledger.rows))
     types, groups = _Numbering(sorted(type_names, key=type_order)), _Numbering(ledger.groups())
     cell_numbers, reasons, results = _Numbering(coverage.cells), _Numbering([""]), _Numbering()
+    titles = _Numbering()
 
     def result(entry: Entry) -> int:
         ulp, error = (entry.max_ulp, float(f"{entry.max_abs_error or 0:.2g}")) if entry.status == "pass" else (None, 0)
         link = entry.link if is_link(entry.link) else ""
-        return results[entry.status, ulp, error, entry.stage, reasons[entry.reason], link, entry.stamped]
+        widened = reasons[f"{widening(entry)}: {entry.widened_reason}" if entry.widened else ""]
+        return results[entry.status, ulp, error, entry.stage, reasons[entry.reason], link, entry.stamped, widened]
+
+    def nodes(row: Row) -> list[list[Any]]:
+        """Each node's name and, where a column tells the nodes apart, its results."""
+        differ = any(entry.nodes for entry in row.results)
+        return [[titles[name], *(result(entry.node(name)) for entry in row.results if differ)] for name in row.nodes]
 
     cases = [
         [
@@ -38,6 +48,8 @@ def page_data(coverage: Coverage) -> dict[str, Any]:
             [cell_numbers[cell] for cell in row.cells],
             [types[name] for name in ([cell.type for cell in row.cells] or row.main.types)],
             [result(entry) for entry in row.results],
+            nodes(row),
+            int(row.feeds_shapes),
             *([ledger.versions(row)] if row.lacks_cells else []),
         ]
         for row in ledger.rows
@@ -65,6 +77,7 @@ def page_data(coverage: Coverage) -> dict[str, Any]:
         "cells": cells,
         "results": list(results),
         "reasons": list(reasons),
+        "titles": list(titles),
         "groups": list(groups),
         "types": list(types),
         "suites": ledger.suites,
@@ -75,5 +88,7 @@ def page_data(coverage: Coverage) -> dict[str, Any]:
         "knowsAllCells": coverage.knows_all_cells,
         "noCase": NO_CASE,
         "cellRule": RULE,
+        "runTimeRule": RUN_TIME_RULE,
+        "runTimeOperands": {operator: SHAPE_LIKE[operator] for operator in coverage.run_time},
         "cellRemark": coverage.remark(),
     }

@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from emx_cgen.harness.publishing.ledger import SKIPPED, UNRECORDED, Ledger
-from emx_cgen.harness.records.entries import MARKS, OFFICIAL_SUITES, STATUSES, Entry
+from emx_cgen.harness.records.entries import DERIVED, MARKS, OFFICIAL_SUITES, STATUSES, TOGETHER, Entry
 from emx_cgen.harness.records.verdicts import HEADROOM
 
+WITHIN_EPSILON = "≤ 1 ε"
 ULP_RULE = (
     "ULP is the distance from the expected value in steps of the output's type. A difference of at most one machine "
-    f"epsilon counts as 0, so 0 ULP need not be exact. A later run may show up to {HEADROOM}."
+    f"epsilon counts as 0 and is shown as {WITHIN_EPSILON}, though in a narrow type it can be many steps. "
+    f"A later run may show up to {HEADROOM}."
 )
 
 
@@ -34,7 +36,9 @@ def official_remark(ledger: Ledger) -> str:
     if not ledger.knows_all_cases:
         return "recorded cases only"
     counts = Counter(row.main.status for row in ledger.official)
+    counts["widened"] = passes(row.main for row in ledger.official if row.main.widened)
     words = {UNRECORDED: "not recorded", SKIPPED: "skipped", "do_not_run": "marked do-not-run", "flaky": "flaky"}
+    words["widened"] = "passing with a widened tolerance"
     return ", ".join(f"{counts[status]} {word}" for status, word in words.items() if counts[status])
 
 
@@ -53,13 +57,31 @@ def totals(ledger: Ledger) -> list[dict[str, Any]]:
     return lines
 
 
-def worst_ulp(entries: Iterable[Entry]) -> int | None:
-    return max((e.max_ulp for e in entries if e.status == "pass" and e.max_ulp is not None), default=None)
+def node_totals(ledger: Ledger) -> list[Counter[str]]:
+    """For each subject, the statuses of the nodes of the derived cases. A pattern counts as one node."""
+    counts: list[Counter[str]] = [Counter() for _ in ledger.subjects]
+    for row in (row for row in ledger.rows if row.suite == DERIVED):
+        names = [name for name in row.nodes if name != TOGETHER] or [""]
+        for own, entry in zip(counts, row.results):
+            own.update(entry.node(name).status for name in names)
+    return counts
+
+
+def worst_ulp(entries: Iterable[Entry]) -> str:
+    """Of the passes. It is 0 only if they are all exact."""
+    measured = [entry for entry in entries if entry.status == "pass" and entry.max_ulp is not None]
+    if worst := max((entry.ulp for entry in measured), default=0):
+        return str(worst)
+    return "0" * bool(measured) if all(entry.is_exact for entry in measured) else WITHIN_EPSILON
+
+
+def widening(entry: Entry) -> str:
+    return "rtol {:g}, atol {:g}".format(*entry.widened) if entry.widened else ""
 
 
 def causes(entries: Iterable[Entry]) -> list[tuple[str, str, int]]:
     """(status, cause, count), commonest first. Reasons that differ only in names, shapes and numbers are one cause."""
-    counts = Counter((entry.status, _cause(entry.reason)) for entry in entries if entry.status in STATUSES[1:])
+    counts = Counter((entry.status, _cause(entry.cause)) for entry in entries if entry.status in STATUSES[1:])
     return sorted(((*key, count) for key, count in counts.items()), key=lambda row: (-row[2], row))
 
 

@@ -88,7 +88,7 @@ def test_reasons_are_whole_and_stay_text_and_marks_have_their_links(page, tmp_pa
 
 def test_the_histogram_filters_and_the_table_sorts_by_ulp(page, site):
     page.goto(site)
-    assert "at most one machine epsilon counts as 0" in page.inner_text(".pair")
+    assert "0 is exact, and ≤ε is off by at most one machine epsilon" in page.inner_text(".pair")
     assert page.inner_text(".case:has(th:text-is('test_abs')) .chosen") == "✓ ≤ 1 ε"
     page.click("#ulp a:has-text('≤64')")
     assert (names(page), page.input_value("[name=ulp]")) == (["test_resize_cubic"], "17-64")

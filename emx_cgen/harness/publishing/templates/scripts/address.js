@@ -3,6 +3,7 @@
 const VIEWS = {
   operators: ["Cases", "q backend operator version type suite status compare ulp sort"],
   heatmap: ["Operator × version × type", "q backend operator version type cell compare"],
+  runtime: ["Run-time operands", "backend"],
   gaps: ["Not judged", "q operator version type"],
   disagreements: ["Disagreements", "q operator"],
   trend: ["Trend", ""],
@@ -18,7 +19,7 @@ const CHOICES = {
   operator: ["operator", named(data.groups)],
   version: ["version", named(unique(cells.map((cell) => cell.version)).sort((a, b) => a - b))],
   type: ["type", named(data.types)],
-  suite: ["suite", named(unique(["official", ...data.suites]))],
+  suite: ["suite", named(unique(["official", ...data.suites, ...(cases.some((item) => item.feedsShapes) ? [RUN_TIME] : [])]))],
   status: ["result", [...named(["not passing"]), ...labelled(STATUSES)]],
   cell: ["result", [...named([]), ...labelled(CELL_STATES)]],
   compare: [

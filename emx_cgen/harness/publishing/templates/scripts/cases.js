@@ -8,6 +8,10 @@ const worstStatus = (counts) => Object.keys(STATUSES).find((status) => counts[st
 const ulpOf = (item) => item.results[state.column].ulp ?? -1; // only passes have one, and not all of them
 const worstUlp = (items) => items.reduce((worst, item) => Math.max(worst, ulpOf(item)), -1);
 const columnClass = (column) => (column === state.column ? "result chosen" : "result");
+const columnHeadings = () =>
+  columns.map((column, index) =>
+    heading(breakingAtDots(column.short), { class: columnClass(index), title: column.label }),
+  );
 const tableWidth = columns.length + 4;
 
 function caseTotals(selected) {
@@ -33,21 +37,21 @@ function histogram() {
     // A logarithmic height, or the exact cases would flatten all the others.
     const height = (130 * Math.log1p(counts[index])) / Math.log1p(Math.max(1, ...counts));
     const short = high >= 1024 ? `${high / 1024}k` : high;
-    const tick = high === Infinity ? "more" : low === high ? `${low}` : `≤${short}`;
+    const tick = high === Infinity ? "more" : low === WITHIN_EPSILON ? "≤ε" : low === high ? `${low}` : `≤${short}`;
     const parts = [figure(counts[index]), element("i", { style: `height: ${height}px` }), element("span", {}, tick)];
     if (!counts[index]) return element("div", {}, parts);
     const chosen = state.ulp === name;
     const attributes = {
       "data-key": `ulp ${name}`,
       "aria-current": chosen ? "true" : undefined,
-      "aria-label": `${counted(counts[index], "case")} with ${name} ULP`,
+      "aria-label": `${counted(counts[index], "case")} ${low === WITHIN_EPSILON ? "within one epsilon" : `with ${name} ULP`}`,
     };
     return link(chosen ? { ulp: "" } : { ulp: name, sort: "ulp" }, attributes, parts);
   });
   const unmeasured = ulps.filter((ulp) => ulp < 0).length;
   const rule =
     "Passing cases by their worst distance from the expected value, in steps of the output's type (ULP); " +
-    "log scale. A difference of at most one machine epsilon counts as 0. A bar leads to its cases." +
+    "log scale. 0 is exact, and ≤ε is off by at most one machine epsilon. A bar leads to its cases." +
     (unmeasured ? ` No ULP is recorded for ${counted(unmeasured, "further case")}.` : "");
   return panel(
     `Accuracy on ${columns[state.column].label}`,
@@ -59,19 +63,19 @@ function histogram() {
 function resultCell(result, column) {
   const attributes = { class: columnClass(column) };
   if (result.ulp === null) return element("td", attributes, chip(result.status, STATUSES[result.status][0]));
-  const withinEpsilon = result.error && !result.ulp;
+  const withinEpsilon = result.ulp === WITHIN_EPSILON;
   const title = `largest absolute error: ${result.error}${withinEpsilon ? ", within one machine epsilon" : ""}`;
   return element("td", attributes, chip("pass", withinEpsilon ? "≤ 1 ε" : `${figure(result.ulp)} ULP`, title));
 }
 
 // One line for each different thing that the columns have to say, the chosen column's first.
-function remarkLines(item) {
+function remarkLines(results) {
   const order = unique([state.column, ...columns.keys()]).filter(
-    (column) => item.results[column].reason || item.results[column].stamp,
+    (column) => results[column].reason || results[column].stamp || results[column].widened,
   );
-  const text = ({ status, stage, reason, link: url, stamp }) => JSON.stringify([status, stage, reason, url, stamp]);
-  return [...groupBy(order, (column) => text(item.results[column])).values()].map((sharing) => {
-    const { status, stage, reason, link: url, stamp } = item.results[sharing[0]];
+  const text = (result) => JSON.stringify({ ...result, ulp: 0, error: 0 });
+  return [...groupBy(order, (column) => text(results[column])).values()].map((sharing) => {
+    const { status, stage, reason, link: url, stamp, widened } = results[sharing[0]];
     const outcome =
       STATUSES[status][0] +
       (stage && status !== "pass" ? ` at ${stage}` : "") +
@@ -85,8 +89,35 @@ function remarkLines(item) {
       ` ${outcome}${reason ? ": " : ""}`,
       element("span", {}, reason),
       source,
+      widened ? [". Its tolerance is widened to ", element("span", {}, widened)] : [],
     );
   });
+}
+
+function remarkRows(results) {
+  const lines = remarkLines(results);
+  return lines.length ? [element("tr", { class: "reasons" }, element("td", { colspan: tableWidth }, lines))] : [];
+}
+
+// A node has a row of its own where the nodes differ in some column. A result that they share stays with the case.
+function nodeRows(item) {
+  if (!item.nodes.some((node) => node.results.length)) {
+    const names = element("td", { colspan: tableWidth }, `Tests ${item.nodes.map((node) => node.name).join(", ")}`);
+    return [...(item.nodes.length ? [element("tr", { class: "node" }, names)] : []), ...remarkRows(item.results)];
+  }
+  const shared = item.results.map((result, column) => item.nodes.every((node) => node.results[column] === result));
+  const ofCase = item.results.map((result, column) => (shared[column] ? result : { ...result, reason: "", link: "" }));
+  const rows = item.nodes.flatMap(({ name, results }) => [
+    element(
+      "tr",
+      { class: "node" },
+      element("th", { scope: "row" }, name),
+      ["fact", "fact", "worst"].map((kind) => element("td", { class: kind })),
+      results.map(resultCell),
+    ),
+    ...remarkRows(results.map((result, column) => (shared[column] ? {} : result))),
+  ]);
+  return [...remarkRows(ofCase), ...rows];
 }
 
 function caseRows(item) {
@@ -98,14 +129,11 @@ function caseRows(item) {
     { class: "case" },
     element("th", { scope: "row" }, item.name),
     element("td", { class: "fact" }, versions || (item.opset ? `opset ${item.opset}` : "")),
-    element("td", { class: "fact" }, types),
+    element("td", { class: "fact" }, types, item.feedsShapes ? `, with ${RUN_TIME}` : ""),
     element("td", { class: "worst" }),
     item.results.map(resultCell),
   );
-  const lines = remarkLines(item);
-  return lines.length
-    ? [row, element("tr", { class: "reasons" }, element("td", { colspan: tableWidth }, lines))]
-    : [row];
+  return [row, ...nodeRows(item)];
 }
 
 // The versions or the types that the cases test, each under its worst result, and the standard's others as untested.
@@ -153,7 +181,7 @@ function operatorBody(group, items, openByDefault) {
     element("th", { scope: "row" }, toggle),
     testedFact(group, items, "version"),
     testedFact(group, items, "type"),
-    element("td", { class: "worst" }, worst < 0 ? "" : figure(worst)),
+    element("td", { class: "worst" }, worst < 0 ? "" : ulpFigure(worst)),
     columns.map((_, column) => scoreCell(items, column)),
   );
   const body = element("tbody", {}, row);
@@ -211,9 +239,7 @@ function operatorTable(selected) {
     heading("Versions tested", { class: "fact versions" }),
     heading("Data types tested", { class: "fact types" }),
     sorter("Worst ULP", "ulp", "descending", { class: "worst" }),
-    columns.map((column, index) =>
-      heading(breakingAtDots(column.short), { class: columnClass(index), title: column.label }),
-    ),
+    columnHeadings(),
   );
   return element("table", { id: "operators", class: "arrows", style: `--columns: ${columns.length}` }, head, bodies);
 }
@@ -223,4 +249,28 @@ function casesView() {
   const count = `${figure(selected.length)} of ${counted(cases.length, "case")}`;
   if (!selected.length) return [count, emptyResult(selectCases, "case")];
   return [count, element("div", { class: "pair" }, caseTotals(selected), histogram()), operatorTable(selected)];
+}
+
+function runTimeView() {
+  const selected = cases.filter((item) => item.feedsShapes);
+  const tally = { name: "Cases passed", counts: columns.map((_, column) => statusCounts(selected, column)) };
+  const byOperator = groupBy(selected, (item) => item.group);
+  const rows = [...byOperator.keys()].sort().map((operator) => {
+    const target = { ...NO_FILTERS, view: "operators", suite: RUN_TIME, operator };
+    return element(
+      "tr",
+      {},
+      element("th", { scope: "row" }, link(target, { "data-key": `runtime ${operator}` }, operator)),
+      element("td", { class: "fact" }, data.runTimeOperands[operator].join(", ")),
+      columns.map((_, column) => scoreCell(byOperator.get(operator), column)),
+    );
+  });
+  const head = headingRow(heading("Operator"), heading("Operands", { class: "fact" }), columnHeadings());
+  const style = `--columns: ${columns.length}`;
+  const totals = panel("Backends", backendBars([tally]), legend(present(Object.assign({}, ...tally.counts))));
+  return [
+    counted(selected.length, "case"),
+    element("div", { class: "pair" }, totals, panel("A capability of its own", element("p", {}, data.runTimeRule))),
+    element("table", { id: "operators", class: "arrows", style }, head, element("tbody", {}, rows)),
+  ];
 }

@@ -21,8 +21,11 @@ const CELL_STATES = {
   partial: ["partly tested", "◐"],
   untested: ["untested", "○"],
 };
+const RUN_TIME = "run-time operands";
+const WITHIN_EPSILON = 0.5; // stands for the ULP of a result that is not exact, but counts as 0
 const ULP_RANGES = [
   [0, 0],
+  [WITHIN_EPSILON, WITHIN_EPSILON, "epsilon"],
   [1, 1],
   [2, 4],
   [5, 16],
@@ -31,16 +34,21 @@ const ULP_RANGES = [
   [257, 1024],
   [1025, 4096],
   [4097, Infinity],
-].map(([low, high]) => ({ low, high, name: low === high ? `${low}` : `${low}-${high === Infinity ? "" : high}` }));
+].map(([low, high, name]) => ({
+  low,
+  high,
+  name: name || (low === high ? `${low}` : `${low}-${high === Infinity ? "" : high}`),
+}));
 
-const results = data.results.map(([status, ulp, error, stage, reason, link, stamp]) => ({
+const results = data.results.map(([status, ulp, error, stage, reason, link, stamp, widened]) => ({
   status,
-  ulp,
+  ulp: ulp === 0 && error ? WITHIN_EPSILON : ulp,
   error,
   stage,
   reason: data.reasons[reason],
   link,
   stamp,
+  widened: data.reasons[widened],
 }));
 const cells = data.cells.map(([operator, version, type, reason], index) => ({
   operator: data.groups[operator],
@@ -50,14 +58,18 @@ const cells = data.cells.map(([operator, version, type, reason], index) => ({
   states: columns.map((column) => data.states[column.cells[index]]),
   cases: [],
 }));
-const cases = data.cases.map(([name, suite, group, opset, tested, types, outcomes, versions]) => {
-  const item = { name, suite: data.suites[suite], group: data.groups[group], opset };
+const cases = data.cases.map(([name, suite, group, opset, tested, types, outcomes, nodes, feedsShapes, versions]) => {
+  const item = { name, suite: data.suites[suite], group: data.groups[group], opset, feedsShapes };
   item.cells = tested.map((index) => cells[index]);
   item.types = types.map((index) => data.types[index]); // of its data; without cells, of its inputs and outputs
   item.lacksCells = Boolean(versions); // it may test a cell, but its entry does not say which
   item.versions = versions || item.cells.map((cell) => cell.version);
   item.results = outcomes.map((index) => results[index]);
-  for (const cell of item.cells) cell.cases.push(item);
+  item.nodes = nodes.map(([title, ...own]) => ({
+    name: data.titles[title],
+    results: own.map((index) => results[index]), // empty if every node has the case's results
+  }));
+  if (!feedsShapes) for (const cell of item.cells) cell.cases.push(item);
   return item;
 });
 

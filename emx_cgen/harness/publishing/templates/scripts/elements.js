@@ -15,6 +15,7 @@ const link = (changes, attributes, ...children) =>
   Object.assign(element("a", { href: address(changes), ...attributes }, ...children), { changes });
 const numberFormat = new Intl.NumberFormat("en");
 const figure = (number) => numberFormat.format(number);
+const ulpFigure = (ulp) => (ulp === WITHIN_EPSILON ? "≤ 1 ε" : figure(ulp));
 const counted = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
 const wordsOf = (status) => STATUSES[status] || CELL_STATES[status];
 const chip = (status, text, title) =>

@@ -5,11 +5,13 @@ const moreFilters = document.getElementById("more-filters");
 const DRAW = {
   operators: casesView,
   heatmap: cellsView,
+  runtime: runTimeView,
   gaps: gapsView,
   disagreements: disagreementsView,
   trend: trendView,
 };
 const SIZES = {
+  runtime: Object.keys(data.runTimeOperands).length,
   gaps: cells.some((cell) => cell.cases.length) ? cells.filter((cell) => cell.notJudged).length : 0,
   disagreements: data.disagreements.length,
 };

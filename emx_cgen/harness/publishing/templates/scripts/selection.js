@@ -2,9 +2,10 @@
 
 const cellText = (cell) => `${cell.operator}-${cell.version} ${cell.type}`.toLowerCase();
 for (const item of cases) {
-  item.text = `${[item.name, item.group, item.suite, ...item.types].join(" ").toLowerCase()} ${item.cells.map(cellText)}`;
+  const words = [item.name, item.group, item.suite, ...item.types, ...item.nodes.map((node) => `${item.name}/${node.name}`)];
+  item.text = `${words.join(" ").toLowerCase()} ${item.cells.map(cellText)}`;
 }
-for (const result of results) result.text = result.reason.toLowerCase();
+for (const result of results) result.text = `${result.reason} ${result.widened && `widened ${result.widened}`}`.toLowerCase();
 
 // The column that a word names: by its whole target or backend, or by a part that nothing else has.
 function columnNamed(word) {
@@ -53,7 +54,8 @@ const cellFits = (cell, { operator, version, type }) =>
 
 function caseFits(item, settings) {
   const { operator, version, type, suite } = settings;
-  if (suite && item.suite !== suite && !(suite === "official" && isOfficial(item))) return false;
+  const suites = [item.suite, isOfficial(item) && "official", item.feedsShapes && RUN_TIME];
+  if (suite && !suites.includes(suite)) return false;
   if (item.cells.some((cell) => cellFits(cell, settings))) return true;
   return (
     (!version || item.versions.includes(Number(version))) &&
@@ -68,12 +70,14 @@ function selectCases(settings) {
   const compared = comparison(settings);
   return cases.filter((item) => {
     const result = item.results[column];
+    const verdicts = [result, ...item.nodes.map((node) => node.results[column] || result)];
+    const hasStatus = status === "pass" ? isPass(result.status) : verdicts.some((own) => own.status === status);
     return (
-      (!status || (status === "not passing" ? result.status !== "pass" : result.status === status)) &&
+      (!status || (status === "not passing" ? result.status !== "pass" : hasStatus)) &&
       (!range || (result.ulp !== null && range.low <= result.ulp && result.ulp <= range.high)) &&
       caseFits(item, settings) &&
       search.types.every((type) => item.types.includes(type)) &&
-      search.words.every((word) => item.text.includes(word) || result.text.includes(word)) &&
+      search.words.every((word) => item.text.includes(word) || verdicts.some((own) => own.text.includes(word))) &&
       (!settings.compare || compared(item.results.map((other) => other.status)))
     );
   });
