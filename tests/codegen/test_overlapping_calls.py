@@ -1,4 +1,4 @@
-"""NAME from several threads, on a small stack, from an interrupt, and after a fork."""
+"""NAME from several threads, on a small stack, and from an interrupt."""
 
 import platform
 import subprocess
@@ -93,27 +93,32 @@ def test_a_call_never_waits_for_one_that_it_has_interrupted(tmp_path, options, r
 
 
 @pytest.mark.parametrize("bound", ["N<=50000", None])
-def test_a_child_does_not_wait_for_a_call_that_stayed_in_its_parent(tmp_path, bound):
+def test_waiting_for_a_call_that_does_not_end_gives_a_status(tmp_path, bound):
     write_model(tmp_path, MODEL, trace_layers=True, input_dim=bound)
-    source = """#include <sys/wait.h>
-    #include <unistd.h>
-    static void pause_once(void);
+    source = """static void pause_once(void);
     #define EMX_AFTER_LAYER(step) pause_once()
     #include "model.c"
     %s
-    static void *forking(void *unused) {
-        int outcome = 1;
-        if (fork() == 0) { alarm(60); _exit(call(50000, 2)); }
-        EXPECT(wait(&outcome) > 0 && outcome == 0);
-        return unused;
-    }
+    static void *waiting(void *unused) { EXPECT(call(50000, 2) == MODEL_BUSY); return unused; }
     static void pause_once(void) {
         static int calls;
         pthread_t thread;
-        if (calls++ == 0) { EXPECT(!pthread_create(&thread, NULL, forking, NULL) && !pthread_join(thread, NULL)); }
+        if (calls++ == 0) { EXPECT(!pthread_create(&thread, NULL, waiting, NULL) && !pthread_join(thread, NULL)); }
     }
-    int main(void) { EXPECT(call(50000, 1) == MODEL_OK); return 0; }"""
-    run_main(tmp_path, source % CALLER, "-pthread")
+    int main(void) { EXPECT(call(50000, 1) == MODEL_OK && call(50000, 3) == MODEL_OK); return 0; }"""
+    for spins in (0, 10000):
+        run_main(tmp_path, source % CALLER, "-pthread", f"-DMODEL_MOST_SPINS={spins}")
+
+
+@pytest.mark.parametrize("target", ["generic", "native"])
+@pytest.mark.parametrize("bound", ["N<=8", "N<=2000", None])
+def test_hosted_code_needs_only_iso_c(tmp_path, target, bound):
+    compilation = write_model(tmp_path, MODEL, target=target, input_dim=bound)
+    build(tmp_path, "-c", "-fno-stack-protector", *compilation.target.flags, "model.c")
+    needed = subprocess.check_output(["nm", "-uj", "model.o"], cwd=tmp_path, text=True).split()
+    # errno is a call of the C library, and GCC's own runtime holds the atomics of AArch64.
+    own = {name for name in needed if not name.startswith("__aarch64_cas")}
+    assert own <= {"memcpy", "memmove", "memset", "__errno_location", "_GLOBAL_OFFSET_TABLE_"}
 
 
 def test_a_limit_that_the_user_sets_keeps_the_workspace_on_the_stack(tmp_path):

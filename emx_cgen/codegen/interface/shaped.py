@@ -46,7 +46,7 @@ class ShapedEntry:
         static = [f"static {union[0]}", *union[1:], f"}} workspace {section};"]
         static += self._claimed("1", "workspace.bytes")
         is_small = size <= SMALL_WORKSPACE and not self._target.bare_metal
-        helpers = [*self._section(), claim_source(not is_small and not self._target.bare_metal)]
+        helpers = [*self._section(), claim_source(self._prefix, not is_small and not self._target.bare_metal)]
         if not is_small:
             return self._function([swap_source(self._target), *helpers], static, True)
         choice = [f"#if defined({section}) || !({IS_HOSTED})", "#define EMX_STATIC_WORKSPACE", "#endif"]
@@ -70,7 +70,7 @@ class ShapedEntry:
         if self._target.bare_metal:
             helpers, body = self._helpers("", []), [f"#if {LACKS_VLA}", fixed]
         else:
-            helpers = self._helpers(spares, [*self._section(), waiting_source(PARTS)])
+            helpers = self._helpers(spares, [*self._section(), waiting_source(self._prefix, PARTS)])
             body = [f"#ifdef {spares}", f"if (workspace_bytes > {SMALL_WORKSPACE}u) {{", *indented(static), "}"]
             body += [small, f"#elif {LACKS_VLA}", fixed]
         return self._function(helpers, [*body, "#else", fitted, "#endif", *self._call("workspace")], False, start)

@@ -1,7 +1,7 @@
 """How calls of NAME that overlap in time share its static memory.
 
-On a hosted system a call waits for another thread. Nothing ever waits for a call that cannot go on meanwhile: one
-that it has interrupted, or one that was running in the parent of a fork.
+On a hosted system a call waits for another thread. It spins, because the C calls no operating system, and only for so
+long, because the other call may never end. Nothing waits for a call that it has interrupted.
 """
 
 from __future__ import annotations
@@ -48,64 +48,77 @@ _FOR_OTHER_COMPILERS = """\
 
 _WAITING = """\
 #include <errno.h>
-#ifdef _WIN32
-__declspec(dllimport) unsigned long __stdcall SleepEx(unsigned long, int);
-#define EMX_PROCESS 0
-#define EMX_PAUSE() SleepEx(1u, 0)
-#else
-#include <poll.h>
-int getpid(void);
-#define EMX_PROCESS getpid()
-#define EMX_PAUSE() poll(NULL, 0u, 1)
-#endif
-#define EMX_PROCESS_BITS ((sizeof(uintptr_t) > 4u) ? 24u : 8u)
 
-/* The caller that uses each part of the static workspace, or 0. Its low bits are its process, the rest its thread. */
+#ifndef {prefix}_MOST_SPINS
+#define {prefix}_MOST_SPINS 2000000000u
+#endif
+
+/* The thread that uses each part of the static workspace, or 0; and one that has waited long, which goes first. */
 static volatile uintptr_t emx_users[{parts}];
-static volatile uintptr_t emx_is_awaited;
+static volatile uintptr_t emx_next_user;
+
+/* Reads the word, and tells the CPU that it is spinning if another thread has set it. */
+static uintptr_t emx_look(const volatile uintptr_t *word)
+{{
+#ifdef __GNUC__
+    const uintptr_t found = __atomic_load_n(word, __ATOMIC_RELAXED);
+    if (found != 0u) {{
+#if defined(__x86_64__) || defined(__i386__)
+        __asm__ volatile("pause");
+#elif defined(__aarch64__)
+        __asm__ volatile("isb");
+#endif
+    }}
+    return found;
+#else
+    return *word;
+#endif
+}}
 
 static void emx_release(int first, int count)
 {{
     for (int part = first; part < (first + count); ++part) {{
-        (void)emx_swap(&emx_users[part], emx_swap(&emx_users[part], 0u, 0u), 0u);
+        (void)emx_swap(&emx_users[part], (uintptr_t)&errno, 0u);
     }}
 }}
 
-/* Takes `count` parts in a row and gives the first, or -1 if it would wait for a call that it has interrupted. */
+/* Takes `count` parts in a row and gives the first. It gives -1 if it has waited too long, or interrupts their user. */
 static int emx_claim(int count)
 {{
-    const uintptr_t process = ((uintptr_t)1u << EMX_PROCESS_BITS) - 1u;
-    const uintptr_t self = (((uintptr_t)&errno >> 8) << EMX_PROCESS_BITS) | ((uintptr_t)EMX_PROCESS & process);
+    const uintptr_t self = (uintptr_t)&errno; /* Each thread has its own. */
+    const uint64_t most_spins = {prefix}_MOST_SPINS;
+    uint64_t spins = 0u;
     bool interrupts = false;
-    if (emx_swap(&emx_is_awaited, 1u, 0u) != 0u) {{
-        (void)EMX_PAUSE(); /* A thread that has waited goes first. */
-    }}
-    while (!interrupts) {{
-        int taken = 0;
-        for (int part = 0; part < {parts}; ++part) {{
-            uintptr_t user = emx_swap(&emx_users[part], 0u, self);
-            const bool is_foreign = (user != 0u) && (((user ^ self) & process) != 0u);
-            if (is_foreign && (emx_swap(&emx_users[part], user, self) == user)) {{
-                user = 0u; /* That call stayed behind in the parent of a fork. */
-            }}
-            if (user == 0u) {{
-                ++taken;
-            }} else {{
-                interrupts = interrupts || (user == self);
-                emx_release(part - taken, taken);
-                taken = 0;
-            }}
-            if (taken == count) {{
-                return (part + 1) - count;
+    int first = -1;
+    do {{
+        const uintptr_t next = emx_look(&emx_next_user);
+        const bool may_take = (next == 0u) || (next == self);
+        int vacant = 0;
+        for (int part = 0; (part < {parts}) && (first < 0); ++part) {{
+            const uintptr_t user = emx_look(&emx_users[part]);
+            interrupts = interrupts || (user == self);
+            spins += (user != 0u) ? 1u : 0u;
+            vacant = (user == 0u) ? (vacant + 1) : 0;
+            if (may_take && (vacant == count)) {{
+                const int start = (part + 1) - count;
+                int taken = 0;
+                while ((taken < count) && (emx_swap(&emx_users[start + taken], 0u, self) == 0u)) {{
+                    ++taken;
+                }}
+                first = (taken == count) ? start : -1;
+                emx_release(start, (first < 0) ? taken : 0);
+                vacant = 0;
             }}
         }}
-        emx_release({parts} - taken, taken);
-        if (!interrupts) {{
-            (void)emx_swap(&emx_is_awaited, 0u, 1u);
-            (void)EMX_PAUSE();
+        ++spins;
+        if ((next == 0u) && (spins > (most_spins / 64u))) {{
+            (void)emx_swap(&emx_next_user, 0u, self);
         }}
+    }} while ((first < 0) && !interrupts && (spins < most_spins));
+    if (emx_look(&emx_next_user) == self) {{
+        (void)emx_swap(&emx_next_user, self, 0u);
     }}
-    return -1;
+    return first;
 }}
 """
 
@@ -136,11 +149,11 @@ def swap_source(target: Target) -> str:
     return _FOR_MSVC + _SWAP.format(is_atomic=is_atomic, for_other_compilers=_FOR_OTHER_COMPILERS)
 
 
-def waiting_source(parts: int) -> str:
+def waiting_source(prefix: str, parts: int) -> str:
     """Defines emx_claim and emx_release on a hosted system, for static memory of that many parts."""
-    return _WAITING.format(parts=parts)
+    return _WAITING.format(prefix=prefix, parts=parts)
 
 
-def claim_source(may_wait: bool) -> str:
+def claim_source(prefix: str, may_wait: bool) -> str:
     """Defines emx_claim and emx_release on any system, for static memory that serves one call at a time."""
-    return f"#if {IS_HOSTED}\n{waiting_source(1)}#else\n{_REFUSING}#endif\n" if may_wait else _REFUSING
+    return f"#if {IS_HOSTED}\n{waiting_source(prefix, 1)}#else\n{_REFUSING}#endif\n" if may_wait else _REFUSING

@@ -39,7 +39,6 @@ strtok strtol sync system tgamma time timer_start timer_stop tmpfile tolower tou
 y1 yn aligned_alloc clearerr dprintf fdopen fgetpos fileno freopen fsetpos getw initstate lldiv mblen mbtowc memccpy
 mkstemp mktemp pclose popen putenv putw realpath scalbln setbuf setenv setstate setvbuf srandom stpcpy strcasecmp
 strcoll strcspn strerror strncat strndup strnlen strpbrk strrchr strsep strsignal strspn strtof strtoul ungetc valloc
-getpid
 """
 
 
