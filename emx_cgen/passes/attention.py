@@ -11,6 +11,7 @@ from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.ops.nn.attention import plain_attention
 from emx_cgen.options import Options
+from emx_cgen.passes.masks import write_out_masks
 from emx_cgen.passes.quantized import is_dequantized
 from emx_cgen.passes.sensitivity import Sensitivities
 from emx_cgen.passes.spelled_attention import recognise_attention
@@ -57,3 +58,5 @@ def settle_attention(graph: Graph, target: Target, options: Options, numerics: N
     replace_nodes(graph.nodes, expand)
     if target.lanes and numerics.allows_noise:
         recognise_attention(graph, options, is_wanted)
+    if options.optimize:
+        write_out_masks(graph)
