@@ -54,3 +54,37 @@ def folded_product(path, thousands):
     nodes = [f"size = Constant<value_ints = [{side}, {side}]>()  c = ConstantOfShape<value = float[1] {{1}}>(size)"]
     nodes += ["d = CumSum(c, one)  p = MatMul(d, d)  s = ReduceSum(p, one)  y = Add(x, s)"]
     save(path, "float[1] x", nodes, "y")
+
+
+def parallel_branches(path, count):
+    """Each branch has two layers, and all meet in one Concat."""
+    nodes = [f"a{n} = Conv<pads = [1, 1]>(x, k)  b{n} = Tanh(a{n})  c{n} = Conv(b{n}, k)" for n in range(count)]
+    save(path, "float[1, 1, 256] x", [*nodes, f"y = Concat<axis = 1>({', '.join(f'c{n}' for n in range(count))})"], "y")
+
+
+def equal_layers(path, depth):
+    nodes = [f"a{n} = Conv<pads = [1, 1]>(t{n}, k)  t{n + 1} = Relu(a{n})" for n in range(depth)]
+    save(path, "float[1, 1, 1024] t0", nodes, f"t{depth}")
+
+
+def category_chain(path, count):
+    """One categorical split of a tree, spelt as a test of equality for each member."""
+    import onnx
+
+    size = 2 * count + 1
+    leaves = [*range(1, size, 2), size - 1]
+    lists = {
+        "nodes_nodeids": range(size),
+        "nodes_modes": ["BRANCH_EQ", "LEAF"] * count + ["LEAF"],
+        "nodes_values": map(float, range(size)),
+        "nodes_truenodeids": range(1, size + 1),
+        "nodes_falsenodeids": range(2, size + 2),
+        "target_nodeids": leaves,
+        "target_weights": [1.0] * count + [2.0],
+        **dict.fromkeys(("nodes_treeids", "nodes_featureids"), (0,) * size),
+        **dict.fromkeys(("target_treeids", "target_ids"), (0,) * len(leaves)),
+    }
+    text = "g (float[N, 1] x) => (y) { y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1>(x) }"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 3]> {text}')
+    model.graph.node[0].attribute.extend(onnx.helper.make_attribute(name, list(items)) for name, items in lists.items())
+    onnx.save(model, path)

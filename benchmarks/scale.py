@@ -137,7 +137,11 @@ FAMILIES = {
     "many dynamic axes": (growth.many_dimensions, 100),
     "folded chain": (growth.folded_chain, 100),
     "folded product, thousands of elements": (growth.folded_product, 1000),
+    "categories in one split": (growth.category_chain, 2000),
+    "parallel branches, least RAM": (growth.parallel_branches, 20),
+    "equal layers, least RAM": (growth.equal_layers, 100),  # shorter ones hold few chains of 32 layers
 }
+FOR_LEAST_RAM = (growth.parallel_branches, growth.equal_layers)
 
 
 def cost(make, size, target):
@@ -147,7 +151,7 @@ def cost(make, size, target):
     with tempfile.TemporaryDirectory() as folder:
         make(path := Path(folder, "m.onnx"), size)
         start = time.process_time()
-        files = emx_cgen.compile(path, target=target).files
+        files = emx_cgen.compile(path, target=target, minimize="ram" if make in FOR_LEAST_RAM else "time").files
         return time.process_time() - start, len(files["model.c"])
 
 

@@ -67,6 +67,8 @@ class Scheduler:
             found += _towards_the_smallest(search, cheapest_first, fastest)
         if self.lists_plans:
             found += map(search.choice_for, cheapest_first[:: -(-len(cheapest_first) // _LISTED_PLANS)])
+            # A plan is listed with its limit, so it gives way to a faster one that the same limit would select.
+            found[1:] = [_selected_by_its_size(search, cheapest_first, choice) for choice in found[1:]]
         self.chosen = fitting[0] if fitting else min(found, key=_size_then_work) if wants_less else fastest
         for choice in sorted(dict.fromkeys(found), key=lambda choice: choice.extra_work) if self.lists_plans else ():
             if not self.plans or choice.bytes < self.plans[-1].bytes or choice is self.chosen:
@@ -83,6 +85,11 @@ def _until_one_fits(search: _Search, cheapest_first: list[Cover], most: int) -> 
         yield (choice := search.choice_for(cover))
         if choice.bytes <= most:
             return
+
+
+def _selected_by_its_size(search: _Search, cheapest_first: list[Cover], choice: Choice) -> Choice:
+    tried = _until_one_fits(search, cheapest_first, choice.bytes)
+    return next((other for other in tried if other.bytes <= choice.bytes), choice)
 
 
 def _towards_the_smallest(search: _Search, cheapest_first: list[Cover], fastest: Choice) -> Iterator[Choice]:

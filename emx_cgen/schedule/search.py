@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 
 from emx_cgen.schedule.stretches import Stretch
 
@@ -26,9 +26,10 @@ class Cover:
 
 
 def covers(stretches: Sequence[Stretch]) -> list[Cover]:
-    """Cheapest first. Only the placement shows which overlaps can be used, so the search is made with all and none."""
+    """Cheapest first. Only the placement shows what overlaps save, so the search is made with three estimates."""
     ordered = sorted(stretches, key=lambda stretch: stretch.steps.stop)
-    found = (cover for peak_of in ("peak", "least_peak") for cover in _descending(ordered, attrgetter(peak_of)))
+    measures = attrgetter("peak"), attrgetter("least_peak"), methodcaller("steady_peak", ordered[-1].steps.stop)
+    found = (cover for peak_of in measures for cover in _descending(ordered, peak_of))
     return sorted(dict.fromkeys(found), key=attrgetter("cost"))
 
 

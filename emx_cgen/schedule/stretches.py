@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,7 @@ from emx_cgen.schedule.timing import Run, Timing, lead_for, window_for
 
 _BAND_ROWS = (1, 2, 4, 8)  # higher bands need more memory, and fewer calls and slides
 _MOST_TICKS_FOR_A_BAND = 4
+_MOST_PARTNERS = 3  # of a chain's results, and of its operands, that are tried for its overlap
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,11 @@ class Stretch:
     least_peak: int  # the same, if the placement can use the overlap
     cost: float = 0
     chain: ChainPlan | None = None  # None for one step that runs whole
+    drift: int = 0  # the bytes by which the overlap's result starts before its operand
+
+    def steady_peak(self, all_steps: int) -> int:
+        """The peak if all steps were like these. Each overlap then starts lower than the last, and that adds up."""
+        return min(self.least_peak + self.drift * (all_steps // len(self.steps) - 1), self.peak)
 
 
 @dataclass(frozen=True)
@@ -64,20 +71,20 @@ class Stretches:
         for result, operand in itertools.product(self._starting[step], self._ending[step]):
             if overlap and (result.tensor, operand.tensor) == (overlap.result, overlap.operand):
                 saved = result.shareable(operand, overlap.lead)
-        return Stretch(steps, peak, peak - saved)
+        return Stretch(steps, peak, peak - saved, drift=overlap.lead if overlap else 0)
 
     def chains(self, sweeps: Sequence[Sweep], first_step: int) -> Iterator[Stretch]:
         """Of neighbouring nodes. Those that would need as much as their layers do now are left out."""
         run = Run(sweeps)
         plain = [self.whole(first_step + n, None).peak for n in range(len(sweeps))]
+        candidates = list(_connected(run))
         for rows in dict.fromkeys(tuple(band_rows(sweep, least) for sweep in sweeps) for least in _BAND_ROWS):
             timing = Timing(run, rows)
             costs = list(map(banding_cost, sweeps, rows))
-            for stop in range(1, len(sweeps) + 1):
-                for start in range(run.earliest[stop - 1], stop):
-                    stretch = self._chain(timing, range(start, stop), first_step, sum(costs[start:stop]))
-                    if stretch and stretch.least_peak < max(plain[start:stop]):
-                        yield stretch
+            for start, stop in candidates:
+                stretch = self._chain(timing, range(start, stop), first_step, sum(costs[start:stop]))
+                if stretch and stretch.least_peak < max(plain[start:stop]):
+                    yield stretch
 
     def _chain(self, timing: Timing, members: range, shift: int, cost: float) -> Stretch | None:
         steps, beats = range(members.start + shift, members.stop + shift), timing.beats(members)
@@ -102,14 +109,37 @@ class Stretches:
         results = [buffer for step in steps for buffer in self._starting[step] if buffer.last >= steps.stop]
         saved, overlap = _best_overlap(timing, beats, results, operands)
         peak = lasting + max(brief)
-        return Stretch(steps, peak, peak - saved, cost, ChainPlan(timing, beats, windows, overlap))
+        plan = ChainPlan(timing, beats, windows, overlap)
+        return Stretch(steps, peak, peak - saved, cost, plan, overlap.lead if overlap else 0)
+
+
+def _connected(run: Run) -> Iterator[tuple[int, int]]:
+    """The start and stop of each stretch that cannot be parted without parting a tensor's writer from a reader.
+
+    Any other would keep the windows of both its parts at once, to no purpose.
+    """
+    readers: defaultdict[int, list[int]] = defaultdict(list)
+    for before, early, after, late in run.conflicts:
+        if early.writes and not late.writes:
+            readers[before].append(after)
+    for stop in range(1, len(run.sweeps) + 1):
+        starts: list[int] = []
+        open_cuts: list[int] = []  # the positions before which the stretch can still be parted, the nearest last
+        for start in reversed(range(run.earliest[stop - 1], stop)):
+            farthest = max((after for after in readers[start] if after < stop), default=start)
+            while open_cuts and open_cuts[-1] <= farthest:
+                open_cuts.pop()
+            starts += [start] * (not open_cuts)
+            open_cuts.append(start)
+        yield from ((start, stop) for start in reversed(starts))
 
 
 def _best_overlap(
     timing: Timing, beats: dict[int, Beat], results: list[Buffer], operands: list[Buffer]
 ) -> tuple[int, Overlap | None]:
     best: tuple[int, Overlap | None] = 0, None
-    for result, operand in itertools.product(results, operands):
+    largest = (heapq.nlargest(_MOST_PARTNERS, side, key=lambda buffer: buffer.span) for side in (results, operands))
+    for result, operand in itertools.product(*largest):
         writers, readers = ([c for c in timing.cursors[b.tensor] if c.node in beats] for b in (result, operand))
         # An operand that is written too could get new values where the result already lies.
         lead = None if any(cursor.reach.writes for cursor in readers) else lead_for(writers, readers, beats)
