@@ -24,8 +24,20 @@ class NoLibraryError(Exception):
     missing_dependency = True
 
 
+class PanicError(BaseException):
+    """As PyO3 raises for a panic of Rust."""
+
+
+SPOILED = []  # what one case leaves behind for the later ones in its process
+
+
 def _behaviour(model):
     return json.loads(Path("script.json").read_text()).get(model.graph.name, "")
+
+
+def _abort(message):
+    os.write(2, message)
+    os.abort()
 
 
 def is_compatible(model):
@@ -48,6 +60,11 @@ def prepare(model, **options):
 class Prepared:
     def __init__(self, behaviour):
         self._behaviour = behaviour
+        self._cycle = self if behaviour == "crash_when_freed" else None
+
+    def __del__(self):
+        if self._behaviour == "crash_when_freed":
+            _abort(b"free(): double free detected\n")
 
     def run(self, inputs):
         print("noise on stdout")
@@ -62,6 +79,19 @@ class Prepared:
                 raise ValueError("surprise")
             case "no_library":
                 raise NoLibraryError("install libpng")
+            case "abort":
+                _abort(b"starting\n" * 500 + b"Assertion `rank == 4' failed.\n")
+            case "panic":
+                raise PanicError("index 3 of 2")
+            case "wrapped":
+                raise RuntimeError("the run failed") from KeyError("no kernel")
+            case "spoil":
+                SPOILED.append(True)
+            case "wrong_if_spoiled" if SPOILED:
+                return (inputs[0] + 1,)
+            case "commands":
+                print("::add-mask::FAILED")
+                raise ValueError("x\n::error::forged\r  ::stop-commands::x ##[error]forged")
             case "hang":
                 time.sleep(1000)
             case "interrupt":

@@ -9,6 +9,8 @@ from typing import Any
 
 from emx_cgen.errors import HarnessError
 
+_CONFLICT = "an unresolved merge conflict; in expectations, run: emx-cgen conformance resolve"
+
 
 @dataclass(frozen=True)
 class JsonFile:
@@ -68,7 +70,7 @@ def parse_json(name: str, data: bytes) -> JsonFile:
         content = json.loads(text, object_pairs_hook=refuse_repeated_keys)
     except json.JSONDecodeError as error:
         conflict = text.startswith("<<<<<<<", error.pos)
-        problem = "an unresolved merge conflict" if conflict else f"not valid JSON: {error.msg}"
+        problem = _CONFLICT if conflict else f"not valid JSON: {error.msg}"
         raise HarnessError(f"{name}, line {error.lineno}: {problem}") from None
     except (RecursionError, ValueError):
         raise HarnessError(f"{name}, line 1: nested too deeply, or a number is too long") from None

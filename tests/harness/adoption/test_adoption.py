@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -168,3 +169,36 @@ def test_a_program_as_the_backend(tmp_path):
     for arguments, problem in (["--backend-command=./absent"], "cannot run"), (flags, "never runs because a file"):
         run = project.pytest(*arguments)
         assert (run.returncode, problem in run.stdout) == (pytest.ExitCode.USAGE_ERROR, True), run.stdout
+
+
+def test_the_harness_s_distribution_lacks_only_onnxruntime():
+    whole, harness = (
+        tomllib.loads((ROOT / folder / "pyproject.toml").read_text())["project"] for folder in (".", "harness")
+    )
+    (runtime,) = (name for name in whole["dependencies"] if name.startswith("onnxruntime"))
+    assert {*harness["dependencies"], runtime} == {*whole["dependencies"], *whole["optional-dependencies"]["harness"]}
+    assert runtime not in harness["dependencies"] and harness["scripts"] == whole["scripts"]
+
+
+@pytest.mark.parametrize(
+    ("given", "written"),
+    [
+        (f"{URL}#subdirectory=harness", f"{URL}#subdirectory=harness"),
+        (f"{URL}#subdirectory=vendor/emx&egg=x", f"{URL}#subdirectory=vendor/emx/harness&egg=x"),
+        ("https://example.test/e.tar.gz#sha256=1", "https://example.test/e.tar.gz#sha256=1&subdirectory=harness"),
+        (
+            "https://example.test/emx_cgen-2-py3-none-any.whl",
+            "https://example.test/emx_cgen_harness-2-py3-none-any.whl",
+        ),
+    ],
+)
+def test_init_never_names_the_distribution_that_brings_onnxruntime(tmp_path, monkeypatch, given, written):
+    monkeypatch.chdir(tmp_path)
+    assert cli("init", "--backend=mine", "--harness", given) == 0
+    assert Path("conformance/requirements.txt").read_text() == f"emx-cgen-harness @ {written}\n"
+
+
+@pytest.mark.parametrize("folder", [".github/workflows", "emx_cgen/harness/adoption/templates"])
+def test_only_the_runs_of_a_pull_request_can_cancel_each_other(folder):
+    group = yaml.safe_load((ROOT / folder / "conformance.yml").read_text())["concurrency"]["group"]
+    assert group.endswith("${{ github.event_name == 'pull_request' && github.ref || github.run_id }}")
