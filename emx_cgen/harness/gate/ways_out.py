@@ -113,12 +113,9 @@ def mark(
 
 def _nodes_of(case: str, entry: Entry) -> dict[str, Entry]:
     """The verdict of each node, even where the entry does not list them."""
-    if entry.nodes or entry.suite != DERIVED:
+    if entry.nodes or entry.suite != DERIVED or (whole := derived.case_named(case)) is None:
         return dict(entry.nodes)
-    parts = next(
-        (whole.parts for whole in derived.derived_cases([derived.operator_of(case)]) if whole.name == case), ()
-    )
-    return {part.name.removeprefix(f"{case}/"): replace(entry, witnesses=part.witnesses) for part in parts}
+    return {part.name.removeprefix(f"{case}/"): replace(entry, witnesses=part.witnesses) for part in whole.parts}
 
 
 def widen(

@@ -54,6 +54,7 @@ class Controller:
         self._shown_as_failed: set[str] = set()
         option, suite_folder = config.option, project.conftest.parent
         planning.check_options(option, typed)
+        option.case, typed.case = planning.whole_cases(option.case), planning.whole_cases(typed.case)
         own_folder = suite_folder.parent / "expectations"
         self._folder = option_path(config, option.expectations) if option.expectations else own_folder
         self._is_own = self._folder.resolve() == own_folder.resolve()

@@ -114,7 +114,12 @@ class Executor:
 
     def _attempt(self, case: Case) -> Attempt:
         self._digests = []
-        entry, model, data_sets = open_case(case, self._max_opset)
+        try:
+            entry, model, data_sets = open_case(case, self._max_opset)
+        except HarnessError as error:
+            if _lacks_dependency(error):  # the installed onnx is too old for the case
+                return Attempt(None, str(error))
+            raise
         try:
             comparison = self._compare(case, model, data_sets)
         except KeyboardInterrupt:

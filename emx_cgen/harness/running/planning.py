@@ -1,11 +1,14 @@
 """Work out a run's plan from the conftest, the options and the expectations."""
 
 import argparse
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
 
 from emx_cgen.errors import HarnessError
+from emx_cgen.harness.derived.names import whole_of
+from emx_cgen.harness.derived.suite import case_named
 from emx_cgen.harness.gate.diff import touched
 from emx_cgen.harness.records import revisions
 from emx_cgen.harness.records.digests import OPTION
@@ -33,6 +36,11 @@ def check_options(option: argparse.Namespace, typed: argparse.Namespace) -> None
                 f"--{name.replace('_', '-')} comes from addopts, PYTEST_ADDOPTS or a conftest, and would keep "
                 "--forbid-skips from holding any case to its entry; give it on the command line, or drop it"
             )
+
+
+def whole_cases(names: list[str]) -> list[str]:
+    """The name of a node selects its case, since the nodes run together."""
+    return [whole_of(name) if case_named(whole_of(name)) else name for name in names]
 
 
 def choose_subject(option: argparse.Namespace, project: Project, expectations: Expectations, is_own: bool) -> Subject:
@@ -99,7 +107,10 @@ def select(
         ranking = expectations.main.subject if is_reproducible(option) else subject
         names = slice_of(groups, expectations.expected(ranking), option.slice)
     if option.changed_since:
-        base = revisions.load_folder_or_revision(revisions.merge_base(option.changed_since, None, folder), folder)
+        fork = option.changed_since
+        with suppress(HarnessError):  # in a shallow clone, the revision itself only adds cases that need not run
+            fork = revisions.merge_base(fork, None, folder)
+        base = revisions.load_folder_or_revision(fork, folder)
         names |= touched(base, expectations, subject) & groups.keys()
     return {
         name
@@ -123,7 +134,7 @@ def not_taken_up(
     return {
         case.name
         for case in cases
-        if expected
+        if expectations.main.onnx  # with nothing recorded at all, a green run would mislead
         and case.name not in expected
         and (case.name in expectations.unrecorded or (suite_of(case.group) == DERIVED and case.group not in groups))
     }
