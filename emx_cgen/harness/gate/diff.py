@@ -176,7 +176,9 @@ def _changes(
     for node, (old, new) in paired(before, after).items():
         if (kind := _kind(old, new)) == "marked":
             allowed = f"allows {', '.join(new.allows)};" if new.allows else ""
-            yield Change(kind, subject, name, old, new, True, f"{new.reason} ({new.link})", allowed, node)
+            is_explained = new.status != old.status or is_new_reason(new.reason, old.reason)
+            why = f"{new.reason} ({new.link})" if is_explained else reason(node)
+            yield Change(kind, subject, name, old, new, True, why, allowed, node)
         elif kind:
             gated = kind in _WORSE
             yield Change(kind, subject, name, old, new, gated, reason(node) if gated else "", node=node)

@@ -95,6 +95,7 @@ def test_a_few_operators_give_a_green_workflow_that_still_catches_a_fault(projec
     assert json.loads(Path("build/results-0.json").read_text())["cases"] == {}
     project.script(refuses=1.5, wrong=[-0.5])
     commit(".")
+    shutil.rmtree("build")
     passed, comment = Repository(project.root).check(jobs=slice(2, 3))
     assert not passed and f"{CASE}: node {NEGATIVE}: regression" in comment
     assert git(".", "diff", "--cached", "--name-only").split() == [

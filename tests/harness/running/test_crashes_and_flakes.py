@@ -69,8 +69,10 @@ def test_a_flaky_mark_takes_a_pattern_and_allows_only_what_it_lists(project, tmp
     run = project.pytest()
     assert "1 failed, 1 passed" in run.stdout and "allows pass or fail, but not error at run" in run.stdout
     before = shutil.copytree(project.expectations, tmp_path / "before")
-    assert cli("mark", "flaky", "b_2", "--allow=pass", "--allow=error", "--reason=it crashes", "--link", LINK) == 0
-    assert project.pytest().returncode == cli("diff", before) == 0
+    for reason, status in ("a race", 1), ("it crashes", 0):  # allowing more takes a new reason
+        assert cli("mark", "flaky", "b_2", "--allow=pass", "--allow=error", "--reason", reason, "--link", LINK) == 0
+        assert cli("diff", before) == status
+    assert project.pytest().returncode == 0
     assert "`allows pass, error;` accepted: `it crashes" in capsys.readouterr().out
     assert cli("unmark", "b_?") == 0
     assert list(project.entries()) == ["a"]

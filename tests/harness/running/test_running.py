@@ -9,16 +9,18 @@ import pytest
 from harness_support import identity_model, passing
 from onnx import TensorProto, helper
 
-from emx_cgen.harness.backends.adapters import OnnxRuntime
+from emx_cgen.harness.backends.adapters import OnnxRuntime, Reference
+from emx_cgen.harness.derived.suite import case_named, derived_cases
 from emx_cgen.harness.records import store
 from emx_cgen.harness.records.verdicts import case_differs
-from emx_cgen.harness.running.execute import Executor, load_backend
+from emx_cgen.harness.running.execute import Executor, load_backend, open_case
 from emx_cgen.harness.running.reasons import clean_reason
 from emx_cgen.harness.running.selection import slice_of
 from emx_cgen.harness.suites.cases import DataSet
-from emx_cgen.harness.suites.fingerprint import fingerprint
+from emx_cgen.harness.suites.fingerprint import digest_of, fingerprint
 from emx_cgen.harness.suites.official import official_cases
 from emx_cgen.harness.suites.stamping import stamped
+from emx_cgen.protos import fed_inputs, given_names, names_read
 
 
 def outcomes(executor, *names):
@@ -152,3 +154,32 @@ def test_openvino_handles_narrow_types_and_names_what_it_lacks():
 )
 def test_reasons_keep_the_cause_and_lose_what_varies(message, reason):
     assert clean_reason(message) == reason == clean_reason(reason)
+
+
+@pytest.mark.parametrize("operator", ["If", "Loop", "Split", "Pad", "OptionalGetElement"])
+def test_some_nodes_of_a_case_run_together_without_the_others(operator):
+    cases = [case for case in derived_cases([operator]) if len(case.parts) > 1][:4]
+    assert cases
+    for case in cases:
+        parts = case.parts[1:]
+        _, model, (data,) = open_case(replace(case, parts=parts), None)
+        alone = [open_case(part, None) for part in parts]
+        assert len(model.graph.node) == len(parts) and len(fed_inputs(model)) == len(data.inputs)
+        assert {name for node in model.graph.node for name in names_read(node)} == given_names(model.graph)
+        assert digest_of(data.inputs) == digest_of([value for *_, (own,) in alone for value in own.inputs])
+        assert digest_of(data.outputs) == digest_of([value for *_, (own,) in alone for value in own.outputs])
+
+
+def test_an_output_is_held_to_the_tolerance_of_its_own_node():
+    class Inexact(Reference):
+        def run(self, inputs):
+            return [output * np.float32(1.01) for output in super().run(inputs)]
+
+    case = case_named("LeakyRelu-16-float32-attributes")
+    loose = replace(case.tolerance, rtol=0.1)
+    parts = tuple(replace(part, tolerance=loose) for part in case.parts)
+    results = [
+        Executor(Inexact, {}).run(replace(case, tolerance=loose, parts=own)).result.entry.status
+        for own in (parts, (*parts[:-1], case.parts[-1]))
+    ]
+    assert results == ["pass", "fail"]
