@@ -72,8 +72,8 @@ def test_results_that_overlap_their_inputs(is_integer):
 
 def test_winograd_runs_in_whole_patches():
     network = Network(False)
-    x = network.conv(network.conv(network.start(1, 16, 24, 7), 16, 3), 16, 3)
-    network.finish(network.conv(network.conv(x, 16, 3, pads=[1, 1, 0, 1]), 3, 1))
+    x = network.conv(network.conv(network.start(1, 32, 24, 8), 32, 3), 32, 3)
+    network.finish(network.conv(network.conv(x, 32, 3, pads=[1, 1, 0, 1]), 3, 1))
     builds = [BuildOptions()] * 2
     _, report = assert_same_bits(*parts_of(network), "x86-64-v3", lambda patch: chain_at_random(patch, 0), builds)
     winograd = [layer.band_rows for layer in report.layers if layer.kernel == "vector Winograd"]
