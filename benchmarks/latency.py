@@ -23,11 +23,12 @@ from peer import peer_program
 from tabulate import tabulate
 
 import emx_cgen
+from emx_cgen.harness.backends.adapters import OnnxRuntime
 from emx_cgen.harness.compare import compare
 from emx_cgen.runner.timing import TimedModel, interleave, time_calls
 from emx_cgen.runner.toolchain import BuildOptions
 from emx_cgen.verification.latency import installed_peers, peak_macs_per_second
-from emx_cgen.verification.references import run_reference
+from emx_cgen.verification.unsigned import with_unsigned_products
 
 # A column: the target, the C compiler, and further flags.
 VARIANTS = {
@@ -53,7 +54,7 @@ def selected(args: argparse.Namespace) -> Iterator[networks.Network]:
 
 def measure(network: networks.Network, args: argparse.Namespace) -> tuple[dict[str, float], int]:
     """Seconds a call for each contender, and the multiply-accumulates."""
-    wanted = network.outputs or run_reference(network.model, "onnxruntime", [(network.inputs, "")]).outputs
+    wanted = network.outputs or OnnxRuntime(with_unsigned_products(network.model), False).run(network.inputs)
     contenders: dict[str, Callable[[], float]] = {}
     macs = 0
     for name in [*(args.variant or ["gcc"]), *([PEER] if args.peer else [])]:

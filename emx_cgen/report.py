@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from emx_cgen.codegen.lowering.comments import describe_node
 from emx_cgen.codegen.program import Program
@@ -64,7 +64,7 @@ class Report:
 
     workspace_bytes: int | None
     workspace_lower_bound: int | None  # the most that is live at once, and the room to align it
-    stack_bytes: int  # an estimate from above
+    stack_bytes: int  # an estimate, which a routine of the C library can exceed
     ram_bytes: int | None  # workspace, stack, state, and the weights of NAME.bin
     code_bytes: int  # an estimate, without the C library
     flash_bytes: int  # code and embedded weights
@@ -104,6 +104,14 @@ def make_report(graph: Graph, program: Program, target: Target, scheduler: Sched
         state_bytes=state,
         plans=tuple(_plans(scheduler, stack - chain_stack_bytes(plan.steps, target) + state + weights.file_bytes)),
     )
+
+
+def with_linked_sizes(report: Report, flash_bytes: int, stack_bytes: int, ram_bytes: int) -> Report:
+    """The report with a linker's figures. Stack and RAM only rise, so that --max-ram still takes what is reported."""
+    stack = max(report.stack_bytes, stack_bytes)
+    ram = None if report.ram_bytes is None else max(report.ram_bytes - report.stack_bytes + stack, ram_bytes)
+    code = max(report.code_bytes + flash_bytes - report.flash_bytes, 0)
+    return replace(report, stack_bytes=stack, ram_bytes=ram, code_bytes=code, flash_bytes=flash_bytes)
 
 
 def _held(tensor: Tensor, plan: MemoryPlan) -> str:

@@ -13,12 +13,13 @@ from emx_cgen.cli.job import Job
 from emx_cgen.codegen.lowering.comments import describe_node, main_operator
 from emx_cgen.compiler import Compilation, compile_model
 from emx_cgen.errors import OptionError, RunError
-from emx_cgen.harness.compare import Tolerance, UlpLimit, combine, compare
+from emx_cgen.harness.compare import Tolerance, combine, compare
+from emx_cgen.protos import fed_inputs
 from emx_cgen.runner.counting import count_instructions, is_emulated
-from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.timing import TimedModel, interleave, time_calls
 from emx_cgen.verification.latency import installed_peers, peak_macs_per_second
-from emx_cgen.verification.references import Trial, reference_form
+from emx_cgen.verification.trials import Subject, Trial
+from emx_cgen.verification.verdicts import Examiner
 
 _LONGEST_CAUSE = 300
 
@@ -27,53 +28,34 @@ def run(args: argparse.Namespace) -> int:
     if args.rounds < 1:
         raise OptionError("--rounds must be at least 1")
     job = Job(args, target="native")
-    console, compilation, trial = job.console, job.compile(), job.trial()
+    console, compilation = job.console, job.compile()
+    subject, trial = job.trial_for_measuring(compilation)
     with console.progress("Measuring"):
-        state = _state_before_last_step(job, compilation, trial)
-        figures = (
-            _count(job, trial, state) if is_emulated(compilation.target) else _time(job, compilation, trial, state)
-        )
+        figures = (_count if is_emulated(compilation.target) else _time)(job, subject, trial)
     if job.options.states:
-        figures["step"] = len(trial.steps)
+        figures["step"] = len(trial.calls)
     figures = {"target": compilation.target.name, "inputs": trial.source, "macs": compilation.report.macs, **figures}
     console.result(figures)
     console.say(_text(figures))
     return 0
 
 
-def _state_before_last_step(job: Job, compilation: Compilation, trial: Trial) -> bytes:
-    """The last step is the one that is measured. Every one is checked, since repeating a step moves the state on."""
-    if not job.options.states:
-        return b""
-    executable = Executable(compilation.program, compilation.target, job.build.for_measuring())
-    before = state = b""
-    played = []
-    for step in trial.steps:
-        before = state
-        outputs, state = executable.step(step.inputs, state)
-        played.append(outputs)
-    _require_right(job, trial, played)
-    return before
-
-
 def _traced(job: Job) -> Compilation:
-    return compile_model(job.model, dataclasses.replace(job.options, trace_layers=True))
+    return compile_model(job.source, dataclasses.replace(job.options, trace_layers=True))
 
 
-def _require_right(job: Job, trial: Trial, last_steps: list[list[Any]]) -> None:
-    """A wrong result has no speed worth reporting."""
-    outputs = [*(step.outputs for step in trial.steps[: -len(last_steps)]), *last_steps]
-    labels = [f"output {position}" for position in range(len(trial.outputs))]
-    verdict = combine(
-        compare(got, want, _tolerance(job.args, want), label)
-        for results, step in zip(outputs, trial.steps)
-        for got, want, label in zip(results, step.outputs, labels)
-    )
-    if not verdict.passed and job.args.rtol is None and job.args.atol is None:
-        noise = job.judge_by_noise(outputs, [labels] * len(outputs), trial, UlpLimit())
-        verdict = noise.comparison if noise else verdict
-    if not verdict.passed:
-        raise RunError(f"{verdict.description}; look into it with `emx-cgen verify`, or allow it with --atol")
+def _require_right(job: Job, subject: Subject, trial: Trial, measured: list[Any] | None) -> None:
+    """A wrong result has no speed worth reporting. `measured` has the outputs of the last call, which is timed."""
+    got = [*trial.got[:-1], trial.got[-1] | dict(zip(subject.wiring.outputs, measured or ()))]
+    if job.args.rtol is None and job.args.atol is None:
+        verdict = Examiner(subject, trial).verdict(got, None, None)
+        problem = verdict.reason * (verdict.status == "fail")
+    else:
+        pairs = ((results[x], want, x) for results, wanted in zip(got, trial.wanted) for x, want in wanted.items())
+        comparison = combine(compare(value, want, _tolerance(job.args, want), name) for value, want, name in pairs)
+        problem = comparison.description * (not comparison.passed)
+    if problem:
+        raise RunError(f"{problem}; look into it with `emx-cgen verify`, or allow it with --atol")
 
 
 def _tolerance(args: argparse.Namespace, want: Any) -> Tolerance:
@@ -106,24 +88,24 @@ def _totals(compilation: Compilation, costs: dict[int, Any], unit: str) -> list[
     ]
 
 
-def _count(job: Job, trial: Trial, state: bytes) -> dict[str, Any]:
+def _count(job: Job, subject: Subject, trial: Trial) -> dict[str, Any]:
     traced = _traced(job)
-    counts = count_instructions(traced.program, traced.target, job.build, trial.inputs, state)
-    _require_right(job, trial, [counts.outputs])
+    counts = count_instructions(traced.program, traced.target, job.build, trial.last_inputs, trial.last_state)
+    _require_right(job, subject, trial, counts.outputs)
     costs = dict(sorted(counts.layers.items(), key=lambda cost: (-cost[1] * job.args.per_layer, cost[0])))
     by_layer = {"layers": _layers(traced, costs, "instructions"), "operators": _totals(traced, costs, "instructions")}
     return {"instructions": counts.total, "stack_bytes": counts.stack_bytes, **by_layer}
 
 
-def _time(job: Job, compilation: Compilation, trial: Trial, state: bytes) -> dict[str, Any]:
-    timed = TimedModel(compilation.program, compilation.target, job.build, trial.inputs, state=state)
+def _time(job: Job, subject: Subject, trial: Trial) -> dict[str, Any]:
+    compilation, inputs, state = subject.compilation, trial.last_inputs, trial.last_state
+    timed = TimedModel(compilation.program, compilation.target, job.build, inputs, state=state)
     timed.round()
-    if not job.options.states:
-        _require_right(job, trial, [timed.outputs])
+    _require_right(job, subject, trial, None if job.options.states else timed.outputs)  # repeating moves a state on
     contenders = {"ours": timed.round}
     for peer, prepare in installed_peers().items():
         try:
-            call = prepare(reference_form(job.model), trial.steps[-1].with_state or trial.inputs)
+            call = prepare(subject.proto, [trial.last_feeds[info.name] for info in fed_inputs(subject.proto)])
         except Exception as error:  # they have many ways to refuse
             job.console.warn(f"{peer} cannot run the model ({' '.join(str(error).split())[:_LONGEST_CAUSE]})")
         else:
@@ -141,7 +123,7 @@ def _time(job: Job, compilation: Compilation, trial: Trial, state: bytes) -> dic
     }
     if job.args.per_layer:
         traced = _traced(job)
-        times = TimedModel(traced.program, traced.target, job.build, trial.inputs, by_layer=True, state=state).times()
+        times = TimedModel(traced.program, traced.target, job.build, inputs, by_layer=True, state=state).times()
         costs = dict(sorted(enumerate(time * 1e6 for time in times), key=lambda cost: -cost[1]))
         figures["layers"] = _layers(traced, costs, "microseconds")
         figures["operators"] = _totals(traced, costs, "microseconds")

@@ -8,17 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from emx_cgen.cli.console import Console
-from emx_cgen.cli.grouping import grouped_warnings
 from emx_cgen.cli.older_flags import translated, with_item_shapes
 from emx_cgen.compiler import Compilation, compile_model
-from emx_cgen.errors import NoReferenceError, OptionError
+from emx_cgen.errors import OptionError, grouped_warnings
 from emx_cgen.frontend.loading import Model, load_model
 from emx_cgen.frontend.selecting import with_selected_outputs
-from emx_cgen.harness.compare import Criterion
 from emx_cgen.options import Options
+from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.toolchain import BuildOptions
-from emx_cgen.verification.noise import NoiseVerdict, Outputs, judge_by_noise
-from emx_cgen.verification.references import Trial, make_trial, reference_form
+from emx_cgen.verification.trials import Subject, Trial, drawn_trial, stored_trial
 
 _GC_ALLOCATIONS = 100_000  # a large graph is many small objects, and collecting every 700 takes a fifth of the time
 
@@ -57,23 +55,24 @@ class Job:
             self.console.warn(warning)
         return compilation
 
-    def trial(self, runtime: str = "onnxruntime", inputs_only: bool = False) -> Trial:
-        if self.args.steps < 1:
+    def trial(
+        self, subject: Subject, runtime: str = "onnxruntime", inputs_only: bool = False, is_thorough: bool = True
+    ) -> Trial:
+        """Runs the reference and the C, on the test data or on random inputs."""
+        steps = self.args.steps
+        if steps < 1:
             raise OptionError("--steps must be at least 1")
-        with self.console.progress("Running the reference"):
-            trial = make_trial(
-                self.model, self.options, runtime, self.test_data, self.args.seed, self.args.steps, inputs_only
-            )
-        for warning in trial.warnings:
+        with self.console.progress("Running") as begin:
+            if self.test_data:
+                trial = stored_trial(subject, self.test_data, runtime, steps, inputs_only, begin)
+            else:
+                trial = drawn_trial(subject, runtime, self.args.seed, steps, begin, is_thorough)
+        for warning in dict.fromkeys(trial.warnings):
             self.console.warn(warning)
         return trial
 
-    def judge_by_noise(
-        self, outputs: Outputs, labels: list[list[str]], trial: Trial, criterion: Criterion
-    ) -> NoiseVerdict | None:
-        try:
-            with self.console.progress("Measuring rounding noise"):
-                return judge_by_noise(outputs, labels, trial, reference_form(self.model), criterion)
-        except NoReferenceError as error:
-            self.console.warn(f"rounding noise cannot be measured: {error}")
-            return None
+    def trial_for_measuring(self, compilation: Compilation) -> tuple[Subject, Trial]:
+        with self.console.progress("Building"):
+            executable = Executable(compilation.program, compilation.target, self.build.for_measuring())
+        subject = Subject(self.source, self.options, compilation, executable)
+        return subject, self.trial(subject, is_thorough=False)

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+from typing import Any
 
 from tabulate import tabulate
 
@@ -9,12 +10,12 @@ from emx_cgen.cli.job import Job
 from emx_cgen.cli.memory_page import render_page
 from emx_cgen.codegen.interface.signature import Parameter, Signature
 from emx_cgen.compiler import Compilation
-from emx_cgen.errors import OptionError
+from emx_cgen.errors import ExplainedError, OptionError
 from emx_cgen.files import write_files
 from emx_cgen.ir.extents import fixed_capacity
-from emx_cgen.report import Report
+from emx_cgen.report import Report, enforce_limits, with_linked_sizes
 from emx_cgen.runner.counting import count_instructions
-from emx_cgen.runner.sizes import linked_sizes
+from emx_cgen.runner.sizes import LinkedSizes, linked_sizes
 
 _COLUMNS = ("Step", "Operators", "Kernel", "MACs", "Weights", "Live RAM", "Stack", "Runs")
 
@@ -25,8 +26,13 @@ def run(args: argparse.Namespace) -> int:
         raise OptionError(f"--html names {args.html}, which is a folder or the model; name a file such as plan.html")
     console, compilation = job.console, job.compile(lists_plans=True)
     report, target = compilation.report, compilation.target
-    measured = _measured(job, compilation) if args.measure else None
-    totals, rows = _totals(report, compilation.program.signature, measured), _rows(report)
+    sizes = _linked(job, compilation)
+    measured = _measured(job, compilation, sizes) if args.measure and sizes else None
+    if sizes:
+        stack = sizes.stack_bytes or 0
+        report = with_linked_sizes(report, sizes.flash_bytes, stack, _linked_ram(report, sizes) + stack)
+        enforce_limits(report, job.options)
+    totals, rows = _totals(report, compilation.program.signature, sizes, measured), _rows(report)
     title = f"{compilation.program.signature.name} on {target.name}{f' under {target.profile}' * bool(target.profile)}"
 
     def table(lines: list[list[str]], columns: tuple[str, ...], numbers: tuple[int, ...]) -> str:
@@ -49,22 +55,40 @@ def run(args: argparse.Namespace) -> int:
     if args.html:
         write_files({args.html.resolve(): render_page(title, report, totals, _COLUMNS, rows)})
         console.say(str(args.html), "Wrote")
-    about = {"status": "ok", "target": target.name, "profile": target.profile and str(target.profile)}
+    about: dict[str, Any] = {"status": "ok", "target": target.name, "profile": target.profile and str(target.profile)}
+    about |= {"stack_is_bound": bool(sizes and sizes.stack_bytes is not None), "flash_is_linked": bool(sizes)}
     console.result({**about, **dataclasses.asdict(report), "measured": measured})
     return 0
 
 
-def _measured(job: Job, compilation: Compilation) -> dict[str, int]:
-    if compilation.report.ram_bytes is None:
+def _linked(job: Job, compilation: Compilation) -> LinkedSizes | None:
+    """For a microcontroller whose toolchain is at hand."""
+    if job.args.measure and compilation.report.ram_bytes is None:
         raise OptionError("--measure needs a bound on every dimension; give one with --input-dim")
-    inputs = job.trial().steps[0].inputs
+    if not (compilation.target.bare_metal or job.args.measure):
+        return None
+    try:
+        with job.console.progress("Linking"):
+            return linked_sizes(compilation.program, compilation.target, job.build)
+    except ExplainedError as error:
+        if job.args.measure:
+            raise
+        job.console.note(f"stack and code are only estimates, as the C cannot be linked: {str(error).splitlines()[0]}")
+        return None
+
+
+def _linked_ram(report: Report, sizes: LinkedSizes) -> int:
+    """Without the stack. With state, the caller provides that and the workspace, so the linker sees neither."""
+    provided = report.state_bytes and report.state_bytes + (report.workspace_bytes or 0)
+    return sizes.data_bytes + sizes.bss_bytes + report.weight_file_bytes + provided
+
+
+def _measured(job: Job, compilation: Compilation, sizes: LinkedSizes) -> dict[str, int]:
+    inputs = list(job.trial_for_measuring(compilation)[1].calls[0].inputs.values())
     with job.console.progress("Measuring"):
-        sizes = linked_sizes(compilation.program, compilation.target, job.build)
         counts = count_instructions(compilation.program, compilation.target, job.build, inputs)
     stack = counts.stack_bytes or 0
-    ram = sizes.data_bytes + sizes.bss_bytes + stack + compilation.report.weight_file_bytes
-    if compilation.report.state_bytes:  # the caller provides both, so the linker sees neither
-        ram += compilation.report.state_bytes + (compilation.report.workspace_bytes or 0)
+    ram = _linked_ram(compilation.report, sizes) + stack
     flash = {"flash_bytes": sizes.flash_bytes, "code_bytes": sizes.code_bytes}
     return {"ram_bytes": ram, "stack_bytes": stack, **flash, "instructions": counts.total}
 
@@ -106,11 +130,22 @@ def _bytes_of(parameters: list[Parameter], signature: Signature) -> int | None:
     return fixed_capacity(sum(p.capacity * signature.element_bytes(p.tensor.dtype) for p in parameters))
 
 
-def _totals(report: Report, signature: Signature, measured: dict[str, int] | None) -> list[tuple[str, str, str]]:
+def _totals(
+    report: Report, signature: Signature, sizes: LinkedSizes | None, measured: dict[str, int] | None
+) -> list[tuple[str, str, str]]:
     loaded = f", weights from a file {report.weight_file_bytes:,}" * bool(report.weight_file_bytes)
     loaded += f", state {report.state_bytes:,}" * bool(report.state_bytes)
-    ram = f"workspace {_figure(report.workspace_bytes)}, stack about {report.stack_bytes:,}{loaded}"
-    flash = f"weights {report.flash_bytes - report.code_bytes:,}, code about {report.code_bytes:,}"
+    is_bound = sizes and sizes.stack_bytes is not None
+    stack = (
+        f"at most {report.stack_bytes:,}" if is_bound else f"about {report.stack_bytes:,} (an estimate, not a bound)"
+    )
+    code = (
+        f"{report.code_bytes:,} with library routines"
+        if sizes
+        else f"about {report.code_bytes:,} without the C library"
+    )
+    ram = f"workspace {_figure(report.workspace_bytes)}, stack {stack}{loaded}"
+    flash = f"weights {report.flash_bytes - report.code_bytes:,}, code {code}"
     bound = f"the lower bound is {_figure(report.workspace_lower_bound)}"
     inputs, outputs = (_figure(_bytes_of(side, signature)) for side in (signature.inputs, signature.outputs))
     extra = f"inputs {inputs}, outputs {outputs}; the caller provides them, on top of the RAM above"

@@ -1,1 +1,1 @@
-"""Holding compiled C against a reference runtime: the inputs, the reference, and the comparison node by node."""
+"""Holding compiled C against a reference runtime: the inputs, the reference, and the judgement."""

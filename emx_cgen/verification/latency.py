@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-import tempfile
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from subprocess import check_output
 from typing import Any
 
@@ -16,14 +14,15 @@ import onnxruntime
 from emx_cgen.protos import fed_inputs
 from emx_cgen.runner.toolchain import BuildOptions, board_file, find_toolchain
 from emx_cgen.targets import find_target
+from emx_cgen.temporary import TemporaryFolder
 
 
 def peak_macs_per_second(options: BuildOptions) -> float:
     target = find_target("native")
-    with tempfile.TemporaryDirectory(prefix="emx-cgen-") as name:
-        Path(name, "peak.c").write_text(f"#define BYTES {target.vector_bytes or 16}\n{board_file('peak.c')}")
-        find_toolchain(target, options).build(Path(name), ["peak.c"], [], "peak")
-        return max(float(check_output([Path(name, "peak")])) for _ in range(3))
+    with TemporaryFolder() as folder:
+        (folder / "peak.c").write_text(f"#define BYTES {target.vector_bytes or 16}\n{board_file('peak.c')}")
+        find_toolchain(target, options).build(folder, ["peak.c"], [], "peak")
+        return max(float(check_output([folder / "peak"])) for _ in range(3))
 
 
 def onnxruntime_call(model: onnx.ModelProto, inputs: Sequence[Any]) -> Callable[[], object]:

@@ -1,86 +1,25 @@
-"""The inputs of a verification, and what a reference says the outputs are."""
+"""The runtimes that say what a model's outputs should be."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from emx_cgen.errors import NoReferenceError
 from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.ordering import in_running_order
 from emx_cgen.frontend.tensors import self_contained
-from emx_cgen.frontend.untying import untied
 from emx_cgen.harness.backends.adapters import OnnxRuntime, Reference
-from emx_cgen.harness.suites.cases import load_data_set
-from emx_cgen.options import Options
-from emx_cgen.protos import given_names
-from emx_cgen.verification.inputs import candidate_inputs
-from emx_cgen.verification.streams import Run, Step, play_stream
+from emx_cgen.protos import all_nodes, fed_inputs, given_names
 from emx_cgen.verification.unsigned import with_unsigned_products
 
 _OLDER_IR_VERSION = 10
 
-
-Candidate = tuple[list[Any] | Callable[[Run], list[Step]], str]  # inputs or what plays a stream, and their source
-
-
-@dataclass(frozen=True)
-class Trial:
-    steps: list[Step]  # one, unless the model has state
-    source: str  # of the inputs
-    reference: str
-    runtime: str
-    replay: Callable[[Run], list[Step]]  # the same steps, by another reference
-    warnings: list[str] = field(default_factory=list)
-
-    @property
-    def is_recorded(self) -> bool:
-        return self.reference != self.runtime
-
-    @property
-    def inputs(self) -> list[Any]:
-        return self.steps[-1].inputs
-
-    @property
-    def outputs(self) -> list[Any]:
-        return self.steps[-1].outputs
-
-
-def make_trial(
-    model: Model,
-    options: Options,
-    runtime: str,
-    test_data: Path | None,
-    seed: int,
-    steps: int = 1,
-    inputs_only: bool = False,
-) -> Trial:
-    data = (
-        load_data_set(test_data, model.proto, with_outputs=not (options.outputs or inputs_only)) if test_data else None
-    )
-    proto = untied(model, options).proto
-    candidates: list[Candidate]
-    if options.states:
-        given = data.inputs if data else None
-        play = partial(play_stream, model=proto, options=options, count=steps, seed=seed, given=given)
-        candidates = [(play, f"{test_data} at each step" if data else f"random, seed {seed}")]
-    elif data is None:
-        candidates = [
-            (inputs, f"random, seed {seed}" + "".join(f", {name}={size}" for name, size in dims.items()))
-            for inputs, dims in candidate_inputs(proto, options.input_dims, seed)
-        ]
-    elif data.outputs is None:
-        candidates = [(data.inputs, str(test_data))]
-    else:
-        recorded = [Step(data.inputs, data.outputs)]
-        return Trial(recorded, str(test_data), f"{test_data}/output_*.pb", runtime, partial(_one_call, data.inputs))
-    return run_reference(reference_form(model), runtime, candidates)
+Values = dict[str, Any]  # by name
+Run = Callable[[Mapping[str, Any]], Values]  # from a model's inputs to its outputs
 
 
 def reference_form(model: Model) -> onnx.ModelProto:
@@ -94,50 +33,45 @@ def reference_form(model: Model) -> onnx.ModelProto:
     return proto
 
 
-def run_reference(model: onnx.ModelProto, runtime: str, candidates: Iterable[Candidate]) -> Trial:
-    """The first of the inputs that the runtime accepts. onnx-reference stands in where onnxruntime fails."""
-    problems: list[str] = []
+def references(model: onnx.ModelProto, runtime: str, problems: list[str]) -> Iterator[tuple[str, Run]]:
+    """The runtime, and then onnx-reference as its stand-in. One that cannot load the model adds to `problems`."""
     for name in dict.fromkeys([runtime, "onnx-reference"]):
         try:
             run = load_reference(model, name)
         except Exception as error:  # each runtime has many ways to refuse
-            problems.append(f"{name} cannot load the model ({_first_line(error)})")
-            continue
-        rejections = []
-        for inputs, source in candidates:
-            play = inputs if callable(inputs) else partial(_one_call, inputs)
-            try:
-                steps = play(run)
-            except Exception as error:
-                rejections.append(f"{name} fails on the inputs ({_first_line(error)}); try --test-data-dir")
-            else:
-                return Trial(steps, source, name, name, play, [f"{problem}; using {name}" for problem in problems])
-        problems += rejections[:1]
-    raise NoReferenceError("; ".join(problems))
+            problems.append(f"{name} cannot load the model ({first_line(error)})")
+        else:
+            yield name, run
 
 
 def load_reference(model: onnx.ModelProto, runtime: str) -> Run:
-    session = _onnxruntime(with_unsigned_products(model)) if runtime == "onnxruntime" else Reference(model)
-    return partial(_outputs, session, model)
-
-
-def _one_call(inputs: list[Any], run: Run) -> list[Step]:
-    return [Step(inputs, run(inputs))]
+    session = _onnxruntime(model) if runtime == "onnxruntime" else Reference(model)
+    return partial(_outputs, session, [info.name for info in fed_inputs(model)], list(model.graph.output))
 
 
 def _onnxruntime(model: onnx.ModelProto) -> OnnxRuntime:
-    """Its fused kernels round differently from the graph as written, so they stay off."""
+    """Its fused kernels and its coarser ones round differently from the graph as written, so they stay off."""
+    model = with_unsigned_products(model)
+    levels = [(a, a.i) for node in all_nodes(model.graph.node) for a in node.attribute if a.name == "accuracy_level"]
+    for attribute, _ in levels:  # a copy of the model would double its weights
+        attribute.i = 0
     try:
         return OnnxRuntime(model, optimize=False)
     except NotImplementedError as error:
         if "IR version" not in str(error) or model.ir_version <= _OLDER_IR_VERSION:
             raise
-    model.ir_version = _OLDER_IR_VERSION  # later ones add element types, which it refuses by itself
-    return OnnxRuntime(model, optimize=False)
+        model.ir_version = _OLDER_IR_VERSION  # later ones add element types, which it refuses by itself
+        return OnnxRuntime(model, optimize=False)
+    finally:
+        for attribute, level in levels:
+            attribute.i = level
 
 
-def _outputs(session: OnnxRuntime | Reference, model: onnx.ModelProto, inputs: list[Any]) -> list[Any]:
-    return [_as_declared(y, info.type) for y, info in zip(session.run(inputs), model.graph.output)]
+def _outputs(
+    session: OnnxRuntime | Reference, inputs: list[str], outputs: list[onnx.ValueInfoProto], feeds: Mapping[str, Any]
+) -> Values:
+    results = session.run([feeds[name] for name in inputs])
+    return {info.name: _as_declared(value, info.type) for value, info in zip(results, outputs)}
 
 
 def _as_declared(value: Any, declared: onnx.TypeProto) -> Any:
@@ -148,8 +82,8 @@ def _as_declared(value: Any, declared: onnx.TypeProto) -> Any:
         return {key: _as_declared(item, declared.map_type.value_type) for key, item in value.items()}
     if declared.tensor_type.elem_type and not isinstance(value, np.ndarray):
         return np.asarray(value, onnx.helper.tensor_dtype_to_np_dtype(declared.tensor_type.elem_type))
-    return value
+    return np.asarray(value) if isinstance(value, np.generic) else value
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300]

@@ -40,7 +40,7 @@ def test_a_wrong_result_is_not_timed(tmp_path, capsys):
     save_tensor(numpy_helper.from_array(floats(1, 4)), tmp_path / "output_0.pb")
     assert main(["bench", MODEL, "--test-data-dir", str(tmp_path)]) == 1
     printed = capsys.readouterr()
-    assert "output 0" in printed.err and not printed.out
+    assert "probabilities at index" in printed.err and not printed.out
 
 
 @pytest.mark.parametrize("command", [["bench"], ["report", "--measure", "--target", "cortex-m4"]])

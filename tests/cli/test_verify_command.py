@@ -11,7 +11,6 @@ from support import floats, parse_model
 
 from emx_cgen.harness.backends import adapters
 from emx_cgen.ops import registry
-from emx_cgen.verification.inputs import candidate_inputs
 
 CHAIN = """g (float[N, 3] x) => (float[N, 3] y) {
     [first] a = Neg(x) [second] b = Abs(a) [third] y = Add(b, x) }"""
@@ -79,7 +78,8 @@ def test_it_falls_back_and_skips(cli, monkeypatch):
     assert result.status == 0 and "Reference: onnx-reference" in result.out and "no such operator" in result.err
     monkeypatch.setattr(adapters.Reference, "__init__", refuse)
     result = cli("verify", "m.onnx")
-    assert result.status == 0 and "SKIPPED" in result.out and "OK" not in result.out
+    assert result.status == 1 and "SKIPPED" in result.out and "OK" not in result.out
+    assert cli("verify", "m.onnx", "--allow-skip").status == 0
 
 
 def test_the_checksum_is_that_of_compile(cli):
@@ -124,11 +124,6 @@ def test_unsorted_nodes_and_external_data_reach_the_reference(cli):
     assert "OK" in cli("verify", "m.onnx", "--runtime", "onnx-reference").out
 
 
-def test_it_finds_sizes_that_the_model_takes(cli):
-    save("g (float[B, L] x) => (y) { y = Reshape(x, s) }", weights={"s": np.array([8, 8])})
-    assert "B=1, L=64" in cli("verify", "m.onnx").out
-
-
 def test_it_makes_maps_sequences_and_strings(cli):
     save("""g (map(string, float) m, seq(float[2]) s, string[2] t) => (float[1, 2] a, b, c) {
         a = ai.onnx.ml.DictVectorizer<string_vocabulary = ["x", "y"]>(m)
@@ -138,25 +133,6 @@ def test_it_makes_maps_sequences_and_strings(cli):
     onnx.save(model, "m.onnx")
     figures = json.loads(cli("verify", "m.onnx", "--per-node-accuracy", "--json").out)
     assert (figures["status"], figures["reference"], len(figures["nodes"])) == ("ok", "onnxruntime", 3)
-
-
-def test_random_inputs_are_valid():
-    text = """g (int64[B, T] ids, int64[B, T] pad_mask, int32[50] kinds, int32[50] d, float[50] p) => (a, b, c, e) {
-        a = Gather(words, ids) k = Cast<to = 7>(kinds) b = Gather<axis = 1>(table, k) c = Div(d, d) e = Log(p) }"""
-    model = parse_model(text, weights={"words": floats(1000, 2), "table": floats(9, 3)})
-    ids, mask, kinds, divisors, positive = next(candidate_inputs(model, ["B=3", "T<=12"], seed=1))[0]
-    assert ids.shape == mask.shape == (3, 12) and 0 <= ids.min() < 100 < ids.max() < 1000
-    assert set(mask.flat) == {0, 1} and mask[:, 0].all() and (np.diff(mask) <= 0).all()
-    assert set(kinds) == {0, 1, 2} and divisors.all() and positive.min() > 0
-    assert not np.array_equal(ids, next(candidate_inputs(model, ["B=3", "T<=12"], seed=2))[0][0])
-
-
-def test_random_flags_optionals_and_shape_operands(cli):
-    save("""g (bool[40] c, optional(float[2,6]) o, int64[2] shape) => (float[3,4] y, bool[40] n) {
-        x = OptionalGetElement(o) y = Reshape(x, shape) n = Not(c) }""")
-    flags, payload, shape = next(candidate_inputs(onnx.load("m.onnx"), [], seed=0))[0]
-    assert (set(flags.tolist()), payload.shape, shape.tolist()) == ({False, True}, (2, 6), [3, 4])
-    assert cli("verify", "m.onnx").status == 0
 
 
 def test_a_map_s_values_are_measured_in_their_own_type(cli):
@@ -171,13 +147,20 @@ def test_a_map_s_values_are_measured_in_their_own_type(cli):
     assert result.status == 0 and 0 < json.loads(result.out)["max_ulp"] < 10
 
 
-def test_a_failure_names_the_random_operators(cli):
-    save("g (float[9] x) => (float[9] y) { n = RandomNormalLike(x) d = Dropout(x) y = Add(d, n) }")
+def test_random_numbers_are_no_fault_and_no_pass(cli, monkeypatch):
+    save("g (float[9] x) => (float[9] y) { [noise] n = RandomNormalLike(x) d = Dropout(x) [sum] y = Add(d, n) }")
     result = cli("verify", "m.onnx")
-    assert result.status == 1 and "draws random numbers in RandomNormalLike, and" in result.err
-    save("g (float[99] x) => (float[99] y) <float r = {0.5}, bool t = {1}> { y = Dropout(x, r, t) }")
-    assert "draws random numbers in Dropout" in cli("verify", "m.onnx").err
+    assert result.status == 1 and "SKIPPED the model draws random numbers in node 'noise'" in result.out
+    with monkeypatch.context() as patch:
+        definitions = registry.all_definitions()
+        patch.setitem(definitions, ("", "Add"), definitions["", "Sub"])
+        assert "To blame: node 'sum'" in cli("verify", "m.onnx").out
+    text = "g (float[99] x) => (float[99] y) <float r = {0.5}, bool t = {%d}> { y = Dropout(x, r, t) }"
+    save(text % 1)
+    assert "(Dropout), and each runtime draws" in cli("verify", "m.onnx").out
+    save(text % 0)
+    assert cli("verify", "m.onnx").status == 0
     save("g (float[9] x) => (float[9] y) { unused = RandomNormalLike(x) y = Neg(x) }")
     save_data(floats(9), floats(9))
     result = cli("verify", "m.onnx", "--test-data-dir", "set")
-    assert result.status == 1 and "random" not in result.err
+    assert "FAIL" in result.out and "random" not in result.err

@@ -184,7 +184,7 @@ def test_initializers_of_every_storage_form(raw):
 def test_ir_versions():
     model, sources = add_model(), set()
     for model.ir_version in range(3, 15):
-        sources.add(emx_cgen.compile(model).files["model.c"])
+        sources.add(emx_cgen.compile(model).program.code)
     assert len(sources) == 1
     model.ir_version = 15
     with pytest.raises(UnsupportedError, match="IR version 15"):
