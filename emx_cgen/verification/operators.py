@@ -37,6 +37,14 @@ def sums_products(node: onnx.NodeProto) -> bool:
     return any(word in node.op_type for word in ("Conv", "MatMul", "Gemm", "Einsum", "DFT", "STFT"))
 
 
+def cancels_inside(node: onnx.NodeProto) -> bool:
+    """Whether a tiny result is the difference of two terms near 1 inside the node, as 1 + erf(x) or a shut gate is.
+
+    The runtime has no wider form of these operators that would show its own error.
+    """
+    return node.op_type.endswith(("Gelu", "LSTM", "GRU", "RNN"))
+
+
 def int8_block(node: onnx.NodeProto) -> int:
     """How many elements of its first operand share a scale, if the node may round them to int8. Otherwise 0."""
     numbers = {attribute.name: attribute.i for attribute in node.attribute}

@@ -51,6 +51,11 @@ class Nudger:
             stays = ~np.isfinite(moved) | (spares_counts & (wide == np.rint(wide)) & (np.abs(wide) < 1 / (16 * step)))
         return np.where(stays, value, moved)
 
+    def as_difference(self, value: Array) -> Array:
+        """Moves each element by a few last bits of 1, in the type that it is computed in."""
+        step = epsilon(np.dtype(np.float32) if value.dtype in _NARROW else value.dtype)
+        return np.asarray(value + 4 * step * self._draw(value.shape), value.dtype)
+
     def as_int8(self, value: Array, block: int) -> Array:
         """Moves each element as far as rounding it to int8 could, with a scale for each block of the last axis."""
         largest = np.maximum.reduceat(np.abs(value), np.arange(0, value.shape[-1], block), axis=-1)
@@ -110,6 +115,8 @@ class Interpreter:
             elif name and not self._is_weight(name) and (name in given or name not in self._rounded):
                 operands[name] = nudge(operands[name], spares_counts=not operators.sums_products(node))
         results = self._call(node, operands)
+        if operators.cancels_inside(node):
+            results = {name: nudge.as_difference(value) for name, value in results.items()}
         return {name: nudge(value) for name, value in results.items()} if operators.rounds(node) else results
 
     def _widened_results(self, node: onnx.NodeProto, operands: Values, results: Values) -> Values:
