@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from emx_cgen.errors import and_others, grouped_warnings
+from emx_cgen.errors import and_others
 from emx_cgen.frontend.survey import Obstacle
-
-__all__ = ["grouped_obstacles", "grouped_warnings"]
 
 
 def grouped_obstacles(obstacles: Iterable[Obstacle]) -> list[str]:
