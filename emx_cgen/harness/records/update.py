@@ -78,7 +78,7 @@ def apply_run(expectations: Expectations, run: Run) -> None:
     if run.subject != main.subject and run.subject not in expectations.others:
         unrecorded = set(main.entries) if expectations.is_target(run.subject) else set()
         expectations.others[run.subject] = Column(run.subject, unrecorded=unrecorded)
-    column = expectations.column(run.subject)
+    column, run = expectations.column(run.subject), _within_taken_up(run, expectations)
     covered = {suite for suite in run.suite_sizes if run.covers(suite, expectations.expected(run.subject))}
     if column.onnx not in ("", run.onnx) and not covered.issuperset(OFFICIAL_SUITES):
         raise HarnessError(
@@ -110,6 +110,17 @@ def apply_run(expectations: Expectations, run: Run) -> None:
     _note_gaps(expectations, run)
     if column is main:
         _note_open_questions(expectations, run)
+
+
+def _within_taken_up(run: Run, expectations: Expectations) -> Run:
+    """Without the derived operators of which nothing ever ran, so that a project of a few operators has a few files."""
+    ran = run.results.keys() | run.skipped.keys()
+    taken = {*expectations.all_cases().values(), *(group for name, group in run.catalogue.items() if name in ran)}
+    catalogue = {name: group for name, group in run.catalogue.items() if group in taken or suite_of(group) != DERIVED}
+    if catalogue == run.catalogue:
+        return run
+    questions = {name: own for name, own in run.open_questions.items() if f"{DERIVED}/{name}" in taken}
+    return replace(run, catalogue=catalogue, open_questions=questions)
 
 
 def _record_digests(expectations: Expectations, run: Run) -> None:

@@ -17,12 +17,12 @@ import pytest
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
-from emx_cgen.harness.derived.suite import open_questions, operator_of
+from emx_cgen.harness.derived.suite import open_questions
 from emx_cgen.harness.logs import inert, one_line
 from emx_cgen.harness.publishing.markdown import shorten
 from emx_cgen.harness.records import store
 from emx_cgen.harness.records.digests import have_same_inputs
-from emx_cgen.harness.records.entries import DERIVED, STATUSES, suite_of
+from emx_cgen.harness.records.entries import STATUSES, suite_of
 from emx_cgen.harness.records.runs import Run, Scope
 from emx_cgen.harness.records.source import current_source
 from emx_cgen.harness.records.update import record
@@ -85,21 +85,18 @@ class Controller:
             base_command(config, suite_folder),
             planning.recorded_digests(option, expectations, subject, selected),
         )
-        self._run = self._new_run(expectations.main.subject, unrecorded - expectations.unrecorded.keys())
+        self._run = self._new_run(expectations.main.subject)
 
-    def _new_run(self, main_subject: store.Subject, unlisted: set[str]) -> Run:
-        """`unlisted` holds the derived cases of operators that were never taken up, which the results leave out."""
+    def _new_run(self, main_subject: store.Subject) -> Run:
         run, typed = Run(self.plan.subject, main_subject, onnx.__version__), self._typed
         if not run.subject.backend.startswith(store.PROGRAM_PREFIXES):
             with suppress(metadata.PackageNotFoundError):
                 run.version = metadata.version(re.split("[.:]", run.subject.backend)[0])
         run.options = json.dumps(dict(self._config.option.backend_option), sort_keys=True)
         run.max_opset = self.plan.max_opset
-        run.catalogue = {case.name: case.group for case in self.cases if case.name not in unlisted}
-        run.suite_sizes = ({DERIVED: 0} if unlisted else {}) | Counter(map(suite_of, run.catalogue.values()))
-        absent = set(map(operator_of, unlisted))
-        operators = [name for name in derived_operators(self._config.option) if name not in absent]
-        run.open_questions = {name: open_questions(name) for name in operators}
+        run.catalogue = {case.name: case.group for case in self.cases}
+        run.suite_sizes = dict(Counter(map(suite_of, run.catalogue.values())))
+        run.open_questions = {name: open_questions(name) for name in derived_operators(self._config.option)}
         run.scope = Scope(typed.shard or (1, 1), typed.slice or (None if typed.changed_since else (1, 1)))
         return run
 
