@@ -24,7 +24,7 @@ _EXAMPLES = {
     "widen": """\
   emx-cgen conformance widen Exp-13-float16 --rtol 0.01 --reason 'exp comes from a table'""",
     "resolve": """\
-  git merge main || emx-cgen conformance resolve""",
+  git merge main; emx-cgen conformance resolve""",
     "matrix": """\
   emx-cgen conformance report                    write ONNX_SUPPORT.md
   emx-cgen conformance report --check            fail if it is stale

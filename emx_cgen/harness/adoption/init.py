@@ -16,6 +16,10 @@ from emx_cgen.harness.running.reasons import check_patterns
 REQUIREMENTS = "conformance/requirements.txt"
 DISTRIBUTION = "emx-cgen-harness"  # this package without onnxruntime, built from the folder `harness`
 _WORKFLOWS = ("conformance.yml", "conformance-gate.yml", "pages.yml")
+_ATTRIBUTES = b"""\
+# Generated, and stale after any merge of two fixes, so a conflict would add nothing. Run: emx-cgen conformance report
+/ONNX_SUPPORT.md merge=union
+"""
 _CONFTEST = '''\
 """`pytest conformance -n auto`: the ONNX cases, run through our backend and held to `expectations/`."""
 
@@ -49,8 +53,12 @@ def write_project(root: Path, settings: Mapping[str, Any], harness: str, force: 
     files = {root / name: text for name, text in contents.items() if not _holds(root / name, text)}
     if not force and (taken := [str(path) for path in files if path.exists()]):
         raise HarnessError(f"{', '.join(taken)}: already there, with other content; move that away, or pass --force")
-    write_files(files)
-    return list(files)
+    changes: dict[Path, str | bytes] = dict(files)
+    attributes = path.read_bytes() if (path := root / ".gitattributes").exists() else b""
+    if b"ONNX_SUPPORT.md" not in attributes:
+        changes[path] = attributes + b"\n" * (attributes[-1:] not in b"\n") + _ATTRIBUTES
+    write_files(changes)
+    return list(changes)
 
 
 def _without_runtime(url: str) -> str:

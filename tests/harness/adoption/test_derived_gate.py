@@ -61,7 +61,10 @@ def recorded(tmp_path_factory):
     (root / "script.json").write_text(json.dumps({"refuses": 1.5}))
     (root / ".gitignore").write_text("build\n*.log\n__pycache__\n")
     assert repository.shell("emx-cgen conformance init --backend my_backend") == 0
-    assert repository.shell("pytest conformance --update-expectations --suite derived -k 'LeakyRelu or NoSuchOperator'") == 0
+    assert (
+        repository.shell("pytest conformance --update-expectations --suite derived -k 'LeakyRelu or NoSuchOperator'")
+        == 0
+    )
     assert [path.name for path in (root / "expectations/derived").iterdir()] == ["LeakyRelu.json"]
     commit(root)
     return root

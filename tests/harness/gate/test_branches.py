@@ -49,13 +49,14 @@ def repository(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("subjects", [[MAIN, BOARD], [MAIN]], ids=["both targets", "the main target"])
 def test_fixes_of_neighbouring_cases_merge(subjects):
+    Path(".gitattributes").write_bytes(b"*.bin binary")
+    assert cli("init", "--backend=mine") == cli("init", "--backend=mine") == 0
+    assert Path(".gitattributes").read_text().splitlines()[::2] == ["*.bin binary", "/ONNX_SUPPORT.md merge=union"]
+    commit(".")
     official = ["a", "b"] if len(subjects) == 2 else []  # each would join the board's one list of unrecorded cases
     on_branch("one", fixed(*official[:1], DERIVED[0]), subjects)
     on_branch("two", fixed(*official[1:], DERIVED[1]), subjects)
-    try:
-        git(".", "merge", "one")
-    except subprocess.CalledProcessError:
-        assert git(".", "diff", "--name-only", "--diff-filter=U").split() == ["ONNX_SUPPORT.md"]
+    git(".", "merge", "one")
     assert cli("resolve") == cli("report", "--check") == 0
     assert [name for name, status in statuses().items() if status == "pass"] == [*official, *DERIVED[:2]]
 
