@@ -16,15 +16,16 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from emx_cgen.errors import CompileError, OptionError
-from emx_cgen.frontend.dims import resolve_settings
+from emx_cgen.frontend.dims import parse_setting
 from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.quantized_ports import zero_codes
 from emx_cgen.frontend.state_pairs import kept_dims, state_pairs
 from emx_cgen.frontend.tensors import read_array
+from emx_cgen.frontend.untying import is_placeholder
 from emx_cgen.ir.dtypes import STRING, Array, DType, dtype_from_numpy, dtype_from_onnx
 from emx_cgen.limits import MAX_STATIC_BYTES
 from emx_cgen.options import Options
-from emx_cgen.protos import dim_key, fed_inputs, is_dynamic, listed
+from emx_cgen.protos import dim_key, dim_name, fed_inputs, is_dynamic, listed
 
 _WORDS = {"true": 1, "false": 0}
 
@@ -91,13 +92,20 @@ def initial_state(model: Model, options: Options) -> dict[str, Array]:
 
 
 def _pins(infos: Sequence[onnx.ValueInfoProto], options: Options) -> dict[str, int]:
-    return {key: size for key, (how, size) in resolve_settings(options.input_dims, infos).items() if how == "="}
+    """The pinned sizes. The pin of one axis also goes for its name, unless that name ties no axes."""
+    names = {f"{info.name}:{n}": dim_name(d) for info in infos for n, d in enumerate(info.type.tensor_type.shape.dim)}
+    pins = {key: size for key, relation, size in map(parse_setting, options.input_dims) if relation == "="}
+    ties = {axis: name for axis, name in names.items() if not is_placeholder(name) and name not in options.untie_dims}
+    return {ties[key]: size for key, size in pins.items() if ties.get(key)} | pins
 
 
 def _declared_shape(info: onnx.ValueInfoProto, pins: dict[str, int]) -> list[int | str]:
     """An open axis is given as its name."""
-    dims = enumerate(info.type.tensor_type.shape.dim)
-    return [pins.get(key := dim_key(info.name, axis, d), key) if is_dynamic(d) else d.dim_value for axis, d in dims]
+    shape: list[int | str] = []
+    for axis, dim in enumerate(info.type.tensor_type.shape.dim):
+        key = dim_key(info.name, axis, dim)
+        shape.append(pins.get(f"{info.name}:{axis}", pins.get(key, key)) if is_dynamic(dim) else dim.dim_value)
+    return shape
 
 
 def _require_shape(about: str, value: Array, info: onnx.ValueInfoProto, shape: list[int | str]) -> None:

@@ -92,7 +92,7 @@ def with_placeholders_apart(model: Model, options: Options, run: Importing) -> t
 
     An import with all of them apart shows what the operators need. Axes that stay together keep the name.
     """
-    shared = [axes for name, axes in axes_by_name(model.proto).items() if axes[1:] and _is_placeholder(name)]
+    shared = [axes for name, axes in axes_by_name(model.proto).items() if axes[1:] and is_placeholder(name)]
     if not shared or options.abi != "emx-cgen":  # the older interface has one parameter for each name
         return model, options
     groups = {axis: [axis] for axes in shared for axis in axes}
@@ -117,7 +117,7 @@ def with_placeholders_apart(model: Model, options: Options, run: Importing) -> t
             return apart
 
 
-def _is_placeholder(name: str) -> bool:
+def is_placeholder(name: str) -> bool:
     return _PLACEHOLDER.fullmatch(name.lower()) is not None
 
 

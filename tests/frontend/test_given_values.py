@@ -38,6 +38,12 @@ def test_one_number_fills_a_pinned_shape():
     assert_close(session.run([X]), [2 * X])
 
 
+def test_axes_named_none_are_pinned_one_by_one():
+    model = parse_model("g (float[None, None] x, float[None] gain) => (y) { y = Mul(x, gain) }")
+    session = emx_cgen.load(model, input_value="gain=4", input_dim=["x:0=2", "gain:0=3"])
+    assert_close(session.run([X]), [4 * X])
+
+
 def test_a_value_replaces_an_inputs_default():
     model = parse_model("g (float[2, 3] x, float gain) => (y) { y = Mul(x, gain) }", weights={"gain": np.float32(2)})
     assert_close(emx_cgen.load(model, input_value="gain=3").run([X]), [3 * X])
