@@ -37,7 +37,7 @@ def with_input_values(model: Model, options: Options) -> Model:
     if not options.input_values or model.has_input_values:
         return model
     infos, state = list(model.proto.graph.input), state_pairs(model.proto, options)
-    pins = _pins(infos, options)
+    pins = pinned_sizes(infos, options)
     proto = onnx.ModelProto()
     proto.CopyFrom(model.proto)
     for info, value in _given("--input-value", options.input_values, infos, "inputs"):
@@ -68,7 +68,7 @@ def initial_state(model: Model, options: Options) -> dict[str, Array]:
     pairs, infos = state_pairs(model.proto, options), fed_inputs(model.proto)
     if options.initial_states and not pairs:
         raise OptionError("--initial-state is given, but nothing is state; add --state IN=OUT")
-    states, pins = [info for info in infos if info.name in pairs], _pins(infos, options)
+    states, pins = [info for info in infos if info.name in pairs], pinned_sizes(infos, options)
     growing = set(kept_dims(model.proto, pairs)) - set(pins)
     initial: dict[str, Array] = {}
     for info, value in _given("--initial-state", options.initial_states, states, "state inputs"):
@@ -91,7 +91,7 @@ def initial_state(model: Model, options: Options) -> dict[str, Array]:
     return initial
 
 
-def _pins(infos: Sequence[onnx.ValueInfoProto], options: Options) -> dict[str, int]:
+def pinned_sizes(infos: Sequence[onnx.ValueInfoProto], options: Options) -> dict[str, int]:
     """The pinned sizes. The pin of one axis also goes for its name, unless that name ties no axes."""
     names = {f"{info.name}:{n}": dim_name(d) for info in infos for n, d in enumerate(info.type.tensor_type.shape.dim)}
     pins = {key: size for key, relation, size in map(parse_setting, options.input_dims) if relation == "="}
