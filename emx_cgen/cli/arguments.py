@@ -111,15 +111,20 @@ def _add_verify(commands: Any) -> None:
     _add_run_flags(parser)
     add = parser.add_argument_group("judging").add_argument
     add("--runtime", choices=("onnxruntime", "onnx-reference"), default="onnxruntime", help="default: onnxruntime")
-    add("--max-ulp", metavar="N", type=whole_number, help="the most steps a float may be off (default: 100, or noise)")
-    add("--atol-eps", metavar="X", type=number, help="this many epsilons of difference count as 0 (default: 1)")
-    add("--rtol", metavar="X", type=number, help="judge by |got - want| <= atol + rtol * |want|, not by ULP")
+    add("--max-ulp", metavar="N", type=whole_number, help="judge by ULP, in place of each channel's rounding noise")
+    add(
+        "--atol-eps",
+        metavar="X",
+        type=number,
+        help="judge by ULP, and count this many epsilons of difference as 0 (with --max-ulp: 1)",
+    )
+    add("--rtol", metavar="X", type=number, help="judge by |got - want| <= atol + rtol * |want|")
     add("--atol", metavar="X", type=number, help="the same; the one that is left out is 0")
-    add("--test-data-inputs-only", action="store_true", help="ignore output_i.pb, and ask the runtime")
+    add("--test-data-inputs-only", action="store_true", help="ignore the stored outputs, and ask the runtime")
     add("--allow-skip", action="store_true", help="exit with 0 even if nothing could be compared")
     add("--expected-checksum", metavar="SHA256", help="print CHECKSUM and stop if the C has this digest")
     add("--sanitize", action="store_true", help="build with ASan and UBSan")
-    add("--per-node-accuracy", action="store_true", help="compare every node, and name the first that diverges")
+    add("--per-node-accuracy", action="store_true", help="list every node's error, and name the first that diverges")
     add = parser.add_argument_group("where it builds").add_argument
     add("--temp-dir-root", metavar="DIR", type=Path, help="make the temporary folder here")
     add("--temp-dir", metavar="DIR", type=Path, help="use this folder; what it holds already is left alone")
@@ -129,7 +134,11 @@ def _add_verify(commands: Any) -> None:
 def _add_report(commands: Any) -> None:
     parser = _model_command(commands, "report", "show each layer's costs and the memory plan")
     parser.add_argument("--html", metavar="FILE", type=Path, help="also write a page that draws the memory plan")
-    parser.add_argument("--measure", action="store_true", help="link and run for a microcontroller, for exact sizes")
+    parser.add_argument(
+        "--measure",
+        action="store_true",
+        help="also run on a microcontroller's emulator, for the stack in use and the instructions",
+    )
     _add_run_flags(parser)
 
 
@@ -140,8 +149,13 @@ def _add_bench(commands: Any) -> None:
     add = parser.add_argument_group("measuring").add_argument
     add("--per-layer", action="store_true", help="list the layers by cost, with totals for each operator")
     add("--rounds", metavar="N", type=whole_number, help="of 50 ms for each side (default: 9)")
-    add("--rtol", metavar="X", type=number, help="of the check that comes first (default: 1e-3)")
-    add("--atol", metavar="X", type=number, help="the same (default: 1e-4 of the largest value; 1 for 8 bits)")
+    add(
+        "--rtol",
+        metavar="X",
+        type=number,
+        help="check the outputs by this tolerance, in place of verify's rule (with --atol: 1e-3)",
+    )
+    add("--atol", metavar="X", type=number, help="the same (with --rtol: 1e-4 of the largest value; 1 for 8 bits)")
 
 
 def _model_command(commands: Any, name: str, job: str, target: str = "generic") -> argparse.ArgumentParser:
@@ -262,9 +276,18 @@ def _add_memory_flags(add: Callable[..., Any]) -> None:
 def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     """For the commands that build the C and feed it inputs."""
     add = parser.add_argument_group("building and running").add_argument
-    add("--cc", metavar="CMD", help="the C compiler command (default: $CC, then cc, gcc, clang)")
+    add(
+        "--cc",
+        metavar="CMD",
+        help="the C compiler command; its -O and CPU flags win (default: $CC, then cc, gcc, clang)",
+    )
     add("--link", metavar="FILE", action="append", help="your C file, object or library, for --extern; repeatable")
-    add("--test-data-dir", metavar="DIR", type=Path, help="holds input_i.pb, and perhaps output_i.pb as the reference")
+    add(
+        "--test-data-dir",
+        metavar="PATH",
+        type=Path,
+        help="a folder of input_i.pb and perhaps output_i.pb, a folder of test_data_set_* folders, or an .npz file",
+    )
     add("--seed", metavar="N", type=whole_number, help="of the random inputs (default: 0)")
     add("--steps", metavar="N", type=whole_number, help="how many calls to make with --state (default: 16)")
 

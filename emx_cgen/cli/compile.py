@@ -78,10 +78,11 @@ def _print_costs(console: Console, compilation: Compilation) -> None:
     name = signature.name
     open_dims = [dim.name for dim in signature.dims if dim.capacity is None]
     varies = f"depends on {', '.join(open_dims)}" if open_dims else "depends on the data"
-    console.say(f"RAM    {varies if report.ram_bytes is None else f'{report.ram_bytes:,} bytes'}")
+    ram = varies if report.ram_bytes is None else f"{report.ram_bytes:,} bytes, with an estimate of the stack"
+    console.say(f"RAM    {ram}")
     if report.state_bytes:
         console.say(f"State  {report.state_bytes:,} bytes of that, for each stream")
-    console.say(f"Flash  {report.flash_bytes:,} bytes")
+    console.say(f"Flash  {report.flash_bytes:,} bytes, with an estimate of the code")
     console.say(f"MACs   {varies if report.macs is None else f'{report.macs:,}'}")
     console.say(f"Link   {' '.join(report.link_flags)}")
     if report.weight_file_bytes:

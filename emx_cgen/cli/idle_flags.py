@@ -24,6 +24,10 @@ def _counts_instructions(args: argparse.Namespace) -> bool:
     return is_emulated(find_target(args.target or "native", cc=args.cc))
 
 
+def _is_bare_metal(args: argparse.Namespace) -> bool:
+    return find_target(args.target or "generic", cc=args.cc).bare_metal
+
+
 def _compares_folders(args: argparse.Namespace) -> bool:
     return any(side and Path(side).is_dir() for side in (args.base, args.head))
 
@@ -45,9 +49,10 @@ _RULES = (
         lambda a: not (a.emit_testbench or a.testbench_file),
     ),
     _Rule(f"check {_RUNNING}", "--truncate-weights-after", "here: it is for reading what `compile` writes"),
-    _Rule("report", "--link --test-data-dir --seed --steps", "without --measure", lambda a: not a.measure),
+    _Rule("report", "--test-data-dir --seed --steps", "without --measure", lambda a: not a.measure),
     _Rule("report", "--steps", "here: --measure counts the first call"),
-    _Rule("report", "--cc", "without --measure or --target native", lambda a: not a.measure and a.target != "native"),
+    _Rule("report", "--link", "here: only a microcontroller's code is linked", lambda a: not _is_bare_metal(a)),
+    _Rule("report", "--cc", "for this target", lambda a: not _is_bare_metal(a) and a.target != "native"),
     _Rule(_RUNNING, "--steps", "without --state", lambda a: not a.states),
     _Rule(_RUNNING, "--seed", "with --test-data-dir, which gives the inputs", lambda a: a.test_data_dir),
     _Rule(_RUNNING, "--link", "without --extern or --trace-layers", lambda a: not (a.extern or a.trace_layers)),

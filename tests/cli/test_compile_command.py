@@ -113,13 +113,13 @@ def test_flags_reach_the_compiler(cli):
 
     plain = source()
     assert "[restrict" in plain and "(double)" not in plain
-    assert "restrict" not in source("--no-restrict-arrays")
+    assert "restrict" not in source("--no-restrict-arrays").partition("*/")[2]  # the first comment lists the flags
     assert "(double)" in source("--fp32-accumulation-strategy", "fp64")
     assert source("--no-optimize") != plain
 
 
 def test_an_internal_error_is_one_message(cli, monkeypatch):
-    monkeypatch.setattr("emx_cgen.compiler.emit_program", lambda *_: 1 // 0)
+    monkeypatch.setattr("emx_cgen.compiler.emit_program", lambda *_, **__: 1 // 0)
     result = cli("compile", EXAMPLE, "net.c", "--json")
     assert result.status == 1 and result.err.count("\n") == 1 and "internal error (ZeroDivisionError" in result.err
     assert json.loads(result.out)["status"] == "error"

@@ -18,7 +18,7 @@ def idle(line):
         ("bench m --rounds 3", "bench m --rounds 3 --target cortex-m4", "--rounds"),
         ("verify m --link a.c --extern a::b", "verify m --link a.c", "--link"),
         ("verify m --max-ulp 0 --atol-eps 1", "verify m --max-ulp 0 --atol-eps 1 --atol 0", "--max-ulp --atol-eps"),
-        ("report m --seed 1 --cc gcc --measure", "report m --seed 1 --cc gcc", "--cc --seed"),
+        ("report m --seed 1 --cc gcc --measure --target cortex-m4", "report m --seed 1 --cc gcc", "--cc --seed"),
         ("report m --cc gcc --target native", "report m --measure --state a=b --steps 2", "--steps"),
         ("check m --minimize ram", "check m --minimize ram --no-optimize", "--minimize"),
         ("compile m --relaxed-numerics", "compile m --relaxed-numerics --reproducible", "--relaxed-numerics"),

@@ -60,7 +60,8 @@ def test_where_onnx_and_onnxruntime_disagree():
     inputs = {"x": (floats(999) * 4).astype(np.float16)}
     expected = {"onnx": ReferenceEvaluator(model).run(None, inputs), "onnxruntime": run_onnxruntime(model, inputs)}
     assert all((a != b).any() for a, b in zip(*expected.values()))
-    assert sum("disagree" in warning for warning in emx_cgen.compile(model).report.warnings) == 2
+    expected["auto"] = expected["onnxruntime"]  # at this opset the text decides neither
+    assert not emx_cgen.compile(model).report.warnings
     for semantics, outputs in expected.items():
         for got, want in zip(run_compiled(model, inputs, semantics=semantics), outputs, strict=True):
             assert_identical(got, want)
