@@ -42,7 +42,7 @@ def cancels_inside(node: onnx.NodeProto) -> bool:
 
     The runtime has no wider form of these operators that would show its own error.
     """
-    return node.op_type.endswith(("Gelu", "LSTM", "GRU", "RNN"))
+    return node.op_type.endswith(("Gelu", "LSTM", "GRU", "RNN", "Window"))
 
 
 def int8_block(node: onnx.NodeProto) -> int:

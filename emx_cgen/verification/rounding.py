@@ -53,6 +53,8 @@ class Nudger:
 
     def as_difference(self, value: Array) -> Array:
         """Moves each element by a few last bits of 1, in the type that it is computed in."""
+        if value.dtype.name not in _NUDGES:
+            return value
         step = epsilon(np.dtype(np.float32) if value.dtype in _NARROW else value.dtype)
         return np.asarray(value + 4 * step * self._draw(value.shape), value.dtype)
 

@@ -35,6 +35,7 @@ _VOID_ERROR = 0.1  # the same for a whole layer, past which nothing can be vouch
 _FEW_NUMBERS = 32  # a quantised output with fewer different values is too blunt to show a small fault
 _MOST_LAYERED_CALLS = 4
 _QUICK_NODES, _QUICK_BYTES = 2000, 10**8  # of a model whose faults are traced to a node unasked
+_LAYERS_LEVEL = "-Og"  # builds in half the time of -O2; an -O of the user's still wins
 _EXACT_FIGURES = UlpLimit(atol_eps=0)
 
 
@@ -70,7 +71,7 @@ def builder_for(options: Options, build: BuildOptions) -> Builder:
         present = {node.op_type for node in nodes}
         externs = tuple(name for name in options.extern if name.rpartition("::")[2].strip() in present)
         compilation = compile_model(Model(model), dataclasses.replace(options, extern=externs, **whole))
-        own_build = build if externs else dataclasses.replace(build, link=())
+        own_build = dataclasses.replace(build, link=build.link if externs else (), level=_LAYERS_LEVEL)
         return Executable(compilation.program, compilation.target, own_build).run
 
     return built
