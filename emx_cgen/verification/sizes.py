@@ -10,7 +10,7 @@ from emx_cgen.codegen.program import Program
 from emx_cgen.ir.dtypes import Array
 from emx_cgen.ir.evaluate import evaluate_extents
 from emx_cgen.ir.expr import Expr, Reduce, Var, as_expr, derived_in, walk
-from emx_cgen.ir.graph import Check
+from emx_cgen.ir.graph import Check, walk_nodes
 from emx_cgen.ir.statements import Status
 
 _LARGEST = 2**16  # of one dimension
@@ -39,6 +39,9 @@ class SizeFinder:
             s for s in steps if isinstance(s, Check) and not (signature.state and s.status is Status.CAPACITY_EXCEEDED)
         ]
         self._checks = {check.value: check.reason for check in checks if follows_from_dims(check.value)}
+        # A check inside a branch guides the search, but a call may never reach it.
+        inner = {node for step in steps for block in step.blocks() for node in walk_nodes(block)}
+        self._binding = {c.value: c.reason for c in checks if c not in inner and c.value in self._checks}
         shapes = [tensor.shape for step in steps for tensor in step.writes()]
         shapes += [parameter.tensor.shape for parameter in signature.parameters]
         extents = dict.fromkeys(extent for shape in shapes for extent in shape if isinstance(extent, Expr))
@@ -81,5 +84,5 @@ class SizeFinder:
 
     def unmet(self, sizes: Sizes) -> str:
         """The first check that these sizes break, or "" if they break none."""
-        holds = evaluate_extents(list(self._checks), {dim: np.array(size) for dim, size in sizes.items()})
-        return next((reason for reason, held in zip(self._checks.values(), holds) if not held), "")
+        holds = evaluate_extents(list(self._binding), {dim: np.array(size) for dim, size in sizes.items()})
+        return next((reason for reason, held in zip(self._binding.values(), holds) if not held), "")

@@ -13,8 +13,8 @@ import numpy as np
 
 from emx_cgen.compiler import Compilation, compile_model
 from emx_cgen.errors import CompileError, HarnessError, NoReferenceError, RunError, StatusError
-from emx_cgen.frontend.dims import resolve_settings
-from emx_cgen.frontend.given_values import initial_state, with_input_values
+from emx_cgen.frontend.given_values import initial_state, pinned_sizes, with_input_values
+from emx_cgen.frontend.importer import settled
 from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.merged_decoders import cache_switches
 from emx_cgen.frontend.selecting import with_selected_outputs
@@ -85,6 +85,8 @@ class Subject:
         self.proto = reference_form(self.model)
         self.wiring = Wiring(self.proto, options)
         self.varying = varying_names(self.proto)
+        state = compilation.program.signature.state
+        self._initial = initial_state(*settled(self.model, options)) if state and state.initial else {}
 
     def departs_from_onnxruntime(self) -> bool:
         """Whether the C follows the specification in a case where onnxruntime is known not to."""
@@ -97,11 +99,11 @@ class Subject:
         return ours != theirs
 
     def first_state(self, sizes: Sizes) -> Values:
-        layout, initial = self.compilation.program.signature.state, initial_state(self.model, self.options)
+        layout = self.compilation.program.signature.state
         sizes = sizes | dict(zip(layout.getters, layout.first_lengths)) if layout else sizes
         state = {}
         for tensor, extents in layout.shapes.items() if layout else ():
-            value = initial.get(tensor.name, np.array(tensor.dtype.blank, tensor.dtype.numpy))
+            value = self._initial.get(tensor.name, np.array(tensor.dtype.blank, tensor.dtype.numpy))
             state[tensor.name] = np.array(np.broadcast_to(value, [evaluate_extent(n, sizes) for n in extents]))
         return state
 
@@ -143,7 +145,7 @@ def stored_trial(
     """Under --state, a sample that holds the state starts from it, and the others are the steps of one stream."""
     wiring, options, infos = subject.wiring, subject.options, fed_inputs(subject.source.proto)
     constants = {info.name for info in infos} - {info.name for info in fed_inputs(subject.proto)}
-    pins = {key: size for key, (how, size) in resolve_settings(options.input_dims, infos).items() if how == "="}
+    pins = pinned_sizes(infos, options)
     spare = [constants, {*wiring.pairs, *wiring.pairs.values()}]
     samples = load_samples(path, subject.source.proto, spare, not (inputs_only or options.outputs), pins)
     if len({bool(sample.outputs) for sample in samples}) > 1:
