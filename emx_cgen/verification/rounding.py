@@ -13,12 +13,14 @@ import ml_dtypes
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnx.inliner import inline_local_functions
 
 from emx_cgen.errors import NoReferenceError
 from emx_cgen.harness.ulp import epsilon
 from emx_cgen.ir.dtypes import Array
-from emx_cgen.protos import all_graphs, all_nodes, fed_inputs, names_read, node_label
+from emx_cgen.protos import all_graphs, all_nodes, canonical_domain, fed_inputs, given_names, names_read, node_label
 from emx_cgen.verification import operators
+from emx_cgen.verification.bodies import run_control
 from emx_cgen.verification.references import Run, Values, first_line, references
 
 # How many epsilons each element moves at most, and how many more all of a tensor's share, which no sum averages out.
@@ -66,17 +68,35 @@ class Nudger:
 
 
 class Interpreter:
-    """Runs the top-level nodes of a model in its reference form, each in a session of the runtime."""
+    """Runs the nodes of a model in its reference form, each in a session of the runtime.
 
-    def __init__(self, model: onnx.ModelProto, runtime: str) -> None:
-        self.model, self._runtime = model, runtime
+    With a `body`, it runs that graph of the model instead, within the scope of the `outer` interpreter.
+    """
+
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        runtime: str,
+        body: onnx.GraphProto | None = None,
+        outer: Interpreter | None = None,
+    ) -> None:
+        self.model, self._runtime, self._graph = model, runtime, model.graph if body is None else body
+        graph = self._graph
         self.steps: dict[str, float] = {}  # between neighbouring values of each quantised tensor; `exact` finds them
         self._sessions: dict[tuple[Any, ...], Run | None] = {}
-        self._types = {info.name: info.type for info in model.graph.input}
-        self._constants: Values = {weight.name: numpy_helper.to_array(weight) for weight in model.graph.initializer}
+        self._bodies: dict[tuple[str, str], Interpreter] = {}
+        self._functions = {(function.domain, function.name) for function in model.functions}
+        # A function may use a domain that the model does not import. IR version 2 imported none.
+        opsets = [*(entry for function in model.functions for entry in function.opset_import), *model.opset_import]
+        versions = {"": 13 if opsets else 1} | {canonical_domain(entry.domain): entry.version for entry in opsets}
+        self._opsets = [helper.make_opsetid(*entry) for entry in versions.items()]
+        own = given_names(graph)
+        self._types: dict[str, onnx.TypeProto] = (outer._types if outer else {}) | {x.name: x.type for x in graph.input}
+        self._constants: Values = {name: x for name, x in outer._constants.items() if name not in own} if outer else {}
+        self._constants |= {weight.name: numpy_helper.to_array(weight) for weight in graph.initializer}
         self._nodes: list[tuple[onnx.NodeProto, list[str]]] = []
-        self._rounded = {name for node in model.graph.node if operators.rounds(node) for name in node.output}
-        for node in model.graph.node:
+        self._rounded = {name for node in graph.node if operators.rounds(node) for name in node.output}
+        for node in graph.node:
             names = list(dict.fromkeys(names_read(node)))
             is_steady = not operators.rounds(node) or node.op_type == "DequantizeLinear"
             if node.op_type == "Constant" and node.attribute[0].HasField("t"):
@@ -102,13 +122,30 @@ class Interpreter:
         values = {**self._constants, **feeds}
         for node, names in self._nodes:
             operands = {name: given.get(name, values.get(name)) for name in names}
-            if nudge:
+            if (inner := self._through_body(node, operands, nudge)) is not None:
+                values |= {name: value for name, value in zip(node.output, inner) if name}
+            elif nudge:
                 values |= self._nudged_results(node, operands, given, nudge)
             else:
                 results = self._call(node, operands)
                 self._note_steps(node, operands, results)
                 values |= self._widened_results(node, operands, results)
         return values
+
+    def _through_body(self, node: onnx.NodeProto, operands: Values, nudge: Nudger | None) -> list[Any] | None:
+        def run_body(attribute: str, inputs: list[Any]) -> list[Any]:
+            if (key := (next(filter(None, node.output), ""), attribute)) not in self._bodies:
+                body = next(a.g for a in node.attribute if a.name == attribute) if attribute else self._inlined(node)
+                self._bodies[key] = Interpreter(self.model, self._runtime, body, self)
+            interpreter = self._bodies[key]
+            graph = interpreter._graph
+            values = interpreter._run(operands | {info.name: x for info, x in zip(graph.input, inputs)}, {}, nudge)
+            return [values[info.name] for info in graph.output]
+
+        if (node.domain, node.op_type) in self._functions:
+            outputs = iter(run_body("", []))
+            return [next(outputs) if name else None for name in node.output]
+        return run_control(node, [operands.get(name) for name in node.input], run_body)
 
     def _nudged_results(self, node: onnx.NodeProto, operands: Values, given: Iterable[str], nudge: Nudger) -> Values:
         for position, name in enumerate(operators.measured_operands(node)):
@@ -173,15 +210,28 @@ class Interpreter:
                     return results
         raise NoReferenceError(f"{node_label(node)} does not run by itself: {'; '.join(problems)}")
 
+    def _inlined(self, node: onnx.NodeProto) -> onnx.GraphProto:
+        try:
+            model = inline_local_functions(self._alone(node))
+        except Exception as error:  # onnx has no error type for this
+            raise NoReferenceError(f"{node_label(node)} cannot be inlined: {first_line(error)}") from error
+        if any((inner.domain, inner.op_type) in self._functions for inner in model.graph.node):
+            raise NoReferenceError(f"{node_label(node)} cannot be inlined, as its function has another opset")
+        return model.graph
+
+    def _alone(self, node: onnx.NodeProto) -> onnx.ModelProto:
+        """A model of that one node, whose inputs are still to be declared."""
+        outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+        model = helper.make_model(helper.make_graph([node], "node", [], outputs), opset_imports=[])
+        model.ir_version = max(self.model.ir_version, 4)  # before that, every weight had to be an input
+        model.opset_import.extend(self._opsets)
+        model.functions.extend(self.model.functions)
+        return model
+
     def _model_of(self, node: onnx.NodeProto, operands: Values) -> onnx.ModelProto:
         inputs = [helper.make_value_info(name, self._type_of(name, value)) for name, value in operands.items()]
-        outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-        model = helper.make_model(helper.make_graph([node], "node", inputs, outputs), opset_imports=[])
-        model.ir_version = max(self.model.ir_version, 4)  # before that, every weight had to be an input
-        model.opset_import.extend(self.model.opset_import)
-        if not model.opset_import or all(entry.domain for entry in model.opset_import):
-            model.opset_import.add(domain="", version=13 if model.opset_import else 1)
-        model.functions.extend(self.model.functions)
+        model = self._alone(node)
+        model.graph.input.extend(inputs)
         with contextlib.suppress(onnx.shape_inference.InferenceError):  # the runtime infers types too
             model = onnx.shape_inference.infer_shapes(model)
         for info in model.graph.output:

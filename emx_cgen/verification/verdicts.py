@@ -82,7 +82,9 @@ class Examiner:
 
     def __init__(self, subject: Subject, trial: Trial, progress: Progress = lambda _: None) -> None:
         self._subject, self._trial, self._progress, self._proto = subject, trial, progress, subject.proto
-        self._quantizes = any(map(operators.quantizes, self._proto.graph.node))
+        self._quantizes = any(
+            operators.quantizes(n) for owner in (self._proto.graph, *self._proto.functions) for n in owner.node
+        )
         is_narrow = any(x.itemsize < 4 for values in trial.wanted for x in _arrays(values)) or any(
             weight.data_type in (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
             for weight in self._proto.graph.initializer

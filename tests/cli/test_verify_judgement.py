@@ -236,6 +236,36 @@ def test_the_errors_of_the_reference_are_not_held_against_the_c(cli, case, targe
     assert verified(cli, model, "--target", target, "--test-data-dir", "d.npz").get("reason") is None
 
 
+CANCELLING = "e = Add({x}, k) t = Tanh(e) m = ReduceMean(t) {y} = Sub(t, m)"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"""g (float[6] x, bool c) => (v) {{ y = If(c) <
+            then_branch = a () => (float[6] r) {{ {CANCELLING.format(x="x", y="r")} }},
+            else_branch = b () => (float[6] r) {{ {CANCELLING.format(x="x", y="r")} }} > v = Neg(y) }}""",
+        f"""g (float[6] x) => (v) <int64 n = {{3}}> {{ last, y = Loop(n, , x) <body = a (int64 i, bool c, float[6] h)
+            => (bool d, float[6] next, float[6] r) {{ d = Identity(c) next = Neg(h)
+                {CANCELLING.format(x="h", y="r")} }} >
+            v = Neg(y) }}""",
+        f"""g (float[6, 3] x) => (v) {{ y = Scan(x) <num_scan_inputs = 1, scan_input_axes = [1],
+            scan_input_directions = [1], scan_output_axes = [-1],
+            body = a (float[6] h) => (float[6] r) {{ {CANCELLING.format(x="h", y="r")} }} > v = Neg(y) }}""",
+        f"""g (float[6] x) => (v) {{ y = local.F(x, k) v = Neg(y) }}
+            <domain: "local", opset_import: ["" : 21]> F (h, k) => (r) {{ {CANCELLING.format(x="h", y="r")} }}""",
+    ],
+    ids=["If", "Loop", "Scan", "function"],
+)
+def test_rounding_inside_a_body_is_measured(cli, text):
+    model = parse_model(text, weights={"k": np.float32(4.5)})
+    model.opset_import.add(domain="local", version=1)
+    figures = verified(cli, model)
+    assert figures["status"] == "ok" and figures["noise"] < 1e-4
+    figures = verified(cli, model, *wrongly("Neg", "0.0001f - x[i]"))
+    assert figures["status"] == "fail" and 0 < figures["noise"] < 1e-4
+
+
 def test_other_inputs_are_tried_where_the_outputs_say_nothing(cli):
     for text in ("d = Sub(x, k) v = Log(d)", "d = Sub(x, k) v = Relu(d)", "c = Greater(x, k) v = Compress(x, c)"):
         shape = "[32]" if "Compress" in text else "[4, 8]"
