@@ -49,9 +49,14 @@ def _written_out(expr: Expr, formulas: dict[Tensor, Map], reader: Node) -> Expr:
 
 
 def _is_cheap_expansion(node: Map) -> bool:
-    if node.out.is_pinned or node.body.weight > _MOST_WEIGHT or node.body.contains(Op.GUARD):
+    if node.out.is_pinned or node.body.weight > _MOST_WEIGHT:
         return False
     most = typical(node.out.size) // _LEAST_EXPANSION
     # A loop's state may have changed by the time that the mask is read.
     are_small = all(typical(x.size) <= most and x.storage is not Storage.STATE for x in tensors_in(node.body))
-    return are_small and not any(map(is_costly, walk(node.body)))
+    return are_small and not any(map(_slows_its_reader, walk(node.body)))
+
+
+def _slows_its_reader(expr: Expr) -> bool:
+    """A guarded load, as of a Concat of stored tensors, could keep the reader's loop from being vectorised."""
+    return is_costly(expr) or (expr.op is Op.GUARD and any(side.reads for side in expr.args[1:]))

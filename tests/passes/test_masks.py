@@ -13,6 +13,9 @@ POSITIONS = """shape = Shape(x)  n = Gather(shape, two)  r = Range(zero, n, one)
 MASKS = {
     "causal": "allowed = LessOrEqual(j, i)",
     "window": "d = Sub(i, j)  near = Less(d, reach)  past = GreaterOrEqual(d, zero)  allowed = And(near, past)",
+    "after a past": """past = LessOrEqual(j, i)  start = Constant<value_ints = [30]>()  end = Unsqueeze(n, rows)
+        new = Slice(past, start, end, columns)  size = Concat<axis = 0>(end, start)
+        old = ConstantOfShape<value = bool[1] {1}>(size)  allowed = Concat<axis = 1>(old, new)""",
     "padded": "p = Cast<to = 9>(pad)  q = Unsqueeze(p, middle)  past = LessOrEqual(j, i)  allowed = And(past, q)",
 }
 LAYERS = """bias = Where(allowed, open, shut)  u = Attention(x, x, x, bias)  k = Transpose<perm = [0, 1, 3, 2]>(u)
@@ -33,7 +36,14 @@ def test_memory_grows_with_the_length_and_not_with_its_square(kind, length):
 
 
 @pytest.mark.parametrize(
-    ("kind", "target"), [("causal", "native"), ("window", "native"), ("padded", "native"), ("padded", "generic")]
+    ("kind", "target"),
+    [
+        ("causal", "native"),
+        ("window", "native"),
+        ("after a past", "native"),
+        ("padded", "native"),
+        ("padded", "generic"),
+    ],
 )
 def test_the_results_stay(kind, target):
     inputs = {"x": floats(1, 2, 150, 16) / 2, "pad": np.int64([[1] * 140 + [0] * 10])}
