@@ -43,6 +43,8 @@ def _explain(error: Exception, verbose: bool) -> str:
     if isinstance(error, OSError):
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         return f"{cause}; check the path, its permissions and the free space"
+    if isinstance(error, ModuleNotFoundError) and error.name == "onnxruntime":  # emx-cgen-harness comes without it
+        return "this command needs onnxruntime; install your own build of it, or PyPI's: pip install onnxruntime"
     if isinstance(error, MemoryError):
         return "out of memory; pin or bound the dimensions with --input-dim, or use a larger machine"
     frames = traceback.extract_tb(error.__traceback__)

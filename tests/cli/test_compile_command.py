@@ -173,3 +173,9 @@ def test_output_is_the_same_in_every_run_and_folder(tmp_path):
         subprocess.run([sys.executable, "-c", code], cwd=folder, env=environment, check=True, capture_output=True)
         results.append(files(folder))
     assert len(results[0]) == 6 and results[0] == results[1]
+
+
+def test_a_missing_onnxruntime_is_named():
+    code = "import sys; sys.modules['onnxruntime'] = None; from emx_cgen.cli import main; sys.exit(main(sys.argv[1:]))"
+    result = subprocess.run([sys.executable, "-c", code, "verify", EXAMPLE], capture_output=True, text=True)
+    assert result.returncode == 1 and "pip install onnxruntime" in result.stderr
