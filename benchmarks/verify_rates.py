@@ -33,10 +33,11 @@ from emx_cgen.harness.suites.cases import load_data_set
 from emx_cgen.options import Options
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.toolchain import BuildOptions
+from emx_cgen.verification.drawing import drawn_trial
 from emx_cgen.verification.judgement import tensors_of
 from emx_cgen.verification.layers import Builder
 from emx_cgen.verification.rounding import Interpreter
-from emx_cgen.verification.trials import Subject, Trial, drawn_trial
+from emx_cgen.verification.trials import Subject, Trial
 from emx_cgen.verification.verdicts import Examiner, builder_for
 
 SWITCH = "seeded_fault"

@@ -16,7 +16,8 @@ from emx_cgen.frontend.selecting import with_selected_outputs
 from emx_cgen.options import Options
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.toolchain import BuildOptions
-from emx_cgen.verification.trials import Subject, Trial, drawn_trial, stored_trial
+from emx_cgen.verification.drawing import drawn_trial
+from emx_cgen.verification.trials import Subject, Trial, stored_trial
 
 _GC_ALLOCATIONS = 100_000  # a large graph is many small objects, and collecting every 700 takes a fifth of the time
 

@@ -43,18 +43,18 @@ class Layers:
     """The reference's values of every tensor in some calls, whose shapes must agree."""
 
     def __init__(self, interpreter: Interpreter, feeds: Sequence[Values], most_runs: int) -> None:
-        self._interpreter, self._most_runs, self._graph = interpreter, most_runs, interpreter.model.graph
+        self.interpreter, self.most_runs, self._graph = interpreter, most_runs, interpreter.model.graph
         calls = [(fed, interpreter.exact(fed)) for fed in feeds]
         shapes = [[getattr(x, "shape", None) for x in values.values()] for _, values in calls]
-        self._calls = [call for call, own in zip(calls, shapes) if own == shapes[0]]
+        self.calls = [call for call, own in zip(calls, shapes) if own == shapes[0]]
         self.values = calls[0][1]
-        self._drawn, varying = drawn_names(interpreter.model), varying_names(interpreter.model)
+        self.drawn, varying = drawn_names(interpreter.model), varying_names(interpreter.model)
         self._outputs = {info.name for info in self._graph.output}
         read = self._outputs.union(*map(names_read, self._graph.node))
         results = (name for node in self._graph.node if node.op_type != "Constant" for name in node.output)
         self.tensors = [name for name in results if name in read and isinstance(self.values.get(name), np.ndarray)]
         self._varying = [name for name in self.tensors if name in varying and self.values[name].size]
-        self._drawn &= set(self.tensors)
+        self.drawn &= set(self.tensors)
 
     def _is_data(self, name: str) -> bool:
         """Wide integers may be shapes and indices, which the compiler must see computed."""
@@ -72,27 +72,27 @@ class Layers:
         if not cuts:
             return self.at_each(self._graph.node)
         exposed = [name for name in self._varying if name in cuts or name in self._outputs]
-        return Cut(self, exposed, {name for name in exposed if name in cuts and self._is_data(name)} | self._drawn)
+        return Cut(self, exposed, {name for name in exposed if name in cuts and self._is_data(name)} | self.drawn)
 
     def at_each(self, nodes: Sequence[onnx.NodeProto]) -> Cut:
         written = {name for node in nodes for name in node.output}
         exposed = [
             name for name in self._varying if name in written or (name in self._outputs and nodes is self._graph.node)
         ]
-        return Cut(self, exposed, set(filter(self._is_data, self._varying)) | self._drawn)
+        return Cut(self, exposed, set(filter(self._is_data, self._varying)) | self.drawn)
 
     def uncut(self) -> Cut:
         """Shows every tensor, with the error that it inherits."""
-        return Cut(self, self.tensors, self._drawn)
+        return Cut(self, self.tensors, self.drawn)
 
 
 class Cut:
     """A model that gives the `exposed` tensors, and takes the reference's values of the `given` ones as inputs."""
 
     def __init__(self, layers: Layers, exposed: Sequence[str], given: Collection[str]) -> None:
-        interpreter, calls = layers._interpreter, layers._calls
+        interpreter, calls = layers.interpreter, layers.calls
         self._model, self._given = interpreter.model, given
-        self.exposed = [name for name in exposed if name not in layers._drawn]
+        self.exposed = [name for name in exposed if name not in layers.drawn]
         self._values = [values for _, values in calls]
         self.wanted = [{name: values[name] for name in self.exposed} for values in self._values]
 
@@ -100,7 +100,7 @@ class Cut:
             nudge = Nudger(run)
             return [interpreter.nudged(fed, nudge, {name: values[name] for name in given}) for fed, values in calls]
 
-        self._judge = Judge(self.wanted, lambda: self.wanted, nudged, lambda: interpreter.steps, layers._most_runs)
+        self._judge = Judge(self.wanted, lambda: self.wanted, nudged, lambda: interpreter.steps, layers.most_runs)
 
     def layer_of(self, *names: str) -> Layer:
         nodes = self._model.graph.node

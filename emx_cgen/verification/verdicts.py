@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,12 +17,13 @@ from emx_cgen.compiler import compile_model
 from emx_cgen.errors import ExplainedError, NoReferenceError
 from emx_cgen.frontend.loading import Model
 from emx_cgen.harness.compare import Comparison, Criterion, UlpLimit, combine, compare
+from emx_cgen.harness.ulp import is_float
 from emx_cgen.options import Options
-from emx_cgen.protos import all_nodes, listed, node_label, node_name
+from emx_cgen.protos import all_nodes, node_label, node_name
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.toolchain import BuildOptions
 from emx_cgen.verification import operators
-from emx_cgen.verification.judgement import Judge, tensors_of
+from emx_cgen.verification.judgement import Finding, Judge, tensors_of
 from emx_cgen.verification.layers import Builder, Cut, Layer, Layers
 from emx_cgen.verification.references import Run, Values, first_line
 from emx_cgen.verification.rounding import Interpreter, Nudger, drawn_names, varying_names
@@ -36,6 +38,10 @@ _FEW_NUMBERS = 32  # a quantised output with fewer different values is too blunt
 _MOST_LAYERED_CALLS = 4
 _QUICK_NODES, _QUICK_BYTES = 2000, 10**8  # of a model whose faults are traced to a node unasked
 _LAYERS_LEVEL = "-Og"  # builds in half the time of -O2; an -O of the user's still wins
+_NO_LAYER = (
+    "no layer by itself is further from {runtime} than rounding explains; check {stored}any limit that was stated, "
+    "or try --no-optimize"
+)
 _EXACT_FIGURES = UlpLimit(atol_eps=0)
 
 
@@ -160,10 +166,7 @@ class Examiner:
             finding = self._judge(got)
             verdict.noise, doubt, error = finding.noise, self._doubt(finding.channel_error), finding.tensor_error
             if finding.faults:
-                fault, problem = finding.faults[0], self._judge.problem
-                verdict.warnings += [f"rounding noise cannot be measured, so none passes: {problem}"] * bool(problem)
-                reason = self._named(fault.name, fault.call) + fault.description
-                return dataclasses.replace(verdict, status="fail", worst_call=fault.call, reason=reason)
+                return self._failed(verdict, finding)
         if void := self._void():
             return dataclasses.replace(verdict, status="skipped", reason=void)
         if (doubt or failing) and builder:
@@ -171,6 +174,15 @@ class Examiner:
         if failing and verdict.status != "fail":
             verdict.status, verdict.reason = "skipped", self._why_random(verdict.layers)
         return verdict
+
+    def _failed(self, verdict: Verdict, finding: Finding) -> Verdict:
+        fault, problem = finding.faults[0], self._judge.problem
+        reason = self._named(fault.name, fault.call) + fault.description
+        if problem and finding.channel_error <= _HIDDEN_ERROR and math.isfinite(verdict.figures.max_abs_error):
+            reason += f". That may be rounding, which cannot be measured ({problem}); state a limit with --atol"
+            return dataclasses.replace(verdict, status="skipped", worst_call=fault.call, reason=reason)
+        verdict.warnings += [f"rounding noise cannot be measured, so none passes: {problem}"] * bool(problem)
+        return dataclasses.replace(verdict, status="fail", worst_call=fault.call, reason=reason)
 
     def _why_random(self, layers: int) -> str:
         drawn = drawn_names(self._proto)
@@ -208,11 +220,13 @@ class Examiner:
         variety = self._variety
         if channel_error > _HIDDEN_ERROR:
             return "rounding moves the outputs far enough to hide a fault"
-        if self._quantizes and variety.names and variety.numbers < _FEW_NUMBERS:
+        if not variety.names:
+            return ""
+        has_floats = any(is_float(x.dtype) for x in _arrays(self._trial.wanted[0]))
+        is_rounded = self._quantizes or (not has_floats and any(map(operators.sums_products, self._proto.graph.node)))
+        if is_rounded and variety.numbers < _FEW_NUMBERS:
             return "the outputs take too few values to show a small fault"
-        return f"the outputs {listed(variety.names)} hardly depend on the inputs" * (
-            bool(variety.names) and variety.dull >= set(variety.names)
-        )
+        return "the outputs hardly depend on the inputs" if variety.dull >= set(variety.names) else ""
 
     def _compare_layers(self, verdict: Verdict, doubt: str, error: float, builder: Builder) -> None:
         try:
@@ -232,10 +246,8 @@ class Examiner:
                 verdict.reason = f"on the reference's own inputs, {fault.name}{fault.description}"
                 return
         if error > _VOID_ERROR:
-            verdict.status, verdict.reason = (
-                "skipped",
-                f"{doubt}; give realistic inputs with --test-data-dir, or a limit with --atol",
-            )
+            verdict.status = "skipped"
+            verdict.reason = f"{doubt}; give realistic inputs with --test-data-dir, or a limit with --atol"
 
     @property
     def is_quick(self) -> bool:
@@ -266,19 +278,8 @@ class Examiner:
         with contextlib.suppress(ExplainedError):  # the verdict stands without it
             layers = self._layers(verdict.worst_call)
             verdict.blamed = verdict.blamed or _first_wrong(layers.at_quantizers, builder)
-            verdict.advice = (
-                ""
-                if verdict.blamed
-                else (
-                    f"no layer by itself is further from {self._trial.runtime} than rounding explains; "
-                    + (
-                        "check the stored outputs and any tolerance, "
-                        if self._trial.stored_in
-                        else "check any tolerance, "
-                    )
-                    + "or try --no-optimize"
-                )
-            )
+            stored = "the stored outputs and " * bool(self._trial.stored_in)
+            verdict.advice = "" if verdict.blamed else _NO_LAYER.format(runtime=self._trial.runtime, stored=stored)
             if verdict.blamed and self._quantizes and verdict.blamed.nodes[1:]:
                 verdict.blamed = _first_wrong(layers.at_each(verdict.blamed.nodes), builder) or verdict.blamed
 

@@ -15,10 +15,11 @@ from emx_cgen.frontend.loading import Model
 from emx_cgen.options import Options
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.toolchain import BuildOptions
+from emx_cgen.verification.drawing import drawn_trial
 from emx_cgen.verification.judgement import Judge
 from emx_cgen.verification.references import load_reference
 from emx_cgen.verification.rounding import Nudger
-from emx_cgen.verification.trials import Subject, drawn_trial
+from emx_cgen.verification.trials import Subject
 from emx_cgen.verification.verdicts import Examiner
 
 EXTERN = """#include "m.h"
@@ -193,6 +194,23 @@ def test_a_fault_that_a_blunt_output_hides_is_found_layer_by_layer(cli):
     assert (figures["status"], figures["layers"]) == ("ok", 2)
     figures = verified(cli, model, *wrongly("Identity", "-x[i]"))
     assert (figures["status"], figures["max_abs_error"], figures["blamed_node"]) == ("fail", 0, "faulty")
+
+
+def test_a_label_is_too_blunt_as_well(cli):
+    text = "g (float[1, 32] x) => (y) { p = MatMul(x, w) [faulty] i = Identity(p) y = ArgMax<axis = 1>(i) }"
+    model = parse_model(text, weights={"w": floats(32, 9)})
+    assert verified(cli, model)["status"] == "ok"
+    assert verified(cli, model, *wrongly("Identity", "1.01f * x[i]"))["blamed_node"] == "faulty"
+
+
+def test_without_a_runtime_a_small_error_is_neither_a_pass_nor_a_fault(cli):
+    text = "g (float[9] x) => (float[9] y) { y = qonnx.custom_op.general.Quant<narrow = 0, signed = 1>(x, s, z, b) }"
+    model = parse_model(text, weights={"s": np.float32(0.5), "z": np.float32(0), "b": np.float32(8)})
+    model.opset_import.add(domain="qonnx.custom_op.general", version=1)
+    x = np.arange(9, dtype=np.float32)
+    for gain, status in ((1, "ok"), (1.001, "skipped"), (1.1, "fail")):
+        np.savez("d.npz", x=x, y=gain * x)
+        assert verified(cli, model, "--test-data-dir", "d.npz")["status"] == status
 
 
 def test_large_boxes_do_not_excuse_zeroed_scores(cli):
