@@ -5,6 +5,7 @@ import pytest
 from support import assert_close, floats, parse_model, run_onnxruntime
 
 import emx_cgen
+from emx_cgen.cli import main
 from emx_cgen.errors import StatusError
 
 NUMBERS = {name: np.array([n]) for name, n in {"zero": 0, "one": 1, "back": -3, "end": 2**63 - 1}.items()}
@@ -130,3 +131,16 @@ def test_a_branch_that_empties_a_cache_is_no_stand_in():
     )
     steps = [{"x": floats(1, 2, 4, seed=i), "goes_on": np.array([bool(n)])} for i, n in enumerate([1, 1, 0, 1])]
     assert_streams(model, steps, input_dim="P<=8")
+
+
+def test_verify_does_not_hold_the_first_call_to_a_check_of_the_later_branch(tmp_path):
+    model = parse_model(
+        """g (float[1, E, 4] sound, float[1, F, 4] cross, bool[1] cached) => (y, cross_out) {
+            y, cross_out = If(cached) <
+                then_branch = later () => (r, c) {
+                    c = Constant<value = float[0, 1, 4] {}>()  r = Gather<axis = 1>(cross, zero) },
+                else_branch = start () => (r, c) { c = Neg(sound)  r = Gather<axis = 1>(c, zero) } > }""",
+        weights=NUMBERS,
+    )
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    assert main(["verify", str(tmp_path / "m.onnx"), "--state=*=*_out", "--input-dim=F<=9", "--steps=3"]) == 0
