@@ -23,8 +23,8 @@ from peer import peer_program
 from tabulate import tabulate
 
 import emx_cgen
-from emx_cgen.harness.backends.adapters import OnnxRuntime
-from emx_cgen.harness.compare import compare
+from emx_cgen.comparing.compare import compare
+from emx_cgen.comparing.engines import OnnxRuntime
 from emx_cgen.runner.timing import TimedModel, interleave, time_calls
 from emx_cgen.runner.toolchain import BuildOptions
 from emx_cgen.verification.latency import installed_peers, peak_macs_per_second

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from networks import Network
 
-from emx_cgen.harness.compare import Tolerance
+from emx_cgen.comparing.compare import Tolerance
 
 
 def conv(x: list[int], w: list[int], attributes: str = "", op: str = "Conv") -> tuple[str, dict, dict]:

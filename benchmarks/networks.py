@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from emx_cgen.harness.compare import Tolerance
-from emx_cgen.harness.suites.cases import load_case_folder, load_tolerance
+from emx_cgen.comparing.case_folders import load_case_folder, load_tolerance
+from emx_cgen.comparing.compare import Tolerance
 from emx_cgen.protos import fed_inputs
 
 LIGHT_MODELS = ("resnet50", "squeezenet", "shufflenet")

@@ -26,10 +26,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from emx_cgen.comparing.case_folders import load_data_set
 from emx_cgen.compiler import compile_model
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.frontend.loading import Model
-from emx_cgen.harness.suites.cases import load_data_set
 from emx_cgen.options import Options
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.toolchain import BuildOptions

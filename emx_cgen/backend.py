@@ -87,7 +87,7 @@ class CompiledModel(BackendRep):
     def _grown(self, options: Options, compilation: Compilation, values: Sequence[Any]) -> Options:
         extent = _GROWTH * (options.max_extent or largest_declared_extent(self._model.proto.graph))
         capacity = self._stated.string_capacity
-        if capacity is None and "emx_string" in compilation.program.code:
+        if capacity is None and compilation.program.uses_strings:
             known, needed = compilation.program.signature.string_capacity, _longest_text(values) + 1
             capacity = 1 << needed.bit_length() if needed > known else max(known, min(known * _GROWTH, _MOST_TEXT))
         extent = self._stated.max_extent or min(extent, MAX_EXTENT)
@@ -146,7 +146,7 @@ def _split_keywords(keywords: Mapping[str, Any]) -> tuple[Options, BuildOptions]
     given = {name: value for name, value in keywords.items() if name not in _RUNNER_KEYWORDS}
     options, build = split_keywords({"semantics": "onnx", **given})
     if options.states:
-        raise OptionError("a backend's calls are independent, so it keeps no state; use emx_cgen.load")
+        raise OptionError("a backend's calls are independent, so it keeps no state", "use emx_cgen.load")
     return options, build
 
 
@@ -173,7 +173,7 @@ class EmxBackend(Backend):
     @classmethod
     def prepare(cls, model: ModelSource, device: str = "CPU", **kwargs: Any) -> CompiledModel:
         if not cls.supports_device(device):
-            raise CompileError(f"the device {device!r} is not supported; use CPU")
+            raise CompileError(f"the device {device!r} is not supported", "use CPU")
         return CompiledModel(load_model(model), *_split_keywords(kwargs))
 
     @classmethod

@@ -9,9 +9,9 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
+from emx_cgen.codegen.module import Module
 from emx_cgen.codegen.program import Program, emit_program
 from emx_cgen.codegen.provenance import model_sha256
 from emx_cgen.errors import CompileWarning, OptionError, grouped_warnings
@@ -19,18 +19,18 @@ from emx_cgen.frontend.importer import import_model
 from emx_cgen.frontend.loading import Model, ModelSource, load_model
 from emx_cgen.ir.graph import Graph
 from emx_cgen.ir.numerics import Numerics
-from emx_cgen.ir.printer import format_graph
 from emx_cgen.ir.reproducibility import reproducibly
-from emx_cgen.ir.verifier import verify
 from emx_cgen.options import Options
 from emx_cgen.passes.profile import ProfileCheck
-from emx_cgen.pipeline import STAGES, Settings, options_for_operators, run_stage, stages_named
+from emx_cgen.pipeline import GRAPH_STAGES, LOWERING_STAGES, Settings, Stage, run_stage, stages_named
 from emx_cgen.report import Report, enforce_limits, make_report, workspace_that_fits
 from emx_cgen.schedule.scheduler import Scheduler
 from emx_cgen.targets import Target, find_target
-from emx_cgen.targets.host import host_cpu_flags
 
-_SCHEDULED = {"schedule", "emit"}  # the stages whose results depend on the room for the workspace
+_UNKNOWN_CPU = (
+    "no C compiler tells what this CPU has, so `native` uses 128-bit vectors; "
+    "name GCC or Clang with $CC, or give --target x86-64-v3"
+)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def compile_model(
     show: Callable[[str], None] = _print_ir,
     lists_plans: bool = False,
 ) -> Compilation:
-    """`begin` hears of each stage as it starts, and `show` gets the text of --print-ir.
+    """Calls `begin` with the name of each stage as it starts, and `show` with the text of --print-ir.
 
     With `lists_plans`, the report also holds the plans that were not taken.
     """
@@ -81,42 +81,36 @@ def compile_model(
     if options.parallel and target.bare_metal:
         raise OptionError(f"--parallel needs threads, which the target {target.name} lacks")
     sha256 = model_sha256(model)  # first, so that its copy of the model does not raise the peak of memory
-    with reproducibly(options.reproducible):
+    numerics = Numerics.of(options, target)
+    scheduler = Scheduler(target, options, numerics, None, lists_plans)
+    settings = Settings(options, target, numerics, ProfileCheck(target.profile), scheduler)
+
+    def run(stages: Iterable[Stage], module: Module, settings: Settings) -> Module:
+        for stage in stages:
+            run_stage(stage, module, settings, begin)
+            if stage.name in shown:
+                show(f"== after {stage.name} ==\n{module.format()}")
+            if os.environ.get("EMX_CGEN_VERIFY_IR"):
+                module.verify(stage.name)
+        return module
+
+    def lower(graph: Graph, scheduler: Scheduler, stated: Options) -> Compilation:
+        module = Module(replace(graph, nodes=list(graph.nodes)))
+        run(LOWERING_STAGES, module, replace(settings, scheduler=scheduler))
+        begin("writing C")
+        program = emit_program(module, target, stated, numerics, sha256)
+        return Compilation(program, make_report(graph, program, target, scheduler), target)
+
+    with reproducibly(numerics.reproducible):
+        begin("reading the graph")
+        graph = run(GRAPH_STAGES, Module(import_model(model, options)), settings).graph
+        if target.is_guessed:
+            graph.warnings.append(_UNKNOWN_CPU)
         # A budget that does not change the plan leaves the C, and so its checksum, as it is.
-        emit = partial(emit_program, options=replace(options, max_ram=None), model_sha256=sha256)
-        compilation = _compile(model, Scheduler(target, options, None, lists_plans), emit, shown, begin, show)
+        compilation = lower(graph, scheduler, replace(options, max_ram=None))
         # What the stack, the state and the loaded weights leave for the workspace is known only once there is a plan.
         room = workspace_that_fits(compilation.report, options)
         if room and options.optimize and options.minimize == "time":
-            scheduler = Scheduler(target, options, room, lists_plans)
-            compilation = _compile(model, scheduler, partial(emit, options=options), shown & _SCHEDULED, begin, show)
+            compilation = lower(graph, Scheduler(target, options, numerics, room, lists_plans), options)
     enforce_limits(compilation.report, options)
     return compilation
-
-
-def _compile(
-    model: Model,
-    scheduler: Scheduler,
-    emit: Callable[[Graph, Target], Program],
-    shown: set[str],
-    begin: Callable[[str], None],
-    show: Callable[[str], None],
-) -> Compilation:
-    target, options = scheduler.target, scheduler.options
-    settings = Settings(options, target, Numerics.of(options), ProfileCheck(target.profile), scheduler)
-    begin("reading the graph")
-    graph = import_model(model, options_for_operators(options))
-    if "-march=native" in target.flags and not host_cpu_flags(options.cc):
-        graph.warnings.append(
-            "no C compiler tells what this CPU has, so `native` uses 128-bit vectors; "
-            "name GCC or Clang with $CC, or give --target x86-64-v3"
-        )
-    for stage in STAGES:
-        run_stage(stage, graph, settings, begin)
-        if stage.name in shown:
-            show(f"== after {stage.name} ==\n{format_graph(graph)}")
-        if os.environ.get("EMX_CGEN_VERIFY_IR"):
-            verify(graph, stage.name)
-    begin("writing C")
-    program = emit(graph, target)
-    return Compilation(program, make_report(graph, program, target, scheduler), target)

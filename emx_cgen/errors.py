@@ -1,25 +1,39 @@
 """What can go wrong. `stage`, `refusal` and `missing_dependency` tell a harness how to record it."""
 
-import re
-from collections.abc import Iterable
+from __future__ import annotations
 
-_ABOUT_A_NODE = re.compile(r"""(node (?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")) (\([^()]*\))(: .*)""", re.DOTALL)
+from collections.abc import Iterable
+from typing import Self
 
 
 class CompileWarning(UserWarning):
     """The model compiled, but on a guess or with a limit that its user should know."""
 
 
+class Caveat(str):
+    """A warning about one node. It is its own text, and keeps the parts that the text is made of."""
+
+    node: str
+    operator: str
+    cause: str
+    way_out: str
+
+    @classmethod
+    def of(cls, node: str, operator: str, cause: str, way_out: str = "", count: int = 1) -> Caveat:
+        caveat = cls(f"node {node!r} ({operator}){and_others(count)}: {_joined(cause, way_out)}")
+        caveat.node, caveat.operator, caveat.cause, caveat.way_out = node, operator, cause, way_out
+        return caveat
+
+
 def grouped_warnings(warnings: Iterable[str]) -> list[str]:
-    """One message with a count, where many nodes have the same."""
-    groups: dict[tuple[str, str], list[str]] = {}
+    """Gives one message with a count where many nodes have the same."""
+    groups: dict[object, list[str]] = {}
     for warning in warnings:
-        match = _ABOUT_A_NODE.fullmatch(warning)
-        node, operator, text = match.groups() if match else ("", "", warning)
-        groups.setdefault((operator, text), []).append(node)
+        key = (warning.operator, warning.cause, warning.way_out) if isinstance(warning, Caveat) else warning
+        groups.setdefault(key, []).append(warning)
     return [
-        f"{nodes[0]} {operator}{and_others(len(nodes))}{text}" if operator else text
-        for (operator, text), nodes in groups.items()
+        Caveat.of(w.node, w.operator, w.cause, w.way_out, 1 + len(others)) if isinstance(w, Caveat) else w
+        for w, *others in groups.values()
     ]
 
 
@@ -27,17 +41,25 @@ def and_others(count: int) -> str:
     return f" and {count - 1} more like it" if count > 1 else ""
 
 
+def _joined(cause: str, way_out: str) -> str:
+    return f"{cause}; {way_out}" if way_out else cause
+
+
 class ExplainedError(Exception):
-    """The message names the cause. It may say what to do after a semicolon; `way_out` says so for those that do not."""
+    """An error with a cause and a way out. One that states no way out has that of its class."""
 
     way_out = "this is a fault in emx-cgen; please report it with the model"
 
-    @property
-    def states_way_out(self) -> bool:
-        return "; " in str(self).partition("\n")[0]
+    def __init__(self, cause: str, way_out: str = "") -> None:
+        super().__init__(_joined(cause, way_out))
+        self.cause, self.stated_way_out, self.way_out = cause, way_out, way_out or self.way_out
+
+    def within(self, subject: str) -> Self:
+        """The same error, with what it is about before its cause."""
+        return type(self)(f"{subject}: {self.cause}", self.stated_way_out)
 
     def with_way_out(self) -> str:
-        return str(self) if self.states_way_out else f"{self}\n  way out: {self.way_out}"
+        return str(self) if self.stated_way_out else f"{self}\n  way out: {self.way_out}"
 
 
 class CompileError(ExplainedError):
@@ -97,8 +119,8 @@ class StatusError(RunError):
 
     way_out = "give inputs that the model accepts with --test-data-dir"
 
-    def __init__(self, message: str, status: int = 0) -> None:
-        super().__init__(message)
+    def __init__(self, cause: str, way_out: str = "", status: int = 0) -> None:
+        super().__init__(cause, way_out)
         self.status = status
 
 
@@ -110,3 +132,5 @@ class HarnessError(ExplainedError):
 
 class NoReferenceError(ExplainedError):
     """Neither onnxruntime nor onnx.reference can run the model."""
+
+    way_out = "give inputs and expected outputs with --test-data-dir"

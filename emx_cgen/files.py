@@ -1,7 +1,7 @@
 """Writing files so that a kill, a full disk or another process never leaves half of one."""
 
+import hashlib
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -52,19 +52,12 @@ def write_folder(folder: Path, files: Mapping[str, str | bytes]) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Keep other processes' updates out of a folder. The lock leaves no file, and dies with its holder."""
+    """Keeps other processes' updates out of a folder. The lock is in the cache, and dies with its holder."""
+    import filelock  # it installs hooks for forks, which a process that only compiles is spared
+
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise OSError(f"cannot create the folder {folder}: {error.strerror}") from None
-    if sys.platform == "win32":  # folders cannot be locked there; each file is still replaced whole
+    with filelock.FileLock(cache_folder() / "locks" / hashlib.sha256(bytes(folder.resolve())).hexdigest()):
         yield
-        return
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

@@ -74,22 +74,22 @@ class Options:
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
-                raise OptionError(f"{name} is {getattr(self, name)!r}; choose from {', '.join(choices)}")
+                raise OptionError(f"{name} is {getattr(self, name)!r}", f"choose from {', '.join(choices)}")
         for name, least in _LEAST.items():
             value = getattr(self, name)
             if value is not None and (not isinstance(value, int) or value < least):
-                raise OptionError(f"{name} is {value!r}; give a whole number of at least {least}")
+                raise OptionError(f"{name} is {value!r}", f"give a whole number of at least {least}")
         if self.reproducible and self.extern:
             raise OptionError("--reproducible cannot vouch for the bits of your own C, so it does not go with --extern")
         if not re.fullmatch(_TESTBENCH_FORMATS, self.testbench_output_format):
             raise OptionError(
-                f"testbench_output_format is {self.testbench_output_format!r}; "
-                "choose from json, txt, txt-emmtrix and txt-emmtrix:ULP"
+                f"testbench_output_format is {self.testbench_output_format!r}",
+                "choose from json, txt, txt-emmtrix and txt-emmtrix:ULP",
             )
         if self.states and self.abi != "emx-cgen":
-            raise OptionError(f"{self.abi} has no state, so its --abi has no such functions; drop one of the two")
+            raise OptionError(f"{self.abi} has no state, so its --abi has no such functions", "drop one of the two")
         if self.states and (self.emit_testbench or self.testbench_file):
-            raise OptionError("the testbench makes one call, so it cannot test --state; use `emx-cgen verify`")
+            raise OptionError("the testbench makes one call, so it cannot test --state", "use `emx-cgen verify`")
 
     @classmethod
     def from_keywords(cls, **keywords: Any) -> Options:
@@ -102,7 +102,7 @@ class Options:
             keywords[f"{flag}s"] = (*_as_values(keywords.get(f"{flag}s")), *_as_values(keywords.pop(flag, None)))
         known = [field.name for field in fields(cls)]
         if unknown := sorted(set(keywords) - set(known)):
-            raise OptionError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
+            raise OptionError(f"unknown option {unknown[0]!r}", f"the options are {', '.join(known)}")
         keywords["print_ir"] = _as_texts(keywords.get("print_ir"))
         keywords["extern"] = _as_texts(keywords.get("extern"))
         return cls(input_dims=dims, untie_dims=untied, **keywords)

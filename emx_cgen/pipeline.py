@@ -1,16 +1,20 @@
-"""The stages that take an imported graph to the nodes that C is written from. docs/architecture.md explains each."""
+"""The stages that take an imported graph to the functions that are printed as C. docs/architecture.md explains each."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
+from emx_cgen.codegen.lowering import loop_stages
+from emx_cgen.codegen.lowering.layers import outline_layers
+from emx_cgen.codegen.lowering.pinning import pin_operations
+from emx_cgen.codegen.lowering.sequencing import sequence_steps
+from emx_cgen.codegen.module import Module
 from emx_cgen.errors import OptionError
-from emx_cgen.ir.graph import Graph
 from emx_cgen.ir.numerics import Numerics
-from emx_cgen.kernels.registry import emit_kernels, plan_kernels
+from emx_cgen.kernels.planning import emit_kernels, plan_kernels, settle_attention
 from emx_cgen.options import Options
-from emx_cgen.passes.attention import settle_attention
 from emx_cgen.passes.epilogues import simplify_epilogues
 from emx_cgen.passes.fixed_point import lower_quantized_work
 from emx_cgen.passes.folding import fold_constants
@@ -28,7 +32,6 @@ from emx_cgen.passes.state import append_to_state, update_state
 from emx_cgen.passes.thinning import thin_dilated_inputs
 from emx_cgen.schedule.scheduler import Scheduler
 from emx_cgen.targets import Target
-from emx_cgen.targets.presets import GENERIC
 
 
 @dataclass(frozen=True)
@@ -40,69 +43,75 @@ class Settings:
     scheduler: Scheduler
 
 
+class Keeps(Enum):
+    """What a stage preserves under --reproducible."""
+
+    BITS = auto()  # it gives the same bits whatever the target is, so it is shown the real one
+    AGREEMENT = auto()  # it may round otherwise, so it is shown `generic` and does the same for every target
+    NOTHING = auto()  # it does not run
+
+
 @dataclass(frozen=True)
 class Stage:
     name: str
-    run: Callable[[Graph, Settings], None]
+    run: Callable[[Module, Settings], None]
+    keeps: Keeps = Keeps.NOTHING
     is_required: bool = False  # it also runs under --no-optimize
 
 
-STAGES = (
-    Stage("import", lambda graph, s: s.profile.note_imported(graph), is_required=True),
-    Stage("append", lambda graph, s: append_to_state(graph, s.options)),
-    Stage("attention", lambda graph, s: settle_attention(graph, s.target, s.options, s.numerics), is_required=True),
-    Stage("log-sum-exp", lambda graph, s: stabilise_logarithms(graph, s.numerics)),
-    Stage("quantized", lambda graph, s: use_quantized_operands(graph, s.target, s.options, s.numerics)),
-    Stage("fold", lambda graph, _: fold_constants(graph), is_required=True),
-    Stage("fuse", lambda graph, _: fuse(graph)),
-    Stage("narrow", lambda graph, s: narrow_products(graph, s.options)),
-    Stage("thin", lambda graph, s: thin_dilated_inputs(graph, s.options)),
-    Stage("epilogues", lambda graph, s: simplify_epilogues(graph, s.options, s.numerics)),
-    Stage("fixed-point", lambda graph, s: lower_quantized_work(graph, s.target, s.options, s.numerics)),
-    Stage("rounding", lambda graph, _: keep_products_rounded(graph)),
-    Stage("profile", lambda graph, s: s.profile.enforce(graph), is_required=True),
-    Stage("plan", lambda graph, s: plan_kernels(graph, s.target, s.options, s.numerics), is_required=True),
-    Stage("pack", lambda graph, _: fold_constants(graph), is_required=True),
-    Stage("tie", lambda graph, _: tie_tables(graph)),
-    Stage("fuse-operands", lambda graph, _: fuse(graph)),
-    Stage("layout", lambda graph, _: choose_layouts(graph)),
-    Stage("state", lambda graph, s: update_state(graph, s.options), is_required=True),
-    Stage("in-place", lambda graph, _: reuse_operands(graph)),
-    Stage("schedule", lambda graph, s: s.scheduler.run(graph)),
-    Stage("emit", lambda graph, s: emit_kernels(graph, s.options), is_required=True),
-    Stage("one-nan", lambda graph, s: unify_nans(graph, s.numerics), is_required=True),
+_BITS, _AGREEMENT = Keeps.BITS, Keeps.AGREEMENT
+GRAPH_STAGES = (
+    Stage("import", lambda m, s: s.profile.note_imported(m.graph), _BITS, is_required=True),
+    Stage("append", lambda m, s: append_to_state(m.graph, s.numerics), _AGREEMENT),
+    Stage("attention", lambda m, s: settle_attention(m.graph, s.target, s.numerics), _AGREEMENT, is_required=True),
+    Stage("log-sum-exp", lambda m, _: stabilise_logarithms(m.graph), _AGREEMENT),
+    Stage("quantized", lambda m, s: use_quantized_operands(m.graph, s.target, s.numerics), _AGREEMENT),
+    Stage("fold", lambda m, _: fold_constants(m.graph), _BITS, is_required=True),
+    Stage("fuse", lambda m, _: fuse(m.graph), _BITS),
+    Stage("narrow", lambda m, s: narrow_products(m.graph, s.numerics), _BITS),
+    Stage("thin", lambda m, s: thin_dilated_inputs(m.graph, s.numerics), _BITS),
+    Stage("epilogues", lambda m, s: simplify_epilogues(m.graph, s.numerics), _AGREEMENT),
+    Stage("fixed-point", lambda m, s: lower_quantized_work(m.graph, s.target, s.numerics), _AGREEMENT),
+    Stage("rounding", lambda m, _: keep_products_rounded(m.graph)),
+    Stage("profile", lambda m, s: s.profile.enforce(m.graph), _BITS, is_required=True),
+    Stage("plan", lambda m, s: plan_kernels(m.graph, s.target, s.numerics), _BITS, is_required=True),
+    Stage("pack", lambda m, _: fold_constants(m.graph), _BITS, is_required=True),
+    Stage("tie", lambda m, _: tie_tables(m.graph)),
+    Stage("fuse-operands", lambda m, _: fuse(m.graph), _BITS),
+    Stage("layout", lambda m, _: choose_layouts(m.graph), _BITS),
+    Stage("state", lambda m, s: update_state(m.graph, s.numerics), _BITS, is_required=True),
+    Stage("in-place", lambda m, _: reuse_operands(m.graph), _BITS),
 )
-
-# Under --reproducible, an optional stage runs only if it is in one of these sets. The first are shown the real target,
-# and must give the same bits whatever it is. All others are shown `generic`, so they cannot differ between targets.
-_EXACT_FOR_ANY_TARGET = frozenset({"plan", "schedule"})
-_ALIKE_FOR_ALL_TARGETS = frozenset(
-    {"append", "log-sum-exp", "quantized", "fuse", "narrow", "thin", "epilogues", "fixed-point"}
-    | {"fuse-operands", "layout", "in-place"}
+# These depend on the room for the workspace, so they run again if the first plan is past --max-ram.
+LOWERING_STAGES = (
+    Stage("schedule", lambda m, s: s.scheduler.run(m.graph), _BITS),
+    Stage("emit", lambda m, s: emit_kernels(m.graph, s.options), _BITS, is_required=True),
+    Stage("one-nan", lambda m, s: unify_nans(m.graph, s.numerics), _BITS, is_required=True),
+    Stage("place", lambda m, s: m.place(s.target, s.options), _BITS, is_required=True),
+    Stage("outline", lambda m, _: outline_layers(m), _BITS, is_required=True),
+    Stage("arrange", lambda m, _: loop_stages.arrange_loops(m), _BITS, is_required=True),
+    Stage("vectorize", lambda m, s: loop_stages.vectorize_functions(m, s.target, s.numerics), _BITS),
+    Stage("flatten", lambda m, _: loop_stages.flatten_functions(m), _BITS, is_required=True),
+    Stage("threads", lambda m, s: loop_stages.share_among_threads(m, s.options), _BITS, is_required=True),
+    Stage("sequence", lambda m, _: sequence_steps(m), _BITS, is_required=True),
+    Stage("pin", lambda m, s: pin_operations(m, s.numerics), _BITS, is_required=True),
 )
+STAGES = (*GRAPH_STAGES, *LOWERING_STAGES)
 
 
-def options_for_operators(options: Options) -> Options:
-    """Under --reproducible they are not told the target either."""
-    return replace(options, target=GENERIC.name) if options.reproducible else options
-
-
-def run_stage(stage: Stage, graph: Graph, settings: Settings, begin: Callable[[str], None]) -> None:
-    """Unless the options leave it out. `begin` hears its name."""
-    is_wanted = settings.options.optimize
-    if settings.numerics.reproducible and stage.name not in _EXACT_FOR_ANY_TARGET:
-        is_wanted = is_wanted and stage.name in _ALIKE_FOR_ALL_TARGETS
-        target = replace(GENERIC, profile=settings.target.profile)
-        settings = replace(settings, target=target, options=options_for_operators(settings.options))
-    if is_wanted or stage.is_required:
+def run_stage(stage: Stage, module: Module, settings: Settings, begin: Callable[[str], None]) -> None:
+    """Runs the stage if it is enabled, calling `begin(stage.name)` first."""
+    numerics = settings.numerics
+    if (numerics.allows_rewrites or stage.is_required) and not (numerics.reproducible and stage.keeps is Keeps.NOTHING):
         begin(stage.name)
-        stage.run(graph, settings)
+        is_shown = stage.keeps is Keeps.BITS
+        stage.run(module, settings if is_shown else replace(settings, target=numerics.visible(settings.target)))
 
 
 def stages_named(names: tuple[str, ...]) -> set[str]:
-    """For --print-ir, where "all" names every stage."""
+    """The stages that --print-ir asks for, where "all" names every stage."""
     known = [stage.name for stage in STAGES]
     for name in names:
         if name not in (*known, "all"):
-            raise OptionError(f"there is no stage {name!r}; choose from all, {', '.join(known)}")
+            raise OptionError(f"there is no stage {name!r}", f"choose from all, {', '.join(known)}")
     return set(known if "all" in names else names)

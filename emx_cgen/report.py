@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 from emx_cgen.codegen.lowering.comments import describe_node
 from emx_cgen.codegen.program import Program
-from emx_cgen.codegen.storage.workspace import MemoryPlan
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.chains import Chain
 from emx_cgen.ir.extents import fixed_capacity, typical
 from emx_cgen.ir.graph import Graph, Nest, Node
 from emx_cgen.ir.statements import arrays_in
 from emx_cgen.ir.tensor import Tensor
+from emx_cgen.memory.workspace import MemoryPlan
 from emx_cgen.options import Options
 from emx_cgen.schedule.costs import chain_stack_bytes
 from emx_cgen.schedule.scheduler import Scheduler

@@ -31,10 +31,10 @@ def load(model_or_path: ModelSource, *, seed: int = 0, **options: Any) -> Sessio
     """Compiles for this machine, and builds through the cache. It takes the options of `compile`, `cc` and `cflags`."""
     for_compiler, for_build = split_keywords(options)
     if for_build.sanitize:
-        raise OptionError("a session runs in this process, which has no sanitizer; use emx_cgen.backend for that")
+        raise OptionError("a session runs in this process, which has no sanitizer", "use emx_cgen.backend for that")
     compilation = compile_model(load_model(model_or_path), for_compiler)
     if machine_for(compilation.target).emulator:
-        raise OptionError(f"a session cannot run code for {compilation.target.name}; use emx_cgen.backend for that")
+        raise OptionError(f"a session cannot run code for {compilation.target.name}", "use emx_cgen.backend for that")
     raise_warnings(compilation.report.warnings)
     session = Session(compilation, for_build)
     session.seed = seed
@@ -90,7 +90,7 @@ class Session:
     @seed.setter
     def seed(self, value: int) -> None:
         if not isinstance(value, int | np.integer) or not 0 <= value < 2**64:
-            raise OptionError(f"the seed is {value!r}; give a whole number from 0 to 2**64 - 1")
+            raise OptionError(f"the seed is {value!r}", "give a whole number from 0 to 2**64 - 1")
         self._library.seed.value = int(value)
 
     def run(self, feeds: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
@@ -111,7 +111,7 @@ class Session:
         if isinstance(feeds, list | tuple):
             return feeds
         if not isinstance(feeds, dict | Mapping):
-            raise RunError(f"the inputs are a {type(feeds).__name__}; give a dict or a list, for {names}")
+            raise RunError(f"the inputs are a {type(feeds).__name__}", f"give a dict or a list, for {names}")
         if len(feeds) != len(names) or not all(map(feeds.__contains__, names)):
             raise RunError(f"the inputs given are {list(feeds)}, but the model's are {names}")
         return [feeds[name] for name in names]

@@ -1,12 +1,65 @@
+import compileall
 import os
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 
+import emx_cgen
 from emx_cgen.errors import MissingDependencyError
+from emx_cgen.runner.counting import is_emulated
+from emx_cgen.targets import TARGET_NAMES, find_target
 
 # Every compilation of the tests, in child processes too, has its IR verified after each stage.
 os.environ["EMX_CGEN_VERIFY_IR"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--allowed-skips", type=Path, help="a file of patterns; a skip that matches none of them fails")
+
+
+def pytest_sessionstart(session):
+    """Hundreds of child processes import the package, and under PYTHONDONTWRITEBYTECODE each would compile it."""
+    if not hasattr(session.config, "workerinput"):
+        compileall.compile_dir(Path(emx_cgen.__file__).parent, quiet=2)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test joins a tier by what it uses: the browser, or a target that it requires and this machine must emulate."""
+    emulated = [name for name in TARGET_NAMES if is_emulated(find_target(name))]
+    for item in items:
+        code, parameters = item.function.__code__, item.callspec.params.values() if hasattr(item, "callspec") else ()
+        names = [value for value in (*code.co_consts, *parameters) if isinstance(value, str)]
+        if "browser" in item.fixturenames:
+            item.add_marker("browser")
+        elif "require_target" in code.co_names and any(name in emulated for name in names):
+            item.add_marker("emulator")
+
+
+def pytest_configure(config):
+    """A plain `pytest` leaves the tiers out. With -m, -k or a path, it runs all that those select."""
+    if not (config.option.markexpr or config.option.keyword) and config.args_source is config.ArgsSource.TESTPATHS:
+        config.option.markexpr = "not (browser or emulator or slow)"
+
+
+def _with_unlisted_skip_as_failure(report, config):
+    if report.skipped and not hasattr(report, "wasxfail") and (listed := config.option.allowed_skips):
+        patterns = [line for line in listed.read_text().splitlines() if line and not line.startswith("#")]
+        if not any(re.search(pattern, report.longrepr[2]) for pattern in patterns):
+            report.outcome, report.longrepr = "failed", f"{listed} does not allow this skip: {report.longrepr[2]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _with_unlisted_skip_as_failure((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _with_unlisted_skip_as_failure((yield), collector.config)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,22 +1,14 @@
 """Quantised models built in code, and skipping what needs a toolchain that is not installed."""
 
-import json
-import os
-from pathlib import Path
-
 import numpy as np
-import onnx
 import pytest
-from onnx import helper, numpy_helper
+from onnx import helper
 from support import make_model
 
-import emx_cgen
 from emx_cgen.errors import MissingDependencyError
 from emx_cgen.runner.machines import find_tool
 from emx_cgen.runner.toolchain import BuildOptions, find_toolchain
 from emx_cgen.targets import find_target
-
-MODELS = Path(os.environ.get("EMX_CGEN_MODELS") or Path(__file__).parents[2] / "shared" / "models")
 
 
 def require_target(name):
@@ -31,19 +23,6 @@ def require_target(name):
 def codes(*shape, dtype=np.int8, seed=0):
     limits = np.iinfo(dtype)
     return np.random.default_rng([seed, *shape]).integers(limits.min, limits.max + 1, shape).astype(dtype)
-
-
-def compile_folder(name, **options):
-    """A model of the folder that $EMX_CGEN_MODELS names, and its data sets."""
-    folder = MODELS / name
-    if not folder.is_dir():
-        pytest.skip(f"{name} is not in $EMX_CGEN_MODELS")
-    pins = json.loads((folder / "data.json").read_text()).get("pin", [])
-    return emx_cgen.compile(folder / "model.onnx", input_dims=pins, **options), sorted(folder.glob("test_data_set_*"))
-
-
-def tensor_in(data_set, name):
-    return numpy_helper.to_array(onnx.load_tensor(data_set / f"{name}_0.pb"))
 
 
 class Quantized:
@@ -100,3 +79,45 @@ def small_classifier():
     scores = q.requantize(q.op("Gemm", pooled, q.weight(5, 16), q.bias(5), transB=1), 0.03, 2)
     q.output(q.op("Softmax", scores), 1 / 256, -128)
     return q
+
+
+def _convolved(q, x, features, channels, size, **attributes):
+    weight = q.weight(features, channels, size, size, scale=0.01 / size / channels**0.5)
+    total = q.op("Conv", x, weight, q.bias(features), pads=[size // 2] * 4, **attributes)
+    return q.requantize(q.op("Relu", total), 0.02, -128)
+
+
+def _classified(q, x, channels):
+    pooled = q.op("Flatten", q.requantize(q.op("GlobalAveragePool", x), 0.011, -128))
+    q.output(q.op("Gemm", pooled, q.weight(12, channels, scale=0.001), q.bias(12), transB=1), 0.03, 2)
+    return q
+
+
+def separable_network():
+    """Depthwise and pointwise layers, as keyword spotting and visual wake words have."""
+    q = Quantized()
+    x = _convolved(q, q.input(codes(1, 1, 48, 10), 0.02, -3), 64, 1, 5, strides=[2, 2])
+    for _ in range(2):
+        x = _convolved(q, _convolved(q, x, 64, 1, 3, group=64), 64, 64, 1)
+    return _classified(q, x, 64)
+
+
+def residual_network():
+    q = Quantized()
+    x = _convolved(q, q.input(codes(1, 3, 32, 32), 0.02, -3), 16, 3, 3)
+    x = q.requantize(q.op("Add", x, _convolved(q, _convolved(q, x, 16, 16, 3), 16, 16, 3)), 0.03, -128)
+    return _classified(q, _convolved(q, x, 32, 16, 3, strides=[2, 2]), 32)
+
+
+def dense_network():
+    """An autoencoder with a narrow middle, as anomaly detection has."""
+    q = Quantized()
+    x = q.input(codes(1, 320), 0.02, -3)
+    for inputs, outputs in ((320, 128), (128, 8), (8, 128)):
+        total = q.op("Gemm", x, q.weight(outputs, inputs, scale=0.01 / inputs**0.5), q.bias(outputs), transB=1)
+        x = q.requantize(q.op("Relu", total), 0.02, -128)
+    q.output(q.op("Gemm", x, q.weight(320, 128, scale=0.001), q.bias(320), transB=1), 0.03, 2)
+    return q
+
+
+NETWORKS = {"separable": separable_network, "residual": residual_network, "dense": dense_network}

@@ -6,7 +6,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from emx_cgen import backend
-from emx_cgen.harness.compare import Tolerance, compare
+from emx_cgen.comparing.compare import Tolerance, compare
 
 
 def floats(*shape, seed=0):

@@ -4,7 +4,7 @@ import xml.etree.ElementTree as ET
 
 import onnx
 import pytest
-from firmware_support import MODELS, compile_folder, require_target, small_classifier
+from firmware_support import NETWORKS, require_target, small_classifier
 from support import floats, parse_model
 
 import emx_cgen
@@ -104,10 +104,10 @@ def test_macros_place_the_weights_and_the_workspace(tmp_path):
     assert sizes[".bss"] == 4, "the flag that says whether the workspace is in use, which a reset must clear"
 
 
-@pytest.mark.parametrize("name", sorted(path.parent.name for path in MODELS.glob("*/model.onnx")) or ["any model"])
+@pytest.mark.parametrize("name", NETWORKS)
 def test_the_workspace_is_near_its_lower_bound(name):
     for target in ("x86-64-v3", "cortex-m4"):
-        report = compile_folder(name, target=target)[0].report
+        report = emx_cgen.compile(NETWORKS[name]().model(), target=target).report
         assert report.workspace_bytes <= 1.1 * report.workspace_lower_bound
 
 

@@ -8,13 +8,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 from c_support import run_main, try_build, write_model
+from emx_cgen.codegen.printing.vetting import refuse_unvetted
 from numerics_support import Nodes, Weight, assert_within_a_step, codes
 from onnx import TensorProto
 from support import floats, parse_model, run_compiled
 
 import emx_cgen
 from emx_cgen import CompileError, pipeline
-from emx_cgen.codegen.printing.vetting import refuse_unvetted
 from emx_cgen.errors import OptionError
 from emx_cgen.ir.elementary import OWN_FUNCTIONS, parameter_names
 from emx_cgen.kernels import registry

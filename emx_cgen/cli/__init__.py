@@ -7,9 +7,7 @@ import traceback
 from collections.abc import Sequence
 
 from emx_cgen.cli.arguments import parse
-from emx_cgen.cli.console import Console
-from emx_cgen.cli.idle_flags import idle_flags
-from emx_cgen.errors import ExplainedError, NoReferenceError, OptionError
+from emx_cgen.errors import ExplainedError, OptionError
 from emx_cgen.version import VERSION
 
 
@@ -18,6 +16,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = parse(argv)
     except SystemExit as request:
         return int(request.code or 0)
+    from emx_cgen.cli.console import Console  # only now, so that --help answers at once
+    from emx_cgen.cli.idle_flags import idle_flags
+
     console = Console.of(args)
     try:
         for warning in idle_flags(args):
@@ -36,8 +37,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _explain(error: Exception, verbose: bool) -> str:
-    if isinstance(error, NoReferenceError):
-        return f"{error}; give inputs and expected outputs with --test-data-dir"
     if isinstance(error, ExplainedError):
         return error.with_way_out()
     if isinstance(error, OSError):

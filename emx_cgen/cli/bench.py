@@ -11,9 +11,9 @@ from tabulate import tabulate
 
 from emx_cgen.cli.job import Job
 from emx_cgen.codegen.lowering.comments import describe_node, main_operator
+from emx_cgen.comparing.compare import Tolerance, combine, compare
 from emx_cgen.compiler import Compilation, compile_model
 from emx_cgen.errors import OptionError, RunError
-from emx_cgen.harness.compare import Tolerance, combine, compare
 from emx_cgen.protos import fed_inputs
 from emx_cgen.runner.counting import count_instructions, is_emulated
 from emx_cgen.runner.timing import TimedModel, interleave, time_calls
@@ -55,7 +55,7 @@ def _require_right(job: Job, subject: Subject, trial: Trial, measured: list[Any]
         comparison = combine(compare(value, want, _tolerance(job.args, want), name) for value, want, name in pairs)
         problem = comparison.description * (not comparison.passed)
     if problem:
-        raise RunError(f"{problem}; look into it with `emx-cgen verify`, or allow it with --atol")
+        raise RunError(problem, "look into it with `emx-cgen verify`, or allow it with --atol")
 
 
 def _tolerance(args: argparse.Namespace, want: Any) -> Tolerance:

@@ -29,13 +29,13 @@ def run(args: argparse.Namespace) -> int:
         paths.append(args.shape_inference_json)
         texts.append(json.dumps(shape_report(job.model, job.options), indent=2) + "\n")
     if len({path.resolve() for path in paths}) < len(paths):
-        raise OptionError("two of the files to write are the same; name another for the testbench or the shapes")
+        raise OptionError("two of the files to write are the same", "name another for the testbench or the shapes")
     sources = {path.resolve() for path in (job.model_path, *external_files(job.model))}
     for path in paths:
         if path.resolve() in sources:
-            raise OptionError(f"{path} is part of the model; write to another folder, or choose another --model-name")
+            raise OptionError(f"{path} is part of the model", "write to another folder, or choose another --model-name")
         if path.exists() and not path.is_file():
-            raise OptionError(f"{path} is not a regular file; name another OUT.c")
+            raise OptionError(f"{path} is not a regular file", "name another OUT.c")
     if not args.force:
         named = [args.output and Path(args.output), args.shape_inference_json]
         named += [output.parent / args.testbench_file] if args.testbench_file else []
@@ -68,7 +68,7 @@ def _output_path(args: argparse.Namespace) -> Path:
     output = Path(args.output)
     if output.suffix.lower() in (".h", ".bin", ".onnx"):
         raise OptionError(
-            f"OUT.c names the C file, so it cannot end in {output.suffix}; try {output.with_suffix('.c')}"
+            f"OUT.c names the C file, so it cannot end in {output.suffix}", f"try {output.with_suffix('.c')}"
         )
     return output
 

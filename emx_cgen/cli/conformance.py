@@ -10,17 +10,18 @@ from pathlib import Path
 from emx_cgen.cli.console import Console
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
+from emx_cgen.harness import catalogue as export
 from emx_cgen.harness.adoption import init
-from emx_cgen.harness.gate import comment, diff, evidence, ways_out
-from emx_cgen.harness.logs import inert
+from emx_cgen.harness.gate import comment, conflicts, diff, evidence, ways_out
+from emx_cgen.harness.gate.update import editing, record
 from emx_cgen.harness.publishing import matrix, site, summary
 from emx_cgen.harness.publishing.coverage import Coverage
 from emx_cgen.harness.publishing.ledger import Ledger
-from emx_cgen.harness.records import conflicts, digests, revisions, source, store
+from emx_cgen.harness.records import digests, revisions, source, store
+from emx_cgen.harness.records.expectations import Expectations, Subject
 from emx_cgen.harness.records.revisions import load_folder_or_revision
 from emx_cgen.harness.records.runs import combine_runs, load_run
-from emx_cgen.harness.records.update import editing, record
-from emx_cgen.harness.suites import export
+from emx_cgen.logs import inert
 from emx_cgen.protos import listed
 
 _MOST_LISTED = 20
@@ -50,11 +51,11 @@ def _print(text: str) -> None:
     sys.stdout.write(inert(text))
 
 
-def _load_existing(folder: Path) -> store.Expectations:
+def _load_existing(folder: Path) -> Expectations:
     if not (files := store.read_folder(folder)):
         raise HarnessError(
-            f"no expectations in {folder}; name their folder with --expectations, "
-            "or record them: pytest conformance --update-expectations"
+            f"no expectations in {folder}",
+            "name their folder with --expectations, or record them: pytest conformance --update-expectations",
         )
     return store.parse(files, f"{folder}/")
 
@@ -62,7 +63,7 @@ def _load_existing(folder: Path) -> store.Expectations:
 def _diff(args: argparse.Namespace, console: Console) -> int:
     folder = args.expectations
     if args.all_targets and not args.results:
-        raise HarnessError("--all-targets is about the results of runs; name them with --results")
+        raise HarnessError("--all-targets is about the results of runs", "name them with --results")
     base = load_folder_or_revision(
         args.base if args.exact else revisions.merge_base(args.base, args.head, folder), folder
     )
@@ -87,7 +88,9 @@ def _accept(args: argparse.Namespace, console: Console) -> int:
     _load_existing(folder)
     name = revisions.merge_base(args.base, None, folder) if args.base else revisions.usual_base(folder)
     if name is None and not args.cases:
-        raise HarnessError("there is no git history to tell what blocks; name the cases, or the old folder with --base")
+        raise HarnessError(
+            "there is no git history to tell what blocks", "name the cases, or the old folder with --base"
+        )
     base = None if name is None else load_folder_or_revision(name, folder)
     changed: list[Path] = []
     with editing(folder, changed) as head:
@@ -109,9 +112,9 @@ def _mark(args: argparse.Namespace, console: Console) -> int:
     with editing(args.expectations, changed) as expectations:
         main = expectations.main.subject
         is_main_backend = args.backend in (None, main.backend)
-        subject = store.Subject(args.backend or main.backend, args.target or (main.target if is_main_backend else ""))
+        subject = Subject(args.backend or main.backend, args.target or (main.target if is_main_backend else ""))
         if subject not in expectations.subjects():
-            raise HarnessError(f"nothing is recorded for {subject}; check the name, or record one case for it first")
+            raise HarnessError(f"nothing is recorded for {subject}", "check the name, or record one case for it first")
         if args.action == "mark":
             status = args.mark.replace("-", "_")
             names = ways_out.mark(expectations, subject, args.cases, status, args.reason, args.link, args.allow)
@@ -142,9 +145,9 @@ def _resolve(args: argparse.Namespace, console: Console) -> int:
 def _agree(args: argparse.Namespace, console: Console) -> int:
     runs = combine_runs(map(load_run, args.files), lambda subject, name: False)
     if plain := [run.subject for run in runs if not digests.is_reproducible(run.options)]:
-        raise HarnessError(f"the results for {plain[0]} hold no digests; run pytest with --reproducible")
+        raise HarnessError(f"the results for {plain[0]} hold no digests", "run pytest with --reproducible")
     if len({run.subject.backend for run in runs}) > 1:
-        raise HarnessError("the results are of several backends; give those of one backend's targets")
+        raise HarnessError("the results are of several backends", "give those of one backend's targets")
     bits = {run.subject.target: run.bits() for run in runs} or _load_existing(args.expectations).digests
     found = digests.agreement(bits)
     console.result({"targets": sorted(bits), **asdict(found)})
@@ -184,7 +187,7 @@ def _init(args: argparse.Namespace, console: Console) -> int:
 
 def _report(args: argparse.Namespace, console: Console) -> int:
     if args.base is not None and not args.check:
-        raise HarnessError("--base only tells --check whom to blame; add --check, or leave --base out")
+        raise HarnessError("--base only tells --check whom to blame", "add --check, or leave --base out")
     expectations = _load_existing(args.expectations)
     path, text = matrix.path_for(args.expectations), matrix.render(expectations)
     stale = not matrix.is_current(path, text)

@@ -7,19 +7,18 @@ import json
 import math
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, TextIO
+from typing import Any, Literal, TextIO
 
-from emx_cgen.harness.logs import inert
+import rich.console
+from rich.progress import Progress, TextColumn, TimeElapsedColumn
+from rich.text import Text
 
-_COLOURS = {"red": "1;31", "green": "1;32", "yellow": "1;33"}
-_QUIET_SECONDS = 0.5  # work shorter than this shows no progress
-_ERASE_LINE = "\r\x1b[K"
+from emx_cgen.logs import inert
 
 
 @dataclass(frozen=True)
@@ -62,46 +61,39 @@ class Console:
         self.result({"status": "error", "error": text})
 
     def _write(self, stream: TextIO, label: str, colour: str, text: str) -> None:
-        automatic = self.color == "auto" and _is_terminal(stream) and not os.environ.get("NO_COLOR")
-        if label and (automatic or self.color == "always"):
-            label = f"\x1b[{_COLOURS[colour]}m{label}\x1b[0m"
         # A model's names must neither steer the terminal nor fail to encode.
-        text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-        text = inert(text)
+        text = inert("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text))
         encoding = stream.encoding or "utf-8"
-        print(" ".join(filter(None, (label, text))).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+        if label:
+            self._rich(stream).print(Text(label, f"bold {colour}"), end=" " * bool(text), soft_wrap=True)
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+    def _rich(self, stream: TextIO) -> rich.console.Console:
+        forced = {"auto": None, "always": True, "never": False}[self.color]
+        if forced is None and os.environ.get("NO_COLOR"):  # rich would still write bold
+            forced = False
+        colours: Literal["standard", "auto"] = "standard" if forced else "auto"
+        return rich.console.Console(file=stream, force_terminal=forced, color_system=colours, no_color=False)
 
     @contextmanager
     def progress(self, work: str) -> Iterator[Callable[[str], None]]:
-        """Shows long work on a terminal, and its time under --verbose. Call what it yields as each stage starts."""
-        start = time.monotonic()
+        """Shows the work on a terminal, and its time under --verbose. Call what it yields as each stage starts."""
+        start, terminal = time.monotonic(), rich.console.Console(stderr=True)
         stages = [(work, start)]
-        done = threading.Event()
+        columns = TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+        is_hidden = not terminal.is_interactive
+        with Progress(*columns, console=terminal, transient=True, redirect_stdout=False, disable=is_hidden) as shown:
+            task = shown.add_task(work)
 
-        def tick() -> None:
-            while not done.wait(_QUIET_SECONDS):
-                stage = f": {stages[-1][0]}" if len(stages) > 1 else ""
-                sys.stderr.write(f"{_ERASE_LINE}{work}{stage} ({time.monotonic() - start:.0f} s)")
-                sys.stderr.flush()
-            if time.monotonic() - start >= _QUIET_SECONDS:
-                sys.stderr.write(_ERASE_LINE)
-                sys.stderr.flush()
+            def begin(stage: str) -> None:
+                stages.append((stage, time.monotonic()))
+                shown.update(task, description=f"{work}: {stage}")
 
-        ticker = threading.Thread(target=tick if _is_terminal(sys.stderr) else None, daemon=True)
-        ticker.start()
-        try:
-            yield lambda stage: stages.append((stage, time.monotonic()))
-        finally:
-            done.set()
-            ticker.join()
+            yield begin
         if self.verbose:
             stages.append(("", time.monotonic()))
             parts = [f"\n  {name}: {end - begin:.2f} s" for (name, begin), (_, end) in pairwise(stages[1:])]
             self._write(sys.stderr, "", "", f"{work}: {stages[-1][1] - start:.2f} s{''.join(parts)}")
-
-
-def _is_terminal(stream: TextIO) -> bool:
-    return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def _finite(value: Any) -> Any:

@@ -25,11 +25,11 @@ def translated(args: argparse.Namespace) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     if args.replicate_ort_bugs:
         if args.semantics not in (None, "onnxruntime"):
-            raise OptionError("--replicate-ort-bugs means --semantics onnxruntime; drop one of the two")
+            raise OptionError("--replicate-ort-bugs means --semantics onnxruntime", "drop one of the two")
         changes["semantics"] = "onnxruntime"
     for name in args.image_decoder_libs.split(",") if args.image_decoder_libs else ():
         if name.strip() not in _IMAGE_LIBRARIES:
-            raise OptionError(f"--image-decoder-libs names {name!r}; choose from {', '.join(_IMAGE_LIBRARIES)}")
+            raise OptionError(f"--image-decoder-libs names {name!r}", f"choose from {', '.join(_IMAGE_LIBRARIES)}")
     shapes = _item_shapes(args.sequence_element_shape or ())
     bounds = [
         f"{name}:{axis}<={size}"
@@ -46,7 +46,7 @@ def _item_shapes(settings: Sequence[str]) -> dict[str, ItemShape]:
         whole = re.fullmatch(r"(.+)=\s*\[(.*)\]\s*", setting)
         axes = [_AXIS.fullmatch(text) for text in whole[2].split(",")] if whole and whole[2].strip() else []
         if not whole or not all(axes):
-            raise OptionError(f"--sequence-element-shape {setting!r} is no shape; write it as 'boxes=[<=100,4]'")
+            raise OptionError(f"--sequence-element-shape {setting!r} is no shape", "write it as 'boxes=[<=100,4]'")
         shapes[whole[1].strip()] = [(bool(axis[1]), int(axis[2])) for axis in axes if axis]
     return shapes
 

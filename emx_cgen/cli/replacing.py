@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from emx_cgen.codegen.program import DATA_FILE_MARK
-from emx_cgen.codegen.storage.weights import HEADER_BYTES, MAGIC
+from emx_cgen.codegen.weights import HEADER_BYTES, MAGIC
 from emx_cgen.errors import OptionError
 
 _OPENING_BYTES = 2**14
@@ -20,15 +20,15 @@ def require_replaceable(unnamed: Mapping[Path, str | bytes], output: Path) -> No
     foreign = [str(path) for path, content in unnamed.items() if not _is_free_for(path, content)]
     if foreign:
         raise OptionError(
-            f"this would replace {', '.join(foreign)}, which no earlier build of {output.name} wrote; "
-            "write to another folder or under another name, or add --force"
+            f"this would replace {', '.join(foreign)}, which no earlier build of {output.name} wrote",
+            "write to another folder or under another name, or add --force",
         )
     for path, content in unnamed.items():
         changes_weights = isinstance(content, bytes) and _opening(path)[:HEADER_BYTES] != content[:HEADER_BYTES]
         if changes_weights and (others := _other_readers(path, output)):
             raise OptionError(
-                f"this would replace {path}, which holds the weights of {others[0]}; "
-                "write to another folder, choose another --model-name, or add --force"
+                f"this would replace {path}, which holds the weights of {others[0]}",
+                "write to another folder, choose another --model-name, or add --force",
             )
 
 

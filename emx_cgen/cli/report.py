@@ -23,7 +23,7 @@ _COLUMNS = ("Step", "Operators", "Kernel", "MACs", "Weights", "Live RAM", "Stack
 def run(args: argparse.Namespace) -> int:
     job = Job(args)
     if args.html and (args.html.is_dir() or args.html.resolve() == job.model_path.resolve()):
-        raise OptionError(f"--html names {args.html}, which is a folder or the model; name a file such as plan.html")
+        raise OptionError(f"--html names {args.html}, which is a folder or the model", "name a file such as plan.html")
     console, compilation = job.console, job.compile(lists_plans=True)
     report, target = compilation.report, compilation.target
     sizes = _linked(job, compilation)
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
 def _linked(job: Job, compilation: Compilation) -> LinkedSizes | None:
     """For a microcontroller whose toolchain is at hand."""
     if job.args.measure and compilation.report.ram_bytes is None:
-        raise OptionError("--measure needs a bound on every dimension; give one with --input-dim")
+        raise OptionError("--measure needs a bound on every dimension", "give one with --input-dim")
     if not (compilation.target.bare_metal or job.args.measure):
         return None
     try:

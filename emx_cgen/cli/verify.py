@@ -11,9 +11,9 @@ from typing import Any
 
 from emx_cgen.cli.console import Console
 from emx_cgen.cli.job import Job
+from emx_cgen.comparing.case_folders import stated_tolerance
+from emx_cgen.comparing.compare import Comparison, Criterion, Tolerance, UlpLimit
 from emx_cgen.errors import NoReferenceError, OptionError
-from emx_cgen.harness.compare import Comparison, Criterion, Tolerance, UlpLimit
-from emx_cgen.harness.suites.cases import stated_tolerance
 from emx_cgen.runner.executable import Executable
 from emx_cgen.temporary import TemporaryFolder
 from emx_cgen.verification.data_sets import case_folder
@@ -29,15 +29,17 @@ def run(args: argparse.Namespace) -> int:
     if args.temp_dir and args.temp_dir_root:
         raise OptionError("give --temp-dir or --temp-dir-root, not both")
     if args.test_data_inputs_only and not args.test_data_dir:
-        raise OptionError("--test-data-inputs-only has no inputs to read; add --test-data-dir")
+        raise OptionError("--test-data-inputs-only has no inputs to read", "add --test-data-dir")
     job = Job(args)
     console, criterion = job.console, _criterion(job)
     if job.options.states and args.per_node_accuracy:
-        raise OptionError("--per-node-accuracy compares one call; drop --state to use it")
+        raise OptionError("--per-node-accuracy compares one call", "drop --state to use it")
     job.options = dataclasses.replace(job.options, truncate_weights_after=None)
     compilation = job.compile()
     if not compilation.program.signature.output_ports:
-        raise OptionError("every output is state, so there is nothing to compare; add an --output, such as 'NAME[...]'")
+        raise OptionError(
+            "every output is state, so there is nothing to compare", "add an --output, such as 'NAME[...]'"
+        )
     about: dict[str, Any] = {"checksum": compilation.program.checksum, "target": compilation.target.name}
     console.say(f"Generated checksum (sha256): {about['checksum']}")
     if (args.expected_checksum or "").strip().lower() == about["checksum"]:

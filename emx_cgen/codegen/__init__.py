@@ -1,1 +1,1 @@
-"""From the graph of primitives to C: loops, the memory plan, names, and the printer."""
+"""From the scheduled graph to functions, and from those to C."""

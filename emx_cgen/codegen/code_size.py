@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Sequence
-from functools import cache
-from importlib.resources import files
 
-from emx_cgen.codegen.printing.statements import Invoke
+from emx_cgen.codegen.helpers import Helpers
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import INDEX
 from emx_cgen.ir.expr import Expr, Helper, walk
+from emx_cgen.ir.functions import Invoke
 
 # Bytes of Thumb-2, fitted to GCC 12's -O3 for a Cortex-M4. On the four int8 models of MLPerf Tiny, its float keyword
 # model, an LSTM and an SVM, the estimate is between 0.95 and 1.8 times the linker's figure.
@@ -19,24 +17,18 @@ _CALL = 4  # and one operation for each argument
 _LOOP = 48
 _FUNCTION = 24
 _ENTRY_POINTS = 256
+_FREE = ("emx_unfusedf", "emx_unfused")  # they only hide a value from the C compiler
 _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_BYTES = 4, 1600  # of a loop that counts as unrolled without having asked for it
 
 
-def function_bytes(body: Sequence[st.Statement]) -> int:
-    return _FUNCTION + _block_bytes(body)
-
-
-def program_bytes(functions: int, helpers: Iterable[str]) -> int:
-    """Adds the helpers that are functions of their own. benchmarks/helper_sizes.py measures those."""
-    return _ENTRY_POINTS + functions + sum(_helper_sizes().get(name, 0) for name in helpers)
-
-
-@cache
-def _helper_sizes() -> dict[str, int]:
-    return dict(json.loads((files(__package__) / "c" / "sizes.json").read_bytes()))
+def program_bytes(bodies: Iterable[Sequence[st.Statement]], helpers: Helpers) -> int:
+    own = sum(_FUNCTION + _block_bytes(body) for body in bodies)
+    return _ENTRY_POINTS + own + sum(definition.code_bytes for definition in helpers.definitions.values())
 
 
 def _expression_bytes(expr: Expr) -> int:
+    if isinstance(expr, Helper) and expr.name in _FREE:
+        return 0
     if isinstance(expr, Helper) and not expr.is_cheap:
         return _CALL + _OPERATION * len(expr.args)
     return 0 if not expr.args else _INDEX_OPERATION if expr.dtype is INDEX else _OPERATION

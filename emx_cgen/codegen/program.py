@@ -1,47 +1,50 @@
-"""Assembling a model's files."""
+"""Printing a model's files, once every stage has run."""
 
 from __future__ import annotations
 
+import bisect
 import hashlib
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from emx_cgen.codegen.code_size import function_bytes, program_bytes
-from emx_cgen.codegen.interface.entry_points import EntryPoints, buffers_used, workspace_bytes
+from emx_cgen.codegen.code_size import program_bytes
+from emx_cgen.codegen.helpers import FLOAT_TYPES, Definition, Helpers, definitions_in
+from emx_cgen.codegen.interface.entry_points import EntryPoints, buffers_used
 from emx_cgen.codegen.interface.header import header_source
 from emx_cgen.codegen.interface.loader import loader_source
 from emx_cgen.codegen.interface.older_abi import OlderAbi
-from emx_cgen.codegen.interface.signature import Signature, describe_signature
+from emx_cgen.codegen.interface.signature import Signature
 from emx_cgen.codegen.interface.testbench import testbench_source
-from emx_cgen.codegen.lowering.extent_code import ExtentCode
-from emx_cgen.codegen.lowering.layers import Layers
-from emx_cgen.codegen.lowering.sequencing import run_statements
 from emx_cgen.codegen.lowering.small_ints import fits_small_ints
+from emx_cgen.codegen.module import Module
 from emx_cgen.codegen.printing.assumptions import assumption_tests
+from emx_cgen.codegen.printing.expressions import Uses
 from emx_cgen.codegen.printing.feature_note import feature_note
 from emx_cgen.codegen.printing.float_rules import ieee_guards
-from emx_cgen.codegen.printing.library import helpers_in, link_flags, needed_helpers, suit_small_ints
+from emx_cgen.codegen.printing.layers import print_layers
 from emx_cgen.codegen.printing.names import Namer
-from emx_cgen.codegen.printing.own_functions import own_function_bytes, own_functions_in
+from emx_cgen.codegen.printing.own_functions import own_function
 from emx_cgen.codegen.printing.statements import comment_lines
-from emx_cgen.codegen.printing.vetting import refuse_unvetted
 from emx_cgen.codegen.printing.workarounds import workarounds_for
 from emx_cgen.codegen.printing.wrapping import wrapped
 from emx_cgen.codegen.provenance import flags_of
-from emx_cgen.codegen.storage.weights import Weights
-from emx_cgen.codegen.storage.workspace import MemoryPlan, plan_memory
+from emx_cgen.codegen.weights import Weights
 from emx_cgen.errors import OptionError
 from emx_cgen.files import encoded
+from emx_cgen.ir.dtypes import STRING
 from emx_cgen.ir.expr import as_expr
 from emx_cgen.ir.graph import Graph, Node
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.tensor import Storage
 from emx_cgen.limits import SMALL_INT_LIMIT
+from emx_cgen.memory.workspace import MemoryPlan
 from emx_cgen.options import Options
 from emx_cgen.targets import Target
 from emx_cgen.version import VERSION
 
 DATA_FILE_MARK = "/* The constants of a model, written by emx-cgen. Build this with its other C file. */\n"
+_UNDECLARED = "of a kernel"  # stands for the C that kernels bring without declarations, which is always included
 _LAYER_HOOKS = ("EMX_BEFORE_LAYER", "EMX_AFTER_LAYER")
 
 
@@ -56,9 +59,17 @@ class Program:
     code: str  # the helpers and functions of the main C file, without its weights
     code_bytes: int  # an estimate of their machine code
     header: str
-    scalar_reasons: dict[Node, str] = field(default_factory=dict)  # why each layer without vectors has none
-    model_sha256: str = ""
-    banner: str = ""  # the comment that opens each file
+    scalar_reasons: dict[Node, str]  # why each layer without vectors has none
+    model_sha256: str
+    banner: str  # the comment that opens each file
+    step_lines: list[tuple[int, int]]  # each line of the main C file at which a step starts, and that step
+    uses_strings: bool
+    traces_layers: bool
+
+    def step_at(self, line: int) -> Node | None:
+        """The step that a line of NAME_run belongs to."""
+        position = bisect.bisect_right(self.step_lines, line, key=lambda start: start[0])
+        return self.plan.steps[self.step_lines[position - 1][1]] if position else None
 
     def without_banner(self, text: str) -> str:
         """A file's text for the build cache, where models that give the same code share an entry. Lines keep their
@@ -74,87 +85,103 @@ class Program:
         return digest.hexdigest()
 
 
-def emit_program(graph: Graph, target: Target, options: Options, model_sha256: str = "") -> Program:
-    signature = describe_signature(graph, options)
+def emit_program(module: Module, target: Target, options: Options, numerics: Numerics, model_sha256: str) -> Program:
+    signature, plan, uses, own = module.signature, module.memory, Uses(), _own_helpers(module, target)
     prefix, stem = signature.macro_prefix, options.file_stem or signature.name
     abi = OlderAbi(signature) if options.abi == "emx-onnx-cgen" else None
     shaped = abi.signature if abi else signature
     namer = Namer([*shaped.taken_names, f"{signature.name}_elements"])
-    plan = plan_memory(graph, lambda tensor: signature.element_bytes(tensor.dtype), target.alignment)
-    layers = Layers(namer, prefix, target, options)
-    layers.externs = {extern.name: function for function, extern in signature.externs.items()}
-    layers.traced_steps = {step: n for n, step in enumerate(plan.steps) if options.trace_layers}
-    layers.overlapping = plan.overlapping
-    extents = ExtentCode(signature.dims)
-    body = run_statements(graph.nodes, plan.steps, layers, extents, signature)
-    roots = [layers.buffers.roots[buffer] for buffer in buffers_used(body)]
-    weights = Weights([root for root in roots if root.storage is Storage.WEIGHT], namer, signature, target, options)
-    entry = EntryPoints(signature, plan, extents, namer, target, abi)
-    functions = [*layers.definitions, loader_source(signature, weights, target), entry.dim_test(), entry.size()]
-    functions += [entry.elements(), entry.run(body, layers, weights), entry.shaped()]
-    has_testbench = options.emit_testbench or options.testbench_file
-    testbench = testbench_source(signature, abi, options.testbench_output_format) if has_testbench else ""
-    functions.append("" if options.testbench_file else testbench)
-    code = wrapped("\n".join(filter(None, functions)))
+    externs = {extern.name: function for function, extern in signature.externs.items()}
+    layers = print_layers(module.functions, namer, prefix, externs, options.restrict_arrays, uses)
+    constants = [buffer.root for buffer in buffers_used(module.entry) if buffer.storage is Storage.WEIGHT]
+    weights = Weights(constants, namer, signature, target, options)
+    entry = EntryPoints(module, namer, target, abi, uses)
+    first = [*(layer.text for layer in layers), loader_source(signature, weights, target)]
+    first += [entry.dim_test(), entry.size(), entry.elements()]
+    callees = {function: layer.name for layer in layers for function in layer.functions}
+    run, step_starts = entry.run(callees, weights, numerics, options.trace_layers)
+    last = [run, entry.shaped()]
+    if options.emit_testbench and not options.testbench_file:
+        last.append(testbench_source(signature, abi, options.testbench_output_format, uses))
 
-    macros = {
-        **workarounds_for(target),
-        "EMX_STRING_CAPACITY": f"#define EMX_STRING_CAPACITY {signature.string_capacity}\n",
-        "EMX_SEED": f"uint64_t {signature.name}_seed = 0u;\n#define EMX_SEED {signature.name}_seed\n",
-        **{hook: f"#ifndef {hook}\n#define {hook}(step) ((void)0)\n#endif\n" for hook in _LAYER_HOOKS},
-    }
-    generated = {**helpers_in(graph.helpers), **macros, **(own_functions_in(code) if options.reproducible else {})}
-    needed = needed_helpers(code + weights.declarations(), generated)
-    if options.reproducible:
-        refuse_unvetted(needed.texts)
-    helpers = wrapped(needed.source)
-    workspace = workspace_bytes(plan, target.alignment) if plan.is_static else None
-    banner = _banner(graph, signature, target, options, model_sha256) + "\n"
-    header = wrapped(
-        header_source(signature, workspace, weights.file_bytes, "EMX_SEED" in needed.names, target, shaped)
-    )
-    is_small = layers.fit_small_ints and fits_small_ints(body) and _has_small_memory(signature, workspace, weights)
-    assumed = assumption_tests(helpers + code, is_small and suit_small_ints(set(needed.names) - macros.keys()))
-    before, after = map(wrapped, ieee_guards(helpers + code, signature.name, options.reproducible))
-    includes = _includes(assumed + before + helpers)
-    # The header is repeated here, so that the C file builds alone wherever it is copied.
-    opening = [banner, includes, header, "\n", assumed, _section_macro(prefix)]
+    helpers = Helpers([*uses, _UNDECLARED], own)
+    if numerics.reproducible:
+        helpers.require_exact()
+    workspace = plan.workspace_bytes(target.alignment) if plan.is_static else None
+    banner = _banner(module.graph, signature, target, options, model_sha256) + "\n"
+    is_random, has_floats = "EMX_SEED" in helpers.names, not FLOAT_TYPES.isdisjoint(helpers.names)
+    header = wrapped(header_source(signature, workspace, weights.file_bytes, is_random, target, shaped))
+    is_small = _has_small_memory(signature, workspace, weights) and _suits_small_ints(module, helpers)
+    # <float.h> comes only with floats, so that a search of integer-only C for "float" finds nothing.
+    includes = "".join(f"#include <{name}.h>\n" for name in ["float"] * has_floats + ["limits", "math", "string"])
+    # The header is repeated in each C file, so that it builds alone wherever it is copied.
+    opening = [banner, includes, "\n", header, "\n"]
+    assumed = [assumption_tests(helpers.names, is_small), _section_macro(prefix)]
+    note = feature_note(target, prefix) if helpers.has_vectors else ""
+    before, after = map(wrapped, ieee_guards(signature.name, numerics)) if has_floats else ("", "")
     declared = [weights.refusal(), weights.declarations(), "\n"]
-    constants = declared if options.emit_data_file else weights.definitions("static ")
-    note = feature_note(target, helpers + code, prefix)
-    files: dict[str, str | bytes] = {
-        f"{stem}.c": _joined(opening, [note, before, helpers, "\n"], constants, [code, after])
-    }
-    files[f"{stem}.h"] = banner + header
+    definitions = declared if options.emit_data_file else weights.definitions("static ")
+    code = [wrapped(text) for text in (helpers.source, "\n".join([*filter(None, first), ""]), "\n".join(last))]
+    main = _joined(opening, assumed, [note, before, code[0], "\n"], definitions, [*code[1:], after])
+
+    files: dict[str, str | bytes] = {f"{stem}.c": main, f"{stem}.h": banner + header}
     if options.emit_data_file:
-        types = needed_helpers(weights.declarations(), generated).source
-        start = [DATA_FILE_MARK, *opening, types, weights.declarations(), "\n"]
+        types = Helpers((weight.tensor.dtype.c_type for weight in weights.embedded), own).source
+        start = [DATA_FILE_MARK, *opening, *assumed, types, weights.declarations(), "\n"]
         files[f"{stem}_data.c"] = _joined(start, weights.definitions(""))
     if options.testbench_file:
         if options.testbench_file in (*files, f"{signature.name}.bin"):
             raise OptionError(
-                f"{options.testbench_file} is one of the model's own files; name another --testbench-file"
+                f"{options.testbench_file} is one of the model's own files", "name another --testbench-file"
             )
-        own_helpers = needed_helpers(testbench, generated).source
-        files[options.testbench_file] = _joined(
-            [banner, includes, header, "\n", wrapped(f"{own_helpers}\n{testbench}")]
-        )
+        testbench = testbench_source(signature, abi, options.testbench_output_format, own_uses := Uses())
+        files[options.testbench_file] = _joined(opening, [wrapped(f"{Helpers(own_uses, own).source}\n{testbench}")])
     if weights.file_bytes:
         files[f"{signature.name}.bin"] = weights.file
-    code_bytes = program_bytes(layers.code_bytes + function_bytes(body), needed.names)
-    code_bytes += own_function_bytes(code) if options.reproducible else 0
-    code_bytes += signature.state.table_bytes if signature.state else 0
-    flags, reasons = link_flags(helpers), layers.scalar_reasons
-    code = helpers + code
+
+    code_bytes = program_bytes([*(layer.functions[0].body for layer in layers), module.entry], helpers)
+    first_line = 1 + main.count("\n") - (code[2] + after).count("\n")
+    lines = list(itertools.accumulate((1 + wrapped(line).count("\n") for line in run.split("\n")), initial=first_line))
     return Program(
-        files, signature, plan, weights, workspace, flags, code, code_bytes, header, reasons, model_sha256, banner
+        files=files,
+        signature=signature,
+        plan=plan,
+        weights=weights,
+        workspace_bytes=workspace,
+        link_flags=helpers.link_flags,
+        code="".join(code),
+        code_bytes=code_bytes + (signature.state.table_bytes if signature.state else 0),
+        header=header,
+        scalar_reasons={node: function.scalar_reason for function in module.functions for node in function.layers},
+        model_sha256=model_sha256,
+        banner=banner,
+        step_lines=[(lines[index], step) for index, step in step_starts],
+        uses_strings=STRING.c_type in helpers.names,
+        traces_layers=_LAYER_HOOKS[0] in helpers.names,
     )
 
 
-def _includes(code: str) -> str:
-    """<float.h> only where it is used, so that a search of integer-only C for "float" finds nothing."""
-    names = ["float"] * ("FLT_" in code or "DBL_" in code) + ["limits", "math", "string"]
-    return "".join(f"#include <{name}.h>\n" for name in names) + "\n"
+def _own_helpers(module: Module, target: Target) -> dict[str, Definition]:
+    """The helpers that are not in c/, because they depend on the model or come with one of its kernels."""
+    name = module.signature.name
+    macros = {
+        "EMX_STRING_CAPACITY": f"#define EMX_STRING_CAPACITY {module.signature.string_capacity}\n",
+        "EMX_SEED": f"uint64_t {name}_seed = 0u;\n#define EMX_SEED {name}_seed\n",
+        **{hook: f"#ifndef {hook}\n#define {hook}(step) ((void)0)\n#endif\n" for hook in _LAYER_HOOKS},
+    }
+    own = workarounds_for(target) | {macro: Definition(text, suits_small_ints=True) for macro, text in macros.items()}
+    for source in module.graph.helpers:
+        own |= definitions_in(source)
+    if plain := sorted(source.lstrip("\n") for source in module.graph.helpers if source and not definitions_in(source)):
+        own[_UNDECLARED] = Definition("\n".join(plain), ("float",))
+    for function, (op, dtype) in module.own_functions.items():
+        own |= own_function(function, op, dtype)
+    return own
+
+
+def _suits_small_ints(module: Module, helpers: Helpers) -> bool:
+    bodies = (module.entry, *(function.body for function in module.functions))
+    return all(d.suits_small_ints for d in helpers.definitions.values()) and all(map(fits_small_ints, bodies))
 
 
 def _has_small_memory(signature: Signature, workspace: int | None, weights: Weights) -> bool:

@@ -21,9 +21,9 @@ _PLURALS = ("input_dims", "untie_dims", "states", "initial_states", "input_value
 
 def model_sha256(model: Model) -> str:
     """The hash of the binary ONNX file, followed by its external data files in the order of their names."""
-    digest = hashlib.sha256()
+    digest = model.file_hash.copy() if model.file_hash else hashlib.sha256()
     try:
-        digest.update(model.proto.SerializeToString())
+        digest.update(b"" if model.file_hash else model.proto.SerializeToString())
     except (EncodeError, ValueError):  # a model in memory may be larger than any file
         for part in (*model.proto.graph.node, *model.proto.graph.initializer):
             digest.update(part.SerializeToString())

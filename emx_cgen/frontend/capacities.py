@@ -27,8 +27,8 @@ def with_enough_room(run: Importing, room: Room) -> Graph:
         if found is None:
             raise
         if room.stated:
-            cause = "the loop cannot end within its bound" if isinstance(error, EndlessLoopError) else error
-            raise UnsupportedError(f"{cause}; the model needs a larger --max-extent") from error
+            cause = "the loop cannot end within its bound" if isinstance(error, EndlessLoopError) else error.cause
+            raise UnsupportedError(cause, "the model needs a larger --max-extent") from error
         graph, room = found
     if room.stated or room.least_assumed is None:
         return graph

@@ -36,8 +36,8 @@ def resolve_settings(settings: Sequence[str], inputs: Sequence[onnx.ValueInfoPro
             key = dim_name(dim) or key
         if resolved.setdefault(key, (relation, size)) != (relation, size):
             raise OptionError(
-                f"--input-dim {setting} contradicts an earlier setting of {key!r}; drop one of them, or "
-                f"if the axes of that name are unrelated, add --untie-dim {shlex.quote(key)}"
+                f"--input-dim {setting} contradicts an earlier setting of {key!r}",
+                f"drop one of them, or if the axes of that name are unrelated, add --untie-dim {shlex.quote(key)}",
             )
     return resolved
 

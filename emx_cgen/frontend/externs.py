@@ -72,7 +72,7 @@ class Externs:
             given = attributes.get(parameter.name)
             if given is None and parameter.passing is Passing.NUMBER:
                 raise UnsupportedError(
-                    f"it lacks the attribute {parameter.name!r}, which other nodes pass to the same function; set it"
+                    f"it lacks the attribute {parameter.name!r}, which other nodes pass to the same function", "set it"
                 )
         with nest() as n:
             outputs = [result and n.tensor(*result) for result in results]
@@ -92,10 +92,10 @@ def declared_result(name: str, declared: Declared | None, dims: InputDims) -> tu
     """For an operator that the compiler does not know."""
     stated = declared and declared.proto
     if not stated or not stated.elem_type:
-        raise UnsupportedError(f"nothing says what its output {name!r} is; {_DECLARE}")
+        raise UnsupportedError(f"nothing says what its output {name!r} is", _DECLARE)
     for axis, dim in enumerate(stated.shape.dim):
         if is_dynamic(dim) and not dims.knows(dim_name(dim)):
-            raise UnsupportedError(f"nothing says how long axis {axis} of its output {name!r} is; {_DECLARE}")
+            raise UnsupportedError(f"nothing says how long axis {axis} of its output {name!r} is", _DECLARE)
     return dtype_from_onnx(stated.elem_type), dims.shape(name, stated.shape)
 
 
@@ -107,7 +107,7 @@ def built_result(value: Any) -> tuple[DType, Shape]:
 
 def _plain_tensor(value: Any, what: str) -> Tensor:
     if not isinstance(value, Tensor) or value.dtype is STRING:
-        raise UnsupportedError(f"{what} is no tensor of numbers with one rank, which --extern needs; drop the flag")
+        raise UnsupportedError(f"{what} is no tensor of numbers with one rank, which --extern needs", "drop the flag")
     return value
 
 
@@ -123,9 +123,9 @@ def _described(nodes: Sequence[onnx.NodeProto], defaults: Mapping[str, Attribute
     for name, attribute in (*given, *defaults.items()):
         if attribute.type not in _ATTRIBUTES:
             kind = AttributeProto.AttributeType.Name(attribute.type)
-            raise UnsupportedError(f"--extern cannot pass the attribute {name!r} of type {kind}; drop the flag")
+            raise UnsupportedError(f"--extern cannot pass the attribute {name!r} of type {kind}", "drop the flag")
         if types.setdefault(name, attribute.type) != attribute.type:
-            raise UnsupportedError(f"the attribute {name!r} has another type on another node; give it one type")
+            raise UnsupportedError(f"the attribute {name!r} has another type on another node", "give it one type")
     extern.attributes = [ExternParameter(name, *_ATTRIBUTES[types[name]]) for name in sorted(types)]
     return extern
 
@@ -153,8 +153,8 @@ def _arguments(n: NestBuilder, parameter: ExternParameter | None, value: Any) ->
     tensor = _plain_tensor(value, name)
     if parameter.dtype not in (None, tensor.dtype):
         raise UnsupportedError(
-            f"{name} is {tensor.dtype}, but {parameter.dtype} on another node, and one C function takes one type; "
-            "give these nodes different operators"
+            f"{name} is {tensor.dtype}, but {parameter.dtype} on another node, and one C function takes one type",
+            "give these nodes different operators",
         )
     parameter.dtype = tensor.dtype
     elements = NULL if tensor.size == 0 else row_major(tensor).address()

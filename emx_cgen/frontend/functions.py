@@ -22,7 +22,7 @@ def require_bounded_expansion(
 
     def count(body: Sequence[onnx.NodeProto], depth: int) -> int:
         if depth > MAX_NESTING:
-            raise UnsupportedError(f"functions nest past the limit of {MAX_NESTING}, or recurse; flatten them")
+            raise UnsupportedError(f"functions nest past the limit of {MAX_NESTING}, or recurse", "flatten them")
         total = 0
         for node in all_nodes(body):
             function = function_of(node)
@@ -32,7 +32,7 @@ def require_bounded_expansion(
         return total
 
     if (total := count(nodes, 0)) > MAX_NODES:
-        raise UnsupportedError(f"the model has {total:,} nodes, past the limit of {MAX_NODES:,}; compile it in parts")
+        raise UnsupportedError(f"the model has {total:,} nodes, past the limit of {MAX_NODES:,}", "compile it in parts")
 
 
 def has_body(schema: Any) -> bool:

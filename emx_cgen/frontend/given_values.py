@@ -43,13 +43,13 @@ def with_input_values(model: Model, options: Options) -> Model:
     for info, value in _given("--input-value", options.input_values, infos, "inputs"):
         about, shape = f"--input-value for {info.name!r}", _declared_shape(info, pins)
         if info.name in state:
-            raise OptionError(f"{about}: that input is state, so it changes; use --initial-state")
+            raise OptionError(f"{about}: that input is state, so it changes", "use --initial-state")
         if value.ndim:
             _require_shape(about, value, info, shape)
         elif open_axes := [extent for extent in shape if isinstance(extent, str)]:
             raise OptionError(
-                f"{about}: one number does not tell the size of {open_axes[0]!r}; "
-                f"give a file, or pin it with --input-dim {shlex.quote(f'{open_axes[0]}=N')}"
+                f"{about}: one number does not tell the size of {open_axes[0]!r}",
+                f"give a file, or pin it with --input-dim {shlex.quote(f'{open_axes[0]}=N')}",
             )
         elif math.prod(map(int, shape)) * value.itemsize > MAX_STATIC_BYTES:
             raise OptionError(f"{about}: a constant of {shape} is past the limit of {MAX_STATIC_BYTES:,} bytes")
@@ -67,14 +67,14 @@ def initial_state(model: Model, options: Options) -> dict[str, Array]:
     """
     pairs, infos = state_pairs(model.proto, options), fed_inputs(model.proto)
     if options.initial_states and not pairs:
-        raise OptionError("--initial-state is given, but nothing is state; add --state IN=OUT")
+        raise OptionError("--initial-state is given, but nothing is state", "add --state IN=OUT")
     states, pins = [info for info in infos if info.name in pairs], pinned_sizes(infos, options)
     growing = set(kept_dims(model.proto, pairs)) - set(pins)
     initial: dict[str, Array] = {}
     for info, value in _given("--initial-state", options.initial_states, states, "state inputs"):
         about, shape = f"--initial-state for {info.name!r}", _declared_shape(info, pins)
         if value.dtype.hasobject:
-            raise OptionError(f"{about}: a state of strings always starts empty; drop it")
+            raise OptionError(f"{about}: a state of strings always starts empty", "drop it")
         if value.ndim:  # every row of an open batch starts alike
             _require_shape(about, value, info, [n if isinstance(n, int) or n in growing else 1 for n in shape])
         initial[info.name] = value
@@ -84,7 +84,8 @@ def initial_state(model: Model, options: Options) -> dict[str, Array]:
             if codes is None:
                 raise OptionError(
                     f"the state {info.name!r} is quantised with several zero points, so it is unclear which codes "
-                    f"mean 0; give them with --initial-state {shlex.quote(f'{info.name}=VALUE')}"
+                    f"mean 0",
+                    f"give them with --initial-state {shlex.quote(f'{info.name}=VALUE')}",
                 )
             if codes.any():
                 initial[info.name] = codes
@@ -111,7 +112,7 @@ def _declared_shape(info: onnx.ValueInfoProto, pins: dict[str, int]) -> list[int
 def _require_shape(about: str, value: Array, info: onnx.ValueInfoProto, shape: list[int | str]) -> None:
     fits = value.ndim == len(shape) and all(isinstance(b, str) or a == b for a, b in zip(value.shape, shape))
     if not fits and info.type.tensor_type.HasField("shape"):
-        raise OptionError(f"{about} has the shape {list(value.shape)}; give one number, or the shape {shape}")
+        raise OptionError(f"{about} has the shape {list(value.shape)}", f"give one number, or the shape {shape}")
 
 
 def _given(
@@ -127,20 +128,20 @@ def _given(
         named, source = next(matches, ([], ""))
         if not named:
             raise OptionError(
-                f"{flag} {setting if isinstance(setting, str) else setting[0]!r} names no input; write IN=VALUE. "
-                f"The {kind} are {listed(info.name for info in infos)}"
+                f"{flag} {setting if isinstance(setting, str) else setting[0]!r} names no input",
+                f"write IN=VALUE. The {kind} are {listed(info.name for info in infos)}",
             )
         for info in named:
             if info.name in seen:
-                raise OptionError(f"{flag} gives {info.name!r} two values; drop one of them")
+                raise OptionError(f"{flag} gives {info.name!r} two values", "drop one of them")
             seen.add(info.name)
             try:
                 if not info.type.HasField("tensor_type"):
-                    raise OptionError("that input is no tensor; drop it")
+                    raise OptionError("that input is no tensor", "drop it")
                 dtype = dtype_from_onnx(info.type.tensor_type.elem_type)
                 value = _converted(_read(source, dtype), dtype)
             except CompileError as error:
-                raise OptionError(f"{flag} for {info.name!r}: {error}") from error
+                raise OptionError(f"{flag} for {info.name!r}: {error.cause}", error.stated_way_out) from error
             yield info, value
 
 
@@ -161,9 +162,9 @@ def _read(source: str | bytes, dtype: DType) -> Array:
         if path.suffix.lower() == ".pb":
             return read_array(onnx.TensorProto.FromString(path.read_bytes()), Model(onnx.ModelProto(), path.parent))
     except OSError as error:
-        raise OptionError(f"cannot read {path}: {error.strerror}; check the path") from error
+        raise OptionError(f"cannot read {path}: {error.strerror}", "check the path") from error
     except (ValueError, EOFError, MemoryError, DecodeError, CompileError) as error:
-        raise OptionError(f"{path} holds no tensor ({error}); save it with numpy.save or onnx.save_tensor") from error
+        raise OptionError(f"{path} holds no tensor ({error})", "save it with numpy.save or onnx.save_tensor") from error
     if dtype is STRING:
         return np.array(source)
     for parse in (lambda text: _WORDS[text.lower()], int, float):
@@ -171,14 +172,14 @@ def _read(source: str | bytes, dtype: DType) -> Array:
             number = np.array(parse(source))
             if not number.dtype.hasobject:
                 return number
-    raise OptionError(f"{source!r} is no number; give one, or a .npy or .pb file")
+    raise OptionError(f"{source!r} is no number", "give one, or a .npy or .pb file")
 
 
 def _converted(value: Array, dtype: DType) -> Array:
     """A float may be rounded. Any other change of a value is refused."""
     given = dtype_from_numpy(value.dtype if value.dtype.isnative else value.dtype.newbyteorder("="))
     if (given is STRING) != (dtype is STRING):
-        raise OptionError(f"the value is of type {given}, but the input of {dtype}; convert it")
+        raise OptionError(f"the value is of type {given}, but the input of {dtype}", "convert it")
     with np.errstate(all="ignore"):
         result = value.astype(dtype.numpy)
         if dtype is STRING:
@@ -186,5 +187,5 @@ def _converted(value: Array, dtype: DType) -> Array:
         before, after = value.astype(float), result.astype(float)
     lost = np.isfinite(before) != np.isfinite(after) if dtype.is_float else before != after
     if lost.any():
-        raise OptionError(f"the type {dtype} cannot hold {value[lost].flat[0]}; give a value of that type")
+        raise OptionError(f"the type {dtype} cannot hold {value[lost].flat[0]}", "give a value of that type")
     return result

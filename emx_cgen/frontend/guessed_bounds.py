@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from emx_cgen.errors import Caveat
 from emx_cgen.ir.expr import Expr, Extent, as_expr, derived_in, describe
 from emx_cgen.ir.extents import capacity_of, fixed_capacity, is_run_time
 from emx_cgen.ir.graph import Check, Graph, Origin, SetExtent, walk_nodes
@@ -12,7 +13,7 @@ from emx_cgen.ir.tensor import Tensor
 _MOST_NAMED = 3
 
 
-def explain_guesses(graph: Graph, guesses: Mapping[Origin, list[str]]) -> None:
+def explain_guesses(graph: Graph, guesses: Mapping[Origin, list[Caveat]]) -> None:
     """`guesses` has the warnings of each node whose room --max-extent decides. They get the outputs that it limits."""
     nodes = list(walk_nodes(graph.nodes)) if guesses else []
     for node in nodes:
@@ -25,10 +26,10 @@ def explain_guesses(graph: Graph, guesses: Mapping[Origin, list[str]]) -> None:
         limited = [x for x in graph.output_tensors if any(_rests_on(extent, extents) for extent in x.shape)]
         limits.update((warning, list(map(_largest_shape, limited))) for warning in warnings if limited)
     for position, warning in enumerate(graph.warnings):
-        if outputs := limits.get(warning):
-            cause, _, way_out = warning.rpartition("; ")
+        if isinstance(warning, Caveat) and (outputs := limits.get(warning)):
             more = f" and {len(outputs) - _MOST_NAMED} more" * (len(outputs) > _MOST_NAMED)
-            graph.warnings[position] = f"{cause}, which limits {', '.join(outputs[:_MOST_NAMED])}{more}; {way_out}"
+            cause = f"{warning.cause}, which limits {', '.join(outputs[:_MOST_NAMED])}{more}"
+            graph.warnings[position] = Caveat.of(warning.node, warning.operator, cause, warning.way_out)
 
 
 def _following(origin: Origin, settings: list[SetExtent]) -> set[Expr]:

@@ -35,6 +35,7 @@ from emx_cgen.frontend.untying import untied, with_placeholders_apart
 from emx_cgen.ir import Array, Shape, Tensor
 from emx_cgen.ir.build import building, on_behalf_of, region, state_measure
 from emx_cgen.ir.graph import Graph, Measure, Origin, Port
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.limits import LEAST_CAPACITY, MAX_NESTING, MAX_NODES
 from emx_cgen.ops.context import Declared, NodeContext, Subgraph
 from emx_cgen.ops.control.cases import Cases
@@ -44,6 +45,7 @@ from emx_cgen.ops.room import Room
 from emx_cgen.ops.signatures import check_arguments
 from emx_cgen.options import Options
 from emx_cgen.protos import canonical_domain, is_dynamic, node_label, node_name
+from emx_cgen.targets import find_target
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 
@@ -115,6 +117,8 @@ class _Operator(NamedTuple):
 class Importer:
     def __init__(self, model: Model, options: Options, room: Room) -> None:
         self._model, self._options = model, options
+        self._target = find_target(options.target, options.profile, options.cc)
+        self.numerics = Numerics.of(options, self._target)
         self.graph = Graph(description=f"{model.proto.producer_name} {model.proto.producer_version}".strip())
         self._functions = {(f.domain, f.name, f.overload): f for f in model.proto.functions}
         self.dims = InputDims((), ())
@@ -137,7 +141,7 @@ class Importer:
         require_single_definitions(proto)
         functions.require_bounded_expansion(proto.node, self.local_function)
         self._initial = initial_state(self._model, self._options)
-        with building(self._options) as graph.nodes:
+        with building(self.numerics) as graph.nodes:
             self._read_initializers(proto, scope)
             inputs = [info for info in proto.input if info.name not in scope.values]
             dims = self.dims = InputDims(self._options.input_dims, inputs, bool(self._pairs), self._model.false_sums)
@@ -247,7 +251,7 @@ class Importer:
                     value.name = name
         except CompileError as error:
             operands = ", ".join(repr(value) for value in inputs if value is not None)
-            raise type(error)(f"{node_label(node)}{f' on {operands}' if operands else ''}: {error}") from error
+            raise error.within(node_label(node) + f" on {operands}" * bool(operands)) from error
         except Exception as error:
             error.add_note(f"in {node_label(node)}")
             raise
@@ -306,6 +310,8 @@ class Importer:
                 label=node_label(node),
                 opset=opset,
                 options=self._options,
+                numerics=self.numerics,
+                target=self.numerics.visible(self._target),
                 declared=[scope.declared.get(name) for name in node.output],
                 room=self._room,
                 cases=self._cases,
@@ -379,7 +385,7 @@ def _no_such_operator(node: onnx.NodeProto, opset: int) -> UnsupportedError:
             "or save it with graph_optimization_level = ORT_ENABLE_EXTENDED"
         )
     return UnsupportedError(
-        f"there is no operator {node.op_type} in opset {opset} of {node.domain or 'ai.onnx'}; {way_out}"
+        f"there is no operator {node.op_type} in opset {opset} of {node.domain or 'ai.onnx'}", way_out
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -49,6 +50,7 @@ class Model:
     proto: onnx.ModelProto
     folder: Path | None = None  # where its external data lies
     store: Path | None = None  # where the file really is: download caches link a model and its data into one folder
+    file_hash: Any = None  # the running SHA-256 of the binary file that it was read from
     output_stems: dict[str, str] | None = None  # once --output has been applied: the tensor that each slice is of
     dropped_operators: frozenset[tuple[str, str]] = frozenset()  # the domains and types of the nodes it left out
     has_input_values: bool = False  # whether --input-value has been applied
@@ -64,18 +66,20 @@ def load_model(source: ModelSource | Model) -> Model:
         return Model(_parse(source, "the model"))
     path = Path(source)
     form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
-    return Model(_parse(_read(path), str(path), form), path.parent, path.resolve().parent)
+    content = _read(path)
+    file_hash = None if form in _TEXT_PARSERS else hashlib.sha256(content)
+    return Model(_parse(content, str(path), form), path.parent, path.resolve().parent, file_hash)
 
 
 def _read(path: Path) -> bytes:
     try:
         if path.is_dir() or path.is_char_device() or path.is_block_device():
-            raise InvalidModelError(f"{path} is {'a folder' if path.is_dir() else 'a device'}; name an .onnx file")
+            raise InvalidModelError(f"{path} is {'a folder' if path.is_dir() else 'a device'}", "name an .onnx file")
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise InvalidModelError(f"{path} is past the 2 GiB that an ONNX file can hold; use external data")
+            raise InvalidModelError(f"{path} is past the 2 GiB that an ONNX file can hold", "use external data")
         return path.read_bytes()
     except OSError as error:
-        raise InvalidModelError(f"cannot read {path}: {error.strerror}; check the path") from error
+        raise InvalidModelError(f"cannot read {path}: {error.strerror}", "check the path") from error
 
 
 def _parse(content: bytes, what: str, form: str | None = None) -> onnx.ModelProto:
@@ -103,25 +107,25 @@ def _parse_text(content: bytes, what: str, form: str) -> onnx.ModelProto:
         # A parser quotes the whole line, which may hold a tensor.
         cause = " ".join(line[:_LONGEST_QUOTE] for line in text.splitlines()[:3])
         raise InvalidModelError(
-            f"{what} is no ONNX model in the format {form}, which its name stands for; mend or rename it\n  {cause}"
+            f"{what} is no ONNX model in the format {form}, which its name stands for ({cause})", "mend or rename it"
         ) from error
 
 
 def _checked(model: onnx.ModelProto, what: str) -> onnx.ModelProto:
     if model.ir_version > NEWEST_IR_VERSION:
         raise UnsupportedError(
-            f"{what} has IR version {model.ir_version}, newer than {NEWEST_IR_VERSION}; export it with an older onnx"
+            f"{what} has IR version {model.ir_version}, newer than {NEWEST_IR_VERSION}", "export it with an older onnx"
         )
     if not model.graph.output:
-        raise InvalidModelError(f"{what} has no outputs; export it again")
+        raise InvalidModelError(f"{what} has no outputs", "export it again")
     if not model.opset_import and model.ir_version >= 3:
-        raise InvalidModelError(f"{what} imports no opset, so it may be truncated; export or download it again")
+        raise InvalidModelError(f"{what} imports no opset, so it may be truncated", "export or download it again")
     for message in walk_messages(model):
         for name in _fields(message.DESCRIPTOR)[0]:
             value = getattr(message, name)
             # protobuf hands over a string that is not UTF-8 as bytes.
             if not isinstance(value, str) and (isinstance(value, bytes) or bytes in map(type, value)):
-                raise InvalidModelError(f"{what} is damaged: the {name} {value!r:.80} is not UTF-8; export it again")
+                raise InvalidModelError(f"{what} is damaged: the {name} {value!r:.80} is not UTF-8", "export it again")
     return model
 
 

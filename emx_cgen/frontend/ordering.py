@@ -27,7 +27,7 @@ def require_single_definitions(graph: onnx.GraphProto) -> None:
     written = {name for node in graph.node for name in node.output if name}
     for names in ([info.name for info in graph.input], weight_names(graph), sorted([*given_names(graph), *written])):
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise InvalidModelError(f"{repeated[0]!r} is defined twice; each value needs a name of its own")
+            raise InvalidModelError(f"{repeated[0]!r} is defined twice", "each value needs a name of its own")
 
 
 def in_running_order(nodes: Sequence[onnx.NodeProto], defined: Container[str]) -> list[onnx.NodeProto]:

@@ -64,7 +64,7 @@ def _input(name: str, declared: onnx.TypeProto, dims: InputDims) -> Value:
     if declared.HasField("tensor_type"):
         tensor = declared.tensor_type
         if not tensor.HasField("shape"):
-            raise NeedsFixedExtentError(f"input {name!r} has no shape; declare at least its rank in the model")
+            raise NeedsFixedExtentError(f"input {name!r} has no shape", "declare at least its rank in the model")
         return dense_tensor(dtype_from_onnx(tensor.elem_type), dims.shape(name, tensor.shape))
     if declared.HasField("optional_type") and not declared.optional_type.elem_type.HasField("optional_type"):
         return OptionalValue(dense_tensor(BOOL, ()), _input(name, declared.optional_type.elem_type, dims))
@@ -149,8 +149,8 @@ def output_port(info: onnx.ValueInfoProto, value: Any, declared: Declared | None
             value = in_each_case(of_declared_rank)
         else:
             raise NeedsFixedExtentError(
-                f"{label} is {value}, but its rank must be fixed; declare one of those in the model, "
-                f"or {way_to_one_rank(value.condition)}"
+                f"{label} is {value}, but its rank must be fixed",
+                f"declare one of those in the model, or {way_to_one_rank(value.condition)}",
             )
     return replace(_port(info.name, cases.joined(value, label), True), other_shapes=other_shapes)
 

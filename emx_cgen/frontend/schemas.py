@@ -25,8 +25,8 @@ _Option = defs.OpSchema.FormalParameterOption
 def find_schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
     if opset > _NEWEST_OPSETS.get(domain, opset):
         raise UnsupportedError(
-            f"opset {opset} of {domain or 'ai.onnx'} is newer than {_NEWEST_OPSETS[domain]}; "
-            "export with an older one, or upgrade onnx and emx-cgen"
+            f"opset {opset} of {domain or 'ai.onnx'} is newer than {_NEWEST_OPSETS[domain]}",
+            "export with an older one, or upgrade onnx and emx-cgen",
         )
     if (domain, op_type) == ("", "MeanVarianceNormalization") and opset < 9:
         return None  # an experimental operator had the name then
@@ -43,20 +43,31 @@ def complete_attributes(node: onnx.NodeProto, schema: defs.OpSchema | None) -> d
     attributes = {attribute.name: attribute for attribute in node.attribute if not attribute.name.startswith("__")}
     if schema is None:
         return attributes
-    formal: dict[str, Any] = schema.attributes
+    formal, defaults = _formal_attributes(schema)
     for name, attribute in attributes.items():
         if name not in formal:
             raise InvalidModelError(f"{schema.name}-{schema.since_version} has no attribute {name!r}")
         if attribute.type != int(formal[name].type):
             given = onnx.AttributeProto.AttributeType.Name(attribute.type)
             raise InvalidModelError(f"attribute {name!r} must be of type {formal[name].type.name}, not {given}")
-    for name, wanted in formal.items():
-        if name not in attributes and wanted.default_value.name:
-            attributes[name] = wanted.default_value
-        elif name not in attributes and wanted.required:
+    for name, default in defaults.items():
+        if attributes.setdefault(name, default) is None:
             raise InvalidModelError(f"attribute {name!r} is missing")
     attributes.pop("consumed_inputs", None)  # an optimisation hint of opset 1
     return attributes
+
+
+@cache
+def _formal_attributes(schema: defs.OpSchema) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The attributes, and the default of each that has one or None if it is required. onnx copies them on each read."""
+    formal: dict[str, Any] = schema.attributes
+    values = {name: wanted.default_value for name, wanted in formal.items()}
+    return formal, {name: v if v.name else None for name, v in values.items() if v.name or formal[name].required}
+
+
+@cache
+def _formal_inputs(schema: defs.OpSchema) -> Sequence[Any]:
+    return schema.inputs
 
 
 def check_operands(node: onnx.NodeProto, schema: defs.OpSchema, inputs: Sequence[Any]) -> None:
@@ -69,7 +80,7 @@ def check_operands(node: onnx.NodeProto, schema: defs.OpSchema, inputs: Sequence
             raise InvalidModelError(
                 f"it has {count} {what}, but takes {f'at least {least}' if count < least else most}"
             )
-    formals = schema.inputs
+    formals = _formal_inputs(schema)
     bound: dict[str, DType] = {}
     for position, value in enumerate(inputs):
         formal = formals[min(position, len(formals) - 1)]

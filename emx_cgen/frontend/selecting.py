@@ -37,11 +37,11 @@ def with_selected_outputs(model: Model, options: Options) -> Model:
     for text in specifications:
         name, _, subscripts = text.rstrip().rpartition("[")
         if text in state:
-            raise OptionError(f"--output names {text!r}, which is state; add a slice, such as [...], to get a copy")
+            raise OptionError(f"--output names {text!r}, which is state", "add a slice, such as [...], to get a copy")
         if text in known:
             continue
         if name.strip() not in known or not subscripts.endswith("]"):
-            raise OptionError(f"--output {text!r} names no tensor of the model; its outputs are {listed(declared)}")
+            raise OptionError(f"--output {text!r} names no tensor of the model", f"its outputs are {listed(declared)}")
         stems[text] = name.strip()
         _add_slice(proto, name.strip(), subscripts[:-1], text)
     del graph.output[:]
@@ -65,7 +65,7 @@ def _add_slice(proto: onnx.ModelProto, source: str, subscripts: str, result: str
         if position == ellipsis:
             continue
         if not part or not (match := _SUBSCRIPT.fullmatch(part)) or int(match[4] or 1) == 0:
-            raise OptionError(f"--output {result!r}: {part!r} is no subscript; write them as in [0, 2:-1, ::2, ...]")
+            raise OptionError(f"--output {result!r}: {part!r} is no subscript", "write them as in [0, 2:-1, ::2, ...]")
         axis, step = position if position < ellipsis else position - len(parts), int(match[4] or 1)
         start, end = int(match[1] or (0 if step > 0 else -1)), int(match[3] or _LAST)
         if step < 0:  # ONNX moves a start before the axis onto it, and numpy does not. They agree going forwards.
@@ -93,7 +93,7 @@ def _add_slice(proto: onnx.ModelProto, source: str, subscripts: str, result: str
         return
     operands = dict(zip(_SLICE_OPERANDS, zip(*ranges)))
     if opset < 10 and (reversals or set(operands.pop("steps")) != {1}):
-        raise OptionError(f"--output {result!r} has a step, which opset {opset} lacks; export at opset 10 or later")
+        raise OptionError(f"--output {result!r} has a step, which opset {opset} lacks", "export at opset 10 or later")
     if reversals:
         add("Slice", source, source := f"{result} reversed", True, **dict(zip(_SLICE_OPERANDS, zip(*reversals))))
     add("Slice", source, f"{result} sliced" if dropped else result, opset >= 10, **operands)

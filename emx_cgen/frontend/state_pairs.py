@@ -57,12 +57,15 @@ def state_pairs(model: onnx.ModelProto, options: Options) -> dict[str, str]:
         )
         if not (found := next(filter(None, readings), None)):
             raise OptionError(
-                f"--state {setting!r} pairs no input with an output; write IN=OUT, with one * on both sides or on "
-                f"neither. The inputs are {listed(inputs)}, and the outputs {listed(outputs)}"
+                f"--state {setting!r} pairs no input with an output",
+                f"write IN=OUT, with one * on both sides or on "
+                f"neither. The inputs are {listed(inputs)}, and the outputs {listed(outputs)}",
             )
         for name, output in found.items():
             if pairs.setdefault(name, output) != output:
-                raise OptionError(f"--state feeds {name!r} from both {pairs[name]!r} and {output!r}; drop one of them")
+                raise OptionError(
+                    f"--state feeds {name!r} from both {pairs[name]!r} and {output!r}", "drop one of them"
+                )
     return {name: pairs[name] for name in inputs if name in pairs}
 
 

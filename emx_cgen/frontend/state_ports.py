@@ -63,8 +63,9 @@ class StatePorts:
         growing = [key for key in kept_dims(model, pairs) if not dims.is_pinned(key)]
         if unbounded := [key for key in growing if dims.bound(key) is None]:
             raise OptionError(
-                f"the state has no bound for {', '.join(map(repr, unbounded))}; bound an axis that grows, as in "
-                f"--input-dim {shlex.quote(f'{unbounded[0]}<=512')}, and pin any other with --input-dim NAME=N"
+                f"the state has no bound for {', '.join(map(repr, unbounded))}",
+                f"bound an axis that grows, as in "
+                f"--input-dim {shlex.quote(f'{unbounded[0]}<=512')}, and pin any other with --input-dim NAME=N",
             )
         self._lengths = dense_tensor(INT32, (len(growing),), "lengths", Storage.KEPT)
         self._extents: list[Var] = []
@@ -78,13 +79,13 @@ class StatePorts:
     def read(self, info: onnx.ValueInfoProto) -> Tensor:
         declared = info.type.tensor_type
         if not declared.HasField("shape"):
-            raise OptionError(f"--state names {info.name!r}, but state must be a tensor of a declared rank; drop it")
+            raise OptionError(f"--state names {info.name!r}, but state must be a tensor of a declared rank", "drop it")
         shape = self._dims.shape(info.name, declared.shape)
         room = [n for n in map(fixed_capacity, shape) if n is not None]
         if len(room) < len(shape):
             raise OptionError(
-                f"the state {info.name!r} has the shape {format_shape(shape)}, so its size is open; "
-                "pin or bound each of those dimensions with --input-dim"
+                f"the state {info.name!r} has the shape {format_shape(shape)}, so its size is open",
+                "pin or bound each of those dimensions with --input-dim",
             )
         memory = dense_tensor(dtype_from_onnx(declared.elem_type), room, info.name, Storage.KEPT)
         self._read[info.name] = memory, memory if memory.shape == shape else copied(memory, shape)
@@ -118,7 +119,9 @@ class StatePorts:
         old = self._read[name][1]
         if port.layout is not None or port.tensors[0].dtype is not old.dtype or port.tensors[0].rank != old.rank:
             found = port.tensors[0] if port.layout is None else "no tensor"
-            raise OptionError(f"--state feeds {name!r}, which is {old}, from {port.name!r}, which is {found}; drop it")
+            raise OptionError(
+                f"--state feeds {name!r}, which is {old}, from {port.name!r}, which is {found}", "drop it"
+            )
         self._written[name] = port.tensors[0]
         port.tensors[0].storage = Storage.SNAPSHOT
 
@@ -158,10 +161,12 @@ class StatePorts:
         for extent, after in grown.items():
             if after is extent:
                 pin = shlex.quote(f"{extent.name}=N")
-                raise OptionError(f"the state's {extent.name!r} starts at 0 and never grows; pin it: --input-dim {pin}")
+                raise OptionError(
+                    f"the state's {extent.name!r} starts at 0 and never grows", f"pin it: --input-dim {pin}"
+                )
         fits = as_expr(all_of(within_bounds))
         if fits.is_const and not fits.value:
-            raise OptionError("the state outgrows its bound in the first call; raise that with --input-dim")
+            raise OptionError("the state outgrows its bound in the first call", "raise that with --input-dim")
         check = None if fits.is_const else Check(fits, Status.CAPACITY_EXCEEDED, _OUTGROWN)
         if check:
             check.way_out = _way_out(grown)
@@ -189,12 +194,14 @@ class StatePorts:
                 if length != known:
                     raise OptionError(
                         f"the state {name!r} starts with {length} positions and {other!r} with {known}, but they "
-                        "grow together; give --initial-state for both, with one length"
+                        "grow together",
+                        "give --initial-state for both, with one length",
                     )
                 if length > room:
                     raise OptionError(
                         f"--initial-state for {name!r} has {length} positions along axis {axis}, past the bound of "
-                        f"{room}; shorten it, or raise the bound with --input-dim"
+                        f"{room}",
+                        "shorten it, or raise the bound with --input-dim",
                     )
                 padding[axis] = 0, room - length
             if value is not None and any(value.tobytes()):
@@ -219,6 +226,7 @@ def _require_unchanged(tensor: StateTensor, before: Extent, after: Extent) -> No
     if _grows(before, after):
         raise UnsupportedError(
             f"the state {tensor.memory.name!r} goes from {tensor.old} to {tensor.new}, but only a dimension that no "
-            "other input has can grow; if it is one, bound it with --input-dim 'NAME<=N' and do not pin it"
+            "other input has can grow",
+            "if it is one, bound it with --input-dim 'NAME<=N' and do not pin it",
         )
     require_equal(before, after, f"the old and the new extent of the state {tensor.memory.name!r}")

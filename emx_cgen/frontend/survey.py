@@ -31,9 +31,8 @@ class Obstacle:
 
     @classmethod
     def of(cls, error: Exception, node: onnx.NodeProto | None = None, operands: Sequence[Any] = ()) -> Obstacle:
-        cause, way_out = str(error), getattr(error, "way_out", ExplainedError.way_out)
-        if isinstance(error, ExplainedError) and error.states_way_out:
-            cause, _, way_out = cause.rpartition("; ")
+        explained = error if isinstance(error, ExplainedError) else ExplainedError(str(error))
+        cause, way_out = explained.cause, explained.way_out
         if node is None:
             return cls(None, None, (), cause, way_out)
         return cls(node_name(node), f"{node.domain}.{node.op_type}".lstrip("."), _shapes(operands), cause, way_out)

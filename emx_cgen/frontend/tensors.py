@@ -30,7 +30,7 @@ def read_tensor(proto: onnx.TensorProto, model: Model) -> Tensor:
             return _packed_codes(proto, dtype, model)
         values = _values(proto, dtype, model)
     except CompileError as error:
-        raise type(error)(f"tensor {proto.name!r}: {error}") from error
+        raise error.within(f"tensor {proto.name!r}") from error
     return constant(values, dtype, proto.name)
 
 
@@ -110,13 +110,13 @@ def _values(proto: onnx.TensorProto, dtype: DType, model: Model) -> Array:
 def _external_path(proto: onnx.TensorProto, model: Model) -> Path:
     location = next((entry.value for entry in proto.external_data if entry.key == "location"), "")
     if model.folder is None:
-        raise InvalidModelError(f"its data is in the file {location!r}; pass the model by its path")
+        raise InvalidModelError(f"its data is in the file {location!r}", "pass the model by its path")
     if not location or "\0" in location:
         raise InvalidModelError("its data is external, but it names no file")
     path = model.folder / location
     homes = [os.path.realpath(folder) for folder in (model.folder, model.store) if folder]
     if Path(location).is_absolute() or not any(map(Path(os.path.realpath(path)).is_relative_to, homes)):
-        raise InvalidModelError(f"its data file {location!r} lies outside the model's folder; save the two together")
+        raise InvalidModelError(f"its data file {location!r} lies outside the model's folder", "save the two together")
     return path
 
 
@@ -132,16 +132,18 @@ def _external_bytes(proto: onnx.TensorProto, needed: int, model: Model) -> bytes
         raise InvalidModelError(f"its external data has the {span}, but its shape takes {needed:,} bytes")
     try:
         if not path.is_file():
-            raise InvalidModelError(f"its data file {path} is missing; copy it beside the model")
+            raise InvalidModelError(f"its data file {path} is missing", "copy it beside the model")
         if (size := path.stat().st_size) < offset + length:
             raise InvalidModelError(
-                f"its data file {path} is too short: {size:,} bytes of {offset + length:,}; copy or fetch it again"
+                f"its data file {path} is too short: {size:,} bytes of {offset + length:,}", "copy or fetch it again"
             )
         with path.open("rb") as file:
             file.seek(offset)
             return file.read(length)
     except OSError as error:
-        raise InvalidModelError(f"cannot read its data file {path}: {error.strerror}; check its permissions") from error
+        raise InvalidModelError(
+            f"cannot read its data file {path}: {error.strerror}", "check its permissions"
+        ) from error
 
 
 def _external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:

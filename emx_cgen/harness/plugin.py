@@ -15,9 +15,9 @@ from pathlib import Path
 import pytest
 
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.logs import inert
-from emx_cgen.harness.records.store import Subject, program_name
+from emx_cgen.harness.records.expectations import Subject, program_name
 from emx_cgen.harness.running.options import Project, add_options
+from emx_cgen.logs import inert
 
 
 def conformance_suite(

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from emx_cgen.ir.dtypes import DType
-from emx_cgen.ir.expr import Expr, Index, Shape, Var
+from emx_cgen.ir.expr import Expr, Extent, Index, Shape, Var
 from emx_cgen.ir.graph import Node
+from emx_cgen.ir.index import product
 from emx_cgen.ir.rewrite import moving, replace, tensors_in
 from emx_cgen.ir.tensor import Tensor
 
@@ -42,6 +43,10 @@ class Attention(Node):
     @property
     def score_shape(self) -> Shape:
         return (*self.q.shape[:3], self.k.shape[2])
+
+    @property
+    def multiplications(self) -> Extent:
+        return product(self.score_shape) * (self.q.shape[3] + self.v.shape[3])
 
     def score_at(self, dot: Expr, index: Index) -> Expr:
         return replace(self.score, {**moving(self.axes, index), self.dot: dot})

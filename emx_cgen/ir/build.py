@@ -6,7 +6,7 @@ import inspect
 import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
@@ -36,12 +36,11 @@ from emx_cgen.ir.graph import Check, Copy, Map, Measure, Node, Origin, SetExtent
 from emx_cgen.ir.lifting import to_shape_index
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.operations import Op
-from emx_cgen.ir.rewrite import reads_only_constants, tensors_in
+from emx_cgen.ir.rewrite import reads_only_constants
 from emx_cgen.ir.scalar import call, cast, equal, reduce_over
 from emx_cgen.ir.statements import Status
 from emx_cgen.ir.tensor import Decoding, Formula, Storage, Tensor, dense_tensor
 from emx_cgen.limits import MAX_EXTENT
-from emx_cgen.options import Options
 
 _MOST_ITEMS = 32  # shapes, pads and axes are no longer than this
 _MOST_ITEM_WEIGHT = 150
@@ -73,7 +72,6 @@ class _Checks:
 @dataclass(frozen=True)
 class _Site:
     nodes: list[Node]
-    options: Options
     numerics: Numerics
     origins: tuple[Origin, ...] = ()
     outer: _Site | None = None  # the graph's own site, from inside a region
@@ -96,10 +94,10 @@ def _at(site: _Site) -> Iterator[list[Node]]:
 
 
 @contextmanager
-def building(options: Options, replaced: Node | None = None) -> Iterator[list[Node]]:
+def building(numerics: Numerics, replaced: Node | None = None) -> Iterator[list[Node]]:
     """Collects the nodes built inside it. They get the origins of the node they replace, and wait for its check."""
     origins, check = (replaced.origins, replaced.after) if replaced else ((), None)
-    with _at(_Site([], options, Numerics.of(options), origins, checks=_Checks(check, check))) as nodes:
+    with _at(_Site([], numerics, origins, checks=_Checks(check, check))) as nodes:
         yield nodes
 
 
@@ -120,15 +118,9 @@ def outermost() -> Iterator[list[Node]]:
         yield nodes
 
 
-@contextmanager
-def on_behalf_of(origin: Origin) -> Iterator[None]:
-    with _at(replace(_site.get(), origins=(origin,), required=[], scales=[])):
-        yield
-
-
-def current_options() -> Options:
-    """For operators and kernels outside this package. Its own get their options as arguments."""
-    return _site.get().options
+def on_behalf_of(origin: Origin) -> AbstractContextManager[list[Node]]:
+    site = _site.get()
+    return _at(_Site(site.nodes, site.numerics, (origin,), site.outer, site.checks, [], [], site.axes))
 
 
 def built_nodes() -> list[Node]:
@@ -198,21 +190,18 @@ def compute(
     body = as_expr(element(*axes), dtype)
     body = cast(body, dtype or (INT64 if body.dtype is INDEX else body.dtype))
     out = Tensor(body.dtype, shape)
-    cost = folding_cost(out, axes, body)
-    may_be_rewritten = cost is not None and _site.get().numerics.allows_common_noise
-    awaits_rewrite = may_be_rewritten and _follows_sum_of_exponentials(body)
-    out.definition, node = Formula(axes, body, cost, awaits_rewrite), Map(out, axes, body)
+    out.definition, node = Formula(axes, body, folding_cost(out, axes, body)), Map(out, axes, body)
     add_node(node)
     if isinstance(size := out.size, int) and size <= _MOST_ITEMS:
-        _learn_contents(node, awaits_rewrite)
+        _learn_contents(node)
     return out
 
 
-def _learn_contents(node: Map, awaits_rewrite: bool) -> None:
+def _learn_contents(node: Map) -> None:
     """Works out a small tensor's elements, as numbers or as expressions of the extents."""
     out = node.out
     if out.is_constant:
-        out.data = None if awaits_rewrite else constant_value(out)
+        out.data = constant_value(out)
         return
     if out.size == 0 or out.rank > 2 or not _is_short(node.body):
         return
@@ -224,13 +213,6 @@ def _learn_contents(node: Map, awaits_rewrite: bool) -> None:
         out.data = np.array([item.value for item in items], out.dtype.numpy).reshape(shape)
     elif all(_is_short(item) and not item.contains(Op.REDUCE, Op.HELPER) for item in items):
         out.items = items
-
-
-def _follows_sum_of_exponentials(body: Expr) -> bool:
-    """Whether it rests on a sum of exponentials. It then folds only after the log-sum-exp rewrite, as in the C."""
-    sources = [source.definition for source in tensors_in(body) if source.definition]
-    is_sum = body.contains(Op.REDUCE) and any(source.body.contains(Op.EXP) for source in sources)
-    return body.dtype.is_float and (is_sum or any(source.awaits_rewrite for source in sources))
 
 
 def _is_short(expr: Expr) -> bool:

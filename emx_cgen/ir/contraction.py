@@ -54,6 +54,7 @@ class Contraction(Node):
     x_zero: Expr  # one value for all of x, in the accumulator's wide type; 0 for floats
     coding: Coding | None = field(default=None, kw_only=True)  # if there is one, `w` holds codes
     is_only_an_output: bool = field(default=False, kw_only=True)  # nothing reads `out` but its copy to the caller
+    shares_weights: bool = field(default=False, kw_only=True)  # a product with other rows has the same large `w`
 
     @property
     def accumulator(self) -> DType:

@@ -171,6 +171,16 @@ def _blocks(shape: Sequence[int], most: int) -> Iterator[tuple[slice, ...]]:
     return itertools.product(*reversed(cuts))
 
 
+def _gathered(data: Array, subscripts: Sequence[Array]) -> object:
+    """The side of a guard that is not taken may be out of range, so subscripts are clipped."""
+    clipped = [np.minimum(np.maximum(i, 0), extent - 1) for i, extent in zip(subscripts, data.shape)]
+    if data.size <= _ALWAYS_KEPT or not data.flags.c_contiguous:
+        return data[tuple(clipped)]
+    # One flat subscript is several times faster than one for each axis. The small terms are added first.
+    terms = (i * (stride // data.itemsize) for i, stride in zip(clipped, data.strides))
+    return data.reshape(-1).take(functools.reduce(np.add, sorted(terms, key=np.size)))
+
+
 class _Evaluator:
     """Each index variable has its own numpy axis. A reduction puts new axes in front."""
 
@@ -196,8 +206,7 @@ class _Evaluator:
         args = [self.value(arg) for arg in expr.args]
         if isinstance(expr, Load):
             data = known if (known := _known(expr.tensor)) is not None else self._computed[expr.tensor]
-            # The side of a guard that is not taken may be out of range.
-            return data[tuple(np.clip(i, 0, extent - 1) for i, extent in zip(args, data.shape))]
+            return _gathered(data, args)
         if isinstance(expr, Sum):
             return sum((factor * arg for factor, arg in zip(expr.coefficients, args)), expr.offset)
         if expr.op is Op.PRODUCT:
@@ -220,7 +229,10 @@ class _Evaluator:
         combine = _REDUCERS[function]
         nothing = np.array(identity_of(function, expr.dtype), terms.dtype)
         is_term = functools.reduce(np.logical_and, (position < extent for position, extent in zip(grid, extents)))
-        terms = np.where(is_term, terms, nothing)
+        if is_term.all():
+            terms = np.broadcast_to(terms, np.broadcast_shapes(terms.shape, is_term.shape))
+        else:
+            terms = np.where(is_term, terms, nothing)
         with np.errstate(all="ignore"):
             if expr.dtype.is_float and function in (Op.ADD, Op.MUL):
                 row = terms.astype(expr.dtype.numpy, copy=False).reshape(-1, *terms.shape[len(axes) :])

@@ -43,7 +43,20 @@ class Expr:
     `==` asks whether two expressions are the same one; `equal()` builds a comparison.
     """
 
-    __slots__ = ("__weakref__", "_key", "args", "dtype", "free", "hi", "lo", "op", "ops", "reads", "weight")
+    __slots__ = (
+        "__weakref__",
+        "_key",
+        "args",
+        "dtype",
+        "free",
+        "hi",
+        "inner_loads",
+        "lo",
+        "op",
+        "ops",
+        "reads",
+        "weight",
+    )
     __match_args__: ClassVar[tuple[str, ...]] = ("op", "args")
     __array_ufunc__ = None  # a numpy scalar on the left defers to the reflected operators
     _details: ClassVar[tuple[str, ...]] = ()  # the fields of a subclass
@@ -57,6 +70,7 @@ class Expr:
     reads: bool  # whether it touches a tensor
     ops: int  # a bit for each operation in it
     weight: int  # its size, written out as a tree
+    inner_loads: list[Any] | None  # the cache of `loads_in`
     _key: tuple[object, ...] | None
 
     @classmethod
@@ -71,12 +85,12 @@ class Expr:
         return new
 
     def _set_up(self, op: Op, args: tuple[Expr, ...], dtype: DType, span: Span | None) -> None:
-        self.op, self.args, self.dtype, self._key = op, args, dtype, None
+        self.op, self.args, self.dtype, self._key, self.inner_loads = op, args, dtype, None, None
         self.lo, self.hi = span or dtype.limits
         free, reads, weight, ops = _NO_VARIABLES, False, 1, _BITS[op]
         for arg in args:
-            inner = arg.variables
-            free = free | inner if free else inner
+            if inner := arg.variables:
+                free = free | inner if free else inner
             reads |= arg.reads
             weight += arg.weight
             ops |= arg.ops

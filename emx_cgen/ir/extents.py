@@ -11,6 +11,15 @@ from emx_cgen.ir.scalar import maximum, minimum
 from emx_cgen.limits import MAX_EXTENT, WIDE_INDEX_LIMIT
 
 
+class Guess:
+    """What an unbounded dimension is taken to be, where a choice needs a number."""
+
+    BATCH = 1
+    RUN = 96  # long enough that the edge of a run of rows does not decide the tile
+    SIDE = 200  # of an image
+    LARGE = 8191  # something is left of it after a network's strides and crops
+
+
 def input_dim(name: str, bound: int | None = None) -> Var:
     """A dynamic dimension, which the caller passes in."""
     return Var(name, Role.DIM, INDEX, (0, MAX_EXTENT if bound is None else bound), capacity=bound)
@@ -34,11 +43,13 @@ def has_capacity(extent: Extent) -> bool:
     return typical(extent, dim=1) < MAX_EXTENT // 16
 
 
-def typical(extent: Extent, dim: int = 8191) -> int:
-    """A number to compare sizes by: the capacity, with `dim` for each unbounded dim.
+def likely(extent: Extent) -> int:
+    """The size that a tile is tuned for. An extent that is not fixed is taken to be moderate."""
+    return extent if isinstance(extent, int) else max(min(typical(extent), Guess.RUN), 1)
 
-    The default is large, so that something is left of it after a network's strides and crops.
-    """
+
+def typical(extent: Extent, dim: int = Guess.LARGE) -> int:
+    """A number to compare sizes by: the capacity, with `dim` for each unbounded dim."""
     if isinstance(extent, int):
         return extent
     capacity = as_expr(capacity_of(extent))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.dtypes import INDEX
@@ -232,6 +233,11 @@ def round_up(a: Extent, step: int) -> Extent:
 
 
 def row_major_strides(shape: Sequence[Extent]) -> tuple[Extent, ...]:
+    return _strides_of(tuple(shape))
+
+
+@lru_cache(maxsize=1024)
+def _strides_of(shape: tuple[Extent, ...]) -> tuple[Extent, ...]:
     return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 

@@ -6,14 +6,14 @@ Passes and kernels ask it before they change how a result is rounded.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
 
 from emx_cgen.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
 from emx_cgen.options import Options
-from emx_cgen.targets import find_target
+from emx_cgen.targets import GENERIC, Target
 
 LEAST_NORMAL, LARGEST_FLOAT = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
@@ -31,24 +31,30 @@ class Numerics:
     float32_sums: DType
     float16_sums: DType
     has_doubles: bool  # whether float64 is affordable where the model does not ask for it
-    allows_noise: bool  # whether a rewrite may round otherwise than the model as it is written
-    # Under --reproducible `allows_noise` is false. A rewrite whose bits are alike on every target asks this.
-    allows_common_noise: bool
+    allows_rewrites: bool  # whether a result may round otherwise than as written, if it does so on every target
     reproducible: bool
     is_relaxed: bool  # whether a kernel may trade accuracy for speed
 
     @classmethod
-    def of(cls, options: Options) -> Numerics:
+    def of(cls, options: Options, target: Target) -> Numerics:
         wants_doubles = options.fp32_accumulation_strategy == "fp64"
         return cls(
             float32_sums=FLOAT64 if wants_doubles else FLOAT32,
             float16_sums=FLOAT16 if options.fp16_accumulation_strategy == "simple" else FLOAT32,
-            has_doubles=wants_doubles or options.reproducible or find_target(options.target).has_doubles,
-            allows_noise=options.optimize and not options.reproducible,
-            allows_common_noise=options.optimize,
+            has_doubles=wants_doubles or options.reproducible or target.has_doubles,
+            allows_rewrites=options.optimize,
             reproducible=options.reproducible,
             is_relaxed=options.relaxed_numerics,
         )
+
+    @property
+    def allows_noise(self) -> bool:
+        """Whether a rewrite may round otherwise on one target than on another."""
+        return self.allows_rewrites and not self.reproducible
+
+    def visible(self, target: Target) -> Target:
+        """The target as operators and rewrites may know it. Under --reproducible, all look alike to them."""
+        return replace(GENERIC, profile=target.profile) if self.reproducible else target
 
     def accumulator(self, dtype: DType) -> DType:
         """The type in which sums of `dtype` are kept."""

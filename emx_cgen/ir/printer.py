@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from emx_cgen.ir import functions as f
 from emx_cgen.ir import graph as g
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.attention import Attention
@@ -38,11 +39,18 @@ _SIGNS = {
 _Text = tuple[str, int]
 
 
-def format_graph(graph: g.Graph) -> str:
-    printer = _Printer()
+def format_graph(graph: g.Graph, places: Mapping[Tensor, Extent] | None = None) -> str:
+    """`places` has the offset of each buffer in the workspace, once those are known."""
+    printer = _Printer(places)
     lines = [f"dim {printer.name(dim)}{'' if dim.capacity is None else f' <= {dim.capacity}'}" for dim in graph.dims]
     lines += printer.declarations([*graph.input_tensors, *graph.output_tensors])
     return "\n".join([*lines, *printer.nodes(graph.nodes)]) + "\n"
+
+
+def format_functions(functions: Sequence[f.Function], entry: Sequence[st.Statement] = ()) -> str:
+    printer = _Printer()
+    lines = [line for function in functions for line in (*printer.function(function), "")]
+    return "\n".join([*lines, *["run:"] * bool(entry), *_indented(printer.statements(entry))]) + "\n"
 
 
 def format_node(node: g.Node) -> str:
@@ -77,7 +85,9 @@ def _indented(lines: Iterable[str]) -> list[str]:
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, places: Mapping[Tensor, Extent] | None = None) -> None:
+        self._places = places or {}
+        self._functions: dict[f.Function, str] = {}
         self._names: dict[Var | Tensor | g.Check, str] = {}
         self._uses: Counter[str] = Counter()  # of each name
         self._locals: dict[Var, str] = {}  # of the node that is being printed
@@ -168,6 +178,8 @@ class _Printer:
             start = "" if alias.offset == 0 else f" from {self.text(alias.offset)}"
             return f"{text} {alias.sharing} of {self.name(alias.base)}{start}, strides {self._list(alias.strides)}"
         text += f" {tensor.storage}"
+        if tensor in self._places:
+            text += f" at {self.text(self._places[tensor])}"
         if tensor.order and list(tensor.order) != sorted(tensor.order):
             text += f", order {self._list(tensor.order)}"
         if tensor.data is not None and tensor.data.size <= _MOST_SHOWN:
@@ -219,7 +231,7 @@ class _Printer:
                 head = f"{name(out)} = plan {node.kernel!r}({', '.join(map(name, operands))}), {node.describe()}"
                 return [head, *self._line(f"{_INDENT * 2}then {text(node.expressions()[0])}")]
             case g.Nest(body):
-                return [f"nest{f' {node.kernel!r}' * bool(node.kernel)}:", *_indented(self._statements(body))]
+                return [f"nest{f' {node.kernel!r}' * bool(node.kernel)}:", *_indented(self.statements(body))]
             case g.Check(value, status):
                 return self._line(f"{name(node)}: {text(value)} or fail {status.name}")
             case g.SetExtent(value, extent):
@@ -251,13 +263,18 @@ class _Printer:
             parts += [f"groups {node.groups}"] * (node.groups > 1)
         return f"{type(node).__name__.lower()}({', '.join(parts)}) in {node.accumulator}"
 
-    def _statements(self, body: Sequence[st.Statement]) -> Iterator[str]:
+    def function(self, function: f.Function) -> list[str]:
+        self._locals, self._functions[function] = {}, f"layer{len(self._functions) + 1}"
+        parameters = ", ".join(map(self.name, function.parameters))
+        return [f"{self._functions[function]}({parameters}):", *_indented(self.statements(function.body))]
+
+    def statements(self, body: Sequence[st.Statement]) -> Iterator[str]:
         outer = dict(self._locals)
         for statement in body:
             yield from self._line(self._statement(statement))
             for position, block in enumerate(statement.blocks()):
                 yield from ["else:"] * bool(position and block)
-                yield from _indented(self._statements(block))
+                yield from _indented(self.statements(block))
             if isinstance(statement, st.For):
                 del self._locals[statement.index]
         self._locals = outer
@@ -285,4 +302,13 @@ class _Printer:
                 return f"# {comment!a}"
             case st.Break():
                 return "break"
+            case st.DefaultModes():
+                return "use the default floating-point modes"
+            case f.Invoke(function):
+                arguments = (self.name(x) if isinstance(x, Tensor) else text(x) for x in statement.arguments)
+                return f"{self._functions[function]}({', '.join(arguments)})"
+            case f.ReportExtent(parameter, value):
+                return f"{parameter} = {text(value)}"
+            case f.SetField(target, value):
+                return f"{text(target)} = {text(value)}"
         raise TypeError(f"cannot print {type(statement).__name__}")

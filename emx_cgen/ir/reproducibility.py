@@ -29,7 +29,8 @@ def reproducibly(wanted: bool) -> Iterator[None]:
     if wanted and not _has_default_arithmetic():
         raise UnsupportedError(
             "--reproducible cannot fold constants in this process, which flushes subnormal numbers or does not round "
-            "to nearest; a library that was linked with -ffast-math does the first"
+            "to nearest",
+            "a library that was linked with -ffast-math does the first",
         )
     token = _is_reproducible.set(wanted)
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
@@ -13,11 +14,12 @@ from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS
 from emx_cgen.ir.tensor import Access, Load, Tensor
 
 Replaced = TypeVar("Replaced", bound=Expr)
+_WORTH_REMEMBERING = 4
 
 
 def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
     """The same operation on other operands, simplified."""
-    if all(new is old for new, old in zip(args, expr.args)):
+    if all(map(operator.is_, args, expr.args)):
         return expr
     if expr.dtype.lanes > 1:
         return expr.with_args(args)
@@ -104,7 +106,12 @@ def written_out(expr: Expr) -> Expr | None:
 
 def loads_in(*exprs: Expr) -> list[Access]:
     """Addresses count too."""
-    return [inner for inner in walk(*exprs, only_reads=True) if isinstance(inner, Access)]
+    if len(exprs) != 1 or exprs[0].weight < _WORTH_REMEMBERING:
+        return [inner for inner in walk(*exprs, only_reads=True) if isinstance(inner, Access)]
+    (root,) = exprs
+    if root.inner_loads is None:
+        root.inner_loads = loads_in(*root.args, root.args[0])
+    return [*root.inner_loads, root] if isinstance(root, Access) else list(root.inner_loads)
 
 
 def tensors_in(*exprs: Expr) -> list[Tensor]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -45,6 +45,17 @@ _ORDERINGS = (*_COMPARISONS, Op.MAX, Op.MIN)
 
 def call(name: Op | str, *operands: Scalar) -> Expr:
     """A function of the scalar table. Storage types widen first, and the result stays wide."""
+    if len(operands) == 2 and _is_plain_index(operands[0]) and _is_plain_index(operands[1]):
+        return _call_on_indices(name, *operands)
+    return _call(name, *operands)
+
+
+def _is_plain_index(operand: Scalar) -> bool:
+    """One that reads a tensor must stay out of the cache, which would keep that tensor's data alive."""
+    return type(operand) is int or (isinstance(operand, Expr) and operand.dtype is INDEX and not operand.reads)
+
+
+def _call(name: Op | str, *operands: Scalar) -> Expr:
     function = SCALAR_FUNCTIONS[name if isinstance(name, Op) else Op(name)]
     op, args = function.op, _unify(operands, widen=True)
     dtype = args[0].dtype
@@ -63,6 +74,7 @@ def call(name: Op | str, *operands: Scalar) -> Expr:
     return named(make(op, args, result, exact_span(op, args, result))) if simpler is None else simpler
 
 
+_call_on_indices = lru_cache(maxsize=2**14, typed=True)(_call)  # each stage repeats the arithmetic of the one before
 use_for_operators(call)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from typing import Any
 
@@ -38,8 +38,8 @@ class Statement:
         """Its own expressions, without those of the statements inside it."""
         return [value for value in vars(self).values() if isinstance(value, Expr)]
 
-    def blocks(self) -> list[list[Statement]]:
-        return [value for value in vars(self).values() if isinstance(value, list)]
+    def blocks(self) -> tuple[list[Statement], ...]:
+        return ()
 
 
 @dataclass
@@ -52,7 +52,10 @@ class For(Statement):
     unroll: Unroll | None = None
     independent: bool = False  # no iteration reads or writes what another writes
     is_parallel: bool = False  # threads share its iterations
-    repeatable: bool = False  # and one that runs twice stores the same again
+    repeatable: bool = False  # an iteration that runs twice stores the same again
+
+    def blocks(self) -> tuple[list[Statement], ...]:
+        return (self.body,)
 
 
 @dataclass
@@ -60,12 +63,18 @@ class While(Statement):
     condition: Expr
     body: list[Statement] = field(default_factory=list)
 
+    def blocks(self) -> tuple[list[Statement], ...]:
+        return (self.body,)
+
 
 @dataclass
 class If(Statement):
     condition: Expr
     then: list[Statement] = field(default_factory=list)
     otherwise: list[Statement] = field(default_factory=list)
+
+    def blocks(self) -> tuple[list[Statement], ...]:
+        return self.then, self.otherwise
 
 
 @dataclass
@@ -116,15 +125,22 @@ class Break(Statement):
 
 
 @dataclass
+class DefaultModes(Statement):
+    """Floats round to nearest and keep subnormal numbers until the block ends, whatever the caller has set."""
+
+
+@dataclass
 class Comment(Statement):
     text: str
+    step: int | None = None  # of the memory plan, if its code starts here
 
 
 def walk_statements(body: Sequence[Statement]) -> Iterator[Statement]:
-    for statement in body:
-        yield statement
-        for block in statement.blocks():
-            yield from walk_statements(block)
+    pending = list(body[::-1])
+    while pending:
+        yield (statement := pending.pop())
+        for block in statement.blocks()[::-1]:
+            pending += block[::-1]
 
 
 def expressions_in(body: Sequence[Statement]) -> list[Expr]:
@@ -167,4 +183,4 @@ def map_expressions(
             return rename(value) if isinstance(value, Tensor) else tuple(map(changed, value))
         return map_expressions(value, change, rename) if isinstance(value, list) else value
 
-    return [replace(old, **{f.name: changed(getattr(old, f.name)) for f in fields(old)}) for old in body]
+    return [type(old)(*map(changed, vars(old).values())) for old in body]

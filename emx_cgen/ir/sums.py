@@ -7,6 +7,7 @@ of one block has the bits of a plain one, and the blocks depend on nothing but t
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections.abc import Sequence
@@ -94,7 +95,11 @@ def sum_in_numpy(terms: Array) -> Array:
     size = BLOCK if terms.dtype == np.float32 else len(terms) + 1
     for first in range(0, len(terms), size):
         # numpy's reduce adds in pairs, where accumulate goes in order.
-        partial = np.add.accumulate(np.concatenate([partial[None], terms[first : first + size]]), dtype=terms.dtype)[-1]
+        block = terms[first : first + size]
+        if partial.size > len(block):
+            partial = functools.reduce(np.add, block, partial)
+        else:
+            partial = np.add.accumulate(np.concatenate([partial[None], block]), dtype=terms.dtype)[-1]
         if first + size <= len(terms):
             total, partial = end_block_in_numpy(total, partial)
     return np.asarray(total + partial)

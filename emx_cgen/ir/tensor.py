@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
@@ -66,7 +67,6 @@ class Formula:
     axes: Index
     body: Expr
     cost: FoldingCost | None = None  # if it can be computed at compile time
-    awaits_rewrite: bool = False  # a constant that must not fold before the log-sum-exp rewrite
     decoding: Decoding | None = None  # the parts of the body, if the operator dequantises
     scales: tuple[str, ...] = ()  # and those in words, as `Node.scales`
     softmax_of: Tensor | None = None  # the operand, if it is a Softmax operator along the last axis
@@ -97,7 +97,7 @@ class Tensor:
             raise InvalidModelError(f"a tensor would have the negative shape {format_shape(self.shape)}")
         if len(self.shape) > MAX_RANK:
             raise UnsupportedError(f"a tensor of rank {len(self.shape)} is past the limit of {MAX_RANK}")
-        if any(extent > MAX_EXTENT for extent in fixed) or as_expr(product(fixed)).hi > MAX_ELEMENTS:
+        if any(extent > MAX_EXTENT for extent in fixed) or math.prod(fixed) > MAX_ELEMENTS:
             raise UnsupportedError(
                 f"a tensor of shape {format_shape(self.shape)} is past the limit of "
                 f"{MAX_EXTENT:,} along an axis and {MAX_ELEMENTS:,} elements in all"

@@ -13,10 +13,11 @@ from emx_cgen.ir.chains import Chain
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import BOOL, INDEX
 from emx_cgen.ir.expr import Expr, Extent, Reduce, Role, Sum, Var, as_expr, derived_in, walk
+from emx_cgen.ir.functions import Function, Invoke
 from emx_cgen.ir.memory_rules import memory_faults
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.plans import Plan
-from emx_cgen.ir.printer import format_node
+from emx_cgen.ir.printer import format_functions, format_node
 from emx_cgen.ir.rewrite import tensors_in
 from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS
 from emx_cgen.ir.tensor import Access, Load, Sharing, Storage, Tensor
@@ -36,6 +37,21 @@ def verify(graph: g.Graph, stage: str = "") -> None:
     verifier.block(graph.nodes)
     for tensor in graph.output_tensors:
         verifier.expect(verifier.is_defined(tensor), f"nothing writes the output {tensor.name!r}")
+
+
+def verify_functions(graph: g.Graph, functions: Iterable[Function], calls: Iterable[Invoke], stage: str = "") -> None:
+    """Checks that each function names only its parameters and what it declares, and that its calls fit it."""
+    verifier = _Verifier(graph, f" after the stage {stage}" * bool(stage))
+    for function in functions:
+        verifier.function = function
+        verifier.statements(function.body, set(function.scalars), in_loop=False)
+        named = (x for x in tensors_in(*st.expressions_in(function.body)) if x.storage is not Storage.STACK)
+        verifier.expect(set(named) <= set(function.buffers), "a buffer is no parameter")
+        is_constant = (x.root.storage in (Storage.INPUT, Storage.WEIGHT) for x in st.written_in(function.body))
+        verifier.expect(not any(is_constant), "an input or a weight is written")
+    for call in calls:
+        verifier.function, pairs = call.function, zip(call.function.parameters, call.arguments)
+        verifier.expect(all(own.dtype is given.dtype for own, given in pairs), f"step {call.step} passes another type")
 
 
 def _subjects(test: Expr) -> list[Var | Tensor]:
@@ -66,6 +82,7 @@ def _type_fault(expr: Expr) -> str | None:
 class _Verifier:
     def __init__(self, graph: g.Graph, when: str) -> None:
         self.node: g.Node | None = None
+        self.function: Function | None = None
         self._when = when
         self._written: set[Tensor] = set()  # anywhere so far
         # What has been written or has run, with the conditions of the branches that it was in, if those have ended.
@@ -80,6 +97,7 @@ class _Verifier:
     def expect(self, holds: object, fault: str) -> None:
         if not holds:
             where = f"\n{format_node(self.node)}" if self.node else ""
+            where += f"\n{format_functions([self.function])}" if self.function else ""
             raise InvalidIRError(f"the IR is invalid{self._when}: {fault}{where}")
 
     def is_defined(self, tensor: Tensor) -> bool:
@@ -161,7 +179,7 @@ class _Verifier:
                 self._known.update(bands.number for bands in node.bands)
                 self.expect(len(node.bands) == len(node.body), "a node of the chain has no bands")
             case g.Nest(body):
-                self._statements(body, set(), in_loop=False)
+                self.statements(body, set(), in_loop=False)
             case g.Evaluation(value):
                 self._expression(value, ())
                 self.expect(value.dtype is (INDEX if isinstance(node, g.SetExtent) else BOOL), f"it is {value.dtype}")
@@ -195,7 +213,7 @@ class _Verifier:
                 self._typed.add(expr)
                 self.expect((fault := _type_fault(expr)) is None, f"{fault}, in {expr}" if fault else "")
 
-    def _statements(self, body: Sequence[st.Statement], outer: set[Var | Tensor], in_loop: bool) -> None:
+    def statements(self, body: Sequence[st.Statement], outer: set[Var | Tensor], in_loop: bool) -> None:
         scope = set(outer)
         for statement in body:
             declared = self._declared_by(statement)
@@ -216,7 +234,7 @@ class _Verifier:
                     self.expect(in_loop, "there is no loop to break out of")
             inner = scope if declared is None else scope | {declared}
             for block in statement.blocks():
-                self._statements(block, inner, in_loop or isinstance(statement, st.While))
+                self.statements(block, inner, in_loop or isinstance(statement, st.While))
             scope = scope if isinstance(statement, st.For) else inner
 
     @staticmethod

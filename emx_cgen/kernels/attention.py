@@ -1,4 +1,4 @@
-"""Attention in one pass over the keys, with an online softmax. `passes/attention.py` says where it is used.
+"""Attention in one pass over the keys, with an online softmax.
 
 A row is one query of one head. The rows of all heads that share their keys go together. After each block of keys,
 a row holds the weighted mean of the values so far. A plain sum of them could overflow where the result does not.
@@ -35,11 +35,11 @@ from emx_cgen.ir import (
     constant,
     equal,
     minimum,
-    product,
     reduce_over,
     select,
 )
 from emx_cgen.ir.attention import Attention
+from emx_cgen.ir.build import add_node
 from emx_cgen.ir.expr import Var
 from emx_cgen.ir.index import stride_along
 from emx_cgen.ir.plans import Plan, Region
@@ -47,28 +47,75 @@ from emx_cgen.ir.rewrite import at_index, moving, replace, rewrite
 from emx_cgen.ir.scalar import helper
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.vectors import Infix, address_of, vector_call, widened_load
+from emx_cgen.kernels.accumulators import each_cell, zeroed_tile
 from emx_cgen.kernels.online_softmax import OnlineSoftmax
 from emx_cgen.kernels.products import add_outer_product
-from emx_cgen.kernels.tiles import Tile, each_cell, even_rows, zeroed_tile
-from emx_cgen.targets import Target
+from emx_cgen.kernels.registry import Kernel, Tier, register
+from emx_cgen.kernels.tiles import Tile, even_rows
+from emx_cgen.targets import Feature, Target
 
 _BLOCK = 128  # keys that are scored at a time
-_CHUNK_FEATURES = 512  # times a tile's height: the floats of a chunk's queries, which stay in the first-level cache
 _PACKED_HEIGHT, _DIRECT_HEIGHT = 6, 4
 _MOST_DIRECT_TILES, _MOST_DIRECT_ROWS = 4, 8  # past either, packing pays
-_KEYS_AHEAD, _CACHE_LINE = 16, 64
+_KEYS_AHEAD = 16
+_FEWEST_KEYS, _WIDEST_HEAD = 64, 256  # beyond these, two products were measured to be faster
 
 Values = Callable[[Extent, Expr, Expr], Expr]  # from a panel of features, a key and a vector of that panel, to a load
 
 
-def plan_attention(node: Attention, target: Target) -> Plan:
-    node.out.order = node.out.order or (0, 2, 1, 3)  # as the heads are joined afterwards
+@dataclass(frozen=True)
+class AttentionTiling:
+    """The tiles for few rows, which read keys and values where they lie, and for many, which pack them first."""
+
+    direct: Tile
+    direct_rows: int  # the most that take the direct way
+    packed: Tile
+    chunk_rows: int  # the most that go through the packed keys together
+    prefetch_bytes: int
+
+    def __str__(self) -> str:
+        direct, packed = (f"tiles of {tile.rows} x {tile.columns}" for tile in (self.direct, self.packed))
+        ways = f"{direct} up to {self.direct_rows} rows, else {packed} in chunks of {self.chunk_rows}"
+        return f"blocks of {_BLOCK} keys, {ways}"
+
+
+def _group(node: Attention) -> int:
+    """How many heads share their keys."""
+    heads, shared = node.q.shape[1], node.k.shape[1]
+    return 1 if heads == shared else _number(heads // shared)
+
+
+def _choose_tiling(node: Attention, target: Target) -> AttentionTiling:
+    rows = as_expr(node.q.shape[2] * _group(node))
+    # If the rows are not fixed, the direct tile is made for one query, as in decoding.
+    low = even_rows(_number(rows) if rows.is_const else _group(node), _DIRECT_HEIGHT)
+    tall = even_rows(_number(rows), _PACKED_HEIGHT) if rows.is_const else _PACKED_HEIGHT
+    features = target.caches.first_level_bytes // 64  # for each row of a tile, so that a chunk's queries stay cached
+    return AttentionTiling(
+        Tile(low, min((target.registers - 1) // (low + 1), 8), target.lanes),
+        min(low * _MOST_DIRECT_TILES, _MOST_DIRECT_ROWS),
+        Tile(tall, 4 if target.registers > 16 else 2, target.lanes),
+        tall * max(features // max(_number(node.q.shape[3]), 64), 1),
+        target.caches.line_bytes,
+    )
+
+
+def _accepts(node: Attention, target: Target) -> bool:
+    """Float16 operands are taken only where the sums stay float32, as they do in a pattern of two products."""
+    types = {node.q.dtype, node.k.dtype, node.v.dtype, node.softmax.dtype}
+    if types not in ({FLOAT32}, {FLOAT16}) or node.out.dtype is not FLOAT32:
+        return False
+    if 0 in (*node.score_shape, *node.k.shape, *node.v.shape) or as_expr(node.k.shape[2]).hi < _FEWEST_KEYS:
+        return False
+    sizes = node.q.shape[3], node.v.shape[3]
+    return all(isinstance(size, int) and size % target.lanes == 0 and size <= _WIDEST_HEAD for size in sizes)
+
+
+def _plan(node: Attention, target: Target) -> None:
+    node.out.order = node.out.order or (0, 2, 1, 3)  # the order in which the heads are joined afterwards
     offsets = constant(range(_BLOCK), INT32, "key_offsets")
     offsets.role = "offsets"
-    plan = _FusedAttention(node.out, (), node, target.lanes, target.registers, offsets)
-    plan.stand_in_for(node)
-    plan.kernel, plan.macs = "vector attention", product(node.score_shape) * (node.q.shape[3] + node.v.shape[3])
-    return plan
+    add_node(_FusedAttention(node.out, (), node, _choose_tiling(node, target), offsets))
 
 
 @dataclass(eq=False)
@@ -76,15 +123,12 @@ class _FusedAttention(Plan):
     """It has no `operands`, since it takes any layout."""
 
     attention: Attention
-    lanes: int
-    registers: int
+    tiling: AttentionTiling
     offsets: Tensor  # 0, 1, 2, ... along a block
 
     @property
     def group(self) -> int:
-        """How many heads share their keys."""
-        heads, shared = self.attention.q.shape[1], self.attention.k.shape[1]
-        return 1 if heads == shared else _number(heads // shared)
+        return _group(self.attention)
 
     @property
     def cuts(self) -> dict[int, int]:
@@ -101,28 +145,25 @@ class _FusedAttention(Plan):
         return self.attention.reads()
 
     def describe(self) -> str:
-        return f"blocks of {_BLOCK} keys"
+        return str(self.tiling)
 
     def emit(self, n: NestBuilder, region: Region | None = None) -> None:
         node, shape = self.attention, self.out.shape
         batch, heads = (region if region and region.axis == a else Region(a, 0, shape[a]) for a in (0, 1))
         rows = as_expr(shape[2] * self.group)
-        # Rows that are not fixed are tiled for one query, as in decoding.
-        height = even_rows(_number(rows) if rows.is_const else self.group, _DIRECT_HEIGHT)
-        most = min(height * _MOST_DIRECT_TILES, _MOST_DIRECT_ROWS)
-        is_direct = (rows <= most) & (node.k.strides[3] == 1 and node.v.strides[3] == 1)
+        is_direct = (rows <= self.tiling.direct_rows) & (node.k.strides[3] == 1 and node.v.strides[3] == 1)
         with (
             n.loop(batch.stop, "n", start=batch.start) as sequence,
             n.loop(heads.stop // self.group, "head", start=heads.start // self.group) as shared,
         ):
             head = _Head(n, self, sequence, shared, rows)
             if is_direct == 1:
-                head.attend_directly(height, most)
+                head.attend_directly()
             elif is_direct == 0:
                 head.attend_packed()
             else:
                 with n.when(is_direct):
-                    head.attend_directly(height, most)
+                    head.attend_directly()
                 with n.otherwise():
                     head.attend_packed()
 
@@ -142,17 +183,17 @@ class _Head:
     """Writes the loops for one head of the keys, in one sequence."""
 
     def __init__(self, n: NestBuilder, plan: _FusedAttention, sequence: Expr, shared: Expr, rows: Expr) -> None:
-        self._n, self._plan, self._node, self._lanes = n, plan, plan.attention, plan.lanes
+        self._n, self._plan, self._node, self._lanes = n, plan, plan.attention, plan.tiling.direct.lanes
         self._sequence, self._shared, self._rows = sequence, shared, rows
         self._keys = as_expr(self._node.k.shape[2])
         self._depth, self._width = _number(self._node.q.shape[3]), _number(self._node.v.shape[3])
         self._is_narrow = self._node.softmax.dtype is FLOAT16
 
-    def attend_directly(self, height: int, most_rows: int) -> None:
+    def attend_directly(self) -> None:
         """For few rows: keys and values are read where they lie, with the lanes along their features."""
         n, lanes, node, at = self._n, self._lanes, self._node, (self._sequence, self._shared)
-        tile = Tile(height, min((self._plan.registers - 1) // (height + 1), 8), lanes)
-        size = node.k.dtype.numpy.itemsize
+        tiling = self._plan.tiling
+        tile, height, size = tiling.direct, tiling.direct.rows, node.k.dtype.numpy.itemsize
 
         def dots(chunk: _Chunk, first: Expr, count: Expr, filled: Expr) -> None:
             with n.loop(filled, "row", step=height) as row, n.loop(count, "key") as key:
@@ -160,7 +201,7 @@ class _Head:
                 # A cache comes from main memory. The values are needed next, and the keys a few rows on.
                 for x, ahead, length in ((node.v, 0, self._width), (node.k, _KEYS_AHEAD, self._depth)):
                     start = address_of(x.element((*at, first + key, 0)))
-                    for line in range(0, length * size, _CACHE_LINE):
+                    for line in range(0, length * size, tiling.prefetch_bytes):
                         n.call("emx_prefetch", start, ahead * x.strides[2] * size + line)
                 with n.loop(self._depth, "d", step=lanes, unroll=Unroll.FULLY) as d:
                     features = widened_load(node.k.element((*at, first + key, d)), lanes)
@@ -179,17 +220,15 @@ class _Head:
         def values(panel: Extent, key: Expr, b: Expr) -> Expr:
             return node.v.element((*at, key, panel * tile.columns + b * lanes))
 
-        self._attend(tile, min(self._rows.hi, most_rows), dots, values)
+        self._attend(tile, min(self._rows.hi, tiling.direct_rows), dots, values)
 
     def attend_packed(self) -> None:
         """For many rows: the head's keys and values are first laid out in panels, as for a matrix product."""
-        n, lanes = self._n, self._lanes
-        height = even_rows(_number(self._rows), _PACKED_HEIGHT) if self._rows.is_const else _PACKED_HEIGHT
-        tile = Tile(height, 4 if self._plan.registers > 16 else 2, lanes)
+        n, lanes, tile = self._n, self._lanes, self._plan.tiling.packed
         keys, values = self._packed_keys(tile.columns), self._packed_values(tile.columns)
 
         def dots(chunk: _Chunk, first: Expr, count: Expr, filled: Expr) -> None:
-            with n.loop(ceil_div(count, tile.columns), "panel") as panel, n.loop(filled, "row", step=height) as row:
+            with n.loop(ceil_div(count, tile.columns), "panel") as panel, n.loop(filled, "row", step=tile.rows) as row:
                 sums = self._tile_product(
                     tile,
                     self._depth,
@@ -199,7 +238,7 @@ class _Head:
                 with each_cell(n, tile, sums) as (r, b):
                     n.store_vector(chunk.scores, (row + r, panel * tile.columns + b * lanes), sums[r, b])
 
-        most = min(self._rows.hi, height * (_CHUNK_FEATURES // max(self._depth, 64)))
+        most = min(self._rows.hi, self._plan.tiling.chunk_rows)
         self._attend(tile, most, dots, lambda panel, key, b: values.element((panel, key, b * lanes)))
 
     def _packed_keys(self, width: int) -> Tensor:
@@ -405,3 +444,7 @@ def _with_lane_comparisons(score: Expr, key: Expr, offsets: Tensor) -> Expr:
         return offsets[key] > cast(clamp(rest, -1, _BLOCK), INT32) if slope == -1 else None
 
     return rewrite(score, convert)
+
+
+_VECTOR = frozenset({Feature.VECTOR})
+register(Kernel("vector attention", (FLOAT32,), _accepts, _plan, _VECTOR, Tier.VECTOR, regroups=True, takes=Attention))

@@ -19,12 +19,13 @@ from emx_cgen.ir.nest import nest
 from emx_cgen.ir.scalar import helper
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.vectors import Infix, address_of, vector_at, vector_call
+from emx_cgen.kernels.accumulators import each_cell, store_tile, zeroed_tile
 from emx_cgen.kernels.coded_weights import FEW_ROWS, CodedTiles, PackedCodes, coding_of, least_padded, pack_codes
 from emx_cgen.kernels.long_sums import TileSums
 from emx_cgen.kernels.operands import Product, as_product
 from emx_cgen.kernels.registry import Kernel, Tier, register
-from emx_cgen.kernels.tiles import Tile, each_cell, even_rows, store_tile, zeroed_tile
-from emx_cgen.kernels.tiling import PanelLoop, Rows
+from emx_cgen.kernels.tiles import Tile
+from emx_cgen.kernels.tiling import Rows
 from emx_cgen.targets import Target
 from emx_cgen.targets.presets import Feature
 
@@ -88,7 +89,7 @@ class _BlockDots(CodedTiles):
         inputs, weights, tile = self.operands[0], self.weights, self.tile
         steps = min(weights.block, _CHUNK) // (_QUAD * weights.members)
         mask = const((2**weights.bits - 1) * 0x01010101, INT32)
-        weights.prefetch(n, (*rows.outer, panel, chunk * steps), steps)
+        self.prefetch(n, (*rows.outer, panel, chunk * steps), steps)
         with (
             n.loop(steps, "step", unroll=Unroll.FULLY) as step,
             n.loop(weights.members, "member", unroll=Unroll.FULLY) as member,
@@ -130,20 +131,15 @@ def _accepts(instructions: _Instructions, node: Contraction, _: Target) -> bool:
     return is_whole and coding.block[1] == 1 and columns >= instructions.tiles[0].lanes
 
 
-def _plan(instructions: _Instructions, node: Contraction, _: Target) -> None:
+def _plan(instructions: _Instructions, node: Contraction, target: Target) -> None:
     problem = as_product(node, FLOAT32, coding_of(node).block[0])
     tallest = least_padded(instructions.tiles, *fixed_shape((problem.columns,)))
     weights = pack_codes(node, problem, tallest, instructions.parts, _QUAD // instructions.parts)
     operands, rows = (*_quantized_input(problem, weights), *weights.tensors), as_expr(product(problem.rows))
-
-    def plan(height: int) -> _BlockDots:
-        tile = replace(tallest, rows=height)
-        layout = problem.grid, height, tile.columns, PanelLoop.OUTERMOST
-        return _BlockDots(node.out, operands, node, *layout, problem, weights, tile, instructions)
-
-    main = plan(even_rows(problem.rows[-1], tallest.rows))
+    tiling = weights.tiling(problem.rows[-1], target.caches)
+    main = _BlockDots(node.out, operands, node, problem.grid, tiling, problem, weights, instructions)
     if main.height > 1 and not rows.is_const and rows.lo <= FEW_ROWS:
-        main.for_few_rows = plan(1)
+        main.for_few_rows = replace(main, tiling=tiling.with_rows(1))
     add_node(main)
 
 

@@ -26,15 +26,17 @@ from emx_cgen.ir.contraction import Coding, Contraction, Convolution
 from emx_cgen.ir.deferring import fixed_shape, stored_now, values_of
 from emx_cgen.ir.dtypes import vector_of
 from emx_cgen.ir.expr import make
+from emx_cgen.ir.extents import typical
 from emx_cgen.ir.plans import Region, StoredMatrix
 from emx_cgen.ir.vectors import vector_call, widened_load
 from emx_cgen.kernels.operands import Product
-from emx_cgen.kernels.tiles import Tile
+from emx_cgen.kernels.tiles import PanelLoop, Tile, Tiling, even_rows
 from emx_cgen.kernels.tiling import TiledPlan
 from emx_cgen.kernels.widening import code_in, joined_codes
+from emx_cgen.targets import Caches
 
 FEW_ROWS = 2  # up to here, a row at a time is faster than a tile that repeats rows
-_CACHE_LINE, _PREFETCH_BYTES, _STREAMED_BYTES = 64, 2048, 2**16
+_PREFETCH_AHEAD = 2048  # bytes
 _MOST_PADDING = 1.05
 _LEAST_SHARING = 16  # weights for each scale, where a scale that columns share is repeated for each of them
 
@@ -129,12 +131,11 @@ class PackedCodes:
     def tensors(self) -> list[Tensor]:
         return [tensor for tensor in (self.codes, self.scales.tensor, self.zeros.tensor) if tensor]
 
-    def prefetch(self, n: NestBuilder, step: Index, count: int) -> None:
-        """While `count` steps are read, asks for as many further on, if the codes come from main memory."""
-        shape, size = fixed_shape(self.codes.shape), self.codes.dtype.numpy.itemsize
-        if math.prod(shape) * size >= _STREAMED_BYTES:
-            for line in range(0, count * math.prod(shape[-4:]) * size, _CACHE_LINE):
-                n.call("emx_prefetch", self.codes.address((*step, 0, 0, 0, 0)), _PREFETCH_BYTES + line)
+    def tiling(self, rows: Extent, caches: Caches) -> Tiling:
+        """Codes that far outgrow the first-level cache are prefetched."""
+        is_streamed = typical(self.codes.size) * self.codes.dtype.numpy.itemsize >= 2 * caches.first_level_bytes
+        tiling = Tiling(self.tile, PanelLoop.OUTERMOST, prefetch_bytes=caches.line_bytes if is_streamed else 0)
+        return tiling.with_rows(even_rows(rows, self.tile.rows))
 
     def matrices(self, depth: int, columns: int) -> list[StoredMatrix]:
         """Of a matrix product: its codes as models pack them, its scales and its zero points."""
@@ -217,8 +218,14 @@ def pack_codes(node: Contraction, problem: Product, tile: Tile, parts: int = 1, 
 class CodedTiles(TiledPlan):
     problem: Product
     weights: PackedCodes
-    tile: Tile
     for_few_rows: CodedTiles | None = field(default=None, kw_only=True)  # on the same weights, if rows are dynamic
+
+    def prefetch(self, n: NestBuilder, step: Index, count: int) -> None:
+        """While `count` steps of codes are read, asks for as many further on."""
+        codes, line_bytes = self.weights.codes, self.tiling.prefetch_bytes
+        size = count * math.prod(fixed_shape(codes.shape[-4:])) * codes.dtype.numpy.itemsize
+        for line in range(0, size, line_bytes) if line_bytes else ():
+            n.call("emx_prefetch", codes.address((*step, 0, 0, 0, 0)), _PREFETCH_AHEAD + line)
 
     def stored_matrices(self) -> list[StoredMatrix]:
         w = self.product.w

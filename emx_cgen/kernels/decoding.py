@@ -17,6 +17,7 @@ from emx_cgen.ir.dtypes import INT32, vector_of
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.sums import BLOCK, is_long
 from emx_cgen.ir.vectors import Infix, splat, vector_call
+from emx_cgen.kernels.accumulators import store_tile
 from emx_cgen.kernels.coded_weights import (
     FEW_ROWS,
     CodedTiles,
@@ -32,8 +33,8 @@ from emx_cgen.kernels.operands import as_product, run_of
 from emx_cgen.kernels.portable import has_columns, scalar_arithmetic
 from emx_cgen.kernels.products import Arithmetic, multiply_tile
 from emx_cgen.kernels.registry import Kernel, Tier, register
-from emx_cgen.kernels.tiles import Tile, even_rows, store_tile
-from emx_cgen.kernels.tiling import PanelLoop, Rows
+from emx_cgen.kernels.tiles import Tile, largest_scalar_tile
+from emx_cgen.kernels.tiling import Rows
 from emx_cgen.kernels.vector import FLOATS
 from emx_cgen.kernels.widening import code_in
 from emx_cgen.targets import Target
@@ -137,7 +138,7 @@ class _Decoding(CodedTiles):
                 done = ravel(tap, self.problem.taps) * (depth // members) + first
                 with summing.in_blocks(loop, done, BLOCK // members) if summing else loop as step:
                     if self.arithmetic.is_vector:
-                        weights.prefetch(n, (*panel, *tap, first + step), 1)
+                        self.prefetch(n, (*panel, *tap, first + step), 1)
                     one_step(tap, first + step, members, held)
             one_step(tap, first + length // members, length % members, held)
 
@@ -178,27 +179,22 @@ class _Decoding(CodedTiles):
         return vector_call(f"round_to_{coding.dtype}", floats, value) if coding.dtype.bits == 16 else value
 
 
-def _plan(node: Contraction, target: Target, arithmetic: Arithmetic, tiles: list[Tile]) -> None:
+def _plan(is_vector: bool, node: Contraction, target: Target) -> None:
+    arithmetic, tiles = FLOATS if is_vector else scalar_arithmetic(node), _suitable_tiles(node, target, is_vector)
     problem = as_product(node, arithmetic.source_type, 1)
     tallest = least_padded(tiles, *fixed_shape((problem.columns,)))
     weights, rows = pack_codes(node, problem, tallest), as_expr(product(problem.rows))
-
-    def plan(height: int, shares_panel: bool) -> _Decoding:
-        tile, operands = replace(tallest, rows=height), (problem.source, *weights.tensors)
-        layout = problem.grid, height, tile.columns, PanelLoop.OUTERMOST
-        return _Decoding(node.out, operands, node, *layout, problem, weights, tile, arithmetic, shares_panel)
-
+    operands, tiling = (problem.source, *weights.tensors), weights.tiling(problem.rows[-1], target.caches)
     shares_panel = not target.bare_metal and rows.hi > min(tallest.rows, _MOST_ROWS_IN_REGISTERS)
-    main = plan(even_rows(problem.rows[-1], tallest.rows), shares_panel)
+    main = _Decoding(node.out, operands, node, problem.grid, tiling, problem, weights, arithmetic, shares_panel)
     if shares_panel and not rows.is_const and rows.lo <= FEW_ROWS:
-        main.for_few_rows = plan(1, False)
+        main.for_few_rows = replace(main, tiling=tiling.with_rows(1), shares_panel=False)
     add_node(main)
 
 
 def _portable_tiles(target: Target) -> list[Tile]:
-    if not target.bare_metal:
-        return [Tile(6, 1, lanes, Unroll.AS_VECTOR) for lanes in (16, 8, 4, 2)]
-    return [Tile(4, 1, 4), Tile(4, 1, 2)] if target.registers >= 32 else [Tile(2, 1, 2)]
+    largest = largest_scalar_tile(target)
+    return [replace(largest, lanes=lanes) for lanes in (16, 8, 4, 2) if lanes <= largest.lanes]
 
 
 def _vector_tiles(target: Target) -> list[Tile]:
@@ -217,19 +213,15 @@ def _suits_blocks(node: Contraction) -> bool:
     return len(node.depth) == 1 or run_of(node) % members == 0 or not is_long(node.accumulator, node.depth)
 
 
-def _kernel(
-    tiles_for: Callable[[Target], list[Tile]], arithmetic_for: Callable[[Contraction], Arithmetic]
-) -> tuple[Callable[[Contraction, Target], bool], Callable[[Contraction, Target], None]]:
-    def tiles(node: Contraction, target: Target) -> list[Tile]:
-        return [tile for tile in tiles_for(target) if suits_tiles(node, tile.lanes)]
-
-    return (
-        lambda node, target: has_columns(node, target) and _suits_blocks(node) and bool(tiles(node, target)),
-        lambda node, target: _plan(node, target, arithmetic_for(node), tiles(node, target)),
-    )
+def _suitable_tiles(node: Contraction, target: Target, is_vector: bool) -> list[Tile]:
+    return [tile for tile in (_vector_tiles if is_vector else _portable_tiles)(target) if suits_tiles(node, tile.lanes)]
 
 
-_PORTABLE, _VECTOR = _kernel(_portable_tiles, scalar_arithmetic), _kernel(_vector_tiles, lambda _: FLOATS)
+def _accepts(is_vector: bool, node: Contraction, target: Target) -> bool:
+    return has_columns(node, target) and _suits_blocks(node) and bool(_suitable_tiles(node, target, is_vector))
+
+
+_PORTABLE, _VECTOR = ((partial(_accepts, is_vector), partial(_plan, is_vector)) for is_vector in (False, True))
 _decoding = partial(Kernel, decodes=True, is_reproducible=True)
 register(_decoding("portable decoding tile", (FLOAT32, FLOAT64), *_PORTABLE))
 register(_decoding("vector decoding tile", (FLOAT32,), *_VECTOR, frozenset({Feature.VECTOR}), Tier.VECTOR))

@@ -13,15 +13,16 @@ from emx_cgen.ir.extents import typical
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load
 from emx_cgen.ir.vectors import vector_call
+from emx_cgen.kernels.accumulators import store_tile
 from emx_cgen.kernels.long_sums import TileSums
 from emx_cgen.kernels.operands import footprint_in, padded_source, pixel_axes, set_channels_last, window_position
 from emx_cgen.kernels.products import Arithmetic, packed_weights, without_zero_point
-from emx_cgen.kernels.tiles import Tile, even_rows, store_tile
-from emx_cgen.kernels.tiling import Grid, PanelLoop, Rows, TiledPlan
+from emx_cgen.kernels.tiles import PanelLoop, Tile, Tiling, even_rows
+from emx_cgen.kernels.tiling import Grid, Rows, TiledPlan
+from emx_cgen.targets import Target
 
 LEAST_CHANNELS = 4
 _MOST_UNROLLED_TAPS = 7
-_CROWDING = 2048  # bytes; pixels a multiple of that apart share two sets of the first-level cache
 _CROWDED_ROWS, _CROWDED_BLOCKS = 2, 4
 
 
@@ -29,22 +30,23 @@ def is_depthwise(node: Contraction) -> bool:
     return isinstance(node, Convolution) and node.w.shape[:2] == (node.groups, 1) and node.groups >= LEAST_CHANNELS
 
 
-def _choose_tile(node: Convolution, arithmetic: Arithmetic, largest: Tile) -> Tile:
+def _choose_tile(node: Convolution, arithmetic: Arithmetic, largest: Tile, target: Target) -> Tile:
     channels, width, lanes = typical(node.w.shape[0]), node.out.shape[-1], largest.lanes
     while lanes > channels:
         lanes //= 2
-    if arithmetic.is_vector and channels * arithmetic.source_type.numpy.itemsize % _CROWDING == 0:
+    crowding = target.caches.way_bytes // 2  # pixels a multiple of this apart share two sets of the first-level cache
+    if arithmetic.is_vector and channels * arithmetic.source_type.numpy.itemsize % crowding == 0:
         return Tile(even_rows(width, _CROWDED_ROWS), _CROWDED_BLOCKS, lanes)
     return Tile(even_rows(width, largest.rows), 1, lanes, largest.lane_loops)
 
 
-def plan_depthwise(node: Contraction, arithmetic: Arithmetic, largest: Tile) -> None:
+def plan_depthwise(node: Contraction, arithmetic: Arithmetic, largest: Tile, target: Target) -> None:
     """`arithmetic.left` reads a block of channels here, as `right` does.
 
     Vectors of floats may also hold several whole groups, each with as many results as inputs.
     """
     assert isinstance(node, Convolution)
-    w, tile = node.w, _choose_tile(node, arithmetic, largest)
+    w, tile = node.w, _choose_tile(node, arithmetic, largest, target)
     source = padded_source(node, arithmetic.source_type)
     set_channels_last(node)
     channels, members, *kernel = w.shape
@@ -58,14 +60,13 @@ def plan_depthwise(node: Contraction, arithmetic: Arithmetic, largest: Tile) -> 
     *leading, last = pixel_axes(node)
     grid = Grid(node.out.shape, joined=(last,), leading=tuple(leading))
     # Vectors take only a part of a cache line, so the next panel must follow soon.
-    layout = grid, tile.rows, tile.columns, PanelLoop.INNERMOST if arithmetic.is_vector else PanelLoop.AROUND_RUN
-    add_node(_Depthwise(node.out, operands, without_zero_point(node, arithmetic.bias), *layout, arithmetic, tile))
+    tiling = Tiling(tile, PanelLoop.INNERMOST if arithmetic.is_vector else PanelLoop.AROUND_RUN)
+    add_node(_Depthwise(node.out, operands, without_zero_point(node, arithmetic.bias), grid, tiling, arithmetic))
 
 
 @dataclass(eq=False)
 class _Depthwise(TiledPlan):
     arithmetic: Arithmetic
-    tile: Tile
 
     def footprint(self) -> Load:
         return footprint_in(self.operands[0], self.product)

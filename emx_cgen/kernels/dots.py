@@ -10,16 +10,18 @@ from emx_cgen.ir import FLOAT32, Expr, NestBuilder, as_expr, compute, helper, mi
 from emx_cgen.ir.build import add_node
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.expr import loop_index
+from emx_cgen.ir.extents import likely
 from emx_cgen.ir.rewrite import written_out
 from emx_cgen.ir.tensor import Load, Tensor
 from emx_cgen.ir.vectors import widened_load
+from emx_cgen.kernels.accumulators import each_cell
 from emx_cgen.kernels.depthwise import is_depthwise
 from emx_cgen.kernels.long_sums import TileSums
 from emx_cgen.kernels.operands import Product, as_product, run_of
 from emx_cgen.kernels.products import packed_weights
 from emx_cgen.kernels.registry import Kernel, Tier, register
-from emx_cgen.kernels.tiles import Tile, each_cell, likely
-from emx_cgen.kernels.tiling import PanelLoop, Rows, TiledPlan
+from emx_cgen.kernels.tiles import Tile, Tiling
+from emx_cgen.kernels.tiling import Rows, TiledPlan
 from emx_cgen.kernels.vector import FLOATS
 from emx_cgen.targets import Target
 from emx_cgen.targets.presets import Feature
@@ -90,14 +92,13 @@ def _build(node: Contraction, target: Target) -> None:
         return problem.weight(i[:outer], tuple(tap), k, column)
 
     weights = packed_weights(compute((*problem.outer, problem.columns, *problem.taps, problem.run), weight), node.w)
-    operands = (problem.source, weights)
-    add_node(_Dots(node.out, operands, node, problem.grid, tile.rows, tile.blocks, PanelLoop.INNERMOST, problem, tile))
+    tiling = Tiling(tile, has_lanes_along_sum=True)
+    add_node(_Dots(node.out, (problem.source, weights), node, problem.grid, tiling, problem))
 
 
 @dataclass(eq=False)
 class _Dots(TiledPlan):
     problem: Product
-    tile: Tile
 
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
         return lambda panel: self._tile(n, rows, panel)

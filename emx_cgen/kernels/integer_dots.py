@@ -14,16 +14,18 @@ from emx_cgen.ir import INT16, INT32, INT64, Expr, NestBuilder, as_expr, compute
 from emx_cgen.ir.build import add_node
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.deferring import fixed_shape
+from emx_cgen.ir.extents import likely
 from emx_cgen.ir.index import ravel, unravel
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load
+from emx_cgen.kernels.accumulators import store_tile
 from emx_cgen.kernels.integer_sums import has_safe_sums, in_parts, summed_parts
 from emx_cgen.kernels.operands import Product, as_product, footprint_in
 from emx_cgen.kernels.portable import has_columns
 from emx_cgen.kernels.products import packed_weights, without_zero_point
 from emx_cgen.kernels.registry import Kernel, register
-from emx_cgen.kernels.tiles import Tile, likely, store_tile
-from emx_cgen.kernels.tiling import PanelLoop, Rows, TiledPlan
+from emx_cgen.kernels.tiles import Tile, Tiling
+from emx_cgen.kernels.tiling import Rows, TiledPlan
 from emx_cgen.targets import Target
 
 _STEP = 16  # the depth is padded to a multiple of it, so that vectors leave no remainder
@@ -54,14 +56,12 @@ def _plan(node: Contraction, _: Target) -> None:
 
     shape = (*problem.outer, parts, max(columns, tile.lanes), length)
     operands = problem.source, packed_weights(compute(shape, weight), node.w)
-    layout = problem.grid, rows, tile.lanes, PanelLoop.INNERMOST
-    add_node(_IntegerDots(node.out, operands, without_zero_point(node), *layout, problem, tile))
+    add_node(_IntegerDots(node.out, operands, without_zero_point(node), problem.grid, Tiling(tile), problem))
 
 
 @dataclass(eq=False)
 class _IntegerDots(TiledPlan):
     problem: Product
-    tile: Tile
 
     def footprint(self) -> Load:
         return footprint_in(self.operands[0], self.product)

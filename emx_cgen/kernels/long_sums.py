@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from emx_cgen.ir import DType, Expr, Extent, Index, NestBuilder, Shape, Tensor, equal
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.sums import added, divided_axis, end_block, in_blocks, is_long, steps_before
-from emx_cgen.kernels.tiles import Tile, each_cell, zeroed_tile
+from emx_cgen.kernels.accumulators import each_cell, zeroed_tile
+from emx_cgen.kernels.tiles import Tile
 
 
 class TileSums:

@@ -24,7 +24,8 @@ from emx_cgen.kernels.integer_sums import has_safe_sums, in_parts, summed_parts
 from emx_cgen.kernels.operands import footprint_in, window_position
 from emx_cgen.kernels.products import without_zero_point
 from emx_cgen.kernels.registry import Kernel, Tier, register
-from emx_cgen.kernels.tiling import Grid, PanelLoop, Rows, TiledPlan
+from emx_cgen.kernels.tiles import Tile, Tiling
+from emx_cgen.kernels.tiling import Grid, Rows, TiledPlan
 from emx_cgen.targets import Target
 from emx_cgen.targets.presets import Feature
 
@@ -32,7 +33,7 @@ _MOST_SUMS = 64  # held at once, between the inner loops and the epilogue
 
 
 @dataclass(frozen=True)
-class _Tile:
+class _Multiplier:
     """A helper that multiplies `rows` windows by `columns` channels at a time.
 
     Windows are int16, laid out as [depth / run][rows][run]. Weights are
@@ -147,47 +148,47 @@ def _accepts(node: Contraction) -> bool:
     return shared_weights and node.x.dtype.holds(node.x_zero.lo, node.x_zero.hi) and has_safe_sums(node)
 
 
-def _gatherer(tile: _Tile, windows: _Windows) -> str:
+def _gatherer(multiplier: _Multiplier, windows: _Windows) -> str:
     if windows.is_wide:
         return "emx_gather_wide"
-    if tile.run > 1 and windows.channels % tile.depth_step == 0:
-        return "emx_gather_dsp" if tile.run == 2 else "emx_gather_helium"
-    return "emx_gather" if tile.run == 1 else "emx_gather_runs"
+    if multiplier.run > 1 and windows.channels % multiplier.depth_step == 0:
+        return "emx_gather_dsp" if multiplier.run == 2 else "emx_gather_helium"
+    return "emx_gather" if multiplier.run == 1 else "emx_gather_runs"
 
 
-def _packed(windows: _Windows, tile: _Tile) -> Tensor:
+def _packed(windows: _Windows, multiplier: _Multiplier) -> Tensor:
     depth, features, channels = windows.taps * windows.channels, windows.features, windows.channels
-    by_words = _gatherer(tile, windows) == "emx_gather_dsp"
-    parts, length = in_parts(windows.node, depth, tile.depth_step)
-    outer = windows.grid.groups, parts, ceil_div(features, tile.columns)
+    by_words = _gatherer(multiplier, windows) == "emx_gather_dsp"
+    parts, length = in_parts(windows.node, depth, multiplier.depth_step)
+    outer = windows.grid.groups, parts, ceil_div(features, multiplier.columns)
 
     def weight(group: Expr, column: Expr, k: Expr) -> Expr:
         value = windows.weight(group * features + column, k // channels, k % channels)
         return guard((column < features) & (k < depth), value, 0)
 
     def in_runs(group: Expr, part: Expr, panel: Expr, step: Expr, column: Expr, k: Expr) -> Expr:
-        return weight(group, panel * tile.columns + column, part * length + step * tile.run + k)
+        return weight(group, panel * multiplier.columns + column, part * length + step * multiplier.run + k)
 
     def in_words(
         group: Expr, part: Expr, panel: Expr, quad: Expr, pair: Expr, word: Expr, half: Expr, byte: Expr
     ) -> Expr:
         k = half * 2 + pair if by_words else pair * 2 + half  # widening a word gives bytes 0 and 2, then 1 and 3
-        return weight(group, panel * tile.columns + word * 2 + byte, part * length + quad * 4 + k)
+        return weight(group, panel * multiplier.columns + word * 2 + byte, part * length + quad * 4 + k)
 
-    if tile.run == 2:
-        packed = compute((*outer, length // 4, 2, tile.columns // 2, 2, 2), in_words)
+    if multiplier.run == 2:
+        packed = compute((*outer, length // 4, 2, multiplier.columns // 2, 2, 2), in_words)
     else:
-        packed = compute((*outer, length // tile.run, tile.columns, tile.run), in_runs)
+        packed = compute((*outer, length // multiplier.run, multiplier.columns, multiplier.run), in_runs)
     packed.name = windows.node.w.name or "weights"
     return laid_out(packed)
 
 
-def _plan_product(node: Contraction, tile: _Tile) -> None:
+def _plan_product(node: Contraction, multiplier: _Multiplier) -> None:
     windows = _Windows(node)
-    operands = windows.input(), _packed(windows, tile)
-    width = min(_MOST_SUMS // tile.rows, int(as_expr(round_up(windows.features, tile.columns)).hi))
-    layout = windows.grid, tile.rows, width, PanelLoop.INNERMOST
-    add_node(_Gathered(node.out, operands, windows.product(), *layout, windows, tile))
+    operands = windows.input(), _packed(windows, multiplier)
+    width = min(_MOST_SUMS // multiplier.rows, int(as_expr(round_up(windows.features, multiplier.columns)).hi))
+    tiling = Tiling(Tile(multiplier.rows, width // multiplier.columns, multiplier.columns))
+    add_node(_Gathered(node.out, operands, windows.product(), windows.grid, tiling, windows, multiplier))
 
 
 @dataclass(eq=False)
@@ -195,40 +196,42 @@ class _Gathered(TiledPlan):
     """Copies the windows of a tile's rows as int16, and multiplies them by each panel."""
 
     windows: _Windows
-    tile: _Tile
+    multiplier: _Multiplier
 
     def footprint(self) -> Load | None:
         return self.windows.footprint(self.operands[0])
 
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
-        (x, weights), windows, tile, (group,) = self.operands, self.windows, self.tile, rows.outer
+        (x, weights), windows, multiplier, (group,) = self.operands, self.windows, self.multiplier, rows.outer
         real_depth = windows.taps * windows.channels
-        parts, length = in_parts(self.product, real_depth, tile.depth_step)
+        parts, length = in_parts(self.product, real_depth, multiplier.depth_step)
         depth = parts * length
-        taps, patches = n.tensor(INT32, (windows.taps,), "taps"), n.tensor(INT16, (tile.rows * depth,), "windows")
-        sums = n.tensor(INT32, (self.width, tile.rows), "sums")
+        taps, patches = n.tensor(INT32, (windows.taps,), "taps"), n.tensor(INT16, (multiplier.rows * depth,), "windows")
+        sums = n.tensor(INT32, (self.width, multiplier.rows), "sums")
         if depth > real_depth:
-            whole = real_depth - real_depth % tile.depth_step
-            with n.loop(tile.rows * depth, "tail", start=tile.rows * whole) as tail:
+            whole = real_depth - real_depth % multiplier.depth_step
+            with n.loop(multiplier.rows * depth, "tail", start=multiplier.rows * whole) as tail:
                 n.store(patches, tail, 0)
-        gather = _gatherer(tile, windows)
-        shape = {"tap_count": windows.taps, "channels": windows.channels, **windows.centring(), "rows": tile.rows}
-        shape |= {"run": tile.run} if gather in ("emx_gather_runs", "emx_gather_wide") else {}
-        with n.loop(tile.rows, "r") as r:
+        gather = _gatherer(multiplier, windows)
+        shape = {"tap_count": windows.taps, "channels": windows.channels, **windows.centring(), "rows": multiplier.rows}
+        shape |= {"run": multiplier.run} if gather in ("emx_gather_runs", "emx_gather_wide") else {}
+        with n.loop(multiplier.rows, "r") as r:
             windows.find_taps(n, taps, self.grid.place(rows.outer, rows[r], 0), rows.region)
-            addresses = patches.address(r * tile.run), windows.start_of(x, rows, group * windows.channels)
+            addresses = patches.address(r * multiplier.run), windows.start_of(x, rows, group * windows.channels)
             n.call(gather, *addresses, taps.address(), labelled=shape, writes=[patches])
 
         def compute_panel(panel: Expr) -> None:
             count = minimum(windows.features - panel * self.width, self.width)
 
             def add_up(part: Expr) -> None:
-                start = weights.address((group, part, panel * (self.width // tile.columns), *[0] * (weights.rank - 3)))
-                addresses = sums.address(), patches.address(part * length * tile.rows), start
-                n.call(tile.helper, *addresses, labelled={"depth": length, "channels": count}, writes=[sums])
+                start = weights.address(
+                    (group, part, panel * (self.width // multiplier.columns), *[0] * (weights.rank - 3))
+                )
+                addresses = sums.address(), patches.address(part * length * multiplier.rows), start
+                n.call(multiplier.helper, *addresses, labelled={"depth": length, "channels": count}, writes=[sums])
 
             totals = summed_parts(n, self.product, sums, parts, add_up, count)
-            with n.loop(count, "channel") as channel, n.loop(tile.rows, "r") as r:
+            with n.loop(count, "channel") as channel, n.loop(multiplier.rows, "r") as r:
                 index = self.grid.place(rows.outer, rows[r], panel * self.width + channel)
                 _finish(n, self.product, totals[channel, r], index)
 
@@ -243,9 +246,8 @@ def _plan_depthwise(node: Contraction, helper: str, lanes: int) -> None:
     weights = laid_out(compute(shape, lambda part, tap, lane: windows.weight(part * lanes + lane, tap, 0)))
     weights.name = node.w.name or "weights"
     grid = Grid(node.out.shape, joined=windows.order[-2:-1], leading=windows.order[:-2])
-    width = min(_MOST_SUMS, channels)
-    layout = grid, 1, width, PanelLoop.INNERMOST
-    add_node(_Depthwise(node.out, (x, weights), windows.product(), *layout, windows, helper, lanes))
+    tiling = Tiling(Tile(1, min(_MOST_SUMS, channels) // lanes, lanes))
+    add_node(_Depthwise(node.out, (x, weights), windows.product(), grid, tiling, windows, helper))
 
 
 @dataclass(eq=False)
@@ -254,7 +256,6 @@ class _Depthwise(TiledPlan):
 
     windows: _Windows
     helper: str
-    lanes: int
 
     def footprint(self) -> Load | None:
         return self.windows.footprint(self.operands[0])
@@ -267,7 +268,7 @@ class _Depthwise(TiledPlan):
         def compute_panel(panel: Expr) -> None:
             first = panel * self.width
             count = minimum(self.grid.columns - first, self.width)
-            start = weights.address((first // self.lanes, 0, 0))
+            start = weights.address((first // self.tile.lanes, 0, 0))
             rest = {"tap_count": windows.taps, "channels": count, **windows.centring(), "weights": start}
             source = windows.start_of(x, rows, first)
             n.call(self.helper, sums.address(), source, taps.address(), labelled=rest, writes=[sums])
@@ -277,35 +278,42 @@ class _Depthwise(TiledPlan):
         return compute_panel
 
 
-def _declare(feature: Feature, boost: int, tiles: tuple[_Tile, ...], depthwise: str = "", lanes: int = 1) -> None:
-    def declare(suffix: str, rank: int, tile: _Tile | None) -> None:
+def _declare(
+    feature: Feature, boost: int, multipliers: tuple[_Multiplier, ...], depthwise: str = "", lanes: int = 1
+) -> None:
+    def declare(suffix: str, rank: int, multiplier: _Multiplier | None) -> None:
         def accepts(node: Contraction, _: Target) -> bool:
             if not _accepts(node):
                 return False
             windows = _Windows(node)
-            if tile is None:
+            if multiplier is None:
                 is_depthwise = windows.is_convolution and windows.features == windows.channels == 1
                 return is_depthwise and windows.grid.groups % lanes == 0
-            return tile.rows == 1 or as_expr(windows.grid.rows[-1]).lo >= tile.rows
+            return multiplier.rows == 1 or as_expr(windows.grid.rows[-1]).lo >= multiplier.rows
 
         def build(node: Contraction, _: Target) -> None:
-            _plan_product(node, tile) if tile else _plan_depthwise(node, depthwise, lanes)
+            _plan_product(node, multiplier) if multiplier else _plan_depthwise(node, depthwise, lanes)
 
         features = frozenset({Feature.MCU, feature})
         name = f"{feature}_int8_{suffix}"
-        sums = (INT32, INT64) if tile else (INT32,)
+        sums = (INT32, INT64) if multiplier else (INT32,)
         register(Kernel(name, sums, accepts, build, features, Tier.TUNED, 10 * rank + boost, is_reproducible=True))
 
-    for tile in tiles:
-        declare(f"{tile.rows}x{tile.columns}", int(tile.rows > 1), tile)
+    for multiplier in multipliers:
+        declare(f"{multiplier.rows}x{multiplier.columns}", int(multiplier.rows > 1), multiplier)
     if depthwise:
         declare("depthwise", 2, None)
 
 
-_declare(Feature.MCU, 0, (_Tile("emx_multiply_4x2", 4, 2), _Tile("emx_multiply_1x4", 1, 4)), "emx_depthwise", 4)
-_declare(Feature.RISCV, 1, (_Tile("emx_multiply_4x4", 4, 4),))
-_declare(Feature.THUMB1, 1, (_Tile("emx_multiply_2x2", 2, 2),))
-_DSP_TILES = _Tile("emx_multiply_dsp_4x2", 4, 2, run=2), _Tile("emx_multiply_dsp_1x8", 1, 8, run=2)
-_declare(Feature.DSP, 1, _DSP_TILES, "emx_depthwise_dsp", 4)
-_HELIUM_TILES = _Tile("emx_multiply_helium_4x1", 4, 1, run=8), _Tile("emx_multiply_helium_1x4", 1, 4, run=8)
-_declare(Feature.HELIUM, 2, _HELIUM_TILES, "emx_depthwise_helium", 8)
+_declare(
+    Feature.MCU, 0, (_Multiplier("emx_multiply_4x2", 4, 2), _Multiplier("emx_multiply_1x4", 1, 4)), "emx_depthwise", 4
+)
+_declare(Feature.RISCV, 1, (_Multiplier("emx_multiply_4x4", 4, 4),))
+_declare(Feature.THUMB1, 1, (_Multiplier("emx_multiply_2x2", 2, 2),))
+_DSP_MULTIPLIERS = _Multiplier("emx_multiply_dsp_4x2", 4, 2, run=2), _Multiplier("emx_multiply_dsp_1x8", 1, 8, run=2)
+_declare(Feature.DSP, 1, _DSP_MULTIPLIERS, "emx_depthwise_dsp", 4)
+_HELIUM_MULTIPLIERS = (
+    _Multiplier("emx_multiply_helium_4x1", 4, 1, run=8),
+    _Multiplier("emx_multiply_helium_1x4", 1, 4, run=8),
+)
+_declare(Feature.HELIUM, 2, _HELIUM_MULTIPLIERS, "emx_depthwise_helium", 8)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import INDEX, INT32
 from emx_cgen.ir.expr import Expr, Helper, as_expr, const, variable
-from emx_cgen.ir.extents import typical
+from emx_cgen.ir.extents import Guess, typical
 from emx_cgen.ir.index import round_up
 from emx_cgen.ir.lifting import to_index
 from emx_cgen.ir.nest import NestBuilder
@@ -17,13 +17,13 @@ from emx_cgen.ir.plans import Plan, Region
 from emx_cgen.ir.rewrite import rewrite
 from emx_cgen.ir.scalar import clamp, minimum, select
 from emx_cgen.ir.tensor import Access, Address, Load, Storage, Tensor, dense_tensor
-from emx_cgen.kernels.tiling import PanelLoop, TiledPlan
+from emx_cgen.kernels.tiles import PanelLoop
+from emx_cgen.kernels.tiling import TiledPlan
 
 _LEAST_MACS = 2**18  # less work is done before other threads would have started
 _MOST_THREADS = 16  # each has scratch space of its own
 _ENOUGH_STEPS = 8  # of an axis, for shares that are about equal
 _MOST_PIECES, _STEPS_IN_A_PIECE = 6, 2
-_LIKELY_DIM = 96
 _APART = 64  # elements; the scratch spaces of two threads share no cache line
 
 
@@ -65,7 +65,9 @@ def in_parallel(plan: Plan, most_stack_bytes: int) -> list[st.Statement] | None:
 
 def _repeats_rows(plan: Plan, axis: int) -> bool:
     """Whether each region along the axis prepares all rows anew, as Winograd transforms them."""
-    return isinstance(plan, TiledPlan) and axis == plan.grid.column_axis and plan.panel_loop is PanelLoop.INNERMOST
+    return (
+        isinstance(plan, TiledPlan) and axis == plan.grid.column_axis and plan.tiling.panel_loop is PanelLoop.INNERMOST
+    )
 
 
 def _step(plan: Plan, axis: int) -> int:
@@ -80,17 +82,20 @@ def _axis_to_share(plan: Plan) -> int | None:
     if isinstance(plan, TiledPlan):
         grid = plan.grid
         rows, columns = (*grid.leading, *grid.joined), (grid.column_axis,)
-        axes = [*grid.batched, *((*columns, *rows) if plan.panel_loop is PanelLoop.OUTERMOST else (*rows, *columns))]
+        axes = [
+            *grid.batched,
+            *((*columns, *rows) if plan.tiling.panel_loop is PanelLoop.OUTERMOST else (*rows, *columns)),
+        ]
 
     def steps(axis: int, dim: int) -> int:
         extent = plan.out.shape[axis]
         return min(typical(extent, dim), max(int(as_expr(extent).lo), dim)) // _step(plan, axis)
 
-    for dim in (1, _LIKELY_DIM):  # a dynamic axis is often a batch of 1
+    for dim in (Guess.BATCH, Guess.RUN):  # a dynamic axis is often a batch of 1
         if enough := [axis for axis in axes if steps(axis, dim) >= _ENOUGH_STEPS]:
             return enough[0]
-    best = max(axes, key=lambda axis: steps(axis, _LIKELY_DIM))
-    return best if steps(best, _LIKELY_DIM) >= 2 else None
+    best = max(axes, key=lambda axis: steps(axis, Guess.RUN))
+    return best if steps(best, Guess.RUN) >= 2 else None
 
 
 def _with_own_scratch(body: list[st.Statement], out: Tensor, thread: Expr, most: int) -> list[st.Statement]:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from emx_cgen.ir import FLOAT32, FLOAT64, INT32, as_expr, cast
 from emx_cgen.ir.contraction import Contraction
-from emx_cgen.ir.statements import Unroll
+from emx_cgen.ir.extents import likely
 from emx_cgen.kernels.depthwise import is_depthwise, plan_depthwise
 from emx_cgen.kernels.operands import Product
 from emx_cgen.kernels.products import Arithmetic, tiled_product
 from emx_cgen.kernels.registry import Kernel, register
-from emx_cgen.kernels.tiles import Tile, even_rows, likely
+from emx_cgen.kernels.tiles import Tile, even_rows, largest_scalar_tile
 from emx_cgen.targets import Target
 
 _ACCUMULATORS = (FLOAT32, FLOAT64, INT32)
@@ -27,26 +29,20 @@ def scalar_arithmetic(node: Contraction) -> Arithmetic:
     )
 
 
-def _largest_tile(target: Target) -> Tile:
-    """A microcontroller has scalar registers only, for the tile, an input for each row, and a weight."""
-    if not target.bare_metal:
-        return Tile(6, 1, 16, Unroll.AS_VECTOR)
-    return Tile(4, 1, 4) if target.registers >= 32 else Tile(2, 1, 2)
+def _choose_tile(target: Target, problem: Product) -> Tile:
+    largest, width = largest_scalar_tile(target), likely(problem.columns)
+    rows = even_rows(problem.rows[-1], largest.rows)
+    lanes = min(largest.lanes, 1 << (width.bit_length() - 1))
+    blocks = min(largest.rows // rows, 4, width // lanes)  # few rows leave registers for more columns
+    return Tile(rows, blocks, lanes, largest.lane_loops)
 
 
 def _product(node: Contraction, target: Target) -> None:
-    def choose_tile(problem: Product) -> Tile:
-        largest, width = _largest_tile(target), likely(problem.columns)
-        rows = even_rows(problem.rows[-1], largest.rows)
-        lanes = min(largest.lanes, 1 << (width.bit_length() - 1))
-        blocks = min(largest.rows // rows, 4, width // lanes)  # few rows leave registers for more columns
-        return Tile(rows, blocks, lanes, largest.lane_loops)
-
-    tiled_product(node, scalar_arithmetic(node), choose_tile)
+    tiled_product(node, scalar_arithmetic(node), partial(_choose_tile, target), target)
 
 
 def _depthwise(node: Contraction, target: Target) -> None:
-    plan_depthwise(node, scalar_arithmetic(node), _largest_tile(target))
+    plan_depthwise(node, scalar_arithmetic(node), largest_scalar_tile(target), target)
 
 
 def _is_depthwise(node: Contraction, _: Target) -> bool:

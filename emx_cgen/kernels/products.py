@@ -28,22 +28,21 @@ from emx_cgen.ir.build import add_node, laid_out
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.deferring import fixed_shape
 from emx_cgen.ir.evaluate import constant_value
-from emx_cgen.ir.extents import typical
+from emx_cgen.ir.extents import input_dim, likely, typical
 from emx_cgen.ir.plans import Region, StoredMatrix
 from emx_cgen.ir.rewrite import replace as substitute
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load
 from emx_cgen.ir.vectors import multiply_add, vector_at, vector_call
-from emx_cgen.kernels.blocking import choose_band, choose_parts
+from emx_cgen.kernels.accumulators import each_cell, store_by_columns, store_tile
+from emx_cgen.kernels.blocking import choose_tiling
 from emx_cgen.kernels.long_sums import TileSums
 from emx_cgen.kernels.operands import Product, as_product, footprint_in
-from emx_cgen.kernels.tiles import Tile, each_cell, likely, store_by_columns, store_tile
-from emx_cgen.kernels.tiling import PanelLoop, Rows, TiledPlan
+from emx_cgen.kernels.tiles import Tile, Tiling, even_rows
+from emx_cgen.kernels.tiling import Grid, Rows, TiledPlan
+from emx_cgen.targets import GENERIC, Target
 
-_CACHE_LINE = 64
 _STREAMS, _MOST_SUMS = 4, 12  # of a single row: the panels that it reads at once, and the registers that it takes
-_STREAMED_WEIGHTS = 2**19  # bytes from which weights are prefetched
-CACHED_WEIGHTS = 2**18  # bytes that stay in the second-level cache while the rows go by
 
 
 @dataclass(frozen=True)
@@ -60,39 +59,37 @@ class Arithmetic:
     is_vector: bool = True  # otherwise `right` and `step` take one column at a time
 
 
-def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: Callable[[Product], Tile]) -> None:
+TileRule = Callable[[Product], Tile]
+
+
+def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: TileRule, target: Target = GENERIC) -> None:
     """Plans a product: pads the input, packs the weights for the tile, and moves the zero point out of the sum."""
     problem = as_product(node, arithmetic.source_type, arithmetic.group, spans_axes=arithmetic.is_vector)
-    tile = choose_tile(problem)
-    weights = packed_weights(_packed(problem, tile, arithmetic), node.w)
-    weight_bytes = math.prod(map(likely, weights.shape[len(problem.outer) :])) * weights.dtype.numpy.itemsize
-    is_large = weight_bytes > CACHED_WEIGHTS
-    is_blocked = is_large and arithmetic.is_vector
-    add_node(
-        _RegisterTiles(
-            node.out,
-            (problem.source, weights),
-            without_zero_point(node, arithmetic.bias),
-            problem.grid,
-            tile.rows,
-            tile.columns,
-            PanelLoop.OUTERMOST if is_large else PanelLoop.INNERMOST,
-            problem,
-            arithmetic,
-            tile,
-            prefetches=arithmetic.is_vector and weight_bytes >= _STREAMED_WEIGHTS,
-            band=choose_band(problem, tile) if is_blocked else None,
-            parts=choose_parts(problem, tile, weights) if is_blocked else 1,
-        )
-    )
+    tile = packing = choose_tile(problem)
+    if node.shares_weights:
+        tile, packing = _tiles_for_shared_weights(problem, tile, choose_tile)
+    weights = packed_weights(_packed(problem, packing, arithmetic), node.w)
+    tiling = choose_tiling(problem, tile, weights, arithmetic.is_vector, target.caches)
+    centred = without_zero_point(node, arithmetic.bias)
+    add_node(_RegisterTiles(node.out, (problem.source, weights), centred, problem.grid, tiling, problem, arithmetic))
+
+
+def _tiles_for_shared_weights(problem: Product, own: Tile, choose_tile: TileRule) -> tuple[Tile, Tile]:
+    """The tile to compute with, and the tile to pack for, which is that for any number of rows.
+
+    Products of the same weights then pack them alike, so they are stored once. Few rows take several panels at once.
+    """
+    grid = Grid((input_dim("rows"), problem.columns), joined=(0,))
+    packing = choose_tile(replace(problem, grid=grid))
+    rows = even_rows(problem.rows[-1], packing.rows)
+    panels = max(own.blocks // packing.blocks, 1) if rows <= own.rows else 1
+    return replace(packing, rows=rows, blocks=panels * packing.blocks), packing
 
 
 @dataclass(eq=False)
 class _RegisterTiles(TiledPlan):
     problem: Product
     arithmetic: Arithmetic
-    tile: Tile
-    prefetches: bool
 
     def emit(self, n: NestBuilder, region: Region | None = None) -> None:
         """A large dense layer may turn out to have one row, as in decoding. Its time is then that of reading weights.
@@ -102,12 +99,12 @@ class _RegisterTiles(TiledPlan):
         """
         rows, panels = as_expr(product(self.problem.rows)), min(_STREAMS, _MOST_SUMS // self.tile.blocks)
         is_dense = self.product.w.rank == 2 and self.product.accumulator.is_float and self.operands[1].is_constant
-        if region or not (self.prefetches and is_dense and panels > 1 and rows.lo <= 1 < rows.hi):
+        if region or not (self.tiling.prefetch_bytes and is_dense and panels > 1 and rows.lo <= 1 < rows.hi):
             super().emit(n, region)
             return
         tile = replace(self.tile, rows=1, blocks=self.tile.blocks * panels)
         with n.when(rows <= 1):
-            replace(self, height=1, width=tile.columns, tile=tile, prefetches=False, band=None, parts=1).emit(n)
+            replace(self, tiling=Tiling(tile, self.tiling.panel_loop)).emit(n)
         with n.otherwise():
             super().emit(n)
 
@@ -124,7 +121,7 @@ class _RegisterTiles(TiledPlan):
         depth, columns = fixed_shape(w.shape)
 
         def element(column: Expr, k: Expr) -> Expr:
-            panel, block, lane = self.tile.locate(column, columns)
+            panel, block, lane = replace(self.tile, blocks=typical(weights.shape[-3])).locate(column, columns)
             return weights[0, panel, k // group, block, lane, k % group]
 
         return [StoredMatrix(columns, depth, element)]
@@ -135,15 +132,17 @@ class _RegisterTiles(TiledPlan):
         extents = (*problem.taps, problem.run // arithmetic.group)
         summing = TileSums(n, tile, self.product.accumulator, arithmetic.is_vector, extents)
         sums, state = summing.sums, summing.state
-        if self.parts > 1:
+        if self.tiling.parts > 1:
             shape = (product(self.tiles_in_a_pass), len(state), *sums.shape, tile.lanes)
             held = n.tensor(sums.dtype.element, shape, "partial")
             with n.when(rows.part > 0), each_cell(n, tile, sums) as cell:
                 for which, kept in enumerate(state):
                     n.store(kept, cell, vector_at(held.element((rows.number, which, *cell, 0)), sums.dtype))
         with summing.steps(spans=self._span(extents, rows.part)) as (*tap, k):
-            if self.prefetches and passes > 1:
-                prefetch_next_panel(n, weights, (*rows.outer, panel), (*tap, k), rows.number, passes)
+            if self.tiling.prefetch_bytes and passes > 1:
+                prefetch_next_panel(
+                    n, weights, (*rows.outer, panel), (*tap, k), rows.number, passes, self.tiling.prefetch_bytes
+                )
             multiply_tile(
                 n,
                 arithmetic,
@@ -153,10 +152,10 @@ class _RegisterTiles(TiledPlan):
                 lambda b, lane: self._weight(rows.outer, panel, (*tap, k), b, lane),
             )
         store = store_by_columns if self.product.is_channels_first else store_tile
-        if self.parts == 1:
+        if self.tiling.parts == 1:
             store(n, self, tile, summing.finish(), rows, panel)
             return
-        with n.when(rows.part < self.parts - 1), each_cell(n, tile, sums) as cell:
+        with n.when(rows.part < self.tiling.parts - 1), each_cell(n, tile, sums) as cell:
             for which, kept in enumerate(state):
                 n.store_vector(held, (rows.number, which, *cell, 0), kept[cell])
         with n.otherwise():
@@ -164,10 +163,10 @@ class _RegisterTiles(TiledPlan):
 
     def _span(self, extents: Shape, part: Expr) -> dict[int, tuple[Extent, Extent]]:
         """One part of the sum is a stretch of its outermost loop."""
-        if self.parts == 1:
+        if self.tiling.parts == 1:
             return {}
         axis = next(axis for axis, extent in enumerate(extents) if extent != 1)
-        size = ceil_div(extents[axis], self.parts)
+        size = ceil_div(extents[axis], self.tiling.parts)
         return {axis: (part * size, minimum(part * size + size, extents[axis]))}
 
     def _weight(self, outer: Index, panel: Expr, step: Index, b: Expr, lane: Extent) -> Expr:
@@ -179,16 +178,18 @@ class _RegisterTiles(TiledPlan):
         return weights.element((*outer, panel, *step, b, lane, 0))
 
 
-def prefetch_next_panel(n: NestBuilder, weights: Tensor, panel: Index, step: Index, now: Expr, passes: int) -> None:
+def prefetch_next_panel(
+    n: NestBuilder, weights: Tensor, panel: Index, step: Index, now: Expr, passes: int, line_bytes: int
+) -> None:
     """For weights that outgrow the caches: each of the `passes` over one panel prefetches a share of the next."""
     steps = weights.shape[len(panel) : -3]
     step_bytes = typical(product(weights.shape[-3:])) * weights.dtype.numpy.itemsize
-    lines = math.ceil(step_bytes / _CACHE_LINE / passes)
-    pace = min(lines * _CACHE_LINE, math.ceil(step_bytes / passes))
+    lines = math.ceil(step_bytes / line_bytes / passes)
+    pace = min(lines * line_bytes, math.ceil(step_bytes / passes))
     ahead = product(steps) * step_bytes + (now * product(steps) + ravel(step, steps)) * pace
     start = weights.address((*panel, *[0] * (weights.rank - len(panel))))
     for line in range(lines):
-        n.call("emx_prefetch", start, ahead + line * _CACHE_LINE)
+        n.call("emx_prefetch", start, ahead + line * line_bytes)
 
 
 def multiply_tile(

@@ -1,34 +1,20 @@
-"""Kernel declarations, and the deterministic choice of one for each contraction."""
+"""Kernel declarations, and the deterministic choice of one for each node."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from emx_cgen.discovery import import_all
 from emx_cgen.ir.attention import Attention
-from emx_cgen.ir.build import add_node, building
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.dtypes import DType
-from emx_cgen.ir.expr import Expr, walk
-from emx_cgen.ir.graph import Graph, Map, Nest, Node, replace_nodes, walk_nodes
-from emx_cgen.ir.nest import NestBuilder
-from emx_cgen.ir.numerics import Numerics
-from emx_cgen.ir.operations import Op
-from emx_cgen.ir.plans import Plan, Region
-from emx_cgen.ir.reproducibility import is_reproducible
-from emx_cgen.ir.tensor import Load, Storage, Tensor
-from emx_cgen.kernels.attention import plan_attention
-from emx_cgen.kernels.parallel import in_parallel
-from emx_cgen.kernels.releasing import Collector, release, take_large_weights
-from emx_cgen.kernels.widening import decoded_at_run_time, is_better_widened, widened
-from emx_cgen.options import Options
-from emx_cgen.passes.sensitivity import Sensitivities
+from emx_cgen.ir.numerics import Numerics, Sensitivity
 from emx_cgen.targets import FP, INT, Target
 from emx_cgen.targets.presets import Feature
 
@@ -48,8 +34,8 @@ class Kernel:
 
     name: str
     accumulators: tuple[DType, ...]
-    accepts: Callable[[Contraction, Target], bool]
-    build: Callable[[Contraction, Target], None]
+    accepts: Callable[[Any, Target], bool]
+    build: Callable[[Any, Target], None]
     features: frozenset[Feature] = frozenset()  # that the target must have
     tier: Tier = Tier.PORTABLE
     boost: int = 0  # settles a tie within a tier
@@ -61,14 +47,23 @@ class Kernel:
     # Under --reproducible only these serve. They give the bits of `plain_body`: integer sums are exact, and float sums
     # add one rounded product at a time, in the order of `depth` and through `TileSums`.
     # They may multiply padding by finite weights.
-    is_reproducible: bool = False
+    is_reproducible: bool | Callable[[Contraction], bool] = False
+    takes: type = Contraction  # the kind of node that `accepts` and `build` are given
 
-    def serves(self, node: Contraction, target: Target) -> bool:
-        profiles = self.profiles or (FP if node.accumulator.is_float else INT,)
-        fits = node.accumulator in self.accumulators and self.features <= target.features
-        fits = fits and self.decodes == (node.coding is not None)
-        fits = fits and (not is_reproducible() or (self.is_reproducible and _may_multiply_padding(node)))
-        return fits and target.admits(*profiles) and self.accepts(node, target)
+    def serves(self, node: Contraction | Attention, target: Target, numerics: Numerics) -> bool:
+        sums = node.accumulator if isinstance(node, Contraction) else numerics.accumulator(node.q.dtype)
+        if sums not in self.accumulators or not target.admits(*(self.profiles or (FP if sums.is_float else INT,))):
+            return False
+        if self.decodes != (isinstance(node, Contraction) and node.coding is not None):
+            return False
+        if self.is_relaxed > numerics.is_relaxed or (numerics.reproducible and not self._keeps_bits_of(node)):
+            return False
+        return self.accepts(node, target)
+
+    def _keeps_bits_of(self, node: Contraction | Attention) -> bool:
+        if not isinstance(node, Contraction) or not self.is_reproducible:
+            return False
+        return (self.is_reproducible is True or self.is_reproducible(node)) and _may_multiply_padding(node)
 
 
 def _may_multiply_padding(node: Contraction) -> bool:
@@ -93,89 +88,17 @@ def all_kernels() -> tuple[Kernel, ...]:
     return tuple(sorted(_kernels, key=lambda kernel: (-kernel.tier, -kernel.boost, kernel.name)))
 
 
+def kernels_for(kind: type, target: Target) -> list[Kernel]:
+    """The kernels that the target has for one kind of node, best first."""
+    return [kernel for kernel in all_kernels() if issubclass(kind, kernel.takes) and kernel.features <= target.features]
+
+
 def choose_kernel(
-    node: Contraction, target: Target, may_regroup: Callable[[], bool], is_relaxed: bool = False
+    node: Contraction | Attention, target: Target, numerics: Numerics, sensitivity: Callable[[], Sensitivity]
 ) -> Kernel | None:
-    if 0 in (*node.out.shape, *node.depth, *node.x.shape):
+    """The best kernel that serves. `sensitivity` is costly to find, so it is called only for a kernel that regroups."""
+    is_empty = isinstance(node, Contraction) and 0 in (*node.out.shape, *node.depth, *node.x.shape)
+    if is_empty or not numerics.allows_rewrites:
         return None
-    serving = (kernel for kernel in all_kernels() if kernel.is_relaxed <= is_relaxed and kernel.serves(node, target))
-    return next((kernel for kernel in serving if not kernel.regroups or may_regroup()), None)
-
-
-def _name_constants(epilogue: Expr) -> None:
-    """Gives them the names that they have as parameters of the layer's function."""
-    for expr in walk(epilogue):
-        if role := {Op.ADD: "bias", Op.MUL: "scale"}.get(expr.op):
-            for operand in expr.args:
-                if isinstance(operand, Load) and operand.tensor.is_constant:
-                    operand.tensor.role = operand.tensor.role or role
-
-
-def _only_outputs(graph: Graph) -> set[Tensor]:
-    """The tensors whose one reader copies them, as they are, to an output."""
-    nodes = list(walk_nodes(graph.nodes))
-    readers = Counter(tensor for node in nodes for tensor in node.reads())
-    copies = (node for node in nodes if isinstance(node, Map) and node.out.storage is Storage.OUTPUT)
-    loads = (node.body for node in copies if isinstance(node.body, Load) and node.body.args == node.axes)
-    return {load.tensor for load in loads if isinstance(load, Load) and readers[load.tensor] == 1}
-
-
-def plan_kernels(graph: Graph, target: Target, options: Options, numerics: Numerics) -> None:
-    """Replaces each contraction by its kernel's plan and packing, or by a plain map where no kernel serves."""
-    sensitivities, collector, outputs = Sensitivities(graph), Collector(), _only_outputs(graph)
-
-    def lower(node: Node) -> list[Node]:
-        if isinstance(node, Attention):
-            return [plan_attention(node, target)]
-        if not isinstance(node, Contraction):
-            return [node]
-
-        def choice(form: Contraction) -> Kernel | None:
-            if not options.optimize:
-                return None
-            return choose_kernel(
-                form, target, lambda: numerics.may_regroup(sensitivities.of(node)), numerics.is_relaxed
-            )
-
-        if own := take_large_weights(node):
-            sensitivities.of(node)  # all are found at once, and from weights that are about to go
-        node.macs, node.is_only_an_output = node.multiplications, node.out in outputs
-        with building(options, node) as nodes:
-            form = widened(node) if node.coding and is_better_widened(node, target) else node
-            kernel = choice(form)
-            if form.coding and not kernel:
-                kernel = choice(form := decoded_at_run_time(form))
-            if kernel:
-                _name_constants(form.epilogue)
-                graph.helpers.add(kernel.helpers)
-                kernel.build(form, target)
-            else:
-                add_node(Map(form.out, form.axes, form.plain_body(form.axes)))
-        main = next(built for built in reversed(nodes) if node.out in built.writes())
-        main.stand_in_for(node)
-        main.kernel = kernel.name if kernel else ""
-        for built in nodes:
-            if isinstance(built, Map) and built is not main:
-                built.is_staging = True
-        kept = release(own, nodes)
-        if own:
-            collector.note_packed(node)
-        return kept
-
-    replace_nodes(graph.nodes, lower)
-
-
-def loops_of(plan: Plan, options: Options, region: Region | None = None) -> Nest:
-    is_shared = options.parallel and not region and not plan.overlap  # rows that overlap must finish in order
-    if not (body := is_shared and in_parallel(plan, options.large_temp_threshold)):
-        plan.emit(builder := NestBuilder(options.large_temp_threshold), region)
-        body = builder.body
-    loops = Nest(body)
-    loops.stand_in_for(plan)
-    loops.overlap = None if region else plan.overlap
-    return loops
-
-
-def emit_kernels(graph: Graph, options: Options) -> None:
-    """Replaces each plan by its loops."""
-    replace_nodes(graph.nodes, lambda node: [loops_of(node, options) if isinstance(node, Plan) else node])
+    serving = (kernel for kernel in kernels_for(type(node), target) if kernel.serves(node, target, numerics))
+    return next((kernel for kernel in serving if not kernel.regroups or numerics.may_regroup(sensitivity())), None)

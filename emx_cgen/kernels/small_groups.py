@@ -8,7 +8,6 @@ from functools import partial
 from emx_cgen.ir import FLOAT32, as_expr, compute
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.deferring import fixed_shape
-from emx_cgen.ir.reproducibility import is_reproducible
 from emx_cgen.ir.sums import is_long
 from emx_cgen.kernels.depthwise import LEAST_CHANNELS
 from emx_cgen.kernels.registry import Kernel, Tier, register
@@ -38,11 +37,16 @@ def _has_small_groups(node: Contraction, target: Target) -> bool:
         return False
     features, members = fixed_shape(node.w.shape[:2])
     share_a_vector = 1 < members < target.lanes and target.lanes % members == 0
-    if is_reproducible() and is_long(FLOAT32, node.depth):
-        return False  # its blocks count taps, and each of those has several terms
     return share_a_vector and features == node.groups * members >= target.lanes
+
+
+def _has_short_sums(node: Contraction) -> bool:
+    """A long sum's blocks would count taps here, each of which has several terms, and so differ from the plain ones."""
+    return not is_long(FLOAT32, node.depth)
 
 
 _declare = partial(Kernel, features=frozenset({Feature.VECTOR}), tier=Tier.VECTOR, boost=2)
 register(_declare("vector multiplier", (FLOAT32,), _has_multiplier, _plan_multiplier))
-register(_declare("vector groups", (FLOAT32,), _has_small_groups, plan_vector_depthwise, is_reproducible=True))
+register(
+    _declare("vector groups", (FLOAT32,), _has_small_groups, plan_vector_depthwise, is_reproducible=_has_short_sums)
+)

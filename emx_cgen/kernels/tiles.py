@@ -1,36 +1,17 @@
-"""The register tile: the shape of the block of results that a kernel keeps in registers, and how it stores them."""
+"""What a kernel chooses for a contraction, as plain values, and the rules that choose a register tile."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
-from emx_cgen.ir import INDEX, DType, Expr, Extent, Index, NestBuilder, Tensor, as_expr, const, maximum, minimum
-from emx_cgen.ir.contraction import Contraction
-from emx_cgen.ir.dtypes import vector_of
-from emx_cgen.ir.expr import walk
-from emx_cgen.ir.extents import typical
-from emx_cgen.ir.rewrite import is_costly
+from emx_cgen.ir import Expr, Extent, Index, maximum, minimum
+from emx_cgen.ir.extents import likely
 from emx_cgen.ir.statements import Unroll
-from emx_cgen.ir.vectors import lane_of, splat
-from emx_cgen.kernels.tiling import Rows, TiledPlan
+from emx_cgen.targets import Target
 
-_LEAST_LANES = 4
-_LIGHT_EPILOGUE = 24  # operations; a heavier one is written once, in a loop
-_LIKELY_EXTENT = 96  # a guess: long enough that the edge of a run does not decide the tile
-
-# The model of a core that tiles are chosen by. These follow from the x86-64 and Arm server cores of recent years.
-_MULTIPLY_ADDS, _LOADS = 2, 1.7  # started in each cycle; two loads are possible, but no loop was seen to sustain them
-_MULTIPLY_ADD_LATENCY = 4  # cycles; each sum waits for its last step, so no step is shorter
-_FIRST_LEVEL_BYTES = 2**15  # a larger panel of weights comes from the second-level cache on every pass
-_CACHE_WAYS, _PAGE_FLOATS = 8, 1024  # of the first-level cache: the lines in a set, and the floats until sets repeat
-# These are estimates. They only rank tiles that the figures above leave level; benchmarks/latency.py judges a change.
-_SECOND_LEVEL_LANES = 32  # that arrive for each cycle which a step loses
-_LOAD_CYCLES = 1 / 16  # of tiles with equal arithmetic, the one with fewer loads wins
-_LOOP_CYCLES = 0.25  # counting and branching, for each step
-_STORE_CYCLES, _TILE_CYCLES = 2, 12  # to finish one accumulator, and to start and leave a tile
+LEAST_LANES = 4
 _MANY_ROWS = 64  # from here on, the passes over the weights no longer decide
 _DEEP = 64  # steps of a sum that pay for storing a partly empty vector by way of the stack
 
@@ -62,9 +43,58 @@ class Tile:
         return block // self.blocks, block % self.blocks, lane
 
 
-def likely(extent: Extent) -> int:
-    """What a tile is tuned for. An extent that is not fixed is taken to be moderate."""
-    return extent if isinstance(extent, int) else max(min(typical(extent), _LIKELY_EXTENT), 1)
+class PanelLoop(Enum):
+    """Where the loop over panels of columns goes."""
+
+    OUTERMOST = auto()  # a panel's weights stay in the cache while all rows go by, or those of a `Band`
+    AROUND_RUN = auto()
+    INNERMOST = auto()  # what is prepared for a tile's rows serves all panels
+
+
+@dataclass(frozen=True)
+class Band:
+    """The rows that go through all panels together, and so stay in the cache."""
+
+    level: int  # in `Grid.rows`, of the axis that is divided. Those before it have their loops outside.
+    most: int  # steps along that axis; along the run, a step is a tile
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How a result is walked: `height` rows by a panel of `width` columns at a time."""
+
+    tile: Tile
+    panel_loop: PanelLoop = PanelLoop.INNERMOST
+    stacked: int = 1  # register tiles, one under another, that share one pass over a panel
+    has_lanes_along_sum: bool = False  # each block is then a single column
+    prefetch_bytes: int = 0  # the cache line in which weights are prefetched, or 0 if they are not
+    # The next two need the panel loop outermost.
+    band: Band | None = None
+    parts: int = 1  # into which each sum is cut; each is a pass of its own over the rows
+
+    @property
+    def height(self) -> int:
+        return self.stacked * self.tile.rows
+
+    @property
+    def width(self) -> int:
+        return self.tile.blocks if self.has_lanes_along_sum else self.tile.columns
+
+    def with_rows(self, rows: int) -> Tiling:
+        return replace(self, tile=replace(self.tile, rows=rows))
+
+    def __str__(self) -> str:
+        notes = {
+            f"tiles of {self.height} x {self.width}": True,
+            f"{self.tile.blocks} blocks of {self.tile.lanes} lanes": self.tile.blocks > 1,
+            f"{self.stacked} stacked": self.stacked > 1,
+            "lanes along the sum": self.has_lanes_along_sum,
+            f"panels {self.panel_loop.name.lower().replace('_', ' ')}": self.panel_loop is not PanelLoop.INNERMOST,
+            f"in bands of {self.band and self.band.most}": self.band is not None,
+            f"sums in {self.parts} parts": self.parts > 1,
+            "prefetching": self.prefetch_bytes > 0,
+        }
+        return ", ".join(note for note, applies in notes.items() if applies)
 
 
 def even_rows(rows: Extent, most: int) -> int:
@@ -73,110 +103,43 @@ def even_rows(rows: Extent, most: int) -> int:
     return min(range(1, min(height, most) + 1), key=lambda count: math.ceil(height / count) * (count + 2))
 
 
-def choose_vector_tile(
-    rows: Extent, columns: Extent, depth: int, lanes: int, registers: int, step: int = 1, may_overhang: bool = False
-) -> Tile:
-    """The tile that fits the registers and takes the fewest cycles in the model above. `step` divides its rows.
+def largest_scalar_tile(target: Target) -> Tile:
+    """A microcontroller has only scalar registers, which must hold the tile, an input for each row, and a weight."""
+    if not target.bare_metal:
+        return Tile(6, 1, 16, Unroll.AS_VECTOR)
+    return Tile(4, 1, 4) if target.registers >= 32 else Tile(2, 1, 2)
 
-    With `may_overhang`, one vector that is partly empty may stand for two of half the width.
+
+def choose_vector_tile(
+    rows: Extent, columns: Extent, depth: int, target: Target, spare: int = 0, step: int = 1, may_overhang: bool = False
+) -> Tile:
+    """The tile that takes the fewest cycles on the target's core, and leaves `spare` registers free.
+
+    `step` divides its rows. With `may_overhang`, one vector that is partly empty may stand for two of half the width.
     """
-    height, width = likely(rows), likely(columns)
-    while lanes > _LEAST_LANES and lanes > width and not (may_overhang and 2 * width > lanes and depth >= _DEEP):
+    height, width, lanes, caches = likely(rows), likely(columns), target.lanes, target.caches
+    while lanes > LEAST_LANES and lanes > width and not (may_overhang and 2 * width > lanes and depth >= _DEEP):
         lanes //= 2
     needed = math.ceil(width / lanes)
-    # Rows that lie a multiple of a page apart meet in one set of the cache. Many rows and columns need no tall tile.
-    is_low = not isinstance(rows, int) or depth % _PAGE_FLOATS == 0 or (height >= _MANY_ROWS and needed >= 3)
-    tallest = min(height, _CACHE_WAYS if is_low else 16)
-
-    def cycles(tile: Tile) -> float:
-        cells = tile.rows * tile.blocks
-        loads = tile.rows + tile.blocks
-        panel_bytes = depth * tile.columns * 4
-        step = max(cells / _MULTIPLY_ADDS, loads / _LOADS, _MULTIPLY_ADD_LATENCY)
-        step += tile.columns / _SECOND_LEVEL_LANES if panel_bytes > _FIRST_LEVEL_BYTES else 0
-        step += loads * _LOAD_CYCLES + _LOOP_CYCLES
-        count = math.ceil(height / tile.rows) * math.ceil(needed / tile.blocks)
-        return count * (depth * step + _STORE_CYCLES * cells + _TILE_CYCLES)
-
+    # Rows may compete for one set of the cache, and many rows and columns need no tall tile.
+    is_low = not isinstance(rows, int) or depth * 4 % caches.way_bytes == 0 or (height >= _MANY_ROWS and needed >= 3)
+    tallest = min(height, caches.ways if is_low else 16)
     # Besides the sums, registers hold one input and the weights: all blocks of them, if several rows use them.
     tiles = [
         Tile(count, blocks, lanes)
         for count in range(step, tallest + 1, step)
         for blocks in range(1, min(needed, 8) + 1)
-        if count * blocks + (blocks if count > 1 else 1) + 1 <= registers
+        if count * blocks + (blocks if count > 1 else 1) + 1 <= target.registers - spare
     ]
-    return min(tiles, key=cycles)
+    return min(
+        tiles, key=lambda t: math.ceil(height / t.rows) * math.ceil(needed / t.blocks) * _cycles(t, depth, target)
+    )
 
 
-def zeroed_tile(n: NestBuilder, tile: Tile, dtype: DType, is_vector: bool, name: str = "acc") -> Tensor:
-    shape = (tile.rows, tile.blocks) if is_vector else (tile.rows, tile.blocks, tile.lanes)
-    sums = n.array(vector_of(dtype, tile.lanes) if is_vector else dtype, shape, name)
-    with each_cell(n, tile, sums) as cell:
-        n.store(sums, cell, splat(const(0, dtype), tile.lanes) if is_vector else 0)
-    return sums
-
-
-@contextmanager
-def each_cell(n: NestBuilder, tile: Tile, sums: Tensor) -> Iterator[Index]:
-    with (
-        n.loop(tile.rows, "r", unroll=Unroll.FULLY) as r,
-        n.loop(tile.blocks, "b", unroll=Unroll.FULLY) as b,
-        n.loops(sums.shape[2:], "lane", unroll=tile.lane_loops) as lane,
-    ):
-        yield (r, b, *lane)
-
-
-def store_tile(n: NestBuilder, plan: TiledPlan, tile: Tile, sums: Tensor, rows: Rows, panel: Expr) -> None:
-    """Applies the epilogue and stores."""
-    node, columns = plan.product, plan.grid.columns
-    unroll = _is_light(node) and as_expr(columns).lo >= tile.lanes
-    if not unroll:
-        sums = _spilled(n, tile, sums)
-    is_vector = sums.dtype.lanes > 1
-    rolling = Unroll.FULLY if unroll else Unroll.NEVER
-    with n.loop(tile.rows, "r", unroll=rolling) as r:
-        row = (*rows.leading, n.let(rows[r][-1], "m"))
-        with n.loop(tile.blocks, "b", unroll=rolling) as b:
-            first = n.let(tile.column(panel * tile.blocks + b, columns), "column")
-
-            def store_lanes(count: Extent, independent: bool) -> None:
-                hint = tile.lane_loops if unroll and not is_vector else None
-                with n.loop(count, "lane", independent=independent, unroll=hint) as lane:
-                    total = lane_of(sums[r, b], lane) if is_vector else sums[r, b, lane]
-                    index = plan.grid.place(rows.outer, row, first + lane)
-                    n.store(node.out, index, node.finish(total, index))
-
-            with n.when(as_expr(columns) >= tile.lanes):
-                store_lanes(tile.lanes, True)
-            with n.otherwise():
-                store_lanes(columns, isinstance(columns, int) and columns > _LEAST_LANES)
-
-
-def store_by_columns(n: NestBuilder, plan: TiledPlan, tile: Tile, sums: Tensor, rows: Rows, panel: Expr) -> None:
-    """As `store_tile`, for a result in which rows are neighbours. The epilogue's vectors then run along those."""
-    node, columns, sums = plan.product, plan.grid.columns, _spilled(n, tile, sums)
-    unroll = Unroll.FULLY if _is_light(node) else None
-    with n.loop(tile.blocks, "b", unroll=Unroll.NEVER) as b:
-        first = n.let(tile.column(panel * tile.blocks + b, columns), "column")
-        with (
-            n.loop(minimum(columns, tile.lanes), "lane", independent=True, unroll=unroll) as lane,
-            n.loop(tile.rows, "r", independent=True) as r,
-        ):
-            index = plan.grid.place(rows.outer, rows[r], first + lane)
-            n.store(node.out, index, node.finish(sums[r, b, lane], index))
-
-
-def _is_light(node: Contraction) -> bool:
-    operations = [expr for expr in walk(node.epilogue) if expr.dtype is not INDEX and expr.args]
-    return len(operations) <= _LIGHT_EPILOGUE and not any(map(is_costly, operations))
-
-
-def _spilled(n: NestBuilder, tile: Tile, sums: Tensor) -> Tensor:
-    """A copy for loops that stay rolled. If they read the accumulators, those would have to live in memory."""
-    copy = n.scratch(sums.dtype.element, (tile.rows, tile.blocks, tile.lanes), "sums")
-    with each_cell(n, tile, sums) as cell:
-        if sums.dtype.lanes > 1:
-            n.store_vector(copy, (*cell, 0), sums[cell])
-        else:
-            n.store(copy, cell, sums[cell])
-    return copy
+def _cycles(tile: Tile, depth: int, target: Target) -> float:
+    core, cells, loads = target.core, tile.rows * tile.blocks, tile.rows + tile.blocks
+    step = max(cells / core.multiply_adds, loads / core.loads, core.multiply_add_latency)
+    if depth * tile.columns * 4 > target.caches.first_level_bytes:
+        step += tile.columns * 4 / core.second_level_bytes
+    step += loads * core.load_cycles + core.loop_cycles
+    return depth * step + core.store_cycles * cells + core.tile_cycles

@@ -9,8 +9,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from dataclasses import dataclass, replace
 
 from emx_cgen.ir.build import spatial_names
 from emx_cgen.ir.contraction import Contraction
@@ -21,6 +20,7 @@ from emx_cgen.ir.nest import NestBuilder
 from emx_cgen.ir.plans import Plan, Region
 from emx_cgen.ir.scalar import maximum, minimum
 from emx_cgen.ir.tensor import Load
+from emx_cgen.kernels.tiles import Band, PanelLoop, Tile, Tiling
 
 
 @dataclass(frozen=True)
@@ -81,22 +81,6 @@ class Rows:
         return (*self.leading, minimum(row, self.stop - 1) if self.may_overhang else row)
 
 
-class PanelLoop(Enum):
-    """Where the loop over panels of columns goes."""
-
-    OUTERMOST = auto()  # a panel's weights stay in the cache while all rows go by, or those of a `Band`
-    AROUND_RUN = auto()
-    INNERMOST = auto()  # what is prepared for a tile's rows serves all panels
-
-
-@dataclass(frozen=True)
-class Band:
-    """The rows that go through all panels together, and so stay in the cache."""
-
-    level: int  # in `Grid.rows`, of the axis that is divided. Those before it have their loops outside.
-    most: int  # steps along that axis; along the run, a step is a tile
-
-
 @dataclass(frozen=True)
 class _RowLoop:
     name: str
@@ -111,7 +95,7 @@ class _RowLoop:
 
 @dataclass(eq=False)
 class TiledPlan(Plan):
-    """A tile is `height` rows by a panel of `width` columns.
+    """The plan of a contraction that is computed in the tiles that `tiling` describes.
 
     The last tile of a run moves back to be a whole one, and so stores some results twice. It never moves out of its
     region: if the run is shorter than a tile, the last row repeats instead.
@@ -119,12 +103,19 @@ class TiledPlan(Plan):
 
     product: Contraction
     grid: Grid
-    height: int
-    width: int
-    panel_loop: PanelLoop
-    # These two need the panel loop outermost. Each part of a sum is a pass of its own over the rows.
-    band: Band | None = field(default=None, kw_only=True)
-    parts: int = field(default=1, kw_only=True)
+    tiling: Tiling
+
+    @property
+    def tile(self) -> Tile:
+        return self.tiling.tile
+
+    @property
+    def height(self) -> int:
+        return self.tiling.height
+
+    @property
+    def width(self) -> int:
+        return self.tiling.width
 
     @abstractmethod
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
@@ -178,11 +169,11 @@ class TiledPlan(Plan):
     def rows_ahead(self, axis: int) -> int | None:
         """How far along that axis a store may be ahead of the earliest row that still reads, if that is bounded."""
         grid = self.grid
-        if grid.groups > 1 or grid.batched or self.cuts[axis] > 1 or self.panel_loop is PanelLoop.OUTERMOST:
+        if grid.groups > 1 or grid.batched or self.cuts[axis] > 1 or self.tiling.panel_loop is PanelLoop.OUTERMOST:
             return None
         if axis in grid.leading:
             return 0
-        if self.panel_loop is not PanelLoop.INNERMOST:
+        if self.tiling.panel_loop is not PanelLoop.INNERMOST:
             return None
         inner = self._run_within(axis)
         return 0 if inner % self.height == 0 else -(-(self.height - 1) // inner)
@@ -192,20 +183,19 @@ class TiledPlan(Plan):
         """The most that pass over a panel in turn, for each loop over rows."""
         *leading, run = self.grid.rows
         steps = (*leading, ceil_div(run, self.height))
-        return (self.band.most, *steps[self.band.level + 1 :]) if self.band else steps
+        return (self.tiling.band.most, *steps[self.tiling.band.level + 1 :]) if self.tiling.band else steps
 
     def describe(self) -> str:
-        bands = f", in bands of {product(self.tiles_in_a_pass)}" if self.band else ""
-        return f"tiles of {self.height} x {self.width}{bands}{f', sums in {self.parts} parts' * (self.parts > 1)}"
+        return str(self.tiling)
 
     def _loops_outside_panels(self, corners: int) -> tuple[int, Band | None]:
         """Their number, and the band of the next loop over rows. A region adds `corners` loops that break the run."""
-        leading, band = len(self.grid.leading), self.band
-        if self.panel_loop is not PanelLoop.OUTERMOST:
-            return (leading if self.panel_loop is PanelLoop.AROUND_RUN else leading + corners + 1), None
+        leading, band = len(self.grid.leading), self.tiling.band
+        if self.tiling.panel_loop is not PanelLoop.OUTERMOST:
+            return (leading if self.tiling.panel_loop is PanelLoop.AROUND_RUN else leading + corners + 1), None
         if band and band.level == leading:
             return leading + corners, band
-        if corners and self.parts > 1:  # a broken run takes more tiles than `tiles_in_a_pass` allows for
+        if corners and self.tiling.parts > 1:  # a broken run takes more tiles than `tiles_in_a_pass` allows for
             return leading + corners, None
         return band.level if band else 0, band
 
@@ -246,9 +236,9 @@ class TiledPlan(Plan):
             if band:
                 inside[0] = loops.enter_context(_in_bands(n, inside[0], band.most))
             panel = over_panels() if inside else None
-            is_outermost = panel is not None and self.panel_loop is PanelLoop.OUTERMOST
+            is_outermost = panel is not None and self.tiling.panel_loop is PanelLoop.OUTERMOST
             begin_rows = self.begin_panel(n, outer, panel) if panel is not None and is_outermost else self.begin_rows
-            part = loops.enter_context(n.loop(self.parts, "part"))
+            part = loops.enter_context(n.loop(self.tiling.parts, "part"))
             indices += map(over, inside)
             steps = [(index - loop.start) // loop.step for index, loop in zip(indices[outside:], inside)]
             leading, (*corner, offset) = tuple(indices[: len(grid.leading)]), indices[len(grid.leading) :]

@@ -9,13 +9,14 @@ from functools import partial
 from emx_cgen.ir import FLOAT32, INT8, INT16, INT32, UINT8, Expr, Op, as_expr, const, helper, product
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.dtypes import vector_of
+from emx_cgen.ir.extents import likely
 from emx_cgen.ir.vectors import Infix, address_of, multiply_add, vector_at, vector_call, widened_load
 from emx_cgen.kernels.depthwise import is_depthwise, plan_depthwise
 from emx_cgen.kernels.operands import Product
 from emx_cgen.kernels.portable import has_columns
 from emx_cgen.kernels.products import Arithmetic, tiled_product
 from emx_cgen.kernels.registry import Kernel, Tier, register
-from emx_cgen.kernels.tiles import Tile, choose_vector_tile, likely
+from emx_cgen.kernels.tiles import Tile, choose_vector_tile
 from emx_cgen.targets import Target
 from emx_cgen.targets.presets import Feature
 
@@ -66,14 +67,13 @@ def _halves(element: Expr, lanes: int) -> Expr:
     return helper("emx_load_halves", dtype, address_of(element))
 
 
-def _long_products(_: Contraction) -> Arithmetic:
-    return Arithmetic(
-        INT16,
-        INT8,
-        left=lambda x, _: helper("emx_splat_half", vector_of(INT16, 4), x),
-        right=_halves,
-        step=lambda total, x, w: helper("emx_multiply_long", total.dtype, total, x, w),
-    )
+_LONG_PRODUCTS = Arithmetic(
+    INT16,
+    INT8,
+    left=lambda x, _: helper("emx_splat_half", vector_of(INT16, 4), x),
+    right=_halves,
+    step=lambda total, x, w: helper("emx_multiply_long", total.dtype, total, x, w),
+)
 
 
 _SIGNED_QUADS = Arithmetic(
@@ -87,7 +87,7 @@ _SIGNED_QUADS = Arithmetic(
 
 
 def _plan_signed_quads(node: Contraction, target: Target) -> None:
-    _tiled(lambda _: _SIGNED_QUADS)(node.with_signed_input(), target)
+    _plan_tiles(_SIGNED_QUADS, node.with_signed_input(), target)
 
 
 def _lanewise(node: Contraction, target: Target) -> Arithmetic:
@@ -95,7 +95,7 @@ def _lanewise(node: Contraction, target: Target) -> Arithmetic:
     if node.accumulator is FLOAT32:
         return replace(FLOATS, left=widened_load)
     if Feature.NEON in target.features and UINT8 not in (node.x.dtype, node.w.dtype):
-        return replace(_long_products(node), source_type=node.x.dtype, weight_type=node.w.dtype, left=_halves)
+        return replace(_LONG_PRODUCTS, source_type=node.x.dtype, weight_type=node.w.dtype, left=_halves)
     integers = Arithmetic(node.x.dtype, node.w.dtype, widened_load, widened_load, multiply_add)
     if Feature.AVX2 not in target.features:
         return integers
@@ -115,27 +115,21 @@ def _stores_channels_first(node: Contraction) -> bool:
     return node.out.dtype is FLOAT32 and is_wide and as_expr(product(node.depth)).hi <= _SHALLOW
 
 
-def _tiled(
-    arithmetic_for: Callable[[Contraction], Arithmetic], spare: int = 0
-) -> Callable[[Contraction, Target], None]:
-    def build(node: Contraction, target: Target) -> None:
-        arithmetic = arithmetic_for(node)
-        if is_transposed := _stores_channels_first(node):
-            node.out.order = tuple(range(node.out.rank))
+def _choose_tile(target: Target, group: int, spare: int, step: int, problem: Product) -> Tile:
+    depth, columns = likely(product((*problem.taps, problem.run))) // group, problem.columns
+    return choose_vector_tile(problem.rows[-1], columns, depth, target, spare, step, isinstance(columns, int))
 
-        def choose_tile(problem: Product) -> Tile:
-            depth = likely(product((*problem.taps, problem.run))) // arithmetic.group
-            step, registers = _PIXEL_LANES if is_transposed else 1, target.registers - spare
-            rows, columns = problem.rows[-1], problem.columns
-            return choose_vector_tile(rows, columns, depth, target.lanes, registers, step, isinstance(columns, int))
 
-        tiled_product(node, arithmetic, choose_tile)
-
-    return build
+def _plan_tiles(arithmetic: Arithmetic, node: Contraction, target: Target, spare: int = 0) -> None:
+    """`spare` counts the registers that a step needs besides its operands."""
+    if is_transposed := _stores_channels_first(node):
+        node.out.order = tuple(range(node.out.rank))
+    rule = partial(_choose_tile, target, arithmetic.group, spare, _PIXEL_LANES if is_transposed else 1)
+    tiled_product(node, arithmetic, rule, target)
 
 
 def plan_vector_depthwise(node: Contraction, target: Target) -> None:
-    plan_depthwise(node, _lanewise(node, target), Tile(8, 1, target.lanes))
+    plan_depthwise(node, _lanewise(node, target), Tile(8, 1, target.lanes), target)
 
 
 def _is_narrow(node: Contraction) -> bool:
@@ -160,14 +154,14 @@ def _is_vector_depthwise(node: Contraction, _: Target) -> bool:
 
 _exact = partial(Kernel, is_reproducible=True)
 _VECTOR = frozenset({Feature.VECTOR})
-register(_exact("vector tile", (FLOAT32,), has_columns, _tiled(lambda _: FLOATS), _VECTOR, Tier.VECTOR))
+register(_exact("vector tile", (FLOAT32,), has_columns, partial(_plan_tiles, FLOATS), _VECTOR, Tier.VECTOR))
 register(
     _exact("vector depthwise", (FLOAT32, INT32), _is_vector_depthwise, plan_vector_depthwise, _VECTOR, Tier.VECTOR)
 )
 for _feature, _accepts, _plan, _boost in (
-    (Feature.AVX2, _has_narrow_columns, _tiled(_pairs, 1), 0),
-    (Feature.VNNI, _has_only_bytes, _tiled(_quads, 1), 1),
-    (Feature.NEON, _has_byte_weights, _tiled(_long_products), 0),
+    (Feature.AVX2, _has_narrow_columns, lambda node, target: _plan_tiles(_pairs(node), node, target, spare=1), 0),
+    (Feature.VNNI, _has_only_bytes, lambda node, target: _plan_tiles(_quads(node), node, target, spare=1), 1),
+    (Feature.NEON, _has_byte_weights, partial(_plan_tiles, _LONG_PRODUCTS), 0),
     (Feature.DOTPROD, _has_only_bytes, _plan_signed_quads, 1),
 ):
     register(_exact(f"{_feature.name} int8 tile", (INT32,), _accepts, _plan, frozenset({_feature}), Tier.TUNED, _boost))

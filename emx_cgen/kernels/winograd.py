@@ -46,10 +46,10 @@ from emx_cgen.ir.tensor import Load
 from emx_cgen.ir.vectors import combined, finite_or, is_finite, lane_of, multiply_add, splat, widened_load
 from emx_cgen.kernels.long_sums import TileSums
 from emx_cgen.kernels.operands import footprint_in, padded_source, pixel_axes, set_channels_last, window_position
-from emx_cgen.kernels.products import CACHED_WEIGHTS, multiply_tile, packed_weights, prefetch_next_panel
+from emx_cgen.kernels.products import multiply_tile, packed_weights, prefetch_next_panel
 from emx_cgen.kernels.registry import Kernel, Tier, register
-from emx_cgen.kernels.tiles import Tile, choose_vector_tile
-from emx_cgen.kernels.tiling import Grid, PanelLoop, Rows, TiledPlan
+from emx_cgen.kernels.tiles import Tile, Tiling, choose_vector_tile
+from emx_cgen.kernels.tiling import Grid, Rows, TiledPlan
 from emx_cgen.kernels.toom_cook import Transform
 from emx_cgen.kernels.vector import FLOATS
 from emx_cgen.kernels.winograd_choice import choose_transforms, has_transforms
@@ -59,14 +59,14 @@ from emx_cgen.targets.presets import Feature
 _MOST_TILES = 8  # of patches, for which weights that do not stay in the cache are fetched once
 _MOST_UNROLLED = 5  # results
 
-_Step = Callable[[Sequence[Expr]], list[Expr]]
+_Linear = Callable[[Sequence[Expr]], list[Expr]]  # a transform along one axis
 
 
 def _positions(shape: Sequence[int]) -> list[tuple[int, ...]]:
     return list(itertools.product(*map(range, shape)))
 
 
-def _along_each_axis(n: NestBuilder, steps: Sequence[_Step], cells: list[Expr], shape: Sequence[int]) -> list[Expr]:
+def _along_each_axis(n: NestBuilder, steps: Sequence[_Linear], cells: list[Expr], shape: Sequence[int]) -> list[Expr]:
     """Both the cells and the result are in row-major order."""
     if len(shape) == 1:
         return steps[0](cells)
@@ -107,20 +107,19 @@ def _plan(node: Contraction, target: Target, is_relaxed: bool) -> None:
     assert isinstance(node, Convolution) and transforms
     grid = Grid((*node.out.shape[:2], *_patches(node, transforms)), joined=pixel_axes(node))
     (patches,) = grid.rows
-    tile = choose_vector_tile(patches, grid.columns, typical(node.w.shape[1]), target.lanes, target.registers)
+    tile = choose_vector_tile(patches, grid.columns, typical(node.w.shape[1]), target)
     source, weights = padded_source(node, FLOAT32), _transformed_weights(node.w, tile, transforms)
     set_channels_last(node)
-    is_cached = typical(weights.size) * 4 <= 2 * CACHED_WEIGHTS
+    is_cached = typical(weights.size) * 4 <= target.caches.second_level_bytes
     tiles = 1 if is_cached else min(_MOST_TILES, -(-typical(patches) // tile.rows))
-    layout = grid, tiles * tile.rows, tile.columns, PanelLoop.INNERMOST
-    add_node(_Winograd(node.out, (source, weights), node, *layout, tile, target.lanes, transforms, is_relaxed))
+    tiling = Tiling(tile, stacked=tiles, prefetch_bytes=target.caches.line_bytes if tiles > 1 else 0)
+    add_node(_Winograd(node.out, (source, weights), node, grid, tiling, target.lanes, transforms, is_relaxed))
 
 
 @dataclass(eq=False)
 class _Winograd(TiledPlan):
     """Its rows are patches. Along a fixed axis the last one moves back to be whole; along another it is cut short."""
 
-    tile: Tile
     lanes: int
     transforms: tuple[Transform, ...]
     is_relaxed: bool
@@ -193,7 +192,7 @@ class _Winograd(TiledPlan):
         return lambda panel: self._panel(n, rows, inputs, panel)
 
     def _panel(self, n: NestBuilder, rows: Rows, inputs: Tensor, panel: Expr) -> None:
-        weights, tile, tiles = self.operands[1], self.tile, self.height // self.tile.rows
+        weights, tile, tiles = self.operands[1], self.tile, self.tiling.stacked
         count = math.prod(self._products)
         sums = n.tensor(FLOAT32, (tile.rows, tile.blocks, count, self.lanes), "products")
         with n.loop(tiles, "tile") as part, n.when((rows.first + part * tile.rows < rows.stop) | (tiles == 1)):
@@ -201,8 +200,8 @@ class _Winograd(TiledPlan):
                 matrix = [minimum(p, stored - 1) for p, stored in zip(point, weights.shape[1:])]
                 summing = TileSums(n, tile, FLOAT32, True, self.product.w.shape[1:2])
                 with summing.steps() as (k,):
-                    if tiles > 1:
-                        prefetch_next_panel(n, weights, (panel,), (*matrix, k), part, tiles)
+                    if line_bytes := self.tiling.prefetch_bytes:
+                        prefetch_next_panel(n, weights, (panel,), (*matrix, k), part, tiles, line_bytes)
                     multiply_tile(
                         n,
                         FLOATS,
@@ -243,8 +242,8 @@ class _Winograd(TiledPlan):
                 cells = [weights.element((panel, *point, c, block, 0, 0)) for point in _positions(stored)]
                 steps = [transform.weights_from for transform in self.transforms]
                 found = _along_each_axis(n, steps, [widened_load(cell, self.lanes) for cell in cells], stored)
-                for tap, weight in zip(_positions(kernel), found):
-                    n.store(taps, tap, weight)
+                for place, weight in zip(_positions(kernel), found):
+                    n.store(taps, place, weight)
                 with n.loops(self.patch, "d", Unroll.NEVER) as offset, n.loops(kernel, "tap", Unroll.NEVER) as tap:
                     pixel = [minimum(a + d, end - 1) for a, d, end in zip(corner, offset, self.out.shape[2:])]
                     x = source[(image, *window_position(node, pixel, tap), c)]
@@ -266,17 +265,7 @@ class _Winograd(TiledPlan):
                 n.store(self.out, index, self.product.finish(lane_of(results[offsets], lane), index))
 
 
-for _name, _is_relaxed, _boost in (("vector Winograd", False, 1), ("relaxed Winograd", True, 2)):
-    register(
-        Kernel(
-            _name,
-            (FLOAT32,),
-            partial(has_transforms, is_relaxed=_is_relaxed),
-            partial(_plan, is_relaxed=_is_relaxed),
-            frozenset({Feature.VECTOR}),
-            Tier.VECTOR,
-            _boost,
-            regroups=True,
-            is_relaxed=_is_relaxed,
-        )
-    )
+for _name, _relaxed, _boost in (("vector Winograd", False, 1), ("relaxed Winograd", True, 2)):
+    _halves = partial(has_transforms, is_relaxed=_relaxed), partial(_plan, is_relaxed=_relaxed)
+    _features = frozenset({Feature.VECTOR})
+    register(Kernel(_name, (FLOAT32,), *_halves, _features, Tier.VECTOR, _boost, regroups=True, is_relaxed=_relaxed))

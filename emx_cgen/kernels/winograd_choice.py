@@ -11,7 +11,7 @@ import numpy as np
 from emx_cgen.ir import FLOAT32, Tensor, constant_value
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.deferring import fixed_shape
-from emx_cgen.ir.extents import typical
+from emx_cgen.ir.extents import Guess, typical
 from emx_cgen.ir.numerics import LARGEST_FLOAT
 from emx_cgen.kernels.toom_cook import FiveTaps, Halving, Karatsuba, Plain, ToomCook, Transform
 from emx_cgen.targets import Target
@@ -32,10 +32,8 @@ RELAXED: dict[tuple[int, int], tuple[Transform, ...]] = {
 _LEAST_CHANNELS = 16
 _MOST_PRODUCTS = 49  # of a patch; the transforms are written out
 _MOST_AXES = 3
-_LIKELY_SIDE = 200  # of an image whose size is not fixed
 # In multiply-adds, as measured with AVX2: transforming one factor or one product, and fetching one weight.
 _TRANSFORM_COST, _FETCH_COST, _FAR_FETCH_COST = 6, 20, 45
-_NEAR_WEIGHTS = 2**21  # more are taken to come from main memory
 
 
 def has_transforms(node: Contraction, target: Target, is_relaxed: bool) -> bool:
@@ -52,13 +50,15 @@ def choose_transforms(node: Contraction, target: Target, is_relaxed: bool) -> tu
         return None
     shape = node.out.shape[2:]
     is_image = sum(not isinstance(extent, int) for extent in shape) > 1
-    extents = [max(typical(extent, _LIKELY_SIDE) if is_image else typical(extent), 1) for extent in shape]
+    extents = [max(typical(extent, Guess.SIDE if is_image else Guess.LARGE), 1) for extent in shape]
 
     def cost(transforms: Sequence[Transform]) -> float:
         patches = math.prod(math.ceil(extent / t.results) for extent, t in zip(extents, transforms))
         products = patches * math.prod(t.products for t in transforms)
         matrices = math.prod(len(t.of_weights()) for t in transforms)
-        return _work(products, matrices, features * channels) + _TRANSFORM_COST * products * (features + channels)
+        return _work(products, matrices, features * channels, target) + _TRANSFORM_COST * products * (
+            features + channels
+        )
 
     options = [
         [
@@ -69,15 +69,16 @@ def choose_transforms(node: Contraction, target: Target, is_relaxed: bool) -> tu
     ]
     short = (found for found in itertools.product(*options) if math.prod(t.products for t in found) <= _MOST_PRODUCTS)
     best = min(short, key=cost, default=None)
-    as_written = _work(math.prod((*extents, *kernel)), math.prod(kernel), features * channels)
+    as_written = _work(math.prod((*extents, *kernel)), math.prod(kernel), features * channels, target)
     if not best or cost(best) >= as_written or not _stay_finite(node.w, best):
         return None
     return best if is_relaxed or not _is_masked(node.w) else None
 
 
-def _work(products: int, matrices: int, size: int) -> int:
+def _work(products: int, matrices: int, size: int, target: Target) -> int:
     """Of so many products of a row with one of the matrices of weights."""
-    return (products + matrices * (_FETCH_COST if matrices * size <= _NEAR_WEIGHTS else _FAR_FETCH_COST)) * size
+    is_near = matrices * size * 4 <= target.caches.last_level_bytes
+    return (products + matrices * (_FETCH_COST if is_near else _FAR_FETCH_COST)) * size
 
 
 def _is_masked(w: Tensor) -> bool:

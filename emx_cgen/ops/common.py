@@ -83,8 +83,8 @@ def fixed(extent: Extent, what: str) -> int:
     if isinstance(extent, int):
         return extent
     if is_run_time(extent):
-        raise UnsupportedError(f"{what} depends on data; make it a constant")
-    raise NeedsFixedExtentError(f"{what} is {extent}, but must be fixed; pin it with --input-dim")
+        raise UnsupportedError(f"{what} depends on data", "make it a constant")
+    raise NeedsFixedExtentError(f"{what} is {extent}, but must be fixed", "pin it with --input-dim")
 
 
 def checked_size(shape: Sequence[Extent]) -> Expr:
@@ -120,7 +120,7 @@ def require_one_type(*operands: Tensor | None) -> None:
 
 def require_choice(value: Item, what: str, choices: Sequence[Item]) -> None:
     if value not in choices:
-        raise InvalidModelError(f"{what} is {value!r}; it must be one of {', '.join(map(repr, choices))}")
+        raise InvalidModelError(f"{what} is {value!r}", f"it must be one of {', '.join(map(repr, choices))}")
 
 
 def elements(x: Tensor) -> list[Expr]:
@@ -161,7 +161,7 @@ def index_of(x: Tensor) -> Expr:
 def required_constant(x: Tensor, what: str) -> Array:
     value = constant_value(x)
     if value is None:
-        raise UnsupportedError(f"{what} must be a constant; make it an initializer")
+        raise UnsupportedError(f"{what} must be a constant", "make it an initializer")
     return value
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx
 
+from emx_cgen.errors import Caveat
 from emx_cgen.ir import Extent, Shape, as_expr, as_extent, define_extent, require_equal
 from emx_cgen.ir.expr import Var
 from emx_cgen.ir.extents import capacity_of, has_capacity
@@ -17,6 +18,8 @@ from emx_cgen.ops.control.cases import Cases
 from emx_cgen.ops.control.growth import LoopNest
 from emx_cgen.ops.room import Room
 from emx_cgen.options import Options
+from emx_cgen.protos import node_name
+from emx_cgen.targets import Target
 
 
 @dataclass(frozen=True)
@@ -45,16 +48,14 @@ class NodeContext:
     label: str  # for messages
     opset: int
     options: Options
+    numerics: Numerics
+    target: Target  # as far as the numerical policy lets an operator know it
     declared: Sequence[Declared | None]  # for each output
     room: Room
     cases: Cases
     loops: LoopNest
     warnings: list[str]
     origin: Origin
-
-    @property
-    def numerics(self) -> Numerics:
-        return Numerics.of(self.options)
 
     @property
     def op_type(self) -> str:
@@ -67,16 +68,16 @@ class NodeContext:
     def wants(self, output: int) -> bool:
         return output < self.output_count and self.proto.output[output] != ""
 
-    def warn(self, message: str) -> None:
-        if (text := f"{self.label}: {message}") not in self.warnings:
-            self.warnings.append(text)
+    def warn(self, cause: str, way_out: str = "") -> Caveat:
+        if (caveat := Caveat.of(node_name(self.proto), self.op_type, cause, way_out)) not in self.warnings:
+            self.warnings.append(caveat)
+        return caveat
 
     def note_guessed_bound(self, guess: str = "") -> None:
         """Records that --max-extent decides this node's room, and warns of the `guess`."""
         warnings = self.room.guesses.setdefault(self.origin, [])
         if guess:
-            self.warn(message := f"{guess}; --max-extent states another bound")
-            warnings.append(f"{self.label}: {message}")
+            warnings.append(self.warn(guess, "--max-extent states another bound"))
 
     @property
     def follows_practice(self) -> bool:
@@ -90,8 +91,8 @@ class NodeContext:
         """
         if warning_topic and self.options.semantics == "auto":
             self.warn(
-                f"onnx and onnxruntime disagree on {warning_topic}, and this follows onnx; "
-                "give --semantics onnxruntime if the model relies on onnxruntime's results"
+                f"onnx and onnxruntime disagree on {warning_topic}, and this follows onnx",
+                "give --semantics onnxruntime if the model relies on onnxruntime's results",
             )
         return self.options.semantics == "onnxruntime"
 

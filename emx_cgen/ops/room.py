@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from emx_cgen.errors import Caveat
 from emx_cgen.ir import Expr, Op, Tensor
 from emx_cgen.ir.expr import Sum, walk
 from emx_cgen.ir.extents import is_run_time
@@ -25,7 +26,7 @@ class Room:
     least_assumed: int | None = None  # None while nothing rests on an assumption
     threshold: int = 0  # the largest number that the model compares a run-time extent or a loop's counter with
     lost_branches: int = 0  # of If, which cannot run
-    guesses: dict[Origin, list[str]] = field(default_factory=dict)  # the nodes that it limits, and their warnings
+    guesses: dict[Origin, list[Caveat]] = field(default_factory=dict)  # the nodes that it limits, and their warnings
 
     def assume(self, hint: int | None = None) -> int:
         capacity = max(self.stated or hint or self.capacity, self.floor)

@@ -1,1 +1,1 @@
-"""Rewrites of the graph of primitives. `emx_cgen.compiler` gives their order."""
+"""Rewrites of the graph of primitives. `emx_cgen.pipeline` gives their order."""

@@ -21,7 +21,6 @@ from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import reads_only_constants, replace, rewrite, tensors_in
 from emx_cgen.ir.scalar import call, cast, maximum, minimum
 from emx_cgen.ir.tensor import Tensor
-from emx_cgen.options import Options
 from emx_cgen.passes.regrouping import combined_scale, fits_into_weights, has_exact_ties, weight_sizes
 from emx_cgen.passes.sensitivity import Sensitivities
 
@@ -35,13 +34,13 @@ class _Affine:
     steps: tuple[tuple[Op, Expr], ...] = ()  # each operation that it stands for, and its constant
 
 
-def simplify_epilogues(graph: Graph, options: Options, numerics: Numerics) -> None:
+def simplify_epilogues(graph: Graph, numerics: Numerics) -> None:
     sensitivities = Sensitivities(graph)
 
     def simplify(node: Node) -> list[Node]:
         if not isinstance(node, Contraction) or node.out.size == 0:
             return [node]
-        with building(options, node) as nodes:
+        with building(numerics, node) as nodes:
             if node.accumulator.is_integer:
                 node.epilogue = rewrite(node.epilogue, _clamp_once)
             _collapse_chain(node, numerics, sensitivities)

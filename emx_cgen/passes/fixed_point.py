@@ -24,7 +24,6 @@ from emx_cgen.ir.operations import Op
 from emx_cgen.ir.scalar import cast, clamp, guard, maximum, reduction, select
 from emx_cgen.ir.scalar_table import apply_numpy, log2
 from emx_cgen.ir.tensor import Load, Tensor
-from emx_cgen.options import Options
 from emx_cgen.passes.affine import ONE, Affine, FixedPoint, NotAffineError
 from emx_cgen.passes.pruning import prune
 from emx_cgen.passes.tables import Table, replace_float_work, tabulate, use_tables
@@ -37,15 +36,15 @@ _FAR = 2**20  # stands for the infinity that the maximum of nothing is
 _UNIT_BITS = 30  # of a softmax's exponentials and probabilities
 
 
-def lower_quantized_work(graph: Graph, target: Target, options: Options, numerics: Numerics) -> None:
+def lower_quantized_work(graph: Graph, target: Target, numerics: Numerics) -> None:
     """Uses tables everywhere, and fixed point on microcontrollers, for the INT profile and under --reproducible."""
     if not target.admits(FP):
         _inline_floats(graph)
     if target.admits(INT):
-        use_tables(graph, options)
+        use_tables(graph, numerics)
         wants_integers = numerics.reproducible or Feature.MCU in target.features or not target.admits(FP)
-        if numerics.allows_common_noise and wants_integers:
-            replace_float_work(graph, options, lambda node: _Converter(node).integer)
+        if numerics.allows_rewrites and wants_integers:
+            replace_float_work(graph, numerics, lambda node: _Converter(node).integer)
 
 
 def _inline_floats(graph: Graph) -> None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from emx_cgen.ir.contraction import Contraction
-from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes, walk_nodes
-from emx_cgen.ir.rewrite import tensors_in
-from emx_cgen.ir.tensor import Storage, Tensor
+from emx_cgen.ir.tensor import Tensor
+from emx_cgen.ir.weights import store
 from emx_cgen.passes.pruning import prune
 
 _ALWAYS_FOLDED = 4096  # elements; a larger result is stored only if its operands were about as large
@@ -35,14 +34,6 @@ def fold_constants(graph: Graph) -> None:
         coded = (node.w, node.coding.scales, node.coding.zeros) if isinstance(node, Contraction) and node.coding else ()
         for tensor in node.reads():
             if tensor.is_constant and tensor not in computed and tensor not in coded:
-                tensor.name, tensor.data = source_name(tensor), constant_value(tensor)
-                tensor.storage, tensor.definition = Storage.WEIGHT, None
+                store(tensor)
     for tensor in computed:
         tensor.data, tensor.definition = None, tensor.definition and replace(tensor.definition, cost=None)
-
-
-def source_name(tensor: Tensor) -> str:
-    """A folded weight goes by the name of the largest constant that it came from."""
-    while not tensor.name and tensor.definition and (sources := tensors_in(tensor.definition.body)):
-        tensor = max(sources, key=lambda source: typical(source.size))
-    return tensor.name

@@ -10,13 +10,13 @@ from emx_cgen.ir.build import axes_for, building, compute
 from emx_cgen.ir.contraction import MatMul
 from emx_cgen.ir.expr import Expr, Extent, const
 from emx_cgen.ir.graph import Graph, Map, Node, walk_nodes
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import at_index
 from emx_cgen.ir.tensor import Load, Tensor
-from emx_cgen.options import Options
 
 
-def narrow_products(graph: Graph, options: Options) -> None:
+def narrow_products(graph: Graph, numerics: Numerics) -> None:
     """Valid where all rows share their weights. The new product runs in the slice's place, after its checks."""
     readers: defaultdict[Tensor, list[Node]] = defaultdict(list)
     for node in walk_nodes(graph.nodes):
@@ -28,7 +28,7 @@ def narrow_products(graph: Graph, options: Options) -> None:
         if isinstance(node, MatMul) and node.w.rank == 2 and len(readers[node.out]) == 1:
             (reader,) = readers[node.out]
             if isinstance(reader, Map) and reader in outermost and (rows := _rows_read(reader, node.out)):
-                replacements[node], replacements[reader] = [], _narrowed(node, reader, rows, options)
+                replacements[node], replacements[reader] = [], _narrowed(node, reader, rows, numerics)
     graph.nodes[:] = [new for node in graph.nodes for new in replacements.get(node, [node])]
 
 
@@ -48,13 +48,13 @@ def _rows_read(reader: Map, product: Tensor) -> tuple[Expr, ...] | None:
     return tuple(rows) if each_once and is_slice and reader.out.size != product.size else None
 
 
-def _narrowed(node: MatMul, reader: Map, rows: tuple[Expr, ...], options: Options) -> list[Node]:
+def _narrowed(node: MatMul, reader: Map, rows: tuple[Expr, ...], numerics: Numerics) -> list[Node]:
     shape = (1, *reader.out.shape) if reader.out.rank == 1 else reader.out.shape
 
     def source(index: tuple[Expr, ...]) -> list[Extent]:
         return [*(at_index(row, reader.axes, index[-reader.out.rank :]) for row in rows), index[-1]]
 
-    with building(options, reader) as nodes:
+    with building(numerics, reader) as nodes:
         x = compute((*shape[:-1], *node.depth), lambda *i: node.x[source(i)])
         axes = axes_for(shape)
     for staging in nodes:

@@ -53,10 +53,7 @@ class ProfileError(UnsupportedError):
     """`violations` has one entry for each ONNX node that is outside the profile."""
 
     way_out = "add to --profile what each line needs, or change those nodes"
-
-    def __init__(self, message: str, violations: tuple[Violation, ...] = ()) -> None:
-        super().__init__(message)
-        self.violations = violations
+    violations: tuple[Violation, ...] = ()
 
 
 class ProfileCheck:
@@ -101,7 +98,9 @@ class ProfileCheck:
         if violations:
             more = [f"and {len(violations) - _MOST_LISTED} more; `emx-cgen check` lists all"]
             lines = [*map(str, violations[:_MOST_LISTED]), *more[: len(violations) > _MOST_LISTED]]
-            raise ProfileError("\n  ".join([f"the model is outside the profile {profile}:", *lines]), violations)
+            error = ProfileError("\n  ".join([f"the model is outside the profile {profile}:", *lines]))
+            error.violations = violations
+            raise error
 
 
 def _violation(origin: Origin | None, profile: Profile, needs: dict[str, str]) -> Violation:

@@ -28,8 +28,7 @@ from emx_cgen.ir.numerics import Numerics, is_normal
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.scalar import absolute, cast, select
 from emx_cgen.ir.tensor import Decoding, Load, Tensor
-from emx_cgen.options import Options
-from emx_cgen.passes.folding import source_name
+from emx_cgen.ir.weights import largest_source
 from emx_cgen.passes.lookups import decode_after_lookup
 from emx_cgen.targets import FP, INT, Target
 
@@ -53,7 +52,7 @@ class _Dequantized:
         return rewrite.at_index(part, self.axes, index)
 
 
-def use_quantized_operands(graph: Graph, target: Target, options: Options, numerics: Numerics) -> None:
+def use_quantized_operands(graph: Graph, target: Target, numerics: Numerics) -> None:
     # A profile that has floats but no `int16` keeps such products in floats. One with neither refuses them by name.
     takes_int16 = target.admits("int16") or not target.admits(FP)
     as_integers = partial(_as_integers, most_bits=16 if takes_int16 else 8)
@@ -63,9 +62,9 @@ def use_quantized_operands(graph: Graph, target: Target, options: Options, numer
             decode_after_lookup(node)
         if not isinstance(node, Contraction) or not node.accumulator.is_float:
             return [node]
-        may_be_integer = numerics.allows_common_noise and target.admits(INT) and node.x.dtype is FLOAT32
+        may_be_integer = numerics.allows_rewrites and target.admits(INT) and node.x.dtype is FLOAT32
         for change in (as_integers, _with_coded_weights) if may_be_integer else (_with_coded_weights,):
-            with building(options) as nodes:
+            with building(numerics) as nodes:
                 changed = change(node)
             if changed:
                 for built in nodes:
@@ -79,7 +78,7 @@ def use_quantized_operands(graph: Graph, target: Target, options: Options, numer
 def _with_coded_weights(node: Contraction) -> Contraction | None:
     if not node.w.is_constant or node.w.size == 0 or (w := _dequantized(node.w) or _short_floats(node.w)) is None:
         return None
-    shape, name = fixed_shape(node.w.shape), source_name(node.w)
+    shape, name = fixed_shape(node.w.shape), largest_source(node.w).name
     block = tuple(_block_size(axis, extent, (w.scale, w.zero)) for axis, extent in zip(w.axes, shape))
     if math.prod(block) == 1:
         return None  # a scale for each weight saves nothing

@@ -16,10 +16,10 @@ from emx_cgen.ir.contraction import MatMul
 from emx_cgen.ir.dtypes import FLOAT16, FLOAT32, DType
 from emx_cgen.ir.expr import Expr, Extent, Index, loop_index, variable
 from emx_cgen.ir.graph import Graph, Map, Node, walk_nodes
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import at_index, loads_in, replace
 from emx_cgen.ir.tensor import Load, Tensor
-from emx_cgen.options import Options
 
 _TYPES = FLOAT32, FLOAT16
 _LONGEST_CHAIN = 16  # of maps between the first product and the Softmax
@@ -28,7 +28,7 @@ _LARGEST_GROUP = 256  # of heads that share their keys
 Judge = Callable[[Attention, Tensor, Tensor], bool]  # of the node, given the results of the two products
 
 
-def recognise_attention(graph: Graph, options: Options, is_wanted: Judge) -> None:
+def recognise_attention(graph: Graph, numerics: Numerics, is_wanted: Judge) -> None:
     """Replaces each pattern that `is_wanted`, and whose scores and probabilities nothing else reads."""
     nodes = list(walk_nodes(graph.nodes))
     if not any(isinstance(node, Map) and node.out.definition and node.out.definition.softmax_of for node in nodes):
@@ -40,7 +40,7 @@ def recognise_attention(graph: Graph, options: Options, is_wanted: Judge) -> Non
     for kept in graph.state.tensors if graph.state else ():
         readers[kept.new].add(None)  # the next call
     for block in (graph.nodes, *(inner for node in nodes for inner in node.blocks())):
-        finder, changes = _Finder(block, readers, options, is_wanted), {}
+        finder, changes = _Finder(block, readers, numerics, is_wanted), {}
         for node in block:
             if isinstance(node, MatMul):
                 changes.update(finder.changes_at(node))
@@ -61,16 +61,16 @@ class _Finder:
     """Works within one block."""
 
     def __init__(
-        self, block: list[Node], readers: dict[Tensor, set[Node | None]], options: Options, is_wanted: Judge
+        self, block: list[Node], readers: dict[Tensor, set[Node | None]], numerics: Numerics, is_wanted: Judge
     ) -> None:
         self._writers = {node.out: node for node in block if isinstance(node, Map | MatMul) and not node.out.is_pinned}
-        self._readers, self._options, self._is_wanted = readers, options, is_wanted
+        self._readers, self._numerics, self._is_wanted = readers, numerics, is_wanted
 
     def changes_at(self, last: MatMul) -> dict[Node, list[Node]]:
         """What takes the place of each node of the pattern that ends in this product. Empty if there is none."""
         if last.x.rank > 4 or last.x.dtype not in _TYPES or last.w.is_constant:
             return {}
-        with building(self._options):
+        with building(self._numerics):
             axes = axes_for(_with_heads(last.x.shape))
         tail: list[Map] = []
         weight, zeroes_nan = self._without_nan_guard(last.x[_for_rank(axes, last.x.rank)], tail)
@@ -165,7 +165,7 @@ class _Finder:
         def operand(element: Expr, own: Index, shape: Sequence[Extent], step: int = 1) -> Tensor:
             return compute(shape, lambda *i: at_index(element, (*axes[:2], *own), (i[0], i[1] * step, *i[2:])))
 
-        with building(self._options) as nodes:
+        with building(self._numerics) as nodes:
             q = operand(first.x[(*outer, row, d)], (axes[2], d), (batch, heads, queries, depth))
             k = operand(key, (axes[3], d), (batch, heads // group, keys, depth), group)
             v = operand(value, (axes[3], feature), (batch, heads // group, keys, width), group)

@@ -10,20 +10,17 @@ from dataclasses import replace
 
 from emx_cgen.ir.expr import Expr, is_reduction
 from emx_cgen.ir.graph import Graph, Map, walk_nodes
-from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import rewrite, written_out
 from emx_cgen.ir.scalar import call, cast, equal, reduction, select
 
 
-def stabilise_logarithms(graph: Graph, numerics: Numerics) -> None:
-    """Runs before folding and fusion, while each operator is still a map of its own."""
-    if not numerics.allows_common_noise:
-        return
+def stabilise_logarithms(graph: Graph) -> None:
+    """Runs before folding and fusion, while each operator is still a map of its own. Constants fold as written."""
     for node in walk_nodes(graph.nodes):
-        if isinstance(node, Map) and _without_casts(node.body).op is Op.LOG:
+        if isinstance(node, Map) and not node.out.is_constant and _without_casts(node.body).op is Op.LOG:
             node.body = rewrite(node.body, _stable_form)
-            if node.out.definition:  # a constant folds by its definition
+            if node.out.definition:
                 node.out.definition = replace(node.out.definition, body=node.body)
 
 

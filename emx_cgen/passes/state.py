@@ -22,17 +22,17 @@ from emx_cgen.ir.graph import (
     walk_nodes,
 )
 from emx_cgen.ir.index import offset_of, row_major_strides
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.rewrite import at_index, tensors_in, written_out
 from emx_cgen.ir.statements import Store, expressions_in, walk_statements
 from emx_cgen.ir.tensor import Alias, Formula, Load, Sharing, Storage, Tensor, dense_tensor
 from emx_cgen.ops.common import replaced
-from emx_cgen.options import Options
 from emx_cgen.passes.in_place import can_overwrite, overwrite
 
 _MOST_COPIES = 8  # between a concatenation and the output that it becomes
 
 
-def append_to_state(graph: Graph, options: Options) -> None:
+def append_to_state(graph: Graph, numerics: Numerics) -> None:
     """Where the next state is the present one with more at its end, stores only that, and reads the whole in place.
 
     What is stored lies past the present extent, where nothing reads. So it is valid wherever the bound has been
@@ -43,7 +43,7 @@ def append_to_state(graph: Graph, options: Options) -> None:
         return
     writers = {node.out: node for node in graph.nodes if isinstance(node, Map)}
     for branch in (node for node in graph.nodes if isinstance(node, Branch)):
-        with building(options):
+        with building(numerics):
             _spare_copies_in(branch, writers, state)
     if not _checks_bound_first(graph, state):
         return
@@ -54,7 +54,7 @@ def append_to_state(graph: Graph, options: Options) -> None:
             continue
         node = _behind_copies(writers[tensor.new], writers)
         if node not in replacements and _starts_with(node, tensor.old, axes[0]):
-            with building(options):
+            with building(numerics):
                 replacements[node] = _appending(node, tensor, axes[0])
             replacements.setdefault(writers[tensor.new], [])
             tensor.new = tensor.memory
@@ -169,7 +169,7 @@ def _part(memory: Tensor, shape: Sequence[Extent], start: Sequence[Extent]) -> T
     return part
 
 
-def update_state(graph: Graph, options: Options) -> None:
+def update_state(graph: Graph, numerics: Numerics) -> None:
     """Computes the next state in the state's own memory where that is safe, and else copies it there when it is."""
     if not graph.state:
         return
@@ -183,7 +183,7 @@ def update_state(graph: Graph, options: Options) -> None:
             if timeline.takes_over(version, holder, is_final=version is tensor.new):
                 holder = version
         if holder is not tensor.new:
-            with building(options):
+            with building(numerics):
                 axes = axes_for(tensor.new.shape)
             copy = Map(_part(tensor.memory, tensor.new.shape, [0] * len(axes)), axes, tensor.new[axes])
             position = max(timeline.last_use[holder], timeline.last_write[tensor.new], timeline.checked)

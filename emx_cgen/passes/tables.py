@@ -14,10 +14,10 @@ from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.expr import Expr, walk
 from emx_cgen.ir.graph import Graph, Map, walk_nodes
 from emx_cgen.ir.lifting import to_index
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import is_costly, rebuild, replace
 from emx_cgen.ir.scalar import cast, clamp
-from emx_cgen.options import Options
 
 _MOST_ENTRIES = 256
 
@@ -66,7 +66,7 @@ def _all_values(expr: Expr, source: Expr) -> Array | None:
 
 
 def replace_float_work(
-    graph: Graph, options: Options, rule_for: Callable[[Map | Contraction], Callable[[Expr], Expr | None]]
+    graph: Graph, numerics: Numerics, rule_for: Callable[[Map | Contraction], Callable[[Expr], Expr | None]]
 ) -> None:
     """Offers each integer that comes from floats to the node's rule, outermost first, and then what that leaves."""
 
@@ -85,7 +85,7 @@ def replace_float_work(
 
         return visit(root)
 
-    with building(options):
+    with building(numerics):
         for node in walk_nodes(graph.nodes):
             if isinstance(node, Map) and not node.out.is_constant:
                 node.body = converted(node.body, rule_for(node))
@@ -93,7 +93,7 @@ def replace_float_work(
                 node.epilogue = converted(node.epilogue, rule_for(node))
 
 
-def use_tables(graph: Graph, options: Options) -> None:
+def use_tables(graph: Graph, numerics: Numerics) -> None:
     def rule(expr: Expr) -> Expr | None:
         if (table := tabulate(expr)) is None:
             return None
@@ -104,4 +104,4 @@ def use_tables(graph: Graph, options: Options) -> None:
         pays = any(is_costly(inner) and inner.op is not Op.DIV for inner in work)
         return table.lookup(expr.dtype) if pays else None
 
-    replace_float_work(graph, options, lambda _: rule)
+    replace_float_work(graph, numerics, lambda _: rule)

@@ -8,10 +8,10 @@ from emx_cgen.ir.build import building, compute
 from emx_cgen.ir.contraction import Convolution
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.graph import Graph, Map, Node, replace_nodes, walk_nodes
-from emx_cgen.options import Options
+from emx_cgen.ir.numerics import Numerics
 
 
-def thin_dilated_inputs(graph: Graph, options: Options) -> None:
+def thin_dilated_inputs(graph: Graph, numerics: Numerics) -> None:
     """Valid where all taps lie inside the input. A convolution's result is left alone, as it needs no copy."""
     uncopied = {node.out for node in walk_nodes(graph.nodes) if isinstance(node, Convolution)}
 
@@ -30,7 +30,7 @@ def thin_dilated_inputs(graph: Graph, options: Options) -> None:
                 shape[axis], steps[axis] = taps, dilation
         if set(steps) == {1}:
             return [node]
-        with building(options, node) as nodes:
+        with building(numerics, node) as nodes:
             rows = compute(shape, lambda *i: x[[position * step for position, step in zip(i, steps)]])
         rows.name = x.name
         for staging in nodes:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import os
-import random
+import sqlite3
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
-from emx_cgen.files import cache_folder, write_files
+import diskcache
+
+from emx_cgen.files import cache_folder
 
 _DEFAULT_MEGABYTES = 1024
 _DIGEST_BYTES = 32
+_FAULTS = (OSError, sqlite3.Error, diskcache.Timeout)
 
 
 def cache_key(parts: Iterable[str]) -> str:
@@ -26,28 +30,19 @@ class BuildCache:
     """An entry appears whole or not at all, and carries a digest of itself. A cache that fails is merely a miss."""
 
     def __init__(self) -> None:
-        self._folder = cache_folder() / "builds"
         megabytes = os.environ.get("EMX_CGEN_CACHE_MB", "")
-        self._capacity = (int(megabytes) if megabytes.isdigit() else _DEFAULT_MEGABYTES) * 2**20
+        capacity = (int(megabytes) if megabytes.isdigit() else _DEFAULT_MEGABYTES) * 2**20
+        self._open = partial(_opened, cache_folder() / "builds", capacity)
 
     def get(self, key: str) -> bytes | None:
-        try:
-            entry = (self._folder / key).read_bytes()
-        except OSError:
-            return None
-        digest, content = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
-        if digest != _digest(key, content):
-            return None
-        with contextlib.suppress(OSError):
-            os.utime(self._folder / key)
-        return content
+        with suppress(*_FAULTS):
+            entry = self._open().get(key, b"")
+            return content if entry[:_DIGEST_BYTES] == _digest(key, content := entry[_DIGEST_BYTES:]) else None
+        return None
 
     def put(self, key: str, content: bytes) -> None:
-        with contextlib.suppress(OSError):
-            write_files({self._folder / key: _digest(key, content) + content})
-            # Listing the folder is slow, so it happens about once for each hundredth of the capacity written.
-            if random.SystemRandom().random() * self._capacity <= 100 * len(content):
-                self._evict()
+        with suppress(*_FAULTS):
+            self._open().set(key, _digest(key, content) + content)
 
     def provide(self, path: Path, key: str, build: Callable[[], None]) -> None:
         """Makes the file at `path`, from the cache or else with `build`."""
@@ -58,18 +53,10 @@ class BuildCache:
             path.write_bytes(built)
             path.chmod(0o755)
 
-    def _evict(self) -> None:
-        entries = []
-        for entry in os.scandir(self._folder):
-            with contextlib.suppress(OSError):
-                if entry.is_file():  # a folder holds what another process is writing
-                    entries.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
-        excess = sum(size for _, size, _ in entries) - self._capacity * 0.9
-        for _, size, path in sorted(entries):
-            if excess <= 0:
-                break
-            Path(path).unlink(missing_ok=True)
-            excess -= size
+
+@cache
+def _opened(folder: Path, capacity: int) -> diskcache.Cache:
+    return diskcache.Cache(folder, size_limit=capacity, eviction_policy="least-recently-used", cull_limit=2)
 
 
 def _digest(key: str, content: bytes) -> bytes:

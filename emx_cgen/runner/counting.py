@@ -41,11 +41,10 @@ def count_instructions(
 ) -> Counts:
     """The total is from a build without the layers' hooks."""
     if not is_emulated(target):
-        raise OptionError(f"{target.name} runs directly on this host; count instructions on an emulated --target")
+        raise OptionError(f"{target.name} runs directly on this host", "count instructions on an emulated --target")
     exchange = Exchange.of(program.signature, inputs, target.big_endian, state)
     whole, outputs = _measure(program, target, options, exchange, by_layer=False)
-    traced = any(isinstance(text, str) and "EMX_BEFORE_LAYER(" in text for text in program.files.values())
-    layers = _measure(program, target, options, exchange, by_layer=True)[0] if traced else {}
+    layers = _measure(program, target, options, exchange, by_layer=True)[0] if program.traces_layers else {}
     return Counts(whole[_WHOLE], dict(layers), whole[_STACK] or None, outputs)
 
 
@@ -71,7 +70,7 @@ def _measure(
             with (folder / _LOG).open(errors="replace") as log:
                 counts = list(_logged_stretches(log))
     if len(counts) != len(stretches):
-        raise RunError("the emulator's log does not show the probes; is the program stripped of its symbols?")
+        raise RunError("the emulator's log does not show the probes", "is the program stripped of its symbols?")
     totals = Counter({label: size for label, size, _ in records if label == _STACK})
     for (label, _, _), count in zip(stretches[1:], counts[1:]):
         totals[label] += count - counts[0]

@@ -107,11 +107,11 @@ class Executable:
             )
         except subprocess.TimeoutExpired:
             raise RunError(
-                f"the compiled model did not finish within the time limit of {limit:g} s; try smaller inputs"
+                f"the compiled model did not finish within the time limit of {limit:g} s", "try smaller inputs"
             ) from None
         except OSError as error:
             raise RunError(
-                f"the compiled model could not be started: {error.strerror}; is $TMPDIR executable?"
+                f"the compiled model could not be started: {error.strerror}", "is $TMPDIR executable?"
             ) from error
         if result.returncode != 0:
             code, output = result.returncode, (result.stderr + result.stdout).decode(errors="replace")

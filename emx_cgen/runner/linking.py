@@ -19,14 +19,14 @@ def linked_arguments(program: Program, paths: Sequence[str | os.PathLike[str]], 
     """
     if program.signature.externs and not paths:
         raise OptionError(
-            f"nothing defines {', '.join(program.signature.externs)}; name your C file with --link, "
-            "and see the header from `emx-cgen compile` for what it must define"
+            f"nothing defines {', '.join(program.signature.externs)}",
+            "name your C file with --link, and see the header from `emx-cgen compile` for what it must define",
         )
     files = {name: text for name, text in program.files.items() if name.endswith(".h") and paths}
     arguments = ["-I."] if paths else []
     for position, path in enumerate(Path(path).absolute() for path in paths):
         if not path.is_file():
-            raise OptionError(f"there is no file {path} to link; correct --link")
+            raise OptionError(f"there is no file {path} to link", "correct --link")
         if path.suffix == ".c":
             origin = f"#line 1 {_one_literal(str(path))}\n".encode()
             files[f"linked{position}.c"] = origin + path.read_bytes().removeprefix(b"\xef\xbb\xbf")

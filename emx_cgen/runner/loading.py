@@ -25,7 +25,7 @@ class LoadedLibrary:
         try:
             self.functions = ctypes.CDLL(str(path))
         except OSError as error:
-            raise BuildError(f"the compiled model cannot be loaded ({error}); is $TMPDIR executable?") from error
+            raise BuildError(f"the compiled model cannot be loaded ({error})", "is $TMPDIR executable?") from error
         handle = self.functions._handle
         if sys.platform == "win32":
             if is_parallel:  # it holds its own OpenMP runtime, whose idle threads are still in that code

@@ -23,7 +23,7 @@ _X86_64_V3_FLAGS = {"avx2", "fma", "bmi2", "f16c"}
 
 
 def missing_tool(what: str, packages: str) -> MissingDependencyError:
-    return MissingDependencyError(f"{what} was not found; install it (Debian: apt-get install {packages})")
+    return MissingDependencyError(f"{what} was not found", f"install it (Debian: apt-get install {packages})")
 
 
 def find_tool(name: str, packages: str) -> str:
@@ -75,7 +75,7 @@ class Machine:
         """Refuses what is certain not to link or run, before any time goes into building it."""
         if self.emulator and (libraries := " ".join(flag for flag in program.link_flags if flag.startswith("-l"))):
             raise UnsupportedError(
-                f"the model needs host libraries ({libraries}), which {self.name} lacks; run it on the host"
+                f"the model needs host libraries ({libraries}), which {self.name} lacks", "run it on the host"
             )
         weights = program.weights.embedded_bytes + program.weights.file_bytes
         if self.board and weights + (program.workspace_bytes or 0) > self.board.memory_bytes:
@@ -84,7 +84,8 @@ class Machine:
         if self.emulator and macs > seconds * _EMULATED_MACS_PER_SECOND:
             raise UnsupportedError(
                 f"the model does not fit the time limit on the emulated {self.name}: it has {macs:,} "
-                "multiply-accumulates; give the backend a longer timeout"
+                "multiply-accumulates",
+                "give the backend a longer timeout",
             )
         if self.emulator:
             find_tool(self.emulator.command[0], self.emulator.package)
@@ -93,7 +94,7 @@ class Machine:
         assert self.board
         room = f"the {self.board.memory_bytes // _MIB} MiB of {self.board.name}"
         cause = f"the model does not fit the emulated {self.name} board: {what} exceed {room}"
-        return UnsupportedError(f"{cause}; run it on the host")
+        return UnsupportedError(cause, "run it on the host")
 
 
 def _cortex_m(name: str, board: Board, origin: int, boot: int = 0) -> Machine:

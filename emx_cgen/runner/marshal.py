@@ -53,12 +53,12 @@ class Exchange:
         for dim, size in dims.items():
             if size > dim.hi:
                 raise BoundError(
-                    f"{dim} is {size}, past its --input-dim bound of {dim.hi}; raise that", Status.CAPACITY_EXCEEDED
+                    f"{dim} is {size}, past its --input-dim bound of {dim.hi}", "raise that", Status.CAPACITY_EXCEEDED
                 )
         for dim, size in held.items():
             if dims.get(dim, size) != size:
                 problem = f"{dim} is {dims[dim]}, but was {size} when this stream began, and its state has that shape"
-                raise StatusError(f"{problem}; reset the stream first", Status.SHAPE_MISMATCH)
+                raise StatusError(problem, "reset the stream first", Status.SHAPE_MISMATCH)
         dims |= {dim: dims.get(dim, 0) for dim in signature.dims}  # the others belong to absent optionals
         arrays = [
             blank_array(p.tensor, [evaluate_extent(n, dims) for n in p.tensor.shape]) if array is None else array
@@ -95,17 +95,17 @@ class Exchange:
     def request(self, seed: int = 0) -> bytes:
         sizes = [*(self.dims[dim] for dim in self.signature.dims), *map(self._bytes_of, self.signature.parameters)]
         if max(sizes, default=0) >= 2**32:
-            raise RunError("an input or output takes 4 GiB or more; run it in smaller batches")
+            raise RunError("an input or output takes 4 GiB or more", "run it in smaller batches")
         return np.array([*sizes, seed % 2**32], f"{self.byte_order}u4").tobytes() + self.input_bytes() + self.state
 
     def _encode(self, array: Array, dtype: DType) -> Array:
         if dtype is STRING:
             texts = [text if isinstance(text, bytes) else str(text).encode() for text in array.flat]
             if any(b"\0" in text for text in texts):
-                raise RunError("a string input holds a NUL character; remove it")
+                raise RunError("a string input holds a NUL character", "remove it")
             if (needed := max(map(len, texts), default=0) + 1) > self.signature.string_capacity:
                 problem = f"a string input needs {needed} bytes, past the capacity of {self.signature.string_capacity}"
-                raise StatusError(f"{problem}; raise --string-capacity", Status.CAPACITY_EXCEEDED)
+                raise StatusError(problem, "raise --string-capacity", Status.CAPACITY_EXCEEDED)
             array = np.array(texts, self._stored_type(dtype))
         elif dtype.is_float:
             array = array.view(f"u{array.itemsize}")

@@ -57,7 +57,7 @@ def _stacked(name: str, tensors: list[Tensor], items: list[Array]) -> list[Array
     largest = np.abs(shapes).max(axis=0, initial=0).tolist()
     bounds = [own if isinstance(own, int) else size for own, size in zip(data.shape[1:], largest)]
     if any(size > bound for size, bound in zip(largest, bounds)):
-        raise StatusError(f"input {name!r} holds an item that does not fit {data}", Status.SHAPE_MISMATCH)
+        raise StatusError(f"input {name!r} holds an item that does not fit {data}", status=Status.SHAPE_MISMATCH)
     array = blank_array(data, [len(items), *bounds])
     for position, item in enumerate(items):
         array[_place(position, shapes[position])] = item

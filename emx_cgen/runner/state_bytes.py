@@ -30,7 +30,8 @@ def state_bytes(signature: Signature, arrays: Mapping[str, Array], inputs: Seque
         if array.shape != part.shape or array.dtype != tensor.dtype.numpy:
             raise RunError(
                 f"the stored state {tensor.name!r} is {array.dtype}{list(array.shape)}, but the C holds "
-                f"{tensor.dtype}{list(part.shape)}; mend the test data, or --input-dim"
+                f"{tensor.dtype}{list(part.shape)}",
+                "mend the test data, or --input-dim",
             )
         part[...] = np.char.encode(array.astype(str)) if tensor.dtype is STRING else _as_stored(array, tensor)
     return bytes(state)

@@ -5,8 +5,6 @@ The C is built as it was written. Its caller only defines the status macros anew
 
 from __future__ import annotations
 
-import re
-
 from emx_cgen.codegen.program import Program
 from emx_cgen.errors import StatusError
 from emx_cgen.ir.dtypes import STRING
@@ -15,16 +13,16 @@ from emx_cgen.ir.statements import Status
 
 HEADER = "model.h"
 LINE = "emx_status_line"
-_STEP = re.compile(r"\s+/?\* Step (\d+): ")
 _MEANINGS = {
     Status.INDEX_OUT_OF_RANGE: "an index in the data is out of range",
-    Status.CAPACITY_EXCEEDED: "a size is past what the C can index; give smaller inputs",
+    Status.CAPACITY_EXCEEDED: "a size is past what the C can index",
     Status.SHAPE_MISMATCH: "shapes do not fit each other, or the declared shape of an output",
     Status.WEIGHTS_NOT_LOADED: "the weights are not loaded",
     Status.INVALID_VALUE: "an input holds a value that its operator does not accept",
     Status.BUSY: "another call is using the static workspace",
-    Status.NEEDS_RESET: "an earlier call failed after it had changed the state; reset the stream",
+    Status.NEEDS_RESET: "an earlier call failed after it had changed the state",
 }
+_WAYS_OUT = {Status.CAPACITY_EXCEEDED: "give smaller inputs", Status.NEEDS_RESET: "reset the stream"}
 
 
 def line_tracking(program: Program, qualifier: str = "") -> str:
@@ -41,32 +39,21 @@ def line_tracking(program: Program, qualifier: str = "") -> str:
 
 def status_error(program: Program, status: int, line: int) -> StatusError:
     """`line` is that of the main C file, or 0 if it is not known."""
-    step = _step_at(program, line)
+    step = program.step_at(line)
     places = [f"node {origin.name!r} ({origin.op_type})" for origin in step.origins] if step else []
     place = f" at {places[0]}" if places and step and step.origins[0].position >= 0 else ""
-    return StatusError(f"the model returned status {status}{place}: {_cause(program, status, step)}", status)
+    cause, way_out = _explained(program, status, step)
+    return StatusError(f"the model returned status {status}{place}: {cause}", way_out, status)
 
 
-def _cause(program: Program, status: int, step: Node | None) -> str:
+def _explained(program: Program, status: int, step: Node | None) -> tuple[str, str]:
     if isinstance(step, Check) and step.status == status:
-        return "; ".join(filter(None, (step.reason, step.way_out)))
+        return step.reason, step.way_out
     calls_extern = step and any(
         o.op_type == e.op_type for o in step.origins for e in program.signature.externs.values()
     )
     if calls_extern or status not in list(Status):
-        return "an --extern function returned it"
+        return "an --extern function returned it", ""
     if status == Status.CAPACITY_EXCEEDED and step and any(x.dtype is STRING for x in step.writes()):
-        return f"a string is past its capacity of {program.signature.string_capacity} bytes; raise --string-capacity"
-    return _MEANINGS[Status(status)]
-
-
-def _step_at(program: Program, line: int) -> Node | None:
-    """The step whose comment comes last before that line, in the same function."""
-    source = next(iter(program.files.values()))
-    assert isinstance(source, str)
-    for text in reversed(source.split("\n", line)[:line]):
-        if text == "{":
-            break
-        if (match := _STEP.match(text)) and int(match[1]) < len(program.plan.steps):
-            return program.plan.steps[int(match[1])]
-    return None
+        return f"a string is past its capacity of {program.signature.string_capacity} bytes", "raise --string-capacity"
+    return _MEANINGS[Status(status)], _WAYS_OUT.get(Status(status), "")

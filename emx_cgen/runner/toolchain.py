@@ -25,9 +25,7 @@ from emx_cgen.targets.presets import Feature
 _INSTALL = "install one (Debian: apt-get install gcc; macOS: xcode-select --install), or name it with $CC or --cc"
 _SANITIZERS = ("-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
 _TRAPS = ("-g", "-fsanitize=undefined,float-cast-overflow", "-fsanitize-undefined-trap-on-error")  # needs no library
-_ABSENT = re.compile(
-    r"\.(?:h|specs|o)'?:? (?:No such file|file not found)|cannot find -l|library .*not found|no include path"
-)
+_PROBE = "#include <math.h>\n#include <string.h>\nint main(void) { return 0; }\n"
 _LIBRARY_PACKAGES = {"openjp2": "libopenjp2-7-dev", "z": "zlib1g-dev"}
 _STRICT = ("-pedantic", "-Wall", "-Wextra", "-Werror")
 _ABI_FLAGS = ("-mcpu=", "-march=", "-mfpu=", "-mfloat-abi=", "-mabi=")
@@ -92,20 +90,35 @@ class Toolchain:
             command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace", check=False
         )
         if result.returncode != 0 or not (folder / output).exists():
-            self._raise_known_cause(result.stderr, arguments)
+            if "probe.c" not in arguments:
+                self._raise_known_cause(folder, result.stderr, arguments)
             details = "\n".join(result.stderr.splitlines()[:40])
             raise BuildError(f"the C compiler failed (exit {result.returncode}): {shlex.join(command)}\n{details}")
 
-    def _raise_known_cause(self, messages: str, arguments: Sequence[str]) -> None:
+    def _raise_known_cause(self, folder: Path, messages: str, arguments: Sequence[str]) -> None:
+        """A library counts as missing only if an empty program cannot be built with it. All else is a failure."""
         if self.machine.board and re.search(r"region .* overflowed|will not fit in region", messages):
             raise self.machine.too_large("its code and weights")
-        if not _ABSENT.search(messages):
-            return
-        if self.machine.cross:
+        if self.machine.cross and not self.linker and not self._finds_headers():
             raise missing_tool(f"the C library for {self.machine.name}", self.machine.cross.library_package)
-        if libraries := [flag[2:] for flag in arguments if flag.startswith("-l") and flag != "-lm"]:
-            packages = " ".join(_LIBRARY_PACKAGES.get(name, f"lib{name}-dev") for name in libraries)
-            raise missing_tool(f"a library that the model needs ({', '.join(libraries)})", packages)
+        wanted = [flag for flag in arguments if flag.startswith("-l") and flag != "-lm"]
+        absent = [flag[2:] for flag in wanted if not self._builds_probe(folder, [flag])]
+        if absent and self._builds_probe(folder, []):
+            packages = " ".join(_LIBRARY_PACKAGES.get(name, f"lib{name}-dev") for name in absent)
+            raise missing_tool(f"a library that the model needs ({', '.join(absent)})", packages)
+
+    def _finds_headers(self) -> bool:
+        """The user's flags are left out, since one of them may be what is wrong."""
+        command = [self.command[0], *(self.machine.cross.flags if self.machine.cross else ()), "-E", "-xc", "-"]
+        return subprocess.run(command, input=_PROBE.encode(), capture_output=True, check=False).returncode == 0
+
+    def _builds_probe(self, folder: Path, flags: Sequence[str]) -> bool:
+        (folder / "probe.c").write_text(_PROBE)
+        try:
+            self._run(self.command, folder, ["probe.c", *flags], "probe")
+        except BuildError:
+            return False
+        return True
 
     def _board_files(self, folder: Path) -> list[str]:
         """The machine's linker script and start-up code, which is compiled once for each command."""
@@ -132,7 +145,7 @@ def find_toolchain(target: Target, options: BuildOptions) -> Toolchain:
     if cross and "clang version" in _version(compiler):
         if machine.board:  # Clang has neither a C library nor a runtime for a board, so it borrows GCC's
             if any(flag.startswith("-flto") for flag in (*compiler, *options.cflags)):
-                raise BuildError("GCC links what Clang builds for a board, and cannot read its -flto; drop that flag")
+                raise BuildError("GCC links what Clang builds for a board, and cannot read its -flto", "drop that flag")
             linker = (*_cross_gcc(cross), *machine_flags, *(flag for flag in theirs if flag.startswith(_ABI_FLAGS)))
             machine_flags = [*target_flags, "-isystem", _library_headers(linker, cross), "-fshort-enums"]
         if not any(word.startswith(("-target", "--target")) for word in compiler):
@@ -190,7 +203,7 @@ def _host_compiler(named: str | None) -> tuple[str, ...]:
         if path := shutil.which(candidate[0]):
             return (os.path.abspath(path), *candidate[1:])
     problem = f"the C compiler {command[0]!r} was not found" if command else "no C compiler was found"
-    raise BuildError(f"{problem}; {_INSTALL}")
+    raise BuildError(problem, f"{_INSTALL}")
 
 
 @cache

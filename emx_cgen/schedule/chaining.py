@@ -15,7 +15,7 @@ from emx_cgen.ir.rewrite import replace as substitute
 from emx_cgen.ir.scalar import call, equal, identity_of
 from emx_cgen.ir.sums import BLOCK, end_block, is_long
 from emx_cgen.ir.tensor import dense_tensor
-from emx_cgen.kernels.registry import loops_of
+from emx_cgen.kernels.planning import loops_of
 from emx_cgen.options import Options
 from emx_cgen.schedule.stretches import ChainPlan
 

@@ -6,13 +6,13 @@ from emx_cgen.ir.chains import Beat
 from emx_cgen.ir.graph import Node, Overlap
 from emx_cgen.ir.rewrite import tensors_in
 from emx_cgen.kernels.tiling import TiledPlan
-from emx_cgen.schedule.sweeps import sweep_of
+from emx_cgen.schedule.sweeps import sweep_of_plan
 from emx_cgen.schedule.timing import Cursor, lead_for
 
 
 def overlap_of(node: Node) -> Overlap | None:
     """Valid where the kernel finishes its rows in order. The memory plan sees to it that the input dies here."""
-    if not isinstance(node, TiledPlan) or not (sweep := sweep_of(node)):
+    if not isinstance(node, TiledPlan) or not (sweep := sweep_of_plan(node)):
         return None
     source, ahead = node.operands[0].root, node.rows_ahead(sweep.axis)
     if ahead is None or source is node.out.root or any(x.root is source for x in tensors_in(*node.expressions())):

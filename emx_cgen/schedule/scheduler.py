@@ -5,17 +5,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 
-from emx_cgen.codegen.interface.entry_points import workspace_bytes
-from emx_cgen.codegen.interface.signature import describe_signature
-from emx_cgen.codegen.lowering.layers import lanes_for_maps
-from emx_cgen.codegen.storage.workspace import IN_WORKSPACE, MemoryPlan, plan_memory
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.graph import Graph, Node, walk_nodes
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.plans import Plan
-from emx_cgen.ir.tensor import Tensor
-from emx_cgen.kernels.registry import emit_kernels, loops_of
+from emx_cgen.kernels.planning import emit_kernels, loops_of
+from emx_cgen.memory.elements import element_bytes, string_capacity
+from emx_cgen.memory.workspace import IN_WORKSPACE, MemoryPlan, plan_memory
 from emx_cgen.options import Options
 from emx_cgen.schedule.chaining import chained
 from emx_cgen.schedule.costs import chain_stack_bytes, work_of
@@ -44,6 +42,7 @@ class Scheduler:
 
     target: Target
     options: Options
+    numerics: Numerics
     most_bytes: int | None = None  # as `Choice.bytes`
     lists_plans: bool = False
     chosen: Choice | None = None
@@ -53,7 +52,7 @@ class Scheduler:
         wants_less = self.options.minimize == "ram" or self.most_bytes is not None
         if not graph.nodes or not (self.target.bare_metal or wants_less or self.lists_plans):
             return
-        search = _Search(graph, self.target, self.options)
+        search = _Search(graph, self.target, self.options, self.numerics)
         # With a cache, another order or a pointer that is not `restrict` could cost time. Without one, they are free.
         if self.target.bare_metal:
             graph.nodes[:] = search.nodes
@@ -103,8 +102,9 @@ def _towards_the_smallest(search: _Search, cheapest_first: list[Cover], fastest:
 class _Search:
     """`nodes` are the graph's, in the better of two orders."""
 
-    def __init__(self, graph: Graph, target: Target, options: Options) -> None:
-        self._target, self._options, self._signature = target, options, describe_signature(graph, options)
+    def __init__(self, graph: Graph, target: Target, options: Options, numerics: Numerics) -> None:
+        self._target, self._options, self._numerics = target, options, numerics
+        self._width = partial(element_bytes, string_capacity(graph, options))
         self._loops = cache(lambda plan: loops_of(plan, options))
         self.choice_for = cache(self._choice_for)
         for node in graph.nodes if target.bare_metal else ():
@@ -112,12 +112,9 @@ class _Search:
         self._work = max(sum(map(work_of, walk_nodes(graph.nodes))), 1)
         self._at_step: dict[int, Node] = {}
         self.nodes = list(graph.nodes)
-        other = reordered(self.nodes, lambda x: typical(x.size) * self._width(x) * (x.storage in IN_WORKSPACE))
+        other = reordered(self.nodes, lambda x: typical(x.size) * self._width(x.dtype) * (x.storage in IN_WORKSPACE))
         if other != self.nodes and self._memory(other).peak < self._memory(self.nodes).peak:
             self.nodes = other
-
-    def _width(self, tensor: Tensor) -> int:
-        return self._signature.element_bytes(tensor.dtype)
 
     def _memory(self, nodes: list[Node]) -> MemoryPlan:
         """A kernel's scratch space shows only in its loops. Those inside control flow are written for good."""
@@ -129,7 +126,7 @@ class _Search:
         """None if an unbounded dimension decides the size."""
         if not (memory := self._memory(nodes)).is_static:
             return None
-        size = workspace_bytes(memory, self._target.alignment) + chain_stack_bytes(nodes, self._target)
+        size = memory.workspace_bytes(self._target.alignment) + chain_stack_bytes(nodes, self._target)
         return Choice(nodes, size, cost / self._work)
 
     def covers(self) -> list[Cover]:
@@ -138,8 +135,7 @@ class _Search:
         self._at_step = dict(zip(starts, self.nodes))
         stretches = Stretches(memory.buffers, len(memory.steps))
         found: list[Stretch] = [stretches.whole(n, step.overlap) for n, step in enumerate(memory.steps)]
-        lanes = lanes_for_maps(self._target, self._options)
-        sweeps = [(step, sweep_of(node, lanes)) for step, node in self._at_step.items()]
+        sweeps = [(step, sweep_of(node, self._target.lanes, self._numerics)) for step, node in self._at_step.items()]
         for can_be_cut, group in itertools.groupby(sweeps, lambda pair: pair[1] is not None):
             if can_be_cut:
                 steps, run = zip(*group)

@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from emx_cgen.codegen.storage.placing import Buffer
 from emx_cgen.ir.chains import Beat, Window
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.graph import Overlap
 from emx_cgen.ir.tensor import Storage, Tensor
+from emx_cgen.memory.placing import Buffer
 from emx_cgen.schedule.costs import band_rows, banding_cost, sliding_cost
 from emx_cgen.schedule.sweeps import Sweep
 from emx_cgen.schedule.timing import Run, Timing, lead_for, window_for

@@ -6,15 +6,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from emx_cgen.codegen.lowering.bands import rounds_alike_in_bands
 from emx_cgen.ir.dtypes import STRING
 from emx_cgen.ir.expr import Expr, Reduce, Sum, Var, walk
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.graph import Map, Node
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import loads_in, tensors_in
 from emx_cgen.ir.tensor import Access, Load, Storage, Tensor
 from emx_cgen.kernels.tiling import TiledPlan
+from emx_cgen.loops.bands import rounds_alike_in_bands
 
 
 @dataclass(frozen=True)
@@ -46,19 +47,21 @@ class Sweep:
     reduction: Reduce | None = None  # if given, the rows are those of its outermost loop, and `axis` says nothing
 
 
-def sweep_of(node: Node, lanes: int = 0) -> Sweep | None:
+def sweep_of(node: Node, lanes: int, numerics: Numerics) -> Sweep | None:
     """`lanes` are those of the vectors that maps will get."""
-    if not isinstance(node, Map | TiledPlan) or not node.out.is_static or node.out.size == 0:
-        return None
-    if any(tensor.dtype is STRING for tensor in node.tensors()):
-        return None
     if isinstance(node, TiledPlan):
-        return _of_plan(node)
+        return sweep_of_plan(node)
+    if not isinstance(node, Map) or not _has_rows(node):
+        return None
     choices = [*(_of_map(node, axis) for axis in range(node.out.rank)), _of_reduction(node, lanes)]
     best = min(filter(None, choices), key=_bytes_for_a_row, default=None)
-    if best and lanes and best.reduction is None and not rounds_alike_in_bands(node, best.axis, lanes):
+    if best and lanes and best.reduction is None and not rounds_alike_in_bands(node, best.axis, lanes, numerics):
         return None
     return best
+
+
+def _has_rows(node: Map | TiledPlan) -> bool:
+    return node.out.is_static and node.out.size != 0 and all(tensor.dtype is not STRING for tensor in node.tensors())
 
 
 def _bytes_for_a_row(sweep: Sweep) -> int:
@@ -69,7 +72,9 @@ def _bytes_for_a_row(sweep: Sweep) -> int:
     )
 
 
-def _of_plan(plan: TiledPlan) -> Sweep | None:
+def sweep_of_plan(plan: TiledPlan) -> Sweep | None:
+    if not _has_rows(plan):
+        return None
     grid, out, axes = plan.grid, plan.out, plan.product.axes
     axis = next((axis for axis in (*grid.batched, *grid.leading, *grid.joined) if out.shape[axis] != 1), None)
     footprint = plan.footprint()

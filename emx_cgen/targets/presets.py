@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import platform
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 
 from emx_cgen.errors import OptionError
+from emx_cgen.targets.cores import Caches, Core
 from emx_cgen.targets.host import host_cpu_flags, host_has_dot_products
 from emx_cgen.targets.profiles import Profile, parse_profile
 
@@ -39,7 +40,10 @@ class Target:
     big_endian: bool = False
     has_doubles: bool = True  # float64 in hardware
     flags: tuple[str, ...] = ()  # what the C compiler needs to build for it
+    is_guessed: bool = False  # it is `native`, but no C compiler tells what the CPU has
     profile: Profile | None = None
+    caches: Caches = field(default_factory=Caches)
+    core: Core = field(default_factory=Core)
 
     @property
     def lanes(self) -> int:
@@ -92,7 +96,7 @@ TARGET_NAMES = ("native", *_PRESETS)
 def find_target(name: str, profile: str | None = None, cc: str | None = None) -> Target:
     """`cc` is the C compiler that is asked what `native` is."""
     if name not in TARGET_NAMES:
-        raise OptionError(f"unknown target {name!r}; choose from {', '.join(TARGET_NAMES)}")
+        raise OptionError(f"unknown target {name!r}", f"choose from {', '.join(TARGET_NAMES)}")
     target = _native(cc) if name == "native" else _PRESETS[name]
     return target if profile is None else replace(target, profile=parse_profile(profile))
 
@@ -110,4 +114,4 @@ def _native(cc: str | None) -> Target:
         return replace(target, features=features, vector_bytes=64, registers=32)
     if {"avx2", "fma"} <= cpu:
         return target
-    return replace(target, features=frozenset({Feature.VECTOR}), vector_bytes=16)
+    return replace(target, features=frozenset({Feature.VECTOR}), vector_bytes=16, is_guessed=not cpu)

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from emx_cgen.comparing.case_folders import load_data_set
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.suites.cases import load_data_set
 from emx_cgen.ir.dtypes import Array, dtype_from_onnx
 from emx_cgen.protos import dim_key, fed_inputs, is_dynamic, listed
 from emx_cgen.verification.references import Values
@@ -37,7 +37,7 @@ def load_samples(
     if path.is_file() and zipfile.is_zipfile(path):
         return list(_archive_samples(path, model, spare, with_outputs, pins))
     if not path.is_dir():
-        raise HarnessError(f"{path} is not a folder or an .npz file; correct --test-data-dir")
+        raise HarnessError(f"{path} is not a folder or an .npz file", "correct --test-data-dir")
     return [_folder_sample(folder, model, spare, with_outputs) for folder in _set_folders(path) or [path]]
 
 
@@ -74,7 +74,7 @@ def _archive_samples(
         with np.load(path, allow_pickle=False) as archive:
             arrays = {name: np.asarray(array) for name, array in archive.items()}
     except (ValueError, OSError, EOFError, zipfile.BadZipFile) as error:
-        raise HarnessError(f"{path} cannot be read ({error}); save it again with numpy.savez") from error
+        raise HarnessError(f"{path} cannot be read ({error})", "save it again with numpy.savez") from error
     choices = _choices(fed_inputs(model), spare)
     if len(choices[-1]) == 1 and list(arrays) == ["arr_0"]:
         arrays = {choices[-1][0].name: arrays["arr_0"]}
@@ -82,8 +82,9 @@ def _archive_samples(
     given = [info for info in choices[0] if info.name in arrays]
     if given not in choices or arrays.keys() - ports.keys():
         raise HarnessError(
-            f"{path} holds {listed(arrays)}; name its arrays after the inputs, {listed(i.name for i in choices[0])}, "
-            f"and optionally the outputs, {listed(info.name for info in model.graph.output)}"
+            f"{path} holds {listed(arrays)}",
+            f"name its arrays after the inputs, {listed(i.name for i in choices[0])}, "
+            f"and optionally the outputs, {listed(info.name for info in model.graph.output)}",
         )
     arrays = {name: _converted(array, ports[name], path) for name, array in arrays.items()}
     splits = {info.name: _split(arrays[info.name], info, pins) for info in given}
@@ -97,7 +98,7 @@ def _archive_samples(
     for name, parts in splits.items():
         # An input that has one sample serves them all, as a sample rate does.
         if not parts or (len(parts) != count and (len(parts) > 1 or ports[name] in results)):
-            raise HarnessError(f"{path} has {len(parts)} samples of {name!r}, but {count} of another; save as many")
+            raise HarnessError(f"{path} has {len(parts)} samples of {name!r}, but {count} of another", "save as many")
     for n in range(count):
         inputs, outputs = ({i.name: splits[i.name][n % len(splits[i.name])] for i in side} for side in (given, results))
         yield Sample(f"sample {n}", inputs, outputs)
@@ -131,4 +132,4 @@ def _converted(array: Array, info: onnx.ValueInfoProto, path: Path) -> Array:
             converted: Array = (array.astype(str) if dtype.numpy.hasobject else array).astype(dtype.numpy)
         if dtype.is_float or dtype.numpy.hasobject or np.array_equal(converted, array):
             return converted
-    raise HarnessError(f"{path} has {info.name!r} as {array.dtype}, with values that {dtype} cannot hold; convert it")
+    raise HarnessError(f"{path} has {info.name!r} as {array.dtype}, with values that {dtype} cannot hold", "convert it")

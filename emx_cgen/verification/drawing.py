@@ -113,10 +113,8 @@ def drawn_trial(
         if refusal and not rejections:
             break
     if refusal:
-        cause = str(refusal).partition("; ")[0]
-        raise RunError(
-            f"no inputs were found that both the C and the reference take: {cause}; {_way_out(drawer.finder)}"
-        )
+        cause = refusal.cause
+        raise RunError(f"no inputs were found that both the C and the reference take: {cause}", _way_out(drawer.finder))
     raise NoReferenceError("; ".join(problems))
 
 

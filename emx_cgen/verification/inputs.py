@@ -149,7 +149,7 @@ class Maker:
         elif style.span and not roles & _SHAPES:
             low, high = (int(np.clip(end, *dtype.limits)) for end in style.span)
         elif dtype.bits <= 8 and not least and not style.cautious:
-            return np.floor(low + (high - low) * self._shares(shape)).astype(np.int64)
+            return np.asarray(np.floor(low + (high - low) * self._shares(shape)), np.int64)
         if style.cautious:
             low, high = 0, min(high, 2)
         return random.integers(max(low, least) if least else low, max(high, low + 1, least + 1), shape)

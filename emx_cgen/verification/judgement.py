@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from emx_cgen.comparing.compare import UlpLimit, compare
+from emx_cgen.comparing.ulp import epsilon, is_float
 from emx_cgen.errors import NoReferenceError
-from emx_cgen.harness.compare import UlpLimit, compare
-from emx_cgen.harness.ulp import epsilon, is_float
 from emx_cgen.ir.dtypes import Array
 
 _FLOOR_EPSILONS = 256  # of the channel's largest value. Narrow floats are computed in float32, and get its epsilon.

@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from emx_cgen.comparing.ulp import is_float
 from emx_cgen.frontend.ordering import nodes_behind
-from emx_cgen.harness.ulp import is_float
 from emx_cgen.protos import names_read, node_label, node_name, weight_names
 from emx_cgen.verification import operators
 from emx_cgen.verification.judgement import Finding, Judge

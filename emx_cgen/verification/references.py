@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import onnx
 
+from emx_cgen.comparing.engines import OnnxRuntime, Reference
 from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.ordering import in_running_order
 from emx_cgen.frontend.tensors import self_contained
-from emx_cgen.harness.backends.adapters import OnnxRuntime, Reference
 from emx_cgen.protos import all_nodes, fed_inputs, given_names
 from emx_cgen.verification.unsigned import with_unsigned_products
 

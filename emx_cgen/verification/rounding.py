@@ -15,8 +15,8 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.inliner import inline_local_functions
 
+from emx_cgen.comparing.ulp import epsilon
 from emx_cgen.errors import NoReferenceError
-from emx_cgen.harness.ulp import epsilon
 from emx_cgen.ir.dtypes import Array
 from emx_cgen.protos import all_graphs, all_nodes, canonical_domain, fed_inputs, given_names, names_read, node_label
 from emx_cgen.verification import operators

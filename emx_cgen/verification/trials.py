@@ -138,7 +138,7 @@ def stored_trial(
     samples = load_samples(path, subject.source.proto, spare, not (inputs_only or options.outputs), pins)
     if len({bool(sample.outputs) for sample in samples}) > 1:
         lacking = next(sample.name for sample in samples if not sample.outputs)
-        raise HarnessError(f"{lacking} in {path} has no outputs, but others do; add them, or --test-data-inputs-only")
+        raise HarnessError(f"{lacking} in {path} has no outputs, but others do", "add them, or --test-data-inputs-only")
     calls: list[Call] = []
     for sample in samples:
         inputs = {info.name: sample.inputs[info.name] for info in wiring.inputs}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emx_cgen.harness.ulp import is_float
+from emx_cgen.comparing.ulp import is_float
 from emx_cgen.verification.judgement import Results, tensors_of
 
 _MOST_COUNTED = 4096  # elements of each tensor

@@ -13,11 +13,11 @@ from typing import Any, Literal
 import numpy as np
 import onnx
 
+from emx_cgen.comparing.compare import Comparison, Criterion, UlpLimit, combine, compare
+from emx_cgen.comparing.ulp import is_float
 from emx_cgen.compiler import compile_model
 from emx_cgen.errors import ExplainedError, NoReferenceError
 from emx_cgen.frontend.loading import Model
-from emx_cgen.harness.compare import Comparison, Criterion, UlpLimit, combine, compare
-from emx_cgen.harness.ulp import is_float
 from emx_cgen.options import Options
 from emx_cgen.protos import all_nodes, node_label, node_name
 from emx_cgen.runner.executable import Executable
@@ -88,9 +88,8 @@ class Examiner:
 
     def __init__(self, subject: Subject, trial: Trial, progress: Progress = lambda _: None) -> None:
         self._subject, self._trial, self._progress, self._proto = subject, trial, progress, subject.proto
-        self._quantizes = any(
-            operators.quantizes(n) for owner in (self._proto.graph, *self._proto.functions) for n in owner.node
-        )
+        bodies = [self._proto.graph.node, *(function.node for function in self._proto.functions)]
+        self._quantizes = any(operators.quantizes(node) for body in bodies for node in body)
         is_narrow = any(x.itemsize < 4 for values in trial.wanted for x in _arrays(values)) or any(
             weight.data_type in (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
             for weight in self._proto.graph.initializer

@@ -143,7 +143,7 @@ def on_terminal(code, **environment):
 def test_a_terminal_gets_colour_and_progress():
     start = "from emx_cgen.cli.console import Console\nimport time\nConsole().warn('w')\n"
     shown = on_terminal(start + "with Console().progress('Compiling') as begin: begin('fusing'); time.sleep(1.2)")
-    assert "\x1b[1;33mwarning:" in shown and "Compiling: fusing" in shown and shown.endswith("\r\x1b[K")
+    assert "\x1b[1;33mwarning:" in shown and "Compiling: fusing" in shown and shown.endswith("\x1b[2K")
     assert on_terminal(start, NO_COLOR="1").strip() == "warning: w"
 
 

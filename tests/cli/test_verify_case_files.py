@@ -7,9 +7,9 @@ import onnx
 import pytest
 from support import parse_model
 
+from emx_cgen.comparing.case_folders import load_data_set, stated_tolerance, tolerance_members
+from emx_cgen.comparing.compare import Tolerance
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.compare import Tolerance
-from emx_cgen.harness.suites.cases import load_data_set, stated_tolerance, tolerance_members
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 from support import floats, parse_model
 
-from emx_cgen.harness.backends import adapters
+from emx_cgen.comparing import engines as adapters
 from emx_cgen.ops import registry
 
 CHAIN = """g (float[N, 3] x) => (float[N, 3] y) {

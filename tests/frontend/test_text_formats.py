@@ -28,7 +28,8 @@ def test_it_gives_the_c_of_what_onnx_loads(tmp_path, suffix):
 def test_external_data_lies_beside_the_text(tmp_path):
     onnx.save(model(), tmp_path / "m.json", save_as_external_data=True, location="w.data", size_threshold=0)
     assert (tmp_path / "w.data").stat().st_size == 16
-    assert files_of(tmp_path / "m.json") == files_of(model())
+    split, whole = (emx_cgen.compile(source).program for source in (tmp_path / "m.json", model()))
+    assert split.without_banner(split.files["model.c"]) == whole.without_banner(whole.files["model.c"])
 
 
 def test_a_binary_model_may_have_any_name(tmp_path):

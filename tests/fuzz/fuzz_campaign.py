@@ -10,8 +10,8 @@ import onnx
 from support import run_onnxruntime
 
 from emx_cgen import backend
+from emx_cgen.comparing.compare import Tolerance, compare
 from emx_cgen.errors import MissingDependencyError, StatusError, UnsupportedError
-from emx_cgen.harness.compare import Tolerance, compare
 
 LONG_RUN = int(os.environ.get("EMX_CGEN_FUZZ_EXAMPLES", "0"))
 LEAST_COMPARED = 0.7  # of the models that were drawn

@@ -12,13 +12,13 @@ from onnx import TensorProto, helper
 
 import emx_cgen
 from emx_cgen.cli import main
+from emx_cgen.comparing.case_folders import DataSet, case_files
 from emx_cgen.files import write_files
 from emx_cgen.harness.records import store
 from emx_cgen.harness.records.entries import Entry
+from emx_cgen.harness.records.expectations import Column, Expectations, Subject
 from emx_cgen.harness.records.runs import Run
-from emx_cgen.harness.records.store import Subject
 from emx_cgen.harness.records.verdicts import Result
-from emx_cgen.harness.suites.cases import DataSet, case_files
 
 MAIN = Subject("some.backend", "native")
 HOSTILE = "<img src=x onerror=alert(1)></script> | `tick` **bold** [link](http://a.test) @someone \\|"
@@ -41,7 +41,7 @@ def run_of(entries, subject=MAIN, size=None, onnx="1.24.0"):
 
 
 def write_expectations(folder, entries, **members):
-    expectations = store.Expectations(store.Column(MAIN, "1.24.0", entries), **members)
+    expectations = Expectations(Column(MAIN, "1.24.0", entries), **members)
     write_files({folder / name: text for name, text in store.render(expectations).items()})
     return folder
 

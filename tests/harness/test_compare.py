@@ -2,8 +2,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from emx_cgen.harness.compare import Tolerance, UlpLimit, compare, compare_outputs
-from emx_cgen.harness.ulp import ulp_distance
+from emx_cgen.comparing.compare import Tolerance, UlpLimit, compare, compare_outputs
+from emx_cgen.comparing.ulp import ulp_distance
 
 NARROW = ["bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"]
 NARROW += ["float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn", "float16"]

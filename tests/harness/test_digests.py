@@ -7,10 +7,10 @@ import pytest
 from harness_support import MAIN, Project, cli, edit, failing, passing, run_of, snapshot, write_expectations
 
 from emx_cgen.errors import HarnessError
+from emx_cgen.harness.gate.update import record
 from emx_cgen.harness.records import store
 from emx_cgen.harness.records.digests import Bits, agreement, contradiction
-from emx_cgen.harness.records.store import Subject
-from emx_cgen.harness.records.update import record
+from emx_cgen.harness.records.expectations import Subject
 from emx_cgen.harness.records.verdicts import Result
 from emx_cgen.harness.suites.fingerprint import digest_of
 

@@ -10,7 +10,7 @@ import sys
 import pytest
 from harness_support import Project, cli, snapshot, write_case
 
-from emx_cgen.harness.backends.adapters import OnnxRuntime, Reference
+from emx_cgen.comparing.engines import OnnxRuntime, Reference
 from emx_cgen.harness.running.execute import Executor
 from emx_cgen.harness.suites.cases import find_cases
 from emx_cgen.harness.suites.official import official_cases

@@ -13,16 +13,18 @@ from emx_cgen.ir import statements as st
 from emx_cgen.ir.build import building, pinned_copy
 from emx_cgen.ir.expr import make, variable
 from emx_cgen.ir.graph import Branch, Exit, Graph, Map, Port
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.tensor import Alias, Sharing, Storage, dense_tensor
 from emx_cgen.ir.verifier import InvalidIRError, verify
 from emx_cgen.options import Options
 from emx_cgen.pipeline import Stage
+from emx_cgen.targets import GENERIC
 
 
 @pytest.fixture
 def g():
     x, ids = dense_tensor(FLOAT32, [40], "x", Storage.INPUT), dense_tensor(INT32, [1], "ids", Storage.INPUT)
-    with building(Options()) as nodes:
+    with building(Numerics.of(Options(), GENERIC)) as nodes:
         a = compute([40], lambda i: -x[i])
         b = compute([40], lambda i: call("exp", a[i]))
         require((ids[0] >= 0) & (ids[0] < 40), "it is out of range", Status.INDEX_OUT_OF_RANGE)

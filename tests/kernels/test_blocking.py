@@ -6,10 +6,11 @@ from support import assert_close, floats, parse_model, run_compiled, run_onnxrun
 
 import emx_cgen
 from emx_cgen import backend
-from emx_cgen.kernels import products, vector
+from emx_cgen.kernels import blocking, products, vector
 from emx_cgen.kernels.tiles import choose_vector_tile
-from emx_cgen.targets import find_target
+from emx_cgen.targets import Target, find_target
 
+WIDE = Target("wide", vector_bytes=64, registers=32)
 pytestmark = pytest.mark.skipif(not find_target("native").lanes, reason="needs a host with vectors")
 
 DEEP = 33_001  # a panel of one vector's width then has more than 512 KiB
@@ -44,10 +45,10 @@ def test_bands_and_parts(options, monkeypatch):
         products._RegisterTiles, "emit", lambda plan, *rest: blocked_plans.append(plan) or emit(plan, *rest)
     )
     blocked = backend.prepare(BLOCKED, cc="gcc", sanitize=True, **options)
-    assert len({plan.out for plan in blocked_plans if plan.band}) >= 2
-    assert len({plan.out for plan in blocked_plans if plan.parts > 1}) == 2
-    monkeypatch.setattr(products, "choose_band", lambda *_: None)
-    monkeypatch.setattr(products, "choose_parts", lambda *_: 1)
+    assert len({plan.out for plan in blocked_plans if plan.tiling.band}) >= 2
+    assert len({plan.out for plan in blocked_plans if plan.tiling.parts > 1}) == 2
+    monkeypatch.setattr(blocking, "choose_band", lambda *_: None)
+    monkeypatch.setattr(blocking, "choose_parts", lambda *_: 1)
     plain = backend.prepare(BLOCKED, cc="gcc", sanitize=True, **options)
     for sizes in [(401, 19, 8)] + [(1, 1, 6), (193, 2, 7), (7, 200, 6)] * ("input_dims" not in options):
         got = list(blocked.run(feeds(*sizes)))
@@ -83,13 +84,13 @@ def test_depthwise_pixels_that_would_crowd_the_cache():
 
 @pytest.mark.parametrize(("depth", "rows", "tallest"), [(1024, 26, 8), (1000, 26, 13), (1000, 260, 8)])
 def test_rows_that_would_crowd_the_cache_make_low_tiles(depth, rows, tallest):
-    tile = choose_vector_tile(rows, 1024, depth, lanes=16, registers=32)
+    tile = choose_vector_tile(rows, 1024, depth, WIDE)
     assert tile.rows == tallest if tallest > 8 else tile.rows <= tallest
 
 
 @pytest.mark.parametrize(("columns", "depth", "lanes"), [(8, 64, 8), (9, 64, 16), (15, 64, 16), (9, 63, 8)])
 def test_a_deep_sum_takes_one_partly_empty_vector(columns, depth, lanes):
-    assert choose_vector_tile(100, columns, depth, lanes=16, registers=32, may_overhang=True).lanes == lanes
+    assert choose_vector_tile(100, columns, depth, WIDE, may_overhang=True).lanes == lanes
 
 
 @pytest.mark.parametrize("columns", [5, 7, 9, 15])

@@ -11,6 +11,7 @@ from support import assert_close, floats, make_model, run_compiled, run_onnxrunt
 import emx_cgen
 from emx_cgen import backend
 from emx_cgen.ir import FLOAT32, FLOAT64, INT32, INT64
+from emx_cgen.ir.attention import Attention
 from emx_cgen.kernels import registry
 from emx_cgen.targets import find_target
 
@@ -29,6 +30,7 @@ PROBLEMS = [
     ((1, 5, 23), (8, 5, 4), {"pads": [3, 0]}),
     ((1, 2, 4, 5, 6), (6, 2, 2, 2, 3), {}),
     ((2, 18, 9, 11), (21, 18, 3, 3), {"pads": [1, 1, 1, 1]}),
+    ((1, 33, 11, 13), (35, 33, 3, 3), {"pads": [1, 1, 1, 1]}),
     ((1, 19, 7, 11), (19, 1, 3, 3), {"group": 19, "pads": [1, 1, 1, 1]}),
     ((2, 8, 9, 10), (8, 1, 3, 2), {"group": 8, "strides": [2, 2], "dilations": [1, 2], "pads": [0, 1, 1, 0]}),
     ((1, 16, 5, 3), (1, 16, 3, 3), {"pads": [1, 1, 1, 1]}),
@@ -70,7 +72,7 @@ def quantized_model():
         inputs[f"x{n}"] = random.integers(limits.min, limits.max, x_shape, dtype, endpoint=True)
         weights[f"w{n}"] = random.integers(-128, 127, w_shape, np.int8, endpoint=True)
         weights[f"scale{n}"] = 2 ** random.integers(-6, -3, w_shape[channel]).astype(np.float32)
-        weights[f"zero{n}"] = dtype(limits.min + 17 * n)
+        weights[f"zero{n}"] = dtype(limits.min + 15 * n)
         weights[f"b{n}"] = np.rint(floats(*bias_shape(w_shape, attributes)) * 16)
         nodes += [
             make_node("DequantizeLinear", [f"x{n}", "x_scale", f"zero{n}"], [f"real_x{n}"]),
@@ -86,8 +88,8 @@ def quantized_model():
 def declarations():
     """Each kernel and accumulator, on one target of each kind that has the kernel's features."""
     for kernel in registry.all_kernels():
-        if kernel.decodes:
-            continue  # test_coded_weights.py has these
+        if kernel.decodes or kernel.takes is Attention:
+            continue  # test_coded_weights.py and test_attention_kernel.py have these
         targets = [target for name in TARGETS if kernel.features <= (target := find_target(name)).features]
         kinds = {(t.bare_metal, t.vector_bytes if kernel.features else 0, t.registers): t for t in reversed(targets)}
         if not kernel.features:
@@ -109,7 +111,11 @@ def declarations():
 def test_kernel_agrees_with_onnxruntime(kernel, accumulator, target, monkeypatch):
     monkeypatch.setattr(registry, "all_kernels", lambda: (kernel,))
     model, inputs = quantized_model() if accumulator is INT32 else float_model(np.float32)
-    options = {"target": target, "fp32_accumulation_strategy": "fp64" if accumulator is FLOAT64 else "simple"}
+    options = {
+        "target": target,
+        "relaxed_numerics": kernel.is_relaxed,
+        "fp32_accumulation_strategy": "fp64" if accumulator is FLOAT64 else "simple",
+    }
     assert kernel.name in {step.kernel for step in emx_cgen.compile(model, **options).program.plan.steps}
     got = run_compiled(model, inputs, **options)
     want = run_onnxruntime(model, inputs)

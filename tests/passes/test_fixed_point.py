@@ -2,7 +2,7 @@ import re
 
 import numpy as np
 import pytest
-from firmware_support import Quantized, codes, compile_folder, require_target, small_classifier, tensor_in
+from firmware_support import NETWORKS, Quantized, codes, require_target, small_classifier
 from support import assert_close, run_compiled, run_onnxruntime
 
 import emx_cgen
@@ -114,14 +114,14 @@ def test_a_network_links_on_cortex_m0_without_a_float_routine():
     assert_close(got, run_onnxruntime(q.model(), q.inputs), 0, 1)
 
 
-@pytest.mark.parametrize("name", ["kws", "resnet8", "vww", "ad"])
-def test_mlperf_models_are_integer_only_on_cortex_m0(name):
+@pytest.mark.parametrize("name", NETWORKS)
+def test_whole_networks_are_integer_only_on_cortex_m0(name):
     require_target("cortex-m0")
-    compilation, data_sets = compile_folder(f"mlperf_{name}_int8", target="cortex-m0", profile=INT)
+    q = NETWORKS[name]()
+    compilation = emx_cgen.compile(q.model(), target="cortex-m0", profile=INT)
     assert float_routines(compilation) == []
-    executable = Executable(compilation.program, compilation.target, BuildOptions())
-    for data_set in data_sets:
-        assert_close(executable.run([tensor_in(data_set, "input")]), [tensor_in(data_set, "output")], 0, 1)
+    got = Executable(compilation.program, compilation.target, BuildOptions()).run(list(q.inputs.values()))
+    assert_close(got, run_onnxruntime(q.model(), q.inputs), 0, 1)
 
 
 def test_constants_on_the_left_and_scales_for_each_channel_after_a_clip():

@@ -219,7 +219,7 @@ def test_the_graphs_that_it_takes(body, count):
 def test_elsewhere_the_c_is_as_without_the_search(form, options, monkeypatch):
     model, options = square(PLAIN, **{"outputs": "a", **form}), {"target": X86, **options}
     checksum = emx_cgen.compile(model, **options).program.checksum
-    monkeypatch.setattr("emx_cgen.passes.attention.recognise_attention", lambda *_: None)
+    monkeypatch.setattr("emx_cgen.kernels.planning.recognise_attention", lambda *_: None)
     assert checksum == emx_cgen.compile(model, **options).program.checksum
 
 

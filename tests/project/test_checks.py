@@ -2,8 +2,13 @@
 
 import configparser
 import re
+import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,3 +27,11 @@ def test_the_script_and_the_workflow_run_the_same_slices():
     workflow = (ROOT / ".github/workflows/conformance.yml").read_text()
     sliced = re.findall(r'"args": "([^"]*)", "slice": "([^"]*)"', workflow)
     assert {(part, arguments) for arguments, part in sliced} >= set(script) > set()
+
+
+@pytest.mark.parametrize(("reason", "status"), [("this CPU cannot run it", 0), ("gcc was not found", 1)])
+def test_ci_fails_on_a_skip_that_it_does_not_list(tmp_path, reason, status):
+    shutil.copy(ROOT / "tests/conftest.py", tmp_path)
+    (tmp_path / "test_it.py").write_text(f"import pytest\ndef test_it(): pytest.skip({reason!r})")
+    command = [sys.executable, "-m", "pytest", f"--allowed-skips={ROOT / '.ci/allowed_skips.txt'}"]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == status

@@ -10,13 +10,14 @@ import pytest
 from support import assert_close, run_onnxruntime
 
 from emx_cgen import backend
-from emx_cgen.harness.compare import Tolerance, compare
-from emx_cgen.harness.suites.cases import load_case_folder, load_tolerance
+from emx_cgen.comparing.case_folders import load_case_folder, load_tolerance
+from emx_cgen.comparing.compare import Tolerance, compare
 from emx_cgen.protos import fed_inputs
 
-CORPUS = Path(os.environ.get("EMX_CGEN_CORPUS") or Path(__file__).parents[3] / "shared")
-FOLDERS = [path.parent for kind in ("models", "cases") for path in sorted(CORPUS.glob(f"{kind}/*/model.onnx"))]
-NO_CORPUS = pytest.param(None, marks=pytest.mark.skip(reason="set EMX_CGEN_CORPUS to a folder with models/ or cases/"))
+CORPUS = os.environ.get("EMX_CGEN_CORPUS")
+FOLDERS = [path.parent for path in sorted(Path(CORPUS).glob("*/model.onnx"))] if CORPUS else []
+pytestmark = pytest.mark.slow
+NO_CORPUS = pytest.param(None, marks=pytest.mark.skip(reason="set EMX_CGEN_CORPUS to a folder of case folders"))
 
 
 @pytest.mark.parametrize("folder", FOLDERS or [NO_CORPUS], ids=lambda folder: folder and folder.name)

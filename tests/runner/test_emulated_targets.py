@@ -8,7 +8,7 @@ from firmware_support import require_target
 from support import assert_matches_onnxruntime, floats, parse_model, run_compiled
 
 import emx_cgen
-from emx_cgen.errors import MissingDependencyError, RunError, UnsupportedError
+from emx_cgen.errors import BuildError, MissingDependencyError, RunError, UnsupportedError
 from emx_cgen.runner import machines
 from emx_cgen.runner.counting import count_instructions
 from emx_cgen.runner.executable import Executable
@@ -75,6 +75,16 @@ def test_a_missing_tool_is_told_with_its_package(target, tool, package, monkeypa
     monkeypatch.setattr(shutil, "which", lambda name: None if name == tool else which(name))
     with pytest.raises(MissingDependencyError, match=f"{tool} was not found.*apt-get install {package}"):
         run_compiled(NEGATE, [floats(3)], target=target)
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "rv32imac", "powerpc"])
+def test_a_missing_header_is_a_failure_and_no_skip(target):
+    require_target(target)
+    program = emx_cgen.compile(NEGATE, target=target).program
+    program.files["model.c"] += "#include <emx_absent.h>\n"
+    with pytest.raises(BuildError, match=r"emx_absent\.h") as raised:
+        Executable(program, find_target(target), BuildOptions())
+    assert not raised.value.missing_dependency
 
 
 def test_a_host_library_is_a_dependency_on_the_host_and_a_refusal_on_a_board():

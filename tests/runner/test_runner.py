@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import diskcache
 import numpy as np
 import pytest
 from support import floats, parse_model
@@ -60,10 +61,17 @@ def test_inputs_that_do_not_fit_are_refused(inputs):
         backend.run_model(RELU, inputs)
 
 
+def test_a_corrupt_cache_is_only_a_miss(cache_folder):
+    cache_folder.mkdir()
+    (cache_folder / "cache.db").write_text("no database" * 99)
+    np.testing.assert_array_equal(backend.run_model(RELU, [np.float32([-1, 0, 2])])[0], [0, 0, 2])
+
+
 def test_a_corrupt_cache_entry_is_built_again(cache_folder):
     backend.prepare(RELU)
-    (entry,) = cache_folder.iterdir()
-    entry.write_bytes(entry.read_bytes()[:-100])
+    with diskcache.Cache(cache_folder) as entries:
+        (key,) = entries
+        entries[key] = entries[key][:-100]
     np.testing.assert_array_equal(backend.run_model(RELU, [np.float32([-1, 0, 2])])[0], [0, 0, 2])
 
 
@@ -81,7 +89,7 @@ def test_the_cache_drops_its_oldest_entries(cache_folder, monkeypatch):
     cache = BuildCache()
     for number in range(12):
         cache.put(str(number), bytes(200_000))
-    assert sum(entry.stat().st_size for entry in cache_folder.iterdir()) <= 2**20
+    assert sum(entry.stat().st_size for entry in cache_folder.rglob("*.val")) <= 2**20
     assert cache.get("11") is not None and cache.get("0") is None
 
 

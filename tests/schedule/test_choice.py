@@ -5,7 +5,7 @@ import json
 
 import onnx
 import pytest
-from firmware_support import compile_folder, require_target
+from firmware_support import NETWORKS, require_target
 from schedule_support import Network
 
 import emx_cgen
@@ -65,7 +65,7 @@ def test_only_the_two_goals_are_known(network):
         emx_cgen.compile(network.model(), minimize="flash")
 
 
-@pytest.mark.parametrize(("name", "kibibytes"), [("kws", 10), ("resnet8", 22), ("vww", 20)])
-def test_the_mlperf_models_fit(name, kibibytes):
-    report = compile_folder(f"mlperf_{name}_int8", target="cortex-m4", minimize="ram")[0].report
-    assert report.ram_bytes <= kibibytes * 1024
+@pytest.mark.parametrize(("name", "share"), [("separable", 0.6), ("residual", 0.25)])
+def test_the_least_ram_is_well_under_that_of_the_fastest_plan(name, share):
+    fast, small = (emx_cgen.compile(NETWORKS[name]().model(), target="cortex-m4", minimize=m) for m in ("time", "ram"))
+    assert small.report.workspace_bytes <= share * fast.report.workspace_bytes

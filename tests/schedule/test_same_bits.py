@@ -9,12 +9,13 @@ from support import floats, parse_model
 import emx_cgen
 from emx_cgen.ir import FLOAT32, call, compute
 from emx_cgen.ir.build import building
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.tensor import dense_tensor
 from emx_cgen.options import Options
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.toolchain import BuildOptions
 from emx_cgen.schedule.sweeps import sweep_of
-from emx_cgen.targets import find_target
+from emx_cgen.targets import GENERIC, find_target
 
 PLAIN = BuildOptions(strict_warnings=True, cflags=("-O0",))
 SANITIZED = BuildOptions(sanitize=True, strict_warnings=True, cflags=("-O0",))
@@ -84,9 +85,9 @@ def test_winograd_runs_in_whole_patches():
 def test_a_cut_moves_no_float_from_a_vector_to_a_scalar(width, is_cut):
     """Whole, the 8 rows are one loop of vectors. A row of 3 is shorter than any vector."""
     x = dense_tensor(FLOAT32, (8, width))
-    with building(Options()) as nodes:
+    with building(numerics := Numerics.of(Options(), GENERIC)) as nodes:
         compute(x.shape, lambda i, j: call("tanh", x[i, j]))
-    assert sweep_of(nodes[0]) and bool(sweep_of(nodes[0], lanes=8)) == is_cut
+    assert sweep_of(nodes[0], 0, numerics) and bool(sweep_of(nodes[0], 8, numerics)) == is_cut
 
 
 @pytest.mark.parametrize("is_integer", [True, False])

@@ -1,10 +1,12 @@
 /* Decoding compact weights in GNU vectors. The conventions are those of vectors.c. */
 
+//: emx_field_xN: EMX_VECTOR emx_i32xN emx_u32xN
 EMX_VECTOR emx_i32xN emx_field_xN(emx_i32xN words, int32_t shift, int32_t mask)
 {
     return (emx_i32xN)((emx_u32xN)words >> shift) & mask;
 }
 
+//: emx_quantize_block_xN: EMX_VECTOR float emx_f32xN emx_splat_xN emx_max_xN emx_fabs_xN emx_max_lanes_xN emx_i32xN emx_splat_int_xN emx_round_clamp_xN emx_store_bytes_xN emx_add_lanes_xN
 /* Rounds a block to codes of -127 to 127. The factors are its scale, and the sum of its codes times `zero`. */
 EMX_VECTOR void emx_quantize_block_xN(int8_t *codes, float *factors, const float *x, ptrdiff_t length, float zero)
 {
@@ -25,6 +27,7 @@ EMX_VECTOR void emx_quantize_block_xN(int8_t *codes, float *factors, const float
     factors[1] = emx_add_lanes_xN(__builtin_convertvector(sums, emx_f32xN)) * zero;
 }
 
+//: emx_dot_codes_avx2: EMX_VECTOR emx_i32x8 emx_splat_word_x8 emx_i16x16 emx_u32x8
 /* Each lane has four codes of at most 4 bits. Their products with x[0..3] join its two int16. */
 EMX_VECTOR emx_i32x8 emx_dot_codes_avx2(emx_i32x8 pairs, emx_i32x8 codes, const int8_t *x)
 {
@@ -39,6 +42,7 @@ EMX_VECTOR emx_i32x8 emx_dot_codes_avx2(emx_i32x8 pairs, emx_i32x8 codes, const 
 #endif
 }
 
+//: emx_sum_pairs_avx2: EMX_VECTOR emx_i32x8 emx_splat_int_x8 emx_u32x8
 EMX_VECTOR emx_i32x8 emx_sum_pairs_avx2(emx_i32x8 pairs)
 {
 #if defined(__AVX2__)
@@ -50,6 +54,7 @@ EMX_VECTOR emx_i32x8 emx_sum_pairs_avx2(emx_i32x8 pairs)
 #endif
 }
 
+//: emx_dot_codes_neon: EMX_VECTOR emx_i32x4 emx_i16x8 emx_i8x16
 /* The first half of the codes has two for each lane, which meet x[0..1]. The second half meets x[2..3]. */
 EMX_VECTOR emx_i32x4 emx_dot_codes_neon(emx_i32x4 pairs, emx_i32x4 codes, const int8_t *x)
 {
@@ -71,6 +76,7 @@ EMX_VECTOR emx_i32x4 emx_dot_codes_neon(emx_i32x4 pairs, emx_i32x4 codes, const 
 #endif
 }
 
+//: emx_sum_pairs_neon: EMX_VECTOR emx_i32x4 emx_u32x4
 EMX_VECTOR emx_i32x4 emx_sum_pairs_neon(emx_i32x4 pairs)
 {
 #if defined(__aarch64__)
@@ -82,6 +88,7 @@ EMX_VECTOR emx_i32x4 emx_sum_pairs_neon(emx_i32x4 pairs)
 #endif
 }
 
+//: emx_dot_codes_dotprod: EMX_VECTOR emx_i32x4 emx_dot_signed_quads emx_load_word
 /* Each lane has four codes. Their products with x[0..3] join its one int32. */
 EMX_VECTOR emx_i32x4 emx_dot_codes_dotprod(emx_i32x4 sums, emx_i32x4 codes, const int8_t *x)
 {

@@ -1,5 +1,6 @@
 /* Exact conversion between numbers and text, without the C library's locale, heap or formatted I/O. */
 
+//: emx_decimal:
 /* 0.d1 d2 d3 ... times 10 to the `point`. 800 digits hold any double, and any tie between two. */
 typedef struct {
     unsigned char digits[800];
@@ -7,6 +8,7 @@ typedef struct {
     bool inexact; /* further digits were dropped */
 } emx_decimal;
 
+//: emx_decimal_push: emx_decimal
 static inline void emx_decimal_push(emx_decimal *number, unsigned digit)
 {
     if (number->count == 0 && digit == 0) {
@@ -18,6 +20,7 @@ static inline void emx_decimal_push(emx_decimal *number, unsigned digit)
     }
 }
 
+//: emx_decimal_scale: emx_decimal emx_decimal_push
 /* Multiplies by 2 to the `power`. */
 static inline void emx_decimal_scale(emx_decimal *number, int power)
 {
@@ -50,6 +53,7 @@ static inline void emx_decimal_scale(emx_decimal *number, int power)
     }
 }
 
+//: emx_decimal_head: emx_decimal
 /* The first `places` digits as a whole number, which saturates. `nearest` rounds half to even, and else it truncates. */
 static inline uint64_t emx_decimal_head(const emx_decimal *number, int places, bool nearest)
 {
@@ -71,6 +75,7 @@ static inline uint64_t emx_decimal_head(const emx_decimal *number, int places, b
     return whole + (number->digits[places] > 5 || (number->digits[places] == 5 && (beyond_half || whole % 2 != 0)));
 }
 
+//: emx_decimal_set: emx_decimal emx_decimal_push
 static inline void emx_decimal_set(emx_decimal *number, uint64_t whole, int exponent)
 {
     number->count = 0;
@@ -81,6 +86,7 @@ static inline void emx_decimal_set(emx_decimal *number, uint64_t whole, int expo
     }
 }
 
+//: emx_decimal_round exact: double emx_decimal emx_decimal_scale emx_decimal_head
 /* The nearest float of `bits` significant bits, whose least normal value is 2 to the `least`. It uses the number up. */
 static inline double emx_decimal_round(emx_decimal *number, int bits, int least)
 {
@@ -98,6 +104,7 @@ static inline double emx_decimal_round(emx_decimal *number, int bits, int least)
     return ldexp((double)emx_decimal_head(number, number->point, true), exponent - bits);
 }
 
+//: emx_decimal_parse: emx_decimal emx_string emx_string_length emx_is_space emx_decimal_set emx_decimal_push
 /* Returns 'd' for digits, 'i' for infinity, 'n' for NaN, and 0 for anything else. */
 static inline int emx_decimal_parse(emx_decimal *number, bool *negative, emx_string text)
 {
@@ -143,6 +150,7 @@ static inline int emx_decimal_parse(emx_decimal *number, bool *negative, emx_str
     return has_digit && *at == 0 ? 'd' : 0;
 }
 
+//: emx_text_to_float exact: double emx_string emx_decimal emx_decimal_parse emx_decimal_round
 static inline bool emx_text_to_float(double *out, emx_string text, int bits, int least)
 {
     emx_decimal number;
@@ -153,6 +161,7 @@ static inline bool emx_text_to_float(double *out, emx_string text, int bits, int
     return kind != 0;
 }
 
+//: emx_text_to_integer: emx_string emx_decimal emx_decimal_parse emx_decimal_head
 /* Truncates, and saturates at `most` and at minus `most_negative`. A negative result is in two's complement. */
 static inline bool emx_text_to_integer(uint64_t *out, emx_string text, uint64_t most, uint64_t most_negative)
 {
@@ -167,6 +176,7 @@ static inline bool emx_text_to_integer(uint64_t *out, emx_string text, uint64_t 
     return true;
 }
 
+//: emx_decimal_print: emx_string emx_decimal emx_string_append
 /* Appends the digits from `first` up to `last`, with zeros where the number has none. */
 static inline bool emx_decimal_print(emx_string *out, size_t *length, const emx_decimal *number, int first, int last)
 {
@@ -179,6 +189,7 @@ static inline bool emx_decimal_print(emx_string *out, size_t *length, const emx_
     return true;
 }
 
+//: emx_integer_to_text: emx_string emx_decimal emx_decimal_set emx_string_append emx_decimal_print
 static inline bool emx_integer_to_text(emx_string *out, uint64_t bits, bool negative)
 {
     emx_decimal number;
@@ -189,6 +200,7 @@ static inline bool emx_integer_to_text(emx_string *out, uint64_t bits, bool nega
         && emx_decimal_print(out, &length, &number, 0, bits ? number.point : 1);
 }
 
+//: emx_float_to_text exact: emx_string double emx_decimal emx_string_append emx_decimal_set emx_decimal_scale emx_decimal_head emx_decimal_round emx_decimal_print
 /* With `places` of 0 it writes the fewest digits that read back as the same float; otherwise it acts as %g does. */
 static inline bool emx_float_to_text(emx_string *out, double value, int bits, int least, int places)
 {

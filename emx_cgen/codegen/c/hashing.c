@@ -1,11 +1,13 @@
 /* MurmurHash3, in its 32-bit form. */
 
+//: emx_murmur_scramble:
 static inline uint32_t emx_murmur_scramble(uint32_t word)
 {
     const uint32_t spread = word * 0xCC9E2D51u;
     return ((spread << 15u) | (spread >> 17u)) * 0x1B873593u;
 }
 
+//: emx_murmur_word: emx_murmur_scramble
 /* Takes four more bytes into a hash. */
 static inline uint32_t emx_murmur_word(uint32_t hash, uint32_t word)
 {
@@ -13,6 +15,7 @@ static inline uint32_t emx_murmur_word(uint32_t hash, uint32_t word)
     return (((mixed << 13u) | (mixed >> 19u)) * 5u) + 0xE6546B64u;
 }
 
+//: emx_murmur_finish:
 static inline uint32_t emx_murmur_finish(uint32_t hash, uint32_t byte_count)
 {
     uint32_t mixed = hash ^ byte_count;
@@ -21,6 +24,7 @@ static inline uint32_t emx_murmur_finish(uint32_t hash, uint32_t byte_count)
     return mixed ^ (mixed >> 16u);
 }
 
+//: emx_murmur_string: emx_string emx_string_length emx_murmur_word emx_murmur_finish emx_murmur_scramble
 static inline uint32_t emx_murmur_string(emx_string text, uint32_t seed)
 {
     const size_t length = emx_string_length(&text);

@@ -1,5 +1,6 @@
 /* The decoders that rest on the system's libraries. Those use the heap. */
 
+//: emx_jpeg_fail -ljpeg:
 /* link: -ljpeg */
 #include <setjmp.h>
 #include <stdio.h>
@@ -10,6 +11,7 @@ static void emx_jpeg_fail(j_common_ptr decoder)
     longjmp(*(jmp_buf *)decoder->client_data, 1);
 }
 
+//: emx_jpeg_message: emx_jpeg_fail
 /* The library would make up the pixels of a truncated file, and only warn. */
 static void emx_jpeg_message(j_common_ptr decoder, int level)
 {
@@ -18,6 +20,7 @@ static void emx_jpeg_message(j_common_ptr decoder, int level)
     }
 }
 
+//: emx_jpeg_rows: emx_image emx_image_sized
 static bool emx_jpeg_rows(emx_image *image, j_decompress_ptr decoder)
 {
     jpeg_create_decompress(decoder);
@@ -42,6 +45,7 @@ static bool emx_jpeg_rows(emx_image *image, j_decompress_ptr decoder)
     return true;
 }
 
+//: emx_jpeg_guarded: emx_image emx_jpeg_rows
 /* Apart from its caller, whose variables a longjmp would leave indeterminate. */
 static bool emx_jpeg_guarded(emx_image *image, j_decompress_ptr decoder)
 {
@@ -53,6 +57,7 @@ static bool emx_jpeg_guarded(emx_image *image, j_decompress_ptr decoder)
     return emx_jpeg_rows(image, decoder);
 }
 
+//: emx_decode_jpeg: emx_image emx_jpeg_fail emx_jpeg_message emx_jpeg_guarded
 static bool emx_decode_jpeg(emx_image *image)
 {
     struct jpeg_decompress_struct decoder;
@@ -66,6 +71,7 @@ static bool emx_decode_jpeg(emx_image *image)
     return valid;
 }
 
+//: emx_png_fail -lpng:
 /* link: -lpng */
 #include <png.h>
 static void emx_png_fail(png_structp decoder, png_const_charp message)
@@ -74,12 +80,14 @@ static void emx_png_fail(png_structp decoder, png_const_charp message)
     png_longjmp(decoder, 1);
 }
 
+//: emx_png_warn:
 static void emx_png_warn(png_structp decoder, png_const_charp message)
 {
     (void)decoder;
     (void)message;
 }
 
+//: emx_png_read: emx_image_read emx_png_fail
 static void emx_png_read(png_structp decoder, png_bytep to, size_t count)
 {
     if (emx_image_read(png_get_io_ptr(decoder), to, count) != count) {
@@ -87,6 +95,7 @@ static void emx_png_read(png_structp decoder, png_bytep to, size_t count)
     }
 }
 
+//: emx_png_rows: emx_image emx_png_read emx_image_sized
 static bool emx_png_rows(emx_image *image, png_structp decoder, png_infop info)
 {
     png_set_read_fn(decoder, image, emx_png_read);
@@ -105,6 +114,7 @@ static bool emx_png_rows(emx_image *image, png_structp decoder, png_infop info)
     return valid;
 }
 
+//: emx_png_guarded: emx_image emx_png_rows
 static bool emx_png_guarded(emx_image *image, png_structp decoder, png_infop info)
 {
     if (setjmp(png_jmpbuf(decoder)) != 0) {
@@ -113,6 +123,7 @@ static bool emx_png_guarded(emx_image *image, png_structp decoder, png_infop inf
     return emx_png_rows(image, decoder, info);
 }
 
+//: emx_decode_png: emx_image emx_png_fail emx_png_warn emx_png_guarded
 static bool emx_decode_png(emx_image *image)
 {
     png_structp decoder = png_create_read_struct(PNG_LIBPNG_VER_STRING, NULL, emx_png_fail, emx_png_warn);
@@ -122,6 +133,7 @@ static bool emx_decode_png(emx_image *image)
     return valid;
 }
 
+//: emx_decode_webp -lwebp: emx_image emx_image_sized
 /* link: -lwebp */
 #include <webp/decode.h>
 static bool emx_decode_webp(emx_image *image)
@@ -136,6 +148,7 @@ static bool emx_decode_webp(emx_image *image)
     return (image->rgb == NULL) || (WebPDecodeRGBInto(image->data, image->size, image->rgb, bytes, width * 3) != NULL);
 }
 
+//: emx_tiff_read -ltiff: emx_image emx_image_read
 /* link: -ltiff */
 #include <tiffio.h>
 static tmsize_t emx_tiff_read(thandle_t handle, void *to, tmsize_t wanted)
@@ -149,11 +162,13 @@ static tmsize_t emx_tiff_read(thandle_t handle, void *to, tmsize_t wanted)
     return (tmsize_t)count;
 }
 
+//: emx_tiff_size: emx_image
 static toff_t emx_tiff_size(thandle_t image)
 {
     return ((emx_image *)image)->size;
 }
 
+//: emx_tiff_seek: emx_image emx_image_seek
 static toff_t emx_tiff_seek(thandle_t handle, toff_t offset, int origin)
 {
     emx_image *const image = handle;
@@ -161,12 +176,14 @@ static toff_t emx_tiff_seek(thandle_t handle, toff_t offset, int origin)
     return emx_image_seek(image, position) ? position : (toff_t)-1;
 }
 
+//: emx_tiff_close:
 static int emx_tiff_close(thandle_t image)
 {
     (void)image;
     return 0;
 }
 
+//: emx_tiff_ignore:
 #include <tiffio.h>
 #if TIFFLIB_VERSION >= 20221213 /* older releases can only be silenced for the whole program */
 static int emx_tiff_ignore(TIFF *file, void *context, const char *module, const char *format, va_list arguments)
@@ -180,6 +197,7 @@ static int emx_tiff_ignore(TIFF *file, void *context, const char *module, const 
 }
 #endif
 
+//: emx_tiff_open: emx_image emx_tiff_ignore emx_tiff_read emx_tiff_seek emx_tiff_close emx_tiff_size
 static TIFF *emx_tiff_open(emx_image *image)
 {
 #if TIFFLIB_VERSION >= 20221213
@@ -199,6 +217,7 @@ static TIFF *emx_tiff_open(emx_image *image)
 #endif
 }
 
+//: emx_decode_tiff: emx_image emx_tiff_open emx_image_sized
 static bool emx_decode_tiff(emx_image *image)
 {
     uint32_t height = 0u;
@@ -228,6 +247,7 @@ static bool emx_decode_tiff(emx_image *image)
     return valid;
 }
 
+//: emx_jpeg2000_read -lopenjp2: emx_image_read
 /* link: -lopenjp2 */
 #if defined(__has_include)
 #if __has_include(<openjpeg-2.5/openjpeg.h>)
@@ -245,16 +265,19 @@ static OPJ_SIZE_T emx_jpeg2000_read(void *to, OPJ_SIZE_T wanted, void *image)
     return (count == 0u) ? (OPJ_SIZE_T)-1 : count;
 }
 
+//: emx_jpeg2000_seek: emx_image_seek
 static OPJ_BOOL emx_jpeg2000_seek(OPJ_OFF_T position, void *image)
 {
     return emx_image_seek(image, (uint64_t)position);
 }
 
+//: emx_jpeg2000_skip: emx_image_seek emx_image
 static OPJ_OFF_T emx_jpeg2000_skip(OPJ_OFF_T count, void *image)
 {
     return emx_image_seek(image, ((emx_image *)image)->at + (uint64_t)count) ? count : -1;
 }
 
+//: emx_jpeg2000_sample: double emx_image
 /* Component `c` at a pixel. It may be subsampled. */
 static double emx_jpeg2000_sample(const emx_image *image, const opj_image_t *decoded, size_t pixel, size_t c)
 {
@@ -266,6 +289,7 @@ static double emx_jpeg2000_sample(const emx_image *image, const opj_image_t *dec
     return (((double)plane->data[at] + (plane->sgnd ? (range / 2.0) : 0.0)) * 255.0) / (range - 1.0);
 }
 
+//: emx_jpeg2000_pixels: emx_image double emx_jpeg2000_sample emx_round_clamp
 static bool emx_jpeg2000_pixels(emx_image *image, const opj_image_t *decoded)
 {
     static const double from_chroma[3][2] = {{0.0, 1.402}, {-0.344136, -0.714136}, {1.772, 0.0}};
@@ -285,6 +309,7 @@ static bool emx_jpeg2000_pixels(emx_image *image, const opj_image_t *decoded)
     return valid;
 }
 
+//: emx_decode_jpeg2000: emx_image emx_jpeg2000_read emx_jpeg2000_seek emx_jpeg2000_skip emx_image_sized emx_jpeg2000_pixels
 static bool emx_decode_jpeg2000(emx_image *image)
 {
     opj_dparameters_t parameters;

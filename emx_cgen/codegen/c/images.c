@@ -1,5 +1,6 @@
 /* Decoding images to 8-bit RGB: the common part, BMP and PNM. Alpha is dropped. */
 
+//: emx_image:
 /* A decoder reads only the size while `rgb` is NULL. */
 typedef struct {
     const uint8_t *data;
@@ -10,6 +11,7 @@ typedef struct {
     uint8_t *rgb;
 } emx_image;
 
+//: emx_image_sized: emx_image
 /* Notes the size on the first pass. On the second, the buffer must have been made for it. */
 static bool emx_image_sized(emx_image *image, uint64_t height, uint64_t width)
 {
@@ -21,6 +23,7 @@ static bool emx_image_sized(emx_image *image, uint64_t height, uint64_t width)
     return (height > 0u) && (width > 0u) && (height <= 0x100000u) && (width <= 0x100000u);
 }
 
+//: emx_image_read: emx_image
 static size_t emx_image_read(emx_image *image, void *to, size_t wanted)
 {
     const size_t left = image->size - image->at;
@@ -30,18 +33,21 @@ static size_t emx_image_read(emx_image *image, void *to, size_t wanted)
     return count;
 }
 
+//: emx_image_seek: emx_image
 static bool emx_image_seek(emx_image *image, uint64_t position)
 {
     image->at = (position <= image->size) ? (size_t)position : image->size;
     return position <= image->size;
 }
 
+//: emx_image_level:
 /* A sample of 0 to `most` as one of 0 to 255. */
 static uint8_t emx_image_level(uint64_t sample, uint64_t most)
 {
     return (uint8_t)((sample >= most) ? 255u : (((sample * 255u) + (most / 2u)) / most));
 }
 
+//: emx_bmp_field: emx_image
 /* A little-endian field. Bytes past the end read as 0. */
 static uint32_t emx_bmp_field(const emx_image *image, uint64_t offset, uint32_t bytes)
 {
@@ -52,6 +58,7 @@ static uint32_t emx_bmp_field(const emx_image *image, uint64_t offset, uint32_t 
     return value;
 }
 
+//: emx_decode_bmp: emx_image emx_bmp_field emx_image_sized emx_image_level
 static bool emx_decode_bmp(emx_image *image)
 {
     const uint32_t header = emx_bmp_field(image, 14u, 4u);
@@ -91,6 +98,7 @@ static bool emx_decode_bmp(emx_image *image)
     return true;
 }
 
+//: emx_pnm_number: emx_image
 /* The next number of at most `most_digits` digits, after blanks and comments; -1 if there is none. */
 static int32_t emx_pnm_number(emx_image *image, int most_digits)
 {
@@ -110,6 +118,7 @@ static int32_t emx_pnm_number(emx_image *image, int most_digits)
     return value;
 }
 
+//: emx_pnm_binary: emx_image
 /* The next binary sample, of column `x` if it is a bit; -1 if there is none. */
 static int32_t emx_pnm_binary(emx_image *image, bool is_bit, int32_t most, size_t x)
 {
@@ -125,6 +134,7 @@ static int32_t emx_pnm_binary(emx_image *image, bool is_bit, int32_t most, size_
     return (bytes == 2u) ? (((int32_t)sample[0] * 256) + sample[1]) : sample[0];
 }
 
+//: emx_decode_pnm: emx_image emx_pnm_number emx_image_sized emx_image_seek emx_pnm_binary emx_image_level
 /* P1 to P3 are bits, grey and colour as text, and P4 to P6 the same in binary. */
 static bool emx_decode_pnm(emx_image *image)
 {
@@ -153,6 +163,7 @@ static bool emx_decode_pnm(emx_image *image)
     return true;
 }
 
+//: emx_image_decode: emx_image emx_decode_bmp emx_decode_pnm emx_decode_jpeg emx_decode_png emx_decode_tiff emx_decode_webp emx_decode_jpeg2000
 /* Picks the decoder by the file's first bytes. */
 static bool emx_image_decode(emx_image *image)
 {
@@ -181,6 +192,7 @@ static bool emx_image_decode(emx_image *image)
     return ((memcmp(&head[4], "jP  ", 4u) == 0) || (memcmp(head, "\xFF\x4F", 2u) == 0)) && emx_decode_jpeg2000(image);
 }
 
+//: emx_image_extents: emx_image emx_image_decode
 /* Writes the height and the width. */
 static bool emx_image_extents(const uint8_t *data, ptrdiff_t size, int32_t *extents)
 {
@@ -191,6 +203,7 @@ static bool emx_image_extents(const uint8_t *data, ptrdiff_t size, int32_t *exte
     return valid;
 }
 
+//: emx_image_pixels: emx_image emx_image_decode
 static bool emx_image_pixels(const uint8_t *data, ptrdiff_t size, ptrdiff_t height, ptrdiff_t width, uint8_t *rgb)
 {
     emx_image image = {data, (size_t)size, 0u, (size_t)height, (size_t)width, rgb};

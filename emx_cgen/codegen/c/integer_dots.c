@@ -1,6 +1,6 @@
 /* The inner loops of kernels/integer_dots.py. No sum overflows, and C compilers vectorise each along its depth. */
-/* All of this file must be right where int has 16 bits. */
 
+//: emx_dots_4x2 int16: EMX_EXPANDED EMX_NO_UNROLL EMX_LANE_LOOP EMX_UNROLL
 /* The sums of four windows with each column of weights, two columns at a time. */
 EMX_EXPANDED void emx_dots_4x2(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t row_length,
         ptrdiff_t depth, ptrdiff_t columns)
@@ -27,6 +27,7 @@ EMX_EXPANDED void emx_dots_4x2(int32_t *sums, const int16_t *windows, const int8
     }
 }
 
+//: emx_dots_1x4 int16: EMX_EXPANDED EMX_NO_UNROLL EMX_LANE_LOOP EMX_UNROLL emx_store_sums
 /* One window, as in a dense layer, with four columns at a time. */
 EMX_EXPANDED void emx_dots_1x4(int32_t *sums, const int16_t *window, const int8_t *weights, ptrdiff_t depth,
         ptrdiff_t columns)

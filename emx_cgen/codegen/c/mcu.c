@@ -1,6 +1,6 @@
 /* The inner loops of the integer kernels for microcontrollers, in plain C. kernels/mcu.py describes the layouts. */
-/* All of this file must be right where int has 16 bits. */
 
+//: EMX_SHARED int16:
 /* One copy serves all layers. GCC's early scheduling and unrolling would push the sums out of their registers. */
 #if defined(__clang__) || (defined(__GNUC__) && (__GNUC__ < 8))
 #define EMX_SHARED static __attribute__((noinline))
@@ -11,6 +11,7 @@
 #define EMX_SHARED static
 #endif
 
+//: EMX_EXPANDED int16:
 /* For code that takes its shape from constant arguments. */
 #if defined(__GNUC__)
 #define EMX_EXPANDED static inline __attribute__((always_inline))
@@ -18,6 +19,7 @@
 #define EMX_EXPANDED static inline
 #endif
 
+//: emx_store_sums int16: EMX_EXPANDED EMX_UNROLL
 EMX_EXPANDED void emx_store_sums(int32_t *to, const int32_t *sums, ptrdiff_t count)
 {
     EMX_UNROLL
@@ -26,6 +28,7 @@ EMX_EXPANDED void emx_store_sums(int32_t *to, const int32_t *sums, ptrdiff_t cou
     }
 }
 
+//: emx_centred int16: EMX_EXPANDED
 /* A byte as the number that it stands for, less the zero point. `flip` is 128 for signed bytes, and 0 otherwise. */
 EMX_EXPANDED int16_t emx_centred(uint8_t byte, int32_t flip, int32_t zero)
 {
@@ -34,6 +37,7 @@ EMX_EXPANDED int16_t emx_centred(uint8_t byte, int32_t flip, int32_t zero)
     return (int16_t)centred;
 }
 
+//: emx_gather int16: EMX_SHARED emx_centred
 /* Copies one window, less the zero point, into every `rows`th element. A negative tap is padding. */
 EMX_SHARED void emx_gather(int16_t *window, const void *input, const int32_t *taps, ptrdiff_t tap_count,
         ptrdiff_t channels, int32_t flip, int32_t zero, ptrdiff_t rows)
@@ -56,6 +60,7 @@ EMX_SHARED void emx_gather(int16_t *window, const void *input, const int32_t *ta
     }
 }
 
+//: emx_gather_runs int16: EMX_SHARED emx_centred
 /* Copies one window, less the zero point, in runs that take turns with those of the other rows. */
 EMX_SHARED void emx_gather_runs(int16_t *window, const void *input, const int32_t *taps, ptrdiff_t tap_count,
         ptrdiff_t channels, int32_t flip, int32_t zero, ptrdiff_t rows, ptrdiff_t run)
@@ -73,6 +78,7 @@ EMX_SHARED void emx_gather_runs(int16_t *window, const void *input, const int32_
     }
 }
 
+//: emx_gather_wide int16: EMX_SHARED
 /* As emx_gather_runs, for 16-bit input, which keeps its zero point. */
 EMX_SHARED void emx_gather_wide(int16_t *window, const int16_t *input, const int32_t *taps, ptrdiff_t tap_count,
         ptrdiff_t channels, int16_t padding, ptrdiff_t rows, ptrdiff_t run)
@@ -95,6 +101,7 @@ EMX_SHARED void emx_gather_wide(int16_t *window, const int16_t *input, const int
     }
 }
 
+//: emx_multiply int16: EMX_EXPANDED EMX_UNROLL emx_store_sums
 /* The sums of `rows` windows with each channel, `columns` channels at a time. The depth is a multiple of 4. */
 EMX_EXPANDED void emx_multiply(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
         ptrdiff_t channels, ptrdiff_t rows, ptrdiff_t columns)
@@ -121,6 +128,7 @@ EMX_EXPANDED void emx_multiply(int32_t *sums, const int16_t *windows, const int8
     }
 }
 
+//: emx_multiply_4x2 int16: EMX_SHARED emx_multiply
 /* Eight sums, two weights, an input and the pointers fill the registers of a Cortex-M3. */
 EMX_SHARED void emx_multiply_4x2(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
         ptrdiff_t channels)
@@ -128,6 +136,7 @@ EMX_SHARED void emx_multiply_4x2(int32_t *sums, const int16_t *windows, const in
     emx_multiply(sums, windows, weights, depth, channels, 4, 2);
 }
 
+//: emx_multiply_4x4 int16: EMX_SHARED emx_multiply
 /* For 32 registers. */
 EMX_SHARED void emx_multiply_4x4(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
         ptrdiff_t channels)
@@ -135,6 +144,7 @@ EMX_SHARED void emx_multiply_4x4(int32_t *sums, const int16_t *windows, const in
     emx_multiply(sums, windows, weights, depth, channels, 4, 4);
 }
 
+//: emx_multiply_2x2 int16: EMX_SHARED emx_multiply
 /* For the eight low registers of a Cortex-M0. */
 EMX_SHARED void emx_multiply_2x2(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
         ptrdiff_t channels)
@@ -142,6 +152,7 @@ EMX_SHARED void emx_multiply_2x2(int32_t *sums, const int16_t *windows, const in
     emx_multiply(sums, windows, weights, depth, channels, 2, 2);
 }
 
+//: emx_multiply_1x4 int16: EMX_SHARED emx_multiply
 /* One window, as in a dense layer. */
 EMX_SHARED void emx_multiply_1x4(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
         ptrdiff_t channels)
@@ -149,6 +160,7 @@ EMX_SHARED void emx_multiply_1x4(int32_t *sums, const int16_t *windows, const in
     emx_multiply(sums, windows, weights, depth, channels, 1, 4);
 }
 
+//: emx_depthwise_of int16: EMX_EXPANDED EMX_UNROLL emx_store_sums
 EMX_EXPANDED void emx_depthwise_of(bool is_signed, int32_t *sums, const void *input, const int32_t *taps,
         ptrdiff_t tap_count, ptrdiff_t channels, int32_t zero, const int8_t *weights)
 {
@@ -173,6 +185,7 @@ EMX_EXPANDED void emx_depthwise_of(bool is_signed, int32_t *sums, const void *in
     }
 }
 
+//: emx_depthwise int16: EMX_SHARED emx_depthwise_of
 /* The sums of one pixel of a depthwise convolution, four channels at a time. */
 EMX_SHARED void emx_depthwise(int32_t *sums, const void *input, const int32_t *taps, ptrdiff_t tap_count,
         ptrdiff_t channels, int32_t flip, int32_t zero, const int8_t *weights)
@@ -184,6 +197,7 @@ EMX_SHARED void emx_depthwise(int32_t *sums, const void *input, const int32_t *t
     }
 }
 
+//: emx_depthwise_wide int16: EMX_SHARED EMX_UNROLL emx_store_sums
 /* The same for 16-bit input, which keeps its zero point. */
 EMX_SHARED void emx_depthwise_wide(int32_t *sums, const int16_t *input, const int32_t *taps, ptrdiff_t tap_count,
         ptrdiff_t channels, int16_t padding, const int8_t *weights)
@@ -204,6 +218,7 @@ EMX_SHARED void emx_depthwise_wide(int32_t *sums, const int16_t *input, const in
     }
 }
 
+//: emx_saturate_int8 int16:
 static inline int32_t emx_saturate_int8(int32_t x)
 {
 #if defined(__ARM_FEATURE_SAT) && defined(__GNUC__)
@@ -214,6 +229,7 @@ static inline int32_t emx_saturate_int8(int32_t x)
 #endif
 }
 
+//: emx_saturate_uint8 int16:
 static inline int32_t emx_saturate_uint8(int32_t x)
 {
 #if defined(__ARM_FEATURE_SAT) && defined(__GNUC__)
@@ -224,6 +240,7 @@ static inline int32_t emx_saturate_uint8(int32_t x)
 #endif
 }
 
+//: emx_saturate_int16 int16:
 static inline int32_t emx_saturate_int16(int32_t x)
 {
 #if defined(__ARM_FEATURE_SAT) && defined(__GNUC__)

@@ -1,5 +1,6 @@
 /* The inner loops of the 8-bit kernels for Arm's DSP extension, which multiplies pairs of 16-bit values. */
 
+//: emx_word_at: EMX_EXPANDED
 EMX_EXPANDED uint32_t emx_word_at(const void *address)
 {
     uint32_t word;
@@ -7,11 +8,13 @@ EMX_EXPANDED uint32_t emx_word_at(const void *address)
     return word;
 }
 
+//: emx_put_word: EMX_EXPANDED
 EMX_EXPANDED void emx_put_word(void *address, uint32_t word)
 {
     (void)memcpy(address, &word, sizeof word);
 }
 
+//: emx_dot_pair: EMX_EXPANDED
 /* Adds the products of the low halves and of the high halves. Being volatile keeps these in their order. */
 EMX_EXPANDED int32_t emx_dot_pair(int32_t sum, uint32_t a, uint32_t b)
 {
@@ -20,14 +23,17 @@ EMX_EXPANDED int32_t emx_dot_pair(int32_t sum, uint32_t a, uint32_t b)
     return result;
 }
 
+//: EMX_WIDEN:
 /* Bytes 0 and 2 as signed halves, and bytes 1 and 3. */
 #define EMX_WIDEN(even, odd, word) \
     __asm__ volatile("sxtb16 %0, %2\n\tsxtb16 %1, %2, ror #8" : "=&r"(even), "=r"(odd) : "r"(word))
 
+//: EMX_WIDEN_ADD:
 /* The same for unsigned bytes, each added to a half of `addend`. */
 #define EMX_WIDEN_ADD(even, odd, word, addend) \
     __asm__ volatile("uxtab16 %0, %3, %2\n\tuxtab16 %1, %3, %2, ror #8" : "=&r"(even), "=r"(odd) : "r"(word), "r"(addend))
 
+//: emx_gather_dsp: EMX_SHARED emx_put_word EMX_WIDEN_ADD emx_word_at
 /* Copies one window, less the zero point, four channels at a time. A negative tap is padding. */
 EMX_SHARED void emx_gather_dsp(int16_t *window, const void *input, const int32_t *taps, ptrdiff_t tap_count,
         ptrdiff_t channels, int32_t flip, int32_t zero, ptrdiff_t rows)
@@ -56,6 +62,7 @@ EMX_SHARED void emx_gather_dsp(int16_t *window, const void *input, const int32_t
     }
 }
 
+//: emx_dsp_step_4x2: EMX_EXPANDED EMX_WIDEN emx_word_at EMX_UNROLL emx_dot_pair
 /* Two steps of depth, for four windows and two channels. */
 EMX_EXPANDED void emx_dsp_step_4x2(int32_t *s, const int16_t *x, const int8_t *w)
 {
@@ -70,6 +77,7 @@ EMX_EXPANDED void emx_dsp_step_4x2(int32_t *s, const int16_t *x, const int8_t *w
     }
 }
 
+//: emx_multiply_dsp_4x2: EMX_SHARED emx_dsp_step_4x2 emx_store_sums
 EMX_SHARED void emx_multiply_dsp_4x2(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
         ptrdiff_t channels)
 {
@@ -88,6 +96,7 @@ EMX_SHARED void emx_multiply_dsp_4x2(int32_t *sums, const int16_t *windows, cons
     }
 }
 
+//: emx_dsp_step_1x8: EMX_EXPANDED emx_word_at EMX_UNROLL EMX_WIDEN emx_dot_pair
 /* Two steps of depth, for one window and eight channels. */
 EMX_EXPANDED void emx_dsp_step_1x8(int32_t *s, const int16_t *x, const int8_t *w)
 {
@@ -102,6 +111,7 @@ EMX_EXPANDED void emx_dsp_step_1x8(int32_t *s, const int16_t *x, const int8_t *w
     }
 }
 
+//: emx_multiply_dsp_1x8: EMX_SHARED emx_dsp_step_1x8 emx_store_sums
 EMX_SHARED void emx_multiply_dsp_1x8(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
         ptrdiff_t channels)
 {
@@ -120,10 +130,12 @@ EMX_SHARED void emx_multiply_dsp_1x8(int32_t *sums, const int16_t *windows, cons
     }
 }
 
+//: EMX_MULTIPLY_HALVES:
 /* Adds the product of the low halves to one sum, and that of the high halves to another. */
 #define EMX_MULTIPLY_HALVES(low, high, a, b) \
     __asm__ volatile("smlabb %0, %2, %3, %0\n\tsmlatt %1, %2, %3, %1" : "+&r"(low), "+r"(high) : "r"(a), "r"(b))
 
+//: emx_depthwise_dsp: EMX_SHARED EMX_WIDEN_ADD emx_word_at EMX_WIDEN EMX_MULTIPLY_HALVES emx_store_sums
 /* The sums of one pixel of a depthwise convolution, four channels at a time. */
 EMX_SHARED void emx_depthwise_dsp(int32_t *sums, const void *input, const int32_t *taps, ptrdiff_t tap_count,
         ptrdiff_t channels, int32_t flip, int32_t zero, const int8_t *weights)

@@ -1,5 +1,6 @@
 /* The inner loops of the 8-bit kernels for Arm's Helium vectors, which hold eight 16-bit values. */
 
+//: emx_gather_helium: EMX_SHARED
 /* Copies one window, less the zero point, eight channels at a time. A negative tap is padding. */
 EMX_SHARED void emx_gather_helium(int16_t *window, const void *input, const int32_t *taps, ptrdiff_t tap_count,
         ptrdiff_t channels, int32_t flip, int32_t zero, ptrdiff_t rows)
@@ -25,6 +26,7 @@ EMX_SHARED void emx_gather_helium(int16_t *window, const void *input, const int3
     }
 }
 
+//: EMX_HELIUM_DOTS:
 /* Four dot products with the vector in q0. Their sums must be in even registers. */
 #define EMX_HELIUM_DOTS(load_shared, load_each, weights, windows, steps, sums)                                \
     __asm__ volatile("movs r0, #0\n\tmovs r2, #0\n\tmovs r4, #0\n\tmovs r6, #0\n\t"                           \
@@ -38,6 +40,7 @@ EMX_SHARED void emx_gather_helium(int16_t *window, const void *input, const int3
                      : [count] "r"(steps), [to] "r"(sums)                                                     \
                      : "r0", "r2", "r4", "r6", "lr", "q0", "q1", "cc", "memory")
 
+//: emx_multiply_helium_4x1: EMX_SHARED EMX_HELIUM_DOTS
 EMX_SHARED void emx_multiply_helium_4x1(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
         ptrdiff_t channels)
 {
@@ -48,6 +51,7 @@ EMX_SHARED void emx_multiply_helium_4x1(int32_t *sums, const int16_t *windows, c
     }
 }
 
+//: emx_multiply_helium_1x4: EMX_SHARED EMX_HELIUM_DOTS
 EMX_SHARED void emx_multiply_helium_1x4(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
         ptrdiff_t channels)
 {
@@ -58,6 +62,7 @@ EMX_SHARED void emx_multiply_helium_1x4(int32_t *sums, const int16_t *windows, c
     }
 }
 
+//: emx_depthwise_helium: EMX_SHARED
 /* The sums of one pixel of a depthwise convolution, eight channels at a time: the even ones in q2, the odd in q3. */
 EMX_SHARED void emx_depthwise_helium(int32_t *sums, const void *input, const int32_t *taps, ptrdiff_t tap_count,
         ptrdiff_t channels, int32_t flip, int32_t zero, const int8_t *weights)

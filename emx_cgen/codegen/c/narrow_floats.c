@@ -1,6 +1,6 @@
 /* Floats that C lacks, stored as their bits. Conversions round to nearest, ties to even. */
-/* All of this file must be right where int has 16 bits. */
 
+//: emx_bits_of_float exact int16: float
 static inline uint32_t emx_bits_of_float(float x)
 {
     uint32_t bits;
@@ -8,6 +8,7 @@ static inline uint32_t emx_bits_of_float(float x)
     return bits;
 }
 
+//: emx_float_of_bits exact int16: float
 static inline float emx_float_of_bits(uint32_t bits)
 {
     float x;
@@ -15,6 +16,7 @@ static inline float emx_float_of_bits(uint32_t bits)
     return x;
 }
 
+//: emx_widen exact int16: float emx_float_of_bits emx_bits_of_float
 /* The value of a finite code with its sign at bit `sign`, and `digits` bits of fraction. */
 static inline float emx_widen(uint32_t code, uint32_t sign, uint32_t digits, uint32_t bias)
 {
@@ -25,6 +27,7 @@ static inline float emx_widen(uint32_t code, uint32_t sign, uint32_t digits, uin
     return emx_float_of_bits(bits | ((code >> sign) << 31));
 }
 
+//: emx_narrow exact int16: float emx_bits_of_float
 /* The code of |x|, but at most `most`. */
 static inline uint32_t emx_narrow(float x, uint32_t digits, uint32_t bias, uint32_t most)
 {
@@ -38,32 +41,38 @@ static inline uint32_t emx_narrow(float x, uint32_t digits, uint32_t bias, uint3
     return (code < most) ? code : most;
 }
 
+//: emx_sign_at exact int16: float emx_bits_of_float
 static inline uint32_t emx_sign_at(float x, uint32_t position)
 {
     return (emx_bits_of_float(x) >> 31) << position;
 }
 
+//: emx_has_nan_bits exact int16: float emx_bits_of_float
 static inline bool emx_has_nan_bits(float x)
 {
     return (emx_bits_of_float(x) & 0x7FFFFFFFu) > 0x7F800000u;
 }
 
+//: emx_float16_to_float exact int16: float emx_float_of_bits emx_bits_of_float emx_widen
 static inline float emx_float16_to_float(uint16_t code)
 {
     const uint32_t special = ((code & 0x7C00u) == 0x7C00u) ? 0x7F800000u : 0u;
     return emx_float_of_bits(emx_bits_of_float(emx_widen(code, 15u, 10u, 15u)) | special);
 }
 
+//: emx_float_to_float16 exact int16: float emx_sign_at emx_has_nan_bits emx_narrow
 static inline uint16_t emx_float_to_float16(float x)
 {
     return (uint16_t)(emx_sign_at(x, 15u) | (emx_has_nan_bits(x) ? 0x7E00u : emx_narrow(x, 10u, 15u, 0x7C00u)));
 }
 
+//: emx_bfloat16_to_float exact int16: float emx_float_of_bits
 static inline float emx_bfloat16_to_float(uint16_t code)
 {
     return emx_float_of_bits((uint32_t)code << 16);
 }
 
+//: emx_float_to_bfloat16 exact int16: float emx_bits_of_float emx_has_nan_bits emx_sign_at
 static inline uint16_t emx_float_to_bfloat16(float x)
 {
     const uint32_t bits = emx_bits_of_float(x);
@@ -71,27 +80,32 @@ static inline uint16_t emx_float_to_bfloat16(float x)
     return (uint16_t)(emx_has_nan_bits(x) ? (emx_sign_at(x, 15u) | 0x7FC0u) : rounded);
 }
 
+//: emx_float8_e4m3fn_to_float exact int16: float emx_float_of_bits emx_bits_of_float emx_widen
 static inline float emx_float8_e4m3fn_to_float(uint8_t code)
 {
     const uint32_t special = ((code & 0x7Fu) == 0x7Fu) ? 0x7FC00000u : 0u;
     return emx_float_of_bits(emx_bits_of_float(emx_widen(code, 7u, 3u, 7u)) | special);
 }
 
+//: emx_float_to_float8_e4m3fn exact int16: float emx_sign_at emx_narrow
 static inline uint8_t emx_float_to_float8_e4m3fn(float x)
 {
     return (uint8_t)(emx_sign_at(x, 7u) | emx_narrow(x, 3u, 7u, 0x7Fu));
 }
 
+//: emx_float8_e5m2_to_float exact int16: float emx_float16_to_float
 static inline float emx_float8_e5m2_to_float(uint8_t code)
 {
     return emx_float16_to_float((uint16_t)((uint32_t)code << 8));
 }
 
+//: emx_float_to_float8_e5m2 exact int16: float emx_sign_at emx_has_nan_bits emx_narrow
 static inline uint8_t emx_float_to_float8_e5m2(float x)
 {
     return (uint8_t)(emx_sign_at(x, 7u) | (emx_has_nan_bits(x) ? 0x7Eu : emx_narrow(x, 2u, 15u, 0x7Cu)));
 }
 
+//: emx_narrow_fnuz exact int16: float emx_narrow emx_sign_at
 /* The "fnuz" types have no negative zero. Its code is their one NaN, which overflow gives too. */
 static inline uint8_t emx_narrow_fnuz(float x, uint32_t digits, uint32_t bias)
 {
@@ -99,31 +113,37 @@ static inline uint8_t emx_narrow_fnuz(float x, uint32_t digits, uint32_t bias)
     return (uint8_t)((code == 0u) ? 0u : (emx_sign_at(x, 7u) | code));
 }
 
+//: emx_float8_e4m3fnuz_to_float exact int16: float emx_float_of_bits emx_widen
 static inline float emx_float8_e4m3fnuz_to_float(uint8_t code)
 {
     return (code == 0x80u) ? emx_float_of_bits(0xFFC00000u) : emx_widen(code, 7u, 3u, 8u);
 }
 
+//: emx_float_to_float8_e4m3fnuz exact int16: float emx_narrow_fnuz
 static inline uint8_t emx_float_to_float8_e4m3fnuz(float x)
 {
     return emx_narrow_fnuz(x, 3u, 8u);
 }
 
+//: emx_float8_e5m2fnuz_to_float exact int16: float emx_float_of_bits emx_widen
 static inline float emx_float8_e5m2fnuz_to_float(uint8_t code)
 {
     return (code == 0x80u) ? emx_float_of_bits(0xFFC00000u) : emx_widen(code, 7u, 2u, 16u);
 }
 
+//: emx_float_to_float8_e5m2fnuz exact int16: float emx_narrow_fnuz
 static inline uint8_t emx_float_to_float8_e5m2fnuz(float x)
 {
     return emx_narrow_fnuz(x, 2u, 16u);
 }
 
+//: emx_float8_e8m0fnu_to_float exact int16: float emx_float_of_bits
 static inline float emx_float8_e8m0fnu_to_float(uint8_t code)
 {
     return emx_float_of_bits((code == 0xFFu) ? 0x7FC00000u : ((code == 0u) ? 0x400000u : ((uint32_t)code << 23)));
 }
 
+//: emx_float_to_float8_e8m0fnu exact int16: float emx_bits_of_float
 /* A power of two, with ties rounded up. Zero and negative numbers become NaN. */
 static inline uint8_t emx_float_to_float8_e8m0fnu(float x)
 {
@@ -132,6 +152,7 @@ static inline uint8_t emx_float_to_float8_e8m0fnu(float x)
     return (uint8_t)(((bits == 0u) || (bits >= 0x7F800000u)) ? 0xFFu : code);
 }
 
+//: emx_narrow_finite exact int16: float emx_has_nan_bits emx_narrow emx_sign_at
 /* The 6- and 4-bit types have only finite values: overflow saturates, and NaN becomes a zero of the other sign. */
 static inline uint8_t emx_narrow_finite(float x, uint32_t sign, uint32_t digits, uint32_t bias)
 {
@@ -140,36 +161,43 @@ static inline uint8_t emx_narrow_finite(float x, uint32_t sign, uint32_t digits,
     return (uint8_t)(emx_sign_at(x, sign) ^ code);
 }
 
+//: emx_float6_e2m3fn_to_float exact int16: float emx_widen
 static inline float emx_float6_e2m3fn_to_float(uint8_t code)
 {
     return emx_widen(code, 5u, 3u, 1u);
 }
 
+//: emx_float_to_float6_e2m3fn exact int16: float emx_narrow_finite
 static inline uint8_t emx_float_to_float6_e2m3fn(float x)
 {
     return emx_narrow_finite(x, 5u, 3u, 1u);
 }
 
+//: emx_float6_e3m2fn_to_float exact int16: float emx_widen
 static inline float emx_float6_e3m2fn_to_float(uint8_t code)
 {
     return emx_widen(code, 5u, 2u, 3u);
 }
 
+//: emx_float_to_float6_e3m2fn exact int16: float emx_narrow_finite
 static inline uint8_t emx_float_to_float6_e3m2fn(float x)
 {
     return emx_narrow_finite(x, 5u, 2u, 3u);
 }
 
+//: emx_float4_e2m1fn_to_float exact int16: float emx_widen
 static inline float emx_float4_e2m1fn_to_float(uint8_t code)
 {
     return emx_widen(code, 3u, 1u, 1u);
 }
 
+//: emx_float_to_float4_e2m1fn exact int16: float emx_narrow_finite
 static inline uint8_t emx_float_to_float4_e2m1fn(float x)
 {
     return emx_narrow_finite(x, 3u, 1u, 1u);
 }
 
+//: emx_round_to_odd exact int16: float double emx_bits_of_float emx_float_of_bits
 /* Truncates, and sets the last bit if that lost anything. A second rounding, to fewer bits, is then correct. */
 static inline float emx_round_to_odd(double x)
 {

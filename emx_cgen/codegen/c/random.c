@@ -1,5 +1,6 @@
 /* Random numbers. Each is a function of a key and a position, so only the seed outlives a run. Not for secrets. */
 
+//: emx_take_seed: EMX_SEED
 /* Gives a call its seed and advances the model's. It adds by halves, as many machines have no atomics of 64 bits. */
 static void emx_take_seed(uint64_t *seed)
 {
@@ -17,6 +18,7 @@ static void emx_take_seed(uint64_t *seed)
 #endif
 }
 
+//: emx_random_bits:
 /* Element `position` of the SplitMix64 sequence that starts at `key`. */
 static inline uint64_t emx_random_bits(uint64_t key, uint64_t position)
 {
@@ -26,6 +28,7 @@ static inline uint64_t emx_random_bits(uint64_t key, uint64_t position)
     return bits ^ (bits >> 31);
 }
 
+//: emx_random_key: emx_random_bits
 /* The key of a node's draw. The first draw under the seed 0 has the node's own seed as its key. */
 static inline uint64_t emx_random_key(uint64_t call_seed, uint64_t node_seed, uint64_t draw)
 {
@@ -33,6 +36,7 @@ static inline uint64_t emx_random_key(uint64_t call_seed, uint64_t node_seed, ui
     return node_seed ^ variant ^ emx_random_bits(emx_random_bits(0u, 0u), 0u);
 }
 
+//: emx_twister_next:
 /* The next word of MT19937. `state` holds 624 words, and `at` says which one is next. */
 static uint32_t emx_twister_next(uint32_t *state, uint32_t *at)
 {
@@ -48,6 +52,7 @@ static uint32_t emx_twister_next(uint32_t *state, uint32_t *at)
     return word ^ (word >> 18);
 }
 
+//: emx_dropout_mask exact: double emx_twister_next
 /* Keeps the elements for which numpy's RandomState(key).uniform() is at least `ratio`. */
 static void emx_dropout_mask(uint64_t key, double ratio, ptrdiff_t count, uint32_t *state, bool *mask)
 {

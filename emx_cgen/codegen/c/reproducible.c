@@ -1,6 +1,6 @@
 /* What --reproducible needs, besides the functions that are printed from ir/elementary/. */
-/* All of this file must be right where int has 16 bits. */
 
+//: EMX_HIDE_FLOAT exact int16: float
 /*
  * Hides where a float came from, so that a product cannot be fused with a later addition. Clang's -ffp-contract=fast
  * overrides every pragma. It costs no instruction where the register's class is named.
@@ -21,6 +21,7 @@
 #define EMX_HIDE_FLOAT(x) __asm__("" : "+m"(x))
 #endif
 
+//: EMX_HIDE_DOUBLE exact int16: double EMX_HIDE_FLOAT
 /* Hides where a double came from, so that a product cannot be fused with a later addition. */
 #if !defined(__GNUC__)
 #define EMX_HIDE_DOUBLE(x) do { const volatile double copy = (x); (x) = copy; } while (0)
@@ -30,18 +31,21 @@
 #define EMX_HIDE_DOUBLE(x) __asm__("" : "+m"(x))
 #endif
 
+//: emx_unfusedf exact int16: float EMX_HIDE_FLOAT
 static inline float emx_unfusedf(float product)
 {
     EMX_HIDE_FLOAT(product);
     return product;
 }
 
+//: emx_unfused exact int16: double EMX_HIDE_DOUBLE
 static inline double emx_unfused(double product)
 {
     EMX_HIDE_DOUBLE(product);
     return product;
 }
 
+//: emx_unfused_xN exact: EMX_VECTOR emx_f32xN EMX_X86_LANES
 EMX_VECTOR emx_f32xN emx_unfused_xN(emx_f32xN product)
 {
 #if EMX_X86_LANES >= LANES
@@ -54,6 +58,7 @@ EMX_VECTOR emx_f32xN emx_unfused_xN(emx_f32xN product)
     return product;
 }
 
+//: emx_double_sum exact int16: double
 /*
  * a + b. On Arm without hardware for doubles, libgcc can round a difference wrongly if the exponents are 33 apart.
  * There the smaller operand goes in two parts, the first of which adds exactly.
@@ -82,6 +87,7 @@ static inline double emx_double_sum(double a, double b)
 }
 #endif
 
+//: emx_one_nan_float32 exact int16: float
 static inline float emx_one_nan_float32(float x)
 {
     union { float real; uint32_t bits; } both = {x};
@@ -89,6 +95,7 @@ static inline float emx_one_nan_float32(float x)
     return both.real;
 }
 
+//: emx_one_nan_float64 exact int16: double
 static inline double emx_one_nan_float64(double x)
 {
     union { double real; uint64_t bits; } both = {x};
@@ -96,32 +103,38 @@ static inline double emx_one_nan_float64(double x)
     return both.real;
 }
 
+//: emx_one_nan_float16 int16:
 static inline uint16_t emx_one_nan_float16(uint16_t code)
 {
     return ((code & 0x7FFFu) > 0x7C00u) ? (uint16_t)0x7E00u : code;
 }
 
+//: emx_one_nan_bfloat16 int16:
 static inline uint16_t emx_one_nan_bfloat16(uint16_t code)
 {
     return ((code & 0x7FFFu) > 0x7F80u) ? (uint16_t)0x7FC0u : code;
 }
 
+//: emx_one_nan_float8_e4m3fn int16:
 static inline uint8_t emx_one_nan_float8_e4m3fn(uint8_t code)
 {
     return ((code & 0x7Fu) > 0x7Eu) ? (uint8_t)0x7Fu : code;
 }
 
+//: emx_one_nan_float8_e5m2 int16:
 static inline uint8_t emx_one_nan_float8_e5m2(uint8_t code)
 {
     return ((code & 0x7Fu) > 0x7Cu) ? (uint8_t)0x7Eu : code;
 }
 
+//: emx_one_nan_xN exact: EMX_VECTOR emx_f32xN emx_i32xN emx_select_int_xN emx_splat_int_xN
 EMX_VECTOR emx_f32xN emx_one_nan_xN(emx_f32xN x)
 {
     const emx_i32xN bits = (emx_i32xN)x;
     return (emx_f32xN)emx_select_int_xN((bits & INT32_MAX) > 0x7F800000, emx_splat_int_xN(0x7FC00000), bits);
 }
 
+//: EMX_DEFAULT_MODES int16:
 /*
  * Rounds to nearest and keeps subnormal numbers until the block ends, whatever modes the caller has set. Merely linking
  * with -ffast-math or -Ofast changes them for a whole process.

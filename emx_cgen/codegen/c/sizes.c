@@ -1,6 +1,6 @@
 /* Sizes and extents that depend on dynamic dimensions. */
-/* All of this file must be right where int has 16 bits. */
 
+//: emx_times int16:
 /* The magnitude of a product, taking a factor of 0 as 1. It stops growing at 2^56, which is past every limit. */
 static inline uint64_t emx_times(uint64_t size, int64_t factor)
 {
@@ -10,22 +10,26 @@ static inline uint64_t emx_times(uint64_t size, int64_t factor)
     return (is_small || (size < (most / times))) ? (size * times) : most;
 }
 
+//: emx_addressable int16:
 static inline bool emx_addressable(uint64_t bytes)
 {
     return (bytes < ((uint64_t)1 << 34)) && (bytes <= (uint64_t)PTRDIFF_MAX);
 }
 
+//: emx_computable int16:
 /* Whether arithmetic that reaches this magnitude is exact in int64_t. */
 static inline bool emx_computable(uint64_t magnitude)
 {
     return magnitude < ((uint64_t)1 << 56);
 }
 
+//: emx_floor_div64 int16:
 static inline int64_t emx_floor_div64(int64_t a, int64_t b)
 {
     return (a >= 0) ? (a / b) : (-1 - ((-1 - a) / b));
 }
 
+//: emx_floor_mod64 int16:
 static inline int64_t emx_floor_mod64(int64_t a, int64_t b)
 {
     const int64_t rest = a % b;

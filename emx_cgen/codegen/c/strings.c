@@ -1,19 +1,23 @@
 /* Strings are UTF-8, padded with NUL to the capacity. */
 
+//: emx_string: EMX_STRING_CAPACITY
 typedef struct {
     char bytes[EMX_STRING_CAPACITY];
 } emx_string;
 
+//: emx_string_equal: emx_string
 static inline bool emx_string_equal(emx_string a, emx_string b)
 {
     return strncmp(a.bytes, b.bytes, sizeof a.bytes) == 0;
 }
 
+//: emx_string_less: emx_string
 static inline bool emx_string_less(emx_string a, emx_string b)
 {
     return strncmp(a.bytes, b.bytes, sizeof a.bytes) < 0;
 }
 
+//: emx_string_length: emx_string
 /* A string that lacks its NUL ends at the capacity. */
 static inline size_t emx_string_length(const emx_string *text)
 {
@@ -21,6 +25,7 @@ static inline size_t emx_string_length(const emx_string *text)
     return end ? (size_t)(end - text->bytes) : sizeof text->bytes;
 }
 
+//: emx_string_append: emx_string
 /* Adds bytes at `*length`, if they fit. */
 static inline bool emx_string_append(emx_string *out, size_t *length, const void *bytes, size_t count)
 {
@@ -32,6 +37,7 @@ static inline bool emx_string_append(emx_string *out, size_t *length, const void
     return true;
 }
 
+//: emx_string_concat: emx_string emx_string_append emx_string_length
 static inline bool emx_string_concat(emx_string *out, emx_string a, emx_string b)
 {
     size_t length = 0;
@@ -40,6 +46,7 @@ static inline bool emx_string_concat(emx_string *out, emx_string a, emx_string b
         && emx_string_append(out, &length, b.bytes, emx_string_length(&b));
 }
 
+//: emx_utf8_next: emx_string
 /* The code point at `*position`, which moves past it. A byte that starts no valid one gives -1. */
 static inline int32_t emx_utf8_next(const emx_string *text, size_t *position)
 {
@@ -66,6 +73,7 @@ static inline int32_t emx_utf8_next(const emx_string *text, size_t *position)
     return code;
 }
 
+//: emx_string_change_case: emx_string emx_string_length emx_utf8_next emx_string_append
 /* Each run is a first and a last code point, the step between those it changes, and what it adds to them. */
 static inline bool emx_string_change_case(emx_string *out, emx_string text, const int32_t *runs, ptrdiff_t run_count)
 {
@@ -96,6 +104,7 @@ static inline bool emx_string_change_case(emx_string *out, emx_string text, cons
     return true;
 }
 
+//: emx_is_space:
 static inline bool emx_is_space(int32_t code, bool blank_only)
 {
     const bool ascii = (code >= 0x09 && code <= 0x0D) || (code >= 0x1C && code <= 0x1F);
@@ -104,12 +113,14 @@ static inline bool emx_is_space(int32_t code, bool blank_only)
     return code == ' ' || (!blank_only && (ascii || wide));
 }
 
+//: emx_string_part: emx_string
 static inline void emx_string_part(emx_string *out, const emx_string *text, size_t start, size_t end)
 {
     memset(out, 0, sizeof *out);
     memcpy(out->bytes, &text->bytes[start], end - start);
 }
 
+//: emx_string_split_words: emx_string emx_string_length emx_is_space emx_utf8_next emx_string_part
 /* Counts the parts between runs of whitespace, at most `most`, and stores the first `room` of them. */
 static inline int64_t emx_string_split_words(
     emx_string *parts, ptrdiff_t room, emx_string text, ptrdiff_t most, bool blank_only)
@@ -137,6 +148,7 @@ static inline int64_t emx_string_split_words(
     return count;
 }
 
+//: emx_string_split: emx_string emx_string_length emx_string_part
 /* The same, for the parts between delimiters. `none_if_empty` gives the empty string no part. */
 static inline int64_t emx_string_split(
     emx_string *parts, ptrdiff_t room, emx_string text, ptrdiff_t most, bool none_if_empty, emx_string delimiter)
@@ -159,6 +171,7 @@ static inline int64_t emx_string_split(
     return count;
 }
 
+//: emx_string_matches: emx_string
 /* Runs an automaton from state 0. A state's row has its successor for each class of bytes, then whether it accepts. */
 static inline bool emx_string_matches(emx_string text, const uint8_t *classes, const uint16_t *rows, ptrdiff_t width)
 {

@@ -1,5 +1,6 @@
 /* The testbench's input and output. It uses no printf, since small C libraries lack %a, %zu and %lld. */
 
+//: emx_test_random:
 #include <stdio.h>
 static uint64_t emx_test_random(void)
 {
@@ -8,12 +9,14 @@ static uint64_t emx_test_random(void)
     return state >> 40; /* the 24 best bits */
 }
 
+//: emx_test_print:
 #include <stdio.h>
 static void emx_test_print(const char *text)
 {
     (void)fputs(text, stdout);
 }
 
+//: emx_test_print_unsigned: emx_test_print
 static void emx_test_print_unsigned(uint64_t value)
 {
     char digits[21] = {0};
@@ -25,12 +28,14 @@ static void emx_test_print_unsigned(uint64_t value)
     emx_test_print(&digits[start]);
 }
 
+//: emx_test_print_signed: emx_test_print emx_test_print_unsigned
 static void emx_test_print_signed(int64_t value)
 {
     emx_test_print((value < 0) ? "-" : "");
     emx_test_print_unsigned((value < 0) ? (0u - (uint64_t)value) : (uint64_t)value);
 }
 
+//: emx_test_print_hex exact: double emx_test_print emx_test_print_signed
 /* As a C99 hexadecimal constant. */
 static void emx_test_print_hex(double value)
 {
@@ -55,6 +60,7 @@ static void emx_test_print_hex(double value)
     }
 }
 
+//: emx_test_print_float exact: double emx_test_print emx_test_print_hex
 static void emx_test_print_float(double value)
 {
     emx_test_print("\"");
@@ -62,6 +68,7 @@ static void emx_test_print_float(double value)
     emx_test_print("\"");
 }
 
+//: emx_test_print_string: emx_test_print
 static void emx_test_print_string(const char *text, size_t capacity)
 {
     emx_test_print("\"");
@@ -78,6 +85,7 @@ static void emx_test_print_string(const char *text, size_t capacity)
     emx_test_print("\"");
 }
 
+//: emx_test_print_tensor: emx_test_print emx_test_print_signed
 /* Prints {"shape":...,"data":...}, the data nested by the shape. A scalar's is a list of one. */
 static void emx_test_print_tensor(int rank, const ptrdiff_t *shape, void (*print_element)(ptrdiff_t))
 {
@@ -115,6 +123,7 @@ static void emx_test_print_tensor(int rank, const ptrdiff_t *shape, void (*print
     emx_test_print((rank == 0) ? "]}" : "}");
 }
 
+//: emx_test_size:
 static ptrdiff_t emx_test_size(int rank, const ptrdiff_t *shape)
 {
     ptrdiff_t size = 1;
@@ -124,6 +133,7 @@ static ptrdiff_t emx_test_size(int rank, const ptrdiff_t *shape)
     return size;
 }
 
+//: emx_test_print_rows: emx_test_size emx_test_print
 /* A line for each position of the first axis, with the other axes in brackets. */
 static void emx_test_print_rows(int rank, const ptrdiff_t *shape, void (*print_element)(ptrdiff_t))
 {
@@ -144,6 +154,7 @@ static void emx_test_print_rows(int rank, const ptrdiff_t *shape, void (*print_e
     }
 }
 
+//: emx_test_print_elements: emx_test_size emx_test_print emx_test_print_signed
 /* A line for each element, with its position in row-major order. */
 static void emx_test_print_elements(const char *label, int rank, const ptrdiff_t *shape,
                                     void (*print_element)(ptrdiff_t))
@@ -159,6 +170,7 @@ static void emx_test_print_elements(const char *label, int rank, const ptrdiff_t
     }
 }
 
+//: emx_test_fail:
 #include <stdio.h>
 static int emx_test_fail(const char *problem, const char *subject)
 {
@@ -168,6 +180,7 @@ static int emx_test_fail(const char *problem, const char *subject)
     return 1;
 }
 
+//: EMX_TEST_TIMER:
 /* Link functions of these names to time the model. */
 #if defined(__GNUC__) && defined(__ELF__)
 __attribute__((weak)) void timer_start(void);

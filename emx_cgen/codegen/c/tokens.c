@@ -1,5 +1,6 @@
 /* Finding tokens with an automaton. A state's row has its successor for each class of bytes, then its verdict. */
 
+//: emx_string_match_end: emx_string
 /* Where the longest match from `start` ends, which is `start` if there is none. NUL ends the text on both sides. */
 static inline size_t emx_string_match_end(const emx_string *text, size_t start, uint8_t before, ptrdiff_t pattern,
         const uint8_t *classes, const uint16_t *rows, ptrdiff_t width)
@@ -21,6 +22,7 @@ static inline size_t emx_string_match_end(const emx_string *text, size_t start, 
     return end;
 }
 
+//: emx_string_characters: emx_string
 static inline ptrdiff_t emx_string_characters(const emx_string *text, size_t start, size_t end)
 {
     ptrdiff_t count = 0;
@@ -30,6 +32,7 @@ static inline ptrdiff_t emx_string_characters(const emx_string *text, size_t sta
     return count;
 }
 
+//: emx_string_tokens: emx_string emx_string_length emx_string_match_end emx_string_characters emx_utf8_next emx_string_part
 /* Counts the longest matches of at least `least` characters, left to right, and stores the first `room`. */
 static inline int64_t emx_string_tokens(emx_string *tokens, ptrdiff_t room, emx_string text, const uint8_t *classes,
         const uint16_t *rows, ptrdiff_t width, ptrdiff_t least)
@@ -53,6 +56,7 @@ static inline int64_t emx_string_tokens(emx_string *tokens, ptrdiff_t room, emx_
     return count;
 }
 
+//: emx_string_pieces: emx_string emx_string_length emx_string_match_end emx_string_characters emx_string_part
 /* The same, for the pieces between separators. Each separator in turn overwrites its matches with NUL. */
 static inline int64_t emx_string_pieces(emx_string *pieces, ptrdiff_t room, emx_string text, const uint8_t *classes,
         const uint16_t *rows, ptrdiff_t width, ptrdiff_t separators, ptrdiff_t least)

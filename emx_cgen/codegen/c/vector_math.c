@@ -1,5 +1,10 @@
 /* The functions of <math.h> in GNU vectors. The conventions are those of vectors.c. */
+/*
+ * The logarithm, power, sine and cosine work in float64 and round once, so a result that a float can hold is exact.
+ * Vectors of float64 are twice the machine's width, and GCC would compare those lane by lane: only floats are compared.
+ */
 
+//: emx_exp_xN: EMX_POLYNOMIAL emx_f32xN emx_at_most_xN emx_at_least_xN emx_splat_xN emx_i32xN emx_u32xN
 /* exp(x) = 2^n * exp(r), with r = x - n * ln 2 small. 2^n comes in two halves, so that denormal results are right. */
 EMX_POLYNOMIAL emx_f32xN emx_exp_xN(emx_f32xN x)
 {
@@ -14,6 +19,7 @@ EMX_POLYNOMIAL emx_f32xN emx_exp_xN(emx_f32xN x)
     return mantissa * (emx_f32xN)((biased >> 1) << 23) * (emx_f32xN)((biased - (biased >> 1)) << 23);
 }
 
+//: emx_exp_normal_xN: EMX_VECTOR emx_f32xN emx_u32xN
 /* exp(x) for x between -87 and 88, whose result is a normal number. */
 EMX_VECTOR emx_f32xN emx_exp_normal_xN(emx_f32xN x)
 {
@@ -24,6 +30,7 @@ EMX_VECTOR emx_f32xN emx_exp_normal_xN(emx_f32xN x)
     return ((p * (r * r) + r) + 1.0f) * (emx_f32xN)((emx_u32xN)shifted << 23);
 }
 
+//: emx_exp_to_one_xN: EMX_VECTOR emx_f32xN emx_at_least_xN emx_splat_xN emx_u32xN
 /* exp(x) for x up to 0. The power of two is 2^24 too large, so that denormal results are right; the least is 0. */
 EMX_VECTOR emx_f32xN emx_exp_to_one_xN(emx_f32xN x)
 {
@@ -35,6 +42,7 @@ EMX_VECTOR emx_f32xN emx_exp_to_one_xN(emx_f32xN x)
     return ((p * r + 1.0f) * r + 1.0f) * (emx_f32xN)((emx_u32xN)shifted << 23) * 0x1p-24f;
 }
 
+//: emx_one_plus_exp_xN: EMX_POLYNOMIAL emx_f32xN emx_at_most_xN emx_at_least_xN emx_splat_xN emx_u32xN
 /* 1 + exp(x), as Sigmoid has it. The sum rounds small values away, so 2^(n - 1) needs no halves. */
 EMX_POLYNOMIAL emx_f32xN emx_one_plus_exp_xN(emx_f32xN x)
 {
@@ -46,6 +54,7 @@ EMX_POLYNOMIAL emx_f32xN emx_one_plus_exp_xN(emx_f32xN x)
     return ((p * r + 2.0f) * r + 2.0f) * (emx_f32xN)((emx_u32xN)shifted << 23) + 1.0f;
 }
 
+//: emx_expm1_xN: EMX_POLYNOMIAL emx_f32xN emx_at_most_xN emx_at_least_xN emx_splat_xN emx_u32xN emx_copysign_xN emx_select_xN
 /* 2^n * expm1(r) + (2^n - 1), at half scale so that 2^n itself cannot overflow. */
 EMX_POLYNOMIAL emx_f32xN emx_expm1_xN(emx_f32xN x)
 {
@@ -64,6 +73,7 @@ EMX_POLYNOMIAL emx_f32xN emx_expm1_xN(emx_f32xN x)
     return emx_copysign_xN(emx_select_xN(n == 0.0f, exact + rest, (sum + (lost + half * rest)) * 2.0f), x);
 }
 
+//: emx_tanh_xN: EMX_POLYNOMIAL emx_f32xN emx_at_most_xN emx_fabs_xN emx_splat_xN emx_exp_normal_xN emx_copysign_xN emx_select_xN
 EMX_POLYNOMIAL emx_f32xN emx_tanh_xN(emx_f32xN x)
 {
     const emx_f32xN a = emx_at_most_xN(emx_fabs_xN(x), emx_splat_xN(10.0f));
@@ -73,6 +83,7 @@ EMX_POLYNOMIAL emx_f32xN emx_tanh_xN(emx_f32xN x)
     return emx_copysign_xN(emx_select_xN(a < 0.625f, p * s * a + a, large), x);
 }
 
+//: emx_erf_xN: EMX_POLYNOMIAL emx_f32xN emx_at_most_xN emx_fabs_xN emx_splat_xN emx_copysign_xN emx_select_xN
 /* Under 1, an odd polynomial. Above, 1 - q^4, with a polynomial q for the fourth root of erfc. */
 EMX_POLYNOMIAL emx_f32xN emx_erf_xN(emx_f32xN x)
 {
@@ -87,6 +98,7 @@ EMX_POLYNOMIAL emx_f32xN emx_erf_xN(emx_f32xN x)
     return emx_copysign_xN(emx_select_xN(a < 1.0f, p * a + a, 1.0f - q * q), x);
 }
 
+//: emx_one_plus_erf_xN: EMX_POLYNOMIAL emx_f32xN emx_fabs_xN emx_i32xN emx_select_xN
 /* 1 + erf(x), as Gelu has it. The sum rounds small values away, so one polynomial q for the fourth root of erfc serves. */
 EMX_POLYNOMIAL emx_f32xN emx_one_plus_erf_xN(emx_f32xN x)
 {
@@ -99,6 +111,7 @@ EMX_POLYNOMIAL emx_f32xN emx_one_plus_erf_xN(emx_f32xN x)
     return emx_select_xN((emx_i32xN)x < 0, root * root, 2.0f - root * root);
 }
 
+//: emx_rint_xN exact: EMX_VECTOR emx_f32xN emx_fabs_xN emx_copysign_xN emx_select_xN
 /* From 2^23 on, every float is whole. Below, adding that much rounds. */
 EMX_VECTOR emx_f32xN emx_rint_xN(emx_f32xN x)
 {
@@ -106,17 +119,20 @@ EMX_VECTOR emx_f32xN emx_rint_xN(emx_f32xN x)
     return emx_copysign_xN(emx_select_xN(size < 8388608.0f, (size + 8388608.0f) - 8388608.0f, size), x);
 }
 
+//: emx_floor_xN exact: EMX_VECTOR emx_f32xN emx_rint_xN emx_select_xN
 EMX_VECTOR emx_f32xN emx_floor_xN(emx_f32xN x)
 {
     const emx_f32xN nearest = emx_rint_xN(x);
     return emx_select_xN(x < nearest, nearest - 1.0f, nearest);
 }
 
+//: emx_ceil_xN exact: EMX_VECTOR emx_f32xN emx_floor_xN
 EMX_VECTOR emx_f32xN emx_ceil_xN(emx_f32xN x)
 {
     return -emx_floor_xN(-x);
 }
 
+//: emx_log1p_xN: EMX_POLYNOMIAL emx_f32xN emx_u32xN emx_i32xN emx_splat_xN emx_copysign_xN emx_select_xN
 /* 1 + x = 2^n * (1 + f), where f is worked out from x itself, and log(1 + f) = 2 * atanh(f / (2 + f)). */
 EMX_POLYNOMIAL emx_f32xN emx_log1p_xN(emx_f32xN x)
 {
@@ -133,6 +149,7 @@ EMX_POLYNOMIAL emx_f32xN emx_log1p_xN(emx_f32xN x)
     return emx_copysign_xN(emx_select_xN((x > -1.0f) & (x <= FLT_MAX), size, special), x);
 }
 
+//: emx_log1p_to_one_xN: EMX_POLYNOMIAL emx_f32xN
 /* log1p(x) for x from 0 to 1. */
 EMX_POLYNOMIAL emx_f32xN emx_log1p_to_one_xN(emx_f32xN x)
 {
@@ -140,11 +157,7 @@ EMX_POLYNOMIAL emx_f32xN emx_log1p_to_one_xN(emx_f32xN x)
     return ((((p * x + 0.196953937f) * x - 0.249585867f) * x + 0.33330512f) * x - 0.499999315f) * (x * x) + x;
 }
 
-/*
- * The functions from here to the cosine work in float64 and round once, so a result that a float can hold is exact.
- * Vectors of float64 are twice the machine's width, and GCC would compare those lane by lane: only floats are compared.
- */
-
+//: emx_wide_log_xN: EMX_VECTOR emx_f64xN emx_f32xN emx_i32xN emx_u32xN emx_select_xN emx_splat_xN
 /* x = 2^n * m with m near 1, and log m = 2 * atanh((m - 1) / (m + 1)). The special values come through n. */
 EMX_VECTOR void emx_wide_log_xN(emx_f64xN *result, emx_f32xN x)
 {
@@ -160,6 +173,7 @@ EMX_VECTOR void emx_wide_log_xN(emx_f64xN *result, emx_f32xN x)
     *result = (p * z + 2.0) * s + __builtin_convertvector(n, emx_f64xN) * 0.69314718055994531;
 }
 
+//: emx_log_xN: EMX_POLYNOMIAL emx_f32xN emx_f64xN emx_wide_log_xN
 EMX_POLYNOMIAL emx_f32xN emx_log_xN(emx_f32xN x)
 {
     emx_f64xN wide;
@@ -167,6 +181,7 @@ EMX_POLYNOMIAL emx_f32xN emx_log_xN(emx_f32xN x)
     return __builtin_convertvector(wide, emx_f32xN);
 }
 
+//: emx_pow_xN: EMX_POLYNOMIAL emx_f32xN emx_fabs_xN emx_i32xN emx_rint_xN emx_f64xN emx_wide_log_xN emx_u32xN emx_select_xN emx_splat_xN
 /* exp(y * log |x|), with the special cases of powf. */
 EMX_POLYNOMIAL emx_f32xN emx_pow_xN(emx_f32xN x, emx_f32xN y)
 {
@@ -193,6 +208,7 @@ EMX_POLYNOMIAL emx_f32xN emx_pow_xN(emx_f32xN x, emx_f32xN y)
     }
 }
 
+//: emx_turned_sine_xN: EMX_VECTOR emx_f32xN float emx_f64xN emx_u32xN
 /* sin(x + turn * pi), as the sine of what is left after whole half turns. Pi comes in two parts; the first is short. */
 EMX_VECTOR emx_f32xN emx_turned_sine_xN(emx_f32xN x, float turn)
 {
@@ -205,6 +221,7 @@ EMX_VECTOR emx_f32xN emx_turned_sine_xN(emx_f32xN x, float turn)
     return (emx_f32xN)((emx_u32xN)__builtin_convertvector(p * r, emx_f32xN) ^ ((emx_u32xN)shifted << 31));
 }
 
+//: emx_mend_large_angles_xN: emx_f32xN float
 /* Past 2^20 those two parts of pi are too few, and the C library takes over. */
 static __attribute__((noinline)) void emx_mend_large_angles_xN(emx_f32xN *result, const emx_f32xN *x, float (*function)(float))
 {
@@ -215,6 +232,7 @@ static __attribute__((noinline)) void emx_mend_large_angles_xN(emx_f32xN *result
     }
 }
 
+//: emx_sin_xN: EMX_POLYNOMIAL emx_f32xN emx_turned_sine_xN emx_min_int_lanes_xN emx_fabs_xN emx_mend_large_angles_xN
 EMX_POLYNOMIAL emx_f32xN emx_sin_xN(emx_f32xN x)
 {
     emx_f32xN result = emx_turned_sine_xN(x, 0.0f);
@@ -224,6 +242,7 @@ EMX_POLYNOMIAL emx_f32xN emx_sin_xN(emx_f32xN x)
     return result;
 }
 
+//: emx_cos_xN: EMX_POLYNOMIAL emx_f32xN emx_turned_sine_xN emx_min_int_lanes_xN emx_fabs_xN emx_mend_large_angles_xN
 EMX_POLYNOMIAL emx_f32xN emx_cos_xN(emx_f32xN x)
 {
     emx_f32xN result = emx_turned_sine_xN(x, 0.5f);
@@ -233,6 +252,7 @@ EMX_POLYNOMIAL emx_f32xN emx_cos_xN(emx_f32xN x)
     return result;
 }
 
+//: emx_sqrt_xN exact: EMX_VECTOR emx_f32xN EMX_X86_LANES
 EMX_VECTOR emx_f32xN emx_sqrt_xN(emx_f32xN x)
 {
     emx_f32xN result = x;

@@ -3,9 +3,11 @@
  * In assembly, HALF_WIDTH makes an operand the register that holds 16 bits for each lane.
  *
  * Each is plain vector C that builds anywhere. Where compilers miss the instruction that does the job, it is
- * named in assembly, because <immintrin.h> takes longer to parse than most models.
+ * named in assembly, because <immintrin.h> takes longer to parse than most models. A helper that only the other
+ * branch of an #if calls is still defined, so EMX_VECTOR allows it to be unused.
  */
 
+//: EMX_X86_LANES:
 #if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512VL__)
 #define EMX_X86_LANES 16
 #elif defined(__AVX2__)
@@ -14,11 +16,13 @@
 #define EMX_X86_LANES 0
 #endif
 
+//: EMX_VECTOR:
 /* Vectors wider than the machine's are passed only between static functions, so their ABI does not matter. */
 #pragma GCC diagnostic ignored "-Wpragmas"
 #pragma GCC diagnostic ignored "-Wpsabi"
-#define EMX_VECTOR static inline __attribute__((always_inline))
+#define EMX_VECTOR static inline __attribute__((always_inline, unused))
 
+//: EMX_POLYNOMIAL: EMX_VECTOR
 /* Clang keeps an inlined polynomial's constants in registers, at the expense of a kernel's accumulators. */
 #if defined(__clang__)
 #define EMX_POLYNOMIAL static __attribute__((noinline))
@@ -26,26 +30,31 @@
 #define EMX_POLYNOMIAL EMX_VECTOR
 #endif
 
+//: emx_splat_xN exact: EMX_VECTOR emx_f32xN float
 EMX_VECTOR emx_f32xN emx_splat_xN(float x)
 {
     return x - (emx_f32xN){0};
 }
 
+//: emx_splat_int_xN: EMX_VECTOR emx_i32xN
 EMX_VECTOR emx_i32xN emx_splat_int_xN(int32_t x)
 {
     return x + (emx_i32xN){0};
 }
 
+//: emx_select_int_xN: EMX_VECTOR emx_i32xN
 EMX_VECTOR emx_i32xN emx_select_int_xN(emx_i32xN mask, emx_i32xN a, emx_i32xN b)
 {
     return (mask & a) | (~mask & b);
 }
 
+//: emx_select_xN exact: EMX_VECTOR emx_f32xN emx_i32xN emx_select_int_xN
 EMX_VECTOR emx_f32xN emx_select_xN(emx_i32xN mask, emx_f32xN a, emx_f32xN b)
 {
     return (emx_f32xN)emx_select_int_xN(mask, (emx_i32xN)a, (emx_i32xN)b);
 }
 
+//: emx_at_least_xN exact: EMX_VECTOR emx_f32xN EMX_X86_LANES emx_select_xN
 /* x where it is NaN. */
 EMX_VECTOR emx_f32xN emx_at_least_xN(emx_f32xN x, emx_f32xN bound)
 {
@@ -58,6 +67,7 @@ EMX_VECTOR emx_f32xN emx_at_least_xN(emx_f32xN x, emx_f32xN bound)
 #endif
 }
 
+//: emx_at_most_xN exact: EMX_VECTOR emx_f32xN EMX_X86_LANES emx_select_xN
 /* x where it is NaN. */
 EMX_VECTOR emx_f32xN emx_at_most_xN(emx_f32xN x, emx_f32xN bound)
 {
@@ -70,32 +80,38 @@ EMX_VECTOR emx_f32xN emx_at_most_xN(emx_f32xN x, emx_f32xN bound)
 #endif
 }
 
+//: emx_max_xN exact: EMX_VECTOR emx_f32xN emx_i32xN emx_at_least_xN
 /* NaN wins: an unordered comparison sets every bit, which is a NaN. */
 EMX_VECTOR emx_f32xN emx_max_xN(emx_f32xN a, emx_f32xN b)
 {
     return (emx_f32xN)((emx_i32xN)emx_at_least_xN(a, b) | (b != b));
 }
 
+//: emx_min_xN exact: EMX_VECTOR emx_f32xN emx_i32xN emx_at_most_xN
 EMX_VECTOR emx_f32xN emx_min_xN(emx_f32xN a, emx_f32xN b)
 {
     return (emx_f32xN)((emx_i32xN)emx_at_most_xN(a, b) | (b != b));
 }
 
+//: emx_max_int_xN: EMX_VECTOR emx_i32xN emx_select_int_xN
 EMX_VECTOR emx_i32xN emx_max_int_xN(emx_i32xN a, emx_i32xN b)
 {
     return emx_select_int_xN(a < b, b, a);
 }
 
+//: emx_min_int_xN: EMX_VECTOR emx_i32xN emx_select_int_xN
 EMX_VECTOR emx_i32xN emx_min_int_xN(emx_i32xN a, emx_i32xN b)
 {
     return emx_select_int_xN(b < a, b, a);
 }
 
+//: emx_fabs_xN exact: EMX_VECTOR emx_f32xN emx_i32xN
 EMX_VECTOR emx_f32xN emx_fabs_xN(emx_f32xN x)
 {
     return (emx_f32xN)((emx_i32xN)x & INT32_MAX);
 }
 
+//: emx_rounded_xN exact: EMX_VECTOR emx_f32xN EMX_X86_LANES
 /* x itself, but a product in it is not fused with a later addition. */
 EMX_VECTOR emx_f32xN emx_rounded_xN(emx_f32xN x)
 {
@@ -107,6 +123,7 @@ EMX_VECTOR emx_f32xN emx_rounded_xN(emx_f32xN x)
     return x;
 }
 
+//: emx_in_register_xN exact: EMX_VECTOR emx_f32xN EMX_X86_LANES
 /* x itself. Short of registers, GCC would load it anew for each use, rather than give up an epilogue's constants. */
 EMX_VECTOR emx_f32xN emx_in_register_xN(emx_f32xN x)
 {
@@ -116,16 +133,19 @@ EMX_VECTOR emx_f32xN emx_in_register_xN(emx_f32xN x)
     return x;
 }
 
+//: emx_neg_xN exact: EMX_VECTOR emx_f32xN
 EMX_VECTOR emx_f32xN emx_neg_xN(emx_f32xN x)
 {
     return -x;
 }
 
+//: emx_copysign_xN exact: EMX_VECTOR emx_f32xN emx_select_xN emx_splat_int_xN
 EMX_VECTOR emx_f32xN emx_copysign_xN(emx_f32xN magnitude, emx_f32xN sign)
 {
     return emx_select_xN(emx_splat_int_xN(INT32_MAX), magnitude, sign);
 }
 
+//: emx_round_clamp_xN exact: EMX_VECTOR emx_i32xN emx_f32xN emx_at_most_xN emx_at_least_xN
 /* For bounds under 2^22. NaN becomes the lower one. Adding 1.5 * 2^23 leaves the rounded value in the low bits. */
 EMX_VECTOR emx_i32xN emx_round_clamp_xN(emx_f32xN x, emx_f32xN lo, emx_f32xN hi)
 {
@@ -133,11 +153,13 @@ EMX_VECTOR emx_i32xN emx_round_clamp_xN(emx_f32xN x, emx_f32xN lo, emx_f32xN hi)
     return (emx_i32xN)(inside + 12582912.0f) - 0x4B400000;
 }
 
+//: emx_gather_xN exact: EMX_VECTOR emx_f32xN float
 EMX_VECTOR emx_f32xN emx_gather_xN(const float *first, ptrdiff_t stride)
 {
     return (emx_f32xN){EACH_LANE(first[LANE * stride])};
 }
 
+//: EMX_SHUFFLE:
 /* The listed lanes of a and b, numbered through both. */
 #if defined(__clang__)
 #define EMX_SHUFFLE(a, b, integers, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
@@ -145,6 +167,7 @@ EMX_VECTOR emx_f32xN emx_gather_xN(const float *first, ptrdiff_t stride)
 #define EMX_SHUFFLE(a, b, integers, ...) __builtin_shuffle(a, b, (integers){__VA_ARGS__})
 #endif
 
+//: emx_zip_ones_xN exact: EMX_VECTOR emx_f32xN EMX_SHUFFLE emx_i32xN
 /* Within each four lanes, a and b take turns: `low` gets their first two, and `high` their last two. */
 EMX_VECTOR void emx_zip_ones_xN(emx_f32xN *low, emx_f32xN *high, emx_f32xN a, emx_f32xN b)
 {
@@ -153,6 +176,7 @@ EMX_VECTOR void emx_zip_ones_xN(emx_f32xN *low, emx_f32xN *high, emx_f32xN a, em
     *high = EMX_SHUFFLE(a, b, emx_i32xN, EACH_LANE(LANE / 4 * 4 + LANE % 4 / 2 + LANE % 2 * of_b + 2));
 }
 
+//: emx_zip_fours_xN exact: EMX_VECTOR emx_f32xN EMX_SHUFFLE emx_i32xN
 /* The same over the whole vectors, with four lanes at a turn. */
 EMX_VECTOR void emx_zip_fours_xN(emx_f32xN *low, emx_f32xN *high, emx_f32xN a, emx_f32xN b)
 {
@@ -161,6 +185,7 @@ EMX_VECTOR void emx_zip_fours_xN(emx_f32xN *low, emx_f32xN *high, emx_f32xN a, e
     *high = EMX_SHUFFLE(a, b, emx_i32xN, EACH_LANE(LANE / 8 * 4 + LANE % 4 + LANE / 4 % 2 * of_b + half));
 }
 
+//: emx_transpose_xN exact: EMX_VECTOR emx_f32xN float EMX_UNROLL emx_zip_ones_xN emx_zip_fours_xN
 /* square[i][j] = first[j * stride + i]. Each block of four by four is transposed, and then the blocks are. */
 EMX_VECTOR void emx_transpose_xN(emx_f32xN *square, const float *first, ptrdiff_t stride)
 {
@@ -189,48 +214,58 @@ EMX_VECTOR void emx_transpose_xN(emx_f32xN *square, const float *first, ptrdiff_
 #endif
 }
 
+//: emx_scatter_xN exact: EMX_VECTOR float emx_f32xN
 EMX_VECTOR void emx_scatter_xN(float *first, ptrdiff_t stride, emx_f32xN x)
 {
     EACH_LANE(first[LANE * stride] = x[LANE]);
 }
 
+//: emx_spread_xN exact: EMX_VECTOR emx_f32xN
 /* In each group of `size` lanes, that group's lane `member`. With constant arguments it is one shuffle. */
 EMX_VECTOR emx_f32xN emx_spread_xN(emx_f32xN x, ptrdiff_t size, ptrdiff_t member)
 {
     return (emx_f32xN){EACH_LANE(x[LANE / size * size + member])};
 }
 
+//: emx_count_from_xN: EMX_VECTOR emx_i32xN
 EMX_VECTOR emx_i32xN emx_count_from_xN(int32_t first)
 {
     return first + (emx_i32xN){EACH_LANE(LANE)};
 }
 
+//: emx_is_nan_xN exact: EMX_VECTOR emx_i32xN emx_f32xN
 EMX_VECTOR emx_i32xN emx_is_nan_xN(emx_f32xN x)
 {
     return x != x;
 }
 
-EMX_VECTOR int32_t emx_max_int_lanes_xN(emx_i32xN x)
+//: emx_max_int_lanes_x4: EMX_VECTOR emx_i32x4 emx_max_int_x4
+EMX_VECTOR int32_t emx_max_int_lanes_x4(emx_i32x4 x)
 {
-#if LANES > 4
-    const emx_i32xHALF *const halves = (const emx_i32xHALF *)&x;
-    return emx_max_int_lanes_xHALF(emx_max_int_xHALF(halves[0], halves[1]));
-#else
-    const emx_i32xN pairs = emx_max_int_xN(x, (emx_i32xN){x[2], x[3], x[0], x[1]});
-    return emx_max_int_xN(pairs, (emx_i32xN){pairs[1], pairs[0], pairs[3], pairs[2]})[0];
-#endif
+    const emx_i32x4 pairs = emx_max_int_x4(x, (emx_i32x4){x[2], x[3], x[0], x[1]});
+    return emx_max_int_x4(pairs, (emx_i32x4){pairs[1], pairs[0], pairs[3], pairs[2]})[0];
 }
 
+//: emx_max_int_lanes_xN: EMX_VECTOR emx_i32xN emx_i32xHALF emx_max_int_lanes_xHALF emx_max_int_xHALF
+EMX_VECTOR int32_t emx_max_int_lanes_xN(emx_i32xN x)
+{
+    const emx_i32xHALF *const halves = (const emx_i32xHALF *)&x;
+    return emx_max_int_lanes_xHALF(emx_max_int_xHALF(halves[0], halves[1]));
+}
+
+//: emx_min_int_lanes_xN: EMX_VECTOR emx_i32xN emx_max_int_lanes_xN
 EMX_VECTOR int32_t emx_min_int_lanes_xN(emx_i32xN x)
 {
     return ~emx_max_int_lanes_xN(~x);
 }
 
+//: emx_store_int64_xN: EMX_VECTOR emx_i32xN emx_i64xN
 EMX_VECTOR void emx_store_int64_xN(void *target, emx_i32xN x)
 {
     *(emx_i64xN *)target = __builtin_convertvector(x, emx_i64xN);
 }
 
+//: emx_load_bfloat16_xN exact: EMX_VECTOR emx_f32xN EMX_X86_LANES emx_u32xN emx_u16xN
 EMX_VECTOR emx_f32xN emx_load_bfloat16_xN(const void *source)
 {
 #if EMX_X86_LANES >= LANES && LANES <= 8 && !defined(__SANITIZE_ADDRESS__)
@@ -242,23 +277,27 @@ EMX_VECTOR emx_f32xN emx_load_bfloat16_xN(const void *source)
     return (emx_f32xN)(codes << 16);
 }
 
+//: emx_plain_nan_xN exact: EMX_VECTOR emx_f32xN emx_select_xN emx_i32xN
 /* Keeps the sign of a NaN, and gives it the bits that the scalar conversions do. */
 EMX_VECTOR emx_f32xN emx_plain_nan_xN(emx_f32xN x)
 {
     return emx_select_xN(x != x, (emx_f32xN)(((emx_i32xN)x & INT32_MIN) | 0x7FC00000), x);
 }
 
+//: emx_round_to_bfloat16_xN exact: EMX_VECTOR emx_f32xN emx_u32xN emx_plain_nan_xN
 EMX_VECTOR emx_f32xN emx_round_to_bfloat16_xN(emx_f32xN x)
 {
     const emx_u32xN bits = (emx_u32xN)emx_plain_nan_xN(x);
     return (emx_f32xN)((bits + 0x7FFFu + ((bits >> 16) & 1u)) & 0xFFFF0000u);
 }
 
+//: emx_store_bfloat16_xN exact: EMX_VECTOR emx_f32xN emx_u16xN emx_u32xN emx_round_to_bfloat16_xN
 EMX_VECTOR void emx_store_bfloat16_xN(void *target, emx_f32xN x)
 {
     *(emx_u16xN *)target = __builtin_convertvector((emx_u32xN)emx_round_to_bfloat16_xN(x) >> 16, emx_u16xN);
 }
 
+//: emx_load_float16_xN exact: EMX_VECTOR emx_f32xN EMX_X86_LANES emx_u16xN emx_u32xN emx_i32xN emx_select_int_xN
 EMX_VECTOR emx_f32xN emx_load_float16_xN(const void *source)
 {
 #if defined(__F16C__) && EMX_X86_LANES >= LANES && !defined(__SANITIZE_ADDRESS__)
@@ -279,6 +318,7 @@ EMX_VECTOR emx_f32xN emx_load_float16_xN(const void *source)
 #endif
 }
 
+//: emx_store_float16_xN exact: EMX_VECTOR emx_f32xN EMX_X86_LANES emx_u16xN emx_plain_nan_xN emx_at_most_xN emx_fabs_xN emx_splat_xN emx_u32xN emx_i32xN emx_select_int_xN emx_splat_int_xN
 EMX_VECTOR void emx_store_float16_xN(void *target, emx_f32xN x)
 {
 #if EMX_X86_LANES >= LANES && defined(__F16C__) && !defined(__SANITIZE_ADDRESS__)
@@ -294,6 +334,7 @@ EMX_VECTOR void emx_store_float16_xN(void *target, emx_f32xN x)
 #endif
 }
 
+//: emx_round_to_float16_xN exact: EMX_VECTOR emx_f32xN EMX_X86_LANES emx_fabs_xN emx_at_most_xN emx_at_least_xN emx_splat_xN emx_i32xN emx_copysign_xN emx_select_xN
 EMX_VECTOR emx_f32xN emx_round_to_float16_xN(emx_f32xN x)
 {
 #if EMX_X86_LANES >= LANES && defined(__F16C__)
@@ -308,32 +349,40 @@ EMX_VECTOR emx_f32xN emx_round_to_float16_xN(emx_f32xN x)
 #endif
 }
 
+//: emx_add_lanes_x4: EMX_VECTOR float emx_f32x4
+EMX_VECTOR float emx_add_lanes_x4(emx_f32x4 x)
+{
+    return (x[0] + x[2]) + (x[1] + x[3]);
+}
+
+//: emx_add_lanes_xN: EMX_VECTOR float emx_f32xN emx_f32xHALF emx_add_lanes_xHALF
 EMX_VECTOR float emx_add_lanes_xN(emx_f32xN x)
 {
-#if LANES > 4
     const emx_f32xHALF *const halves = (const emx_f32xHALF *)&x;
     return emx_add_lanes_xHALF(halves[0] + halves[1]);
-#else
-    return (x[0] + x[2]) + (x[1] + x[3]);
-#endif
 }
 
+//: emx_max_lanes_x4: EMX_VECTOR float emx_f32x4 emx_max_x4
+EMX_VECTOR float emx_max_lanes_x4(emx_f32x4 x)
+{
+    const emx_f32x4 pairs = emx_max_x4(x, (emx_f32x4){x[2], x[3], x[0], x[1]});
+    return emx_max_x4(pairs, (emx_f32x4){pairs[1], pairs[0], pairs[3], pairs[2]})[0];
+}
+
+//: emx_max_lanes_xN: EMX_VECTOR float emx_f32xN emx_f32xHALF emx_max_lanes_xHALF emx_max_xHALF
 EMX_VECTOR float emx_max_lanes_xN(emx_f32xN x)
 {
-#if LANES > 4
     const emx_f32xHALF *const halves = (const emx_f32xHALF *)&x;
     return emx_max_lanes_xHALF(emx_max_xHALF(halves[0], halves[1]));
-#else
-    const emx_f32xN pairs = emx_max_xN(x, (emx_f32xN){x[2], x[3], x[0], x[1]});
-    return emx_max_xN(pairs, (emx_f32xN){pairs[1], pairs[0], pairs[3], pairs[2]})[0];
-#endif
 }
 
+//: emx_min_lanes_xN: EMX_VECTOR float emx_f32xN emx_max_lanes_xN
 EMX_VECTOR float emx_min_lanes_xN(emx_f32xN x)
 {
     return -emx_max_lanes_xN(-x);
 }
 
+//: emx_load_word: EMX_VECTOR
 /* Four bytes, in the machine's order. */
 EMX_VECTOR int32_t emx_load_word(const void *source)
 {
@@ -342,6 +391,7 @@ EMX_VECTOR int32_t emx_load_word(const void *source)
     return word;
 }
 
+//: emx_load_int8_xN: EMX_VECTOR emx_i32xN EMX_X86_LANES emx_i8xN emx_load_word emx_i16xN
 EMX_VECTOR emx_i32xN emx_load_int8_xN(const void *source)
 {
 #if EMX_X86_LANES >= LANES && !defined(__SANITIZE_ADDRESS__)
@@ -357,6 +407,7 @@ EMX_VECTOR emx_i32xN emx_load_int8_xN(const void *source)
 #endif
 }
 
+//: emx_load_uint8_xN: EMX_VECTOR emx_i32xN EMX_X86_LANES emx_u8xN emx_load_word emx_u16xN
 EMX_VECTOR emx_i32xN emx_load_uint8_xN(const void *source)
 {
 #if EMX_X86_LANES >= LANES && !defined(__SANITIZE_ADDRESS__)
@@ -372,22 +423,26 @@ EMX_VECTOR emx_i32xN emx_load_uint8_xN(const void *source)
 #endif
 }
 
+//: emx_load_int16_xN: EMX_VECTOR emx_i32xN emx_i16xN
 EMX_VECTOR emx_i32xN emx_load_int16_xN(const void *source)
 {
     return __builtin_convertvector(*(const emx_i16xN *)source, emx_i32xN);
 }
 
+//: emx_load_uint16_xN: EMX_VECTOR emx_i32xN emx_u16xN
 EMX_VECTOR emx_i32xN emx_load_uint16_xN(const void *source)
 {
     return __builtin_convertvector(*(const emx_u16xN *)source, emx_i32xN);
 }
 
+//: emx_store_halves_xN: EMX_VECTOR emx_i32xN emx_u16xN
 /* Stores the low half of each lane. */
 EMX_VECTOR void emx_store_halves_xN(void *target, emx_i32xN x)
 {
     *(emx_u16xN *)target = __builtin_convertvector(x, emx_u16xN);
 }
 
+//: emx_store_bytes_xN: EMX_VECTOR emx_i32xN EMX_X86_LANES emx_u8xN emx_i32xHALF emx_u16xN
 /* Stores the low byte of each lane. */
 EMX_VECTOR void emx_store_bytes_xN(void *target, emx_i32xN x)
 {
@@ -407,12 +462,14 @@ EMX_VECTOR void emx_store_bytes_xN(void *target, emx_i32xN x)
 #endif
 }
 
+//: emx_splat_word_xN: EMX_VECTOR emx_i32xN emx_splat_int_xN emx_load_word
 /* Four bytes in every lane. */
 EMX_VECTOR emx_i32xN emx_splat_word_xN(const void *source)
 {
     return emx_splat_int_xN(emx_load_word(source));
 }
 
+//: emx_load_pairs_xN: EMX_VECTOR emx_i32xN EMX_X86_LANES emx_i16xN emx_i8xDOUBLE emx_i16xDOUBLE
 /* Two int8 for each lane, as two int16. */
 EMX_VECTOR emx_i32xN emx_load_pairs_xN(const void *source)
 {
@@ -425,6 +482,7 @@ EMX_VECTOR emx_i32xN emx_load_pairs_xN(const void *source)
 #endif
 }
 
+//: emx_dot_pairs_xN: EMX_VECTOR emx_i32xN EMX_X86_LANES emx_u32xN
 /* Adds to each lane the products of its two int16. */
 EMX_VECTOR emx_i32xN emx_dot_pairs_xN(emx_i32xN sum, emx_i32xN a, emx_i32xN b)
 {
@@ -441,6 +499,7 @@ EMX_VECTOR emx_i32xN emx_dot_pairs_xN(emx_i32xN sum, emx_i32xN a, emx_i32xN b)
 #endif
 }
 
+//: emx_dot_quads_xN: EMX_VECTOR emx_i32xN EMX_X86_LANES emx_u32xN
 /* Adds to each lane the products of its four bytes, which are unsigned in a and signed in b. */
 EMX_VECTOR emx_i32xN emx_dot_quads_xN(emx_i32xN sum, emx_i32xN a, emx_i32xN b)
 {
@@ -456,6 +515,7 @@ EMX_VECTOR emx_i32xN emx_dot_quads_xN(emx_i32xN sum, emx_i32xN a, emx_i32xN b)
 #endif
 }
 
+//: emx_load_halves: EMX_VECTOR emx_i16x4 emx_load_word emx_i8x4
 /* Four int8, as int16. */
 EMX_VECTOR emx_i16x4 emx_load_halves(const void *source)
 {
@@ -468,11 +528,13 @@ EMX_VECTOR emx_i16x4 emx_load_halves(const void *source)
 #endif
 }
 
+//: emx_splat_half: EMX_VECTOR emx_i16x4
 EMX_VECTOR emx_i16x4 emx_splat_half(int16_t x)
 {
     return (emx_i16x4){x, x, x, x};
 }
 
+//: emx_multiply_long: EMX_VECTOR emx_i32x4 emx_i16x4 emx_u32x4
 /* Adds to each lane the product of its two int16. */
 EMX_VECTOR emx_i32x4 emx_multiply_long(emx_i32x4 sum, emx_i16x4 a, emx_i16x4 b)
 {
@@ -484,6 +546,7 @@ EMX_VECTOR emx_i32x4 emx_multiply_long(emx_i32x4 sum, emx_i16x4 a, emx_i16x4 b)
 #endif
 }
 
+//: emx_dot_signed_quads: EMX_VECTOR emx_i32x4 emx_u32x4
 /* Adds to each lane the products of its four int8 with the four of `word`. */
 EMX_VECTOR emx_i32x4 emx_dot_signed_quads(emx_i32x4 sum, int32_t word, emx_i32x4 b)
 {
@@ -499,6 +562,7 @@ EMX_VECTOR emx_i32x4 emx_dot_signed_quads(emx_i32x4 sum, int32_t word, emx_i32x4
 #endif
 }
 
+//: emx_prefetch: EMX_VECTOR
 /* It may point past the weights, where pointer arithmetic must not go. */
 EMX_VECTOR void emx_prefetch(const void *base, ptrdiff_t bytes)
 {

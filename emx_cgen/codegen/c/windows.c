@@ -1,6 +1,6 @@
 /* Windows, which hold a few rows of a tensor. */
-/* All of this file must be right where int has 16 bits. */
 
+//: emx_slide int16:
 /* Drops the first `by` bytes, and moves the `kept` bytes after them to the front. */
 static inline void emx_slide(void *window, ptrdiff_t by, ptrdiff_t kept)
 {

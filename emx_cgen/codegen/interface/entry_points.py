@@ -2,38 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from emx_cgen.codegen.interface.older_abi import OlderAbi
 from emx_cgen.codegen.interface.shaped import ShapedEntry
-from emx_cgen.codegen.interface.signature import Parameter, Signature
+from emx_cgen.codegen.interface.signature import Parameter
 from emx_cgen.codegen.interface.state import state_functions
 from emx_cgen.codegen.interface.stream_guards import HEAD, entry_checks, with_marks
-from emx_cgen.codegen.lowering.extent_code import ExtentCode
-from emx_cgen.codegen.lowering.flattening import flatten_expressions
-from emx_cgen.codegen.lowering.layers import Layers
 from emx_cgen.codegen.lowering.overflow import bound_of
-from emx_cgen.codegen.printing.expressions import ExpressionPrinter
+from emx_cgen.codegen.module import Module
+from emx_cgen.codegen.printing.expressions import ExpressionPrinter, Uses
 from emx_cgen.codegen.printing.names import Namer, short_name
 from emx_cgen.codegen.printing.statements import (
     INDENT,
-    DeclarePointer,
-    Invoke,
-    ReturnSize,
-    SetField,
     StatementPrinter,
     call_lines,
     function_text,
     indented,
     return_if,
 )
-from emx_cgen.codegen.storage.placing import Buffer
-from emx_cgen.codegen.storage.weights import Weights
-from emx_cgen.codegen.storage.workspace import MemoryPlan
+from emx_cgen.codegen.weights import Weights
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import INT32, STRING
 from emx_cgen.ir.expr import Expr, as_expr, describe
-from emx_cgen.ir.reproducibility import is_reproducible
+from emx_cgen.ir.functions import DeclarePointer, Function, Invoke, ReturnSize, SetField
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.rewrite import tensors_in
 from emx_cgen.ir.tensor import Address, Tensor, dense_tensor
+from emx_cgen.loops.flattening import flatten_expressions
+from emx_cgen.memory.placing import Buffer
 from emx_cgen.targets import Target
 
 
@@ -45,26 +42,16 @@ def buffers_used(body: list[st.Statement]) -> list[Tensor]:
     return list(dict.fromkeys(used))
 
 
-def workspace_bytes(plan: MemoryPlan, alignment: int) -> int:
-    """With room to align it, so that callers may pass any address; and never 0, which no C array can be."""
-    return plan.peak + alignment - 1 if plan.buffers else 1
-
-
 class EntryPoints:
-    def __init__(
-        self,
-        signature: Signature,
-        plan: MemoryPlan,
-        extents: ExtentCode,
-        namer: Namer,
-        target: Target,
-        abi: OlderAbi | None = None,
-    ) -> None:
+    """Each method that prints a function adds the types and helpers that it names to `uses`."""
+
+    def __init__(self, module: Module, namer: Namer, target: Target, abi: OlderAbi | None, uses: Uses) -> None:
+        signature, plan, extents = module.signature, module.memory, module.extents
         self._signature, self._plan, self._extents, self._alignment = signature, plan, extents, target.alignment
-        self._target = target
+        self._body, self._target, self._uses = module.entry, target, uses
         self._name, self._prefix, self._namer = signature.name, signature.macro_prefix, namer
         self._total = as_expr(plan.total) + target.alignment - 1
-        self._counted = {n: p for n, p in enumerate(signature.parameters) if signature.elements_text(p) is None}
+        self._counted = {n: p for n, p in enumerate(signature.parameters) if signature.elements_code(p) is None}
         sizes = [as_expr(p.capacity) * signature.element_bytes(p.tensor.dtype) for p in signature.parameters]
         named = [*(buffer.start for buffer in plan.buffers), *(p.capacity for p in self._counted.values())]
         self._abi = abi
@@ -76,8 +63,12 @@ class EntryPoints:
         self._fits_statements = extents.fits_statements()
         self._local = namer.fresh("extents") if extents.field_declarations() else ""
 
-    def _printer(self, names: dict[Expr | Tensor, str], namer: Namer, access: str = ".") -> StatementPrinter:
-        return StatementPrinter(names | self._extents.names(self._local + access), namer, self._prefix)
+    def _printer(self, access: str = ".") -> StatementPrinter:
+        names = self._extents.names(self._local + access)
+        return StatementPrinter(names, Namer(self._namer.taken), self._prefix, self._uses)
+
+    def _extent_text(self) -> Callable[[Expr], str]:
+        return ExpressionPrinter(self._extents.names(f"{self._local}."), self._uses).text
 
     def dim_test(self) -> str:
         """NAME_fits, which says whether the dims are within their bounds, and small enough that nothing overflows."""
@@ -92,7 +83,7 @@ class EntryPoints:
         parameters = signature.dim_declarations()
         if self._fills_extents:
             parameters.append(f"struct {self._name}_extents *{self._local}")
-        body = self._printer({}, Namer(self._namer.taken), "->").block(flatten_expressions(self._fits_statements))
+        body = self._printer("->").block(flatten_expressions(self._fits_statements))
         head = call_lines(f"static bool {self._name}_fits", parameters, "")
         return declared + function_text(head, [*indented(lines), *body, f"{INDENT}return true;"])
 
@@ -114,19 +105,22 @@ class EntryPoints:
         """NAME_elements, for the parameters whose size is too long to write in the header."""
         if not self._counted:
             return ""
-        which = Namer(self._namer.taken).fresh("parameter")
-        text = ExpressionPrinter(self._extents.names(f"{self._local}.")).text
+        which, text = Namer(self._namer.taken).fresh("parameter"), self._extent_text()
         lines = self._dim_checks("0")
         for position, parameter in self._counted.items():
             lines += return_if(f"{which} == {position}", text(as_expr(parameter.capacity)))
         head = call_lines(f"ptrdiff_t {self._name}_elements", [f"int {which}", *self._signature.dim_declarations()], "")
         return function_text(head, indented([*lines, "return 0;"]))
 
-    def run(self, body: list[st.Statement], layers: Layers, weights: Weights) -> str:
-        signature, namer = self._signature, Namer(self._namer.taken)
-        names: dict[Expr | Tensor, str] = {}
-        used = {layers.buffers.roots[buffer]: buffer for buffer in buffers_used(body)}
-        lines = [*["EMX_DEFAULT_MODES;"] * is_reproducible(), *self._dim_checks(for_run=True)]
+    def run(
+        self, callees: dict[Function, str], weights: Weights, numerics: Numerics, traces: bool
+    ) -> tuple[str, list[tuple[int, int]]]:
+        """The text of NAME_run, and the index of each line of it at which a step starts, with that step."""
+        signature, body, names = self._signature, self._body, self._extents.names(f"{self._local}.")
+        used = {buffer.root: buffer for buffer in buffers_used(body)}
+        self._uses.add(*(parameter.c_type for parameter in signature.parameters))
+        lines = [f"{self._uses.one('EMX_DEFAULT_MODES')};"] if numerics.reproducible else []
+        lines += self._dim_checks(for_run=True)
         if weights.file_bytes:
             lines += return_if(f"{self._name}_weights == NULL", f"{self._prefix}_WEIGHTS_NOT_LOADED")
         if state := signature.state:
@@ -166,29 +160,32 @@ class EntryPoints:
             lines += ["unsigned char *const kept = state;"] * bool(offsets)
             layout += [st.Comment("The state.")] * bool(offsets)
             layout += [
-                DeclarePointer(buffer, Address.of(memory, (as_expr(offset),)), repr(layers.buffers.roots[buffer]))
+                DeclarePointer(buffer, Address.of(memory, (as_expr(offset),)), repr(buffer.root))
                 for buffer, offset in offsets.items()
             ]
-        if any(isinstance(statement, Invoke) and statement.may_fail for statement in st.walk_statements(body)):
+        if any(isinstance(call, Invoke) and call.function.may_fail for call in st.walk_statements(body)):
             lines.append("int status;")
 
-        printed = self._printer(names, namer).block([*flatten_expressions(layout), *body])
+        printer = StatementPrinter(names, Namer(self._namer.taken), self._prefix, self._uses, callees, traces)
+        printed = printer.block([*flatten_expressions(layout), *body])
+        self._uses.add(*(root.dtype.c_type for root in used))
         lines += [""] * bool(layout)
         head = signature.function_head("")
-        return function_text(head, [*indented(lines), *printed, f"{INDENT}return {self._prefix}_OK;"])
+        text = function_text(head, [*indented(lines), *printed, f"{INDENT}return {self._prefix}_OK;"])
+        return text, [(len(head) + 1 + len(lines) + line, step) for line, step in printer.step_starts]
 
     def size(self) -> str:
         head = call_lines(f"size_t {self._name}_workspace_bytes", self._signature.dim_declarations() or ["void"], "")
         if self._plan.is_static:
             lines = [f"(void){name};" for name in self._signature.dims.values()]
-            return function_text(head, indented([*lines, f"return {workspace_bytes(self._plan, self._alignment)}u;"]))
-        printer = self._printer({}, Namer(self._namer.taken))
+            return function_text(head, indented([*lines, f"return {self._plan.workspace_bytes(self._alignment)}u;"]))
         body = flatten_expressions([ReturnSize(self._total)])
-        return function_text(head, [*indented(self._dim_checks("1u")), *printer.block(body)])
+        return function_text(head, [*indented(self._dim_checks("1u")), *self._printer().block(body)])
 
     def shaped(self) -> str:
         signature, abi = self._signature, self._abi
         if signature.state:
+            self._uses.add(*(tensor.dtype.c_type for tensor in signature.state.initial))
             return state_functions(signature.state, self._name, self._prefix)
         dims = list(signature.dims.values())
         tensors = [f"({'' if p.is_output else 'const '}{p.c_type} *){p.name}" for p in signature.parameters]
@@ -197,14 +194,15 @@ class EntryPoints:
             return call_lines(f"status = {signature.function}", [memory, *dims, *tensors, *signature.extent_names], ";")
 
         if abi:
-            before, adapted = abi.call(ExpressionPrinter(self._extents.names(f"{self._local}.")).text)
+            before, adapted = abi.call(self._extent_text())
             checks = self._dim_checks() if abi.computed_extents() else []
             entry = ShapedEntry(abi.signature, self._target, [*checks, *before], adapted, abi.copies_outputs)
         else:
             entry = ShapedEntry(signature, self._target, [], call)
         if self._plan.is_static:
             c_types = {buffer.tensor.dtype.c_type for buffer in self._plan.buffers}
-            lines = entry.with_fixed_workspace(workspace_bytes(self._plan, self._alignment), c_types)
+            self._uses.add(*sorted(c_types))
+            lines = entry.with_fixed_workspace(self._plan.workspace_bytes(self._alignment), c_types)
         else:
             lines = entry.with_fitted_workspace(dims)
         return "\n".join([f"#ifndef {self._prefix}_NO_STATIC_WORKSPACE", *lines, "#endif\n"])

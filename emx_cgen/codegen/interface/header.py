@@ -37,10 +37,13 @@ def header_source(
     positions = {parameter.tensor: position for position, parameter in enumerate(signature.parameters)}
     state = signature.state
     returning = f"{signature.function} returns" if state else f"{name} and {name}_run return"
+    extents = [signature.elements_code(parameter) for parameter in signature.parameters]
+    extents += [code for parameter in shaped.parameters if not state for code in shaped.array_extents(parameter) or ()]
     sections = [
         [f"#ifndef {prefix}_EMX_H", f"#define {prefix}_EMX_H"],
         ["#include <stdbool.h>", "#include <stddef.h>", "#include <stdint.h>"],
         [f"/* What {returning}. */", *(f"#define {prefix}_{s.name} {s.value}" for s in Status)],
+        choice_macros(filter(None, extents), prefix),
         _sizes(signature, workspace, weight_file_bytes),
         *(_port_macros(signature, port, positions) for port in (*signature.input_ports, *signature.output_ports)),
         ["#ifdef __cplusplus", 'extern "C" {', "#endif"],
@@ -57,7 +60,6 @@ def header_source(
         ["#ifdef __cplusplus", "}", "#endif"],
         ["#endif"],
     ]
-    sections.insert(3, choice_macros("".join(line for lines in sections for line in lines), prefix))
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
@@ -97,7 +99,8 @@ def _tensor_macros(signature: Signature, parameter: Parameter, position: int) ->
     about = f'{role} "{tensor.name}": {tensor.dtype}{format_shape(shape)}'
     lines = [f"/* {comment_text(about)} */", f"#define {macro}_RANK {tensor.rank}"]
     lines += [f"#define {macro}_DIM{axis} {n}" for axis, n in enumerate(tensor.shape) if isinstance(n, int)]
-    text, dims = signature.elements_text(parameter), ", ".join(signature.dims.values())
+    code, dims = signature.elements_code(parameter), ", ".join(signature.dims.values())
+    text = code.text if code else ""
     if fixed_capacity(parameter.capacity) is not None:
         return [*lines, f"#define {macro}_ELEMENTS {text}"]
     listed, passed = (dims, dims) if signature.lists_dims_in_macros else ("...", "__VA_ARGS__")
@@ -106,7 +109,7 @@ def _tensor_macros(signature: Signature, parameter: Parameter, position: int) ->
 
 
 def _counting(signature: Signature) -> list[str]:
-    if all(signature.elements_text(parameter) is not None for parameter in signature.parameters):
+    if all(signature.elements_code(parameter) is not None for parameter in signature.parameters):
         return []
     head = call_lines(f"ptrdiff_t {signature.name}_elements", ["int", *signature.dim_declarations()], ";")
     return ["/* Serves the _ELEMENTS macros. It gives 0 for dimensions that the model refuses. */", *head]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+from emx_cgen.codegen.helpers import find_helper
 from emx_cgen.codegen.lowering.widening import is_wide, widened, with_safe_divisors
-from emx_cgen.codegen.printing.expressions import ExpressionPrinter
+from emx_cgen.codegen.printing.expressions import Code, ExpressionPrinter
 from emx_cgen.ir.dtypes import INDEX, INT64
 from emx_cgen.ir.expr import Expr, Helper, Sum, Var, const, make, walk, written_weight
 from emx_cgen.ir.index import polynomial
@@ -20,8 +21,8 @@ _PLAIN = (Op.CONST, Op.VAR, Op.SUM, Op.PRODUCT, Op.FLOORDIV, Op.FLOORMOD, Op.MAX
 _CHOICES = {Op.MAX: ("LARGER", ">"), Op.MIN: ("SMALLER", "<")}
 
 
-def array_bound(extent: Expr, dims: Mapping[Var, str], prefix: str) -> str | None:
-    """For NAME's prototype, or None if it is too involved. Nothing has tested the dims yet, so it cannot overflow."""
+def array_bound(extent: Expr, dims: Mapping[Var, str], prefix: str) -> Code | None:
+    """An extent in NAME's prototype, or None if it is too involved. It must not overflow, whatever the dims are."""
     if written_weight(extent) > _LONGEST_BOUND:
         return None
     whole = with_safe_divisors(_written_out(extent))
@@ -36,10 +37,10 @@ def array_bound(extent: Expr, dims: Mapping[Var, str], prefix: str) -> str | Non
             reach[step] = max((reach[arg] for arg in step.args), default=NARROW_INDEX_LIMIT + 1)
     if whole.contains(Op.SUM, Op.PRODUCT):
         whole = widened(whole, wraps=lambda step: reach.get(step, 0) > INT64.limits[1])
-    return _text(whole, dims, "{}", prefix)
+    return _code(whole, dims, "{}", prefix)
 
 
-def macro_body(extent: Expr, dims: Mapping[Var, str], prefix: str) -> str | None:
+def macro_body(extent: Expr, dims: Mapping[Var, str], prefix: str) -> Code | None:
     """A constant expression if its arguments are, or None if it would be too long."""
     if written_weight(extent) >= _LONGEST_MACRO:
         return None
@@ -50,14 +51,15 @@ def macro_body(extent: Expr, dims: Mapping[Var, str], prefix: str) -> str | None
     if expansion[whole] > _LONGEST_EXPANSION:
         return None
     if any(is_wide(atom) for atoms in polynomial(whole) for atom in atoms):
-        return _text(make(Op.CAST, (widened(whole),), INDEX), dims, "({})", prefix)
-    return _text(whole, dims, "(ptrdiff_t)({})", prefix)
+        return _code(make(Op.CAST, (widened(whole),), INDEX), dims, "({})", prefix)
+    return _code(whole, dims, "(ptrdiff_t)({})", prefix)
 
 
-def choice_macros(header: str, prefix: str) -> list[str]:
-    """The definitions of those that the header uses."""
+def choice_macros(extents: Iterable[Code], prefix: str) -> list[str]:
+    """The definitions of the macros for a maximum and a minimum, as far as these extents use them."""
+    used = {name for extent in extents for name in extent.uses}
     macros = ((f"{prefix}_{name}", sign) for name, sign in _CHOICES.values())
-    return [f"#define {macro}(a, b) (((a) {sign} (b)) ? (a) : (b))" for macro, sign in macros if f"{macro}(" in header]
+    return [f"#define {macro}(a, b) (((a) {sign} (b)) ? (a) : (b))" for macro, sign in macros if macro in used]
 
 
 def _written_out(expr: Expr) -> Expr:
@@ -77,7 +79,7 @@ def _shifted(index: Expr, shift: int) -> Expr:
     return Sum.of((index,), (1,), shift, span)
 
 
-def _text(expr: Expr, dims: Mapping[Var, str], dim_form: str, prefix: str) -> str | None:
+def _code(expr: Expr, dims: Mapping[Var, str], dim_form: str, prefix: str) -> Code | None:
     done: dict[Expr, Expr] = {}
     for step in walk(expr):
         args = tuple(done[arg] for arg in step.args)
@@ -85,5 +87,5 @@ def _text(expr: Expr, dims: Mapping[Var, str], dim_form: str, prefix: str) -> st
             done[step] = Helper.of(f"{prefix}_{_CHOICES[step.op][0]}", args, step.dtype, step.span)
         else:
             done[step] = step.with_args(args, span=step.span)
-    text = ExpressionPrinter({dim: dim_form.format(dims[dim]) for dim in expr.variables}).text(done[expr])
-    return None if "emx_" in text else text
+    code = ExpressionPrinter({dim: dim_form.format(dims[dim]) for dim in expr.variables}).code(done[expr])
+    return None if any(map(find_helper, code.uses)) else code

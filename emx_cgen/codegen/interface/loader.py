@@ -6,7 +6,7 @@ import numpy as np
 
 from emx_cgen.codegen.interface.signature import Signature
 from emx_cgen.codegen.printing.statements import indented
-from emx_cgen.codegen.storage.weights import Weights
+from emx_cgen.codegen.weights import Weights
 from emx_cgen.targets import Target
 
 _WORDS_AT_ONCE = 2**18

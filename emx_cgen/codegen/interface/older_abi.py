@@ -49,8 +49,8 @@ class OlderAbi:
         for axis, (stated, actual) in enumerate(zip(declared, tensor.shape)):
             if stated is None and is_run_time(actual):
                 raise UnsupportedError(
-                    f"the data decides axis {axis} of output {port.name!r}, which {_FLAG} cannot report; "
-                    "give that axis a size or a name in the model, or drop the flag"
+                    f"the data decides axis {axis} of output {port.name!r}, which {_FLAG} cannot report",
+                    "give that axis a size or a name in the model, or drop the flag",
                 )
             if isinstance(stated, str):
                 stated = next((dim for dim in self._output_dims if dim.name == stated), input_dim(stated))
@@ -58,7 +58,7 @@ class OlderAbi:
             shape.append(actual if stated is None else stated)
         if parameter.extent_names and fixed_capacity(parameter.capacity) is None:
             raise UnsupportedError(
-                f"{_FLAG} needs static room for output {port.name!r}; bound the dimensions with --input-dim 'NAME<=N'"
+                f"{_FLAG} needs static room for output {port.name!r}", "bound the dimensions with --input-dim 'NAME<=N'"
             )
         return replace(parameter, tensor=dense_tensor(tensor.dtype, shape, tensor.name), extent_names={})
 
@@ -143,7 +143,7 @@ def _operand(extent: Extent, text: Callable[[Expr], str]) -> str:
 def _require_tensor(port: Port) -> None:
     if (port.layout and port.layout.kind is not PortKind.TENSOR) or port.tensors[-1].dtype is STRING:
         raise UnsupportedError(
-            f"{port.name!r} is a sequence, a map or text, for which {_FLAG} has no parameters; drop the flag"
+            f"{port.name!r} is a sequence, a map or text, for which {_FLAG} has no parameters", "drop the flag"
         )
 
 

@@ -64,7 +64,7 @@ static uintptr_t emx_look(const volatile uintptr_t *word)
     const uintptr_t found = __atomic_load_n(word, __ATOMIC_RELAXED);
     if (found != 0u) {{
 #if defined(__x86_64__) || defined(__i386__)
-        __asm__ volatile("pause");
+        __builtin_ia32_pause();
 #elif defined(__aarch64__)
         __asm__ volatile("isb");
 #endif

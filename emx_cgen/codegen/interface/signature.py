@@ -7,32 +7,23 @@ from dataclasses import dataclass, replace
 
 from emx_cgen.codegen.interface.header_extents import array_bound, macro_body
 from emx_cgen.codegen.interface.state import StateLayout, lay_out_state
+from emx_cgen.codegen.printing.expressions import Code
 from emx_cgen.codegen.printing.names import Namer, symbol_prefix
 from emx_cgen.codegen.printing.statements import call_lines
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.dtypes import STRING, DType
-from emx_cgen.ir.expr import Extent, Var, as_expr, as_extent, walk
+from emx_cgen.ir.expr import Extent, Var, as_expr, as_extent
 from emx_cgen.ir.extents import capacity_of, fixed_capacity, is_run_time
 from emx_cgen.ir.externs import Extern
-from emx_cgen.ir.graph import Graph, Port, walk_nodes
+from emx_cgen.ir.graph import Graph, Port
 from emx_cgen.ir.tensor import Tensor
+from emx_cgen.memory.elements import element_bytes, string_capacity
 from emx_cgen.options import Options
 
-DEFAULT_STRING_CAPACITY = 64
 _IS_MSVC = "(defined(_MSC_VER) && !defined(__clang__))"
 LACKS_VLA = f"defined(__STDC_NO_VLA__) || {_IS_MSVC}"
-_OWN_SUFFIXES: tuple[str, ...] = (
-    "",
-    "_run",
-    "_load",
-    "_bind",
-    "_workspace_bytes",
-    "_weights",
-    "_digest",
-    "_fits",
-    "_seed",
-)
-_OWN_SUFFIXES += ("_check_weights", "_probe_math", "_unsafe_math")
+_OWN_SUFFIXES = ["", "_run", "_load", "_bind", "_workspace_bytes", "_weights", "_digest", "_fits", "_seed"]
+_OWN_SUFFIXES += ["_check_weights", "_probe_math", "_unsafe_math"]
 _STATE_SUFFIXES = ("_step", "_reset", "_elements", "_extents")
 _OWN_LOCALS = ("workspace", "arena", "base", "status", "workspace_bytes")
 
@@ -75,12 +66,12 @@ class Signature:
 
     @property
     def function(self) -> str:
-        """The one that takes a workspace."""
+        """The name of the entry point that takes a workspace."""
         return f"{self.name}_step" if self.state else f"{self.name}_run"
 
     @property
     def memories(self) -> list[str]:
-        """Its first parameters."""
+        """The parameters of `function` that come before the dims."""
         return ["state", "workspace"] if self.state else ["workspace"]
 
     def function_head(self, tail: str) -> list[str]:
@@ -108,13 +99,13 @@ class Signature:
         return all(dim.capacity is not None for dim in self.dims)
 
     def element_bytes(self, dtype: DType) -> int:
-        return self.string_capacity if dtype is STRING else dtype.numpy.itemsize
+        return element_bytes(self.string_capacity, dtype)
 
-    def elements_text(self, parameter: Parameter) -> str | None:
+    def elements_code(self, parameter: Parameter) -> Code | None:
         """How many elements the caller provides, for a macro; None if NAME_elements has to work it out."""
         capacity = as_expr(parameter.capacity)
         if (most := fixed_capacity(capacity)) is not None:
-            return str(most)
+            return Code(str(most))
         return macro_body(capacity, self.dims, self.macro_prefix) if self.lists_dims_in_macros else None
 
     @property
@@ -156,8 +147,8 @@ class Signature:
     def _flat(self, parameter: Parameter) -> str:
         return f"{'' if parameter.is_output else 'const '}{parameter.c_type} *{parameter.name}"
 
-    def array_extents(self, parameter: Parameter) -> list[str] | None:
-        """The extents of its shaped array, or None if it is passed flat."""
+    def array_extents(self, parameter: Parameter) -> list[Code] | None:
+        """The extents of a parameter's shaped array, or None if it is passed flat."""
         shape = parameter.tensor.shape
         if parameter.extent_names or 0 in shape:
             return None
@@ -165,13 +156,13 @@ class Signature:
         extents = [bound for bound in bounds if bound is not None]
         if len(extents) < len(bounds):
             return None
-        return extents + [f"{self.macro_prefix}_STRING_CAPACITY"] * (parameter.tensor.dtype is STRING)
+        return extents + [Code(f"{self.macro_prefix}_STRING_CAPACITY")] * (parameter.tensor.dtype is STRING)
 
     def _shaped(self, parameter: Parameter, for_cpp: bool) -> str:
         if parameter.by_value:
             return f"{parameter.c_type} {parameter.name}"
-        extents = self.array_extents(parameter)
-        if extents is None or (for_cpp and not all(isinstance(n, int) for n in parameter.tensor.shape[1:])):
+        extents = [code.text for code in self.array_extents(parameter) or ()]
+        if not extents or (for_cpp and not all(isinstance(n, int) for n in parameter.tensor.shape[1:])):
             return self._flat(parameter)
         if for_cpp:
             extents[0] = extents[0] if extents[0].isdigit() else ""
@@ -210,7 +201,7 @@ def describe_signature(graph: Graph, options: Options) -> Signature:
         tuple(parameters),
         tuple(graph.inputs),
         tuple(graph.outputs),
-        _string_capacity(graph, options),
+        string_capacity(graph, options),
         options.restrict_arrays,
         frozenset(namer.taken),
         externs,
@@ -229,18 +220,5 @@ def _extern_functions(name: str, externs: list[Extern]) -> dict[str, Extern]:
         words = re.findall(r"[A-Za-z0-9]+", extern.name if is_shared else extern.op_type)
         function = "_".join([name, "extern", *words])
         if functions.setdefault(function, extern) is not extern:
-            raise UnsupportedError(f"two --extern operators would both be {function} in C; rename one")
+            raise UnsupportedError(f"two --extern operators would both be {function} in C", "rename one")
     return functions
-
-
-def _string_capacity(graph: Graph, options: Options) -> int:
-    texts: list[str] = []
-    for node in walk_nodes(graph.nodes):
-        texts += [expr.value for expr in walk(*node.expressions()) if expr.is_const and expr.dtype is STRING]
-        texts += [text for t in node.reads() if t.dtype is STRING and t.data is not None for text in t.data.flat]
-    if any("\0" in text for text in texts):
-        raise UnsupportedError("a string constant holds a NUL character")
-    needed = max((len(text.encode()) + 1 for text in texts), default=1)
-    if options.string_capacity is not None and options.string_capacity < needed:
-        raise UnsupportedError(f"the model's own strings need a --string-capacity of {needed}; raise it")
-    return options.string_capacity or max(needed, DEFAULT_STRING_CAPACITY)

@@ -83,8 +83,8 @@ def lay_out_state(
     size += -size % _ALIGNMENT
     if size > MAX_STATIC_BYTES:
         raise UnsupportedError(
-            f"the state would take {size:,} bytes, past the limit of {MAX_STATIC_BYTES:,}; "
-            "state tighter bounds with --input-dim"
+            f"the state would take {size:,} bytes, past the limit of {MAX_STATIC_BYTES:,}",
+            "state tighter bounds with --input-dim",
         )
     # Each getter has a macro in capitals that ends in _MAX, as a bounded dimension has.
     capitals = {f"{name}_{c_name}".upper() for dim, c_name in dims.items() if dim.capacity is not None}

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from emx_cgen.codegen.interface.state import StateLayout
-from emx_cgen.codegen.printing.statements import Invoke, return_if
+from emx_cgen.codegen.printing.statements import return_if
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import INT32
 from emx_cgen.ir.expr import Var, const
+from emx_cgen.ir.functions import Invoke
 from emx_cgen.ir.scalar import cast
 from emx_cgen.ir.tensor import Tensor
 

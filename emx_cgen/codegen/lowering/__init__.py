@@ -1,1 +1,1 @@
-"""From the graph's nodes to loops and statements."""
+"""The stages that turn the nodes into functions, and into the entry point that calls them."""

@@ -17,7 +17,7 @@ UNREMARKABLE = frozenset({"Reshape", "Transpose", "Identity", "Squeeze", "Unsque
 
 
 def describe_node(node: Node) -> str:
-    """Its ONNX nodes."""
+    """Lists the ONNX nodes that a node came from."""
     names = [f'{origin.op_type} "{_shortened(origin.name)}"' for origin in node.origins]
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
     staging = "An operand for " if isinstance(node, Map) and node.is_staging else ""
@@ -25,7 +25,7 @@ def describe_node(node: Node) -> str:
 
 
 def main_operator(node: Node) -> str:
-    """The one that does most of its work: a product, or failing that the first that does more than move data."""
+    """The operator that does most of the work: a product, or else the first that does more than move data."""
     operators = [origin.op_type for origin in node.origins]
     products = [name for name in operators if _PRODUCTS.search(name)]
     return next(iter(products or [name for name in operators if name not in UNREMARKABLE] or operators), "Copy")
@@ -41,7 +41,7 @@ def scale_lines(node: Node) -> list[str]:
 
 
 def as_indexed(tensor: Tensor) -> str:
-    """Its shape with the axes in the order of memory, which is how the C indexes it."""
+    """The tensor's shape with the axes in the order of memory, which is how the C indexes it."""
     order = list(tensor.order or range(tensor.rank))
     if tensor.alias:
         long = [axis for axis in order if tensor.shape[axis] != 1]

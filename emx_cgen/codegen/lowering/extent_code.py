@@ -13,10 +13,10 @@ from contextlib import contextmanager
 from emx_cgen.codegen.lowering.overflow import Bound, OverflowTests, fewest, may_overflow, narrow_bounds, variables_of
 from emx_cgen.codegen.lowering.widening import converted, is_wide, narrow_parts, widened, with_safe_divisors
 from emx_cgen.codegen.printing.names import Namer
-from emx_cgen.codegen.printing.statements import Refuse, SetField
 from emx_cgen.ir import statements as st
 from emx_cgen.ir.dtypes import BOOL, INDEX, INT32, INT64
 from emx_cgen.ir.expr import Derived, Expr, Role, Var, derived_in, make, variable
+from emx_cgen.ir.functions import Refuse, SetField
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.limits import NARROW_INDEX_LIMIT
@@ -40,10 +40,10 @@ class ExtentCode:
         # The C variable that holds each extent: an int for a dim, an int64_t where ptrdiff_t may be too narrow.
         self._stores: dict[Expr, Expr] = {dim: variable(name, INT32, dim.span) for dim, name in dims.items()}
         self._used: dict[Expr, None] = {}  # dims and what follows from them, as far as the code names them
-        self._bounds: list[Bound] = []  # of the arithmetic on those that must fit ptrdiff_t
+        self._bounds: list[Bound] = []  # they bound the arithmetic on dims that must fit ptrdiff_t
         self._run_time: dict[Derived, None] = {}
         self._current: set[Expr] = set()  # the run-time derived extents whose variables hold their value
-        self._updated: list[Expr] = []  # the same, in the order of their computing
+        self._updated: list[Expr] = []  # the same, in the order in which they were computed
         self._users: defaultdict[Expr, set[Expr]] = defaultdict(set)
         self._tests = OverflowTests(self._wide)
         self._fields: dict[Derived, str] = {}
@@ -73,7 +73,7 @@ class ExtentCode:
         self._bounds += [bound for bound in bounds if may_overflow(bound)]
 
     def before_narrow(self, exprs: list[Expr]) -> list[st.Statement]:
-        """What NAME_run does before it, or a layer, computes the expressions in ptrdiff_t."""
+        """The statements that must run before the expressions are computed in ptrdiff_t."""
         statements = self._updates(exprs)
         bounds = narrow_bounds(exprs) if any(not e.is_local for x in exprs for e in x.variables) else []
         changing = [bound for bound in bounds if any(map(_is_run_time, variables_of(bound)))]
@@ -151,7 +151,7 @@ class ExtentCode:
         return [f"{self._store(extent).dtype.c_type} {name};" for extent, name in self._fields.items()]
 
     def names(self, access: str) -> dict[Expr | Tensor, str]:
-        """For the printer. `access` leads to the fields, as "extents." does."""
+        """The C name of each extent. `access` leads to the fields, as "extents." does."""
         names: dict[Expr | Tensor, str] = {}
         for extent, name in (*self._dims.items(), *((extent, access + f) for extent, f in self._fields.items())):
             store = self._store(extent)

@@ -47,7 +47,7 @@ def _times(a: Bound, b: Bound) -> Bound:
 
 
 def bound_of(index: Expr) -> Bound:
-    """In terms of the extents, with a loop index at the end of its loop.
+    """Bounds an index in terms of the extents, taking each loop index at the end of its loop.
 
     Any other factor counts as 1. It is a subscript, which the model has checked or a guard holds in range, so its
     product with a stride lies within a buffer, whose size has a test of its own.
@@ -83,7 +83,7 @@ def _covers(larger: Bound, smaller: Bound) -> bool:
 
 
 def narrow_bounds(exprs: Sequence[Expr]) -> list[Bound]:
-    """Of the index arithmetic in the expressions that might not fit a 32-bit ptrdiff_t.
+    """Bounds the index arithmetic in the expressions that might not fit a 32-bit ptrdiff_t.
 
     A subscript lies within its buffer, so of that only the negative terms need a bound: the others exceed it by those.
     """

@@ -43,7 +43,7 @@ def converted(value: Expr, dtype: DType = INT64) -> Expr:
 
 
 def widened(expr: Expr, leaf: Callable[[Expr], Expr] = converted, wraps: Callable[[Expr], bool] | None = None) -> Expr:
-    """With int64 for each index. `leaf` gives a variable as one. A polynomial that `wraps` does so without harm."""
+    """Computes each index in int64. `leaf` converts a variable. A polynomial that `wraps` is computed unsigned."""
     done: dict[Expr, Expr] = {}
     for step in steps_of(expr):
         if not step.args or step.op in _STAY_NARROW:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
-
-from emx_cgen.codegen.printing.library import without_comments
+from collections.abc import Container
 
 # Static analysers such as cppcheck skip the system's headers, so they must not stop at an undefined macro.
 _BYTES = "defined(CHAR_BIT) && (CHAR_BIT != 8)", "This model needs bytes of 8 bits."
@@ -18,8 +16,8 @@ _FLOATS = {
 }
 
 
-def assumption_tests(code: str, fits_small_ints: bool) -> str:
-    types = set(re.findall(r"\b(?:float|double)\b", without_comments(code)))
+def assumption_tests(types: Container[str], fits_small_ints: bool) -> str:
+    """`types` are those that the code uses."""
     tests = [_BYTES, *[_INTS] * (not fits_small_ints), *(test for name, test in _FLOATS.items() if name in types)]
     lines = "".join(f'#if {test}\n#error "{message}"\n#endif\n' for test, message in tests)
     return f"/* What this file assumes of the compiler's types. */\n{lines}\n"

@@ -3,24 +3,34 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
 from emx_cgen.codegen.printing.literals import literal
 from emx_cgen.codegen.printing.names import string_literal
-from emx_cgen.ir.dtypes import FLOAT64, INDEX, INT64, STRING, UINT64, DType, Kind
-from emx_cgen.ir.elementary import OWN_FUNCTIONS
+from emx_cgen.ir.dtypes import INDEX, INT64, STRING, UINT64, DType, Kind
 from emx_cgen.ir.expr import Const, Expr, Helper, Sum, Var
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.ranges import exact_span
-from emx_cgen.ir.reproducibility import TYPES_WITH_MANY_NANS, is_reproducible, shows_sign_of_nan
 from emx_cgen.ir.scalar_table import SCALAR_FUNCTIONS
 from emx_cgen.ir.tensor import Access, Tensor
 from emx_cgen.ir.vectors import Infix
 
 Names = Mapping[Expr | Tensor, str]
+
+
+class Uses(dict[str, None]):
+    """The functions, macros and types that have been printed, in the order of their first mention."""
+
+    def add(self, *names: str) -> None:
+        for name in names:
+            self[name] = None
+
+    def one(self, name: str) -> str:
+        """Adds the name and returns it, for use inside the text that names it."""
+        self[name] = None
+        return name
 
 
 class Binding(IntEnum):
@@ -36,6 +46,7 @@ class Binding(IntEnum):
 class Code(NamedTuple):
     text: str
     binding: Binding = Binding.ATOM
+    uses: tuple[str, ...] = ()  # the functions, macros and types that the text names, in its order
     operator: str = ""
 
     def at_least(self, binding: Binding) -> str:
@@ -49,68 +60,79 @@ _COMPARISONS = ("<", "<=", "==", "!=")
 def binary(a: Code, operator: str, b: Code) -> Code:
     if operator in _BINDINGS:
         binding = _BINDINGS[operator]
-        return Code(f"{a.at_least(binding)} {operator} {b.at_least(Binding(binding + 1))}", binding)
+        return Code(f"{a.at_least(binding)} {operator} {b.at_least(Binding(binding + 1))}", binding, a.uses + b.uses)
     least = Binding.SUM if operator in _COMPARISONS else Binding.UNARY
     chained = a.operator == operator and operator in ("&&", "||")
     left = a.text if chained else f"({a.text})" if a.text.startswith("!") else a.at_least(least)
-    return Code(f"{left} {operator} {b.at_least(least)}", Binding.LOOSE, operator)
+    return Code(f"{left} {operator} {b.at_least(least)}", Binding.LOOSE, a.uses + b.uses, operator)
 
 
 def unary(operator: str, a: Code) -> Code:
-    return Code(operator + a.at_least(Binding.ATOM), Binding.UNARY)
+    return Code(operator + a.at_least(Binding.ATOM), Binding.UNARY, a.uses)
 
 
 def converted(c_type: str, a: Code) -> Code:
-    return Code(f"({c_type}){a.at_least(Binding.UNARY)}", Binding.UNARY)
+    return Code(f"({c_type}){a.at_least(Binding.UNARY)}", Binding.UNARY, (c_type, *a.uses))
 
 
 def called(name: str, *args: Code) -> Code:
-    return Code(f"{name}({', '.join(arg.text for arg in args)})")
+    return Code(f"{name}({', '.join(arg.text for arg in args)})", Binding.ATOM, (name, *_uses_of(args)))
+
+
+def _uses_of(codes: Iterable[Code]) -> tuple[str, ...]:
+    return tuple(name for code in codes for name in code.uses)
 
 
 def conditional(test: Code, then: Code, otherwise: Code) -> Code:
     parts = (test.at_least(Binding.UNARY), then.at_least(Binding.SUM), otherwise.at_least(Binding.SUM))
-    return Code("{} ? {} : {}".format(*parts), Binding.LOOSE)
+    return Code("{} ? {} : {}".format(*parts), Binding.LOOSE, test.uses + then.uses + otherwise.uses)
 
 
 class ExpressionPrinter:
-    def __init__(self, names: Names) -> None:
-        self._names = names
+    def __init__(self, names: Names, uses: Uses | None = None) -> None:
+        self._names, self._uses = names, Uses() if uses is None else uses
 
-    def text(self, expr: Expr) -> str:
-        return self.code(expr).text
+    def text(self, expr: Expr, binding: Binding = Binding.LOOSE) -> str:
+        """Adds what the text names to the printer's `uses`."""
+        return self.noted(self.code(expr)).at_least(binding)
+
+    def noted(self, code: Code) -> Code:
+        self._uses.add(*code.uses)
+        return code
 
     def place(self, element: Expr, qualifier: str = "") -> Code:
         """A variable or an element, which may be the first of a vector's."""
         if not isinstance(element, Access):
             return Code(self._names[element])
-        scalar = f"{self._names[element.tensor]}[{self.text(element.args[0])}]"
+        index = self.code(element.args[0])
+        scalar = f"{self._names[element.tensor]}[{index.text}]"
         if element.op is Op.ADDRESS:
-            return Code(f"&{scalar}", Binding.UNARY)
+            return Code(f"&{scalar}", Binding.UNARY, index.uses)
         if element.dtype is element.tensor.dtype:
-            return Code(scalar)
-        return Code(f"*({qualifier}{element.dtype.c_type} *)&{scalar}", Binding.UNARY)
+            return Code(scalar, Binding.ATOM, index.uses)
+        c_type = element.dtype.c_type
+        return Code(f"*({qualifier}{c_type} *)&{scalar}", Binding.UNARY, (c_type, *index.uses))
 
     def code(self, expr: Expr) -> Code:
         if isinstance(expr, Var | Access):
             return self.place(expr, "const ")
+        if isinstance(expr, Helper):
+            return self.call(expr, expr.name)
         args = [self.code(arg) for arg in expr.args]
-        if is_reproducible() and (pinned := _reproducible(expr, args)):
-            return pinned
         match expr:
+            case Const(value) if expr.dtype is STRING:
+                return called("EMX_STRING", Code(string_literal(value)))
             case Const(value):
-                text = f"EMX_STRING({string_literal(value)})" if expr.dtype is STRING else literal(value, expr.dtype)
+                text = literal(value, expr.dtype)
                 return Code(text, Binding.UNARY if text.startswith("-") else Binding.ATOM)
             case Sum():
                 return _sum(expr, args)
-            case Helper(name):
-                return Code(f"{name}({', '.join(self.arguments(expr, args))})")
             case Infix():
                 return binary(args[0], expr.c_operator, args[1])
             case Expr(Op.PRODUCT):
-                return Code(" * ".join(arg.at_least(Binding.UNARY) for arg in args), Binding.PRODUCT)
+                return Code(" * ".join(arg.at_least(Binding.UNARY) for arg in args), Binding.PRODUCT, _uses_of(args))
             case Expr(Op.LANE):
-                return Code(f"{args[0].at_least(Binding.ATOM)}[{args[1].text}]")
+                return Code(f"{args[0].at_least(Binding.ATOM)}[{args[1].text}]", Binding.ATOM, _uses_of(args))
             case Expr(Op.SELECT | Op.GUARD):
                 return conditional(*args)
             case Expr(Op.CAST, (value,)):
@@ -119,38 +141,14 @@ class ExpressionPrinter:
                 return _bitcast(value.dtype, expr.dtype, args[0])
         return _function(expr, args)
 
-    def arguments(self, call: Helper, args: Iterable[Code] | None = None) -> list[str]:
+    def call(self, call: Helper, name: str) -> Code:
         """A number says nothing by itself, so it gets its label."""
         labels = ("",) * (len(call.args) - len(call.labels)) + call.labels
-        codes = map(self.code, call.args) if args is None else args
-        return [
-            f"/* {label} */ {code.text}" if label and arg.is_const else code.text
-            for label, arg, code in zip(labels, call.args, codes)
-        ]
-
-
-def _reproducible(expr: Expr, args: list[Code]) -> Code | None:
-    """The form of an operation whose usual C would leave some bits to the compiler, its library or the processor."""
-    op, dtype, lanes = expr.function if isinstance(expr, Infix) else expr.op, expr.dtype, expr.dtype.lanes
-    if isinstance(expr, Helper):
-        op = next((known for known in (*OWN_FUNCTIONS, Op.COPYSIGN) if expr.name == f"emx_{known}_x{lanes}"), op)
-    kind = f"x{lanes}" if lanes > 1 else dtype.name
-    if op is Op.BITCAST and (source := expr.args[0].dtype) in TYPES_WITH_MANY_NANS:
-        return _bitcast(source, dtype, called(f"emx_one_nan_{source}", *args))
-    if op is Op.CAST and shows_sign_of_nan(dtype):
-        return _cast(expr.args[0], dtype, called("emx_one_nan_float32", *args))
-    if not dtype.is_float:
-        return None
-    suffix = f"_{kind}" if lanes > 1 else "f" * (dtype is not FLOAT64)
-    if op in OWN_FUNCTIONS:
-        return called(f"emx_own_{op}_{kind}", *args)
-    if op is Op.COPYSIGN:
-        return called(f"{'emx_' * (lanes > 1)}copysign{suffix}", args[0], called(f"emx_one_nan_{kind}", args[1]))
-    if op in (Op.MUL, Op.DIV):  # a division by a power of two may become a product
-        return called(f"emx_unfused{suffix}", binary(args[0], "*" if op is Op.MUL else "/", args[1]))
-    if op in (Op.ADD, Op.SUB) and dtype is FLOAT64:
-        return called("emx_double_sum", args[0], args[1] if op is Op.ADD else unary("-", args[1]))
-    return None
+        codes = (
+            code._replace(text=f"/* {label} */ {code.text}") if label and arg.is_const else code
+            for label, arg, code in zip(labels, call.args, map(self.code, call.args))
+        )
+        return called(name, *codes)
 
 
 def _sum(expr: Sum, args: list[Code]) -> Code:
@@ -171,7 +169,7 @@ def _sum(expr: Sum, args: list[Code]) -> Code:
 def _cast(value: Expr, target: DType, code: Code) -> Code:
     source = value.dtype
     if target.lanes > 1:
-        return called("__builtin_convertvector", code, Code(target.c_type))
+        return called("__builtin_convertvector", code, Code(target.c_type, uses=(target.c_type,)))
     if source.is_float and source.wide is not source:
         return called(f"emx_{source.name}_to_float", code)
     if target.is_float and target.wide is not target:
@@ -189,7 +187,8 @@ def _cast(value: Expr, target: DType, code: Code) -> Code:
 def _bitcast(source: DType, target: DType, code: Code) -> Code:
     if target.lanes > 1:
         return converted(target.c_type, code)
-    return Code(f"((union {{ {source.c_type} from; {target.c_type} to; }}){{{code.text}}}).to")
+    union = f"union {{ {source.c_type} from; {target.c_type} to; }}"
+    return Code(f"(({union}){{{code.text}}}).to", Binding.ATOM, (source.c_type, target.c_type, *code.uses))
 
 
 def _function(expr: Expr, args: list[Code]) -> Code:
@@ -199,10 +198,14 @@ def _function(expr: Expr, args: list[Code]) -> Code:
     return _applied(function.c_form(dtype), args)
 
 
+def _is_negative_number(code: Code) -> bool:
+    return code.binding is Binding.UNARY and code.text[0] == "-" and code.text[1].isdigit()
+
+
 def _applied(form: str, args: list[Code]) -> Code:
     if form[0].isalpha():
         return called(form, *args)
-    if form in "+-" and len(args) == 2 and re.fullmatch(r"-[0-9][\w.+-]*", args[1].text):
+    if form in "+-" and len(args) == 2 and _is_negative_number(args[1]):
         return binary(args[0], "-" if form == "+" else "+", Code(args[1].text[1:]))
     return unary(form, args[0]) if len(args) == 1 else binary(args[0], form, args[1])
 

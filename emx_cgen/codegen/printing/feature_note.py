@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from emx_cgen.targets import Feature, Target
 
 # A feature's name for the reader, and the macros that a compiler defines when it may use it.
@@ -16,10 +14,10 @@ _FEATURES = {
 }
 
 
-def feature_note(target: Target, code: str, macro_prefix: str) -> str:
-    """It is a message, as #warning is not C99, and would stop a build with -Werror that gives right results."""
+def feature_note(target: Target, macro_prefix: str) -> str:
+    """A note for code with vectors. It is a pragma, since #warning is not C99 and stops a build with -Werror."""
     needed = [about for feature, about in _FEATURES.items() if feature in target.features]
-    if not needed or not re.search(r"\bemx_[fiu]\d+x\d+\b", code):
+    if not needed:
         return ""
     has_all = " \\\n    && ".join(" && ".join(f"defined({macro})" for macro in macros) for _, macros in needed)
     names = ", ".join(name for name, _ in needed)

@@ -7,9 +7,7 @@ compiler has no pragma for a flag, the build stops with an error that names it.
 
 from __future__ import annotations
 
-import re
-
-from emx_cgen.codegen.printing.library import without_comments
+from emx_cgen.ir.numerics import Numerics
 
 # Clang's float_control exists only on some targets, and no pragma takes back -ffinite-math-only in calls and phis.
 # Clang has no macro for -freciprocal-math, so a probe asks its optimiser whether a division became a multiplication.
@@ -100,8 +98,6 @@ _CLOSING = """
 """
 
 
-def ieee_guards(code: str, name: str, reproducible: bool) -> tuple[str, str]:
-    """What goes before and after `code`. Integer code needs nothing, and builds under any flags."""
-    if not re.search(r"\b(?:float|double)\b", without_comments(code)):
-        return "", ""
-    return (_OPENING + _REPRODUCIBLE * reproducible).format(name=name), _CLOSING
+def ieee_guards(name: str, numerics: Numerics) -> tuple[str, str]:
+    """What goes before and after code that uses floats. Integer code needs nothing, and builds under any flags."""
+    return (_OPENING + _REPRODUCIBLE * numerics.reproducible).format(name=name), _CLOSING

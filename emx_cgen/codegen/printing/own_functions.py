@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from functools import cache
 
+from emx_cgen.codegen.helpers import Definition
+from emx_cgen.codegen.printing.expressions import Uses
 from emx_cgen.codegen.printing.literals import literal
 from emx_cgen.codegen.printing.statements import function_text, indented
 from emx_cgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType, vector_of
-from emx_cgen.ir.elementary import OWN_FUNCTIONS, formula_of, parameter_names
+from emx_cgen.ir.elementary import formula_of, parameter_names
 from emx_cgen.ir.elementary.terms import Step, Term, steps_of
 from emx_cgen.ir.operations import Op
 
-_NAME = re.compile(rf"\bemx_own_({'|'.join(OWN_FUNCTIONS)})_(float32|float64|x\d+)\b")
 _TABLE = "emx_two_over_pi"
 _LONGEST = 48  # characters; a longer expression gets a variable
 _STEP_BYTES = 4  # of Thumb-2
@@ -31,41 +31,22 @@ _OPERATORS = {
 }
 
 
-def own_functions_in(code: str) -> dict[str, str]:
-    """The definitions of those that it calls, by name."""
-    definitions: dict[str, str] = {}
-    for op, kind in _NAME.findall(code):
-        definitions |= _definitions(Op(op), kind)
-    return definitions
-
-
-def own_function_bytes(code: str) -> int:
-    """An estimate of their machine code."""
-    return _STEP_BYTES * sum(len(steps_of(_formula(Op(op), kind))) for op, kind in set(_NAME.findall(code)))
-
-
-def has_vector_form(op: Op) -> bool:
-    return all(term.dtype.bits in (1, 32) for term in steps_of(formula_of(op, FLOAT32)))
-
-
-def _formula(op: Op, kind: str) -> Term:
-    return formula_of(op, FLOAT64 if kind == FLOAT64.name else FLOAT32)
-
-
 @cache
-def _definitions(op: Op, kind: str) -> dict[str, str]:
-    result, name, lanes = _formula(op, kind), f"emx_own_{op}_{kind}", int(kind[1:]) if kind[0] == "x" else 1
+def own_function(name: str, op: Op, dtype: DType) -> dict[str, Definition]:
+    """The definition of the function, and of the table that it reads if it has one."""
+    result, lanes = formula_of(op, dtype.element), dtype.lanes
     printer = _Printer(result, parameter_names(op), lanes)
-    c_type = printer.c_type(result.dtype)
-    parameters = ", ".join(f"{c_type} {parameter}" for parameter in parameter_names(op))
-    head = f"{'EMX_POLYNOMIAL' if lanes > 1 else 'static'} {c_type} {name}({parameters})"
+    linkage, c_type = printer.uses.one("EMX_POLYNOMIAL") if lanes > 1 else "static", printer.c_type(result.dtype)
+    head = f"{linkage} {c_type} {name}({', '.join(f'{c_type} {parameter}' for parameter in parameter_names(op))})"
     about = f"/* {op}, from operations that IEEE 754 defines exactly. Their order must stay as it is. */"
     lines: list[str] = []
     value = printer.text(result, lines, {})
-    definitions = {name: function_text([about, head], indented([*lines, f"return {_bare(value)};"]))}
+    text = function_text([about, head], indented([*lines, f"return {_bare(value)};"]))
+    definitions = {name: Definition(text, tuple(printer.uses), True, code_bytes=_STEP_BYTES * len(steps_of(result)))}
     for words in {term.detail for term in steps_of(result) if term.step is Step.LOOK_UP}:
         rows = (" ".join(f"0x{word:08X}u," for word in words[n : n + 8]) for n in range(0, len(words), 8))
-        definitions[_TABLE] = "\n".join([f"static const uint32_t {_TABLE}[] = {{", *indented(list(rows)), "};\n"])
+        table = [f"static const uint32_t {_TABLE}[] = {{", *indented(list(rows)), "};\n"]
+        definitions[_TABLE] = Definition("\n".join(table))
     return definitions
 
 
@@ -76,7 +57,7 @@ def _bare(text: str) -> str:
 
 @cache
 def _always_needed(term: Term) -> frozenset[Term]:
-    """The terms that it needs whichever way its conditions go."""
+    """The terms that a term needs, whichever way its conditions go."""
     needs = [_always_needed(arg) for arg in term.args]
     return frozenset({term}).union(*([needs[0], needs[1] & needs[2]] if term.step is Step.WHERE else needs))
 
@@ -85,12 +66,13 @@ class _Printer:
     """Scalars compute only the chosen side of a `where`, and vectors both."""
 
     def __init__(self, result: Term, parameters: list[str], lanes: int) -> None:
-        self._parameters, self._lanes, self._variables = parameters, lanes, 0
+        self.uses, self._parameters, self._lanes, self._variables = Uses(), parameters, lanes, 0
         self._order = steps_of(result)
-        self._uses = Counter(arg for term in self._order for arg in term.args)
+        self._readers = Counter(arg for term in self._order for arg in term.args)
 
     def c_type(self, dtype: DType) -> str:
-        return dtype.c_type if self._lanes == 1 else vector_of(INT32 if dtype is BOOL else dtype, self._lanes).c_type
+        held = dtype if self._lanes == 1 else vector_of(INT32 if dtype is BOOL else dtype, self._lanes)
+        return self.uses.one(held.c_type)
 
     def text(self, result: Term, lines: list[str], outer: dict[Term, str]) -> str:
         """Adds the statements that it needs to `lines`. `outer` has what enclosing blocks have computed."""
@@ -108,7 +90,7 @@ class _Printer:
         return f"t{self._variables}"
 
     def _held(self, term: Term, text: str, lines: list[str]) -> str:
-        if not term.args or (self._uses[term] < 2 and len(text) <= _LONGEST):
+        if not term.args or (self._readers[term] < 2 and len(text) <= _LONGEST):
             return text
         lines.append(f"const {self.c_type(term.dtype)} {(name := self._variable())} = {_bare(text)};")
         return name
@@ -125,7 +107,7 @@ class _Printer:
         return name
 
     def _operation(self, term: Term, args: list[str]) -> str:
-        dtype, is_scalar = term.dtype, self._lanes == 1
+        dtype, is_scalar, use = term.dtype, self._lanes == 1, self.uses.one
         suffix = ("f" if dtype is FLOAT32 else "") if is_scalar else f"_x{self._lanes}"
         match term.step:
             case Step.OPERAND:
@@ -133,9 +115,10 @@ class _Printer:
             case Step.CONSTANT:
                 return _constant(term)
             case Step.MUL | Step.DIV if dtype.is_float:
-                return f"emx_unfused{suffix}({args[0]} {_OPERATORS[term.step]} {args[1]})"
+                return f"{use(f'emx_unfused{suffix}')}({args[0]} {_OPERATORS[term.step]} {args[1]})"
             case Step.ADD | Step.SUB if dtype is FLOAT64:
-                return f"emx_double_sum({_bare(args[0])}, {_bare(args[1]) if term.step is Step.ADD else '-' + args[1]})"
+                addend = _bare(args[1]) if term.step is Step.ADD else "-" + args[1]
+                return f"{use('emx_double_sum')}({_bare(args[0])}, {addend})"
             case Step.NEG | Step.NOT:
                 return f"({'-' if term.step is Step.NEG else '!' if is_scalar else '~'}{args[0]})"
             case Step.AND | Step.OR if dtype is BOOL and is_scalar:
@@ -143,17 +126,19 @@ class _Printer:
             case Step.FABS | Step.SQRT | Step.COPYSIGN | Step.WHERE:
                 name = "select" if term.step is Step.WHERE else term.step.name.lower()
                 spread = (
-                    f"emx_splat{suffix}({_bare(text)})" if not is_scalar and arg.step is Step.CONSTANT else _bare(text)
+                    _bare(text)
+                    if is_scalar or arg.step is not Step.CONSTANT
+                    else f"{use('emx_splat' + suffix)}({_bare(text)})"
                     for arg, text in zip(term.args, args)
                 )
-                return f"{'' if is_scalar else 'emx_'}{name}{suffix}({', '.join(spread)})"
+                return f"{use('emx_' * (not is_scalar) + name + suffix)}({', '.join(spread)})"
             case Step.REINTERPRET if is_scalar:
-                union = f"union {{ {term.args[0].dtype.c_type} from; {dtype.c_type} to; }}"
+                union = f"union {{ {self.c_type(term.args[0].dtype)} from; {self.c_type(dtype)} to; }}"
                 return f"((({union}){{{_bare(args[0])}}}).to)"
             case Step.REINTERPRET | Step.CONVERT:
                 return f"(({self.c_type(dtype)}){args[0]})"
             case Step.LOOK_UP:
-                return f"(({dtype.c_type}){_TABLE}[{_bare(args[0])}])"
+                return f"(({dtype.c_type}){use(_TABLE)}[{_bare(args[0])}])"
         return f"({args[0]} {_OPERATORS[term.step]} {args[1]})"
 
 

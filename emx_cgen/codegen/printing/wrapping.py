@@ -14,6 +14,7 @@ _TRAILING_COMMENT = re.compile(r"(.*;) (/\* (?:(?!\*/).)* \*/)")
 # A line may end after any of these. The earlier ones bind more loosely, and are preferred.
 _OPERATORS = "= += ? : || && | ^ & == != < <= > >= << >> + - * / %"
 _ENDINGS = (";", ",", *(f" {operator}" for operator in _OPERATORS.split()), '"', ")", "]")
+_RANKS = {ending: rank for rank, ending in enumerate(_ENDINGS)}
 
 
 def wrapped(code: str) -> str:
@@ -45,8 +46,9 @@ def _places(line: str) -> Iterator[tuple[int, tuple[int, int]]]:
     for token in _TOKENS.finditer(line):
         depth += (token[0] in "([{") - (token[0] in ")]}")
         if token[0] == " ":
-            ranks = (rank for rank, ending in enumerate(_ENDINGS) if line.endswith(ending, 0, token.start()))
-            if (rank := next(ranks, None)) is not None and line[token.end() :] not in ("{", "\\"):
+            end = token.start()
+            rank = _RANKS.get(line[line.rfind(" ", 0, end) : end], _RANKS.get(line[end - 1 : end]))
+            if rank is not None and line[token.end() :] not in ("{", "\\"):
                 yield token.start(), (depth, rank)
         elif token[0] == "(" and line[token.start() - 1].isalnum() and not line.startswith("#"):
             yield token.end(), (depth, len(_ENDINGS))

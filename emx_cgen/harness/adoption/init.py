@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
-from emx_cgen.harness.running.reasons import check_patterns
+from emx_cgen.harness.backends.reasons import check_patterns
 
 REQUIREMENTS = "conformance/requirements.txt"
 DISTRIBUTION = "emx-cgen-harness"  # this package without onnxruntime, built from the folder `harness`
@@ -38,9 +38,9 @@ def write_project(root: Path, settings: Mapping[str, Any], harness: str, force: 
     """`settings` are keywords of `conformance_suite`. Writes all the files or none, and returns those that changed."""
     is_program = settings["backend_command"] or settings["backend_server"]
     if not is_program and not re.fullmatch(r"[\w.-]+(:\w+)?", settings["backend"] or ""):
-        raise HarnessError(f"{settings['backend']!r} is no module; name one as MODULE or MODULE:CLASS")
+        raise HarnessError(f"{settings['backend']!r} is no module", "name one as MODULE or MODULE:CLASS")
     if (settings["backend"] or "").endswith(".py"):
-        raise HarnessError(f"{settings['backend']!r} is a file; name the module, without .py")
+        raise HarnessError(f"{settings['backend']!r} is a file", "name the module, without .py")
     check_patterns(settings["refusals"] or [])
     arguments = ", ".join(f"{key}={value!r}" for key, value in settings.items() if value)
     url = Path(harness).resolve().as_uri() if Path(harness).exists() else harness
@@ -52,7 +52,7 @@ def write_project(root: Path, settings: Mapping[str, Any], harness: str, force: 
     contents |= {f".github/workflows/{name}": (templates / name).read_text("utf-8") for name in _WORKFLOWS}
     files = {root / name: text for name, text in contents.items() if not _holds(root / name, text)}
     if not force and (taken := [str(path) for path in files if path.exists()]):
-        raise HarnessError(f"{', '.join(taken)}: already there, with other content; move that away, or pass --force")
+        raise HarnessError(f"{', '.join(taken)}: already there, with other content", "move that away, or pass --force")
     changes: dict[Path, str | bytes] = dict(files)
     attributes = path.read_bytes() if (path := root / ".gitattributes").exists() else b""
     if b"ONNX_SUPPORT.md" not in attributes:

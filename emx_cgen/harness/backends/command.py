@@ -10,10 +10,10 @@ from typing import Any
 
 import onnx
 
+from emx_cgen.comparing import values
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_folder
-from emx_cgen.harness.running.reasons import clean_reason, describe_exit
-from emx_cgen.harness.suites import values
+from emx_cgen.harness.backends.reasons import clean_reason, describe_exit
 from emx_cgen.protos import fed_inputs
 from emx_cgen.temporary import TemporaryFolder
 
@@ -36,14 +36,15 @@ class CommandBackend:
         try:
             self._words = shlex.split(command)
         except ValueError as error:
-            raise HarnessError(f"cannot read the command {command!r}: {error}; quote it as in a shell") from None
+            raise HarnessError(f"cannot read the command {command!r}: {error}", "quote it as in a shell") from None
         program = self._words[0] if self._words else ""
         if not shutil.which(str(folder / program) if os.path.dirname(program) else program):
-            raise HarnessError(f"cannot run {program!r} from {folder}; build it, or correct the command")
+            raise HarnessError(f"cannot run {program!r} from {folder}", "build it, or correct the command")
         self._folder = folder
         self._environment: dict[str, str] = {}
 
-    def prepare(self, model: onnx.ModelProto, target: str = "", **options: Any) -> "_Call":
+    def prepare(self, model: onnx.ModelProto, /, **options: Any) -> "_Call":
+        target = options.pop("target", "")
         self._environment = {**os.environ, "CONFORMANCE_TARGET": target, "CONFORMANCE_OPTIONS": json.dumps(options)}
         return _Call(self, model)
 
@@ -69,7 +70,7 @@ class _Call:
     def __init__(self, backend: CommandBackend, model: onnx.ModelProto) -> None:
         self._backend, self._model = backend, model
 
-    def run(self, inputs: list[Any]) -> list[Any]:
+    def run(self, inputs: list[Any], /) -> list[Any]:
         with TemporaryFolder() as folder:
             model, given, computed = (folder / part for part in ("model.onnx", "inputs", "outputs"))
             given.mkdir()

@@ -8,7 +8,7 @@ import onnx
 import openvino
 from onnx import numpy_helper
 
-from emx_cgen.harness.backends.adapters import is_narrow
+from emx_cgen.comparing.engines import is_narrow
 from emx_cgen.protos import fed_inputs
 
 _SETTINGS = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from emx_cgen.harness.backends.command import CommandBackend, CommandError
-from emx_cgen.harness.logs import drain
-from emx_cgen.harness.running.reasons import describe_exit
+from emx_cgen.harness.backends.reasons import describe_exit
+from emx_cgen.logs import drain
 from emx_cgen.temporary import TemporaryFolder
 
 _STATUSES = ("ok", "unsupported", "error")

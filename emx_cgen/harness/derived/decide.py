@@ -15,15 +15,15 @@ from typing import Any
 import onnx
 from onnx import numpy_helper
 
+from emx_cgen.comparing.compare import Tolerance, compare
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
-from emx_cgen.harness.compare import Tolerance, compare
 from emx_cgen.harness.derived import store
-from emx_cgen.harness.derived.names import PATTERNS
 from emx_cgen.harness.derived.patterns import derive_patterns
 from emx_cgen.harness.derived.selection import derive
 from emx_cgen.harness.derived.store import Decided, Harvest, Node
 from emx_cgen.harness.derived.witnesses import Engines
+from emx_cgen.harness.records.names import PATTERNS
 from emx_cgen.harness.suites.cells import live_schemas
 
 _LAST_BITS = Tolerance(1e-6, 1e-12)  # by which another CPU may draw or compute an input differently

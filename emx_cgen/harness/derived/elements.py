@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from emx_cgen.comparing.ulp import is_float
 from emx_cgen.harness.suites.cells import type_name
-from emx_cgen.harness.ulp import is_float
 
 Array = NDArray[Any]
 CODES = {type_name(code): code for code in sorted(onnx.helper.get_all_tensor_dtypes())}

@@ -9,9 +9,9 @@ from onnx import helper, numpy_helper
 from onnx.defs import OpSchema
 
 from emx_cgen.harness.derived.elements import CODES, name_of
-from emx_cgen.harness.derived.names import RUN_TIME
 from emx_cgen.harness.derived.operands import is_shape_like
 from emx_cgen.harness.derived.seeds import Maybe, Seed
+from emx_cgen.harness.records.names import RUN_TIME
 from emx_cgen.harness.suites.cells import live_schemas
 from emx_cgen.protos import all_nodes
 

@@ -11,7 +11,7 @@ from emx_cgen.harness.derived.elements import CODES, FLOATS, random_state
 from emx_cgen.harness.derived.operands import SHAPE_LIKE, is_shape_like
 from emx_cgen.harness.derived.seeds import ATTRIBUTES, EDGES, Official, Seed, tensors_in
 from emx_cgen.harness.suites.cells import cells_of
-from emx_cgen.harness.suites.official import load_case, official_cases
+from emx_cgen.harness.suites.official import load_official, official_cases
 from emx_cgen.protos import fed_inputs
 
 _MOST_ELEMENTS = 4000
@@ -44,7 +44,7 @@ def run_time_officials(operator: str) -> list[str]:
     """Its official cases that feed a shape-like operand at run time."""
     names = []
     for case in (case for case in official_cases() if case.group == operator and operator in SHAPE_LIKE):
-        model, _ = load_case(case)
+        model, _ = load_official(case.name)
         fed = {info.name for info in fed_inputs(model)}
         for cell in cells_of(model)[:1]:
             schema = onnx.defs.get_schema(cell.operator, cell.version)
@@ -78,7 +78,7 @@ def _seeds(operator: str) -> Iterator[Seed]:
     for case in official_cases():
         if case.group != operator or "_expanded" in case.name or "training_dropout" in case.name:
             continue
-        model, (data, *_) = load_case(case)
+        model, (data, *_) = load_official(case.name)
         graph, cells = model.graph, cells_of(model)
         if len(graph.node) != 1 or not cells or not all(info.type.HasField("tensor_type") for info in graph.input):
             continue

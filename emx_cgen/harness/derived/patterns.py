@@ -10,12 +10,12 @@ import onnx
 from onnx import numpy_helper, parser
 
 from emx_cgen.harness.derived.elements import Array, is_real, limits
-from emx_cgen.harness.derived.names import PATTERNS
 from emx_cgen.harness.derived.seeds import reals, whole
 from emx_cgen.harness.derived.store import Harvest, Node
 from emx_cgen.harness.derived.tolerances import pattern_tolerance
 from emx_cgen.harness.derived.trials import Testimony, dissent
 from emx_cgen.harness.derived.witnesses import ENGINES, SPECIFICATION, Engines
+from emx_cgen.harness.records.names import PATTERNS
 from emx_cgen.harness.suites.cells import type_name
 from emx_cgen.protos import all_nodes, fed_inputs
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx.defs import OpSchema
 
-from emx_cgen.harness.compare import Tolerance
+from emx_cgen.comparing.compare import Tolerance
 from emx_cgen.harness.derived.elements import Array, random_state
 from emx_cgen.harness.suites.cells import live_schemas
 

@@ -12,7 +12,6 @@ from emx_cgen.errors import HarnessError
 from emx_cgen.harness.derived import retyping
 from emx_cgen.harness.derived.elements import NOT_WHOLE
 from emx_cgen.harness.derived.models import CONSTANT, DYNAMIC, USUAL, WEIGHTS, build, constant_positions
-from emx_cgen.harness.derived.names import RUN_TIME
 from emx_cgen.harness.derived.official_seeds import official_seeds, run_time_officials
 from emx_cgen.harness.derived.recipes import recipes_for
 from emx_cgen.harness.derived.seeds import ATTRIBUTES, EDGES, PLAIN, SIZES, Seed, tensors_in
@@ -20,6 +19,7 @@ from emx_cgen.harness.derived.store import Harvest, Node
 from emx_cgen.harness.derived.titles import title
 from emx_cgen.harness.derived.trials import Court, Dispute, Finding
 from emx_cgen.harness.derived.witnesses import Engines
+from emx_cgen.harness.records.names import RUN_TIME
 from emx_cgen.harness.suites.cells import Cell, allowed_codes, data_parameter, live_schemas, type_name
 
 _DISPUTED = "the witnesses disagree"
@@ -167,7 +167,7 @@ class _Operator:
             name = case_name(cell, variant if number == 1 else f"{variant or PLAIN}{number}")
             self.harvest.cases[name] = nodes = [_node(found, cell.type, form) for found in group]
             if twins := [tests for tests, count in Counter(node.tests for node in nodes).items() if count > 1]:
-                raise HarnessError(f"two nodes of {name} are called {twins[0]}; tell them apart with Seed.testing")
+                raise HarnessError(f"two nodes of {name} are called {twins[0]}", "tell them apart with Seed.testing")
 
 
 def _node(found: Finding, data_type: str, form: str) -> Node:

@@ -18,10 +18,10 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from emx_cgen.comparing import values
+from emx_cgen.comparing.compare import Tolerance
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.compare import Tolerance
 from emx_cgen.harness.derived.seeds import reals
-from emx_cgen.harness.suites import values
 from emx_cgen.harness.suites.cells import element_code
 from emx_cgen.protos import all_nodes, fed_inputs
 
@@ -136,7 +136,7 @@ class Decided:
         try:
             return Decided(lzma.decompress(path.read_bytes()))
         except (OSError, lzma.LZMAError, ValueError) as error:
-            raise HarnessError(f"cannot read the derived cases in {path}: {error}; install emx-cgen again") from None
+            raise HarnessError(f"cannot read the derived cases in {path}: {error}", "install emx-cgen again") from None
 
     def fingerprint(self, row: dict[str, Any]) -> str:
         """It is worked out from the content, so that no change to a model, a value or a tolerance escapes it."""
@@ -153,7 +153,7 @@ class Decided:
         codes |= {tensor.data_type for tensor in graph.initializer}
         if codes - set(onnx.TensorProto.DataType.values()):
             raise OldOnnxError(
-                f"onnx {onnx.__version__} lacks an element type of this derived case; install a newer one"
+                f"onnx {onnx.__version__} lacks an element type of this derived case", "install a newer one"
             )
         feeds, outputs = (
             [values.decode(self._blob(number), info.type) for number, info in zip(row[key], declared)]
@@ -170,7 +170,7 @@ class Decided:
             return self._blobs[self._starts[number] : self._starts[number + 1]]
         if _checksum(blob := _drawn(*entry[:-1])) != entry[-1]:
             raise HarnessError(
-                f"numpy {np.__version__} draws other inputs than the derived suite was decided on; install another"
+                f"numpy {np.__version__} draws other inputs than the derived suite was decided on", "install another"
             )
         return blob
 

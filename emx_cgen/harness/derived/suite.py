@@ -8,14 +8,15 @@ from typing import Any
 
 import onnx
 
+from emx_cgen.comparing.case_folders import DataSet, case_files
+from emx_cgen.comparing.compare import Tolerance
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.compare import Tolerance
 from emx_cgen.harness.derived import store
-from emx_cgen.harness.derived.names import PATTERNS, is_run_time, whole_of
 from emx_cgen.harness.derived.operands import SHAPE_LIKE
 from emx_cgen.harness.records.entries import DERIVED, Disagreement
+from emx_cgen.harness.records.names import PATTERNS, is_run_time, whole_of
 from emx_cgen.harness.suites.archives import LoadedCase, zipped
-from emx_cgen.harness.suites.cases import Case, DataSet, case_files
+from emx_cgen.harness.suites.cases import Case
 from emx_cgen.harness.suites.cells import type_name
 
 # What -k can match besides an operator or a type.
@@ -27,7 +28,7 @@ def operators() -> list[str]:
     """The same with any onnx, even one that lacks some of them."""
     names = {path.stem for path in store.FOLDER.glob("*.xz")}
     if PATTERNS not in names:
-        raise HarnessError(f"the derived cases are missing from {store.FOLDER}; install emx-cgen again")
+        raise HarnessError(f"the derived cases are missing from {store.FOLDER}", "install emx-cgen again")
     return [*sorted(names - {PATTERNS}), PATTERNS]
 
 

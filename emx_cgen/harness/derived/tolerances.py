@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from emx_cgen.harness.compare import Tolerance
+from emx_cgen.comparing.compare import Tolerance
 from emx_cgen.harness.derived.elements import Array, dtype_of, float_info, is_real, name_of
 from emx_cgen.harness.derived.seeds import Seed, tensors_in
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
-from emx_cgen.harness.compare import Tolerance, compare_outputs
+from emx_cgen.comparing.compare import Tolerance, compare_outputs
 from emx_cgen.harness.derived import elements, retyping
 from emx_cgen.harness.derived.bodies import expansions
 from emx_cgen.harness.derived.elements import CODES, OpenValueError, is_integer, is_real, name_of

@@ -1,17 +1,15 @@
 """Asking onnx.reference and onnxruntime, in a child process, since either may crash."""
 
-import multiprocessing
-import os
 import pickle
 from collections.abc import Sequence
-from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 import onnx
 
+from emx_cgen.comparing.engines import OnnxRuntime, Reference
 from emx_cgen.errors import HarnessError
+from emx_cgen.harness.children import Child, ChildDiedError, Notify
 
 OFFICIAL, SPECIFICATION, REFERENCE, RUNTIME = "official", "specification", "onnx.reference", "onnxruntime"
 BODY = "function body"
@@ -23,7 +21,7 @@ class Engines:
     """Answers are remembered, since versions and types share many questions."""
 
     def __init__(self) -> None:
-        self._child: tuple[Any, Connection] | None = None
+        self._child = Child(_Witnesses, is_quiet=True)  # their complaints are expected
         self._answers: dict[bytes, list[Any] | None] = {}
 
     def ask(self, engine: str, model: onnx.ModelProto, feeds: Sequence[Any]) -> list[Any] | None:
@@ -37,61 +35,38 @@ class Engines:
         self._answers.clear()
 
     def close(self) -> None:
-        if self._child:
-            process, pipe = self._child
-            self._child = None
-            pipe.close()
-            process.kill()
-            process.join()
+        self._child.close()
 
     def _exchange(self, question: bytes) -> list[Any] | None:
-        pipe = self._pipe()
         try:
-            pipe.send_bytes(question)
-            if not pipe.poll(_PATIENCE):  # silence is no answer: on a faster machine there might be one
-                self.close()
-                raise HarnessError(f"a witness of the derived suite took more than {_PATIENCE} s; try again")
-            answer: list[Any] | None = pipe.recv()
-        except (EOFError, OSError):
-            self.close()
+            self._child.start()
+        except (ChildDiedError, HarnessError) as error:
+            raise HarnessError(f"cannot start the witnesses ({error})", "is onnxruntime installed?") from None
+        try:
+            answer: list[Any] | None = self._child.call("answer", question, seconds=_PATIENCE)
+        except ChildDiedError as death:
+            if death.timed_out:  # silence is no answer: on a faster machine there might be one
+                raise HarnessError(f"a witness took more than {_PATIENCE} s", "try again") from None
             return None
         return answer
 
-    def _pipe(self) -> Connection:
-        if self._child is None:
-            context = multiprocessing.get_context("spawn")
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs,), daemon=True)
-            process.start()
-            theirs.close()
-            self._child = process, ours
-            try:
-                ours.recv()
-            except EOFError:
-                self.close()
-                raise HarnessError("cannot start the derived suite's witnesses; is onnxruntime installed?") from None
-        return self._child[1]
 
+class _Witnesses:
+    def __init__(self, _: Notify) -> None:
+        import onnxruntime  # noqa: F401  # without it, every answer would be a refusal
 
-def _serve(pipe: Connection) -> None:
-    import onnxruntime  # noqa: F401  # without it, every answer would be a refusal
-
-    from emx_cgen.harness.backends.adapters import OnnxRuntime, Reference
-
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # their complaints are expected
-    pipe.send("ready")
-    with suppress(EOFError, KeyboardInterrupt), np.errstate(all="ignore"):
-        while True:
-            engine, data, feeds = pickle.loads(pipe.recv_bytes())
-            model = onnx.load_model_from_string(data)
-            try:
-                if engine == REFERENCE:
-                    outputs = Reference(model).run(feeds)
-                else:  # its adapter needs the types of the outputs
-                    outputs = OnnxRuntime(onnx.shape_inference.infer_shapes(model), optimize=False).run(feeds)
-                pipe.send([_plain(value) for value in outputs])
-            except Exception:
-                pipe.send(None)
+    @np.errstate(all="ignore")
+    def answer(self, question: bytes) -> list[Any] | None:
+        engine, data, feeds = pickle.loads(question)
+        model = onnx.load_model_from_string(data)
+        try:
+            if engine == REFERENCE:
+                outputs = Reference(model).run(feeds)
+            else:  # its adapter needs the types of the outputs
+                outputs = OnnxRuntime(onnx.shape_inference.infer_shapes(model), optimize=False).run(feeds)
+            return [_plain(value) for value in outputs]
+        except Exception:
+            return None
 
 
 def _plain(value: Any) -> Any:

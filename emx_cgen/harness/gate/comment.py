@@ -6,7 +6,7 @@ from typing import Any
 from emx_cgen.harness.gate.diff import Change, Diff, Gap
 from emx_cgen.harness.publishing.markdown import literal, shorten, table
 from emx_cgen.harness.records.entries import DERIVED, Entry
-from emx_cgen.harness.records.store import Expectations
+from emx_cgen.harness.records.expectations import Expectations
 from emx_cgen.harness.records.verdicts import holds_ulp
 
 TITLES = {

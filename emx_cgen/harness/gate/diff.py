@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from emx_cgen.harness.records.entries import OFFICIAL_SUITES, Entry, node_name, paired
-from emx_cgen.harness.records.store import Column, Expectations, Subject
+from emx_cgen.harness.records.expectations import Column, Expectations, Subject
 from emx_cgen.harness.records.verdicts import case_differs, holds_ulp, is_looser, tolerance_text
 
 _WORSE = ("regression", "ulp_grown")

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from emx_cgen.harness.gate.diff import Diff, Gap, touched
 from emx_cgen.harness.records.entries import DERIVED, Entry
+from emx_cgen.harness.records.expectations import Expectations, Subject
 from emx_cgen.harness.records.runs import Run
+from emx_cgen.harness.records.selection import in_shard, slice_of
 from emx_cgen.harness.records.source import Source
-from emx_cgen.harness.records.store import Expectations, Subject
 from emx_cgen.harness.records.verdicts import case_differs, contradiction, ulp_fell
-from emx_cgen.harness.running.selection import in_shard, slice_of
 
 
 def check(result: Diff, runs: Sequence[Run], mismatch: Callable[[Source], str], all_targets: bool) -> Diff:

@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.derived import suite as derived
 from emx_cgen.harness.gate.diff import Change, diff
+from emx_cgen.harness.gate.update import brief
 from emx_cgen.harness.records.entries import DERIVED, STATUSES, Entry, is_link, node_name
-from emx_cgen.harness.records.store import Column, Expectations, Subject
-from emx_cgen.harness.records.update import brief
+from emx_cgen.harness.records.expectations import Column, Expectations, Subject
 from emx_cgen.harness.records.verdicts import USUAL_TOLERANCE
 
 
@@ -27,7 +27,7 @@ def accept(base: Expectations | None, head: Expectations, reason: str, names: Se
         labels = [{change.case, change.name, change.subject.target} for change in blocking]
         matches = {name: _matching(name, set().union(*labels)) for name in names}
         if idle := [name for name in names if not matches[name]]:
-            raise HarnessError(f"no change of {idle[0]!r} needs a reason; check the name, or name another --base")
+            raise HarnessError(f"no change of {idle[0]!r} needs a reason", "check the name, or name another --base")
         named = set().union(*matches.values())
         chosen = [change for change, own in zip(blocking, labels) if not names or own & named]
     for change in chosen:
@@ -36,7 +36,7 @@ def accept(base: Expectations | None, head: Expectations, reason: str, names: Se
         settled = {(change.subject, change.name) for change in chosen}
         for change in diff(base, head).changes:
             if change.blocks and (change.subject, change.name) in settled:
-                raise HarnessError(f"{change.name} already had that reason, for an earlier change; say what is new")
+                raise HarnessError(f"{change.name} already had that reason, for an earlier change", "say what is new")
     return chosen
 
 
@@ -73,9 +73,9 @@ def mark(
     """
     why = _checked(why)
     if not is_link(link):
-        raise HarnessError(f"{link!r} is no http or https address; link to where the problem is tracked")
+        raise HarnessError(f"{link!r} is no http or https address", "link to where the problem is tracked")
     if allows and status != "flaky":
-        raise HarnessError("a case that does not run has no result to allow; drop --allow")
+        raise HarnessError("a case that does not run has no result to allow", "drop --allow")
 
     def marked(entry: Entry) -> Entry:
         usual = entry.allows or ("pass", entry.status if entry.status in STATUSES[1:] else "fail")
@@ -95,7 +95,7 @@ def mark(
             }
             names += found
         elif status != "flaky":
-            raise HarnessError(f"{pattern!r} names no case; the nodes of a case run together, so mark all of it")
+            raise HarnessError(f"{pattern!r} names no case", "the nodes of a case run together, so mark all of it")
         else:
             found, count = {}, len(names)
             for case in _matching(whole, expected):
@@ -104,7 +104,7 @@ def mark(
                     found[case] = expected[case].with_nodes(nodes | chosen)
                     names += [node_name(case, node) for node in chosen]
             if len(names) == count:
-                raise HarnessError(f"the expectations know no case or node called {pattern!r}; check the name")
+                raise HarnessError(f"the expectations know no case or node called {pattern!r}", "check the name")
         expected |= found
         for case, entry in found.items():
             _put(expectations, column, case, entry)
@@ -123,10 +123,12 @@ def widen(
 ) -> None:
     """Allow one case a wider tolerance. Its verdict stays until it is recorded again."""
     if (entry := expectations.expected(subject).get(name)) is None:
-        raise HarnessError(f"{subject} has no entry for a case called {name!r}; check the name, or record it first")
+        raise HarnessError(f"{subject} has no entry for a case called {name!r}", "check the name, or record it first")
     own = expectations.main.entries.get(name, entry).tolerance or USUAL_TOLERANCE
     if not any(bound is not None and bound > old for bound, old in zip((rtol, atol), own)):
-        raise HarnessError(f"{name} already allows rtol {own[0]:g} and atol {own[1]:g}; give a larger --rtol or --atol")
+        raise HarnessError(
+            f"{name} already allows rtol {own[0]:g} and atol {own[1]:g}", "give a larger --rtol or --atol"
+        )
     bounds = tuple(old if new is None else new for new, old in zip((rtol, atol), entry.widened or (0.0, 0.0)))
     _put(expectations, expectations.column(subject), name, replace(entry, widened=bounds, widened_reason=_checked(why)))
 
@@ -141,7 +143,7 @@ def unmark(expectations: Expectations, subject: Subject, patterns: Sequence[str]
         for name in ([case, full_name] if verdict.is_marked else [case] if entry.widened else [])
     }
     if idle := [pattern for pattern in patterns if not _matching(pattern, cases)]:
-        raise HarnessError(f"{idle[0]!r} has no mark for {subject}; check the name, and --target")
+        raise HarnessError(f"{idle[0]!r} has no mark for {subject}", "check the name, and --target")
     names = {name for pattern in patterns for name in _matching(pattern, cases)}
     for case in (chosen := sorted({cases[name] for name in names})):
         entry = column.entries[case]
@@ -170,7 +172,7 @@ def _put(expectations: Expectations, column: Column, name: str, entry: Entry) ->
 
 def _checked(reason: str) -> str:
     if not reason.strip():
-        raise HarnessError("the reason is empty; say why, for whoever reviews the change")
+        raise HarnessError("the reason is empty", "say why, for whoever reviews the change")
     return reason.strip()
 
 
@@ -182,5 +184,5 @@ def _matching(pattern: str, known: Collection[str]) -> list[str]:
 def _cases(patterns: Iterable[str], known: Collection[str]) -> list[str]:
     matches = {pattern: _matching(pattern, known) for pattern in patterns}
     if unknown := [pattern for pattern, names in matches.items() if not names]:
-        raise HarnessError(f"the expectations know no case called {unknown[0]!r}; check the name")
+        raise HarnessError(f"the expectations know no case called {unknown[0]!r}", "check the name")
     return [name for names in matches.values() for name in names]

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 
 from emx_cgen.harness.derived import suite as derived
-from emx_cgen.harness.derived.names import PATTERNS
 from emx_cgen.harness.records.entries import DERIVED, OFFICIAL_SUITES, Entry, split_cell, suite_of
-from emx_cgen.harness.records.store import Expectations, Subject
+from emx_cgen.harness.records.expectations import Expectations, Subject
+from emx_cgen.harness.records.names import PATTERNS
 from emx_cgen.harness.suites.cells import Cell
 
 # Two further statuses, for a case that has no entry in a column.

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
+from emx_cgen.comparing.json_files import read_bytes
 from emx_cgen.harness.derived.operands import SHAPE_LIKE
 from emx_cgen.harness.publishing import cell_tables, same_bits, summary
 from emx_cgen.harness.publishing.cell_tables import LEGEND, SIGNS, by_state
@@ -11,9 +12,8 @@ from emx_cgen.harness.publishing.coverage import RUN_TIME_RULE, Coverage, state_
 from emx_cgen.harness.publishing.ledger import SKIPPED, UNRECORDED, UNTESTED, Ledger, Row
 from emx_cgen.harness.publishing.markdown import link, literal, shorten, table
 from emx_cgen.harness.records.entries import DERIVED, STATUSES, Entry
-from emx_cgen.harness.records.json_files import read_bytes
+from emx_cgen.harness.records.expectations import Expectations
 from emx_cgen.harness.records.revisions import git
-from emx_cgen.harness.records.store import Expectations
 
 _LARGEST_RENDERED = 450_000  # bytes; GitHub cuts a page off at 500 KiB
 _CAUSES_SHOWN = 30

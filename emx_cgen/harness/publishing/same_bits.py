@@ -5,7 +5,7 @@ from collections import Counter
 from emx_cgen.harness.publishing.markdown import literal, shorten, table
 from emx_cgen.harness.records.digests import OPTION, agreement
 from emx_cgen.harness.records.entries import OFFICIAL_SUITES, STATUSES, suite_of
-from emx_cgen.harness.records.store import Expectations
+from emx_cgen.harness.records.expectations import Expectations
 
 _MOST_LISTED = 50
 

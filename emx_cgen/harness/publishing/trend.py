@@ -8,10 +8,11 @@ from typing import Any
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.records import revisions, store
 from emx_cgen.harness.records.entries import DERIVED, OFFICIAL_SUITES
+from emx_cgen.harness.records.expectations import Column, Expectations, Subject
 
 _MOST_COMMITS = 100
 _Result = tuple[str, bool, int | None]  # "official" or "derived", whether it passed, and its ULP
-_Reader = Callable[[store.Subject, str, bytes], list[_Result]]
+_Reader = Callable[[Subject, str, bytes], list[_Result]]
 
 
 def trend(folder: Path) -> dict[str, Any]:
@@ -44,8 +45,8 @@ def trend(folder: Path) -> dict[str, Any]:
     return {"points": points, "remark": " ".join(filter(None, remarks))}
 
 
-def _results_in(subject: store.Subject, path: str, content: bytes) -> list[_Result]:
-    manifest = store.render(store.Expectations(store.Column(subject)))
+def _results_in(subject: Subject, path: str, content: bytes) -> list[_Result]:
+    manifest = store.render(Expectations(Column(subject)))
     entries = store.parse({name: text.encode() for name, text in manifest.items()} | {path: content}).main.entries
     return [
         (DERIVED if entry.suite == DERIVED else "official", entry.status == "pass", entry.max_ulp)

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from emx_cgen.comparing.json_files import JsonFile
 from emx_cgen.harness.records.entries import STATUSES, Entry
-from emx_cgen.harness.records.json_files import JsonFile
 
 FOLDER = "digests"
 OPTION = "reproducible"

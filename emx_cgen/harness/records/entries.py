@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from emx_cgen.harness.records.json_files import JsonFile
+from emx_cgen.comparing.json_files import JsonFile
 
 OFFICIAL_SUITES = ("node", "simple", "real")
 DERIVED = "derived"  # the suite whose groups are `derived/OPERATOR`

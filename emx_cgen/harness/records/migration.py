@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from emx_cgen.harness.derived import records
+from emx_cgen.comparing.json_files import JsonFile
+from emx_cgen.harness.records import derived_files
 from emx_cgen.harness.records.entries import STATUSES
-from emx_cgen.harness.records.json_files import JsonFile
 
 FORMAT = 2
 
@@ -34,14 +34,14 @@ def _entry(members: Any) -> Any:
 
 def _derived_lines(file: JsonFile) -> dict[str, Any]:
     """The main backend's results stood in rows, as those of the other backends still do."""
-    names = [name for _, _, names in records.read_rows(file, "cases") for name in names]
+    names = [name for _, _, names in derived_files.read_rows(file, "cases") for name in names]
     lines: dict[str, dict[str, Any]] = {name: {} for name in names}
-    for (backend, target), results in records.read_results(file, names).items():
+    for (backend, target), results in derived_files.read_results(file, names).items():
         for name, members in {} if backend else results.items():
             if target is None:
                 lines[name] |= _entry(members)
             else:
                 is_same = members == {"status": "as on the main target"}
-                lines[name].setdefault("targets", {})[target] = records.SAME if is_same else _entry(members)
+                lines[name].setdefault("targets", {})[target] = derived_files.SAME if is_same else _entry(members)
     others = [_entry(row) for row in file.collection("results", list, dict) if "backend" in row]
     return {"facts": file.content["cases"], "cases": lines, "results": others}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.records import store
+from emx_cgen.harness.records.expectations import Expectations
 
 
 def is_folder(source: str | None, folder: Path) -> bool:
@@ -18,13 +19,13 @@ def is_folder(source: str | None, folder: Path) -> bool:
     return True
 
 
-def load_folder_or_revision(source: str, folder: Path) -> store.Expectations:
+def load_folder_or_revision(source: str, folder: Path) -> Expectations:
     """The expectations in the folder `source`, or else those that `folder` held at the revision `source`."""
     if is_folder(source, folder):
         files = store.read_folder(Path(source))
         if not files and any(not path.name.startswith(".") for path in Path(source).iterdir()):
             # Most likely a checkout given in place of its expectations; as a base it would hide every regression.
-            raise HarnessError(f"{source} holds no expectation files; name the folder that does")
+            raise HarnessError(f"{source} holds no expectation files", "name the folder that does")
         return store.parse(files, f"{Path(source)}/")
     return store.parse(read_revision(source, folder), f"{source}:{folder}/")
 
@@ -43,7 +44,8 @@ def merge_base(base: str, head: str | None, folder: Path) -> str:
         if _is_cut_off(base, folder):
             raise HarnessError(
                 f"this clone is too shallow to tell where the branch left {base}, whose later fixes would look like "
-                "regressions here; fetch the history: git fetch --unshallow"
+                "regressions here",
+                "fetch the history: git fetch --unshallow",
             ) from None
         return base  # the histories are unrelated, or reading `base` will report the cause
 
@@ -85,7 +87,7 @@ def read_revision(revision: str, folder: Path) -> dict[str, bytes]:
         commit = commit_of(revision, folder)
     except HarnessError as error:
         raise HarnessError(
-            f"{revision!r} is neither a folder nor a git revision ({error}); check the name, or fetch it"
+            f"{revision!r} is neither a folder nor a git revision ({error})", "check the name, or fetch it"
         ) from None
     blobs = {}
     for line in git(inside, "ls-tree", "-r", "-z", commit, "--", prefix or ".").split(b"\0")[:-1]:
@@ -110,7 +112,7 @@ def git(folder: Path, *arguments: str, stdin: str = "") -> bytes:
     try:
         done = subprocess.run(["git", *arguments], cwd=folder, input=stdin.encode(), capture_output=True)
     except OSError as error:
-        raise HarnessError(f"cannot run git: {error.strerror}; install it, or name two folders") from None
+        raise HarnessError(f"cannot run git: {error.strerror}", "install it, or name two folders") from None
     if done.returncode:
         raise HarnessError("git: " + " ".join(done.stderr.decode(errors="replace").split()))
     return done.stdout

@@ -7,16 +7,16 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from emx_cgen.comparing.json_files import JsonFile, read_json
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.records import store
 from emx_cgen.harness.records.digests import DIGEST, Bits, differ
 from emx_cgen.harness.records.entries import DERIVED, Entry, node_name, paired, parse_entry, split_cell
-from emx_cgen.harness.records.json_files import JsonFile, read_json
+from emx_cgen.harness.records.expectations import Subject
 from emx_cgen.harness.records.migration import upgraded
+from emx_cgen.harness.records.selection import Part
 from emx_cgen.harness.records.source import Source
-from emx_cgen.harness.records.store import Subject
 from emx_cgen.harness.records.verdicts import Result
-from emx_cgen.harness.running.selection import Part
 
 _RERUN = "run every shard with the same setup"
 _SETUP = {"onnx": "onnx", "version": "backend version", "options": "backend options", "max_opset": "--max-opset"}
@@ -158,11 +158,11 @@ def combine_runs(runs: Iterable[Run], is_flaky: Callable[[Subject, str], bool]) 
         total = combined.setdefault(run.subject, empty)
         for key, label in _SETUP.items():
             if (ours := getattr(total, key)) != (theirs := getattr(run, key)):
-                raise HarnessError(f"the results for {run.subject} differ in {label}, {ours} and {theirs}; {_RERUN}")
+                raise HarnessError(f"the results for {run.subject} differ in {label}, {ours} and {theirs}", _RERUN)
         for suite, size in run.suite_sizes.items():
             if total.suite_sizes.setdefault(suite, size) != size:
                 raise HarnessError(
-                    f"the results for {run.subject} disagree on the number of cases in {suite!r}; {_RERUN}"
+                    f"the results for {run.subject} disagree on the number of cases in {suite!r}", _RERUN
                 )
         total.skipped.update(run.skipped)
         total.skip_reasons.update(run.skip_reasons)
@@ -179,7 +179,7 @@ def _worse(name: str, first: Result, second: Result) -> Result:
     for node, (one, other) in paired(first.entry, second.entry).items():
         if one.outcome != other.outcome:
             problem = f"{node_name(name, node)} is {one.outcome} in one file and {other.outcome} in another"
-            raise HarnessError(f"{problem}; run it again")
+            raise HarnessError(problem, "run it again")
     if differ(first.digest, second.digest):
         raise HarnessError(f"{name} has other output bits in one file than in another, for the same target and inputs")
     worse = max(first, second, key=lambda result: (result.flake, result.entry.ulp, json.dumps(result.to_json())))

@@ -5,7 +5,7 @@ OPERATOR.json         the node cases of one operator
 suite-NAME.json       the cases of any other suite
 targets/NAME.json     the entries that differ on another target
 backends/NAME.json    another backend's entries, for comparison
-derived/OPERATOR.json the derived cases of one operator, on every target and backend; see derived/records.py
+derived/OPERATOR.json the derived cases of one operator, on every target and backend; see derived_files.py
 digests/TARGET.json   digests of the outputs under reproducible=true; see digests.py
 """
 
@@ -13,91 +13,23 @@ import json
 import re
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from emx_cgen.comparing.json_files import JsonFile, parse_json, read_bytes
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.derived import records
-from emx_cgen.harness.records import digests
-from emx_cgen.harness.records.digests import Digests
-from emx_cgen.harness.records.entries import DERIVED, Disagreement, Entry, is_group, parse_entry, suite_of
-from emx_cgen.harness.records.json_files import JsonFile, parse_json, read_bytes
+from emx_cgen.harness.records import derived_files, digests
+from emx_cgen.harness.records.entries import DERIVED, Entry, is_group, parse_entry, suite_of
+from emx_cgen.harness.records.expectations import (
+    PROGRAM_PREFIXES,
+    Column,
+    Expectations,
+    Subject,
+)
 from emx_cgen.harness.records.migration import FORMAT, upgraded
 
 MANIFEST = "manifest.json"
-COMMAND_PREFIX, SERVER_PREFIX = PROGRAM_PREFIXES = ("command:", "server:")  # before a backend that is a program
-
-
-@dataclass(frozen=True, order=True)
-class Subject:
-    """What a run judges: a backend, and the target it is asked for, if any."""
-
-    backend: str = ""
-    target: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.backend} ({self.target})" if self.target else self.backend or "default"
-
-
-def program_name(command: str, server: str) -> str:
-    """The name of a backend that is one of these, or "" if both are empty."""
-    return COMMAND_PREFIX + command if command else server and SERVER_PREFIX + server
-
-
-@dataclass
-class Column:
-    """The entries stored for one subject."""
-
-    subject: Subject = field(default_factory=Subject)
-    onnx: str = ""
-    entries: dict[str, Entry] = field(default_factory=dict)
-    unrecorded: set[str] = field(default_factory=set)  # cases that never ran on this target
-    version: str = ""  # of a comparison backend
-    skipped: dict[str, str] = field(default_factory=dict)  # why a case that has no result here could not run
-    options: str = ""  # the keywords given to prepare, as JSON
-    max_opset: int | None = None
-    accepted: str = ""  # a person's reason why the backend, the target or these settings changed
-
-
-@dataclass
-class Expectations:
-    main: Column = field(default_factory=Column)
-    others: dict[Subject, Column] = field(default_factory=dict)
-    operators: dict[str, list[int]] = field(default_factory=dict)  # the standard's, with their opsets
-    retired: dict[str, str] = field(default_factory=dict)  # why a case or a target was dropped on purpose
-    unrecorded: dict[str, str] = field(default_factory=dict)  # the group of each case that has no main entry
-    unjudged: dict[str, str] = field(default_factory=dict)  # why a cell, such as `Gemm-13 float32`, has no case
-    disagreements: dict[str, Disagreement] = field(default_factory=dict)  # by the name of the case
-    digests: Digests = field(default_factory=dict)
-
-    def all_cases(self) -> dict[str, str]:
-        """The group of every case of the suites, recorded or not."""
-        columns = [*self.others.values(), self.main]
-        return self.unrecorded | {name: entry.group for column in columns for name, entry in column.entries.items()}
-
-    def is_target(self, subject: Subject) -> bool:
-        """Whether this is the main backend on another target, which stores only what differs."""
-        return subject != self.main.subject and subject.backend == self.main.subject.backend
-
-    def column(self, subject: Subject) -> Column:
-        return self.main if subject == self.main.subject else self.others.get(subject, Column(subject))
-
-    def subjects(self) -> list[Subject]:
-        """The main subject, its other targets, then other backends."""
-        return [self.main.subject, *sorted(self.others, key=lambda subject: (not self.is_target(subject), subject))]
-
-    def backend_label(self, subject: Subject) -> str:
-        return f"{subject.backend} {self.column(subject).version}".strip()
-
-    def expected(self, subject: Subject) -> dict[str, Entry]:
-        """What a run must show. A target is held to the main entries wherever it stores none."""
-        return {**(self.main.entries if self.is_target(subject) else {}), **self.column(subject).entries}
-
-    def recorded(self, subject: Subject) -> dict[str, Entry]:
-        """What may be published: the expected entries, less those that never ran on this subject."""
-        unrecorded = self.column(subject).unrecorded
-        return {name: entry for name, entry in self.expected(subject).items() if name not in unrecorded}
 
 
 def is_expectation_file(path: str) -> bool:
@@ -128,7 +60,7 @@ def parse(files: Mapping[str, bytes], prefix: str = "") -> Expectations:
     for path in sorted(files, key=lambda path: (_is_derived(path), path)):
         file = upgraded(parse_json(prefix + path, files[path]))
         if _is_derived(path):
-            records.read(file, path, expectations)
+            derived_files.read(file, path, expectations)
             continue
         if path.startswith(f"{digests.FOLDER}/"):
             if path != _digests_path(target := file.string("target")):
@@ -188,7 +120,7 @@ def read_subject(file: JsonFile, prefix: str = "") -> Subject:
 
 def render(expectations: Expectations) -> dict[str, str]:
     """The files by relative path."""
-    derived = {path: render_file(members, spaced=True) for path, members in records.contents(expectations)}
+    derived = {path: render_file(members, spaced=True) for path, members in derived_files.contents(expectations)}
     bits = {
         _digests_path(target): render_file({"target": target, "cases": {name: cases[name].to_json() for name in cases}})
         for target, cases in expectations.digests.items()

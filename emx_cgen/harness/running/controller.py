@@ -17,22 +17,23 @@ import pytest
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
+from emx_cgen.harness.backends.loading import load_backend
+from emx_cgen.harness.backends.reasons import clean_reason
 from emx_cgen.harness.derived.suite import open_questions
-from emx_cgen.harness.logs import inert, one_line
+from emx_cgen.harness.gate.update import record
 from emx_cgen.harness.publishing.markdown import shorten
 from emx_cgen.harness.records import store
 from emx_cgen.harness.records.digests import have_same_inputs
 from emx_cgen.harness.records.entries import STATUSES, suite_of
+from emx_cgen.harness.records.expectations import PROGRAM_PREFIXES, Expectations, Subject
 from emx_cgen.harness.records.runs import Run, Scope
 from emx_cgen.harness.records.source import current_source
-from emx_cgen.harness.records.update import record
 from emx_cgen.harness.records.verdicts import Result
 from emx_cgen.harness.running import planning
-from emx_cgen.harness.running.execute import load_backend
 from emx_cgen.harness.running.options import Project
 from emx_cgen.harness.running.plan import Plan, all_cases, base_command, command_folder, derived_operators, option_path
-from emx_cgen.harness.running.reasons import clean_reason
 from emx_cgen.harness.suites.describe import standard_operators
+from emx_cgen.logs import inert, one_line
 
 PLAN_KEY = "conformance_plan"  # in xdist's workerinput
 REPORT_KEY = "conformance_result"  # an attribute of test reports, which xdist carries back
@@ -59,7 +60,7 @@ class Controller:
         self._folder = option_path(config, option.expectations) if option.expectations else own_folder
         self._is_own = self._folder.resolve() == own_folder.resolve()
         derived = derived_operators(option)
-        expectations = store.Expectations() if option.expect_pass else store.load(self._folder, bool(derived))
+        expectations = Expectations() if option.expect_pass else store.load(self._folder, bool(derived))
         subject = planning.choose_subject(option, project, expectations, self._is_own)
         # A misspelt name should be one error, not one for each case.
         load_backend(subject.backend, command_folder(config, suite_folder))
@@ -87,9 +88,9 @@ class Controller:
         )
         self._run = self._new_run(expectations.main.subject)
 
-    def _new_run(self, main_subject: store.Subject) -> Run:
+    def _new_run(self, main_subject: Subject) -> Run:
         run, typed = Run(self.plan.subject, main_subject, onnx.__version__), self._typed
-        if not run.subject.backend.startswith(store.PROGRAM_PREFIXES):
+        if not run.subject.backend.startswith(PROGRAM_PREFIXES):
             with suppress(metadata.PackageNotFoundError):
                 run.version = metadata.version(re.split("[.:]", run.subject.backend)[0])
         run.options = json.dumps(dict(self._config.option.backend_option), sort_keys=True)

@@ -1,11 +1,9 @@
 """Run one case through a backend, and say what came of it."""
 
 import copy
-import importlib.util
 import math
 import re
 import traceback
-import unittest
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,30 +11,23 @@ from typing import Any
 
 import onnx
 
+from emx_cgen.comparing.case_folders import DataSet
+from emx_cgen.comparing.compare import Comparison, combine, compare, compare_outputs
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.backends.command import CommandBackend, CommandError
-from emx_cgen.harness.backends.server import ServerBackend
-from emx_cgen.harness.compare import Comparison, combine, compare, compare_outputs
-from emx_cgen.harness.derived.names import cells_named_by
+from emx_cgen.harness.backends.command import CommandError
+from emx_cgen.harness.backends.interface import Abilities, Backend, KeepsArtifacts, Meaning, Prepared
+from emx_cgen.harness.backends.reasons import clean_reason
+from emx_cgen.harness.catalogue import load_case
 from emx_cgen.harness.records.digests import OPTION
 from emx_cgen.harness.records.entries import DERIVED, Entry
-from emx_cgen.harness.records.store import COMMAND_PREFIX, SERVER_PREFIX
+from emx_cgen.harness.records.names import cells_named_by
 from emx_cgen.harness.records.verdicts import USUAL_TOLERANCE, Result
 from emx_cgen.harness.running import wrong_values
-from emx_cgen.harness.running.reasons import clean_reason
 from emx_cgen.harness.suites import describe
-from emx_cgen.harness.suites.cases import Case, DataSet
+from emx_cgen.harness.suites.cases import Case
 from emx_cgen.harness.suites.fingerprint import digest_of, fingerprint
-from emx_cgen.harness.suites.official import load_case
 from emx_cgen.harness.suites.stamping import stamped
 from emx_cgen.protos import fed_inputs, names_read
-
-# Engines that people compare with, whose modules are not ONNX backends themselves.
-_ADAPTERS = {
-    "onnxruntime": "emx_cgen.harness.backends.adapters:OnnxRuntime",
-    "onnx.reference": "emx_cgen.harness.backends.adapters:Reference",
-    "openvino": "emx_cgen.harness.backends.openvino_adapter:OpenVino",
-}
 
 
 @dataclass(frozen=True)
@@ -58,26 +49,6 @@ class OutOfTime(BaseException):
     """Interrupts a backend that runs in this process; its own `except Exception` does not catch it."""
 
 
-def load_backend(name: str, folder: Path = Path()) -> Any:
-    """The backend called `package.module` or `package.module:attribute`; or a command, which runs in `folder`."""
-    if name.startswith(COMMAND_PREFIX):
-        return CommandBackend(name.removeprefix(COMMAND_PREFIX), folder)
-    if name.startswith(SERVER_PREFIX):
-        return ServerBackend(name.removeprefix(SERVER_PREFIX), folder)
-    module, _, attribute = _ADAPTERS.get(name, name).partition(":")
-    try:
-        if name in _ADAPTERS and not importlib.util.find_spec(name):  # an adapter may import its engine late
-            raise ModuleNotFoundError(f"No module named {name!r}")
-        backend = importlib.import_module(module)
-        backend = getattr(backend, attribute) if attribute else backend
-    except Exception as error:
-        cause = f"cannot import the backend {name!r}: {type(error).__name__}: {error}"
-        raise HarnessError(f"{cause}; install it, or correct --backend") from error
-    if not callable(getattr(backend, "prepare", None)):
-        raise HarnessError(f"{name!r} is not an ONNX backend: it has no prepare(); name one as MODULE or MODULE:CLASS")
-    return backend
-
-
 def failure(entry: Entry, status: str, stage: str, reason: str) -> Result:
     return Result(replace(entry, status=status, stage=stage, reason=clean_reason(reason)))
 
@@ -86,10 +57,10 @@ class Executor:
     """Runs cases in this process."""
 
     def __init__(
-        self, backend: Any, options: Mapping[str, Any], refusals: Sequence[str] = (), max_opset: int | None = None
+        self, backend: Backend, options: Mapping[str, Any], refusals: Sequence[str] = (), max_opset: int | None = None
     ) -> None:
         """An exception whose message matches one of the patterns `refusals` is a clean refusal."""
-        self._backend = backend
+        self._backend, self._abilities = backend, Abilities.of(backend)
         self._options = options
         self._refusals = refusals
         self._max_opset = max_opset
@@ -117,7 +88,7 @@ class Executor:
         try:
             entry, model, data_sets = open_case(case, self._max_opset)
         except HarnessError as error:
-            if _lacks_dependency(error):  # the installed onnx is too old for the case
+            if Meaning.of(error).lacks_dependency:  # the installed onnx is too old for the case
                 return Attempt(None, str(error))
             raise
         try:
@@ -135,11 +106,10 @@ class Executor:
 
     def _save_artifacts(self, folder: Path) -> str:
         """Have the backend keep what it built, if it knows how. Returns what went wrong."""
-        savers = (getattr(leftover, "save_artifacts", None) for leftover in self._leftovers)
         try:
-            if save := next(filter(callable, savers), None):
+            if keeper := next((leftover for leftover in self._leftovers if isinstance(leftover, KeepsArtifacts)), None):
                 folder.mkdir(parents=True, exist_ok=True)
-                save(folder)
+                keeper.save_artifacts(folder)
         except Exception as error:  # the verdict matters more than its evidence
             return f"\nThe backend could not keep its files in {folder}: {error}"
         return ""
@@ -157,13 +127,13 @@ class Executor:
             self._digests += [digest_of(outputs)] if self._options.get(OPTION) is True else []
         return combine(comparisons)
 
-    def _prepare(self, model: onnx.ModelProto) -> Any:
+    def _prepare(self, model: onnx.ModelProto) -> Prepared:
         # prepare() goes first because its refusal names the cause, where is_compatible() only says no.
         try:
             prepared = self._backend.prepare(copy.deepcopy(model), **self._options)  # a backend may rewrite it
         except Exception as error:
-            is_explained = hasattr(error, "stage") or self._is_refusal(error) or _lacks_dependency(error)
-            if is_explained or self._is_compatible(model):
+            meaning = Meaning.of(error)
+            if meaning.stage or meaning.lacks_dependency or self._is_refusal(error) or self._is_compatible(model):
                 raise
         else:
             if self._is_compatible(model):
@@ -171,15 +141,12 @@ class Executor:
         raise NotImplementedError("is_compatible() is false")
 
     def _is_compatible(self, model: onnx.ModelProto) -> bool:
-        if getattr(self._backend, "REFUSES_IN_PREPARE", False) is True or not hasattr(self._backend, "is_compatible"):
-            return True
-        return bool(self._backend.is_compatible(model))
+        return not self._abilities.is_compatible or bool(self._abilities.is_compatible(model))
 
     def _classify(self, entry: Entry, model: onnx.ModelProto, error: BaseException) -> Attempt:
-        if _lacks_dependency(error):
+        if (meaning := Meaning.of(error)).lacks_dependency:
             return Attempt(None, str(error))
-        stage = getattr(error, "stage", None)
-        stage = stage if isinstance(stage, str) and stage else self.stage
+        stage = meaning.stage or self.stage
         message = error.reason if isinstance(error, CommandError) else _with_causes(error)
         if self._is_refusal(error):
             return Attempt(failure(entry, "unsupported", stage, message or type(error).__name__), str(error))
@@ -189,8 +156,7 @@ class Executor:
         return Attempt(failure(entry, "error", stage, message), detail, crashed)
 
     def _is_refusal(self, error: BaseException) -> bool:
-        # BackendIsNotSupposedToImplementIt is a SkipTest.
-        if getattr(error, "refusal", False) is True or isinstance(error, NotImplementedError | unittest.SkipTest):
+        if Meaning.of(error).is_refusal:
             return True
         died = not isinstance(error, Exception) or (isinstance(error, CommandError) and error.crashed)
         return not died and any(re.search(pattern, str(error)) for pattern in self._refusals)
@@ -218,10 +184,6 @@ def _with_causes(error: BaseException) -> str:
         seen.append(cause)
         message += "" if str(cause) in message else f"\n(from {type(cause).__name__}: {cause})"
     return message
-
-
-def _lacks_dependency(error: BaseException) -> bool:
-    return getattr(error, "missing_dependency", False) is True
 
 
 def open_case(case: Case, max_opset: int | None) -> tuple[Entry, onnx.ModelProto, list[DataSet]]:

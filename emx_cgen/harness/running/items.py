@@ -11,9 +11,9 @@ from typing import Any
 import onnx
 import pytest
 
+from emx_cgen.comparing.case_folders import case_files, tolerance_members
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_folder
-from emx_cgen.harness.logs import inert, one_line
 from emx_cgen.harness.records.entries import STATUSES, Entry, paired
 from emx_cgen.harness.records.store import safe_name
 from emx_cgen.harness.records.verdicts import Result
@@ -22,7 +22,8 @@ from emx_cgen.harness.running.execute import Attempt, Keep, open_case
 from emx_cgen.harness.running.isolation import ChildExecutor, Setup, TimedExecutor, make_executor
 from emx_cgen.harness.running.nodes import attempt_by_node
 from emx_cgen.harness.running.plan import Plan, command_folder, option_path
-from emx_cgen.harness.suites.cases import Case, case_files, tolerance_members
+from emx_cgen.harness.suites.cases import Case
+from emx_cgen.logs import inert, one_line
 
 _WRONG = ("fail", "error")
 _MOST_CONFIRMED = 20  # once so many surprises in a row have repeated, the backend has changed, and is not flaky
@@ -73,7 +74,7 @@ class Judge:
             pytest.skip(inert(self._plan.expected[case.name].explanation))
         if onnx.__version__ != self._plan.onnx:
             raise HarnessError(
-                f"this worker has onnx {onnx.__version__}; run there: pip install onnx=={self._plan.onnx}"
+                f"this worker has onnx {onnx.__version__}", f"run there: pip install onnx=={self._plan.onnx}"
             )
         self._executor = self._executor or make_executor(self._setup)
         option, expected = self._config.option, self._plan.expected.get(case.name)

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from emx_cgen.harness.records.digests import OPTION
-from emx_cgen.harness.records.store import Subject
+from emx_cgen.harness.records.expectations import Subject
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from emx_cgen.comparing.case_folders import SUITE_TOLERANCE
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.derived import suite as derived
 from emx_cgen.harness.records import digests
 from emx_cgen.harness.records.entries import DERIVED, Entry, suite_of
-from emx_cgen.harness.records.store import Subject, program_name
+from emx_cgen.harness.records.expectations import Subject, program_name
 from emx_cgen.harness.records.verdicts import Result, case_change, contradiction, disagreement
-from emx_cgen.harness.suites.cases import SUITE_TOLERANCE, Case, find_cases
+from emx_cgen.harness.suites.cases import Case, find_cases
 from emx_cgen.harness.suites.official import official_cases
 
 
@@ -114,19 +115,19 @@ def all_cases(config: pytest.Config, recorded: Mapping[str, str] | None = None) 
     for folder in dict.fromkeys(option_path(config, text) for text in config.option.cases):
         found = find_cases(folder, official_names)
         if any(case.group == found[0].group for case in cases.values()):
-            raise HarnessError(f"--cases: two folders are called {folder.name!r}; rename one, or link to it")
+            raise HarnessError(f"--cases: two folders are called {folder.name!r}", "rename one, or link to it")
         for case in found:
             if cases.setdefault(case.name, case) is not case:
-                raise HarnessError(f"--cases: {cases[case.name].folder} and {case.folder} have one name; rename one")
+                raise HarnessError(f"--cases: {cases[case.name].folder} and {case.folder} have one name", "rename one")
     if operators := derived_operators(config.option):
         unwanted = {f"{DERIVED}/{name}" for name in derived.operators() if name not in operators}
         others = [Case(name, group, SUITE_TOLERANCE) for name, group in (recorded or {}).items() if group in unwanted]
         for case in [*derived.derived_cases(operators), *others]:
             if cases.setdefault(case.name, case) is not case:
-                raise HarnessError(f"--cases: {cases[case.name].folder} has the name of a derived case; rename it")
+                raise HarnessError(f"--cases: {cases[case.name].folder} has the name of a derived case", "rename it")
     suites = sorted({DERIVED, *(suite_of(case.group) for case in cases.values())})
     if unknown := [suite for suite in config.option.suite if suite not in suites]:
-        raise HarnessError(f"--suite: no suite is called {unknown[0]!r}; there are {', '.join(suites)}")
+        raise HarnessError(f"--suite: no suite is called {unknown[0]!r}", f"there are {', '.join(suites)}")
     if unknown := [name for name in config.option.case if name not in cases]:
-        raise HarnessError(f"--case: no case is called {unknown[0]!r}; -k selects by part of a name")
+        raise HarnessError(f"--case: no case is called {unknown[0]!r}", "-k selects by part of a name")
     return list(cases.values())

@@ -7,18 +7,19 @@ from pathlib import Path
 import onnx
 
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.derived.names import whole_of
+from emx_cgen.harness.backends.reasons import check_patterns
 from emx_cgen.harness.derived.suite import case_named
 from emx_cgen.harness.gate.diff import touched
+from emx_cgen.harness.gate.update import check_subject, hand_over
 from emx_cgen.harness.records import revisions
 from emx_cgen.harness.records.digests import OPTION
 from emx_cgen.harness.records.entries import DERIVED, suite_of
-from emx_cgen.harness.records.store import MANIFEST, PROGRAM_PREFIXES, Expectations, Subject
-from emx_cgen.harness.records.update import check_subject, hand_over
+from emx_cgen.harness.records.expectations import PROGRAM_PREFIXES, Expectations, Subject
+from emx_cgen.harness.records.names import whole_of
+from emx_cgen.harness.records.selection import in_shard, slice_of
+from emx_cgen.harness.records.store import MANIFEST
 from emx_cgen.harness.running.options import Project
 from emx_cgen.harness.running.plan import program_of
-from emx_cgen.harness.running.reasons import check_patterns
-from emx_cgen.harness.running.selection import in_shard, slice_of
 from emx_cgen.harness.suites.cases import Case
 
 
@@ -26,15 +27,16 @@ def check_options(option: argparse.Namespace, typed: argparse.Namespace) -> None
     """`typed` holds the options of the command line alone."""
     if option.update_expectations and option.expect_pass:
         raise HarnessError(
-            "--expect-pass ignores the expectations, so it cannot go with --update-expectations; drop one"
+            "--expect-pass ignores the expectations, so it cannot go with --update-expectations", "drop one"
         )
     if sum(map(bool, (option.backend, option.backend_command, option.backend_server))) > 1:
-        raise HarnessError("--backend, --backend-command and --backend-server each name a backend; give only one")
+        raise HarnessError("--backend, --backend-command and --backend-server each name a backend", "give only one")
     for name in ("update_expectations", "expect_pass"):
         if option.forbid_skips and getattr(option, name) and not getattr(typed, name):
             raise HarnessError(
                 f"--{name.replace('_', '-')} comes from addopts, PYTEST_ADDOPTS or a conftest, and would keep "
-                "--forbid-skips from holding any case to its entry; give it on the command line, or drop it"
+                "--forbid-skips from holding any case to its entry",
+                "give it on the command line, or drop it",
             )
 
 
@@ -52,14 +54,15 @@ def choose_subject(option: argparse.Namespace, project: Project, expectations: E
     subject = Subject(backend, option.target or usual_target)
     if backend.startswith(PROGRAM_PREFIXES) and not program_of(option) and backend != project.subject.backend:
         flag = f"--backend-{backend.partition(':')[0]}"
-        raise HarnessError(f"a command never runs because a file of data names it; pass {flag} for {backend}")
+        raise HarnessError("a command never runs because a file of data names it", f"pass {flag} for {backend}")
     if not recorded.backend:
         expectations.main.subject = project.subject if is_own else subject
     elif is_own and recorded != project.subject:
         if not (option.update_expectations and subject == project.subject):
             raise HarnessError(
                 f"{project.conftest.name} judges {project.subject}, but {MANIFEST} says that the expectations are of "
-                f"{recorded}; correct the one that is wrong, or move them to the first with --update-expectations"
+                f"{recorded}",
+                "correct the one that is wrong, or move them to the first with --update-expectations",
             )
         hand_over(expectations, project.subject)
     check_subject(expectations, subject)
@@ -145,8 +148,8 @@ def check_names(cases: list[Case], expectations: Expectations, subject: Subject,
     for case in cases:
         if case.folder and (entry := expected.get(case.name)) and entry.group != case.group:
             raise HarnessError(
-                f"--cases: {case.name} is recorded in the suite {entry.suite!r}, not {suite_of(case.group)!r}; "
-                f"rename the folder, or delete that entry from {folder}"
+                f"--cases: {case.name} is recorded in the suite {entry.suite!r}, not {suite_of(case.group)!r}",
+                f"rename the folder, or delete that entry from {folder}",
             )
 
 

@@ -4,7 +4,7 @@ import re
 
 import onnx
 
-from emx_cgen.harness.compare import Comparison
+from emx_cgen.comparing.compare import Comparison
 from emx_cgen.harness.records.entries import WRONG_VALUES
 
 _RANDOM_OPERATORS = ("Bernoulli", "Multinomial", "Random")  # how their names start

@@ -13,8 +13,8 @@ from typing import TypeVar
 
 import onnx
 
+from emx_cgen.comparing.case_folders import DataSet, read_data_set
 from emx_cgen.files import write_files
-from emx_cgen.harness.suites.cases import DataSet, read_data_set
 
 _T = TypeVar("_T")
 LoadedCase = tuple[onnx.ModelProto, list[DataSet]]

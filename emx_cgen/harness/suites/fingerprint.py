@@ -15,8 +15,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
-from emx_cgen.harness.suites.cases import DataSet
-from emx_cgen.harness.ulp import is_float
+from emx_cgen.comparing.case_folders import DataSet
+from emx_cgen.comparing.ulp import is_float
 from emx_cgen.protos import subgraphs_of
 
 _SKETCH_UNIT = 1e-3

@@ -16,11 +16,11 @@ import ml_dtypes
 import numpy as np
 import onnx
 
+from emx_cgen.comparing.case_folders import SUITE_TOLERANCE, DataSet, case_files, load_case_folder
 from emx_cgen.files import cache_folder
-from emx_cgen.harness.derived.suite import load_derived
-from emx_cgen.harness.records.entries import DERIVED, OFFICIAL_SUITES, suite_group, suite_of
+from emx_cgen.harness.records.entries import OFFICIAL_SUITES, suite_group
 from emx_cgen.harness.suites.archives import Archive, LoadedCase, unpack_case, zipped
-from emx_cgen.harness.suites.cases import SUITE_TOLERANCE, Case, DataSet, case_files, load_case_folder
+from emx_cgen.harness.suites.cases import Case
 from emx_cgen.harness.suites.describe import qualified_name
 from emx_cgen.protos import fed_inputs
 
@@ -51,11 +51,8 @@ def official_cases() -> list[Case]:
     return _official_archive().cases()
 
 
-def load_case(case: Case) -> LoadedCase:
-    """The model and the data sets of any case, official or not."""
-    if case.folder is None and suite_of(case.group) == DERIVED:
-        return load_derived(case.name)
-    return _official_archive().load(case.name) if case.folder is None else load_case_folder(case.folder)
+def load_official(name: str) -> LoadedCase:
+    return _official_archive().load(name)
 
 
 @functools.cache

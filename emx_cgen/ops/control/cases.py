@@ -115,9 +115,9 @@ class Cases:
         job.is_split = True
         way_out = way_to_one_rank(test)
         if job.cases >= MAX_CASES:
-            raise NeedsFixedExtentError(f"its ranks are open in more than the limit of {MAX_CASES} ways; {way_out}")
+            raise NeedsFixedExtentError(f"its ranks are open in more than the limit of {MAX_CASES} ways", way_out)
         if sum(outer.is_split for outer in self._jobs) > MAX_CASE_NESTING:
-            raise NeedsFixedExtentError(f"open ranks nest past the limit of {MAX_CASE_NESTING} subgraphs; {way_out}")
+            raise NeedsFixedExtentError(f"open ranks nest past the limit of {MAX_CASE_NESTING} subgraphs", way_out)
         return self.fork(test, [partial(self._build, job, operands)] * 2, job.label, self._merged)
 
     def _require_possible(self, nodes: Sequence[Node]) -> None:
@@ -217,7 +217,7 @@ class Cases:
             return value
         if len({x.rank for _, x in self.each(value) if isinstance(x, Tensor)}) > 1:
             raise NeedsFixedExtentError(
-                f"{what} is {value}, but its rank must be fixed; {way_to_one_rank(value.condition)}"
+                f"{what} is {value}, but its rank must be fixed", way_to_one_rank(value.condition)
             )
         sides = [lambda side=side: [self.joined(side, what)] for side in (value.then, value.otherwise)]
         return self.fork(value.condition, sides, what, in_one_slot if value.is_branch else self._one)[0]

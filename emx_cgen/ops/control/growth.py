@@ -60,8 +60,8 @@ class LoopNest:
         findings.builds += 1
         if findings.builds > MAX_BODY_BUILDS:
             raise UnsupportedError(
-                f"the shapes of its state do not settle within the limit of {MAX_BODY_BUILDS} attempts; "
-                "nest fewer loops whose state changes shape"
+                f"the shapes of its state do not settle within the limit of {MAX_BODY_BUILDS} attempts",
+                "nest fewer loops whose state changes shape",
             )
 
 
@@ -108,7 +108,7 @@ class Growth(Joiner):
         if len(forms) > MAX_STATE_RANKS:
             shapes = " or ".join(format_shape(form.shape) for form in forms if isinstance(form, TensorForm))
             raise UnsupportedError(
-                f"its state has the shape {shapes}, past the limit of {MAX_STATE_RANKS} ranks; keep its rank fixed"
+                f"its state has the shape {shapes}, past the limit of {MAX_STATE_RANKS} ranks", "keep its rank fixed"
             )
         return tuple(forms)
 

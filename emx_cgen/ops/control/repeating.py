@@ -137,7 +137,7 @@ def repeat(
 
     may_stop = not all(as_expr(test).is_const and test for test in (proceed, step.proceed))
     if trips is None and not may_stop:
-        raise EndlessLoopError("the loop never ends; give it a trip count, or a condition that can be false")
+        raise EndlessLoopError("the loop never ends", "give it a trip count, or a condition that can be false")
     room = growth.most_trips() if step.gathered else 0
     if may_stop and node.options.max_extent:
         room = as_extent(minimum(room, node.options.max_extent))

@@ -122,7 +122,7 @@ def item_rank(form: ItemForm, declared: int | None = None) -> int:
     if len(form.ranks) == 1:
         return min(form.ranks)
     if declared is None or declared not in form.ranks:
-        raise NeedsFixedExtentError("the rank of the sequence's items is open; declare it in the model")
+        raise NeedsFixedExtentError("the rank of the sequence's items is open", "declare it in the model")
     return declared
 
 

@@ -47,7 +47,7 @@ def attended_keys(mask: Tensor, shape: Shape) -> Callable[[Index], Expr]:
     """Reads any of the forms that com.microsoft's mask_index takes."""
     batch, _, queries, keys = shape
     if mask.rank == 4:
-        raise UnsupportedError("a mask_index of rank 4 is not supported; give it the shape [batch, queries, keys]")
+        raise UnsupportedError("a mask_index of rank 4 is not supported", "give it the shape [batch, queries, keys]")
     if mask.rank == 3:
         require_shape(mask, "mask_index", (batch, queries, keys))
         return lambda i: mask[i[0], i[2], i[3]] > 0
@@ -74,7 +74,7 @@ def _attention(
     """The output and the state."""
     for name in ("do_rotary", "past_present_share_buffer"):
         if attributes.get(name):
-            raise UnsupportedError(f"{name} is not supported; optimise the model for a CPU")
+            raise UnsupportedError(f"{name} is not supported", "optimise the model for a CPU")
     width = fixed(projected.shape[2], "the width of the weights")
     sizes = attributes.get("qkv_hidden_sizes") or [width // 3] * 3
     fits = len(sizes) == 3 and sum(sizes) == width and sizes[0] == sizes[1] and min(sizes) > 0

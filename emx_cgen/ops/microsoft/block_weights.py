@@ -115,7 +115,7 @@ def matmul_bnb4(
 ) -> Tensor:
     """The weights are [N, K] as one run, two to a byte with the first in the upper half. Blocks cross its rows."""
     if not transB:
-        raise UnsupportedError("transB=0, which serves training, is not supported; export the model for inference")
+        raise UnsupportedError("transB=0, which serves training, is not supported", "export the model for inference")
     require_choice(quant_type, "quant_type", (0, 1))
     _require_block_size(block_size)
     require(K >= 0 and N >= 0 and b.dtype is UINT8, f"{b} is no packed matrix of {K} x {N}")

@@ -89,7 +89,7 @@ def mixture_of_experts(
         "fc3 without an unfused swiglu": (w3 or b3) and (swiglu_fusion or not is_gated),
     }.items():
         if is_used:
-            raise UnsupportedError(f"{name} is not supported; export the model for a CPU")
+            raise UnsupportedError(f"{name} is not supported", "export the model for a CPU")
     require_choice(swiglu_fusion, "swiglu_fusion", (0, 1, 2))
     require(not is_gated or swiglu_fusion > 0 or w3 is not None, "an unfused swiglu needs fc3_experts_weights")
     require_one_type(x, logits, w1, b1, w2, b2, w3, b3)

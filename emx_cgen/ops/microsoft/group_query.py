@@ -83,7 +83,7 @@ def _checked_past(name: str, past: Tensor | None, new: Tensor, length: Extent) -
     if not past:
         return sliced(new, 2, 0, 0)
     if past.dtype is not new.dtype and (past.dtype.bits == 8 or new.dtype in (INT8, UINT8)):
-        raise UnsupportedError(f"{name} is {past.dtype}; a quantised cache must be int8 for 8 bits, or uint8 for 4")
+        raise UnsupportedError(f"{name} is {past.dtype}", "a quantised cache must be int8 for 8 bits, or uint8 for 4")
     require(past.dtype is new.dtype, f"{name} and the query must be of one type")
     require_shape(past, name, replaced(new.shape, 2, length))
     return past
@@ -127,7 +127,7 @@ def group_query_attention(
     **_: Unpack[_Epsilons],
 ) -> list[Tensor | None]:
     if q_norm_weight or k_norm_weight:
-        raise UnsupportedError("q_norm_weight and k_norm_weight are not supported; export the model for a CPU")
+        raise UnsupportedError("q_norm_weight and k_norm_weight are not supported", "export the model for a CPU")
     if sliding_window_cache and node.wants(3):
         raise UnsupportedError("output_qk is not supported with sliding_window_cache")
     require_choice(causal, "causal", (0, 1))

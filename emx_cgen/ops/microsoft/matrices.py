@@ -32,7 +32,7 @@ from emx_cgen.ops.signatures import Floats, Integers
 def distances(a: Floats, b: Floats, *, metric: str = "sqeuclidean") -> Tensor:
     """It sums squared differences. Expanding the square into a product would cancel for rows that are close."""
     if metric not in ("euclidean", "sqeuclidean"):
-        raise UnsupportedError(f"the metric {metric!r} is not supported; export without the option optim='cdist'")
+        raise UnsupportedError(f"the metric {metric!r} is not supported", "export without the option optim='cdist'")
     require_one_type(a, b)
     require_rank(a, "A", 2)
     require_rank(b, "B", 2)
@@ -79,5 +79,5 @@ def inverse(x: Floats) -> Tensor:
 @op("MatMulInteger16", domain=MICROSOFT)
 def matmul_int16(a: Integers, b: Integers) -> Tensor:
     if not a.dtype is b.dtype is INT16:
-        raise UnsupportedError("only int16 operands are supported; cast them to int32, and use MatMul")
+        raise UnsupportedError("only int16 operands are supported", "cast them to int32, and use MatMul")
     return matrix_product(converted(a, INT32), converted(b, INT32))

@@ -55,7 +55,7 @@ def _heads(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Keys and values that come split into heads have their bias already."""
     if not (key and value) or 5 in (query.rank, key.rank):
-        raise UnsupportedError("packed queries, keys and values are not supported; export the model for a CPU")
+        raise UnsupportedError("packed queries, keys and values are not supported", "export the model for a CPU")
     require(query.dtype is key.dtype is value.dtype, "query, key and value must be of one type")
     require_rank(query, "query", 3)
     require_rank(key, "key", 3, 4)

@@ -181,7 +181,7 @@ def matmul_n_bits(
     weight_prepacked: int = 0,
 ) -> Tensor:
     if weight_prepacked:
-        raise UnsupportedError("its weights are packed for one kind of hardware; export them with weight_prepacked=0")
+        raise UnsupportedError("its weights are packed for one kind of hardware", "export them with weight_prepacked=0")
     require(
         2 <= bits <= 8 and block_size > 0 and block_size % 8 == 0, f"blocks of {block_size} x {bits} bits are invalid"
     )

@@ -48,7 +48,7 @@ def tokenizer(
     if separators and not by_character:
         for separator in filter(can_match_empty, separators):
             raise UnsupportedError(
-                f"the separator {separator!r} can match the empty string; export with one that takes a character"
+                f"the separator {separator!r} can match the empty string", "export with one that takes a character"
             )
         function, details = "emx_string_pieces", [*searcher_for(separators).operands(), len(separators)]
     else:

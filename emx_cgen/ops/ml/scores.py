@@ -60,7 +60,7 @@ def as_rows(x: Tensor) -> Tensor:
 def require_onnx_semantics(node: NodeContext, disagreement: str) -> None:
     """Refuses --semantics onnxruntime, for a case in which its results are not reproduced."""
     if node.follows_onnxruntime():
-        raise UnsupportedError(f"onnxruntime cannot be followed on {disagreement}; use --semantics onnx")
+        raise UnsupportedError(f"onnxruntime cannot be followed on {disagreement}", "use --semantics onnx")
 
 
 def _probit(p: Expr) -> Expr:

@@ -27,7 +27,6 @@ from emx_cgen.ops.ml.scores import (
 )
 from emx_cgen.ops.movement import sliced
 from emx_cgen.ops.registry import ML, op
-from emx_cgen.targets import find_target
 
 # In the order in which TreeEnsemble numbers them.
 _MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
@@ -92,7 +91,7 @@ def _scores(x: Tensor, trees: Trees, targets: int, aggregate: str, base: list[fl
         tests = tests | {key: test._replace(nan_is_true=True) for key, test in unequal.items()}
     dtype = FLOAT64 if x.dtype is FLOAT64 else FLOAT32
     combine = Op[aggregate] if aggregate in ("MIN", "MAX") else Op.ADD
-    forest = Forest(roots, tests, leaves, dtype, may_use_masks=bool(find_target(node.options.target).lanes))
+    forest = Forest(roots, tests, leaves, dtype, may_use_masks=bool(node.target.lanes))
     scores = forest.scores(converted(as_rows(x), dtype), targets, combine)
     if aggregate == "AVERAGE":
         scores = elementwise(lambda total: total / max(len(roots), 1), scores)

@@ -46,7 +46,6 @@ from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.nn.windows import Window, sliding_window
 from emx_cgen.ops.registry import op
 from emx_cgen.ops.tensor.reductions import Read, lp_norm, reduced
-from emx_cgen.targets import find_target
 
 _MOST_UNROLLED = 8  # taps
 
@@ -99,7 +98,7 @@ def pooled(x: Tensor, window: Window, reducer: Callable[[Shape, Read, Index], Ex
 
 def _separates(x: Tensor, window: Window, node: NodeContext) -> bool:
     """Whether a pass for each axis takes half the work. That needs RAM, so only targets with vectors do it."""
-    if not (node.numerics.allows_noise and find_target(node.options.target).lanes) or 0 in (*x.shape, *window.output):
+    if not (node.numerics.allows_noise and node.target.lanes) or 0 in (*x.shape, *window.output):
         return False
     inputs, outputs = ([typical(extent) for extent in shape] for shape in (x.shape[2:], window.output))
     if window.kernel[-1] > 2 * inputs[-1] + 1 or set(window.dilations) != {1}:  # the last pass reads the padding too

@@ -161,7 +161,7 @@ _FORMATS: dict[str, tuple[int, int, Callable[[_Block, Expr], Expr]]] = {
 def dequantize_packed(x: Tensor, *, format: str, shape: list[int], output_dtype: int) -> Tensor:
     name, dtype = format.removeprefix("gguf:"), dtype_from_onnx(output_dtype)
     if name in _GRID_FORMATS:
-        raise UnsupportedError(f"the codebook of {format} is not built in; requantise to a format such as gguf:q2_k")
+        raise UnsupportedError(f"the codebook of {format} is not built in", "requantise to a format such as gguf:q2_k")
     require_choice(format, "format", [f"gguf:{known}" for known in _FORMATS])
     require(x.dtype is UINT8 and dtype.is_float and dtype.bits >= 16, f"it cannot decode {x.dtype} to {dtype}")
     elements, size, decode = _FORMATS[name]

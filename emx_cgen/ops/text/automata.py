@@ -46,7 +46,7 @@ class _State:
 
 
 def _too_large() -> UnsupportedError:
-    return UnsupportedError(f"the pattern's automaton is past the limit of {_MOST_STATES:,} states; simplify it")
+    return UnsupportedError(f"the pattern's automaton is past the limit of {_MOST_STATES:,} states", "simplify it")
 
 
 def _clipped(ranges: Ranges, first: int, last: int, origin: int = 0) -> Ranges:

@@ -202,7 +202,7 @@ class _Parser:
             return self._cased(_pairs(_PERL_CLASSES[match[1].lower()]), match[1].isupper())
         if match := self._take(r"\\([pP])(?:\{(\^?)(\w+)\}|(\w))"):
             if (name := match[3] or match[4]) not in _categories():
-                raise UnsupportedError(f"the pattern's Unicode class {name} is no general category; list its ranges")
+                raise UnsupportedError(f"the pattern's Unicode class {name} is no general category", "list its ranges")
             return self._cased(_categories()[name], (match[1] == "P") != bool(match[2]))
         return None
 

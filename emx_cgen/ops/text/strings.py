@@ -139,7 +139,7 @@ def normalize(
         require_equal(x.shape[0], 1, "the number of rows and the one that is allowed")
     if locale.replace("-", "_").partition("_")[0] in _OWN_CASE_RULES:
         raise UnsupportedError(
-            f"the locale {locale!r} has case rules of its own; only Unicode's defaults are supported"
+            f"the locale {locale!r} has case rules of its own", "only Unicode's defaults are supported"
         )
     words, count = reshaped(x, x.shape[-1:]), x.shape[-1]
     if stopwords and count != 0:

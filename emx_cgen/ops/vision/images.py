@@ -15,7 +15,7 @@ _LUMA_WEIGHTS = tuple(round(weight * 2**16) for weight in (0.299, 0.587, 0.114))
 @op("ImageDecoder")
 def image_decoder(encoded: Tensor, *, node: NodeContext, pixel_format: str) -> Tensor:
     if node.numerics.reproducible:
-        raise UnsupportedError("--reproducible cannot vouch for the host's image libraries; decode outside the model")
+        raise UnsupportedError("--reproducible cannot vouch for the host's image libraries", "decode outside the model")
     require_choice(pixel_format, "pixel_format", ("RGB", "BGR", "Grayscale"))
     require_rank(encoded, "the encoded stream", 1)
     require(encoded.dtype is UINT8, "the encoded stream must be of type uint8")

@@ -273,7 +273,7 @@ def resize(
             result = _interpolated(result, axis, mode, cubic_coeff_a, bool(antialias), bool(exclude_outside))
         result = _as_type(result, x.dtype, bool(antialias), node)
     else:
-        raise UnsupportedError(f"elements of {x.dtype} cannot be interpolated; use the mode nearest")
+        raise UnsupportedError(f"elements of {x.dtype} cannot be interpolated", "use the mode nearest")
     return _extrapolated(result, changed, extrapolation_value) if transform == _CROP else result
 
 

@@ -136,14 +136,6 @@ __attribute__((used)) static void quantized_conv_probe_math(float x)
 #error "Build this file without -ffast-math or /fp:fast."
 #endif
 
-#if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512VL__)
-#define EMX_X86_LANES 16
-#elif defined(__AVX2__)
-#define EMX_X86_LANES 8
-#else
-#define EMX_X86_LANES 0
-#endif
-
 /* Each layer stays a function of its own: builds are quicker, and a profile or a map file shows it by name. */
 #if defined(__GNUC__) && !defined(__clang__) && defined(__AVX__) && (__GNUC__ == 12) && (__GNUC_MINOR__ < 3)
 /* This GCC may copy a constant wrongly (its bug 108599), so layers must not see the values of the weights. */
@@ -157,7 +149,7 @@ __attribute__((used)) static void quantized_conv_probe_math(float x)
 /* Vectors wider than the machine's are passed only between static functions, so their ABI does not matter. */
 #pragma GCC diagnostic ignored "-Wpragmas"
 #pragma GCC diagnostic ignored "-Wpsabi"
-#define EMX_VECTOR static inline __attribute__((always_inline))
+#define EMX_VECTOR static inline __attribute__((always_inline, unused))
 
 typedef int32_t emx_i32x8 __attribute__((vector_size(32), aligned(1), may_alias));
 
@@ -188,6 +180,14 @@ EMX_VECTOR emx_i32x4 emx_splat_int_x4(int32_t x)
 {
     return x + (emx_i32x4){0};
 }
+
+#if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512VL__)
+#define EMX_X86_LANES 16
+#elif defined(__AVX2__)
+#define EMX_X86_LANES 8
+#else
+#define EMX_X86_LANES 0
+#endif
 
 typedef int8_t emx_i8x8 __attribute__((vector_size(8), aligned(1), may_alias));
 
@@ -292,19 +292,15 @@ EMX_VECTOR void emx_store_bytes_x8(void *target, emx_i32x8 x)
 #endif
 }
 
-#if !(EMX_X86_LANES >= 8)
 EMX_VECTOR emx_i32x8 emx_select_int_x8(emx_i32x8 mask, emx_i32x8 a, emx_i32x8 b)
 {
     return (mask & a) | (~mask & b);
 }
-#endif
 
-#if !(EMX_X86_LANES >= 8)
 EMX_VECTOR emx_f32x8 emx_select_x8(emx_i32x8 mask, emx_f32x8 a, emx_f32x8 b)
 {
     return (emx_f32x8)emx_select_int_x8(mask, (emx_i32x8)a, (emx_i32x8)b);
 }
-#endif
 
 /* x where it is NaN. */
 EMX_VECTOR emx_f32x8 emx_at_most_x8(emx_f32x8 x, emx_f32x8 bound)

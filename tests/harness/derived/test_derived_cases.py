@@ -9,16 +9,16 @@ import numpy as np
 import onnx
 import pytest
 
-from emx_cgen.harness.backends.adapters import Reference
-from emx_cgen.harness.compare import compare
+from emx_cgen.comparing.compare import compare
+from emx_cgen.comparing.engines import Reference
 from emx_cgen.harness.derived import suite
 from emx_cgen.harness.derived.bodies import expansions
-from emx_cgen.harness.derived.names import PATTERNS, cells_named_by
 from emx_cgen.harness.derived.operands import SHAPE_LIKE, is_shape_like
 from emx_cgen.harness.derived.seeds import edge, plain
 from emx_cgen.harness.derived.trials import Court, Dispute, Finding
 from emx_cgen.harness.derived.versions import restamped
 from emx_cgen.harness.derived.witnesses import BODY, ENGINES, REFERENCE, RUNTIME
+from emx_cgen.harness.records.names import PATTERNS, cells_named_by
 from emx_cgen.harness.suites.cells import all_cells, live_schemas, operator_name
 from emx_cgen.harness.suites.describe import cell_names_of
 

@@ -7,13 +7,14 @@ import onnx
 import pytest
 from harness_support import MAIN, Project, cli, snapshot, write_expectations
 
+from emx_cgen.comparing.case_folders import load_case_folder
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.derived import suite
-from emx_cgen.harness.derived.names import cells_named_by, compress, expand
 from emx_cgen.harness.records import store
 from emx_cgen.harness.records.entries import Disagreement, Entry
-from emx_cgen.harness.records.store import Column, Subject
-from emx_cgen.harness.suites.cases import find_cases, load_case_folder
+from emx_cgen.harness.records.expectations import Column, Expectations, Subject
+from emx_cgen.harness.records.names import cells_named_by, compress, expand
+from emx_cgen.harness.suites.cases import find_cases
 
 NAMES = [f"Abs-{v}-{t}{form}" for v in (6, 13) for t in ("int8", "float32") for form in ("", "-edges")]
 TINY, PEER = Subject(MAIN.backend, "tiny"), Subject("peer", "")
@@ -35,7 +36,7 @@ def expectations():
     facts = {"group": "derived/Abs", "tolerance": (0.0, 0.0), "witnesses": ("onnxruntime", "specification")}
     entries = {name: Entry("pass", cells=cells_named_by(name), **facts) for name in NAMES}
     refused = Entry("unsupported", "compile", "no int8", group="derived/Abs")
-    return store.Expectations(
+    return Expectations(
         Column(MAIN, "1.24.0", entries),
         others={
             TINY: Column(TINY, "1.24.0", {NAMES[0]: refused}, unrecorded={NAMES[1]}),

@@ -13,10 +13,10 @@ import onnx
 import pytest
 
 from emx_cgen.errors import HarnessError
+from emx_cgen.harness.catalogue import export
 from emx_cgen.harness.derived import decide, store, suite
-from emx_cgen.harness.derived.names import cells_named_by, compress, expand
 from emx_cgen.harness.derived.witnesses import RUNTIME, Engines
-from emx_cgen.harness.suites.export import export
+from emx_cgen.harness.records.names import cells_named_by, compress, expand
 from emx_cgen.harness.suites.fingerprint import digest_of
 
 OPERATORS = ["LeakyRelu", "MatMul", "If", "patterns"]

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from harness_support import MAIN, cli, commit, failing, git, passing, run_of, snapshot, write_expectations
 
+from emx_cgen.harness.gate.update import record
 from emx_cgen.harness.records import store
 from emx_cgen.harness.records.entries import Entry
-from emx_cgen.harness.records.store import Subject
-from emx_cgen.harness.records.update import record
+from emx_cgen.harness.records.expectations import Subject
 
 FOLDER = Path("expectations")
 BOARD = Subject(MAIN.backend, "board")

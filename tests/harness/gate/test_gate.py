@@ -4,7 +4,7 @@ import shutil
 import pytest
 from harness_support import MAIN, cli, commit, failing, passing, write_expectations
 
-from emx_cgen.harness.records.store import Column, Subject
+from emx_cgen.harness.records.expectations import Column, Subject
 
 REFUSED = failing("unsupported", "compile")
 TARGET = Subject(MAIN.backend, "powerpc")

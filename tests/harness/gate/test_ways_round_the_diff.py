@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from harness_support import HOSTILE, MAIN, cli, commit, edit, failing, git, passing, run_of, snapshot
 
+from emx_cgen.harness.gate.update import editing, record
 from emx_cgen.harness.records import store
+from emx_cgen.harness.records.expectations import Subject
 from emx_cgen.harness.records.runs import Scope
-from emx_cgen.harness.records.store import Subject
-from emx_cgen.harness.records.update import editing, record
-from emx_cgen.harness.running.selection import in_shard, slice_of
+from emx_cgen.harness.records.selection import in_shard, slice_of
 
 BOARD = Subject(MAIN.backend, "board")
 REFUSED = failing("unsupported", "compile")

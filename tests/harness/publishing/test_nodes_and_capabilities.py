@@ -14,7 +14,7 @@ from emx_cgen.harness.publishing import matrix
 from emx_cgen.harness.publishing.coverage import Coverage
 from emx_cgen.harness.publishing.ledger import Ledger
 from emx_cgen.harness.records.entries import Entry
-from emx_cgen.harness.records.store import Column, Expectations, Subject
+from emx_cgen.harness.records.expectations import Column, Expectations, Subject
 from emx_cgen.harness.suites.cells import Cell
 
 EDGES = "Reshape-25-float32-edges"

@@ -8,10 +8,10 @@ from harness_support import HOSTILE, MAIN, cli, failing, passing, run_of, write_
 from markdown_it import MarkdownIt
 from publishing_support import CHIP, as_first_released, commit, entry, full_size, git, sample, save
 
+from emx_cgen.harness.gate.update import record
 from emx_cgen.harness.publishing import matrix
 from emx_cgen.harness.records import store
-from emx_cgen.harness.records.store import Column, Expectations, Subject
-from emx_cgen.harness.records.update import record
+from emx_cgen.harness.records.expectations import Column, Expectations, Subject
 
 ENTRIES = {
     "test_abs": passing(3, types=("float32",)),

@@ -7,15 +7,15 @@ import pytest
 from harness_support import MAIN, cli, failing, passing, run_of, snapshot
 
 from emx_cgen import files
+from emx_cgen.comparing.case_folders import SUITE_TOLERANCE
+from emx_cgen.comparing.compare import compare
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.compare import compare
+from emx_cgen.harness.backends.reasons import clean_reason
+from emx_cgen.harness.gate.update import record
 from emx_cgen.harness.records import store
-from emx_cgen.harness.records.store import Subject
-from emx_cgen.harness.records.update import record
+from emx_cgen.harness.records.expectations import Column, Subject
 from emx_cgen.harness.records.verdicts import Result, contradiction, settle
 from emx_cgen.harness.running.execute import measured
-from emx_cgen.harness.running.reasons import clean_reason
-from emx_cgen.harness.suites.cases import SUITE_TOLERANCE
 
 ENTRIES = {"a": passing(), "b": passing(10, sum_abs_error=1.0, max_abs_error=0.5), "c": failing(group="Add")}
 TARGET = Subject(MAIN.backend, "cortex-m4")
@@ -124,7 +124,7 @@ def test_a_target_stores_only_what_differs_and_claims_only_what_ran(folder):
     assert expectations.expected(TARGET) == {**ENTRIES, "a": failing()}
     assert set(expectations.recorded(TARGET)) == {"a", "b"}
     record(folder, [run_of(ENTRIES, TARGET)])
-    assert store.load(folder).others[TARGET] == store.Column(TARGET, "1.24.0", {"a": passing()}, options="{}")
+    assert store.load(folder).others[TARGET] == Column(TARGET, "1.24.0", {"a": passing()}, options="{}")
     record(folder, [run_of({"new": passing()}, size=4)])
     assert "new" not in store.load(folder).recorded(TARGET)
 

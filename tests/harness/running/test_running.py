@@ -9,14 +9,16 @@ import pytest
 from harness_support import identity_model, passing
 from onnx import TensorProto, helper
 
-from emx_cgen.harness.backends.adapters import OnnxRuntime, Reference
+from emx_cgen.comparing.case_folders import DataSet
+from emx_cgen.comparing.engines import OnnxRuntime, Reference
+from emx_cgen.harness.backends.loading import load_backend
+from emx_cgen.harness.backends.reasons import clean_reason
 from emx_cgen.harness.derived.suite import case_named, derived_cases
 from emx_cgen.harness.records import store
+from emx_cgen.harness.records.expectations import Subject
+from emx_cgen.harness.records.selection import slice_of
 from emx_cgen.harness.records.verdicts import case_differs
-from emx_cgen.harness.running.execute import Executor, load_backend, open_case
-from emx_cgen.harness.running.reasons import clean_reason
-from emx_cgen.harness.running.selection import slice_of
-from emx_cgen.harness.suites.cases import DataSet
+from emx_cgen.harness.running.execute import Executor, open_case
 from emx_cgen.harness.suites.fingerprint import digest_of, fingerprint
 from emx_cgen.harness.suites.official import official_cases
 from emx_cgen.harness.suites.stamping import stamped
@@ -30,7 +32,7 @@ def outcomes(executor, *names):
 @pytest.mark.parametrize("part", [(1, 32), (7, 1000)])
 def test_a_slice_runs_every_operator_that_a_target_passes(part):
     expectations = store.load(Path(__file__).parents[3] / "expectations")
-    entries = expectations.expected(store.Subject("emx_cgen.backend", "cortex-m4"))
+    entries = expectations.expected(Subject("emx_cgen.backend", "cortex-m4"))
     chosen = slice_of({name: entry.group for name, entry in entries.items()}, entries, part)
 
     def operators(names):

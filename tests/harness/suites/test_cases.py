@@ -11,13 +11,15 @@ import pytest
 from harness_support import identity_model, write_case
 from onnx import TensorProto, helper, numpy_helper
 
+from emx_cgen.comparing.case_folders import SUITE_TOLERANCE, DataSet, load_case_folder, load_data_set
+from emx_cgen.comparing.compare import Tolerance, UlpLimit, compare
 from emx_cgen.errors import HarnessError
-from emx_cgen.harness.compare import Tolerance, UlpLimit, compare
+from emx_cgen.harness.catalogue import load_case
 from emx_cgen.harness.records.entries import suite_of
+from emx_cgen.harness.records.selection import in_shard
 from emx_cgen.harness.running.execute import Executor
-from emx_cgen.harness.running.selection import in_shard
-from emx_cgen.harness.suites.cases import SUITE_TOLERANCE, Case, DataSet, find_cases, load_case_folder, load_data_set
-from emx_cgen.harness.suites.official import CaseArchive, load_case, official_cases
+from emx_cgen.harness.suites.cases import Case, find_cases
+from emx_cgen.harness.suites.official import CaseArchive, official_cases
 
 FLOATS = helper.make_tensor_type_proto(TensorProto.FLOAT, None)
 SEQUENCE = helper.make_sequence_type_proto(FLOATS)

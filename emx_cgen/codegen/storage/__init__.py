@@ -1,1 +1,0 @@
-"""Where tensors lie: the workspace and the weights."""

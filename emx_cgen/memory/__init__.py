@@ -1,0 +1,1 @@
+"""Memory planning: how long each temporary lives, and where it lies in the workspace."""
