@@ -8,7 +8,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 from c_support import run_main, try_build, write_model
-from emx_cgen.codegen.printing.vetting import refuse_unvetted
 from numerics_support import Nodes, Weight, assert_within_a_step, codes
 from onnx import TensorProto
 from support import floats, parse_model, run_compiled
@@ -160,12 +159,12 @@ def test_kernels_and_stages_must_opt_in(monkeypatch):
     kernels = [replace(kernel, is_reproducible=False) for kernel in registry.all_kernels()]
     monkeypatch.setattr(registry, "all_kernels", lambda: kernels)
     optional = pipeline.Stage("optional", lambda _, settings: seen.append("optional"))
-    required = pipeline.Stage("required", lambda _, s: seen.append((s.target.name, s.numerics.allows_noise)), True)
-    monkeypatch.setattr("emx_cgen.compiler.STAGES", (*pipeline.STAGES, optional, required))
+    agreeing = pipeline.Stage(
+        "agreeing", lambda _, s: seen.append((s.target.name, s.numerics.allows_noise)), pipeline.Keeps.AGREEMENT
+    )
+    monkeypatch.setattr("emx_cgen.compiler.GRAPH_STAGES", (*pipeline.GRAPH_STAGES, optional, agreeing))
     assert "Kernel:" not in emx_cgen.compile(model, reproducible=True, target="x86-64-v3").program.code
     assert seen == [("generic", False)]
-    with pytest.raises(CompileError, match="cannot vouch for the floating-point C function emx_new"):
-        refuse_unvetted({"emx_new": "static float emx_new(float x)\n{\n    return x * x + x;\n}\n"})
 
 
 def test_the_testbench_is_not_refused():

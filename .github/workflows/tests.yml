@@ -25,6 +25,7 @@ jobs:
       matrix:
         include:
           - { name: tests, steps: tests }
+          - { name: "emulators, browser and slow tests", steps: tiers }
           - { name: lint and types, steps: lint }
           - { name: lowest versions, steps: lowest }
     steps:

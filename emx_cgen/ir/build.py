@@ -201,7 +201,7 @@ def _learn_contents(node: Map) -> None:
     """Works out a small tensor's elements, as numbers or as expressions of the extents."""
     out = node.out
     if out.is_constant:
-        out.data = constant_value(out)
+        out.data = None if _is_left_to_folding(node) else constant_value(out)
         return
     if out.size == 0 or out.rank > 2 or not _is_short(node.body):
         return
@@ -213,6 +213,13 @@ def _learn_contents(node: Map) -> None:
         out.data = np.array([item.value for item in items], out.dtype.numpy).reshape(shape)
     elif all(_is_short(item) and not item.contains(Op.REDUCE, Op.HELPER) for item in items):
         out.items = items
+
+
+def _is_left_to_folding(node: Map) -> bool:
+    """A float that rests on a reduction waits for the stage `fold`, so that rewrites treat it like an input."""
+    small = (source for source in node.reads() if as_expr(source.size).hi <= _MOST_ITEMS)
+    waiting = (source.data is None and source.dtype.is_float for source in small)
+    return node.out.dtype.is_float and (node.body.contains(Op.REDUCE) or any(waiting))
 
 
 def _is_short(expr: Expr) -> bool:

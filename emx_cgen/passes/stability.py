@@ -16,11 +16,11 @@ from emx_cgen.ir.scalar import call, cast, equal, reduction, select
 
 
 def stabilise_logarithms(graph: Graph) -> None:
-    """Runs before folding and fusion, while each operator is still a map of its own. Constants fold as written."""
+    """Runs before folding and fusion, while each operator is still a map of its own."""
     for node in walk_nodes(graph.nodes):
-        if isinstance(node, Map) and not node.out.is_constant and _without_casts(node.body).op is Op.LOG:
+        if isinstance(node, Map) and _without_casts(node.body).op is Op.LOG:
             node.body = rewrite(node.body, _stable_form)
-            if node.out.definition:
+            if node.out.definition:  # a constant folds by its definition
                 node.out.definition = replace(node.out.definition, body=node.body)
 
 

@@ -155,6 +155,7 @@ def test_help_shows_examples_without_the_slow_imports(command):
     assert "examples:" in result.stdout and "argparse" in imported and not imported & {"numpy", "onnx", "rich"}
 
 
+@pytest.mark.slow
 def test_output_is_the_same_in_every_run_and_folder(tmp_path):
     """The last run compiles other models first, which shifts every counter in the process."""
     text = """g (float[N, 4] x, bool c, int64[M] i) => (y, z) {

@@ -178,6 +178,7 @@ def quantised_stack(faulty_layer):
     return parse_model(f"g (float[64, 64] h0) => (float[64, 64] h8) {{ {' '.join(lines)} }}", weights=weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", [0, 7])
 def test_a_gain_among_many_quantisers_is_found_and_blamed(cli, layer):
     assert verified(cli, quantised_stack(layer), *wrongly("Identity", "x[i]"))["status"] == "ok"
@@ -257,6 +258,7 @@ def test_the_errors_of_the_reference_are_not_held_against_the_c(cli, case, targe
 CANCELLING = "e = Add({x}, k) t = Tanh(e) m = ReduceMean(t) {y} = Sub(t, m)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [

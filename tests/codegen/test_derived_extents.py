@@ -46,6 +46,7 @@ def assert_matches_at(model, feeds, **options):
         assert_close(list(compiled.run(inputs)), run_onnxruntime(model, inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", STEPS)
 def test_a_chain_on_a_dynamic_axis_grows_linearly_and_is_right(step):
     deep = chain(step, 40)
@@ -57,6 +58,7 @@ def test_a_chain_on_a_counted_axis_is_right():
     assert_matches_at(chain("residual", 30, COUNTED), [{"x": floats(1, 1, width)} for width in (120, 200)])
 
 
+@pytest.mark.slow
 def test_a_chain_deeper_than_pythons_stack_compiles():
     assert c_size(chain("slice", 1100)) < 1100 * 1000
 
@@ -91,6 +93,7 @@ def test_twenty_dynamic_axes():
     assert_matches_at(model, [{"x": floats(2, *[1] * 17, 2, 3)}], target="generic")
 
 
+@pytest.mark.slow
 def test_twelve_padded_dynamic_axes():
     names = ", ".join(f"d{axis}" for axis in range(12))
     model = parse_model(
@@ -108,11 +111,13 @@ def split_and_joined(parts, dims):
     return make_model(nodes, {"x": floats(3, 2 * parts)}, dims={"x": dims})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dims", [["B", 80], ["B", "W"]], ids=str)
 def test_a_wide_split(dims):
     assert_matches_at(split_and_joined(40, dims), [{"x": floats(batch, 80)} for batch in (1, 3)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [3, "B"])
 def test_hundreds_of_tensors_that_are_live_at_once_do_not_overlap(batch):
     names = [f"t{n}" for n in range(300)]

@@ -115,6 +115,7 @@ def test_extents_that_pass_through_floats_are_not_taken_for_huge():
     assert_matches_onnxruntime(model, {"x": floats(2, 3, 10, 7)})
 
 
+@pytest.mark.slow
 def test_buffers_of_unbounded_dims_never_overlap():
     """Which buffer is the largest changes with the dims, and one build serves them all."""
     text = """g (float[A, B] p, float[B, C] q, float[C, D] r) => (y) {

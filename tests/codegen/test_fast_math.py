@@ -51,6 +51,7 @@ def assert_right(model, flags, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["generic", "native"])
 @pytest.mark.parametrize("flags", [*FINITE, *PARTS])
 def test_gcc_is_right(fragile, flags, target):

@@ -57,6 +57,7 @@ EXTENT_MODELS = {
 }
 
 
+@pytest.mark.slow
 @ON_BOTH_WIDTHS
 @pytest.mark.parametrize("name", EXTENT_MODELS)
 def test_arithmetic_on_extents_is_exact_past_32_bits(name, options):

@@ -56,6 +56,7 @@ int main(void) { EXPECT(call(ROWS, 1) == MODEL_OK && inner == INNER && call(ROWS
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bound", "rows", "rounds", "cc"),
     [

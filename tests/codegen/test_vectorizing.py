@@ -59,6 +59,7 @@ def feeds(height, width):
     return [x, floats(2, height, width, 9), floats(37, 2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "sizes"), [("27, 43", [(27, 43)]), ("h, w", [(27, 43), (8, 6), (9, 32)])])
 def test_vectors_give_what_scalars_give(shape, sizes):
     model = layers_model(shape)
@@ -222,6 +223,7 @@ def test_short_rows_go_in_groups(rows, length, is_grouped):
     assert_matches_onnxruntime(model, {"x": floats(rows, length)}, target="x86-64-v3", sanitize=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("groups", [1, 3, 24])
 @pytest.mark.parametrize("height", [5, "h"])
 def test_group_norm_reads_channels_last_input_in_its_order(groups, height):

@@ -36,6 +36,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_mutations_are_refused_or_build(tmp_path, name):
     sources = {emx_cgen.compile(MODELS[name]).files["model.c"]: -1}

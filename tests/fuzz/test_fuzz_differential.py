@@ -30,6 +30,7 @@ FAMILIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "build"), [(name, build) for name in FAMILIES for build in FAMILIES[name][1]])
 def test_random_models_match_onnxruntime(family, build):
     draw, counts = FAMILIES[family]

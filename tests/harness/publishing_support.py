@@ -8,9 +8,8 @@ from harness_support import HOSTILE, MAIN, git
 
 from emx_cgen.files import write_folder
 from emx_cgen.harness.records import store
-from emx_cgen.harness.records.entries import Entry
+from emx_cgen.harness.records.entries import Disagreement, Entry
 from emx_cgen.harness.records.expectations import Column, Expectations, Subject
-from emx_cgen.harness.records.store import Disagreement
 from emx_cgen.harness.suites.cells import all_cells
 from emx_cgen.harness.suites.describe import standard_operators
 

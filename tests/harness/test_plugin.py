@@ -43,6 +43,7 @@ def failures(output):
     return dict(zip(parts[1::2], parts[2::2]))
 
 
+@pytest.mark.slow
 def test_a_run_that_agrees_is_green_and_counts_only_real_passes(project):
     project.script(**SCRIPT, library="no_library")
     run = project.pytest("-rs")
@@ -51,6 +52,7 @@ def test_a_run_that_agrees_is_green_and_counts_only_real_passes(project):
     assert "install libpng" in run.stdout
 
 
+@pytest.mark.slow
 def test_each_kind_of_disagreement_fails_and_says_what_to_run(project):
     write_case(project.root / "toy/new")
     project.script(**{ODD_NAME: "wrong"}, gap="refuse", moved="raise", blurred="inexact", library="no_library")
@@ -78,6 +80,7 @@ def test_each_kind_of_disagreement_fails_and_says_what_to_run(project):
     assert list(failures(again.stdout)) == [ODD_NAME]
 
 
+@pytest.mark.slow
 def test_an_entry_with_no_case_fails_until_a_whole_run_drops_it(project):
     shutil.rmtree(project.root / "toy/gap")
     assert project.pytest("-k", "steady", "--update-expectations").returncode == 0
@@ -108,6 +111,7 @@ def test_wrong_use_is_one_clear_error(project, argument, problem):
     assert "Traceback" not in run.stdout
 
 
+@pytest.mark.slow
 def test_an_interrupted_update_changes_nothing(project):
     project.script(blurred="wrong", moved="interrupt")
     before = snapshot(project.expectations)
@@ -124,6 +128,7 @@ def test_shards_merge_to_the_bytes_of_one_run(recorded, project):
     assert (project.root / "ONNX_SUPPORT.md").read_bytes() == (recorded.root / "ONNX_SUPPORT.md").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_crash_or_a_hang_costs_one_case(tmp_path):
     script = {"a": "crash", "b": "", "c": "hang", "d": "incompatible", "e": "not_supposed", "f": "echo_options"}
     project = Project(tmp_path, script)
@@ -160,6 +165,7 @@ socketserver.startserver(listener, loop=False)
 """
 
 
+@pytest.mark.slow
 def test_a_remote_worker_needs_no_expectations_and_writes_none(project, tmp_path):
     remote = Project(tmp_path / "remote", NAMES)
     remote.script(**SCRIPT, steady="wrong")

@@ -81,6 +81,7 @@ def pairs(draw, dtype, values, depth):
     return tuple(call(name, x, y) for x, y in zip(a, b))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtypes", [INTEGERS, FLOATS], ids=["integers", "floats"])
 @settings(max_examples=1500, deadline=None, derandomize=True)
 @given(st.data())
@@ -122,6 +123,7 @@ def divisions(tree):
 DIMS = {"n": input_dim("n"), "m": input_dim("m", 1)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [INT64, INT32, UINT32], ids=str)
 @settings(max_examples=500, deadline=None, derandomize=True)
 @given(st.data(), st.sampled_from([*range(8), 2148, 70_000, 2**29 - 1]), st.integers(0, 1))

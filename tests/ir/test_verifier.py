@@ -168,6 +168,6 @@ def test_only_the_nodes_that_need_a_check_of_data_wait_for_it():
 
 
 def test_the_tests_verify_after_every_stage(monkeypatch):
-    monkeypatch.setattr(compiler, "STAGES", [Stage("careless", lambda graph, _: graph.nodes.reverse())])
+    monkeypatch.setattr(compiler, "GRAPH_STAGES", [Stage("careless", lambda module, _: module.graph.nodes.reverse())])
     with pytest.raises(InvalidIRError, match="after the stage careless"):
         emx_cgen.compile(parse_model("g (float[40] x) => (y) { y = Neg(x) }"))

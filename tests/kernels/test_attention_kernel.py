@@ -40,6 +40,7 @@ def in_float64(q, k, v, bias=0.0):
     return (terms / np.maximum(terms.sum(3, keepdims=True), 1) @ v).astype("f")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["native", "aarch64"])
 def test_dynamic_lengths_at_the_edges_of_tiles_blocks_and_chunks(target, native):
     require_target(target)

@@ -37,6 +37,7 @@ def assert_same_bits(got, want):
         np.testing.assert_array_equal(a, b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"input_dims": {"n": 401, "m": 19, "h": 8}}, {"parallel": True}], ids=str)
 def test_bands_and_parts(options, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
@@ -56,6 +57,7 @@ def test_bands_and_parts(options, monkeypatch):
         assert_close(got, run_onnxruntime(BLOCKED, feeds(*sizes)), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("channels", "width", "is_direct"), [(3, 16, True), (28, 19, True), (29, 19, False), (3, 15, False)]
 )

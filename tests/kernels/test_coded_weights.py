@@ -147,6 +147,7 @@ def every_format():
     return m
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["generic", "native", "aarch64", "cortex-m4"])
 def test_every_format_is_decoded_in_the_kernel(target):
     require_target(target)
@@ -212,6 +213,7 @@ def blocks_in_int8():
     return m
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "options"),
     [
@@ -368,10 +370,10 @@ def test_large_weights_that_several_nodes_read_outlast_the_first_packing():
 
 
 def test_no_large_weight_is_in_memory_in_two_forms():
-    def held():
+    def held(file=b""):
         gc.collect()
         arrays = (x.data for x in gc.get_objects() if isinstance(x, Tensor) and x.data is not None)
-        return sum(values.nbytes for values in arrays)
+        return sum(values.nbytes for values in arrays if not np.may_share_memory(values, np.frombuffer(file, np.uint8)))
 
     m, sizes = Layers(), {}
     m.n_bits(floats(1, 512), 384, 4, 32)
@@ -384,7 +386,7 @@ def test_no_large_weight_is_in_memory_in_two_forms():
 
     result = compiler.compile_model(model, Options(large_weight_threshold=1), note)
     assert sizes["fuse-operands"] <= 1.1 * sum(values.nbytes for values in m.weights.values())
-    assert held() - before < 0.1 * len(result.files["model.bin"])
+    assert held(result.files["model.bin"]) - before < 0.1 * len(result.files["model.bin"])
 
 
 @pytest.mark.parametrize(("codes_in_a_byte", "folds"), [(4, True), (8, False)])

@@ -107,6 +107,7 @@ def declarations():
                     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kernel", "accumulator", "target"), list(declarations()))
 def test_kernel_agrees_with_onnxruntime(kernel, accumulator, target, monkeypatch):
     monkeypatch.setattr(registry, "all_kernels", lambda: (kernel,))
@@ -126,6 +127,7 @@ def test_kernel_agrees_with_onnxruntime(kernel, accumulator, target, monkeypatch
         assert_close(got, want)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["generic", "native"])
 @pytest.mark.parametrize("accumulator", [FLOAT32, INT32], ids=str)
 def test_chosen_kernels_stay_inside_their_buffers(accumulator, target):
@@ -189,6 +191,7 @@ def test_large_weights_are_streamed_in_panels():
     assert_close(run_compiled(model, inputs, sanitize=True), run_onnxruntime(model, inputs), atol=3e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"cc": "clang"}, {"cflags": ("-O1", "-march=armv8-a")}], ids=str)
 def test_dot_products_with_another_compiler_and_without_the_instruction(options):
     require_target("aarch64-dotprod")
@@ -197,6 +200,7 @@ def test_dot_products_with_another_compiler_and_without_the_instruction(options)
     assert_close(got, run_compiled(model, inputs, target="generic"), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), ("-march=x86-64-v2",)])
 def test_native_code_is_right_without_the_instructions_it_was_tuned_for(flags):
     if flags and "avx2" not in find_target("native").features:

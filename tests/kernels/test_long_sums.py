@@ -17,6 +17,7 @@ def bright(*shape):
     return (np.float32(0.9) + (floats(*shape) > 1) * np.float32(0.05)).astype(np.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", BUILDS, ids=str)
 def test_the_error_does_not_grow(options):
     weights = {"w": bright(LONG, 5), "k": bright(4, 1, LONG), "q": np.full((LONG, 4), 3, np.int8), "s": np.float32(0.3)}

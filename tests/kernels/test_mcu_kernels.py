@@ -40,6 +40,7 @@ def products(dtype):
     return q
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
 @pytest.mark.parametrize(
     "target", ["cortex-m0", "cortex-m3", "cortex-m4", "cortex-m55", "rv32imac", "generic", "aarch64-dotprod"]

@@ -44,6 +44,7 @@ def last_region(plan, axis):
     return Region(axis, start, extent - start)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "is_integer"), [("generic", False), ("native", False), ("native", True), ("cortex-m4", True)]
 )

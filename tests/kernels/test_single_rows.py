@@ -8,6 +8,7 @@ from support import assert_close, floats
 from emx_cgen import backend
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "reproducible"), [("native", False), ("native", True), ("aarch64", False)])
 def test_one_row_has_the_bits_that_it_has_among_others(target, reproducible):
     require_target(target)

@@ -38,6 +38,7 @@ def layers(dtype):
     return q
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.int16, np.uint16])
 @pytest.mark.parametrize("target", TARGETS)
 def test_layers_are_within_a_step_and_need_no_floats(target, dtype):

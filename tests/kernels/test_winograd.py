@@ -37,6 +37,7 @@ def patches(monkeypatch):
     return shapes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_relaxed", [False, True])
 @pytest.mark.parametrize(
     ("channels", "size", "kernel", "strides", "gentle", "relaxed"),
@@ -97,6 +98,7 @@ def test_a_masked_filter_is_computed_as_written(zeroed, is_used, patches):
     assert bool(patches) == is_used
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parallel", [False, True])
 @pytest.mark.parametrize(
     ("channels", "kernel", "strides", "sizes"),

@@ -35,6 +35,7 @@ def test_memory_grows_with_the_length_and_not_with_its_square(kind, length):
     assert report.workspace_bytes + report.weight_bytes < 1000 * 8000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "target"),
     [

@@ -46,6 +46,7 @@ STEP_FUNCTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("product", ["MatMul(real, eye)", "Cast<to = 1>(whole)"], ids=["float", "integer"])
 @pytest.mark.parametrize("step", STEP_FUNCTIONS)
 def test_an_exact_quotient_stays_exact_ahead_of_a_step(step, product):

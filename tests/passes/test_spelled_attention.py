@@ -40,6 +40,7 @@ def sdpa(kind, n="N", s="S", keys="L"):
     return parse_model(f"g ({ports}) => (y) {{ {SDPA} }}", 21, weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "target"), [("f", "native"), ("e", "native"), ("e", "aarch64")])
 def test_dynamic_lengths_with_shared_heads(kind, target):
     require_target(target)
@@ -105,6 +106,7 @@ def test_heads_that_repeat_in_turns_and_a_mask_of_its_own_length():
         assert_close(list(compiled.run(inputs)), run_onnxruntime(model, inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TYPES)
 def test_masked_rows_and_extremes_come_out_as_written(kind):
     t, number, most = TYPES[kind], np.dtype(kind).type, np.finfo(kind).max

@@ -14,6 +14,7 @@ import emx_cgen
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_a_tiny_decoder_answers_as_in_onnxruntime(tmp_path):
     model = run_path(ROOT / "benchmarks" / "decoders.py")["int4_decoder"](1, 96, 64, 96, 4, 2, 16)
     onnx.save(model, path := tmp_path / "tiny.onnx")

@@ -73,6 +73,7 @@ def test_every_flag_is_in_the_manual(command, capsys):
     assert len(flags) > 15 and flags <= manual
 
 
+@pytest.mark.slow
 def test_the_example_program_sees_a_triangle(tmp_path, monkeypatch, capsys):
     """With the model in the repository, and with one that the script has just trained."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
@@ -95,7 +96,8 @@ def test_the_readme_shows_real_output():
 
 def test_the_walk_through_the_stages_shows_real_output(capsys):
     page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    scope = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], scope)
     parts = re.split(r"== after (\S+) ==\n", capsys.readouterr().out)
     printed = dict(zip(parts[1::2], parts[2::2]))
     before, covered = dict(zip(parts[3::2], parts[2::2])), []
@@ -105,5 +107,9 @@ def test_the_walk_through_the_stages_shows_real_output(capsys):
             shown = [line for _, _, block in BLOCK.findall(text) for line in block.splitlines()]
             real = iter(printed[stage].splitlines())
             assert all(line in real for line in shown), stage
-            assert bool(shown) == (printed[stage] != before.get(stage)), stage
-    assert covered == list(printed)
+            assert shown and printed[stage] != before.get(stage), stage
+    unchanged = re.findall(r"^\| `(.*?)` \|", page.partition("## Stages that leave")[2], re.MULTILINE)
+    assert unchanged == [stage for stage in printed if printed[stage] == before.get(stage)]
+    (c,) = re.findall(r"```c\n(.*?)```", page, re.DOTALL)
+    assert c in emx_cgen.compile(scope["model"], target="cortex-m4").files["model.c"]
+    assert covered == [stage for stage in printed if stage not in unchanged]

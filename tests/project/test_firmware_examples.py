@@ -41,6 +41,7 @@ def test_one_command_builds_and_runs_the_firmware(run):
     assert "I see a square" in run("make")
 
 
+@pytest.mark.slow
 def test_cmake_writes_the_c_anew_only_when_the_model_changes(run, tmp_path):
     require_tools("cmake", "make")
     run("cmake", "-B", "build")

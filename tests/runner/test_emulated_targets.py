@@ -25,6 +25,7 @@ def executable_with(target, body, timeout=60):
     return Executable(compilation.program, compilation.target, BuildOptions(timeout=timeout), driver=driver)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGET_NAMES)
 def test_every_target_runs_a_model_with_a_dynamic_shape_and_a_weight_file(target):
     require_target(target)

@@ -20,6 +20,7 @@ def assert_runs(target, **options):
     assert_matches_onnxruntime(q.model(), q.inputs, 0, 1, target=target, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ARM_TARGETS)
 def test_clang_builds_what_runs_right(target):
     if not shutil.which("clang"):

@@ -127,7 +127,7 @@ def chain_at_random(monkeypatch, seed):
     choose = random.Random(seed).choice
 
     def run(self, graph):
-        search = scheduler._Search(graph, self.target, self.options)
+        search = scheduler._Search(graph, self.target, self.options, self.numerics)
         graph.nodes[:] = search.choice_for(*search.covers()).nodes
 
     def one_cover(stretches):

@@ -25,6 +25,7 @@ def network():
     return network
 
 
+@pytest.mark.slow
 def test_each_listed_plan_is_what_its_limit_selects(network, tmp_path, capsys):
     onnx.save(model := network.model(), tmp_path / "m.onnx")
     command = ["report", str(tmp_path / "m.onnx"), "--target", "cortex-m4"]

@@ -45,6 +45,7 @@ def chained(report):
     return [layer for layer in report.layers if layer.chain is not None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("is_integer", "seed"), [(True, 0), (True, 2), (True, 3), (False, 6), (False, 4)])
 def test_chains_under_the_sanitizers(is_integer, seed):
     """The kernels for a Cortex-M3 are plain C, so the host can check their addresses."""
@@ -53,6 +54,7 @@ def test_chains_under_the_sanitizers(is_integer, seed):
     assert len(chained(report)) > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "is_integer"), [("native", False), ("native", True), ("cortex-m4", True)])
 def test_chains_of_tuned_kernels(target, is_integer):
     parts, builds = parts_of(random_network(is_integer, 7)), [BuildOptions(cflags=("-O1",))] * 2

@@ -45,6 +45,7 @@ esac
 """
 
 
+@pytest.mark.slow
 def test_from_an_empty_repository_to_a_refused_and_then_accepted_change(tmp_path):
     repository = Repository(tmp_path)
     commit(tmp_path)
@@ -100,6 +101,7 @@ def test_our_own_gate_is_the_one_that_adopters_get_and_runs_every_target():
     assert set(re.findall(r"--target=([\w-]+)", (workflows / "conformance.yml").read_text())) == targets
 
 
+@pytest.mark.slow
 def test_a_program_as_the_backend(tmp_path):
     expected = {
         "copies": ("pass", ""),

@@ -93,6 +93,7 @@ def blockers(capsys):
     return [(c["kind"], c["node"]) for c in json.loads(capsys.readouterr().out)["changes"] if c["blocks"]]
 
 
+@pytest.mark.slow
 def test_a_few_operators_give_a_green_workflow_that_still_catches_a_fault(project):
     passed, comment = Repository(project.root).check()
     assert passed, comment
@@ -108,6 +109,7 @@ def test_a_few_operators_give_a_green_workflow_that_still_catches_a_fault(projec
     ]
 
 
+@pytest.mark.slow
 def test_a_refused_node_hides_no_neighbour(project, capsys):
     assert verdicts(project) == {STEEP: "unsupported", NEGATIVE: "pass", DEFAULT: "pass", EXAMPLE: "pass"}
     assert all(node.witnesses for node in project.entries()[CASE].nodes.values())
@@ -127,6 +129,7 @@ def test_a_refused_node_hides_no_neighbour(project, capsys):
     assert blockers(capsys) == [("regression", STEEP)]
 
 
+@pytest.mark.slow
 def test_a_fault_that_needs_two_nodes_is_not_lost(project, capsys):
     for faults in {"refuses": 1.5}, {}:
         project.script(**faults, shares_alpha=True)
@@ -135,6 +138,7 @@ def test_a_fault_that_needs_two_nodes_is_not_lost(project, capsys):
         assert blockers(capsys) == [("regression", "together")]
 
 
+@pytest.mark.slow
 def test_a_case_that_passes_is_not_split(project, capsys):
     project.script()
     assert run_case(project, "--expect-pass").returncode == 0
@@ -143,6 +147,7 @@ def test_a_case_that_passes_is_not_split(project, capsys):
     assert (project.entries()[CASE].status, verdicts(project), blockers(capsys)) == ("pass", {}, [])
 
 
+@pytest.mark.slow
 def test_a_mark_on_one_node_leaves_the_others_held(project):
     assert cli("mark", "flaky", f"{CASE}/alpha=-*", "--reason=a race", "--link", LINK) == 0
     project.script(refuses=1.5, wrong=[-0.5])
@@ -153,6 +158,7 @@ def test_a_mark_on_one_node_leaves_the_others_held(project):
     assert f"\nnode {STEEP}: regression: recorded as unsupported at compile, now fail at compare\n" in run.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("onnx_moves", [False, True])
 def test_a_case_that_loses_a_node_blocks(project, capsys, onnx_moves):
     project.script(refuses=1.5)
@@ -165,6 +171,7 @@ def test_a_case_that_loses_a_node_blocks(project, capsys, onnx_moves):
     assert blockers(capsys) == [("case_changed", "")]
 
 
+@pytest.mark.slow
 def test_a_widened_tolerance_is_shown_and_holds_for_its_case_alone(project, capsys):
     project.script(refuses=1.5, wrong=[-0.5], gain=1.001)
     assert cli("widen", CASE, "--rtol=1e-9", "--reason=x") == cli("widen", CASE, "--rtol=0.01", "--reason= ") == 1

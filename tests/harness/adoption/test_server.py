@@ -4,6 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import pytest
 from harness_support import Project, cli
 
 from emx_cgen.harness.records import store
@@ -28,6 +29,7 @@ done
 """
 
 
+@pytest.mark.slow
 def test_a_server_starts_once_and_again_after_each_death(tmp_path):
     expected = {
         "1 copies": ("pass", ""),
@@ -55,6 +57,7 @@ def test_a_server_starts_once_and_again_after_each_death(tmp_path):
     assert "pass --backend-server for" in project.pytest(*flags).stdout
 
 
+@pytest.mark.slow
 def test_the_example_serves_an_adopter(tmp_path, monkeypatch):
     project = Project(tmp_path, [])
     monkeypatch.chdir(tmp_path)

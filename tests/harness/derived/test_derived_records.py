@@ -84,6 +84,7 @@ def test_any_other_keyword_may_select_every_operator(keyword):
     assert suite.operators_matching(keyword) == suite.operators()
 
 
+@pytest.mark.slow
 def test_one_operator_is_recorded_held_and_cleared_of_cases_that_are_gone(tmp_path):
     project = Project(tmp_path, [])
     run = ["conformance", "--suite=derived", "-k", "Erf", "--backend=onnx.reference", "--expectations=own"]

@@ -43,6 +43,7 @@ def described(**environment):
     return subprocess.run(command, env={**os.environ, **environment}, capture_output=True, check=True).stdout
 
 
+@pytest.mark.slow
 def test_no_onnxruntime_and_no_cpu_changes_a_case(tmp_path):
     usual = described()
     assert b"LeakyRelu-16-float32" in usual
@@ -55,6 +56,7 @@ def test_no_onnxruntime_and_no_cpu_changes_a_case(tmp_path):
         assert described(PYTHONPATH=path, EMX_CGEN_CACHE=cache, NPY_DISABLE_CPU_FEATURES=extensions) == usual
 
 
+@pytest.mark.slow
 @pinned
 def test_every_part_is_its_node_of_the_whole_under_a_name_of_its_own():
     for case in suite.derived_cases(suite.operators()):
@@ -152,6 +154,7 @@ class FaultyEngines(Engines):
         return [1.01 * value for value in outputs] if outputs and engine == RUNTIME else outputs
 
 
+@pytest.mark.slow
 @pinned
 def test_the_check_passes_as_shipped_and_fails_once_a_witness_dissents(folder, monkeypatch, capsys):
     path = folder / "LeakyRelu.xz"

@@ -43,6 +43,7 @@ def gate(project, recorded, *results):
     return cli("diff", recorded, "--expectations", project.expectations, *(["--results", *paths] if paths else []))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "flags", "message"),
     [
@@ -62,6 +63,7 @@ def test_marks_and_hooks(project, recorded, code, flags, message):
     assert gate(project, recorded, "r.json") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -87,6 +89,7 @@ def test_the_environment_cannot_narrow_a_run_but_the_command_line_can(project, r
     assert gate(project, recorded, "r.json") == 1
 
 
+@pytest.mark.slow
 def test_other_expectations_or_options_do_not_reach_the_gate(project, recorded, capsys):
     assert project.pytest("--expectations=trial", "--update-expectations", "--results=r.json").returncode == 0
     assert gate(project, recorded, "r.json") == 1
@@ -97,6 +100,7 @@ def test_other_expectations_or_options_do_not_reach_the_gate(project, recorded, 
     assert 'backend options {"safe": true}' in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_case_bent_to_fit_the_backend(project, recorded, capsys):
     (project.root / "toy/bad/data.json").write_text(json.dumps({"rtol": 0.5}))
     write_case(project.root / "toy/other", identity_model("other"), np.float32([1, 2, 4]))
@@ -109,6 +113,7 @@ def test_a_case_bent_to_fit_the_backend(project, recorded, capsys):
     assert "The case changed (2)" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_manifest_and_the_conftest_must_agree(project, recorded, capsys):
     edit(project.expectations / "manifest.json", "scripted_backend", "onnx.reference")
     run = project.pytest()
@@ -140,6 +145,7 @@ def test_results_count_only_for_the_code_that_ran(project, recorded, capsys):
     assert "sitecustomize.py changed" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_marks_are_the_honest_way(project, recorded, capsys):
     project.script(bad="wrong", other="crash")  # which would end pytest's own process
     folder = "--expectations", project.expectations
@@ -160,6 +166,7 @@ def test_marks_are_the_honest_way(project, recorded, capsys):
     assert snapshot(project.expectations) == snapshot(recorded)
 
 
+@pytest.mark.slow
 def test_a_slice_also_runs_the_entries_that_a_change_touches(project):
     commit(project.root)
     assert project.pytest("--changed-since=main", "--forbid-skips").returncode == 0

@@ -80,6 +80,7 @@ def test_they_are_published_gated_and_merged(project, capsys):
     assert [before.recorded(s) for s in before.subjects()] == [after.recorded(s) for s in after.subjects()]
 
 
+@pytest.mark.slow
 def test_a_run_agrees_with_them_and_an_update_only_adds_facts(project, capsys):
     frozen = shutil.copytree(FROZEN, project.root / "frozen")
     for path in [*frozen.rglob("*.json"), *project.expectations.rglob("*.json")]:  # as if of the installed onnx

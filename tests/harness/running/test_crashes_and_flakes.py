@@ -11,6 +11,7 @@ from harness_support import Project, cli, snapshot
 LINK = "https://example.test/1"
 
 
+@pytest.mark.slow
 def test_a_crash_is_its_own_case_s_and_keeps_its_cause(tmp_path):
     script = {"a": "crash_when_freed", "b": "", "c": "abort", "d": "panic", "e": "wrapped", "f": "wrong"}
     project = Project(tmp_path, script)
@@ -47,6 +48,7 @@ def project(recorded, tmp_path, monkeypatch):
     return project
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_process", [True, False])
 def test_a_flake_is_reported_as_one_and_is_not_recorded(project, recorded, capsys, in_process):
     project.script(a="spoil", b_1="wrong_if_spoiled")
@@ -61,6 +63,7 @@ def test_a_flake_is_reported_as_one_and_is_not_recorded(project, recorded, capsy
     assert project.entries()["b_1"].allows == ("pass", "fail")
 
 
+@pytest.mark.slow
 def test_a_flaky_mark_takes_a_pattern_and_allows_only_what_it_lists(project, tmp_path, capsys):
     assert cli("mark", "flaky", "c*", "--reason=a race", "--link", LINK) == 1
     assert cli("mark", "flaky", "b_*", "--reason=a race", "--link", LINK) == 0
@@ -78,6 +81,7 @@ def test_a_flaky_mark_takes_a_pattern_and_allows_only_what_it_lists(project, tmp
     assert list(project.entries()) == ["a"]
 
 
+@pytest.mark.slow
 def test_names_and_errors_start_no_workflow_command(tmp_path, monkeypatch, capsys):
     name = "x\n::error::name ##[error]name"
     project = Project(tmp_path, ["a", name])

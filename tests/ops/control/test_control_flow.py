@@ -275,6 +275,7 @@ def test_max_extent_bounds_what_a_loop_that_may_stop_gathers():
     assert emx_cgen.compile(model_of(text), max_extent=4).report.workspace_bytes < 1000
 
 
+@pytest.mark.slow
 def test_a_trip_count_past_the_limit_of_indices_gives_a_status_and_not_fewer_trips():
     text = """g (int64 trips, int64 stop) => (int64 y) {
         y = Loop (trips, yes, zero) <

@@ -78,12 +78,14 @@ AFTER_SQUEEZE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nodes", AFTER_SQUEEZE.values(), ids=AFTER_SQUEEZE)
 def test_squeeze_without_axes_on_a_dynamic_batch(nodes):
     text = f"g (float[N,1,4] x) => (y) {{ x_rows = Squeeze(x, at1) s = Squeeze(x) {nodes} }}"
     check(text, of_sizes(None, 1, 4)["Reshape(s, k)" in nodes :])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"target": "native"}, {"optimize": False}], ids=str)
 def test_several_dynamic_axes(options):
     text = """g (float[A,B,C] x) => (y, z, n) {

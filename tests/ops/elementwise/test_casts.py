@@ -115,6 +115,7 @@ def test_integer_results_are_defined_everywhere(folded):
     assert [got.tolist() for got in nodes.run(sanitize=True)] == [want for *_, want in cases]
 
 
+@pytest.mark.slow
 def test_every_pair_of_number_types_converts():
     numbers = [dtype for dtype in ELEMENT_TYPES if dtype.kind != "string"]
     nodes = Nodes(28)

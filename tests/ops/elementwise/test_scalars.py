@@ -13,6 +13,7 @@ ACCURACY = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "scalar
 either_way = pytest.mark.parametrize("folded", [False, True], ids=["run time", "folded"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ACCURACY["TYPES"], ids=str)
 def test_each_function_keeps_its_error_bound(dtype):
     errors = ACCURACY["worst_errors"](dtype, 160, ["generic", "native"] if dtype.bits == 32 else ["generic"])

@@ -24,6 +24,7 @@ def contrib_nodes(**keywords):
     return nodes, partial(nodes.add, domain="com.microsoft")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operand", [Weight, np.asarray], ids=["constant", "run time"])
 def test_forerunners_of_standard_operators(operand):
     nodes, add = contrib_nodes()

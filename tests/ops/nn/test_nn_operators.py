@@ -86,6 +86,7 @@ def test_run_time_scales_keep_images_apart():
     assert_like_onnxruntime(case("Resize", x, None, f32(1, 1, 2, 1.5), mode="linear"), fed=3)
 
 
+@pytest.mark.slow
 @FIXED_AND_DYNAMIC
 def test_sampling(dynamic):
     x, boxes = floats(2, 2, 6, 7), f32([-3, -2, 4, 9], [2, 2, 2, 2], [1, 1, 5, 4])
@@ -121,6 +122,7 @@ def test_deformable_convolution_and_col2im():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dynamic", [(), (0, 1)], ids=["fixed", "dynamic"])
 def test_recurrent_operators(dynamic):
     def operands(gates, ways):
@@ -156,6 +158,7 @@ def test_batch_first_layout_moves_the_states_too():
     assert_close([y_by_batch, last_by_batch], [y.transpose(2, 0, 1, 3), last.swapaxes(0, 1)])
 
 
+@pytest.mark.slow
 def test_microsoft_attention():
     def attention(*rest, **attributes):
         operands = floats(2, 3, 6), floats(6, 24) / 2, floats(24), *rest
@@ -209,6 +212,7 @@ def test_determinants_pivot():
     assert_close(results_of(case("Det", x), dynamic=(0, 1, 2)), [np.linalg.det(x)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dynamic", [(), (0, 1)], ids=["fixed", "dynamic"])
 def test_sorting_and_selecting(dynamic):
     x = np.rint(floats(40, 3))

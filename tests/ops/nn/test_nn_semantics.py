@@ -78,6 +78,7 @@ SHORT_AXES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("opset", "dynamic", "target"), [(11, (), "native"), (21, (2, 3), "native"), (21, (), "generic")]
 )

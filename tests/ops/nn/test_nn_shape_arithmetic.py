@@ -69,6 +69,7 @@ CHAINS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CHAINS)
 def test_a_chain_folds_and_serves_every_size(name):
     model = parse_model(f"g (float[N, 2, H, W] x) => (y) {{ {PRELUDE} {CHAINS[name]} }}", weights=CONSTANTS)

@@ -27,6 +27,7 @@ def test_one_build_transforms_any_length():
         assert_spectrum(inverse, np.fft.ifft(as_complex(x)), 1e-14)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operand", [Weight, np.int64], ids=["constant", "run time"])
 def test_lengths_axes_and_one_sided_transforms(operand):
     nodes, want, real, pairs = Nodes(), [], floats(3, 6, 5, 1), floats(3, 6, 5, 2)
