@@ -37,7 +37,7 @@ from emx_cgen.verification.drawing import drawn_trial
 from emx_cgen.verification.judgement import tensors_of
 from emx_cgen.verification.layers import Builder
 from emx_cgen.verification.rounding import Interpreter
-from emx_cgen.verification.trials import Subject, Trial
+from emx_cgen.verification.trials import Candidate, Trial
 from emx_cgen.verification.verdicts import Examiner, builder_for
 
 SWITCH = "seeded_fault"
@@ -58,7 +58,7 @@ def spread(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
     return [nodes[n] for n in sorted({0, len(nodes) // 2, len(nodes) - 1})] if nodes else []
 
 
-def faults_of(subject: Subject, trial: Trial) -> Iterator[Fault]:
+def faults_of(subject: Candidate, trial: Trial) -> Iterator[Fault]:
     values, random = Interpreter(subject.proto, trial.runtime).exact(trial.calls[0].inputs), np.random.default_rng(0)
     nodes = [node for node in subject.proto.graph.node if node.input and node.input[0] in subject.varying]
     types = {x.dtype.name for x in values.values() if isinstance(x, np.ndarray)}
@@ -158,7 +158,7 @@ def largest_change(before: list[Any], after: list[Any]) -> float:
     return float(max(shares))
 
 
-def judge_faults(folder: Path, subject: Subject, trials: list[tuple[Trial, Examiner]], counts: Counter[str]) -> None:
+def judge_faults(folder: Path, subject: Candidate, trials: list[tuple[Trial, Examiner]], counts: Counter[str]) -> None:
     faults = list(faults_of(subject, trials[0][0]))
     plain = builder_for(subject.options, BuildOptions())
     build = building_once(lambda model: plain(spoiled(model, faults)))
@@ -194,7 +194,7 @@ def judge_model(folder: Path, targets: list[str], seeds: int) -> Counter[str]:
         except UnsupportedError as error:
             print(f"  not run on {target}: {error}")
             continue
-        subject = Subject(Model(proto), options, compilation, executable)
+        subject = Candidate(Model(proto), options, compilation, executable)
         builder, trials = building_once(builder_for(options, BuildOptions())), []
         for seed in range(seeds):
             trial = drawn_trial(subject, "onnxruntime", seed, 1, lambda _: None)

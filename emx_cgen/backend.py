@@ -33,7 +33,7 @@ from emx_cgen.targets import find_target
 __all__ = ["EmxBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 ISOLATED = True  # tells the harness that a crash or a hang in a model cannot reach the caller
-REFUSES_IN_PREPARE = True  # and that `is_compatible`, which compiles the model once more, has nothing to add
+REFUSES_IN_PREPARE = True  # `is_compatible` would compile the model once more, and add nothing
 _GROWTH = 4
 _MOST_GROWTHS = 10
 _MOST_TEXT = 2**16  # bytes; only a longer input raises the string capacity past it

@@ -16,7 +16,7 @@ def cache_folder() -> Path:
 
 
 def encoded(content: str | bytes, step: int = 2**20) -> Iterator[bytes]:
-    """In pieces, so that a large text is never in memory twice."""
+    """Encodes the content in pieces, so that a large text is never in memory twice."""
     for start in range(0, len(content), step):
         piece = content[start : start + step]
         yield piece.encode("utf-8", "replace") if isinstance(piece, str) else piece

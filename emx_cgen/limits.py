@@ -14,9 +14,9 @@ MAX_STATIC_BYTES = 2**31 - 2**26
 MAX_NODES = 200_000
 MAX_NESTING = 24
 MAX_CASES = 64  # the combinations of ranks that one node is built for
-MAX_CASE_NESTING = 8  # of subgraphs that are each built for several
-MAX_STATE_RANKS = 3  # that one value of a loop's state takes
-MAX_BODY_BUILDS = 512  # of one loop's body, in search of the shapes of its state
+MAX_CASE_NESTING = 8  # nested subgraphs that are each built for several ranks
+MAX_STATE_RANKS = 3  # the ranks that one value of a loop's state may take
+MAX_BODY_BUILDS = 512  # builds of one loop's body, in search of the shapes of its state
 MAX_FILE_BYTES = 2**31  # protobuf's own
 NEWEST_IR_VERSION = 14
 # The least room that is made for an extent which only the data decides, and nothing bounds.

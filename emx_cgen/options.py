@@ -36,7 +36,7 @@ class Options:
     """Each field is the command-line flag of the same name; docs/command-line.md describes them."""
 
     model_name: str = "model"
-    file_stem: str | None = None  # of the .c and .h files; the model's name by default
+    file_stem: str | None = None  # the stem of the .c and .h files; the model's name by default
     target: str = "generic"
     profile: str | None = None
     cc: str | None = None  # the C compiler that is asked what `native` is
@@ -93,7 +93,10 @@ class Options:
 
     @classmethod
     def from_keywords(cls, **keywords: Any) -> Options:
-        """Also takes repeatable flags as they are spelt, such as `input_dim`, and dimensions as {"batch": 1}."""
+        """Makes options of keywords.
+
+        It also takes repeatable flags as they are spelt, such as `input_dim`, and dimensions as {"batch": 1}.
+        """
         dims = (*_as_texts(keywords.pop("input_dims", ())), *_as_texts(keywords.pop("input_dim", ())))
         untied = (*_as_texts(keywords.pop("untie_dims", ())), *_as_texts(keywords.pop("untie_dim", ())))
         for flag in ("state", "output"):
@@ -116,7 +119,7 @@ def _as_texts(given: str | Sequence[str] | Mapping[str, int] | None) -> tuple[st
 
 
 def _as_values(given: Any) -> tuple[NamedValue, ...]:
-    """Also takes a mapping of names to numbers, arrays or files."""
+    """Returns the values of a repeatable flag, which may also be a mapping of names to numbers, arrays or files."""
     if not isinstance(given, Mapping):
         return _as_texts(given)
     import numpy as np  # both are slow to import, and `--help` must answer at once

@@ -34,12 +34,12 @@ def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
 
 
 def given_names(graph: onnx.GraphProto) -> set[str]:
-    """Its inputs and weights: the values that no node has to compute."""
+    """Returns the names of a graph's inputs and weights, which no node has to compute."""
     return {*(info.name for info in graph.input), *weight_names(graph)}
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:
-    """For a message. A model may have hundreds."""
+    """Lists the first few names for a message, since a model may have hundreds."""
     quoted = list(map(repr, names))
     return ", ".join(quoted[:most]) + f" and {len(quoted) - most} more" * (len(quoted) > most) or "none"
 
@@ -60,7 +60,7 @@ def subgraphs_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 
 
 def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """These, and those in their subgraphs."""
+    """Yields the nodes, and those in their subgraphs."""
     for node in nodes:
         yield node
         for graph in subgraphs_of(node):
@@ -75,7 +75,7 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 
 def names_read(node: onnx.NodeProto) -> list[str]:
-    """Its inputs, and the outer values that its subgraphs capture."""
+    """Returns a node's inputs, and the outer values that its subgraphs capture."""
     names = [name for name in node.input if name]
     for graph in subgraphs_of(node):
         own = given_names(graph).union(*(inner.output for inner in graph.node))

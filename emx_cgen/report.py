@@ -37,7 +37,7 @@ class Layer:
     stack_bytes: int
     scalar_reason: str = ""  # why a large layer has no vectors, on a target that has them
     chain: int | None = None  # the step of the chain in which it takes turns with other layers
-    band_rows: int | None = None  # that it computes in one turn
+    band_rows: int | None = None  # the rows that it computes in one turn
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Report:
     warnings: tuple[str, ...]
     layers: tuple[Layer, ...]
     buffers: tuple[PlacedBuffer, ...]  # empty if an unbounded dimension decides their places
-    state_bytes: int = 0  # of one stream
+    state_bytes: int = 0  # the size of one stream's state
     plans: tuple[PlanOption, ...] = ()  # fastest first; the command `report` lists them
 
 

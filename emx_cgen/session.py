@@ -62,7 +62,7 @@ class Session:
         self._takes_arrays = all(map(_is_plain, signature.input_ports))
         self._gives_arrays = all(map(_is_plain, signature.output_ports)) and not signature.extent_names
         self._known: dict[tuple[Any, ...], _Sizes] = {}
-        self._workspaces: list[tuple[Array, int]] = []  # that no call is using, with their addresses
+        self._workspaces: list[tuple[Array, int]] = []  # the workspaces that no call is using, with their addresses
         self._state = self._library.new_state()
         self._head_bytes = signature.state.head_bytes if signature.state else 0
         self._turn = threading.Lock()

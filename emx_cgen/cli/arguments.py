@@ -274,7 +274,7 @@ def _add_memory_flags(add: Callable[..., Any]) -> None:
 
 
 def _add_run_flags(parser: argparse.ArgumentParser) -> None:
-    """For the commands that build the C and feed it inputs."""
+    """Adds the flags for the commands that build the C and feed it inputs."""
     add = parser.add_argument_group("building and running").add_argument
     add(
         "--cc",

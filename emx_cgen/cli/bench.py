@@ -18,7 +18,7 @@ from emx_cgen.protos import fed_inputs
 from emx_cgen.runner.counting import count_instructions, is_emulated
 from emx_cgen.runner.timing import TimedModel, interleave, time_calls
 from emx_cgen.verification.latency import installed_peers, peak_macs_per_second
-from emx_cgen.verification.trials import Subject, Trial
+from emx_cgen.verification.trials import Candidate, Trial
 from emx_cgen.verification.verdicts import Examiner
 
 _LONGEST_CAUSE = 300
@@ -44,7 +44,7 @@ def _traced(job: Job) -> Compilation:
     return compile_model(job.source, dataclasses.replace(job.options, trace_layers=True))
 
 
-def _require_right(job: Job, subject: Subject, trial: Trial, measured: list[Any] | None) -> None:
+def _require_right(job: Job, subject: Candidate, trial: Trial, measured: list[Any] | None) -> None:
     """A wrong result has no speed worth reporting. `measured` has the outputs of the last call, which is timed."""
     got = [*trial.got[:-1], trial.got[-1] | dict(zip(subject.wiring.outputs, measured or ()))]
     if job.args.rtol is None and job.args.atol is None:
@@ -77,7 +77,7 @@ def _layers(compilation: Compilation, costs: dict[int, Any], unit: str) -> list[
 
 
 def _totals(compilation: Compilation, costs: dict[int, Any], unit: str) -> list[dict[str, Any]]:
-    """For each kind of operator, the costliest first."""
+    """Returns the total for each kind of operator, the costliest first."""
     kinds: defaultdict[str, list[Any]] = defaultdict(list)
     for n, cost in costs.items():
         if cost:
@@ -88,7 +88,7 @@ def _totals(compilation: Compilation, costs: dict[int, Any], unit: str) -> list[
     ]
 
 
-def _count(job: Job, subject: Subject, trial: Trial) -> dict[str, Any]:
+def _count(job: Job, subject: Candidate, trial: Trial) -> dict[str, Any]:
     traced = _traced(job)
     counts = count_instructions(traced.program, traced.target, job.build, trial.last_inputs, trial.last_state)
     _require_right(job, subject, trial, counts.outputs)
@@ -97,7 +97,7 @@ def _count(job: Job, subject: Subject, trial: Trial) -> dict[str, Any]:
     return {"instructions": counts.total, "stack_bytes": counts.stack_bytes, **by_layer}
 
 
-def _time(job: Job, subject: Subject, trial: Trial) -> dict[str, Any]:
+def _time(job: Job, subject: Candidate, trial: Trial) -> dict[str, Any]:
     compilation, inputs, state = subject.compilation, trial.last_inputs, trial.last_state
     timed = TimedModel(compilation.program, compilation.target, job.build, inputs, state=state)
     timed.round()

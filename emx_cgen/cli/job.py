@@ -17,7 +17,7 @@ from emx_cgen.options import Options
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.toolchain import BuildOptions
 from emx_cgen.verification.drawing import drawn_trial
-from emx_cgen.verification.trials import Subject, Trial, stored_trial
+from emx_cgen.verification.trials import Candidate, Trial, stored_trial
 
 _GC_ALLOCATIONS = 100_000  # a large graph is many small objects, and collecting every 700 takes a fifth of the time
 
@@ -57,7 +57,7 @@ class Job:
         return compilation
 
     def trial(
-        self, subject: Subject, runtime: str = "onnxruntime", inputs_only: bool = False, is_thorough: bool = True
+        self, subject: Candidate, runtime: str = "onnxruntime", inputs_only: bool = False, is_thorough: bool = True
     ) -> Trial:
         """Runs the reference and the C, on the test data or on random inputs."""
         steps = self.args.steps
@@ -72,8 +72,8 @@ class Job:
             self.console.warn(warning)
         return trial
 
-    def trial_for_measuring(self, compilation: Compilation) -> tuple[Subject, Trial]:
+    def trial_for_measuring(self, compilation: Compilation) -> tuple[Candidate, Trial]:
         with self.console.progress("Building"):
             executable = Executable(compilation.program, compilation.target, self.build.for_measuring())
-        subject = Subject(self.source, self.options, compilation, executable)
+        subject = Candidate(self.source, self.options, compilation, executable)
         return subject, self.trial(subject, is_thorough=False)

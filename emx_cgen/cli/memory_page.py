@@ -7,7 +7,7 @@ import jinja2
 
 from emx_cgen.report import PlacedBuffer, Report
 
-_WIDTH, _HEIGHT = 960, 380  # of the picture's plot
+_WIDTH, _HEIGHT = 960, 380  # the size of the picture's plot
 _LETTER_WIDTH = 6.5
 _PEAK_LABEL_MARGIN = 70  # keeps the centred label inside the picture
 

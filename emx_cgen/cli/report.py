@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _linked(job: Job, compilation: Compilation) -> LinkedSizes | None:
-    """For a microcontroller whose toolchain is at hand."""
+    """Links the C and returns its sizes, if the target is a microcontroller whose toolchain is installed."""
     if job.args.measure and compilation.report.ram_bytes is None:
         raise OptionError("--measure needs a bound on every dimension", "give one with --input-dim")
     if not (compilation.target.bare_metal or job.args.measure):
@@ -78,7 +78,10 @@ def _linked(job: Job, compilation: Compilation) -> LinkedSizes | None:
 
 
 def _linked_ram(report: Report, sizes: LinkedSizes) -> int:
-    """Without the stack. With state, the caller provides that and the workspace, so the linker sees neither."""
+    """Returns the RAM that the linker sees, without the stack.
+
+    With state, the caller provides that and the workspace, so the linker sees neither.
+    """
     provided = report.state_bytes and report.state_bytes + (report.workspace_bytes or 0)
     return sizes.data_bytes + sizes.bss_bytes + report.weight_file_bytes + provided
 

@@ -18,7 +18,7 @@ from emx_cgen.runner.executable import Executable
 from emx_cgen.temporary import TemporaryFolder
 from emx_cgen.verification.data_sets import case_folder
 from emx_cgen.verification.record import build_record
-from emx_cgen.verification.trials import Subject, Trial
+from emx_cgen.verification.trials import Candidate, Trial
 from emx_cgen.verification.variety import top_class_agreement
 from emx_cgen.verification.verdicts import Examiner, NodeAccuracy, Verdict, builder_for
 
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         with console.progress("Building"):
             executable = Executable(compilation.program, compilation.target, job.build, folder)
         about |= build_record(compilation, job.options, job.build)
-        subject = Subject(job.source, job.options, compilation, executable)
+        subject = Candidate(job.source, job.options, compilation, executable)
         try:
             trial = job.trial(subject, args.runtime, args.test_data_inputs_only)
         except NoReferenceError as error:
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _examine(
-    job: Job, subject: Subject, trial: Trial, criterion: Criterion | None
+    job: Job, subject: Candidate, trial: Trial, criterion: Criterion | None
 ) -> tuple[Trial, Verdict, list[NodeAccuracy] | None]:
     builder, nodes = builder_for(job.options, job.build), None
     with job.console.progress("Comparing") as begin:
@@ -86,7 +86,7 @@ def _examine(
 
 
 def _criterion(job: Job) -> Criterion | None:
-    """None leaves the judgement to the rule."""
+    """Returns the limit that the user stated, or None to leave the judgement to the rule."""
     args = job.args
     if args.rtol is not None or args.atol is not None:
         return Tolerance(args.rtol or 0.0, args.atol or 0.0)

@@ -13,12 +13,12 @@ from emx_cgen.ir.functions import Invoke
 # Bytes of Thumb-2, fitted to GCC 12's -O3 for a Cortex-M4. On the four int8 models of MLPerf Tiny, its float keyword
 # model, an LSTM and an SVM, the estimate is between 0.95 and 1.8 times the linker's figure.
 _OPERATION, _INDEX_OPERATION = 4, 2
-_CALL = 4  # and one operation for each argument
+_CALL = 4  # each argument adds one operation
 _LOOP = 48
 _FUNCTION = 24
 _ENTRY_POINTS = 256
 _FREE = ("emx_unfusedf", "emx_unfused")  # they only hide a value from the C compiler
-_MOST_UNROLLED_TRIPS, _MOST_UNROLLED_BYTES = 4, 1600  # of a loop that counts as unrolled without having asked for it
+_MOST_UNROLLED_TRIPS, _MOST_UNROLLED_BYTES = 4, 1600  # a loop this small counts as unrolled without having asked for it
 
 
 def program_bytes(bodies: Iterable[Sequence[st.Statement]], helpers: Helpers) -> int:

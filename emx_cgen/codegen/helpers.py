@@ -31,7 +31,7 @@ FLOAT_TYPES = frozenset({"float", "double", *(name for name, dtype in _VECTOR_TY
 
 
 @dataclass(frozen=True)
-class Definition:
+class HelperCode:
     """A function, a macro, a table or a type."""
 
     text: str
@@ -39,10 +39,10 @@ class Definition:
     is_exact: bool = False
     suits_small_ints: bool = False
     link_flags: tuple[str, ...] = ()
-    code_bytes: int = 0  # of Thumb-2, unless it is small enough to be inlined
+    code_bytes: int = 0  # its size in Thumb-2, unless it is small enough to be inlined
 
 
-def definitions_in(source: str) -> dict[str, Definition]:
+def definitions_in(source: str) -> dict[str, HelperCode]:
     definitions = {}
     for block in f"\n{source}".split(f"\n{DECLARATION}")[1:]:
         declaration, _, text = block.partition("\n")
@@ -50,15 +50,15 @@ def definitions_in(source: str) -> dict[str, Definition]:
         flags = tuple(word for word in properties if word.startswith("-"))
         assert {"exact", "int16", *flags}.issuperset(properties), f"{name} has an unknown property"
         is_exact, is_small = "exact" in properties, "int16" in properties
-        definitions[name] = Definition(text.strip("\n") + "\n", tuple(needs), is_exact, is_small, flags)
+        definitions[name] = HelperCode(text.strip("\n") + "\n", tuple(needs), is_exact, is_small, flags)
     return definitions
 
 
 @cache
-def library() -> dict[str, Definition]:
+def library() -> dict[str, HelperCode]:
     """benchmarks/helper_sizes.py measures the sizes."""
     folder = files("emx_cgen.codegen") / "c"
-    definitions: dict[str, Definition] = {}
+    definitions: dict[str, HelperCode] = {}
     for path in folder.iterdir():
         definitions |= definitions_in(path.read_text(encoding="utf-8")) if path.name.endswith(".c") else {}
     sizes = json.loads((folder / "sizes.json").read_bytes())
@@ -66,14 +66,14 @@ def library() -> dict[str, Definition]:
 
 
 @cache
-def find_helper(name: str) -> Definition | None:
+def find_helper(name: str) -> HelperCode | None:
     """A helper of the library, a vector type, or a template of the library with its number of lanes filled in."""
     if name in library():
         return library()[name]
     if dtype := _VECTOR_TYPES.get(name):
         attributes = f"vector_size({dtype.bits * dtype.lanes // 8}), aligned(1), may_alias"
         element = dtype.element.c_type
-        return Definition(f"typedef {element} {name} __attribute__(({attributes}));\n", (element,), is_exact=True)
+        return HelperCode(f"typedef {element} {name} __attribute__(({attributes}));\n", (element,), is_exact=True)
     stem, _, lanes = name.rpartition("_x")
     if not lanes.isdigit() or not (template := library().get(f"{stem}_xN")):
         return None
@@ -97,10 +97,10 @@ def _with_lanes(template: str, lanes: int) -> str:
 class Helpers:
     """The helpers among the `used` names, and all that those need. `own` has those that only this model has."""
 
-    def __init__(self, used: Iterable[str], own: Mapping[str, Definition]) -> None:
+    def __init__(self, used: Iterable[str], own: Mapping[str, HelperCode]) -> None:
         assert not (taken := own.keys() & library().keys()), f"{taken} are defined in c/ already"
         self.names: set[str] = set()  # C's own types are among them
-        self.definitions: dict[str, Definition] = {}  # each after those that it needs
+        self.definitions: dict[str, HelperCode] = {}  # each after those that it needs
 
         def include(name: str) -> None:
             if name not in self.names:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from emx_cgen.codegen.code_size import program_bytes
-from emx_cgen.codegen.helpers import FLOAT_TYPES, Definition, Helpers, definitions_in
+from emx_cgen.codegen.helpers import FLOAT_TYPES, HelperCode, Helpers, definitions_in
 from emx_cgen.codegen.interface.entry_points import EntryPoints, buffers_used
 from emx_cgen.codegen.interface.header import header_source
 from emx_cgen.codegen.interface.loader import loader_source
@@ -161,7 +161,7 @@ def emit_program(module: Module, target: Target, options: Options, numerics: Num
     )
 
 
-def _own_helpers(module: Module, target: Target) -> dict[str, Definition]:
+def _own_helpers(module: Module, target: Target) -> dict[str, HelperCode]:
     """The helpers that are not in c/, because they depend on the model or come with one of its kernels."""
     name = module.signature.name
     macros = {
@@ -169,11 +169,11 @@ def _own_helpers(module: Module, target: Target) -> dict[str, Definition]:
         "EMX_SEED": f"uint64_t {name}_seed = 0u;\n#define EMX_SEED {name}_seed\n",
         **{hook: f"#ifndef {hook}\n#define {hook}(step) ((void)0)\n#endif\n" for hook in _LAYER_HOOKS},
     }
-    own = workarounds_for(target) | {macro: Definition(text, suits_small_ints=True) for macro, text in macros.items()}
+    own = workarounds_for(target) | {macro: HelperCode(text, suits_small_ints=True) for macro, text in macros.items()}
     for source in module.graph.helpers:
         own |= definitions_in(source)
     if plain := sorted(source.lstrip("\n") for source in module.graph.helpers if source and not definitions_in(source)):
-        own[_UNDECLARED] = Definition("\n".join(plain), ("float",))
+        own[_UNDECLARED] = HelperCode("\n".join(plain), ("float",))
     for function, (op, dtype) in module.own_functions.items():
         own |= own_function(function, op, dtype)
     return own

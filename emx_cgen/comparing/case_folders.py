@@ -122,7 +122,10 @@ def load_tolerance(folder: Path) -> Tolerance:
 
 
 def stated_tolerance(folder: Path) -> Tolerance | None:
-    """None unless a data.json in the folder states one. The official suite's fills in whatever it leaves out."""
+    """Returns the tolerance that the folder's data.json states, or None.
+
+    The official suite's fills in what it leaves out.
+    """
     if not (folder / "data.json").exists():
         return None
     file = read_json(folder / "data.json")

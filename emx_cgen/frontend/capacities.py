@@ -12,7 +12,7 @@ from emx_cgen.ops.control.repeating import EndlessLoopError
 from emx_cgen.ops.room import Room
 
 _GROWTHS = (2, 8, 64, 1024)
-_MOST_ELEMENTS = 2**24  # of a tensor, for room that the model may never use
+_MOST_ELEMENTS = 2**24  # the largest tensor for room that the model may never use
 
 Importing = Callable[[Room], Graph]
 

@@ -43,16 +43,17 @@ def resolve_settings(settings: Sequence[str], inputs: Sequence[onnx.ValueInfoPro
 
 
 def terms_of_sum(key: str, names: Collection[str]) -> list[str | int]:
-    """Those of a name that adds up the dimensions `names` and whole numbers. Empty for any other name."""
+    """Returns the terms of a name that adds up the dimensions `names` and whole numbers, and none for any other name."""
     terms = [int(term) if re.fullmatch(r"[0-9]{1,9}", term) else term for term in map(str.strip, key.split("+"))]
     named = [term for term in terms if isinstance(term, str)]
     return terms if len(terms) > 1 and named and all(term in names for term in named) else []
 
 
 class InputDims:
-    """With `adds_up`, a name such as "past + length" is the sum of those dimensions, and no parameter of its own.
+    """The dynamic dimensions of the inputs.
 
-    That does not hold for the `false_sums`.
+    With `adds_up`, a name such as "past + length" is the sum of those dimensions, and no parameter of its own. That
+    does not hold for the `false_sums`.
     """
 
     def __init__(
@@ -88,7 +89,7 @@ class InputDims:
         )
 
     def declared_shape(self, declared: onnx.TypeProto) -> tuple[Extent | str | None, ...] | None:
-        """Of an output. A name that no input has stays a name."""
+        """Returns the declared shape of an output. A name that no input has stays a name."""
         tensor = (declared.optional_type.elem_type if declared.HasField("optional_type") else declared).tensor_type
         if not tensor.HasField("shape"):
             return None

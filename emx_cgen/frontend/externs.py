@@ -89,7 +89,7 @@ class Externs:
 
 
 def declared_result(name: str, declared: Declared | None, dims: InputDims) -> tuple[DType, Shape]:
-    """For an operator that the compiler does not know."""
+    """Takes a result's type and shape from the file, for an operator that the compiler does not know."""
     stated = declared and declared.proto
     if not stated or not stated.elem_type:
         raise UnsupportedError(f"nothing says what its output {name!r} is", _DECLARE)
@@ -100,7 +100,7 @@ def declared_result(name: str, declared: Declared | None, dims: InputDims) -> tu
 
 
 def built_result(value: Any) -> tuple[DType, Shape]:
-    """From what the compiler's own definition of the operator gives."""
+    """Takes a result's type and shape from what the compiler's own definition of the operator gives."""
     tensor = _plain_tensor(value, "an output")
     return tensor.dtype, tensor.shape
 
@@ -135,7 +135,7 @@ def _used(names: Sequence[str]) -> int:
 
 
 def _arguments(n: NestBuilder, parameter: ExternParameter | None, value: Any) -> list[tuple[str, Expr]]:
-    """Each with its label. An output that no node names has no parameter."""
+    """Returns each argument with its label. An output that no node names has no parameter."""
     if parameter is None:
         return []
     name = parameter.name

@@ -118,7 +118,7 @@ def _require_shape(about: str, value: Array, info: onnx.ValueInfoProto, shape: l
 def _given(
     flag: str, settings: Sequence[Setting], infos: Sequence[onnx.ValueInfoProto], kind: str
 ) -> Iterator[tuple[onnx.ValueInfoProto, Array]]:
-    """Each input that the settings name, with its value in its own type."""
+    """Yields each input that the settings name, with its value in its own type."""
     seen: set[str] = set()
     for setting in dict.fromkeys(settings):
         readings: list[tuple[str, str | bytes]] = [setting] if not isinstance(setting, str) else []

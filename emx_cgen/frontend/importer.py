@@ -92,7 +92,7 @@ class Scope:
     opsets: Mapping[str, int]
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
     declared: Mapping[str, Declared] = field(default_factory=dict)
-    nodes: Sequence[onnx.NodeProto] = ()  # of the graph or function being run
+    nodes: Sequence[onnx.NodeProto] = ()  # the nodes of the graph or function being run
     depth: int = 0
     origin: Origin | None = None  # inside an operator's function body, the work is still that operator's
     is_for_shapes: bool = False  # only the shapes of its results will be used
@@ -277,7 +277,7 @@ class Importer:
         raise UnsupportedError("onnx gives no function body for these operands and attributes")
 
     def _call_extern(self, node: onnx.NodeProto, inputs: list[Any], scope: Scope, origin: Origin) -> Sequence[Any]:
-        """Where the compiler has a definition, that gives the shapes. Its checks stay, and the rest is pruned."""
+        """Calls the user's C. The compiler's own definition, if it has one, gives the shapes and the checks."""
         function, domain = self.local_function(node), canonical_domain(node.domain)
         schema = None if function else schemas.find_schema(domain, node.op_type, scope.opsets.get(domain, 1))
         attributes = {default.name: default for default in function.attribute_proto} if function else {}

@@ -31,7 +31,7 @@ def require_single_definitions(graph: onnx.GraphProto) -> None:
 
 
 def in_running_order(nodes: Sequence[onnx.NodeProto], defined: Container[str]) -> list[onnx.NodeProto]:
-    """Each node after those that it reads. Nodes keep the file's order wherever that allows it."""
+    """Orders the nodes, each node after those that it reads. Nodes keep the file's order wherever that allows it."""
     producers: dict[str, int] = {}
     for position, node in enumerate(nodes):
         for name in filter(None, node.output):

@@ -50,7 +50,7 @@ def output_quantization(name: str, graph: onnx.GraphProto, values: Mapping[str, 
 
 
 def _stated(node: onnx.NodeProto, position: int, values: Mapping[str, Any]) -> Quantization | None:
-    """None unless one constant pair serves the whole tensor."""
+    """Returns the scale and the zero point, or None unless one constant pair serves the whole tensor."""
     numbers = []
     for name in filter(None, node.input[position : position + 2]):
         tensor = values.get(name)

@@ -109,7 +109,7 @@ def likely_state(model: onnx.ModelProto) -> list[str]:
 
 
 def _extends_name(a: onnx.ValueInfoProto, b: onnx.ValueInfoProto) -> bool:
-    """As "r_att_cache" does "att_cache"."""
+    """Whether one name extends the other, as "r_att_cache" extends "att_cache"."""
     is_word = a.name in b.name and re.search(rf"(?<![^\W_]){re.escape(a.name)}(?![^\W_])", b.name)
     return bool(is_word) and _are_alike(a, b)
 

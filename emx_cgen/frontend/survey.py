@@ -64,7 +64,7 @@ def survey(model: Model, options: Options, refusal: CompileError) -> Survey:
     found.warnings = surveyor.graph.warnings
     if found.obstacles:
         return found
-    for violation in getattr(refusal, "violations", ()):  # of a profile, which is held against the finished graph
+    for violation in getattr(refusal, "violations", ()):  # a profile is held against the finished graph
         name, operator = (violation.origin.name, violation.origin.op_type) if violation.origin else (None, None)
         operands = _shapes(surveyor.operands.get(name or "", ()))
         found.obstacles.append(Obstacle(name, operator, operands, violation.cause, violation.way_out))

@@ -28,7 +28,7 @@ Importing = Callable[[Model, Options], Graph]
 
 
 def _open_axes(proto: onnx.ModelProto) -> Iterator[tuple[str, str, onnx.TensorShapeProto.Dimension]]:
-    """Each open axis of an input: as INPUT:AXIS, as --input-dim knows it, and its declaration."""
+    """Yields each open axis of an input: as INPUT:AXIS, as --input-dim knows it, and its declaration."""
     for info in fed_inputs(proto):
         declared = info.type.optional_type.elem_type if info.type.HasField("optional_type") else info.type
         for axis, dim in enumerate(declared.tensor_type.shape.dim):

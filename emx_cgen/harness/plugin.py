@@ -70,14 +70,14 @@ class _Starter:
             PLAN_KEY,
             Controller,
         )
-        from emx_cgen.harness.running.items import Judge
-        from emx_cgen.harness.running.plan import Plan, all_cases
+        from emx_cgen.harness.running.items import Collector
+        from emx_cgen.harness.running.plan import RunPlan, all_cases
 
         if hasattr(config, "workerinput"):
-            plan, cases = Plan.from_text(config.workerinput[PLAN_KEY]), all_cases(config)
+            plan, cases = RunPlan.from_text(config.workerinput[PLAN_KEY]), all_cases(config)
         else:
             typed = self._parser.parse_known_args(config.invocation_params.args)  # no addopts, no PYTEST_ADDOPTS
             controller = Controller(config, self._project, typed)
             config.pluginmanager.register(controller)
             plan, cases = controller.plan, controller.cases
-        config.pluginmanager.register(Judge(config, self._project.conftest, plan, cases))
+        config.pluginmanager.register(Collector(config, self._project.conftest, plan, cases))

@@ -14,7 +14,7 @@ from emx_cgen.ir.tensor import Tensor
 
 @dataclass(frozen=True)
 class SoftmaxRule:
-    dtype: DType  # that the scores and the probabilities are rounded to
+    dtype: DType  # the type that the scores and the probabilities are rounded to
     may_be_masked: bool = False  # a row that is all minus infinity gives zeros, and not NaN
     rounds_each_step: bool = False
     zeroes_nan: bool = False  # a probability that is NaN counts as 0, whatever made it so
@@ -35,9 +35,9 @@ class Attention(Node):
     v: Tensor
     axes: Index  # batch, head of `q`, query and key
     dot: Var  # stands for the product of that query and that key, in the type of `q`
-    score: Expr  # of `axes` and `dot`: scaled, capped and masked
+    score: Expr  # a function of `axes` and `dot` that scales, caps and masks
     softmax: SoftmaxRule
-    sink: Expr | None = None  # of the head: the score of one more key, whose value is 0
+    sink: Expr | None = None  # the head's score of one more key, whose value is 0
     key_scale: float = 1.0  # multiplies each element of `k` before the product, which rounds it to its type
 
     @property

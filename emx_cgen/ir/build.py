@@ -43,7 +43,7 @@ from emx_cgen.ir.tensor import Decoding, Formula, Storage, Tensor, dense_tensor
 from emx_cgen.limits import MAX_EXTENT
 
 _MOST_ITEMS = 32  # shapes, pads and axes are no longer than this
-_MOST_ITEM_WEIGHT = 150
+_LARGEST_ITEM = 150
 
 
 @dataclass
@@ -77,7 +77,7 @@ class _Site:
     outer: _Site | None = None  # the graph's own site, from inside a region
     checks: _Checks = field(default_factory=_Checks)
     required: list[Check] = field(default_factory=list)  # by the ONNX node that is being built
-    scales: list[str] = field(default_factory=list)  # that it has stated
+    scales: list[str] = field(default_factory=list)  # the scales that the ONNX node has stated
     axes: dict[tuple[str, int, Extent], Expr] = field(default_factory=dict)
 
 
@@ -224,7 +224,7 @@ def _is_left_to_folding(node: Map) -> bool:
 
 def _is_short(expr: Expr) -> bool:
     """An expression of extents repeats its parts, so only its distinct parts count."""
-    return expr.weight <= _MOST_ITEM_WEIGHT or (not expr.reads and sum(1 for _ in walk(expr)) <= _MOST_ITEM_WEIGHT)
+    return expr.tree_size <= _LARGEST_ITEM or (not expr.reads and sum(1 for _ in walk(expr)) <= _LARGEST_ITEM)
 
 
 def _unrolled(expr: Expr) -> Expr:

@@ -28,7 +28,7 @@ class Beat:
         return (tick >= self.first) & (tick <= self.last) & equal(tick % self.period, self.first % self.period)
 
     def number_at(self, tick: Expr) -> Expr:
-        """Of the latest beat. It counts on before the first and after the last."""
+        """Returns the number of the latest beat. The count goes on before the first beat and after the last."""
         ahead = -self.first % self.period  # keeps the dividend non-negative
         return (tick + ahead) // self.period - (self.first + ahead) // self.period
 
@@ -82,7 +82,7 @@ class Chain(Node):
     """
 
     body: list[Node]
-    bands: list[Bands]  # of each node
+    bands: list[Bands]  # one for each node
     windows: dict[Tensor, Window]  # by root. No node outside the chain uses these tensors.
 
     @property

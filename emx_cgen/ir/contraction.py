@@ -33,8 +33,8 @@ class Coding:
     scales: Tensor  # with a single element if all blocks agree
     zeros: Tensor  # likewise
     block: tuple[int, ...]  # for each axis of the weights, how many neighbours share a scale
-    dtype: DType  # that the weights are rounded to
-    bits: int  # that a code needs: 2, 4, 8 or 16. Under 8, codes are unsigned.
+    dtype: DType  # the type that the weights are rounded to
+    bits: int  # the width of a code: 2, 4, 8 or 16. Under 8, codes are unsigned.
     allows_int8_input: bool = False
 
     def decoded(self, code: Expr, zero: Expr, scale: Expr) -> Expr:
@@ -89,7 +89,7 @@ class Contraction(Node):
         raise NotImplementedError
 
     def weight(self, index: Index) -> Expr:
-        """Its real value."""
+        """Returns a weight's real value, decoded if it is stored as a code."""
         if not (coding := self.coding):
             return self.w[index]
         block = [i // size for i, size in zip(index, coding.block)]

@@ -16,7 +16,7 @@ from emx_cgen.ir.rewrite import is_costly, loads_in, replace, rewrite, tensors_i
 from emx_cgen.ir.scalar import cast
 from emx_cgen.ir.tensor import FoldingCost, Formula, Load, Storage, Tensor, dense_tensor
 
-_MOST_WEIGHT = 400  # of an expression that is written out
+_LARGEST_TREE = 400  # a larger expression is not written out
 _SLICE_ELEMENTS = 2**20
 
 
@@ -25,11 +25,13 @@ def fixed_shape(shape: Shape) -> tuple[int, ...]:
 
 
 def from_sources(expr: Expr) -> Expr:
-    """With each cheap formula of constants written out, as far as the stored constants that it starts from."""
+    """Returns the expression with each cheap formula of constants written out, as far as the stored constants that it
+    starts from.
+    """
     while True:
         cheap = (load for load in loads_in(expr) if _is_cheap_step(load.tensor))
         steps = {load: body for load in cheap if (body := written_out(load)) is not None}
-        if not steps or (longer := replace(expr, steps)).weight > _MOST_WEIGHT:
+        if not steps or (longer := replace(expr, steps)).tree_size > _LARGEST_TREE:
             return expr
         expr = longer
 

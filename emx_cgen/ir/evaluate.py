@@ -25,9 +25,9 @@ from emx_cgen.ir.scalar_table import apply_numpy, convert_numpy
 from emx_cgen.ir.sums import BLOCK, sum_in_numpy
 from emx_cgen.ir.tensor import Access, FoldingCost, Formula, Load, Tensor
 
-_MOST_STEPS, _MOST_CODES = 2**27, 4  # of one map, unless it only unpacks so many codes from each stored element
+_MOST_STEPS, _MOST_CODES = 2**27, 4  # the most steps of one map, unless it only unpacks so many codes from each element
 _FREE_STEPS, _FREE_ELEMENTS = 2**25, 2**22  # what any constant may take: about a second, and 32 MiB
-_PASSES, _GROWTH = 32, 16  # and how much more for each stored element; packing pads one column to at most 16
+_PASSES, _GROWTH = 32, 16  # what it may take for each stored element; packing pads one column to at most 16
 _ALWAYS_KEPT = 4096  # elements; a constant this small is computed only once
 _BLOCK_STEPS = 2**18
 _REDUCERS: dict[Op, np.ufunc] = {
@@ -43,7 +43,10 @@ _evaluated: weakref.WeakKeyDictionary[Formula, Array] = weakref.WeakKeyDictionar
 
 
 def folding_cost(out: Tensor, axes: Index, body: Expr) -> FoldingCost | None:
-    """None unless out[axes] = body rests on constants alone, with time and memory in proportion to their size."""
+    """Returns the cost of folding out[axes] = body.
+
+    That is None unless it rests on constants alone, and takes time and memory in proportion to their size.
+    """
     if not out.is_static or not body.variables.issubset(axes):
         return None
     sources: dict[Tensor, FoldingCost] = {}

@@ -22,7 +22,7 @@ _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
 _NO_VARIABLES: frozenset[Var] = frozenset()
 _BITS = {op: 1 << position for position, op in enumerate(Op)}
-_MOST_DESCRIBED = 60  # the weight
+_MOST_DESCRIBED = 60  # operations
 _call: Callable[..., Expr]
 
 
@@ -55,7 +55,7 @@ class Expr:
         "op",
         "ops",
         "reads",
-        "weight",
+        "size",
     )
     __match_args__: ClassVar[tuple[str, ...]] = ("op", "args")
     __array_ufunc__ = None  # a numpy scalar on the left defers to the reflected operators
@@ -69,7 +69,7 @@ class Expr:
     free: frozenset[Var]  # the variables that its operands depend on
     reads: bool  # whether it touches a tensor
     ops: int  # a bit for each operation in it
-    weight: int  # its size, written out as a tree
+    tree_size: int  # the operations that it has when it is written out as a tree
     inner_loads: list[Any] | None  # the cache of `loads_in`
     _key: tuple[object, ...] | None
 
@@ -87,14 +87,14 @@ class Expr:
     def _set_up(self, op: Op, args: tuple[Expr, ...], dtype: DType, span: Span | None) -> None:
         self.op, self.args, self.dtype, self._key, self.inner_loads = op, args, dtype, None, None
         self.lo, self.hi = span or dtype.limits
-        free, reads, weight, ops = _NO_VARIABLES, False, 1, _BITS[op]
+        free, reads, size, ops = _NO_VARIABLES, False, 1, _BITS[op]
         for arg in args:
             if inner := arg.variables:
                 free = free | inner if free else inner
             reads |= arg.reads
-            weight += arg.weight
+            size += arg.tree_size
             ops |= arg.ops
-        self.free, self.reads, self.weight, self.ops = free, reads, weight, ops
+        self.free, self.reads, self.tree_size, self.ops = free, reads, size, ops
 
     def with_args(self, args: Sequence[Expr], dtype: DType | None = None, span: Span | None = None) -> Self:
         """The same operation on other operands, exactly as given. `rewrite.rebuild` also simplifies."""
@@ -317,7 +317,7 @@ class Var(Expr):
 class Derived(Var):
     """A name for arithmetic on extents. Build one with `named`."""
 
-    __slots__ = ("_definition", "known_capacity", "samples", "written_weight")
+    __slots__ = ("_definition", "known_capacity", "samples", "written_size")
 
     def __init__(self, definition: Expr) -> None:
         operands = definition.free
@@ -329,7 +329,7 @@ class Derived(Var):
         elif all(operand.capacity is not None for operand in operands):
             self.capacity = int(hi)
         self._definition = definition
-        self.written_weight: int = min(written_weight(definition), WIDE_INDEX_LIMIT)
+        self.written_size: int = min(written_size(definition), WIDE_INDEX_LIMIT)
         # Caches of `capacity_of` and `typical`, which would otherwise walk the whole chain for each layer.
         self.known_capacity: Extent | None = None
         self.samples: dict[int, int] = {}
@@ -449,14 +449,14 @@ def named(expr: Expr) -> Expr:
     return known[expr]
 
 
-def written_weight(expr: Expr) -> int:
-    """Its weight, with the definition of each derived extent written out."""
+def written_size(expr: Expr) -> int:
+    """Returns the size of the expression as a tree, with the definition of each derived extent written out."""
     if not any(isinstance(inner, Derived) for inner in expr.variables):
-        return expr.weight
-    weights: dict[Expr, int] = {}
+        return expr.tree_size
+    sizes: dict[Expr, int] = {}
     for inner in walk(expr):
-        weights[inner] = inner.written_weight if isinstance(inner, Derived) else 1 + sum(weights[a] for a in inner.args)
-    return weights[expr]
+        sizes[inner] = inner.written_size if isinstance(inner, Derived) else 1 + sum(sizes[a] for a in inner.args)
+    return sizes[expr]
 
 
 def derived_in(exprs: Iterable[Expr], skip: Callable[[Derived], bool] = lambda derived: False) -> list[Derived]:
@@ -533,7 +533,7 @@ def loop_index(name: str, extent: Extent) -> Var:
 
 
 def walk(*roots: Expr, only_reads: bool = False) -> Iterator[Expr]:
-    """Each distinct subexpression once, operands first. `only_reads` leaves out those that touch no tensor."""
+    """Yields each distinct subexpression once, operands first. `only_reads` leaves out those that touch no tensor."""
     seen: set[Expr] = set()
     stack: list[tuple[Expr | None, Iterator[Expr]]] = [(None, iter(roots))]
     while stack:
@@ -550,9 +550,9 @@ def walk(*roots: Expr, only_reads: bool = False) -> Iterator[Expr]:
 
 
 def describe(expr: Extent | str) -> str:
-    """For messages and comments; the printers of the IR and of the C have their own rules."""
+    """Returns a text for messages and comments. The printers of the IR and of the C have their own rules."""
     if not isinstance(expr, Expr):
         return str(expr)
-    if expr.weight > _MOST_DESCRIBED or written_weight(expr) > _MOST_DESCRIBED:
+    if expr.tree_size > _MOST_DESCRIBED or written_size(expr) > _MOST_DESCRIBED:
         return "..."
     return expr.definition._described([describe(arg) for arg in expr.definition.args])

@@ -16,7 +16,7 @@ class Guess:
 
     BATCH = 1
     RUN = 96  # long enough that the edge of a run of rows does not decide the tile
-    SIDE = 200  # of an image
+    SIDE = 200  # the side of an image
     LARGE = 8191  # something is left of it after a network's strides and crops
 
 

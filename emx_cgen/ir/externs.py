@@ -44,7 +44,7 @@ class Extern:
 
     @property
     def name(self) -> str:
-        """As --extern spells it, and as the IR calls the function."""
+        """Returns the operator's name as --extern spells it, and as the IR calls the function."""
         return f"{self.domain or 'ai.onnx'}::{self.op_type}"
 
     @property

@@ -39,7 +39,10 @@ class Origin:
 
 
 def _merged(a: tuple[Origin, ...], b: tuple[Origin, ...]) -> tuple[Origin, ...]:
-    """Each once, in order of position. A fused chain grows by one at a time, so the longer is not sorted anew."""
+    """Merges the origins in order of position.
+
+    A fused chain grows by one at a time, so the longer list is not sorted anew.
+    """
     shorter, longer = sorted((a, b), key=len)
     if longer[: len(shorter)] == shorter:
         return longer
@@ -64,7 +67,7 @@ class Overlap:
 class Node:
     origins: tuple[Origin, ...] = field(default=(), kw_only=True)
     after: Check | None = field(default=None, kw_only=True)  # the latest check that must pass before it runs
-    scales: tuple[str, ...] = field(default=(), kw_only=True)  # of the codes that it reads and writes, for comments
+    scales: tuple[str, ...] = field(default=(), kw_only=True)  # comments on the codes that it reads and writes
     kernel: str = field(default="", kw_only=True)  # for the report, as is `macs`
     macs: Extent = field(default=0, kw_only=True)
     overlap: Overlap | None = field(default=None, kw_only=True)
@@ -232,7 +235,8 @@ class Port:
     tensors: list[Tensor]
     layout: PortLayout | None = None  # how the tensors make up a sequence, an optional or a map; None for a tensor
     quantization: tuple[float, int] | None = None  # the scale and the zero point, where the model states them
-    other_shapes: tuple[tuple[Expr, tuple[Extent, ...]], ...] = ()  # of an output's elements, each after its condition
+    # Other shapes of an output's elements, each after its condition.
+    other_shapes: tuple[tuple[Expr, tuple[Extent, ...]], ...] = ()
     declared: tuple[Extent | str | None, ...] | None = None  # an output's shape in the file; a name if no input has it
 
 
@@ -250,7 +254,7 @@ class State:
     tensors: list[StateTensor]
     lengths: Tensor  # the extents that grow, as the last call left them
     extents: list[Var]  # the same, as this call has read them
-    check: Check | None  # that they stay within their bounds. No state changes before it.
+    check: Check | None  # tests that they stay within their bounds; no state changes before it
     # What a stream starts from, by `memory` or `lengths`: one element for all, or an array of that tensor's shape.
     # A tensor that is not listed starts as bytes of 0.
     initial: dict[Tensor, Array] = field(default_factory=dict)

@@ -153,7 +153,7 @@ def _divide(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     q = from_polynomial(quotient)
     remainder = a - q * b
     # Dividing by the leading term alone helps only if the other terms cancel too.
-    return (q, remainder) if len(divisor) == 1 or remainder.weight < a.weight else (const(0), a)
+    return (q, remainder) if len(divisor) == 1 or remainder.tree_size < a.tree_size else (const(0), a)
 
 
 def is_below(a: Expr, b: Expr) -> bool:
@@ -211,7 +211,7 @@ def _floor_ratio(x: float, y: float) -> float:
 
 
 def floormod(a: Expr, b: Expr) -> Expr:
-    """Between 0 and b. `b` must be positive wherever the result is used."""
+    """Returns the remainder, from 0 up to b. `b` must be positive wherever the result is used."""
     if b == 0:
         return const(0)
     _, rest = _divide(a, b)

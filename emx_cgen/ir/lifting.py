@@ -29,13 +29,13 @@ def to_index(value: Scalar) -> Expr:
 
 
 def simplified_clamp(value: Expr) -> Expr:
-    """As `to_index`, but always within INDEX_LIMIT."""
+    """Converts as `to_index`, but always within INDEX_LIMIT."""
     index = to_index(value)
     return index if max(-index.lo, index.hi) <= INDEX_LIMIT else clamped_index(value)
 
 
 def to_shape_index(value: Expr) -> tuple[Expr, list[Expr]]:
-    """As `to_index`, with the conditions under which nothing wraps. The caller has the C check those.
+    """Converts as `to_index`, with the conditions under which nothing wraps. The caller has the C check those.
 
     Exporters multiply extents to state a shape, and later layers need the products to cancel. No range proves that
     `batch * height * width` fits, but it does for every tensor within the limits.

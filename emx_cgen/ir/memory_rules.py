@@ -78,7 +78,7 @@ def _write_fault(tensor: Tensor) -> str | None:
 
 
 def _positions(part: Tensor) -> Array | None:
-    """Those of its elements in its base, if they are fixed."""
+    """Returns the positions of a tensor's elements in its base, if they are fixed."""
     assert part.alias is not None
     numbers = [n for n in (part.alias.offset, *part.shape, *part.strides) if isinstance(n, int)]
     if len(numbers) <= 2 * part.rank:
@@ -100,7 +100,7 @@ def _overlapping_parts(users: dict[Tensor, Node]) -> Iterator[Fault]:
 
 def _early_reuses(nodes: Sequence[Node]) -> Iterator[Fault]:
     """A map may overwrite only what it reads element by element, and what no later node reads."""
-    holders: dict[Tensor, Tensor] = {}  # of each root that was overwritten, the tensor whose values it now holds
+    holders: dict[Tensor, Tensor] = {}  # the tensor whose values each overwritten root now holds
     for node in nodes:
         written = node.writes()
         for tensor in (tensor for tensor in node.reads() if tensor not in written):

@@ -38,7 +38,7 @@ class NestBuilder:
         return tensor
 
     def scratch(self, dtype: DType, shape: Sequence[int], name: str) -> Tensor:
-        """On the stack if it is small enough, and else in the workspace."""
+        """Declares a temporary array, on the stack if it is small enough, and else in the workspace."""
         is_small = math.prod(shape) * dtype.numpy.itemsize <= self._most_stack_bytes
         return (self.array if is_small else self.tensor)(dtype, shape, name)
 

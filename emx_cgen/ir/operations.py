@@ -16,7 +16,7 @@ class Op(StrEnum):
     HELPER = auto()
     INFIX = auto()
 
-    PRODUCT = auto()  # of indices
+    PRODUCT = auto()  # multiplies indices
     CAST = auto()
     BITCAST = auto()
     SELECT = auto()  # (condition, then, otherwise); both sides may be computed

@@ -60,7 +60,7 @@ class Plan(Node, ABC):
 
     @abstractmethod
     def describe(self) -> str:
-        """Its choices, for the printed IR."""
+        """Describes the kernel's choices for the printed IR."""
 
     @property
     @abstractmethod

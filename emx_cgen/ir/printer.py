@@ -25,7 +25,7 @@ from emx_cgen.ir.vectors import Infix
 
 _INDENT = "  "
 _MOST_SHOWN = 8  # elements of a weight
-_MOST_REPEATED = 12  # the weight of an expression that is written out at each use
+_MOST_REPEATED = 12  # the size of the largest expression that is written out at each use
 _SUM, _PRODUCT, _ATOM = range(1, 4)  # how tightly text binds; comparisons and logic are 0
 _BINDINGS = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "//": _PRODUCT, "%": _PRODUCT}
 _SIGNS = {
@@ -89,8 +89,8 @@ class _Printer:
         self._places = places or {}
         self._functions: dict[f.Function, str] = {}
         self._names: dict[Var | Tensor | g.Check, str] = {}
-        self._uses: Counter[str] = Counter()  # of each name
-        self._locals: dict[Var, str] = {}  # of the node that is being printed
+        self._uses: Counter[str] = Counter()  # how often each name has been given
+        self._locals: dict[Var, str] = {}  # the names in the node that is being printed
         self._declared: set[Tensor | Var] = set()
         self._shared: list[str] = []  # the definitions of what the current line names with $
 
@@ -115,7 +115,7 @@ class _Printer:
         done: dict[Expr, _Text] = {}
         for part in parts:
             done[part] = self._operation(part, [done[arg] for arg in part.args])
-            if uses[part] > 1 and part.weight > _MOST_REPEATED:
+            if uses[part] > 1 and part.tree_size > _MOST_REPEATED:
                 self._shared.append(f"${len(self._shared) + 1} = {done[part][0]}")
                 done[part] = f"${len(self._shared)}", _ATOM
         return done[root][0]

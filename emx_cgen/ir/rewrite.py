@@ -106,7 +106,7 @@ def written_out(expr: Expr) -> Expr | None:
 
 def loads_in(*exprs: Expr) -> list[Access]:
     """Addresses count too."""
-    if len(exprs) != 1 or exprs[0].weight < _WORTH_REMEMBERING:
+    if len(exprs) != 1 or exprs[0].tree_size < _WORTH_REMEMBERING:
         return [inner for inner in walk(*exprs, only_reads=True) if isinstance(inner, Access)]
     (root,) = exprs
     if root.inner_loads is None:

@@ -51,7 +51,7 @@ def call(name: Op | str, *operands: Scalar) -> Expr:
 
 
 def _is_plain_index(operand: Scalar) -> bool:
-    """One that reads a tensor must stay out of the cache, which would keep that tensor's data alive."""
+    """Whether it is an index that reads no tensor. The cache would keep such a tensor's data alive."""
     return type(operand) is int or (isinstance(operand, Expr) and operand.dtype is INDEX and not operand.reads)
 
 
@@ -213,12 +213,12 @@ def clamped_index(value: Expr) -> Expr:
 
 
 def select(condition: Scalar, then: Scalar, otherwise: Scalar) -> Expr:
-    """One of two values, both of which are safe to compute."""
+    """Chooses one of two values, both of which are safe to compute."""
     return _choose(Op.SELECT, condition, then, otherwise)
 
 
 def guard(condition: Scalar, then: Scalar, otherwise: Scalar) -> Expr:
-    """Like `select`, but only the chosen side is computed, so the other may read out of range."""
+    """Chooses like `select`, but only the chosen side is computed, so the other may read out of range."""
     return _choose(Op.GUARD, condition, then, otherwise)
 
 

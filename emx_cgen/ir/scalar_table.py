@@ -60,7 +60,7 @@ def _divide(a: Array, b: Array) -> ArrayLike:
 
 
 def _greater(a: Array, b: Array) -> ArrayLike:
-    """Of two zeros it gives the first, as the C does and numpy's maximum may not."""
+    """Returns the greater operand. Of two zeros it gives the first, as the C does and numpy's maximum may not."""
     return np.where((a < b) | (b != b), b, a)
 
 
@@ -214,7 +214,7 @@ def apply_numpy(op: Op, dtype: DType, *operands: Array) -> Array:
 
 
 def log2(x: float) -> float:
-    """For a pass whose choices reach the results, and so must not rest on this machine's C library."""
+    """Computes log2 for a pass whose choices reach the results, and so must not rest on this machine's C library."""
     return float(apply_numpy(Op.LOG2, FLOAT64, np.array(x, np.float64))) if is_reproducible() else math.log2(x)
 
 

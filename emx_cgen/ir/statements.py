@@ -35,7 +35,7 @@ class Status(IntEnum):
 @dataclass
 class Statement:
     def expressions(self) -> list[Expr]:
-        """Its own expressions, without those of the statements inside it."""
+        """Returns the statement's own expressions, without those of the statements inside it."""
         return [value for value in vars(self).values() if isinstance(value, Expr)]
 
     def blocks(self) -> tuple[list[Statement], ...]:
@@ -132,7 +132,7 @@ class DefaultModes(Statement):
 @dataclass
 class Comment(Statement):
     text: str
-    step: int | None = None  # of the memory plan, if its code starts here
+    step: int | None = None  # the step of the memory plan whose code starts here
 
 
 def walk_statements(body: Sequence[Statement]) -> Iterator[Statement]:

@@ -68,9 +68,9 @@ class Formula:
     body: Expr
     cost: FoldingCost | None = None  # if it can be computed at compile time
     decoding: Decoding | None = None  # the parts of the body, if the operator dequantises
-    scales: tuple[str, ...] = ()  # and those in words, as `Node.scales`
+    scales: tuple[str, ...] = ()  # the scales in words, as in `Node.scales`
     softmax_of: Tensor | None = None  # the operand, if it is a Softmax operator along the last axis
-    rounds_each_step: bool = False  # of that Softmax
+    rounds_each_step: bool = False  # whether that Softmax rounds after each step
 
 
 @dataclass(eq=False, repr=False)
@@ -154,7 +154,7 @@ class Tensor:
         return tensor is other
 
     def locate(self, index: Sequence[Extent]) -> Expr:
-        """Where an element is, counted in elements from the start of `root`."""
+        """Returns where an element is, counted in elements from the start of `root`."""
         offset, tensor = offset_of(index, self.strides), self
         while tensor.alias:
             offset, tensor = offset + tensor.alias.offset, tensor.alias.base
@@ -180,7 +180,9 @@ class Tensor:
         return Address.of(self, self._subscripts([0] * self.rank if index is None else index))
 
     def element(self, index: Extent | Sequence[Extent]) -> Load:
-        """Like a subscript, but always a load: a store may name it, and a kernel may read on from there."""
+        """Returns a load even where a subscript would give a constant, so that a store may name it and a kernel may
+        read on from there.
+        """
         return Load.of(self, self._subscripts(index))
 
     def flat(self, offset: Extent) -> Load:
@@ -239,13 +241,13 @@ class Address(Access):
 
 
 def as_load(expr: Expr) -> Load:
-    """For the place that a store writes, after a substitution in its subscripts."""
+    """Asserts that the place which a store writes is still a load after a substitution in its subscripts."""
     assert isinstance(expr, Load), f"{expr} names no element"
     return expr
 
 
 def dense_tensor(dtype: DType, shape: Sequence[Extent], name: str = "", storage: Storage = Storage.SCRATCH) -> Tensor:
-    """One that lies in memory in row-major order."""
+    """Makes a tensor that lies in memory in row-major order."""
     return Tensor(dtype, tuple(shape), name, storage=storage, order=tuple(range(len(shape))))
 
 

@@ -112,7 +112,7 @@ class Either:
 
 
 def in_words(condition: Expr) -> str:
-    """Of an `Either`, for messages and comments."""
+    """Describes an `Either` for messages and comments."""
     word = {Op.EQUAL: "is", Op.NOT_EQUAL: "is not", Op.AND: "and"}.get(condition.op)
     return f" {word} ".join(map(in_words, condition.args)) if word else str(condition)
 
@@ -133,10 +133,10 @@ class PortLayout:
 
     kind: PortKind
     is_optional: bool = False
-    keys: tuple[int | str, ...] = ()  # of rows, one for each column
+    keys: tuple[int | str, ...] = ()  # the key of each column of the rows
 
     def describe(self) -> str:
-        """For the header."""
+        """Describes the layout for the header."""
         lacking = f"({NO_AXIS} for an axis that one lacks)"
         parts = {
             PortKind.TENSOR: "a tensor",

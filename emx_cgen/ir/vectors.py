@@ -48,7 +48,7 @@ def combined(function: Op, a: Expr, b: Expr) -> Expr:
 
 
 def is_finite(x: Expr) -> Expr:
-    """For a vector it is a mask."""
+    """Tests whether a value is finite. For a vector, the result is a mask."""
     if x.dtype.lanes == 1:
         return call(Op.FABS, x) < math.inf
     return Infix.of(Op.LESS, vector_call(Op.FABS, x.dtype, x), as_expr(math.inf), vector_of(INT32, x.dtype.lanes))

@@ -63,7 +63,10 @@ def store_tile(n: NestBuilder, plan: TiledPlan, tile: Tile, sums: Tensor, rows: 
 
 
 def store_by_columns(n: NestBuilder, plan: TiledPlan, tile: Tile, sums: Tensor, rows: Rows, panel: Expr) -> None:
-    """As `store_tile`, for a result in which rows are neighbours. The epilogue's vectors then run along those."""
+    """Stores as `store_tile`, for a result in which rows are neighbours.
+
+    The epilogue's vectors then run along those.
+    """
     node, columns, sums = plan.product, plan.grid.columns, _spilled(n, tile, sums)
     unroll = Unroll.FULLY if _is_light(node) else None
     with n.loop(tile.blocks, "b", unroll=Unroll.NEVER) as b:

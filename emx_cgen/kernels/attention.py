@@ -173,7 +173,7 @@ class _Chunk:
     """Scratch space for the rows that go through the keys together."""
 
     queries: Tensor
-    scores: Tensor  # of one block: first the dot products, and last the weights of its values
+    scores: Tensor  # one block's dot products, which become the weights of its values
     means: Tensor
     running: OnlineSoftmax | None  # None for float16
     kept: Tensor  # the share of the earlier blocks in the new mean
@@ -190,7 +190,7 @@ class _Head:
         self._is_narrow = self._node.softmax.dtype is FLOAT16
 
     def attend_directly(self) -> None:
-        """For few rows: keys and values are read where they lie, with the lanes along their features."""
+        """Handles few rows. Keys and values are read where they lie, with the lanes along their features."""
         n, lanes, node, at = self._n, self._lanes, self._node, (self._sequence, self._shared)
         tiling = self._plan.tiling
         tile, height, size = tiling.direct, tiling.direct.rows, node.k.dtype.numpy.itemsize
@@ -223,7 +223,7 @@ class _Head:
         self._attend(tile, min(self._rows.hi, tiling.direct_rows), dots, values)
 
     def attend_packed(self) -> None:
-        """For many rows: the head's keys and values are first laid out in panels, as for a matrix product."""
+        """Handles many rows. The head's keys and values are first laid out in panels, as for a matrix product."""
         n, lanes, tile = self._n, self._lanes, self._plan.tiling.packed
         keys, values = self._packed_keys(tile.columns), self._packed_values(tile.columns)
 

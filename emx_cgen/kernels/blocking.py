@@ -33,7 +33,7 @@ def choose_tiling(problem: Product, tile: Tile, weights: Tensor, is_vector: bool
 
 
 def choose_band(problem: Product, tile: Tile) -> Band | None:
-    """None if all rows make one band."""
+    """Chooses the rows that go through all panels together, or None if all rows make one band."""
     *leading, run = problem.rows
     wanted = _BAND_TILES
     for level, steps in reversed(list(enumerate((*leading, ceil_div(run, tile.rows))))):

@@ -83,7 +83,7 @@ def load_floats(element: Expr, member: Extent, bits: int, lanes: int) -> Expr:
 
 
 @dataclass(frozen=True)
-class Parameter:
+class CodingPart:
     """The scales or the zero points: [outer, panel, block of the sum, block of columns, lane].
 
     There is one lane if a block's columns share them, and no tensor if all weights do.
@@ -117,8 +117,8 @@ class PackedCodes:
     """
 
     codes: Tensor
-    scales: Parameter
-    zeros: Parameter
+    scales: CodingPart
+    zeros: CodingPart
     bits: int
     block: int  # neighbours along the sum that share a scale
     tile: Tile
@@ -138,7 +138,7 @@ class PackedCodes:
         return tiling.with_rows(even_rows(rows, self.tile.rows))
 
     def matrices(self, depth: int, columns: int) -> list[StoredMatrix]:
-        """Of a matrix product: its codes as models pack them, its scales and its zero points."""
+        """Returns a matrix product's codes as models pack them, its scales and its zero points."""
         parts, _, run = fixed_shape(self.codes.shape[-3:])
 
         def code(column: Expr, k: Expr) -> Expr:
@@ -182,9 +182,9 @@ def pack_codes(node: Contraction, problem: Product, tile: Tile, parts: int = 1, 
 
         return joined_codes(code, coding.bits)
 
-    def parameter(values: Tensor) -> Parameter:
+    def parameter(values: Tensor) -> CodingPart:
         if values.size == 1:
-            return Parameter(None, values[[0] * values.rank])
+            return CodingPart(None, values[[0] * values.rank])
 
         is_small = values.dtype is UINT8 and coding.bits < 8 and values_of(values).max() < 2**coding.bits
         bits, blocks = coding.bits if is_small else 8, -(-depth // block)
@@ -204,7 +204,7 @@ def pack_codes(node: Contraction, problem: Product, tile: Tile, parts: int = 1, 
         lanes = 1 if _shares_scales(node, tile.lanes) else tile.lanes
         packed = stored_now((*outer, panels, -(-blocks * bits // 8), tile.blocks, lanes), element, None, values.name)
         packed.role = "scales" if values is coding.scales else "zeros"
-        return Parameter(packed, None, bits)
+        return CodingPart(packed, None, bits)
 
     steps = -(-depth // (members * parts * run))
     shape = (*outer, panels, *taps, steps, tile.blocks, parts, tile.lanes, run)

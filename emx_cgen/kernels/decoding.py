@@ -21,7 +21,7 @@ from emx_cgen.kernels.accumulators import store_tile
 from emx_cgen.kernels.coded_weights import (
     FEW_ROWS,
     CodedTiles,
-    Parameter,
+    CodingPart,
     coding_of,
     least_padded,
     load_floats,
@@ -148,12 +148,12 @@ class _Decoding(CodedTiles):
             if depth % span:
                 one_span(tap, depth // span, depth % span)
 
-    def _read(self, parameter: Parameter, index: Index, lane: Index) -> Expr:
+    def _read(self, parameter: CodingPart, index: Index, lane: Index) -> Expr:
         if self.arithmetic.is_vector:
             return parameter.floats(index, self.tile.lanes)
         return cast(parameter.at(index, sum(lane)), FLOAT32)
 
-    def _held(self, n: NestBuilder, parameter: Parameter, block: Index) -> Callable[[Index], Expr]:
+    def _held(self, n: NestBuilder, parameter: CodingPart, block: Index) -> Callable[[Index], Expr]:
         """Loads one block's scales or zero points. What it returns reads them."""
         if parameter.tensor is None:
             return lambda _: parameter.at((), 0)

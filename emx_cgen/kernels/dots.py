@@ -66,7 +66,10 @@ def _accepts(node: Contraction, target: Target) -> bool:
 
 
 def _choose_tile(problem: Product, lanes: int, registers: int) -> Tile:
-    """Its blocks are single columns. Besides the sums, registers hold a vector of each row, and one of a column."""
+    """Chooses a tile whose blocks are single columns.
+
+    Besides the sums, registers hold a vector of each row, and one of a column.
+    """
     height, width = likely(problem.rows[-1]), likely(problem.columns)
 
     def cost(tile: Tile) -> float:

@@ -7,12 +7,15 @@ from collections.abc import Callable
 from emx_cgen.ir import INT8, INT16, INT32, INT64, UINT8, Expr, Extent, NestBuilder, Tensor, as_expr, cast, product
 from emx_cgen.ir.contraction import Contraction
 
-_MOST_BYTE_TERMS = 2**16 - 1  # of 255 * 128 each
-_MOST_WIDE_TERMS = 480  # of 2^15 * 128 each; it is a multiple of every kernel's step
+_MOST_BYTE_TERMS = 2**16 - 1  # each term is at most 255 * 128
+_MOST_WIDE_TERMS = 480  # each term is at most 2^15 * 128; this is a multiple of every kernel's step
 
 
 def has_safe_sums(node: Contraction) -> bool:
-    """For 16-bit input, `passes/quantized.py` has bounded the total from the weights, and chosen its type."""
+    """Whether the sums cannot overflow.
+
+    For 16-bit input, `passes/quantized.py` has bounded the total from the weights, and chosen its type.
+    """
     if node.w.dtype is not INT8 or not node.w.is_static:
         return False
     if node.x.dtype is INT16:

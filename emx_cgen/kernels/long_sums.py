@@ -22,7 +22,7 @@ class TileSums:
 
     @property
     def state(self) -> list[Tensor]:
-        """All that a sum must keep if it is interrupted."""
+        """Returns all that a sum must keep if it is interrupted."""
         return [self.sums, self._totals] if self._totals else [self.sums]
 
     @contextmanager

@@ -64,7 +64,7 @@ class _Windows:
             self.kernel, self.order = (), tuple(range(node.x.rank))
             self.grid = Grid(node.out.shape, joined=self.order[:-1])
         self.features = int(as_expr(self.grid.columns).hi)
-        self.channels = int(as_expr(node.depth[-1]).hi)  # of one group, as `features` is
+        self.channels = int(as_expr(node.depth[-1]).hi)  # both this and `features` count one group
         self.taps = int(as_expr(product(self.kernel)).hi)
         self.is_wide = node.x.dtype is INT16  # less the zero point it may not fit a window, so it is taken as it is
 
@@ -74,7 +74,10 @@ class _Windows:
         return laid_out(copied(x), self.order)
 
     def _first_pixel(self, region: Region | None) -> list[Extent]:
-        """Where taps are counted from. In a region that is its first row of the input, as earlier ones may be gone."""
+        """Returns the pixel that taps are counted from.
+
+        In a region that is its first row of the input, as earlier ones may be gone.
+        """
         node = self.node
         if not isinstance(node, Convolution):
             return [region.start if region and region.axis == axis else 0 for axis in range(node.x.rank - 1)]
@@ -88,7 +91,9 @@ class _Windows:
         return x.address((rows.leading[0], channel, *pixel) if self.is_convolution else (*pixel, 0))
 
     def footprint(self, x: Tensor) -> Load | None:
-        """None if a window lies wholly in the padding, so that it does not hold the first pixel."""
+        """Returns the input that each row reads, or None if a window lies wholly in the padding and so does not hold
+        the first pixel.
+        """
         node = self.node
         if not isinstance(node, Convolution):
             return footprint_in(x, node)
@@ -125,7 +130,7 @@ class _Windows:
             n.store(taps, ravel(tap, self.kernel), select(all_of(map(within, source, node.x.shape[2:])), offset, -1))
 
     def product(self) -> Contraction:
-        """Whose total is what the helpers add up."""
+        """The contraction that the C helpers compute. For int16 input, the zero point moves to the epilogue."""
         return without_zero_point(self.node) if self.is_wide else self.node
 
 
@@ -252,7 +257,7 @@ def _plan_depthwise(node: Contraction, helper: str, lanes: int) -> None:
 
 @dataclass(eq=False)
 class _Depthwise(TiledPlan):
-    """One pixel at a time, straight from the input."""
+    """A depthwise convolution that computes one pixel at a time, straight from the input."""
 
     windows: _Windows
     helper: str

@@ -16,11 +16,11 @@ class OnlineSoftmax:
     def __init__(self, n: NestBuilder, rows: int, lanes: int) -> None:
         self._n, self._lanes = n, lanes
         self.peaks = n.scratch(FLOAT32, (rows,), "peaks")
-        self.totals = n.scratch(FLOAT32, (rows,), "totals")  # of exp(score - peak)
+        self.totals = n.scratch(FLOAT32, (rows,), "totals")  # the sums of exp(score - peak)
         self._shifts, self._shares = (n.scratch(FLOAT32, (rows,), name) for name in ("shifts", "shares"))
 
     def begin(self, row: Expr, score: Scalar) -> None:
-        """With one score that has no value, or with minus infinity."""
+        """Starts a row with one score that has no value, or with minus infinity."""
         self._n.store(self.peaks, row, score)
         self._n.store(self.totals, row, 1)
 

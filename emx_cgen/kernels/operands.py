@@ -26,7 +26,7 @@ class Product:
     run: Extent  # a multiple of the kernel's group; past the real depth the weights are 0
     source: Tensor
     start: Callable[[Index, Index, Index], Expr]
-    weight: Callable[[Index, Index, Expr, Expr], Expr]  # of outer, tap, k and column
+    weight: Callable[[Index, Index, Expr, Expr], Expr]  # takes outer, tap, k and column
 
     @property
     def outer(self) -> Shape:
@@ -49,7 +49,10 @@ def run_of(node: Contraction) -> Extent:
 
 
 def as_product(node: Contraction, source_type: DType, group: int, spans_axes: bool = False) -> Product:
-    """With `spans_axes`, a tile's rows run on across a short last axis. That costs a division for each row."""
+    """Describes a contraction as a matrix product.
+
+    With `spans_axes`, a tile's rows run on across a short last axis, which costs a division for each row.
+    """
     if isinstance(node, Convolution):
         return _convolution(node, source_type, group, spans_axes)
     return _matrix_product(node, source_type, group)
@@ -95,7 +98,7 @@ def padded_source(node: Convolution, dtype: DType, spare: int = 0) -> Tensor:
 
 
 def window_position(node: Convolution, pixel: Sequence[Extent], tap: Sequence[Extent]) -> Index:
-    """In the padded source."""
+    """Returns the position of a window's tap in the padded source."""
     return tuple(as_expr(p * s + t * d) for p, t, s, d in zip(pixel, tap, node.strides, node.dilations))
 
 

@@ -22,13 +22,16 @@ from emx_cgen.kernels.tiling import TiledPlan
 
 _LEAST_MACS = 2**18  # less work is done before other threads would have started
 _MOST_THREADS = 16  # each has scratch space of its own
-_ENOUGH_STEPS = 8  # of an axis, for shares that are about equal
+_ENOUGH_STEPS = 8  # an axis with so many steps gives shares that are about equal
 _MOST_PIECES, _STEPS_IN_A_PIECE = 6, 2
 _APART = 64  # elements; the scratch spaces of two threads share no cache line
 
 
 def in_parallel(plan: Plan, most_stack_bytes: int) -> list[st.Statement] | None:
-    """Its loops, or None if it is too small. The result must not overlap an operand in memory."""
+    """Returns the plan's loops shared among threads, or None if it is too small.
+
+    The result must not overlap an operand in memory.
+    """
     if typical(plan.macs) < _LEAST_MACS or (axis := _axis_to_share(plan)) is None:
         return None
     extent, step = as_expr(plan.out.shape[axis]), _step(plan, axis)
@@ -71,7 +74,7 @@ def _repeats_rows(plan: Plan, axis: int) -> bool:
 
 
 def _step(plan: Plan, axis: int) -> int:
-    """Along a run of rows, a share is of whole tiles."""
+    """Returns the step in which an axis is shared. Along a run of rows, that is whole tiles."""
     is_run = isinstance(plan, TiledPlan) and axis == plan.grid.joined[-1]
     return plan.cuts[axis] * (plan.least_rows if isinstance(plan, TiledPlan) and is_run else 1)
 

@@ -42,7 +42,7 @@ from emx_cgen.kernels.tiles import Tile, Tiling, even_rows
 from emx_cgen.kernels.tiling import Grid, Rows, TiledPlan
 from emx_cgen.targets import GENERIC, Target
 
-_STREAMS, _MOST_SUMS = 4, 12  # of a single row: the panels that it reads at once, and the registers that it takes
+_STREAMS, _MOST_SUMS = 4, 12  # the panels that a single row reads at once, and the registers that it takes
 
 
 @dataclass(frozen=True)
@@ -181,7 +181,10 @@ class _RegisterTiles(TiledPlan):
 def prefetch_next_panel(
     n: NestBuilder, weights: Tensor, panel: Index, step: Index, now: Expr, passes: int, line_bytes: int
 ) -> None:
-    """For weights that outgrow the caches: each of the `passes` over one panel prefetches a share of the next."""
+    """Prefetches weights that outgrow the caches.
+
+    Each of the `passes` over one panel prefetches a share of the next.
+    """
     steps = weights.shape[len(panel) : -3]
     step_bytes = typical(product(weights.shape[-3:])) * weights.dtype.numpy.itemsize
     lines = math.ceil(step_bytes / line_bytes / passes)
@@ -200,7 +203,7 @@ def multiply_tile(
     source: Callable[[Expr], Expr],
     weight: Callable[[Expr, Extent], Expr],
 ) -> None:
-    """One step of the sum, given a row's element, and a block's weight at a lane."""
+    """Emits one step of the sum, given a row's element, and a block's weight at a lane."""
     if arithmetic.is_vector and sums.dtype.is_float and tile.rows > 1:
         add_outer_product(n, sums, source, lambda b: arithmetic.right(weight(b, 0), tile.lanes))
         return
@@ -217,7 +220,7 @@ def multiply_tile(
 def add_outer_product(
     n: NestBuilder, sums: Tensor, left: Callable[[Expr], Expr], right: Callable[[Expr], Expr]
 ) -> None:
-    """For float vectors, given a row's element and a block's vector. Each of those is loaded once."""
+    """Emits one step on float vectors, given a row's element and a block's vector. Each of those is loaded once."""
     rows, blocks = fixed_shape(sums.shape)
     held = n.array(sums.dtype, (blocks,), "w")
     with n.loop(blocks, "b", unroll=Unroll.FULLY) as b:

@@ -36,7 +36,7 @@ class Kernel:
     accumulators: tuple[DType, ...]
     accepts: Callable[[Any, Target], bool]
     build: Callable[[Any, Target], None]
-    features: frozenset[Feature] = frozenset()  # that the target must have
+    features: frozenset[Feature] = frozenset()  # the target must have these
     tier: Tier = Tier.PORTABLE
     boost: int = 0  # settles a tie within a tier
     profiles: tuple[str, ...] = ()  # the TOSA profiles it serves; by default the one that has its accumulator

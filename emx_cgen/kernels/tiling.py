@@ -51,7 +51,7 @@ class Grid:
 
     @property
     def columns(self) -> Extent:
-        """Of one group."""
+        """Returns the columns of one group."""
         return as_extent(self.shape[self.column_axis] // self.groups)
 
     def place(self, outer: Index, row: Index, column: Extent) -> Index:
@@ -68,12 +68,12 @@ class Rows:
 
     outer: Index
     leading: Index
-    number: Expr  # of the tile, among those that pass over a panel in turn
+    number: Expr  # the tile's position among those that pass over a panel in turn
     first: Expr
-    stop: Extent  # of the run within the region
+    stop: Extent  # where the run ends within the region
     may_overhang: bool
     region: Region | None
-    part: Expr  # of the sum
+    part: Expr  # which part of the sum is computed
 
     def __getitem__(self, offset: Extent) -> Index:
         """An index into `Grid.rows`. Past the end of the run, the last row repeats."""
@@ -133,7 +133,7 @@ class TiledPlan(Plan):
 
     @property
     def least_rows(self) -> int:
-        """Of a run; fewer take as long."""
+        """The fewest rows worth giving a thread; fewer still cost a whole tile."""
         return self.height
 
     @property
@@ -157,7 +157,9 @@ class TiledPlan(Plan):
         return None
 
     def tiles_in(self, axis: int, length: int) -> int:
-        """In proportion to the work of a region along the outermost axis of rows that is longer than 1."""
+        """Returns a count that is in proportion to the work of a region along the outermost axis of rows that is longer
+        than 1.
+        """
         if axis not in self.grid.joined:
             return length
         return -(-length // self.cuts[axis] * self._run_within(axis) // self.height)
@@ -189,7 +191,10 @@ class TiledPlan(Plan):
         return str(self.tiling)
 
     def _loops_outside_panels(self, corners: int) -> tuple[int, Band | None]:
-        """Their number, and the band of the next loop over rows. A region adds `corners` loops that break the run."""
+        """Returns how many loops over rows lie outside the panels, and the band of the next one.
+
+        A region adds `corners` loops that break the run.
+        """
         leading, band = len(self.grid.leading), self.tiling.band
         if self.tiling.panel_loop is not PanelLoop.OUTERMOST:
             return (leading if self.tiling.panel_loop is PanelLoop.AROUND_RUN else leading + corners + 1), None

@@ -39,18 +39,18 @@ class Transform(Protocol):
         """A matrix with a column for each tap. Products past its last row share that row."""
 
     def forward(self, d: Sequence[Expr]) -> list[Expr]:
-        """From the inputs that the results' windows span, to the factor of each product."""
+        """Transforms from the inputs that the results' windows span, to the factor of each product."""
 
     def backward(self, m: Sequence[Expr]) -> list[Expr]:
-        """From the products to the results."""
+        """Transforms from the products to the results."""
 
     def weights_from(self, u: Sequence[Expr]) -> list[Expr]:
-        """From the transformed weights back to the taps."""
+        """Transforms from the transformed weights back to the taps."""
 
 
 @dataclass(frozen=True)
 class Plain:
-    """One result as it is written, at any stride."""
+    """The transform that computes one result as it is written, at any stride."""
 
     products: int
     results = 1
@@ -70,7 +70,7 @@ class Plain:
 
 @dataclass(frozen=True)
 class ToomCook:
-    """For a stride of 1."""
+    """A Toom-Cook transform for a stride of 1."""
 
     taps: int
     pairs: tuple[float, ...]  # the positive points
@@ -186,7 +186,10 @@ class Halving:
 
 
 def _weighted(factors: Sequence[float] | Array, values: Sequence[Expr]) -> Expr:
-    """Their dot product. It starts with a factor of 1, if it has one, and multiplies by none of 0, 1 and -1."""
+    """Returns the dot product of factors and values.
+
+    It starts with a factor of 1, if it has one, and multiplies by none of 0, 1 and -1.
+    """
     (first, start), *terms = sorted(((float(f), v) for f, v in zip(factors, values) if f), key=lambda t: t[0] != 1)
 
     def scaled(factor: float, value: Expr) -> Expr:

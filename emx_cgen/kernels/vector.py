@@ -20,7 +20,7 @@ from emx_cgen.kernels.tiles import Tile, choose_vector_tile
 from emx_cgen.targets import Target
 from emx_cgen.targets.presets import Feature
 
-_PIXEL_LANES = 4  # of a channels-first store
+_PIXEL_LANES = 4  # the pixels that a channels-first store writes at once
 # Past this depth, a copy afterwards costs little beside the sums; under this width, whole vectors of pixels waste much.
 _SHALLOW, _WIDE = 256, 16
 _SIGN_BITS = const(-0x7F7F7F80, INT32)  # 0x80808080: flipping them adds 128 to each int8
@@ -60,7 +60,7 @@ def _pairs(node: Contraction) -> Arithmetic:
 
 
 def _halves(element: Expr, lanes: int) -> Expr:
-    """Of int8 or int16 in memory."""
+    """Loads int8 or int16 values from memory as pairs of 16-bit lanes."""
     dtype = vector_of(INT16, lanes)
     if element.dtype is INT16:
         return vector_at(element, dtype)
@@ -91,7 +91,7 @@ def _plan_signed_quads(node: Contraction, target: Target) -> None:
 
 
 def _lanewise(node: Contraction, target: Target) -> Arithmetic:
-    """For depthwise kernels, where each lane has an input of its own."""
+    """Returns the arithmetic for depthwise kernels, where each lane has an input of its own."""
     if node.accumulator is FLOAT32:
         return replace(FLOATS, left=widened_load)
     if Feature.NEON in target.features and UINT8 not in (node.x.dtype, node.w.dtype):

@@ -16,7 +16,7 @@ _FEW_IN_A_CONVOLUTION = 2**13  # with a window, on a host with vectors: there fl
 
 
 def joined_codes(code: Callable[[int], Expr], bits: int) -> Expr:
-    """One stored element, from as many codes as fit into a byte. The first takes the lowest bits."""
+    """Builds one stored element, from as many codes as fit into a byte. The first takes the lowest bits."""
     word = code(0)
     for member in range(1, 8 // bits):
         word = word | (code(member) << const(member * bits, UINT8))
@@ -35,13 +35,13 @@ def is_better_widened(node: Contraction, target: Target) -> bool:
 
 
 def widened(node: Contraction) -> Contraction:
-    """With its real weights, stored as such."""
+    """Returns the contraction with its real weights, stored as such."""
     real = stored_now(fixed_shape(node.w.shape), lambda *i: node.weight(i), None, node.w.name)
     return replace(node, w=real, coding=None)
 
 
 def decoded_at_run_time(node: Contraction) -> Contraction:
-    """With its real weights, which a map decodes on each call."""
+    """Returns the contraction with its real weights, which a map decodes on each call."""
     coding, shape = node.coding, fixed_shape(node.w.shape)
     assert coding is not None
     count, per_word = math.prod(shape), max(8 // coding.bits, 1)

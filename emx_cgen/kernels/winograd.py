@@ -56,7 +56,7 @@ from emx_cgen.kernels.winograd_choice import choose_transforms, has_transforms
 from emx_cgen.targets import Target
 from emx_cgen.targets.presets import Feature
 
-_MOST_TILES = 8  # of patches, for which weights that do not stay in the cache are fetched once
+_MOST_TILES = 8  # tiles of patches that share one fetch of weights which outgrow the cache
 _MOST_UNROLLED = 5  # results
 
 _Linear = Callable[[Sequence[Expr]], list[Expr]]  # a transform along one axis
@@ -118,7 +118,10 @@ def _plan(node: Contraction, target: Target, is_relaxed: bool) -> None:
 
 @dataclass(eq=False)
 class _Winograd(TiledPlan):
-    """Its rows are patches. Along a fixed axis the last one moves back to be whole; along another it is cut short."""
+    """A convolution whose rows are patches.
+
+    Along a fixed axis the last patch moves back to be whole; along another it is cut short.
+    """
 
     lanes: int
     transforms: tuple[Transform, ...]
@@ -166,7 +169,10 @@ class _Winograd(TiledPlan):
         return n.let(image, "n"), *map(n.let, corner, spatial_names(len(corner)))
 
     def _inputs_along(self, n: NestBuilder, axis: int, first: Expr) -> list[Expr]:
-        """Their positions. Where the patch is cut short, the last that a result needs repeats."""
+        """Returns the positions of a patch's inputs.
+
+        Where the patch is cut short, the last one that a result needs repeats.
+        """
         node = self.product
         assert isinstance(node, Convolution)
         stride, taps, extent = node.strides[axis], typical(node.w.shape[2 + axis]), self.out.shape[2 + axis]

@@ -30,7 +30,7 @@ RELAXED: dict[tuple[int, int], tuple[Transform, ...]] = {
     (3, 2): (Halving(ToomCook(2, _SIX_POINTS)), Halving(ToomCook(2, _FOUR_POINTS))),
 }
 _LEAST_CHANNELS = 16
-_MOST_PRODUCTS = 49  # of a patch; the transforms are written out
+_MOST_PRODUCTS = 49  # a patch may have so many, since the transforms are written out
 _MOST_AXES = 3
 # In multiply-adds, as measured with AVX2: transforming one factor or one product, and fetching one weight.
 _TRANSFORM_COST, _FETCH_COST, _FAR_FETCH_COST = 6, 20, 45
@@ -41,7 +41,7 @@ def has_transforms(node: Contraction, target: Target, is_relaxed: bool) -> bool:
 
 
 def choose_transforms(node: Contraction, target: Target, is_relaxed: bool) -> tuple[Transform, ...] | None:
-    """One for each spatial axis. An axis that is not fixed is taken to be long."""
+    """Chooses a transform for each spatial axis. An axis that is not fixed is taken to be long."""
     if not isinstance(node, Convolution) or not node.w.is_constant or node.x.dtype is not FLOAT32:
         return None
     features, channels, *kernel = fixed_shape(node.w.shape)
@@ -76,7 +76,7 @@ def choose_transforms(node: Contraction, target: Target, is_relaxed: bool) -> tu
 
 
 def _work(products: int, matrices: int, size: int, target: Target) -> int:
-    """Of so many products of a row with one of the matrices of weights."""
+    """Returns the cost of so many products of a row with one of the matrices of weights."""
     is_near = matrices * size * 4 <= target.caches.last_level_bytes
     return (products + matrices * (_FETCH_COST if is_near else _FAR_FETCH_COST)) * size
 

@@ -28,7 +28,7 @@ class Loop:
 
 
 def plain_loops(node: Map, store: st.Store, band: Region | None = None) -> list[st.Statement]:
-    """One loop around the store for each axis of the map. A band's loop is the outermost."""
+    """Writes one loop around the store for each axis of the map. A band's loop is the outermost."""
     bounds = {index: (const(0), as_expr(extent)) for index, extent in node.loops.items()}
     if band:
         (row,) = node.axes[band.axis].variables
@@ -120,7 +120,7 @@ def _nest(loops: list[Loop], store: st.Store) -> list[st.Statement]:
         return [store]
     body: list[st.Statement] = []
     while parts := invariants(store.value, [loop.index for loop in loops]):
-        part = min(parts, key=lambda part: part.weight)  # a larger one may hold it
+        part = min(parts, key=lambda part: part.tree_size)  # a larger one may hold it
         held = variable(name_for(part), part.dtype, part.span)
         if len(loops) == 1 and (kept := _shared_term(part, loops[0], store)):
             # The result's own memory keeps the terms, as it does Softmax's exponentials.

@@ -13,7 +13,7 @@ from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import loads_in
 from emx_cgen.ir.scalar import minimum
 
-_HEIGHT, _WIDTH = 64, 32  # of a block, in the result
+_HEIGHT, _WIDTH = 64, 32  # the size of a block in the result
 _CROWDING, _CROWDED_WIDTH = 256, 8  # rows a multiple of that apart share a few sets of the cache, of 8 lines each
 _SQUARE_WIDTH = 16
 _CACHED = 4096  # elements; a source that spans no more stays in the cache anyway

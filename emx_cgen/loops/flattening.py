@@ -18,7 +18,7 @@ from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.sums import added, divided_axis, end_block, in_blocks, is_long, steps_before
 from emx_cgen.ir.vectors import combined, splat
 
-_LINE_WEIGHT = 22  # a longer expression is split, for the reader's sake
+_LARGEST_LINE = 22  # a longer expression is split, for the reader's sake
 _MOST_UNROLLED = 16  # the longest loop that GCC unrolls unasked
 _ACCUMULATORS = {Op.ADD: "sum", Op.MUL: "product", Op.MAX: "greatest", Op.MIN: "least", Op.AND: "all", Op.OR: "any"}
 
@@ -46,7 +46,7 @@ def _flatten_expressions(body: Sequence[st.Statement]) -> list[st.Statement]:
             if isinstance(value, list | Expr)
         }
         lowered = with_fields(statement, **changes)
-        if isinstance(lowered, st.For) and lowered.stop.weight > 3:  # GCC also drops its pragma if a bound branches
+        if isinstance(lowered, st.For) and lowered.stop.tree_size > 3:  # GCC also drops its pragma if a bound branches
             lowered.stop = scope.named(lowered.stop)
         if isinstance(lowered, st.While) and scope.statements:
             leave = st.If(~lowered.condition, [st.Break()])
@@ -172,8 +172,10 @@ class _Scope:
             return expr
         if expr not in self._known:
             lowered = self.operands_lowered(expr)
-            shared = self._uses[expr] > 1 and not (expr.op in (Op.SUM, Op.PRODUCT) and lowered.weight < 8)
-            is_long = lowered.weight > _LINE_WEIGHT or (expr.op is Op.CAST and expr.dtype.lanes > 1)  # a wordy builtin
+            shared = self._uses[expr] > 1 and not (expr.op in (Op.SUM, Op.PRODUCT) and lowered.tree_size < 8)
+            is_long = lowered.tree_size > _LARGEST_LINE or (
+                expr.op is Op.CAST and expr.dtype.lanes > 1
+            )  # a wordy builtin
             if (shared or is_long) and expr.op is not Op.ADDRESS:
                 lowered = self.named(lowered)
             self._known[expr] = lowered
@@ -210,7 +212,7 @@ class _Scope:
         for position, (axis, extent) in enumerate(zip(axes, extents)):
             for part in invariants(term, axes[position:]):
                 scope._known[part] = scope.named(scope._lower(part))
-            stops.append(scope.named(scope._lower(extent)) if extent.weight > 4 else scope._lower(extent))
+            stops.append(scope.named(scope._lower(extent)) if extent.tree_size > 4 else scope._lower(extent))
             if position == 0:
                 self.statements += [st.Declare(held, start, True) for held in dict.fromkeys((result, total))]
             inner = scope._child()

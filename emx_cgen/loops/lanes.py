@@ -73,7 +73,7 @@ class Lanes:
         self._takes_shortcuts = not numerics.reproducible  # shorter forms of functions, which round differently
         self._index, self._first, self._lanes, self._gathers, self._scatters = index, first, lanes, gathers, scatters
         self._floats, self._ints = vector_of(FLOAT32, lanes), vector_of(INT32, lanes)
-        self._varying = {index}  # and the variables that hold a vector
+        self._varying = {index}  # the variables that hold a vector join it
         self._done: dict[Expr, Expr] = {}
 
     def _varies(self, expr: Expr) -> bool:

@@ -14,7 +14,7 @@ from emx_cgen.ir.scalar import minimum
 from emx_cgen.ir.tensor import Tensor
 
 _GROUP = 8
-_MOST_STEPS = 32  # of a reduction; a longer one keeps the CPU busy by itself
+_MOST_STEPS = 32  # a longer reduction keeps the CPU busy by itself
 
 
 def in_row_groups(loop: st.For) -> list[st.Statement] | None:

@@ -90,7 +90,7 @@ class _Vectorizer:
         return loops or (isinstance(changed, st.For) and (in_row_groups(changed) or in_squares(changed))) or [changed]
 
     def _may_scatter(self, loop: st.For) -> bool:
-        """Only costly results are worth it."""
+        """Whether the results are costly enough to be worth storing lane by lane."""
         costly = [expr for expr in walk(*st.expressions_in(loop.body)) if is_costly(expr)]
         is_plain = len(loop.body) == 1 and not loop.body[0].blocks() and not any(e.op is Op.REDUCE for e in costly)
         return bool(costly) and (is_plain or self._effort >= _Effort.SCATTER)

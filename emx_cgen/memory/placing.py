@@ -13,7 +13,8 @@ from emx_cgen.ir.scalar import maximum
 from emx_cgen.ir.tensor import Tensor
 
 _MOST_ATTEMPTS, _MOST_COMPARISONS = 500, 300_000  # these bound the search for a better plan
-_MOST_PAIRS, _MOST_PAIRS_EACH = 20_000, 50  # of buffers that are live together: in any model, and more for each buffer
+# The pairs of live buffers that any model may have, and how many more for each buffer.
+_MOST_PAIRS, _MOST_PAIRS_EACH = 20_000, 50
 
 
 @dataclass(eq=False)
@@ -76,7 +77,10 @@ def _highest(ends: list[Extent]) -> Extent:
 
 
 def _place_in_slots(buffers: list[Buffer]) -> Extent:
-    """For very wide models, in one sweep: each buffer takes the free slot that fits it best, or else the largest."""
+    """Places the buffers of a very wide model in one sweep.
+
+    Each takes the free slot that fits it best, or else the largest.
+    """
     slots: list[list[Buffer]] = []
     spans: list[int] = []
     free: list[tuple[int, int]] = []  # spans and slots, sorted
@@ -104,7 +108,7 @@ def _place_in_slots(buffers: list[Buffer]) -> Extent:
 
 
 def _neighbours(buffers: list[Buffer]) -> Neighbours | None:
-    """For each buffer, those that are live at the same time. None if listing them would take quadratic time."""
+    """Lists the buffers that are live together with each one. Returns None if that would take quadratic time."""
     ordered = sorted(buffers, key=lambda buffer: buffer.first)
     firsts = [buffer.first for buffer in ordered]
     later = [range(position + 1, bisect.bisect_right(firsts, buffer.last)) for position, buffer in enumerate(ordered)]

@@ -35,7 +35,7 @@ from emx_cgen.ir.extents import is_run_time
 from emx_cgen.ir.tensor import format_shape
 
 Item = TypeVar("Item")
-_LONGEST_LIST = 1024  # of Split's lengths; shapes, axes and pads are far shorter
+_LONGEST_LIST = 1024  # Split's lengths may be this many; shapes, axes and pads are far shorter
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -52,7 +52,7 @@ def axes_of(axes: Sequence[int], rank: int) -> list[int]:
 
 
 def run_time_axes(axes: Sequence[Extent], rank: int) -> list[Expr]:
-    """Like `axes_of`, for axes that may arrive at run time."""
+    """Works like `axes_of`, for axes that may arrive at run time."""
     require(len(axes) <= rank, f"{len(axes)} axes are named, but the rank is {rank}")
     result: list[Expr] = []
     for axis in map(as_expr, axes):
@@ -113,7 +113,7 @@ def require_shape(x: Tensor, what: str, shape: Sequence[Extent]) -> None:
 
 
 def require_one_type(*operands: Tensor | None) -> None:
-    """For an operator that onnx has no schema of."""
+    """Checks that the operands have one type, for an operator that onnx has no schema of."""
     types = dict.fromkeys(str(x.dtype) for x in operands if x)
     require(len(types) <= 1, f"inputs of types {' and '.join(types)} must be of one type")
 
@@ -124,7 +124,7 @@ def require_choice(value: Item, what: str, choices: Sequence[Item]) -> None:
 
 
 def elements(x: Tensor) -> list[Expr]:
-    """Each element of a short tensor, in row-major order."""
+    """Returns each element of a short tensor, in row-major order."""
     count = fixed(x.size, f"the length of the operand {x.name!r}")
     if count > _LONGEST_LIST:
         raise InvalidModelError(f"the operand {x.name!r} is {x}, where a short list is needed")
@@ -149,7 +149,7 @@ def scalar_of(x: Tensor) -> Expr:
 
 
 def known_scalar(x: Tensor) -> Expr:
-    """As `scalar_of`, but a constant wherever folding can tell."""
+    """Works as `scalar_of`, but a constant wherever folding can tell."""
     constant_value(x)
     return scalar_of(x)
 
@@ -170,7 +170,7 @@ def require_each(x: Tensor, condition: Callable[[Expr], Expr], reason: str, stat
 
 
 def require_below(x: Tensor, limit: Extent, reason: str, status: Status = Status.INDEX_OUT_OF_RANGE) -> None:
-    """Each element is from 0 up to `limit`, exclusive."""
+    """Requires each element to be from 0 up to `limit`, exclusive."""
     require_each(x, lambda value: within(to_index(value), limit), reason, status)
 
 

@@ -118,7 +118,7 @@ class NodeContext:
         return tuple(shape)
 
     def extent(self, value: Extent, hint: int | None = None, capacity: Extent | None = None) -> Extent:
-        """One extent that may come from data. It gets a capacity, past which the C returns a status."""
+        """Defines one extent that may come from data. It gets a capacity, past which the C returns a status."""
         value = as_expr(value)
         if has_capacity(value):
             return define_extent(value)

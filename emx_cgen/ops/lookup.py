@@ -64,7 +64,7 @@ class Dictionary:
 
 
 def numbers_of(x: Tensor, numbers: Mapping[Any, int]) -> Tensor:
-    """For each element the number that it is the key of, or MISSING."""
+    """Returns, for each element, the number that it is the key of, or MISSING."""
     if not numbers or x.size == 0:
         return filled(x.shape, MISSING, INT32)
     with nest() as n:
@@ -72,5 +72,5 @@ def numbers_of(x: Tensor, numbers: Mapping[Any, int]) -> Tensor:
 
 
 def positions_in(x: Tensor, keys: Sequence[Any]) -> Tensor:
-    """Where each element is among the keys; the last place, if it is there twice."""
+    """Finds each element among the keys. One that is there twice gets the last place."""
     return numbers_of(x, {key: position for position, key in enumerate(keys)})

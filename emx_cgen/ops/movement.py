@@ -28,7 +28,7 @@ from emx_cgen.ir import (
 from emx_cgen.ops.broadcasting import broadcast_at
 from emx_cgen.ops.common import replaced, require_rank
 
-_MOST_PARTS = 16  # of one map; more are joined in rounds
+_MOST_PARTS = 16  # one map joins so many; more are joined in rounds
 
 
 def reshaped(x: Tensor, shape: Sequence[Extent]) -> Tensor:
@@ -57,7 +57,7 @@ def raveled(x: Tensor) -> Tensor:
 
 
 def unsqueezed(x: Tensor, axis: int, count: int = 1) -> Tensor:
-    """With `count` axes of extent 1 before `axis`, which may be the rank."""
+    """Returns the tensor with `count` axes of extent 1 before `axis`, which may be the rank."""
     return reshaped(x, (*x.shape[:axis], *[1] * count, *x.shape[axis:]))
 
 
@@ -84,7 +84,7 @@ def row_of(x: Tensor, position: Extent, dtype: DType | None = None) -> Tensor:
 
 
 def taken(x: Tensor, axis: int, length: Extent, source: Callable[[Expr], Extent]) -> Tensor:
-    """Along the axis, element k is that at `source(k)`."""
+    """Gathers along an axis: element k is the one at `source(k)`."""
     return compute(replaced(x.shape, axis, length), lambda *i: x[replaced(i, axis, as_expr(source(i[axis])))])
 
 

@@ -25,7 +25,7 @@ class Room:
     floor: int = 0  # no hint in the model makes less room than this
     least_assumed: int | None = None  # None while nothing rests on an assumption
     threshold: int = 0  # the largest number that the model compares a run-time extent or a loop's counter with
-    lost_branches: int = 0  # of If, which cannot run
+    lost_branches: int = 0  # the branches of If that cannot run
     guesses: dict[Origin, list[Caveat]] = field(default_factory=dict)  # the nodes that it limits, and their warnings
 
     def assume(self, hint: int | None = None) -> int:

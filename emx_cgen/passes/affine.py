@@ -94,7 +94,7 @@ class FixedPoint:
         return reads_only_constants(expr) and expr.variables <= self._extents.keys() and not expr.contains(Op.HELPER)
 
     def values(self, known: Expr) -> Array:
-        """With one dimension for each axis that it depends on."""
+        """Returns the values, with one dimension for each axis that it depends on."""
         if known not in self._values:
             self._values[known] = self._evaluate(known)
         return self._values[known]
@@ -146,7 +146,7 @@ class FixedPoint:
         return replace(value, error=value.error + error)
 
     def single(self, value: Affine, bits: int = 24) -> Affine:
-        """As one integer of at most so many bits, times a number, with no offset and no clipping."""
+        """Returns the form as one integer of at most so many bits, times a number, with no offset and no clipping."""
         if len(value.terms) == 1 and value.offset == 0 and not value.is_clipped:
             ((atom, weight),) = value.terms.items()
             if weight.is_const and self._reach(atom) <= 2**bits:

@@ -31,9 +31,9 @@ from emx_cgen.targets import FP, INT, Target
 from emx_cgen.targets.presets import Feature
 
 _MOST_ERROR = 0.125  # steps
-_MOST_WEIGHT = 2000  # of an expression
+_LARGEST_TREE = 2000  # a larger expression stays as it is
 _FAR = 2**20  # stands for the infinity that the maximum of nothing is
-_UNIT_BITS = 30  # of a softmax's exponentials and probabilities
+_UNIT_BITS = 30  # the fraction bits of a softmax's exponentials and probabilities
 
 
 def lower_quantized_work(graph: Graph, target: Target, numerics: Numerics) -> None:
@@ -58,7 +58,7 @@ def _inline_floats(graph: Graph) -> None:
             if isinstance(load, Load) and load.tensor in floats
         }
         result = rewrite.replace(expr, {load: producer.at(load.args) for load, producer in loads.items()})
-        if result.weight > _MOST_WEIGHT:
+        if result.tree_size > _LARGEST_TREE:
             return expr
         for producer in loads.values():
             reader.absorb(producer)

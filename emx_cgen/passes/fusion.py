@@ -17,7 +17,7 @@ from emx_cgen.ir.rewrite import is_costly, loads_in, moving, replace
 from emx_cgen.ir.scalar import cast
 from emx_cgen.ir.tensor import Load, Tensor
 
-_MOST_WEIGHT = 300  # of a fused expression: a larger one is slow to compile and hard to read
+_LARGEST_TREE = 300  # a larger fused expression is slow to compile and hard to read
 
 
 def fuse(graph: Graph) -> None:
@@ -63,7 +63,7 @@ def _reads(node: Map) -> Iterator[_Read]:
 
 
 def _row_reductions(node: Map) -> list[Expr]:
-    """Those that serve several elements, as a softmax's sum does its row."""
+    """Returns the reductions that serve several elements, as a softmax's sum serves its row."""
     loops = {axis for axis, extent in node.loops.items() if typical(extent) > 1}
     totals = [expr for expr in walk(node.body) if isinstance(expr, Reduce)] if node.body.contains(Op.REDUCE) else []
     inner = {axis for total in totals for axis in total.axes}
@@ -71,7 +71,7 @@ def _row_reductions(node: Map) -> list[Expr]:
 
 
 def _rows_of(producer: Map, node: Map, read: _Read) -> set[frozenset[Var]] | None:
-    """For each of the producer's row reductions, the reader's loops that it would then have to run in.
+    """Returns, for each of the producer's row reductions, the reader's loops that it would then have to run in.
 
     None if one would run more often than it does now. The reader's own loops can go in any order, but not those of its
     reductions, and nothing moves out of a guard.
@@ -96,7 +96,7 @@ def _only_widens(node: Map) -> bool:
     """Whether it only widens one operand, as dequantising does. That is cheaper to repeat than to store."""
     sources = [load for load in loads_in(node.body) if not load.tensor.is_constant]
     narrower = len(sources) == 1 and sources[0].dtype.bits < node.out.dtype.bits
-    return narrower and node.body.weight < 40 and not any(map(is_costly, walk(node.body)))
+    return narrower and node.body.tree_size < 40 and not any(map(is_costly, walk(node.body)))
 
 
 class _Fusion:
@@ -140,20 +140,20 @@ class _Fusion:
         """Inlines the producers that are worth it, and returns whether there were any."""
         inlined: dict[Expr, Expr] = {}
         producers: list[Map] = []
-        weight = node.body.weight
+        weight = node.body.tree_size
         rows = {frozenset(total.variables & node.loops.keys()) for total in _row_reductions(node)}
         for tensor, reads in self._reads_by_tensor(node).items():
             producer, home = self._producers[tensor]
             if not isinstance(producer, Map) or not self._pays(producer, reads, home is block):
                 continue
-            if not _only_moves(producer) and weight + producer.body.weight > _MOST_WEIGHT:
+            if not _only_moves(producer) and weight + producer.body.tree_size > _LARGEST_TREE:
                 continue
             # One order of the loops serves only one kind of row.
             added = _rows_of(producer, node, reads[0])
             if added is None or (added and len((rows | added) - {frozenset(), frozenset(node.loops)}) > 1):
                 continue
             rows |= added
-            weight += producer.body.weight
+            weight += producer.body.tree_size
             producers.append(producer)
             inlined.update((read.load, producer.at(read.load.args)) for read in reads)
         if not producers:
@@ -189,7 +189,7 @@ class _Fusion:
                 continue
             if len(reads) > 1 or tensor.dtype.bits <= 8 < node.out.dtype.bits:
                 continue  # keep a quantised result narrow
-            if producer.epilogue.weight + node.body.weight > _MOST_WEIGHT:
+            if producer.epilogue.tree_size + node.body.tree_size > _LARGEST_TREE:
                 continue
             if (index := _consumer_index(node, reads[0].load, producer)) is not None:
                 return self._merge(producer, node, reads[0].load, index)
@@ -215,7 +215,7 @@ class _Fusion:
 
 
 def _consumer_index(node: Map, load: Expr, producer: Contraction) -> Index | None:
-    """Which element of the map reads the element `producer.axes`, if the two correspond one to one."""
+    """Finds which element of the map reads the element `producer.axes`, if the two correspond one to one."""
     if node.out.size != producer.out.size:
         return None
     if ravel(load.args, producer.out.shape) is ravel(node.axes, node.out.shape):

@@ -25,7 +25,7 @@ class _Layouts:
         # C helpers, vector loads and kernels count on the strides of what they read.
         self._rigid = {load.tensor for load in loads if isinstance(load, Address) or load.dtype.lanes > 1}
         self._rigid.update(tensor for node in nodes if isinstance(node, Plan) for tensor in node.operands)
-        self._checks: dict[Tensor, Check | None] = {}  # of the copies that became aliases, for their readers
+        self._checks: dict[Tensor, Check | None] = {}  # the checks of the copies that became aliases, for their readers
         self._mentions = Counter(origin for node in nodes for origin in node.origins)
         self._writers: dict[Tensor, Node] = {}
         self._movable: set[Tensor] = set()  # written, and with nothing yet that counts on where its elements are

@@ -18,13 +18,14 @@ from emx_cgen.ir.tensor import Storage, Tensor
 
 _MOST_STORED = 2**16  # elements; a smaller mask costs little memory, and is faster to read than to compute
 _LEAST_EXPANSION = 16  # the size of a mask over that of each tensor that it is computed from
-_MOST_WEIGHT = 100  # of its formula
+_LARGEST_TREE = 100  # a mask with a larger formula is stored
 _COMPARISONS = Op.LESS, Op.LESS_EQUAL, Op.EQUAL, Op.NOT_EQUAL
 
 
 def write_out_masks(graph: Graph) -> None:
     """The maps that nothing reads any more are left for pruning."""
-    formulas: dict[Tensor, Map] = {}  # of positions and of much smaller tensors, with earlier formulas written out
+    # These rest on positions and much smaller tensors, with earlier formulas written out.
+    formulas: dict[Tensor, Map] = {}
     masks: dict[Tensor, Map] = {}
     for node in walk_nodes(graph.nodes):
         if isinstance(node, Attention):
@@ -49,7 +50,7 @@ def _written_out(expr: Expr, formulas: dict[Tensor, Map], reader: Node) -> Expr:
 
 
 def _is_cheap_expansion(node: Map) -> bool:
-    if node.out.is_pinned or node.body.weight > _MOST_WEIGHT:
+    if node.out.is_pinned or node.body.tree_size > _LARGEST_TREE:
         return False
     most = typical(node.out.size) // _LEAST_EXPANSION
     # A loop's state may have changed by the time that the mask is read.

@@ -45,7 +45,7 @@ class _Dequantized:
     zero: Expr
     scale: Expr
     scales: tuple[str, ...]  # in words
-    dtype: DType  # that it is rounded to
+    dtype: DType  # the type that it is rounded to
     allows_int8_input: bool = False
 
     def at(self, part: Expr, index: Sequence[Extent]) -> Expr:

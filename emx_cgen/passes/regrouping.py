@@ -26,10 +26,10 @@ _LARGEST_CODE = 128
 
 @dataclass(frozen=True)
 class WeightSizes:
-    """Of each channel's weights, or a guess for all if they arrive at run time."""
+    """The sizes of each channel's weights, or a guess for all if they arrive at run time."""
 
     response: Array  # the most that the sum can be, for inputs up to 1 or for 8-bit codes
-    least: Array  # of those that are not 0
+    least: Array  # the smallest weight that is not 0
     most: Array
 
 

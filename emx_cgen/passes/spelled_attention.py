@@ -22,10 +22,10 @@ from emx_cgen.ir.rewrite import at_index, loads_in, replace
 from emx_cgen.ir.tensor import Load, Tensor
 
 _TYPES = FLOAT32, FLOAT16
-_LONGEST_CHAIN = 16  # of maps between the first product and the Softmax
-_LARGEST_GROUP = 256  # of heads that share their keys
+_LONGEST_CHAIN = 16  # the most maps between the first product and the Softmax
+_LARGEST_GROUP = 256  # the most heads that share their keys
 
-Judge = Callable[[Attention, Tensor, Tensor], bool]  # of the node, given the results of the two products
+Judge = Callable[[Attention, Tensor, Tensor], bool]  # judges a node, given the results of the two products
 
 
 def recognise_attention(graph: Graph, numerics: Numerics, is_wanted: Judge) -> None:
@@ -117,7 +117,10 @@ class _Finder:
         return self._moved(weight, passed), False
 
     def _scores(self, load: Expr, reader: Node, depth: int) -> Iterator[_Scores]:
-        """Each way to see a load as a function of one element of a product. A bias may come from a product too."""
+        """Yields each way to see a load as a function of one element of a product.
+
+        A bias may come from a product too.
+        """
         if not isinstance(load, Load) or load.dtype not in _TYPES or any(i.reads for i in load.args):
             return
         node = self._writers.get(load.tensor)

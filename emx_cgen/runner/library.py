@@ -73,7 +73,7 @@ def aligned_zeros(size: int) -> Array:
 
 
 class Library:
-    """Each is loaded from a file of its own, so that no two share their weights' address or their seed."""
+    """A loaded model. Each comes from a file of its own, so that no two share their weights' address or their seed."""
 
     def __init__(self, program: Program, target: Target, options: BuildOptions) -> None:
         signature = program.signature
@@ -100,7 +100,10 @@ class Library:
             raise BuildError("the library refused its own weights")
 
     def fork(self) -> Library:
-        """One with the same weights and a seed of its own. Code that draws random numbers is loaded anew for that."""
+        """Returns a library with the same weights and a seed of its own.
+
+        Code that draws random numbers is loaded anew for that.
+        """
         other = copy.copy(self)
         other.seed = ctypes.c_uint64()
         if self._seed_address:
@@ -127,7 +130,7 @@ class Library:
         return status
 
     def error(self, status: int) -> StatusError:
-        """For the status of this thread's last call."""
+        """Returns the error for the status of this thread's last call."""
         return status_error(self._program, status, self._library.emx_failed_line())
 
 

@@ -45,7 +45,7 @@ class _SymbolInfo(ctypes.Structure):
 
 
 def _keep_openmp_runtime(library: ctypes.CDLL) -> None:
-    """Its idle threads would crash if it were unloaded with the last model that uses it."""
+    """Keeps the OpenMP runtime loaded. Its idle threads would crash if it went with the last model that uses it."""
     info, function = _SymbolInfo(), getattr(library, "omp_get_max_threads", None)
     if function is not None and ctypes.CDLL(None).dladdr(function, ctypes.byref(info)):
         _openmp_runtimes[info.path] = ctypes.CDLL(os.fsdecode(info.path))

@@ -26,7 +26,7 @@ def has_type_of(array: Array, tensor: Tensor) -> bool:
 
 
 def port_arrays(port: Port, value: Any) -> list[Array | None]:
-    """None stands for a tensor of an absent optional."""
+    """Returns the arrays of a port, where None stands for a tensor of an absent optional."""
     layout: PortLayout = port.layout or _TENSOR
     flag: list[Array | None] = [np.array(value is not None)] if layout.is_optional else []
     tensors = port.tensors[len(flag) :]

@@ -32,7 +32,7 @@ class LinkedSizes:
 
 
 def linked_sizes(program: Program, target: Target, options: BuildOptions) -> LinkedSizes:
-    """Of NAME, its static workspace, and all that it calls."""
+    """Returns the sizes of NAME, its static workspace, and all that it calls."""
     if not target.bare_metal:
         raise OptionError(f"sizes are measured for microcontrollers, not for {target.name}", "choose one with --target")
     toolchain = find_toolchain(target, options.for_measuring())

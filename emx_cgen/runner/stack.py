@@ -33,9 +33,10 @@ class _Function:
 
 
 def stack_bound(disassembly: str, stack_usage: str, entry: str, has_own_code: bool) -> int | None:
-    """From `objdump -d --no-show-raw-insn` and the files of -fstack-usage. None if some frame or callee is not known.
+    """Bounds the stack from `objdump -d --no-show-raw-insn` and the files of -fstack-usage.
 
-    Generated C and the math library jump through a register only within a function. The user's own code may leave so.
+    Returns None if some frame or callee is not known. Generated C and the math library jump through a register only
+    within a function. The user's own code may leave so.
     """
     functions = _functions(disassembly, has_own_code)
     starts = [function.start for function in functions]

@@ -55,7 +55,7 @@ def _as_stored(array: Array, tensor: Tensor) -> Array:
 def _parts(
     signature: Signature, state: bytearray, inputs: Sequence[Any], big_endian: bool
 ) -> Iterator[tuple[Tensor, Array]]:
-    """Each tensor of the state, with a view of the part of its memory that is in use."""
+    """Yields each tensor of the state, with a view of the part of its memory that is in use."""
     layout = signature.state
     assert layout
     dims = Exchange.of(signature, inputs, big_endian, bytes(state)).dims

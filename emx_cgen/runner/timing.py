@@ -42,7 +42,7 @@ class TimedModel:
         self.outputs: list[Any] = []
 
     def times(self) -> list[float]:
-        """One round, which also sets `outputs`: seconds a call for each batch, or seconds for each step."""
+        """Times one round, which also sets `outputs`: seconds a call for each batch, or seconds for each step."""
         with self._executable.finished_run(self._exchange.request()) as folder:
             self.outputs = self._exchange.results((folder / RESPONSE).read_bytes(), self._program)
             return [float(seconds) for seconds in np.fromfile(folder / _TIMES)]
@@ -52,7 +52,7 @@ class TimedModel:
 
 
 def time_calls(function: Callable[[], object]) -> float:
-    """One round of a Python function, measured as the C is."""
+    """Times one round of a Python function, measured as the C is."""
     times: list[float] = []
     calls, spent = 1, 0.0
     function()  # the others have had the caches since its last round
@@ -70,7 +70,9 @@ def time_calls(function: Callable[[], object]) -> float:
 
 
 def interleave(contenders: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
-    """Each one's median over rounds in which they take turns, so that a slow spell of the machine hits them alike."""
+    """Returns the median of each timer over rounds in which they take turns, so that a slow spell of the machine hits
+    them alike.
+    """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, one_round in contenders.items():

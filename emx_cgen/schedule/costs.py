@@ -15,14 +15,14 @@ from emx_cgen.targets import Target
 # Fitted to the MLPerf Tiny models on a Cortex-M4.
 _INTEGER_MAC, _FLOAT_MAC = 1.15, 2.0
 _INTEGER_RESULT, _FLOAT_RESULT = 30, 8  # an element's epilogue, and its share of the loops around it
-_CALL = 60  # of a layer or a slide, with the tests around it
+_CALL = 60  # the cost of calling a layer or a slide, with the tests around it
 _MOVED_BYTE = 0.7
 _MOST_WASTE = 0.2  # the share by which a band's partly filled tiles may add to a layer's work
 _CHAIN_WORDS = 4  # for each node and window. GCC 12 takes up to 3, for what it moves out of the chain's loop.
 
 
 def chain_stack_bytes(nodes: Iterable[Node], target: Target) -> int:
-    """By how much the chains enlarge the frame of NAME_run, estimated from above."""
+    """Returns by how much the chains enlarge the frame of NAME_run, estimated from above."""
     parts = max((len(node.body) + len(node.windows) for node in nodes if isinstance(node, Chain)), default=0)
     return parts * _CHAIN_WORDS * (4 if target.bare_metal else 8)
 

@@ -24,7 +24,7 @@ from emx_cgen.schedule.stretches import Stretch, Stretches
 from emx_cgen.schedule.sweeps import sweep_of
 from emx_cgen.targets import Target
 
-_LISTED_PLANS = 6  # that are placed only for the report
+_LISTED_PLANS = 6  # so many plans are placed only for the report
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Choice:
     """A plan whose buffers have been placed."""
 
     nodes: list[Node]
-    bytes: int  # of the workspace, and of the stack that its chains add
+    bytes: int  # the workspace, and the stack that its chains add
     extra_work: float = 0  # an estimate, as a share of the fastest plan's
 
 
@@ -123,7 +123,7 @@ class _Search:
         return plan_memory(trial, self._width, self._target.alignment)
 
     def placed(self, nodes: list[Node], cost: float = 0) -> Choice | None:
-        """None if an unbounded dimension decides the size."""
+        """Places the buffers of a plan. Returns None if an unbounded dimension decides the size."""
         if not (memory := self._memory(nodes)).is_static:
             return None
         size = memory.workspace_bytes(self._target.alignment) + chain_stack_bytes(nodes, self._target)

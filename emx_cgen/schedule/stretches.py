@@ -15,16 +15,16 @@ from emx_cgen.ir.tensor import Storage, Tensor
 from emx_cgen.memory.placing import Buffer
 from emx_cgen.schedule.costs import band_rows, banding_cost, sliding_cost
 from emx_cgen.schedule.sweeps import Sweep
-from emx_cgen.schedule.timing import Run, Timing, lead_for, window_for
+from emx_cgen.schedule.timing import SweepRun, Timing, lead_for, window_for
 
 _BAND_ROWS = (1, 2, 4, 8)  # higher bands need more memory, and fewer calls and slides
 _MOST_TICKS_FOR_A_BAND = 4
-_MOST_PARTNERS = 3  # of a chain's results, and of its operands, that are tried for its overlap
+_MOST_PARTNERS = 3  # so many results and operands of a chain are tried for its overlap
 
 
 @dataclass(frozen=True, eq=False)
 class Stretch:
-    steps: range  # of the plan that has no chains
+    steps: range  # steps in the plan that has no chains
     peak: int  # the bytes that are live at once
     least_peak: int  # the same, if the placement can use the overlap
     cost: float = 0
@@ -74,8 +74,8 @@ class Stretches:
         return Stretch(steps, peak, peak - saved, drift=overlap.lead if overlap else 0)
 
     def chains(self, sweeps: Sequence[Sweep], first_step: int) -> Iterator[Stretch]:
-        """Of neighbouring nodes. Those that would need as much as their layers do now are left out."""
-        run = Run(sweeps)
+        """Returns chains of neighbouring nodes. Those that would need as much as their layers do now are left out."""
+        run = SweepRun(sweeps)
         plain = [self.whole(first_step + n, None).peak for n in range(len(sweeps))]
         candidates = list(_connected(run))
         for rows in dict.fromkeys(tuple(band_rows(sweep, least) for sweep in sweeps) for least in _BAND_ROWS):
@@ -113,7 +113,7 @@ class Stretches:
         return Stretch(steps, peak, peak - saved, cost, plan, overlap.lead if overlap else 0)
 
 
-def _connected(run: Run) -> Iterator[tuple[int, int]]:
+def _connected(run: SweepRun) -> Iterator[tuple[int, int]]:
     """The start and stop of each stretch that cannot be parted without parting a tensor's writer from a reader.
 
     Any other would keep the windows of both its parts at once, to no purpose.

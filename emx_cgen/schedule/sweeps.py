@@ -41,7 +41,7 @@ class Sweep:
     """A node's work as `extent` rows."""
 
     node: Map | TiledPlan
-    axis: int  # of the result
+    axis: int  # the result's axis along which the rows lie
     extent: int
     reaches: tuple[Reach, ...]  # without the inputs and weights, which nothing writes
     reduction: Reduce | None = None  # if given, the rows are those of its outermost loop, and `axis` says nothing

@@ -35,7 +35,7 @@ class Cursor:
     last: int
 
 
-class Run:
+class SweepRun:
     """Neighbouring nodes that can each be cut into rows. Any stretch of them may become a chain."""
 
     def __init__(self, sweeps: Sequence[Sweep]) -> None:
@@ -77,7 +77,7 @@ class Run:
 class Timing:
     """A run with the rows of each node's band settled."""
 
-    def __init__(self, run: Run, rows: Sequence[int]) -> None:
+    def __init__(self, run: SweepRun, rows: Sequence[int]) -> None:
         self.run, self.rows = run, rows
         self.periods = [pace * height for pace, height in zip(run.paces, rows)]
         self.counts = [-(-sweep.extent // height) for sweep, height in zip(run.sweeps, rows)]
@@ -112,7 +112,7 @@ class Timing:
         return delays
 
     def beats(self, chain: range) -> dict[int, Beat]:
-        """From tick 0 on, in the longest tick that serves."""
+        """Returns the beats, from tick 0 on, in the longest tick that serves."""
         delays = self.delays(chain)
         start = min(delays.values())
         unit = math.gcd(*(self.periods[n] for n in chain), *(delay - start for delay in delays.values()))

@@ -33,7 +33,7 @@ class Core:
     loads: float = 1.7  # two are possible in each cycle, but no loop was seen to sustain them
     multiply_add_latency: float = 4  # in cycles; each sum waits for its last step, so no step is shorter
     # The rest are estimates, which only rank the tiles that the figures above leave level.
-    second_level_bytes: int = 128  # that arrive for each cycle which a step loses
+    second_level_bytes: int = 128  # the bytes that arrive for each cycle which a step loses
     load_cycles: float = 1 / 16  # among tiles with equal arithmetic, the one with fewer loads wins
     loop_cycles: float = 0.25  # for counting and branching in each step
     store_cycles: float = 2  # to finish one accumulator

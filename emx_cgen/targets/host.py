@@ -15,7 +15,7 @@ _CPU_INFO = Path("/proc/cpuinfo")
 
 
 def split_command(text: str) -> list[str]:
-    """Its words, as a POSIX shell finds them. Where paths are Windows's, a backslash escapes nothing."""
+    """Splits a command as a POSIX shell does. Where paths are Windows's, a backslash escapes nothing."""
     has_windows_paths = os.name == "nt" or re.search(r"(?:^|[\s\"'])[A-Za-z]:\\", text)
     words = shlex.shlex(text, posix=True)
     words.whitespace_split, words.commenters, words.escape = True, "", "" if has_windows_paths else "\\"
@@ -27,9 +27,9 @@ def compiler_command(text: str) -> list[str]:
 
 
 def host_cpu_flags(cc: str | None = None) -> frozenset[str]:
-    """Those of an x86 CPU, in lower case and without underscores, as "avx512vnni". Empty if nothing tells.
+    """Returns an x86 CPU's flags in lower case and without underscores, as "avx512vnni".
 
-    `compile` needs no C compiler, so Linux's own list stands in where none answers.
+    The set is empty if nothing tells. `compile` needs no C compiler, so Linux's own list stands in where none answers.
     """
     named = cc or os.environ.get("CC")
     answers = map(_native_macros, [named, *USUAL_COMPILERS] if named else USUAL_COMPILERS)
@@ -37,7 +37,7 @@ def host_cpu_flags(cc: str | None = None) -> frozenset[str]:
 
 
 def host_has_dot_products() -> bool:
-    """Of an AArch64 CPU, as far as Linux tells."""
+    """Whether an AArch64 CPU has dot products, as far as Linux tells."""
     return "asimddp" in _listed_flags("Features")
 
 

@@ -35,7 +35,7 @@ class Target:
     features: frozenset[Feature] = frozenset()  # kernels name the ones they need
     vector_bytes: int = 0  # width of GNU vectors; 0 keeps the code ISO C99
     registers: int = 16  # vector registers, or float registers where there are no vectors
-    alignment: int = 16  # of every buffer and weight
+    alignment: int = 16  # every buffer and weight starts at a multiple of this
     bare_metal: bool = False
     big_endian: bool = False
     has_doubles: bool = True  # float64 in hardware
@@ -47,7 +47,7 @@ class Target:
 
     @property
     def lanes(self) -> int:
-        """Of 32 bits, in one vector."""
+        """The number of 32-bit lanes in one vector."""
         return self.vector_bytes // 4
 
     def admits(self, *profiles: str) -> bool:

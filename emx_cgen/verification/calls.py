@@ -19,7 +19,7 @@ from emx_cgen.verification.references import Run, Values
 
 
 @dataclass(frozen=True)
-class Call:
+class ModelCall:
     inputs: Values  # without the state
     label: str = ""  # such as "at step 3"
     state: Values | None = None  # what it starts from; None goes on from the call before
@@ -41,14 +41,14 @@ class Wiring:
             for name, output in self.pairs.items()
         }
 
-    def call(self, run: Run, call: Call, state: Values) -> tuple[Values, Values, Values]:
+    def call(self, run: Run, call: ModelCall, state: Values) -> tuple[Values, Values, Values]:
         """The reference's feeds, its results and its next state. `state` is what the call before has left."""
         feeds = call.inputs | (state if call.state is None else call.state)
         results = run(feeds)
         state = self.next_state(feeds, results)
         return feeds, results | {output: state[name] for name, output in self.pairs.items()}, state
 
-    def play(self, run: Run, calls: Iterable[Call]) -> Iterator[tuple[Values, Values]]:
+    def play(self, run: Run, calls: Iterable[ModelCall]) -> Iterator[tuple[Values, Values]]:
         """The feeds and the results of each call, by a reference that is fed its own outputs."""
         state: Values = {}
         for call in calls:
@@ -56,7 +56,7 @@ class Wiring:
             yield feeds, results
 
     def play_c(
-        self, executable: Executable, compilation: Compilation, calls: Iterable[Call], with_state: bool = False
+        self, executable: Executable, compilation: Compilation, calls: Iterable[ModelCall], with_state: bool = False
     ) -> Iterator[tuple[bytes, Values]]:
         """The state before each call of the C, and its results. Those hold the next state if asked."""
         signature, big_endian = compilation.program.signature, compilation.target.big_endian

@@ -26,7 +26,7 @@ class Sample:
 
 
 def case_folder(path: Path) -> Path:
-    """Where the data.json of this test data would be."""
+    """Returns where the data.json of this test data would be."""
     return path if _set_folders(path) else path.resolve().parent
 
 

@@ -12,11 +12,11 @@ from emx_cgen.frontend.merged_decoders import cache_switches
 from emx_cgen.ir.evaluate import evaluate_extent
 from emx_cgen.protos import all_nodes
 from emx_cgen.runner.machines import machine_for
-from emx_cgen.verification.calls import Call
-from emx_cgen.verification.inputs import Maker, Style, Uses
+from emx_cgen.verification.calls import ModelCall
+from emx_cgen.verification.inputs import InputUses, Maker, Style
 from emx_cgen.verification.references import Run, Values, first_line, references
 from emx_cgen.verification.sizes import SizeFinder, Sizes
-from emx_cgen.verification.trials import Progress, Subject, Trial
+from emx_cgen.verification.trials import Candidate, Progress, Trial
 from emx_cgen.verification.variety import Variety
 
 # Where the search for sizes starts: a first axis, any other, and any other after a stream's first step.
@@ -32,22 +32,22 @@ _SPANS = ((-8, 8), (0, 1), (-0.125, 0.125), (2, 16), (0, 255), (-1000, 1000), (-
 class _Drawer:
     """Draws samples. A sample is one call, or a whole stream."""
 
-    def __init__(self, subject: Subject, seed: int, steps: int) -> None:
+    def __init__(self, subject: Candidate, seed: int, steps: int) -> None:
         self.subject, self._seed, self._steps = subject, seed, steps if subject.wiring.pairs else 1
         self.finder = SizeFinder(subject.compilation.program)
-        self._uses = Uses(subject.proto, subject.model.proto.graph.value_info)
+        self._uses = InputUses(subject.proto, subject.model.proto.graph.value_info)
         self._switches = cache_switches(subject.proto, subject.wiring.pairs) if subject.wiring.pairs else {}
 
     def sample(self, run: Run, start: tuple[int, int, int], style: Style, number: int) -> Trial:
-        """With the reference's results. It raises whatever the reference does."""
+        """Draws a sample with the reference's results. It raises whatever the reference raises."""
         subject, (batch, first, later) = self.subject, start
 
-        def call_at(step: int, state: Values) -> Call:
+        def call_at(step: int, state: Values) -> ModelCall:
             sizes = self.finder.near(batch, later, subject.grown(state)) if step else first_sizes
             inputs = self._inputs(sizes, Maker(self._uses, style, [self._seed, number, step]))
             inputs |= {name: np.full_like(inputs[name], on != bool(step)) for name, on in self._switches.items()}
             label = f"at step {step + 1}" if subject.wiring.pairs else f"in sample {number + 1}" * bool(number)
-            return Call(inputs, label, None if step else subject.first_state(sizes), is_reset=not step)
+            return ModelCall(inputs, label, None if step else subject.first_state(sizes), is_reset=not step)
 
         first_sizes = self.finder.near(batch, first, subject.first_lengths)
         return subject.run_reference(run, self._steps, call_at)
@@ -79,7 +79,7 @@ class _Drawer:
 
 
 def drawn_trial(
-    subject: Subject, runtime: str, seed: int, steps: int, progress: Progress, is_thorough: bool = True
+    subject: Candidate, runtime: str, seed: int, steps: int, progress: Progress, is_thorough: bool = True
 ) -> Trial:
     """The first inputs that both the reference and the C accept, and if `is_thorough` more until the outputs vary."""
     drawer = _Drawer(subject, seed, steps)

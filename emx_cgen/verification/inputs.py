@@ -33,11 +33,11 @@ class Style:
 
     pads: bool = True  # masks end in padding
     cautious: bool = False  # floats are positive, and integers are 0 or 1
-    span: tuple[float, float] | None = None  # of floats, in place of [-1, 1); integers then take another range too
+    span: tuple[float, float] | None = None  # the range of floats, in place of [-1, 1); integers change too
     has_stripes: bool = False  # neighbouring elements are alike
 
 
-class Uses:
+class InputUses:
     """What a graph does with the values of its inputs."""
 
     def __init__(self, model: onnx.ModelProto, hints: Sequence[onnx.ValueInfoProto]) -> None:
@@ -88,7 +88,7 @@ class Uses:
 
 
 class Maker:
-    def __init__(self, uses: Uses, style: Style, seed: Sequence[int]) -> None:
+    def __init__(self, uses: InputUses, style: Style, seed: Sequence[int]) -> None:
         self._uses, self._style = uses, style
         self._random = np.random.default_rng(seed)
 

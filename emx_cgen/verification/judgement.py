@@ -20,14 +20,14 @@ from emx_cgen.comparing.ulp import epsilon, is_float
 from emx_cgen.errors import NoReferenceError
 from emx_cgen.ir.dtypes import Array
 
-_FLOOR_EPSILONS = 256  # of the channel's largest value. Narrow floats are computed in float32, and get its epsilon.
+_FLOOR_EPSILONS = 256  # times the epsilon of the channel's largest value; narrow floats get that of float32
 _MARGIN = 3
 _SPARE_STEPS = 2  # how many elements of a channel may be one step off, though no run moved any
 _BAND_GAP = 6  # powers of two between elements that are never of one channel, as a mask and the scores under it
 _WIDE_CHANNEL = 8  # elements; a narrower one may hold nothing but sums that cancelled
 
 Results = Sequence[Mapping[str, Any]]  # the values of each call, by name
-_Place = tuple[int, str, str]  # of a tensor: the call, the value's name, and the path through sequences and maps
+_Place = tuple[int, str, str]  # a tensor's call, its value's name, and its path through sequences and maps
 _Channels = tuple[int, int | None]  # a band of sizes, and the axis that is kept
 
 

@@ -26,7 +26,9 @@ def peak_macs_per_second(options: BuildOptions) -> float:
 
 
 def onnxruntime_call(model: onnx.ModelProto, inputs: Sequence[Any]) -> Callable[[], object]:
-    """One thread, every optimisation, and tensors bound once, so that a call allocates and converts nothing."""
+    """Prepares a call with one thread, every optimisation, and tensors bound once, so that it allocates and converts
+    nothing.
+    """
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = settings.inter_op_num_threads = 1
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -51,7 +53,10 @@ def onnxruntime_call(model: onnx.ModelProto, inputs: Sequence[Any]) -> Callable[
 
 
 def openvino_call(model: onnx.ModelProto, inputs: Sequence[Any]) -> Callable[[], object]:
-    """In float32, with the inputs' own shapes. It runs on the calling thread, whose time is what is measured."""
+    """Prepares a call in float32, with the inputs' own shapes.
+
+    It runs on the calling thread, whose time is what is measured.
+    """
     import openvino
 
     core, feeds = openvino.Core(), {info.name: np.array(value) for info, value in zip(fed_inputs(model), inputs)}
@@ -65,7 +70,7 @@ def openvino_call(model: onnx.ModelProto, inputs: Sequence[Any]) -> Callable[[],
 
 
 def installed_peers() -> dict[str, Callable[[onnx.ModelProto, Sequence[Any]], Callable[[], object]]]:
-    """By their names. OpenVINO is no requirement of this package."""
+    """Returns the installed peers by name. OpenVINO is no requirement of this package."""
     return {"onnxruntime": onnxruntime_call} | (
         {"OpenVINO": openvino_call} if importlib.util.find_spec("openvino") else {}
     )

@@ -25,7 +25,7 @@ Builder = Callable[[onnx.ModelProto], Callable[[list[Any]], list[Any]]]  # compi
 
 
 @dataclass(frozen=True)
-class Layer:
+class NodeGroup:
     """The nodes from the nearest cuts to one tensor. Its writer comes last."""
 
     nodes: list[onnx.NodeProto]
@@ -102,9 +102,9 @@ class Cut:
 
         self._judge = Judge(self.wanted, lambda: self.wanted, nudged, lambda: interpreter.steps, layers.most_runs)
 
-    def layer_of(self, *names: str) -> Layer:
+    def layer_of(self, *names: str) -> NodeGroup:
         nodes = self._model.graph.node
-        return Layer(nodes_behind(list(names), nodes, set(self._given) - set(names)))
+        return NodeGroup(nodes_behind(list(names), nodes, set(self._given) - set(names)))
 
     def run(self, build: Builder) -> list[Values]:
         model, source, first = onnx.ModelProto(), self._model.graph, self._values[0]

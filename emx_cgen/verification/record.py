@@ -14,7 +14,7 @@ from emx_cgen.version import VERSION
 
 
 def build_record(compilation: Compilation, options: Options, build: BuildOptions | None) -> dict[str, Any]:
-    """Without `build`, nothing was built."""
+    """Describes the model, the options and the build. Without `build`, nothing was built."""
     import onnxruntime  # several distributions provide it, so only the module knows its version
 
     versions = {"emx-cgen": VERSION, "onnxruntime": onnxruntime.__version__, "python": platform.python_version()}

@@ -50,7 +50,9 @@ def load_reference(model: onnx.ModelProto, runtime: str) -> Run:
 
 
 def _onnxruntime(model: onnx.ModelProto) -> OnnxRuntime:
-    """Its fused kernels and its coarser ones round differently from the graph as written, so they stay off."""
+    """Loads the model with onnxruntime's fused and coarser kernels off, since they round differently from the graph as
+    written.
+    """
     model = with_unsigned_products(model)
     levels = [(a, a.i) for node in all_nodes(model.graph.node) for a in node.attribute if a.name == "accuracy_level"]
     for attribute, _ in levels:  # a copy of the model would double its weights

@@ -13,8 +13,8 @@ from emx_cgen.ir.expr import Expr, Reduce, Var, as_expr, derived_in, walk
 from emx_cgen.ir.graph import Check, walk_nodes
 from emx_cgen.ir.statements import Status
 
-_LARGEST = 2**16  # of one dimension
-_MOST_ELEMENTS = 2**24  # of one input
+_LARGEST = 2**16  # the largest size of one dimension
+_MOST_ELEMENTS = 2**24  # the most elements of one input
 
 Sizes = dict[Expr, int]
 
@@ -66,7 +66,7 @@ class SizeFinder:
                 costs = self._costs({dim: tried if dim in move else np.array([n]) for dim, n in sizes.items()})
                 if tried.size and costs.min() < cost:
                     best = tried[np.broadcast_to(costs == costs.min(), tried.shape)]
-                    distances = np.abs(np.log(best / max(sizes[move[0]], 1)) - 0.01)  # of two as near, the larger
+                    distances = np.abs(np.log(best / max(sizes[move[0]], 1)) - 0.01)  # the larger wins a tie
                     options.append((costs.min(), distances.min() * len(move), int(best[distances.argmin()]), move))
             if not options:
                 break

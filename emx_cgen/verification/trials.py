@@ -22,7 +22,7 @@ from emx_cgen.options import Options
 from emx_cgen.protos import fed_inputs, listed
 from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.marshal import Exchange
-from emx_cgen.verification.calls import Call, Wiring
+from emx_cgen.verification.calls import ModelCall, Wiring
 from emx_cgen.verification.data_sets import load_samples
 from emx_cgen.verification.references import Run, Values, first_line, reference_form, references
 from emx_cgen.verification.rounding import varying_names
@@ -37,14 +37,14 @@ Progress = Callable[[str], None]
 class Trial:
     """Calls, with what each should give and what the C gave."""
 
-    calls: list[Call] = field(default_factory=list)
+    calls: list[ModelCall] = field(default_factory=list)
     wanted: list[Values] = field(default_factory=list)
     got: list[Values] = field(default_factory=list)
-    source: str = ""  # of the inputs
+    source: str = ""  # where the inputs came from
     runtime: str = ""
     stored_in: str = ""  # where the wanted results come from, unless they are the runtime's
-    last_feeds: Values = field(default_factory=dict)  # of the last call, as the runtime took them
-    last_state: bytes = b""  # of the C, before the last call
+    last_feeds: Values = field(default_factory=dict)  # the last call's inputs, as the runtime took them
+    last_state: bytes = b""  # the C's state before the last call
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -53,7 +53,7 @@ class Trial:
 
     @property
     def last_inputs(self) -> list[Any]:
-        """As the C takes them."""
+        """Returns the last inputs as the C takes them."""
         return list(self.calls[-1].inputs.values())
 
     def extend(self, other: Trial) -> None:
@@ -63,7 +63,7 @@ class Trial:
         self.last_feeds, self.last_state = other.last_feeds, other.last_state
 
 
-class Subject:
+class Candidate:
     """A model, in the reference's form and as built C."""
 
     def __init__(self, source: Model, options: Options, compilation: Compilation, executable: Executable) -> None:
@@ -109,7 +109,7 @@ class Subject:
         for trial.last_state, results in self.wiring.play_c(self.executable, self.compilation, calls, with_state):
             trial.got.append(results)
 
-    def run_reference(self, run: Run, count: int, call_at: Callable[[int, Values], Call]) -> Trial:
+    def run_reference(self, run: Run, count: int, call_at: Callable[[int, Values], ModelCall]) -> Trial:
         """`call_at` gives each call, from its number and the state. A stream ends at its state's bound."""
         trial = Trial()
         state: Values = {}
@@ -121,14 +121,14 @@ class Subject:
         return trial
 
 
-def _shown(calls: Sequence[Call], number: int, runner: str, progress: Progress) -> Call:
+def _shown(calls: Sequence[ModelCall], number: int, runner: str, progress: Progress) -> ModelCall:
     if len(calls) > 1 and number % -(-len(calls) // _PROGRESS_STEPS) == 0:
         progress(f"{runner}, call {number + 1} of {len(calls)}")
     return calls[number]
 
 
 def stored_trial(
-    subject: Subject, path: Path, runtime: str, steps: int, inputs_only: bool, progress: Progress
+    subject: Candidate, path: Path, runtime: str, steps: int, inputs_only: bool, progress: Progress
 ) -> Trial:
     """Under --state, a sample that holds the state starts from it, and the others are the steps of one stream."""
     wiring, options, infos = subject.wiring, subject.options, fed_inputs(subject.source.proto)
@@ -139,16 +139,16 @@ def stored_trial(
     if len({bool(sample.outputs) for sample in samples}) > 1:
         lacking = next(sample.name for sample in samples if not sample.outputs)
         raise HarnessError(f"{lacking} in {path} has no outputs, but others do", "add them, or --test-data-inputs-only")
-    calls: list[Call] = []
+    calls: list[ModelCall] = []
     for sample in samples:
         inputs = {info.name: sample.inputs[info.name] for info in wiring.inputs}
         state = {name: sample.inputs[name] for name in wiring.pairs if name in sample.inputs}
         label = f"in {sample.name}" if samples[1:] else ""
         if state or calls or not wiring.pairs:
-            calls.append(Call(inputs, label, state or None))
+            calls.append(ModelCall(inputs, label, state or None))
         else:
             sizes = Exchange.of(subject.compilation.program.signature, list(inputs.values())).dims
-            calls.append(Call(inputs, label, subject.first_state(sizes), is_reset=True))
+            calls.append(ModelCall(inputs, label, subject.first_state(sizes), is_reset=True))
     if samples[0].outputs:
         wanted = [dict(sample.outputs) for sample in samples]
         for call, results in zip(calls, wanted):
@@ -162,7 +162,7 @@ def stored_trial(
         trial.warnings += [f"{path} lacks the outputs {listed(missing)}, which are not compared"] * bool(missing)
     else:
         if wiring.pairs and not samples[1:]:
-            calls += [Call(calls[0].inputs, f"at step {n + 1}") for n in range(1, steps)]
+            calls += [ModelCall(calls[0].inputs, f"at step {n + 1}") for n in range(1, steps)]
         trial = reference_trial(subject, calls, runtime, progress)
         if len(trial.calls) < len(samples):
             trial.warnings.append(
@@ -173,8 +173,8 @@ def stored_trial(
     return trial
 
 
-def reference_trial(subject: Subject, calls: list[Call], runtime: str, progress: Progress) -> Trial:
-    def call_at(runner: str, number: int, _: Values) -> Call:
+def reference_trial(subject: Candidate, calls: list[ModelCall], runtime: str, progress: Progress) -> Trial:
+    def call_at(runner: str, number: int, _: Values) -> ModelCall:
         return _shown(calls, number, runner, progress)
 
     problems: list[str] = []

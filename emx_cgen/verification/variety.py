@@ -42,14 +42,17 @@ class Variety:
 
 
 @dataclass(frozen=True)
-class Agreement:
+class ClassAgreement:
     output: str
     agreeing: int
     rows: int
 
 
-def top_class_agreement(got: Results, wanted: Results) -> Agreement | None:
-    """For the first output that holds one row of scores for each sample. Classes that tie are all on top."""
+def top_class_agreement(got: Results, wanted: Results) -> ClassAgreement | None:
+    """Measures the agreement for the first output that holds one row of scores for each sample.
+
+    Classes that tie are all on top.
+    """
     for name in wanted[0]:
         rows: list[bool] = []
         for results, expected in zip(got, wanted):
@@ -60,5 +63,5 @@ def top_class_agreement(got: Results, wanted: Results) -> Agreement | None:
                     scores, chosen = want.reshape(-1, *classes), x.reshape(-1, *classes).argmax(axis=1)
                     rows += (scores[np.arange(len(scores)), chosen] == scores.max(axis=1)).tolist()
         if rows:
-            return Agreement(name, sum(rows), len(rows))
+            return ClassAgreement(name, sum(rows), len(rows))
     return None

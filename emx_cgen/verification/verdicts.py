@@ -24,10 +24,10 @@ from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.toolchain import BuildOptions
 from emx_cgen.verification import operators
 from emx_cgen.verification.judgement import Finding, Judge, tensors_of
-from emx_cgen.verification.layers import Builder, Cut, Layer, Layers
+from emx_cgen.verification.layers import Builder, Cut, Layers, NodeGroup
 from emx_cgen.verification.references import Run, Values, first_line
 from emx_cgen.verification.rounding import Interpreter, Nudger, drawn_names, varying_names
-from emx_cgen.verification.trials import Progress, Subject, Trial, reference_trial
+from emx_cgen.verification.trials import Candidate, Progress, Trial, reference_trial
 from emx_cgen.verification.variety import Variety
 
 # Runs with other last bits. Where one tipped value moves many others, the C's noise is as large as each run's.
@@ -36,7 +36,7 @@ _HIDDEN_ERROR = 0.005  # a channel's mean error, over its size, that could be a 
 _VOID_ERROR = 0.1  # the same for a whole layer, past which nothing can be vouched for
 _FEW_NUMBERS = 32  # a quantised output with fewer different values is too blunt to show a small fault
 _MOST_LAYERED_CALLS = 4
-_QUICK_NODES, _QUICK_BYTES = 2000, 10**8  # of a model whose faults are traced to a node unasked
+_QUICK_NODES, _QUICK_BYTES = 2000, 10**8  # the largest model whose faults are traced unasked
 _LAYERS_LEVEL = "-Og"  # builds in half the time of -O2; an -O of the user's still wins
 _NO_LAYER = (
     "no layer by itself is further from {runtime} than rounding explains; check {stored}any limit that was stated, "
@@ -54,7 +54,7 @@ class Verdict:
     advice: str = "--per-node-accuracy finds the first node that diverges"
     noise: float = 0.0
     layers: int = 0  # how many were compared, each on the reference's inputs
-    blamed: Layer | None = None
+    blamed: NodeGroup | None = None
     warnings: list[str] = field(default_factory=list)
 
 
@@ -86,7 +86,7 @@ def builder_for(options: Options, build: BuildOptions) -> Builder:
 class Examiner:
     """Judges results of a trial's calls. What it learns of the reference serves any number of them."""
 
-    def __init__(self, subject: Subject, trial: Trial, progress: Progress = lambda _: None) -> None:
+    def __init__(self, subject: Candidate, trial: Trial, progress: Progress = lambda _: None) -> None:
         self._subject, self._trial, self._progress, self._proto = subject, trial, progress, subject.proto
         bodies = [self._proto.graph.node, *(function.node for function in self._proto.functions)]
         self._quantizes = any(operators.quantizes(node) for body in bodies for node in body)
@@ -124,7 +124,7 @@ class Examiner:
         return self._replay(lambda feeds: self._interpreter.nudged(feeds, nudge))
 
     def _layers(self, worst: int) -> Layers:
-        """For the worst call, and the first few others."""
+        """Returns the layers for the worst call, and the first few others."""
         calls = self._trial.calls
         worst = 0 if len(calls) <= _MOST_LAYERED_CALLS and not self._subject.wiring.pairs else worst
         if worst not in self._layers_at:
@@ -139,7 +139,7 @@ class Examiner:
         return self._layers_at[worst]
 
     def verdict(self, got: list[Values], criterion: Criterion | None, builder: Builder | None) -> Verdict:
-        """By a stated `criterion`, or else by the rule. Without a `builder`, only the outputs are compared."""
+        """Judges by a stated `criterion`, or else by the rule. Without a `builder`, only the outputs are compared."""
         trial = self._trial
         calls = [
             combine(
@@ -283,7 +283,10 @@ class Examiner:
                 verdict.blamed = _first_wrong(layers.at_each(verdict.blamed.nodes), builder) or verdict.blamed
 
     def node_accuracies(self, verdict: Verdict, criterion: Criterion | None, builder: Builder) -> list[NodeAccuracy]:
-        """In running order. A node's error includes what it inherits from those before it."""
+        """Returns each node's error, in running order.
+
+        A node's error includes what it inherits from those before it.
+        """
         cut = self._layers(verdict.worst_call).uncut()
         if not cut.exposed:
             return []
@@ -303,7 +306,7 @@ class Examiner:
         return accuracies
 
 
-def _first_wrong(cut: Cut, builder: Builder) -> Layer | None:
+def _first_wrong(cut: Cut, builder: Builder) -> NodeGroup | None:
     faults = cut.judge(cut.run(builder)).faults if cut.exposed else []
     return cut.layer_of(faults[0].name) if faults else None
 

@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 from support import floats, parse_model
 
-from emx_cgen.verification.inputs import Maker, Style, Uses
+from emx_cgen.verification.inputs import InputUses, Maker, Style
 
 SUMMING = "g (float[1, 4] x, float[1, 4] h) => (float[1, 4] y, float[1, 4] next) { next = Add(x, h) y = Mul(next, x) }"
 
@@ -189,7 +189,7 @@ def test_random_inputs_are_valid(style):
         a = Gather(words, ids) k = Cast<to = 7>(kinds) b = Gather<axis = 1>(table, k) c = Div(d, d) e = Log(p)
         q = QuantizeLinear(image, s, z) r = Reshape(p, shape) }"""
     model = parse_model(text, weights={"words": floats(1000, 2), "table": floats(9, 3)})
-    maker = Maker(Uses(model, ()), style, [1])
+    maker = Maker(InputUses(model, ()), style, [1])
     ids, mask, kinds, divisors, positive, image, shape = (
         maker.value(info.name, info.type, [dim.dim_value for dim in info.type.tensor_type.shape.dim])
         for info in model.graph.input

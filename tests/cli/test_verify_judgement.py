@@ -19,7 +19,7 @@ from emx_cgen.verification.drawing import drawn_trial
 from emx_cgen.verification.judgement import Judge
 from emx_cgen.verification.references import load_reference
 from emx_cgen.verification.rounding import Nudger
-from emx_cgen.verification.trials import Subject
+from emx_cgen.verification.trials import Candidate
 from emx_cgen.verification.verdicts import Examiner
 
 EXTERN = """#include "m.h"
@@ -54,7 +54,7 @@ def examined(model, steps=1, **options):
     options = Options.from_keywords(**options)
     compilation = compile_model(Model(model), options)
     executable = Executable(compilation.program, compilation.target, BuildOptions())
-    subject = Subject(Model(model), options, compilation, executable)
+    subject = Candidate(Model(model), options, compilation, executable)
     trial = drawn_trial(subject, "onnxruntime", 0, steps, lambda _: None)
     examiner = Examiner(subject, trial)
 

@@ -7,7 +7,7 @@ import pytest
 from emx_cgen.ir import INT8
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.schedule.sweeps import Reach, Sweep
-from emx_cgen.schedule.timing import Run, Timing, lead_for, window_for
+from emx_cgen.schedule.timing import SweepRun, Timing, lead_for, window_for
 
 WIDTH = 3  # elements in a row
 
@@ -43,7 +43,7 @@ def test_rows_are_written_before_they_are_read_and_stay_in_their_windows(seed):
     shapes = [(kernel := pick([1, 2, 3, 5]), pick([1, 1, 2, 3]), pick(range(kernel))) for _ in range(3)]
     shapes[seed % 3 + 1 : seed % 3 + 1] = [(3, 1, 1), (5, 1, 2), (1, None, 0)]
     tensors, sweeps = layers(shapes)
-    timing = Timing(Run(sweeps), [min(pick([1, 1, 2, 3, 4]), sweep.extent) for sweep in sweeps])
+    timing = Timing(SweepRun(sweeps), [min(pick([1, 1, 2, 3, 4]), sweep.extent) for sweep in sweeps])
     assert timing.run.earliest[-1] == 0
     beats = timing.beats(range(len(sweeps)))
     windows = {tensor: window_for(timing.cursors[tensor], beats) for tensor in tensors[1:-1]}
@@ -63,11 +63,11 @@ def test_rows_are_written_before_they_are_read_and_stay_in_their_windows(seed):
 
 def test_a_window_holds_no_more_rows_than_its_reader_needs():
     tensors, sweeps = layers([(1, 1, 0), (3, 1, 1), (5, 2, 2), (1, 1, 0)])
-    timing = Timing(Run(sweeps), [1] * 4)
+    timing = Timing(SweepRun(sweeps), [1] * 4)
     windows = [window_for(timing.cursors[tensor], timing.beats(range(4))) for tensor in tensors[1:-1]]
     assert [(window.size // WIDTH, window.is_brief) for window in windows] == [(3, False), (5, False), (1, True)]
 
 
 def test_readers_that_move_at_different_speeds_share_no_chain():
     _, sweeps = layers([(1, 1, 0), (3, 2, 1), (1, 1, 0), (1, None, 0)])
-    assert Run(sweeps).earliest[-1] > 0
+    assert SweepRun(sweeps).earliest[-1] > 0

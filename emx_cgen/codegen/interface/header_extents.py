@@ -9,21 +9,21 @@ from emx_cgen.codegen.helpers import find_helper
 from emx_cgen.codegen.lowering.widening import is_wide, widened, with_safe_divisors
 from emx_cgen.codegen.printing.expressions import Code, ExpressionPrinter
 from emx_cgen.ir.dtypes import INDEX, INT64
-from emx_cgen.ir.expr import Expr, Helper, Sum, Var, const, make, walk, written_weight
+from emx_cgen.ir.expr import Expr, Helper, Sum, Var, const, make, walk, written_size
 from emx_cgen.ir.index import polynomial
 from emx_cgen.ir.operations import Op
 from emx_cgen.limits import NARROW_INDEX_LIMIT
 
 _LONGEST_BOUND = 40  # a weight. It decides whether a parameter is an array or a pointer, so it is part of the API.
 _LONGEST_MACRO = 400
-_LONGEST_EXPANSION = 50_000  # of a macro, in which each maximum and minimum doubles its operands
+_LONGEST_EXPANSION = 50_000  # the limit for a macro, in which each maximum and minimum doubles its operands
 _PLAIN = (Op.CONST, Op.VAR, Op.SUM, Op.PRODUCT, Op.FLOORDIV, Op.FLOORMOD, Op.MAX, Op.MIN, Op.SELECT, Op.EQUAL, Op.LESS)
 _CHOICES = {Op.MAX: ("LARGER", ">"), Op.MIN: ("SMALLER", "<")}
 
 
 def array_bound(extent: Expr, dims: Mapping[Var, str], prefix: str) -> Code | None:
     """An extent in NAME's prototype, or None if it is too involved. It must not overflow, whatever the dims are."""
-    if written_weight(extent) > _LONGEST_BOUND:
+    if written_size(extent) > _LONGEST_BOUND:
         return None
     whole = with_safe_divisors(_written_out(extent))
     if any(step.op not in _PLAIN for step in walk(whole)):
@@ -42,7 +42,7 @@ def array_bound(extent: Expr, dims: Mapping[Var, str], prefix: str) -> Code | No
 
 def macro_body(extent: Expr, dims: Mapping[Var, str], prefix: str) -> Code | None:
     """A constant expression if its arguments are, or None if it would be too long."""
-    if written_weight(extent) >= _LONGEST_MACRO:
+    if written_size(extent) >= _LONGEST_MACRO:
         return None
     whole = with_safe_divisors(_written_out(extent))
     expansion: dict[Expr, int] = {}

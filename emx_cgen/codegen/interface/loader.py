@@ -140,7 +140,7 @@ def _checksum(file: bytes) -> tuple[int, int]:
 
 
 def _runs(signature: Signature, weights: Weights) -> list[tuple[int, int]]:
-    """Each offset in the file at which the elements change their size, and the new size."""
+    """Returns each offset in the file at which the elements change their size, and the new size."""
     runs: list[tuple[int, int]] = []
     for weight in weights.all:
         width = signature.element_bytes(weight.tensor.dtype)

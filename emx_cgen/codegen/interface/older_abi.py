@@ -63,7 +63,7 @@ class OlderAbi:
         return replace(parameter, tensor=dense_tensor(tensor.dtype, shape, tensor.name), extent_names={})
 
     def sizes_for(self, dims: dict[Var, int]) -> dict[Var, int]:
-        """Of the dimensions that only outputs name, such that those fit."""
+        """Returns sizes of the dimensions that only outputs name, such that those fit."""
         return {dim: evaluate_extent(capacity_of(held), dims) for dim, held in self._output_dims.items()}
 
     def _differing(self) -> list[Parameter]:
@@ -71,7 +71,7 @@ class OlderAbi:
         return [p for p in outputs if p.tensor.shape != self._outer[p.name].tensor.shape]
 
     def computed_extents(self) -> list[Expr]:
-        """Those that NAME works out from the dims."""
+        """Returns the extents that NAME works out from the dims."""
         return [as_expr(extent) for p in self._differing() for extent in p.tensor.shape if not is_run_time(extent)]
 
     @property

@@ -12,7 +12,7 @@ from emx_cgen.targets import Target
 IS_UNIX = "defined(__linux__) || defined(__unix__) || defined(__APPLE__)"
 IS_HOSTED = f"{IS_UNIX} || defined(_WIN32)"
 SMALL_WORKSPACE = 4096  # bytes that the stack of any thread on a hosted system can spare
-PARTS = 64  # of the static memory of a model with an unbounded dimension, so that smaller calls run side by side
+PARTS = 64  # with an unbounded dimension, static memory has so many parts, so that smaller calls run side by side
 
 _SWAP = """\
 /* Gives the word, and replaces it if it is `expected`. */

@@ -17,7 +17,7 @@ from emx_cgen.ir.graph import State
 from emx_cgen.ir.tensor import Tensor
 from emx_cgen.limits import MAX_STATIC_BYTES
 
-_ALIGNMENT = 16  # of each tensor within the state
+_ALIGNMENT = 16  # each tensor starts at a multiple of this within the state
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class StateLayout:
     held_dims: tuple[Var, ...]  # parameters that shape the state, such as a batch
     overwritten: tuple[Tensor, ...]  # the tensors whose present value a call may destroy
     initial: dict[Tensor, Array]  # as in `State`, with no axis along which the value only repeats
-    first_lengths: tuple[int, ...]  # of the growing extents, as a stream starts
+    first_lengths: tuple[int, ...]  # the growing extents as a stream starts
 
     @property
     def head_bytes(self) -> int:

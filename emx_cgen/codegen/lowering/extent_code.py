@@ -114,7 +114,7 @@ class ExtentCode:
         return statements
 
     def forget(self, changed: Iterable[Expr]) -> None:
-        """These run-time extents get other values, so what was derived from them is stale."""
+        """Forgets what was derived from these run-time extents, which get other values."""
         pending = list(changed)
         while pending:
             for user in self._users.pop(pending.pop(), ()):

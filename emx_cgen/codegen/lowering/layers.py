@@ -62,7 +62,11 @@ class _Outliner:
         return Invoke(function, step, dict(zip(parameters, [*map(passed.__getitem__, scalars), *arguments])))
 
     def _statements(self, node: Map | Nest | Check, bands: Bands | None, passed: dict[Var, Expr]) -> list[st.Statement]:
-        """Only a map's are flattened yet. That is costly for a nest, and needless if an equal one has a function."""
+        """Returns the layer's statements.
+
+        Only a map's are flattened here, since that is costly for a nest, and needless if an equal nest already has a
+        function.
+        """
         if isinstance(node, Check):
             return [st.If(~node.value, [st.Fail(node.status)])]
         if isinstance(node, Nest):

@@ -17,7 +17,7 @@ _DIVISION_HELPERS = {Op.FLOORDIV: "emx_floor_div64", Op.FLOORMOD: "emx_floor_mod
 
 
 def steps_of(expr: Expr) -> Iterator[Expr]:
-    """Each subexpression once, operands first, but nothing inside a subscript or a loop."""
+    """Yields each subexpression once, operands first, but nothing inside a subscript or a loop."""
     seen: set[Expr] = set()
 
     def visit(inner: Expr) -> Iterator[Expr]:

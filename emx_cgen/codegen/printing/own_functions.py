@@ -5,34 +5,34 @@ from __future__ import annotations
 from collections import Counter
 from functools import cache
 
-from emx_cgen.codegen.helpers import Definition
+from emx_cgen.codegen.helpers import HelperCode
 from emx_cgen.codegen.printing.expressions import Uses
 from emx_cgen.codegen.printing.literals import literal
 from emx_cgen.codegen.printing.statements import function_text, indented
 from emx_cgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType, vector_of
 from emx_cgen.ir.elementary import formula_of, parameter_names
-from emx_cgen.ir.elementary.terms import Step, Term, steps_of
+from emx_cgen.ir.elementary.terms import Primitive, Term, steps_of
 from emx_cgen.ir.operations import Op
 
 _TABLE = "emx_two_over_pi"
 _LONGEST = 48  # characters; a longer expression gets a variable
-_STEP_BYTES = 4  # of Thumb-2
+_STEP_BYTES = 4  # the size of one step in Thumb-2
 _OPERATORS = {
-    Step.ADD: "+",
-    Step.SUB: "-",
-    Step.MUL: "*",
-    Step.DIV: "/",
-    Step.LESS: "<",
-    Step.EQUAL: "==",
-    Step.AND: "&",
-    Step.OR: "|",
-    Step.SHIFT_LEFT: "<<",
-    Step.SHIFT_RIGHT: ">>",
+    Primitive.ADD: "+",
+    Primitive.SUB: "-",
+    Primitive.MUL: "*",
+    Primitive.DIV: "/",
+    Primitive.LESS: "<",
+    Primitive.EQUAL: "==",
+    Primitive.AND: "&",
+    Primitive.OR: "|",
+    Primitive.SHIFT_LEFT: "<<",
+    Primitive.SHIFT_RIGHT: ">>",
 }
 
 
 @cache
-def own_function(name: str, op: Op, dtype: DType) -> dict[str, Definition]:
+def own_function(name: str, op: Op, dtype: DType) -> dict[str, HelperCode]:
     """The definition of the function, and of the table that it reads if it has one."""
     result, lanes = formula_of(op, dtype.element), dtype.lanes
     printer = _Printer(result, parameter_names(op), lanes)
@@ -42,11 +42,11 @@ def own_function(name: str, op: Op, dtype: DType) -> dict[str, Definition]:
     lines: list[str] = []
     value = printer.text(result, lines, {})
     text = function_text([about, head], indented([*lines, f"return {_bare(value)};"]))
-    definitions = {name: Definition(text, tuple(printer.uses), True, code_bytes=_STEP_BYTES * len(steps_of(result)))}
-    for words in {term.detail for term in steps_of(result) if term.step is Step.LOOK_UP}:
+    definitions = {name: HelperCode(text, tuple(printer.uses), True, code_bytes=_STEP_BYTES * len(steps_of(result)))}
+    for words in {term.detail for term in steps_of(result) if term.step is Primitive.LOOK_UP}:
         rows = (" ".join(f"0x{word:08X}u," for word in words[n : n + 8]) for n in range(0, len(words), 8))
         table = [f"static const uint32_t {_TABLE}[] = {{", *indented(list(rows)), "};\n"]
-        definitions[_TABLE] = Definition("\n".join(table))
+        definitions[_TABLE] = HelperCode("\n".join(table))
     return definitions
 
 
@@ -59,7 +59,7 @@ def _bare(text: str) -> str:
 def _always_needed(term: Term) -> frozenset[Term]:
     """The terms that a term needs, whichever way its conditions go."""
     needs = [_always_needed(arg) for arg in term.args]
-    return frozenset({term}).union(*([needs[0], needs[1] & needs[2]] if term.step is Step.WHERE else needs))
+    return frozenset({term}).union(*([needs[0], needs[1] & needs[2]] if term.step is Primitive.WHERE else needs))
 
 
 class _Printer:
@@ -79,7 +79,7 @@ class _Printer:
         known = dict(outer)
         for term in self._order:
             if term not in known and (self._lanes > 1 or term in _always_needed(result)):
-                if term.step is Step.WHERE and self._lanes == 1:
+                if term.step is Primitive.WHERE and self._lanes == 1:
                     known[term] = self._choice(term, lines, known)
                 else:
                     known[term] = self._held(term, self._operation(term, [known[arg] for arg in term.args]), lines)
@@ -110,34 +110,34 @@ class _Printer:
         dtype, is_scalar, use = term.dtype, self._lanes == 1, self.uses.one
         suffix = ("f" if dtype is FLOAT32 else "") if is_scalar else f"_x{self._lanes}"
         match term.step:
-            case Step.OPERAND:
+            case Primitive.OPERAND:
                 return str(self._parameters[term.detail])
-            case Step.CONSTANT:
+            case Primitive.CONSTANT:
                 return _constant(term)
-            case Step.MUL | Step.DIV if dtype.is_float:
+            case Primitive.MUL | Primitive.DIV if dtype.is_float:
                 return f"{use(f'emx_unfused{suffix}')}({args[0]} {_OPERATORS[term.step]} {args[1]})"
-            case Step.ADD | Step.SUB if dtype is FLOAT64:
-                addend = _bare(args[1]) if term.step is Step.ADD else "-" + args[1]
+            case Primitive.ADD | Primitive.SUB if dtype is FLOAT64:
+                addend = _bare(args[1]) if term.step is Primitive.ADD else "-" + args[1]
                 return f"{use('emx_double_sum')}({_bare(args[0])}, {addend})"
-            case Step.NEG | Step.NOT:
-                return f"({'-' if term.step is Step.NEG else '!' if is_scalar else '~'}{args[0]})"
-            case Step.AND | Step.OR if dtype is BOOL and is_scalar:
+            case Primitive.NEG | Primitive.NOT:
+                return f"({'-' if term.step is Primitive.NEG else '!' if is_scalar else '~'}{args[0]})"
+            case Primitive.AND | Primitive.OR if dtype is BOOL and is_scalar:
                 return f"({args[0]} {_OPERATORS[term.step] * 2} {args[1]})"
-            case Step.FABS | Step.SQRT | Step.COPYSIGN | Step.WHERE:
-                name = "select" if term.step is Step.WHERE else term.step.name.lower()
+            case Primitive.FABS | Primitive.SQRT | Primitive.COPYSIGN | Primitive.WHERE:
+                name = "select" if term.step is Primitive.WHERE else term.step.name.lower()
                 spread = (
                     _bare(text)
-                    if is_scalar or arg.step is not Step.CONSTANT
+                    if is_scalar or arg.step is not Primitive.CONSTANT
                     else f"{use('emx_splat' + suffix)}({_bare(text)})"
                     for arg, text in zip(term.args, args)
                 )
                 return f"{use('emx_' * (not is_scalar) + name + suffix)}({', '.join(spread)})"
-            case Step.REINTERPRET if is_scalar:
+            case Primitive.REINTERPRET if is_scalar:
                 union = f"union {{ {self.c_type(term.args[0].dtype)} from; {self.c_type(dtype)} to; }}"
                 return f"((({union}){{{_bare(args[0])}}}).to)"
-            case Step.REINTERPRET | Step.CONVERT:
+            case Primitive.REINTERPRET | Primitive.CONVERT:
                 return f"(({self.c_type(dtype)}){args[0]})"
-            case Step.LOOK_UP:
+            case Primitive.LOOK_UP:
                 return f"(({dtype.c_type}){use(_TABLE)}[{_bare(args[0])}])"
         return f"({args[0]} {_OPERATORS[term.step]} {args[1]})"
 

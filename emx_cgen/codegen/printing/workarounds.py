@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from emx_cgen.codegen.helpers import Definition
+from emx_cgen.codegen.helpers import HelperCode
 from emx_cgen.targets import Feature, Target
 
 _GCC = "defined(__GNUC__) && !defined(__clang__)"
@@ -31,7 +31,7 @@ static __attribute__((noipa)) emx_string emx_string_from(const char *text)
 """
 
 
-def workarounds_for(target: Target) -> dict[str, Definition]:
+def workarounds_for(target: Target) -> dict[str, HelperCode]:
     is_any_machine = not target.features and not target.big_endian
     may_be_x86 = is_any_machine or (Feature.VECTOR in target.features and Feature.NEON not in target.features)
     layer = (
@@ -43,8 +43,8 @@ def workarounds_for(target: Target) -> dict[str, Definition]:
     layer["defined(__GNUC__)"] = "#define EMX_LAYER static __attribute__((noinline))\n"
     string = {_MISCOPIES_CONSTANTS: _STRING_ON_X86} if may_be_x86 else {}
     return {
-        "EMX_LAYER": Definition(_ABOUT_LAYERS + _first_of(layer, "#define EMX_LAYER static\n"), suits_small_ints=True),
-        "EMX_STRING": Definition(_first_of(string, "#define EMX_STRING(text) ((emx_string){text})\n"), ("emx_string",)),
+        "EMX_LAYER": HelperCode(_ABOUT_LAYERS + _first_of(layer, "#define EMX_LAYER static\n"), suits_small_ints=True),
+        "EMX_STRING": HelperCode(_first_of(string, "#define EMX_STRING(text) ((emx_string){text})\n"), ("emx_string",)),
     }
 
 

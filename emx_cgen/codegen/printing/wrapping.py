@@ -41,7 +41,7 @@ def _broken(line: str, is_directive: bool) -> list[str]:
 
 
 def _places(line: str) -> Iterator[tuple[int, tuple[int, int]]]:
-    """Where it may be broken, and how bad each break is."""
+    """Yields where it may be broken, and how bad each break is."""
     depth = 0
     for token in _TOKENS.finditer(line):
         depth += (token[0] in "([{") - (token[0] in ")]}")

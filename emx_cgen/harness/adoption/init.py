@@ -62,7 +62,7 @@ def write_project(root: Path, settings: Mapping[str, Any], harness: str, force: 
 
 
 def _without_runtime(url: str) -> str:
-    """Where pip finds DISTRIBUTION, given where it finds this project."""
+    """Returns where pip finds DISTRIBUTION, given where it finds this project."""
     address, _, fragment = url.partition("#")
     folder, _, file = address.rpartition("/")
     if file.startswith("emx_cgen_harness-") or "subdirectory=harness" in fragment:
@@ -79,7 +79,7 @@ def _holds(path: Path, text: str) -> bool:
 
 
 def own_requirement() -> str:
-    """Where pip got this package, down to the commit, and without any credentials."""
+    """Returns where pip got this package, down to the commit, and without any credentials."""
     origin = {"url": Path(__file__).parents[3].as_uri()}
     with suppress(metadata.PackageNotFoundError):
         origin = json.loads(metadata.distribution("emx-cgen").read_text("direct_url.json") or "null") or origin

@@ -82,7 +82,7 @@ class _Call:
             return self._outputs(computed)
 
     def _outputs(self, folder: Path) -> list[Any]:
-        """As many as it wrote, so that a missing or an extra one is a wrong result."""
+        """Reads as many outputs as the program wrote, so that a missing or an extra one is a wrong result."""
         declared = self._model.graph.output
         outputs: list[Any] = []
         while (path := folder / f"output_{len(outputs)}.pb").exists():

@@ -32,7 +32,10 @@ _UNSTABLE = [
 
 
 def clean_reason(message: str) -> str:
-    """All of the message but its backtraces. A very long one loses its middle, since causes stand first or last."""
+    """Returns all of the message but its backtraces.
+
+    A very long one loses its middle, since causes stand first or last.
+    """
     lines = [_cut(line, 2 * _WIDTH) for line in _without_backtraces(message)]
     telling = [line for line in lines if not _ONLY_A_PLACE.fullmatch(line)] or lines
     if len(telling) > _MOST_LINES:

@@ -40,7 +40,7 @@ class ServerBackend(CommandBackend):
             raise CommandError(message, message, refusal=status == "unsupported")
 
     def _exchange(self, server: subprocess.Popen[bytes], request: dict[str, str]) -> dict[str, Any] | None:
-        """None if the server ends without a reply."""
+        """Sends a request and returns the reply, or None if the server ends without one."""
         assert server.stdin and server.stdout
         with suppress(OSError):
             server.stdin.write(json.dumps(request).encode() + b"\n")

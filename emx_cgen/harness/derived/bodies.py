@@ -14,7 +14,10 @@ _FIRST_IR_WITH_FUNCTIONS = 8
 
 
 def expansions(model: onnx.ModelProto, schema: OpSchema) -> Iterator[onnx.ModelProto]:
-    """For a model of one node whose operands are all inputs. A version may have a body for each of several opsets."""
+    """Returns the function bodies' expansions for a model of one node whose operands are all inputs.
+
+    A version may have a body for each of several opsets.
+    """
     caller = onnx.ModelProto.FromString(model.SerializeToString())
     node = caller.graph.node[0]
     given = {attribute.name for attribute in node.attribute}

@@ -21,7 +21,7 @@ from emx_cgen.files import write_files
 from emx_cgen.harness.derived import store
 from emx_cgen.harness.derived.patterns import derive_patterns
 from emx_cgen.harness.derived.selection import derive
-from emx_cgen.harness.derived.store import Decided, Harvest, Node
+from emx_cgen.harness.derived.store import Decided, DecidedNode, Harvest
 from emx_cgen.harness.derived.witnesses import Engines
 from emx_cgen.harness.records.names import PATTERNS
 from emx_cgen.harness.suites.cells import live_schemas
@@ -29,15 +29,15 @@ from emx_cgen.harness.suites.cells import live_schemas
 _LAST_BITS = Tolerance(1e-6, 1e-12)  # by which another CPU may draw or compute an input differently
 
 
-def _difference(new: Node, old: Node) -> str:
+def _difference(new: DecidedNode, old: DecidedNode) -> str:
     """What differs, beyond the last bits that vary with the CPU."""
 
-    def structure(node: Node) -> list[Any]:
+    def structure(node: DecidedNode) -> list[Any]:
         graph = node.model.graph
         names = [tensor.name for tensor in graph.initializer]
         return [*node.model.opset_import, *node.model.functions, *graph.node, *graph.input, *graph.output, *names]
 
-    def operands(node: Node) -> list[Any]:
+    def operands(node: DecidedNode) -> list[Any]:
         return [*node.feeds, *map(numpy_helper.to_array, node.model.graph.initializer)]
 
     if structure(new) != structure(old) or not compare(operands(new), operands(old), _LAST_BITS).passed:

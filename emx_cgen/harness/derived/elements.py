@@ -74,7 +74,7 @@ def exactly(values: Array, name: str) -> Array:
 
 
 def rounded(values: Array, name: str) -> Array:
-    """As floats of another width, none of which may overflow."""
+    """Converts the values as floats of another width, none of which may overflow."""
     wide = values.astype(np.float64)
     narrow = array_of(name, wide)
     if np.any(np.isfinite(wide) != np.isfinite(narrow.astype(np.float64))):
@@ -118,7 +118,10 @@ def palette(name: str) -> Array:
 
 
 def painted(codes: Array, name: str) -> Array:
-    """Each code as a value of the palette. Code 0 is what an operator fills in itself: zero, or an empty string."""
+    """Returns each code as a value of the palette.
+
+    Code 0 is what an operator fills in itself: zero, or an empty string.
+    """
     indices = codes.astype(np.int64).ravel()
     values = palette(name)[(indices - 1) % len(palette(name))]
     if name == "float8_e8m0fnu" and not indices.all():

@@ -80,7 +80,7 @@ def _erf(x: Array) -> Array:
 
 
 def _gelu(seed: Seed) -> Formula:
-    """Both engines take the constants of its function body, which are float32."""
+    """Computes Gelu with the float32 constants of its function body, as both engines do."""
     if seed.attributes.get("approximate") == "tanh":
         return lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
     return lambda x: x / 2 * (1 + _erf(x / math.sqrt(2)))

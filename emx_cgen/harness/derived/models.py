@@ -19,7 +19,7 @@ from emx_cgen.protos import all_nodes
 # but the first are constants.
 USUAL, CONSTANT, WEIGHTS, DYNAMIC = "", "constant", "weights", "dynamic"
 _USUAL_OPSET = 13
-_PREVIEW_OPSET = 26  # which their function bodies and subgraphs are written for
+_PREVIEW_OPSET = 26  # the opset that their function bodies and subgraphs are written for
 
 
 def opset_for(seed: Seed) -> int:

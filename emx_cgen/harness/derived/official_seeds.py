@@ -30,7 +30,9 @@ _NEUTRAL: dict[str, dict[str, Any]] = {
 
 
 def official_seeds(operator: str) -> list[Seed]:
-    """Those with the fewest attributes and inputs first, and the smallest among them."""
+    """Returns the operator's official cases as seeds, first those with the fewest attributes and inputs, and the
+    smallest among them.
+    """
     seeds = [] if operator in _WRITTEN_ANEW else list(_seeds(operator))
     seeds = [seed for seed in seeds if _size(seed) <= _MOST_ELEMENTS] or seeds
     seeds.sort(key=lambda seed: (_is_degenerate(seed), len(seed.attributes) + len(seed.inputs), _size(seed)))
@@ -41,7 +43,7 @@ def official_seeds(operator: str) -> list[Seed]:
 
 
 def run_time_officials(operator: str) -> list[str]:
-    """Its official cases that feed a shape-like operand at run time."""
+    """Returns the operator's official cases that feed a shape-like operand at run time."""
     names = []
     for case in (case for case in official_cases() if case.group == operator and operator in SHAPE_LIKE):
         model, _ = load_official(case.name)

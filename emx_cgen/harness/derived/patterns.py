@@ -11,7 +11,7 @@ from onnx import numpy_helper, parser
 
 from emx_cgen.harness.derived.elements import Array, is_real, limits
 from emx_cgen.harness.derived.seeds import reals, whole
-from emx_cgen.harness.derived.store import Harvest, Node
+from emx_cgen.harness.derived.store import DecidedNode, Harvest
 from emx_cgen.harness.derived.tolerances import pattern_tolerance
 from emx_cgen.harness.derived.trials import Testimony, dissent
 from emx_cgen.harness.derived.witnesses import ENGINES, SPECIFICATION, Engines
@@ -23,7 +23,7 @@ _OPSET = 21
 
 
 def _blocks() -> Iterator[tuple[str, dict[str, str], str]]:
-    """Each pattern's name, settings and graph."""
+    """Yields each pattern's name, settings and graph."""
     source = (files(__package__) / "patterns.txt").read_text(encoding="utf-8")
     for block in re.split(r"^== ", source, flags=re.MULTILINE)[1:]:
         heading, _, graph = block.partition("\n")
@@ -63,7 +63,7 @@ def _parsed(graph_text: str, opset: int) -> tuple[onnx.ModelProto, list[Array], 
 
 
 def _in_float64(model: onnx.ModelProto, feeds: list[Array]) -> tuple[onnx.ModelProto, list[Array]] | None:
-    """For a graph in which float32 only approximates the real numbers."""
+    """Makes a float64 copy, for a graph in which float32 only approximates the real numbers."""
     bound = ("Cast", "QuantizeLinear", "DequantizeLinear", "Constant", "ConstantOfShape", "Resize", "If", "Loop")
     if model.functions or any(node.op_type in bound for node in all_nodes(model.graph.node)):
         return None
@@ -79,7 +79,7 @@ def _in_float64(model: onnx.ModelProto, feeds: list[Array]) -> tuple[onnx.ModelP
 
 
 def _with_outputs(model: onnx.ModelProto, outputs: list[Any], is_dynamic: bool) -> onnx.ModelProto:
-    """With its outputs declared; if dynamic, with the first axis of each input named after its extent."""
+    """Declares the model's outputs. If it is dynamic, the first axis of each input is named after its extent."""
     copy = onnx.ModelProto.FromString(model.SerializeToString())
     for info in fed_inputs(copy) if is_dynamic else ():
         for dim in info.type.tensor_type.shape.dim[:1]:
@@ -105,11 +105,13 @@ def derive_patterns(engines: Engines) -> Harvest:
         outputs = [value.astype(np.float32) if wide and value.dtype == np.float64 else value for value in outputs]
         tolerance = pattern_tolerance(outputs, int(settings.get("terms", 16)))
         if lines := dissent(testimonies, tolerance):
-            harvest.disputed[f"{PATTERNS}-{name}"] = Node("", _with_outputs(model, outputs, False), feeds)
+            harvest.disputed[f"{PATTERNS}-{name}"] = DecidedNode("", _with_outputs(model, outputs, False), feeds)
             harvest.testimony[f"{PATTERNS}-{name}"] = lines
             continue
         witnesses = tuple(sorted(testimony.witness for testimony in testimonies))
         for suffix in ("", "-dynamic")[: 1 + any(feed.ndim for feed in feeds)]:
             declared = _with_outputs(model, outputs, bool(suffix))
-            harvest.cases[f"{PATTERNS}-{name}{suffix}"] = [Node("", declared, feeds, outputs, tolerance, witnesses)]
+            harvest.cases[f"{PATTERNS}-{name}{suffix}"] = [
+                DecidedNode("", declared, feeds, outputs, tolerance, witnesses)
+            ]
     return harvest

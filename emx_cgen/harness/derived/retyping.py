@@ -91,7 +91,7 @@ def data_positions(seed: Seed) -> list[int]:
 
 
 def retyped(seed: Seed, name: str) -> Seed:
-    """With data of this type that is as close to the seed's as the type allows."""
+    """Returns the seed with data of this type that is as close to the seed's as the type allows."""
     inputs = list(seed.inputs)
     wanted = data_parameter(seed.schema).type_str
     for position in data_positions(seed):
@@ -135,7 +135,7 @@ def _declared(attribute: Any, name: str) -> Any:
 
 
 def output_types(seed: Seed) -> list[str | None]:
-    """For each output that is wanted, its type if the schema and the inputs decide it."""
+    """Returns the type of each wanted output, where the schema and the inputs decide it."""
     schema = seed.schema
     bound = {
         parameter_at(schema.inputs, position).type_str: name_of(tensors[0])

@@ -61,7 +61,7 @@ class Seed:
         return replace(self, label=label)
 
     def giving(self, *outputs: Any) -> "Seed":
-        """With results that were worked out from the specification."""
+        """Returns the seed with results that were worked out from the specification."""
         return replace(self, formula=lambda *inputs: outputs)
 
     @property
@@ -99,7 +99,7 @@ def tensors_in(value: Any) -> list[Array]:
 
 
 def reals(shape: tuple[int, ...], key: object = 0) -> Array:
-    """Of either sign, and none so small that a sum could lose it unnoticed.
+    """Draws numbers of either sign, and none so small that a sum could lose it unnoticed.
 
     The store draws large inputs again from this, so it must give the same bits everywhere. numpy's `uniform` does
     not, since its product and sum are fused on some CPUs.

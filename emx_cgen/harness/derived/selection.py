@@ -15,9 +15,9 @@ from emx_cgen.harness.derived.models import CONSTANT, DYNAMIC, USUAL, WEIGHTS, b
 from emx_cgen.harness.derived.official_seeds import official_seeds, run_time_officials
 from emx_cgen.harness.derived.recipes import recipes_for
 from emx_cgen.harness.derived.seeds import ATTRIBUTES, EDGES, PLAIN, SIZES, Seed, tensors_in
-from emx_cgen.harness.derived.store import Harvest, Node
+from emx_cgen.harness.derived.store import DecidedNode, Harvest
 from emx_cgen.harness.derived.titles import title
-from emx_cgen.harness.derived.trials import Court, Dispute, Finding
+from emx_cgen.harness.derived.trials import Court, Dispute, Testimonies
 from emx_cgen.harness.derived.witnesses import Engines
 from emx_cgen.harness.records.names import RUN_TIME
 from emx_cgen.harness.suites.cells import Cell, allowed_codes, data_parameter, live_schemas, type_name
@@ -29,7 +29,7 @@ _MAIN_TYPES = ("float32", "uint8", "int32", "int64", "bool", "string")  # the fi
 # Beside the main type, these get every attribute at the newest version.
 _SECOND_TYPES = ("float16", "float64", "int32", "uint8")
 _SECOND_TYPES_OF_MOVERS = ("string", "int4")
-_FOLDED_TYPES = ("float16", "int64", "uint8")  # and these get the edges as constants too
+_FOLDED_TYPES = ("float16", "int64", "uint8")  # these get the edges as constants too
 
 
 def case_name(cell: Cell, variant: str = "") -> str:
@@ -113,15 +113,15 @@ class _Operator:
         if not is_main and (cell.type in _FOLDED_TYPES or (is_bound and "Cast" in cell.operator)):
             self._pack(cell, CONSTANT, [*plain, *edges] if edges else [], CONSTANT)
 
-    def _findings(self, cell: Cell, schema: OpSchema, role: str, only_own: bool = False) -> Iterator[Finding]:
-        """With `only_own`, only the seeds that were written for this very version, or type."""
+    def _findings(self, cell: Cell, schema: OpSchema, role: str, only_own: bool = False) -> Iterator[Testimonies]:
+        """Tries the seeds. With `only_own`, it tries only those that were written for this very version or type."""
         is_newest = schema is live_schemas()[self._operator][-1]
         for seed in self._seeds:
             is_own = bool(seed.versions) if not is_newest else bool(seed.types) or retyping.own_type(seed) != "float64"
             if seed.role == role and (is_own or not only_own) and (found := self._hear(seed, cell, schema)):
                 yield found
 
-    def _varied(self, cell: Cell, schema: OpSchema, plain: Sequence[Finding]) -> list[Finding]:
+    def _varied(self, cell: Cell, schema: OpSchema, plain: Sequence[Testimonies]) -> list[Testimonies]:
         """Our own seeds, and each official one that tries something new."""
         used = {finding.seed.official.name for finding in plain if finding.seed.official}
         origins = [next(seed for seed in self._seeds if seed.official and seed.official.name == name) for name in used]
@@ -135,27 +135,29 @@ class _Operator:
                 findings.append(found)
         return findings
 
-    def _hear(self, seed: Seed, cell: Cell, schema: OpSchema) -> Finding | None:
+    def _hear(self, seed: Seed, cell: Cell, schema: OpSchema) -> Testimonies | None:
         outcome = self._court.hear(seed, schema, cell.type)
-        if isinstance(outcome, Finding) and not self._disputed.get(_question(seed), set()) <= set(outcome.witnesses):
+        if isinstance(outcome, Testimonies) and not self._disputed.get(_question(seed), set()) <= set(
+            outcome.witnesses
+        ):
             outcome = _DISPUTED  # a dissenter's silence, in a type that it lacks, settles nothing
         if isinstance(outcome, Dispute):
             self._reasons.append(_DISPUTED)
             if _question(seed) not in self._disputed:  # once is enough for all types and versions
                 name = case_name(cell, f"disputed{len(self._disputed) + 1}")
-                self.harvest.disputed[name] = Node("", outcome.model, outcome.feeds)
+                self.harvest.disputed[name] = DecidedNode("", outcome.model, outcome.feeds)
                 self.harvest.testimony[name] = outcome.testimony
             doubters = self._disputed.setdefault(_question(seed), set())
             if outcome.is_general and not doubters:
                 doubters.update(outcome.testimony)
         elif isinstance(outcome, str):
             self._reasons.append(outcome)
-        return outcome if isinstance(outcome, Finding) else None
+        return outcome if isinstance(outcome, Testimonies) else None
 
     def _pack(
-        self, cell: Cell, variant: str, findings: Sequence[Finding], form: str = USUAL, most: int = _NODES_IN_A_CASE
+        self, cell: Cell, variant: str, findings: Sequence[Testimonies], form: str = USUAL, most: int = _NODES_IN_A_CASE
     ) -> None:
-        groups: list[list[Finding]] = []
+        groups: list[list[Testimonies]] = []
         for finding in findings:
             if not _has_form(finding.seed, form):
                 continue
@@ -170,9 +172,9 @@ class _Operator:
                 raise HarnessError(f"two nodes of {name} are called {twins[0]}", "tell them apart with Seed.testing")
 
 
-def _node(found: Finding, data_type: str, form: str) -> Node:
+def _node(found: Testimonies, data_type: str, form: str) -> DecidedNode:
     model, feeds = build(found.seed, data_type, found.outputs, form)
-    return Node(title(found.seed, data_type), model, feeds, found.outputs, found.tolerance, found.witnesses)
+    return DecidedNode(title(found.seed, data_type), model, feeds, found.outputs, found.tolerance, found.witnesses)
 
 
 def _why_no_seed(cell: Cell) -> str:
@@ -193,7 +195,7 @@ def _has_form(seed: Seed, form: str) -> bool:
     return form == USUAL or constant_positions(seed, form) != usual
 
 
-def _may_share(one: Finding, other: Finding) -> bool:
+def _may_share(one: Testimonies, other: Testimonies) -> bool:
     a, b = one.tolerance, other.tolerance
     pairs = (a.rtol, b.rtol), (a.atol, b.atol)
     return a.signed_zeros == b.signed_zeros and all(max(pair) <= _TOLERANCE_SPREAD * min(pair) for pair in pairs)

@@ -38,7 +38,7 @@ class OldOnnxError(HarnessError):
 
 
 @dataclass(frozen=True)
-class Node:
+class DecidedNode:
     """A model of one node, or a pattern, with its data. A disputed one has no outputs."""
 
     tests: str  # a name that says what it tests
@@ -53,8 +53,8 @@ class Node:
 class Harvest:
     """All that was decided about one operator."""
 
-    cases: dict[str, list[Node]] = field(default_factory=dict)
-    disputed: dict[str, Node] = field(default_factory=dict)
+    cases: dict[str, list[DecidedNode]] = field(default_factory=dict)
+    disputed: dict[str, DecidedNode] = field(default_factory=dict)
     testimony: dict[str, dict[str, str]] = field(default_factory=dict)  # on each disputed node
     unjudged: dict[str, str] = field(default_factory=dict)  # the reason for each cell
     run_time_officials: list[str] = field(default_factory=list)  # the official cases that feed a shape-like operand
@@ -95,7 +95,7 @@ def packed(harvest: Harvest) -> bytes:
     def side(items: Sequence[Any], declared: Sequence[onnx.ValueInfoProto]) -> list[int]:
         return [number(values.encode(value, info.type), value) for value, info in zip(items, declared)]
 
-    def row(node: Node) -> dict[str, Any]:
+    def row(node: DecidedNode) -> dict[str, Any]:
         bare = onnx.ModelProto.FromString(node.model.SerializeToString())
         del bare.graph.initializer[:]
         constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in node.model.graph.initializer}
@@ -144,7 +144,7 @@ class Decided:
         sums = [[self._checksum(number) for number in some] for some in numbers]
         return digest(sums, list(row["constants"]), row["tolerance"])
 
-    def node(self, row: dict[str, Any]) -> Node:
+    def node(self, row: dict[str, Any]) -> DecidedNode:
         model = onnx.ModelProto.FromString(self._blob(row["model"]))
         graph = model.graph
         for name, number in row["constants"].items():
@@ -159,7 +159,7 @@ class Decided:
             [values.decode(self._blob(number), info.type) for number, info in zip(row[key], declared)]
             for key, declared in (("feeds", fed_inputs(model)), ("outputs", list(graph.output)))
         )
-        return Node(row["tests"], model, feeds, outputs or None, tolerance_of(row), tuple(row["witnesses"]))
+        return DecidedNode(row["tests"], model, feeds, outputs or None, tolerance_of(row), tuple(row["witnesses"]))
 
     def _checksum(self, number: int) -> str:
         entry = self._layout[number]

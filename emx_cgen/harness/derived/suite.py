@@ -33,7 +33,10 @@ def operators() -> list[str]:
 
 
 def operators_matching(keyword: str) -> list[str]:
-    """Those that pytest's -k may select. Any may be, unless it is one word that only an operator's name can hold."""
+    """Returns the operators that pytest's -k may select.
+
+    That is all of them, unless it is one word that only an operator's name can hold.
+    """
     word = operator_of(keyword.lower())
     elsewhere = f"{_OTHER_WORDS} {' '.join(map(type_name, onnx.helper.get_all_tensor_dtypes()))}"
     if not re.fullmatch(r"[a-z][\w.-]*", keyword.lower()) or word.rstrip("0123456789") in elsewhere:
@@ -42,7 +45,7 @@ def operators_matching(keyword: str) -> list[str]:
 
 
 def operator_of(name: str) -> str:
-    """Whose case this would be."""
+    """Returns the operator that a case of this name would belong to."""
     return name.partition("-")[0]
 
 
@@ -70,7 +73,7 @@ def feeds_shapes(name: str, operator: str) -> bool:
 
 
 def open_questions(operator: str) -> dict[str, dict[str, Any]]:
-    """Its `unjudged` cells with their reasons, and its `disagreements` with their testimony."""
+    """Returns an operator's `unjudged` cells with their reasons, and its `disagreements` with their testimony."""
     index = _decided(operator).index
     return {"unjudged": index["unjudged"], "disagreements": index["testimony"]}
 

@@ -27,7 +27,7 @@ _TOO_FEW = "fewer than two witnesses can compute it"
 
 
 @dataclass(frozen=True)
-class Finding:
+class Testimonies:
     """A node whose result is known."""
 
     seed: Seed
@@ -53,7 +53,7 @@ class Testimony:
 
 
 def widened(outputs: Sequence[Any]) -> list[Any]:
-    """With all numbers in one type, so that witnesses compare by value."""
+    """Returns the values with all numbers in one type, so that witnesses compare by value."""
 
     def widen(tensor: Any) -> Any:
         if tensor.dtype == object and any(isinstance(item, str | bytes) for item in tensor.flat):
@@ -97,10 +97,10 @@ def _difference(other: Testimony, first: Testimony, tolerance: Tolerance, cause:
 class Court:
     def __init__(self, engines: Engines) -> None:
         self._engines = engines
-        self._moved: dict[tuple[Seed, int], Finding | Dispute | str | None] = {}
+        self._moved: dict[tuple[Seed, int], Testimonies | Dispute | str | None] = {}
         self._vouched: dict[tuple[Seed, str], bool] = {}
 
-    def hear(self, seed: Seed, schema: OpSchema, data_type: str) -> Finding | Dispute | str | None:
+    def hear(self, seed: Seed, schema: OpSchema, data_type: str) -> Testimonies | Dispute | str | None:
         """Text is the reason why the result is not known. None means that the seed does not apply."""
         if not retyping.holds_for(seed, data_type) or (seed.versions and schema.since_version not in seed.versions):
             return None
@@ -112,13 +112,13 @@ class Court:
                 outcome = self._hear(seed, typed, schema, data_type)
         except OpenValueError as error:
             return str(error)
-        if not isinstance(outcome, Finding):
+        if not isinstance(outcome, Testimonies):
             return outcome
         if not _is_valid(outcome, data_type):
             return "onnx's own checker rejects the node"
         return self._hear_body(outcome, data_type)
 
-    def _hear_body(self, found: Finding, data_type: str) -> Finding | Dispute:
+    def _hear_body(self, found: Testimonies, data_type: str) -> Testimonies | Dispute:
         """A backend that expands the standard's function body must pass, so the body runs in the node's own type.
 
         It never counts towards two witnesses, since an engine may have run that very body for its own answer.
@@ -140,12 +140,12 @@ class Court:
             found = replace(found, tolerance=met[0], witnesses=tuple(sorted({*found.witnesses, BODY})))
         return found
 
-    def _hear_moves(self, seed: Seed, schema: OpSchema, data_type: str) -> Finding | Dispute | str | None:
+    def _hear_moves(self, seed: Seed, schema: OpSchema, data_type: str) -> Testimonies | Dispute | str | None:
         """The witnesses say where each element goes, which holds for every type."""
         coded = retyping.coded(seed)
         if (key := (seed, schema.since_version)) not in self._moved:
             self._moved[key] = self._hear(seed, coded, schema, "float32", moves=True)
-        if not isinstance(found := self._moved[key], Finding):
+        if not isinstance(found := self._moved[key], Testimonies):
             return found
         if (node := restamped(retyping.painted(coded, data_type), schema)) is None:
             return None
@@ -153,11 +153,11 @@ class Court:
         def paint(tensor: Any) -> Any:
             return elements.painted(tensor, data_type) if tensor.dtype == np.float32 else tensor
 
-        return Finding(node, [map_tensors(paint, value) for value in found.outputs], EXACT, found.witnesses)
+        return Testimonies(node, [map_tensors(paint, value) for value in found.outputs], EXACT, found.witnesses)
 
     def _hear(
         self, seed: Seed, typed: Seed, schema: OpSchema, data_type: str, moves: bool = False
-    ) -> Finding | Dispute | str | None:
+    ) -> Testimonies | Dispute | str | None:
         if (node := restamped(typed, schema)) is None:
             return None
         as_is = moves or retyping.is_bound_to_type(seed)
@@ -184,12 +184,12 @@ class Court:
         if narrowest == "float64" and not _is_known_in_float64(node, testimonies):
             narrowest = "float32"
         tolerance = EXACT if moves else tolerance_for(node, outputs, narrowest)
-        return Finding(node, outputs, replace(tolerance, signed_zeros=seed.signed_zeros), tuple(sorted(witnesses)))
+        return Testimonies(node, outputs, replace(tolerance, signed_zeros=seed.signed_zeros), tuple(sorted(witnesses)))
 
     def _by_engine(
         self, engine: str, typed: Seed, schema: OpSchema, carriers: list[str], data_type: str
     ) -> list[Testimony]:
-        """At the cell's version if the engine can, or else at another that says the same."""
+        """Asks the engine at the cell's version if the engine can, or else at another that says the same."""
         for version in [schema, *(s for s in reversed(live_schemas()[typed.operator][-2:]) if s is not schema)]:
             allowed = allowed_codes(data_parameter(version))
             for carrier in (name for name in carriers if CODES[name] in allowed):
@@ -271,7 +271,7 @@ def _is_known_in_float64(node: Seed, testimonies: Sequence[Testimony]) -> bool:
     return agrees and not {"stash_type", "softmax_precision"} & node.schema.attributes.keys()
 
 
-def _is_valid(finding: Finding, data_type: str) -> bool:
+def _is_valid(finding: Testimonies, data_type: str) -> bool:
     """Whether onnx accepts the node in this cell, and infers nothing that contradicts its results."""
     try:
         onnx.checker.check_model(build(finding.seed, data_type, finding.outputs)[0], full_check=True)

@@ -96,7 +96,7 @@ def _require(holds: Any) -> None:
 
 
 def _respelt(seed: Seed, version: int) -> Seed:
-    """With what an older version says in other words."""
+    """Returns the node with what an older version says in other words."""
     inputs, attributes = list(seed.inputs), dict(seed.attributes)
 
     def predates(change: int) -> bool:
@@ -122,7 +122,7 @@ def _respelt(seed: Seed, version: int) -> Seed:
             inputs[1:3] = [np.zeros(0, np.float32) if value is None else value for value in inputs[1:3]]
         case "Split" if predates(18):
             _require(inputs[0].shape[attributes.get("axis", 0)] % attributes.pop("num_outputs", 1) == 0)
-            if version == 1:  # whose second input is of the data's type, and whose axis has no default
+            if version == 1:  # the second input then has the data's type, and the axis has no default
                 attributes.setdefault("axis", 0)
                 attributes.update({"split": inputs.pop().tolist()} if seed.input(1) is not None else {})
         case "Cast" if predates(6):

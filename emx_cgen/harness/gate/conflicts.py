@@ -53,7 +53,7 @@ def _conflicts(folder: Path) -> list[dict[str, bytes]]:
 
 
 def _merge(base: Any, ours: Any, theirs: Any, name: str, disputed: list[str]) -> Any:
-    """Each side's changes, where None stands for what is absent."""
+    """Merges each side's changes, where None stands for what is absent."""
     if ours == theirs or theirs == base:
         return ours
     if ours == base:

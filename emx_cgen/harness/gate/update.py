@@ -115,7 +115,9 @@ def apply_run(expectations: Expectations, run: Run) -> None:
 
 
 def _within_taken_up(run: Run, expectations: Expectations) -> Run:
-    """Without the derived operators of which nothing ever ran, so that a project of a few operators has a few files."""
+    """Returns the expectations without the derived operators of which nothing ever ran, so that a project of a few
+    operators has a few files.
+    """
     ran = run.results.keys() | run.skipped.keys()
     taken = {*expectations.all_cases().values(), *(group for name, group in run.catalogue.items() if name in ran)}
     catalogue = {name: group for name, group in run.catalogue.items() if group in taken or suite_of(group) != DERIVED}
@@ -154,7 +156,7 @@ def _note_gaps(expectations: Expectations, run: Run) -> None:
 
 
 def brief(entry: Entry) -> Entry:
-    """Without what the main entry already says about the model."""
+    """Returns the entry without what the main entry already says about the model."""
     facts = replace(entry, opset=None, ops=(), types=(), tolerance=(), witnesses=(), fingerprint="")
     facts = replace(facts, nodes={name: replace(node, witnesses=()) for name, node in entry.nodes.items()})
     return replace(facts, cells=entry.cells if entry.stamped else (), max_abs_error=entry.max_abs_error or None)

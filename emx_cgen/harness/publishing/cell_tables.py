@@ -34,7 +34,7 @@ def totals(coverage: Coverage) -> list[str]:
 
 
 def versions_and_types(coverage: Coverage, columns: int) -> list[str]:
-    """With the first `columns` subjects."""
+    """Renders the table of versions and types, with the first `columns` subjects."""
     ledger, rows = coverage.ledger, []
     for operator, cells in groupby(coverage.cells, lambda cell: cell.operator):
         alike: dict[tuple[str, ...], list[int]] = defaultdict(list)

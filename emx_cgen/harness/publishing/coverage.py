@@ -27,7 +27,7 @@ RULE = (
 
 
 def state_of(statuses: Iterable[str]) -> str:
-    """Of a cell, or of anything else that these statuses of cases stand for."""
+    """Returns the state of a cell, or of anything else that these statuses of cases stand for."""
     present = set(statuses)
     if present & {"fail", "error", "flaky"}:
         return "failed"
@@ -92,7 +92,7 @@ class Coverage:
         return Counter(self.states[column].values())
 
     def figures(self) -> dict[str, int]:
-        """For the main backend and target."""
+        """Returns the figures for the main backend and target."""
         return {"cells": len(self.cells), "judged": len(self.judged), "passed": self.counts(0)["passed"]}
 
     def remark(self) -> str:

@@ -51,7 +51,7 @@ class Row:
         return list(dict.fromkeys([*known, *(name for entry in self.results for name in entry.nodes)]))
 
     def statuses(self, column: int) -> set[str]:
-        """Those of all its nodes."""
+        """Returns the status of each of the case's nodes."""
         return {verdict.status for verdict in self.results[column].verdicts(self.name).values()}
 
     @property
@@ -82,7 +82,7 @@ class Ledger:
         self.knows_all_cases = bool(expectations.unrecorded) or any(row.main.fingerprint for row in self.rows)
 
     def label(self, subject: Subject) -> str:
-        """With the backend's version."""
+        """Returns the column's title, with the backend's version."""
         return str(Subject(self.expectations.backend_label(subject), subject.target))
 
     def short_label(self, subject: Subject) -> str:

@@ -35,7 +35,7 @@ def page_data(coverage: Coverage) -> dict[str, Any]:
         return results[entry.status, ulp, error, entry.stage, reasons[entry.reason], link, entry.stamped, widened]
 
     def nodes(row: Row) -> list[list[Any]]:
-        """Each node's name and, where a column tells the nodes apart, its results."""
+        """Returns each node's name and, where a column tells the nodes apart, its results."""
         differ = any(entry.nodes for entry in row.results)
         return [[titles[name], *(result(entry.node(name)) for entry in row.results if differ)] for name in row.nodes]
 

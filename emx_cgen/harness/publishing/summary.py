@@ -58,7 +58,7 @@ def totals(ledger: Ledger) -> list[dict[str, Any]]:
 
 
 def node_totals(ledger: Ledger) -> list[Counter[str]]:
-    """For each subject, the statuses of the nodes of the derived cases. A pattern counts as one node."""
+    """Counts the statuses of the derived cases' nodes for each subject. A pattern counts as one node."""
     counts: list[Counter[str]] = [Counter() for _ in ledger.subjects]
     for row in (row for row in ledger.rows if row.suite == DERIVED):
         names = [name for name in row.nodes if name != TOGETHER] or [""]
@@ -68,7 +68,7 @@ def node_totals(ledger: Ledger) -> list[Counter[str]]:
 
 
 def worst_ulp(entries: Iterable[Entry]) -> str:
-    """Of the passes. It is 0 only if they are all exact."""
+    """Returns the largest ULP among the passes, which is 0 only if they are all exact."""
     measured = [entry for entry in entries if entry.status == "pass" and entry.max_ulp is not None]
     if worst := max((entry.ulp for entry in measured), default=0):
         return str(worst)

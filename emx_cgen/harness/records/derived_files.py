@@ -25,7 +25,10 @@ Row = dict[str, Any]
 
 
 def _rows(members: Mapping[str, Row], everything: set[str] | None = None) -> list[Row]:
-    """One row for the names that have the same members. The largest leaves its names out, if it is all the rest."""
+    """Makes one row for the names that have the same members.
+
+    The largest leaves its names out, if it is all the rest.
+    """
     alike = defaultdict(list)
     for name in sorted(members):
         alike[json.dumps(members[name])].append(name)
@@ -74,7 +77,7 @@ def _other_columns(expectations: Expectations) -> tuple[list[Column], list[Colum
 
 
 def contents(expectations: Expectations) -> Iterator[tuple[str, Row]]:
-    """Each file's relative path and members."""
+    """Yields each file's relative path and members."""
     main, cases = expectations.main, defaultdict(list)
     for name, group in expectations.all_cases().items():
         if suite_of(group) == DERIVED:
@@ -99,7 +102,7 @@ def contents(expectations: Expectations) -> Iterator[tuple[str, Row]]:
 
 
 def read_rows(file: JsonFile, key: str) -> Iterator[tuple[Row, str, list[str]]]:
-    """Each row's other members, the text of its names, and those."""
+    """Yields each row's other members, the text of its names, and the names that the text stands for."""
     for row in file.collection(key, list, dict):
         members = dict(row)
         if not isinstance(text := members.pop("cases", None), str):

@@ -70,7 +70,7 @@ class Entry:
     widened: tuple[float, ...] = ()  # the rtol and atol that a person allows this backend instead
     widened_reason: str = ""
     witnesses: tuple[str, ...] = ()  # who agreed on a derived case's expected values
-    fingerprint: str = ""  # of the model and its data, if that is known
+    fingerprint: str = ""  # a digest of the model and its data, if that is known
     group: str = ""  # the operator, or the suite
     nodes: Mapping[str, "Entry"] = field(default_factory=dict, hash=False)  # empty if all have the case's verdict
 
@@ -120,7 +120,7 @@ class Entry:
         return replace(self.nodes.get(name, Entry("pass")), group=self.group) if self.nodes else self
 
     def verdicts(self, case: str) -> dict[str, "Entry"]:
-        """By full name: the verdict of each node where they differ, and otherwise that of the case."""
+        """Returns verdicts by full name: that of each node where they differ, and otherwise that of the case."""
         return {node_name(case, name): self.node(name) for name in self.nodes} or {case: self}
 
     def with_nodes(self, nodes: Mapping[str, "Entry"]) -> "Entry":

@@ -32,7 +32,7 @@ class Column:
     onnx: str = ""
     entries: dict[str, Entry] = field(default_factory=dict)
     unrecorded: set[str] = field(default_factory=set)  # cases that never ran on this target
-    version: str = ""  # of a comparison backend
+    version: str = ""  # the version of a comparison backend
     skipped: dict[str, str] = field(default_factory=dict)  # why a case that has no result here could not run
     options: str = ""  # the keywords given to prepare, as JSON
     max_opset: int | None = None

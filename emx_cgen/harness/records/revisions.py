@@ -31,9 +31,10 @@ def load_folder_or_revision(source: str, folder: Path) -> Expectations:
 
 
 def merge_base(base: str, head: str | None, folder: Path) -> str:
-    """Where `head`, or else the working tree, left the revision `base`: what `base` gained since is not its doing.
+    """Finds where `head`, or else the working tree, left the revision `base`.
 
-    Folders have no history, and a `head` that is older than `base` is compared with `base` itself.
+    What `base` gained since is no change of ours. Folders have no history, and a `head` that is older than `base` is
+    compared with `base` itself.
     """
     if any(is_folder(source, folder) for source in (base, head)):
         return base
@@ -58,7 +59,7 @@ def _is_cut_off(base: str, folder: Path) -> bool:
 
 
 def usual_base(folder: Path) -> str | None:
-    """Where this branch left the main one, or else the last commit. None outside a repository."""
+    """Finds where this branch left the main one, or else the last commit. Returns None outside a repository."""
     for name in ("origin/HEAD", "origin/main", "main", "origin/master", "master", "HEAD"):
         try:
             commit_of(name, folder)

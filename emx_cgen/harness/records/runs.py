@@ -23,7 +23,7 @@ _SETUP = {"onnx": "onnx", "version": "backend version", "options": "backend opti
 
 
 @dataclass(frozen=True)
-class Scope:
+class RunScope:
     """The part of the suites that the command line asked for."""
 
     shard: Part = (1, 1)
@@ -35,7 +35,7 @@ class Run:
     subject: Subject
     main_subject: Subject  # the one that owns the folder of expectations
     onnx: str
-    version: str = ""  # of the backend's distribution, if it has one of the same name
+    version: str = ""  # the version of the backend's distribution, if one has its name
     options: str = "{}"  # the keywords given to prepare, as JSON
     operators: dict[str, list[int]] = field(default_factory=dict)
     suite_sizes: dict[str, int] = field(default_factory=dict)  # counting the cases that were not selected
@@ -45,11 +45,11 @@ class Run:
     catalogue: dict[str, str] = field(default_factory=dict)  # the group of every case, selected or not
     open_questions: dict[str, dict[str, Any]] = field(default_factory=dict)  # see derived.suite, for each operator
     max_opset: int | None = None
-    scope: Scope = field(default_factory=Scope)
+    scope: RunScope = field(default_factory=RunScope)
     source: Source = field(default_factory=Source)
 
     def missing(self) -> dict[str, int]:
-        """For each suite, how many of its cases the run left out."""
+        """Counts, for each suite, the cases that the run left out."""
         suites = {**self.skipped, **{name: result.entry.suite for name, result in self.results.items()}}
         seen = Counter(suites.values())
         return {suite: max(size - seen[suite], 0) for suite, size in self.suite_sizes.items()}
@@ -110,7 +110,7 @@ def load_run(path: Path) -> Run:
         catalogue=store.read_groups(file, "catalogue"),
         open_questions=_read_open_questions(file),
         max_opset=file.whole_number("max_opset"),
-        scope=Scope(_read_part(file, "shard") or (1, 1), _read_part(file, "slice")),
+        scope=RunScope(_read_part(file, "shard") or (1, 1), _read_part(file, "slice")),
         source=Source(
             file.string("commit"), file.collection("edited", dict, str), file.collection("untracked", list, str)
         ),
@@ -151,7 +151,7 @@ def _parse_result(file: JsonFile, name: str, members: object) -> Result:
 
 
 def combine_runs(runs: Iterable[Run], is_flaky: Callable[[Subject, str], bool]) -> list[Run]:
-    """One run for each subject, the main one first. The order of `runs` makes no difference."""
+    """Returns one run for each subject, the main one first. The order of `runs` makes no difference."""
     combined: dict[Subject, Run] = {}
     for run in runs:
         empty = replace(run, suite_sizes={}, results={}, skipped={}, skip_reasons={}, catalogue={}, open_questions={})
@@ -175,7 +175,7 @@ def combine_runs(runs: Iterable[Run], is_flaky: Callable[[Subject, str], bool]) 
 
 
 def _worse(name: str, first: Result, second: Result) -> Result:
-    """Where two machines ran a case, the entry must hold on both."""
+    """Returns the worse result, since the entry of a case that two machines ran must hold on both."""
     for node, (one, other) in paired(first.entry, second.entry).items():
         if one.outcome != other.outcome:
             problem = f"{node_name(name, node)} is {one.outcome} in one file and {other.outcome} in another"

@@ -14,7 +14,7 @@ def _hash(text: str) -> int:
 
 
 def in_shard(name: str, shard: Part) -> bool:
-    """By a hash of the name, so that a case stays in its shard when others come and go."""
+    """Decides by a hash of the name, so that a case stays in its shard when others come and go."""
     index, count = shard
     return _hash(name) % count == index - 1
 

@@ -26,7 +26,7 @@ class Result:
     entry: Entry
     noise: float = 0.0
     max_ulp_above_noise: int = 0
-    digest: str = ""  # of the inputs and the outputs, in a reproducible run; see digests.py
+    digest: str = ""  # a digest of the inputs and outputs in a reproducible run; see digests.py
     flake: str = ""  # if a second run, in a fresh process, gave another verdict than the first: what each gave
 
     def to_json(self) -> dict[str, Any]:

@@ -26,12 +26,19 @@ from emx_cgen.harness.records import store
 from emx_cgen.harness.records.digests import have_same_inputs
 from emx_cgen.harness.records.entries import STATUSES, suite_of
 from emx_cgen.harness.records.expectations import PROGRAM_PREFIXES, Expectations, Subject
-from emx_cgen.harness.records.runs import Run, Scope
+from emx_cgen.harness.records.runs import Run, RunScope
 from emx_cgen.harness.records.source import current_source
 from emx_cgen.harness.records.verdicts import Result
 from emx_cgen.harness.running import planning
 from emx_cgen.harness.running.options import Project
-from emx_cgen.harness.running.plan import Plan, all_cases, base_command, command_folder, derived_operators, option_path
+from emx_cgen.harness.running.plan import (
+    RunPlan,
+    all_cases,
+    base_command,
+    command_folder,
+    derived_operators,
+    option_path,
+)
 from emx_cgen.harness.suites.describe import standard_operators
 from emx_cgen.logs import inert, one_line
 
@@ -64,7 +71,7 @@ class Controller:
         subject = planning.choose_subject(option, project, expectations, self._is_own)
         # A misspelt name should be one error, not one for each case.
         load_backend(subject.backend, command_folder(config, suite_folder))
-        self.cases = all_cases(config, expectations.all_cases())  # which fills the cache before the workers want it
+        self.cases = all_cases(config, expectations.all_cases())  # this fills the cache before the workers want it
         planning.check_names(self.cases, expectations, subject, self._folder)
 
         self._expected = expectations.expected(subject)
@@ -76,7 +83,7 @@ class Controller:
         unrecorded = planning.not_taken_up(option, self.cases, expectations, subject)
         self._left_out = selected & unrecorded
         selected, self._wanted = selected - unrecorded, self._wanted - unrecorded
-        self.plan = Plan(
+        self.plan = RunPlan(
             subject,
             onnx.__version__,
             {name: entry for name, entry in self._expected.items() if name in selected},
@@ -98,7 +105,7 @@ class Controller:
         run.catalogue = {case.name: case.group for case in self.cases}
         run.suite_sizes = dict(Counter(map(suite_of, run.catalogue.values())))
         run.open_questions = {name: open_questions(name) for name in derived_operators(self._config.option)}
-        run.scope = Scope(typed.shard or (1, 1), typed.slice or (None if typed.changed_since else (1, 1)))
+        run.scope = RunScope(typed.shard or (1, 1), typed.slice or (None if typed.changed_since else (1, 1)))
         return run
 
     def _update_command(self) -> str:

@@ -65,7 +65,7 @@ class Executor:
         self._refusals = refusals
         self._max_opset = max_opset
         self._leftovers: list[Any] = []  # the current case's exception and prepared model
-        self._digests: list[str] = []  # of the last case's outputs, for each data set
+        self._digests: list[str] = []  # the digest of the last case's outputs, for each data set
         self.stage = "compile"
 
     def run(self, case: Case, keep: Keep | None = None) -> Attempt:
@@ -204,7 +204,7 @@ def _outputs_of(case: Case) -> list[int]:
 def _cut_down(
     model: onnx.ModelProto, data_sets: list[DataSet], outputs: list[int]
 ) -> tuple[onnx.ModelProto, list[DataSet]]:
-    """Of a model's independent nodes, those that give the outputs at these positions."""
+    """Keeps those of a model's independent nodes that give the outputs at these positions."""
     names = {model.graph.output[position].name for position in outputs}
     names |= {name for node in model.graph.node if names.intersection(node.output) for name in names_read(node)}
     inputs = [position for position, value in enumerate(fed_inputs(model)) if value.name in names]

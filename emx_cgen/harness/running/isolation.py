@@ -33,7 +33,7 @@ class Setup:
 
 
 class TimedExecutor(Executor):
-    """For a backend that guards its own native code: an alarm is enough to stop its Python."""
+    """An executor for a backend that guards its own native code: an alarm is enough to stop its Python."""
 
     def __init__(self, backend: Backend, setup: Setup) -> None:
         super().__init__(backend, setup.options, setup.refusals, setup.max_opset)

@@ -21,7 +21,7 @@ from emx_cgen.harness.running.controller import REPORT_KEY
 from emx_cgen.harness.running.execute import Attempt, Keep, open_case
 from emx_cgen.harness.running.isolation import ChildExecutor, Setup, TimedExecutor, make_executor
 from emx_cgen.harness.running.nodes import attempt_by_node
-from emx_cgen.harness.running.plan import Plan, command_folder, option_path
+from emx_cgen.harness.running.plan import RunPlan, command_folder, option_path
 from emx_cgen.harness.suites.cases import Case
 from emx_cgen.logs import inert, one_line
 
@@ -29,10 +29,10 @@ _WRONG = ("fail", "error")
 _MOST_CONFIRMED = 20  # once so many surprises in a row have repeated, the backend has changed, and is not flaky
 
 
-class Judge:
+class Collector:
     """The part of a pytest run that executes cases: in each xdist worker, or beside the controller."""
 
-    def __init__(self, config: pytest.Config, conftest: Path, plan: Plan, cases: list[Case]) -> None:
+    def __init__(self, config: pytest.Config, conftest: Path, plan: RunPlan, cases: list[Case]) -> None:
         self._config = config
         self._conftest = conftest
         self._plan = plan
@@ -96,7 +96,7 @@ class Judge:
         return Setup(plan.subject.backend, folder, options, plan.refusals, plan.max_opset, option.case_timeout)
 
     def _run(self, executor: TimedExecutor | ChildExecutor, case: Case, kept: tuple[str, ...]) -> Attempt:
-        """After a result that is among `kept`, the backend saves what it built."""
+        """Runs a case. After a result that is among `kept`, the backend saves what it built."""
         expected = self._plan.expected.get(case.name, Entry("pass"))
         attempt = attempt_by_node(
             _widened(case, expected.widened),
@@ -198,7 +198,7 @@ def _widened(case: Case, bounds: tuple[float, ...]) -> Case:
 
 
 class CaseCollector(pytest.File):
-    def __init__(self, *, judge: Judge, **kwargs: Any) -> None:
+    def __init__(self, *, judge: Collector, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._judge = judge
 
@@ -208,7 +208,7 @@ class CaseCollector(pytest.File):
 
 
 class CaseItem(pytest.Item):
-    def __init__(self, *, case: Case, judge: Judge, **kwargs: Any) -> None:
+    def __init__(self, *, case: Case, judge: Collector, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.case = case
         self.attempt: Attempt | None = None

@@ -22,10 +22,10 @@ from emx_cgen.harness.suites.official import official_cases
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     subject: Subject
     onnx: str
-    expected: dict[str, Entry]  # of the selected cases
+    expected: dict[str, Entry]  # the entries of the selected cases
     selected: set[str]
     refusals: list[str]
     max_opset: int | None
@@ -38,10 +38,10 @@ class Plan:
         return json.dumps([asdict(self.subject), self.onnx, expected, sorted(self.selected), *rest])
 
     @staticmethod
-    def from_text(text: str) -> "Plan":
+    def from_text(text: str) -> "RunPlan":
         subject, onnx, expected, selected, *rest = json.loads(text)
         entries = {name: Entry.from_json(members) for name, members in expected.items()}
-        return Plan(Subject(**subject), onnx, entries, set(selected), *rest)
+        return RunPlan(Subject(**subject), onnx, entries, set(selected), *rest)
 
     def must_not_run(self, name: str) -> bool:
         return name in self.expected and self.expected[name].status == "do_not_run"
@@ -80,7 +80,7 @@ def program_of(option: argparse.Namespace) -> str:
 
 
 def command_folder(config: pytest.Config, suite_folder: Path) -> Path:
-    """Where a backend that is a command runs: where it was typed, or the root of the project that names it."""
+    """Returns where a backend that is a command runs: where it was typed, or the root of the project that names it."""
     return config.invocation_params.dir if program_of(config.option) else suite_folder.parent
 
 

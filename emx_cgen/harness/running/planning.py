@@ -89,7 +89,7 @@ def is_reproducible(option: argparse.Namespace) -> bool:
 def recorded_digests(
     option: argparse.Namespace, expectations: Expectations, subject: Subject, names: set[str]
 ) -> dict[str, dict[str, str]] | None:
-    """By case, then by target. None unless the run is a reproducible one."""
+    """Returns the digests by case and then by target, or None unless the run is a reproducible one."""
     if not is_reproducible(option):
         return None
     targets = expectations.digests if subject.backend == expectations.main.subject.backend else {}

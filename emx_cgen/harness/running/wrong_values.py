@@ -27,7 +27,7 @@ def _nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
 
 
 def _rounded(description: str) -> str:
-    """Without the last digits, which differ between machines. They stay where got and want differ in no others."""
+    """Drops the last digits of the numbers, which differ between machines, unless got and want differ in no others."""
     text = re.sub(r", \d+ ULP", "", description)
     numbers = re.findall(decimal := r"-?\d+\.\d+(?:e[+-]\d+)?", text)
     if len({f"{float(number):.4g}" for number in numbers}) < len(set(numbers)):

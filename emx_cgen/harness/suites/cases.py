@@ -21,7 +21,7 @@ class Case:
     tolerance: Tolerance
     folder: Path | None = None  # None for an official case, which is in the cache, or a derived one
     witnesses: tuple[str, ...] = ()  # who agreed on a derived case's expected values
-    fingerprint: str = ""  # of a derived case: its model, data and tolerance, or those of all its parts
+    fingerprint: str = ""  # a digest of a derived case's model, data and tolerance, or of all its parts
     parts: tuple["Case", ...] = ()  # each node of a derived case that has several, as a case `CASE/what-it-tests`
     outputs: tuple[int, ...] = ()  # where a part's outputs are among those of the whole case
 

@@ -47,7 +47,7 @@ def operator_name(schema: OpSchema) -> str:
 
 
 def data_port(schema: OpSchema) -> tuple[bool, int]:
-    """Where the operator's data is: whether among the outputs, and at which position."""
+    """Returns where the operator's data is: whether among the outputs, and at which position."""
     if schema.name in _DATA_IS_OUTPUT or not schema.inputs:
         return True, 0
     return False, _DATA_INPUTS.get(schema.name, 0)
@@ -66,7 +66,7 @@ def allowed_codes(parameter: OpSchema.FormalParameter) -> list[int]:
 
 @functools.cache
 def live_schemas() -> dict[str, list[OpSchema]]:
-    """Each operator's versions that are not deprecated, oldest first."""
+    """Returns each operator's versions that are not deprecated, oldest first."""
     schemas: dict[str, list[OpSchema]] = {}
     for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: (operator_name(s), s.since_version)):
         if not schema.deprecated:

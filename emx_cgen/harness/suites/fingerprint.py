@@ -44,7 +44,7 @@ def fingerprint(model: onnx.ModelProto, data_sets: list[DataSet], exact: bool) -
 
 
 def digest_of(values: Any) -> str:
-    """Of every bit, type and shape, whatever the byte order."""
+    """Returns a digest of every bit, type and shape, whatever the byte order."""
     digest = hashlib.sha256()
     for part in _leaves(values):
         digest.update(part if isinstance(part, bytes) else f"{part.dtype.name}{part.shape}".encode())

@@ -87,7 +87,7 @@ def tan(x: Term) -> Term:
 
 
 def _angle(y: Pair, x: Pair) -> Pair:
-    """Of the point (x, y), where neither is negative and the larger is of moderate size.
+    """Computes the angle of the point (x, y), where neither is negative and the larger is of moderate size.
 
     Mirroring in the diagonal and turning by π/4 bring the tangent within tan(π/8) of 0.
     """

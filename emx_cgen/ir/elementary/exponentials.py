@@ -51,7 +51,7 @@ def _rough_parts(x: Term) -> tuple[Term, Term]:
 
 
 def _normal_exp(x: Term) -> Term:
-    """Where the result is a normal number."""
+    """Computes exp(x) for an x whose result is a normal number."""
     n, mantissa = _rough_parts(x)
     return mantissa * power_of_two(n)
 

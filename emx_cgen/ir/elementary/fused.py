@@ -19,7 +19,9 @@ def _have_one_sign(a: Term, b: Term) -> Term:
 
 
 def _rounded_to_odd(x: Pair) -> Term:
-    """Its last bit says whether anything was lost, so that a later rounding to fewer bits is still correct."""
+    """Rounds to odd: the last bit says whether anything was lost, so that a later rounding to fewer bits is still
+    correct.
+    """
     bits = reinterpreted(x.hi)
     return where(x.lo.equals(0), x.hi, reinterpreted(where(_have_one_sign(x.hi, x.lo), bits, bits - 1) | 1))
 

@@ -22,7 +22,10 @@ from emx_cgen.ir.elementary.terms import Term, where, with_sign
 
 
 def _ln(a: Term, doublings: Term | None = None, for_power: bool = False) -> Pair:
-    """Of a * 2^doublings, for a finite a > 0. A power multiplies the error by up to 745, so it needs more bits."""
+    """Computes the logarithm of a * 2^doublings, for a finite a > 0.
+
+    A power multiplies the error by up to 745, so it needs more bits.
+    """
     m, k = decomposed(a, math.sqrt(0.5))
     k = k if doublings is None else k + doublings
     s = Pair.of(m - 1) / exact_sum(m, m.like(1))
@@ -90,7 +93,7 @@ def cbrt(x: Term) -> Term:
 
 
 def _is_whole(a: Term) -> Term:
-    """For a >= 0. Infinity counts."""
+    """Whether a >= 0 is a whole number. Infinity counts as one."""
     all_whole = 1 << (a.digits - 1)
     return ~(a < all_whole) | ((a + all_whole) - all_whole).equals(a)
 

@@ -71,7 +71,10 @@ def exact_sum(a: Term, b: Term) -> Pair:
 
 
 def ordered_sum(larger: Term, smaller: Term) -> Pair:
-    """Exact if `larger` is 0, or has at least the exponent of `smaller`."""
+    """Returns a sum and its rounding error.
+
+    They are exact if `larger` is 0, or has at least the exponent of `smaller`.
+    """
     total = larger + smaller
     return Pair(total, smaller - (total - larger))
 

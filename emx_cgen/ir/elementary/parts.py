@@ -48,17 +48,20 @@ def clamped(x: Term, least: float, most: float) -> Term:
 
 
 def _rounder(x: Term) -> Term:
-    """Its last place is 1, so adding it rounds a small number to a whole one, which the low bits then hold."""
+    """Returns a constant whose last place is 1.
+
+    Adding it rounds a small number to a whole one, which the low bits then hold.
+    """
     return x.like(3 << (x.digits - 2))
 
 
 def nearest_whole(x: Term) -> Term:
-    """For |x| < 2^(digits - 2)."""
+    """Rounds to the nearest whole number, for |x| < 2^(digits - 2)."""
     return (x + _rounder(x)) - _rounder(x)
 
 
 def power_of_two(n: Term) -> Term:
-    """For the exponent of a normal number."""
+    """Builds a power of two, for the exponent of a normal number."""
     return reinterpreted(reinterpreted(n + (_rounder(n) + n.bias)) << (n.digits - 1))
 
 

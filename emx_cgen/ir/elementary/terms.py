@@ -15,7 +15,7 @@ from emx_cgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, UINT32, UINT64, Array, DT
 _CHUNK = 4096  # elements that are evaluated at once; a long formula holds hundreds of temporaries
 
 
-class Step(Enum):
+class Primitive(Enum):
     OPERAND = auto()
     CONSTANT = auto()
     ADD = auto()
@@ -39,24 +39,24 @@ class Step(Enum):
     LOOK_UP = auto()
 
 
-_NUMPY: dict[Step, Callable[..., Any]] = {
-    Step.ADD: np.add,
-    Step.SUB: np.subtract,
-    Step.MUL: np.multiply,
-    Step.DIV: np.divide,
-    Step.NEG: np.negative,
-    Step.FABS: np.abs,
-    Step.SQRT: np.sqrt,
-    Step.COPYSIGN: np.copysign,
-    Step.LESS: np.less,
-    Step.EQUAL: np.equal,
-    Step.AND: np.bitwise_and,
-    Step.OR: np.bitwise_or,
-    Step.NOT: np.invert,
-    Step.SHIFT_LEFT: np.left_shift,
-    Step.SHIFT_RIGHT: np.right_shift,
-    Step.WHERE: np.where,
-    Step.CONVERT: np.asarray,
+_NUMPY: dict[Primitive, Callable[..., Any]] = {
+    Primitive.ADD: np.add,
+    Primitive.SUB: np.subtract,
+    Primitive.MUL: np.multiply,
+    Primitive.DIV: np.divide,
+    Primitive.NEG: np.negative,
+    Primitive.FABS: np.abs,
+    Primitive.SQRT: np.sqrt,
+    Primitive.COPYSIGN: np.copysign,
+    Primitive.LESS: np.less,
+    Primitive.EQUAL: np.equal,
+    Primitive.AND: np.bitwise_and,
+    Primitive.OR: np.bitwise_or,
+    Primitive.NOT: np.invert,
+    Primitive.SHIFT_LEFT: np.left_shift,
+    Primitive.SHIFT_RIGHT: np.right_shift,
+    Primitive.WHERE: np.where,
+    Primitive.CONVERT: np.asarray,
 }
 _SAME_WIDTH = {FLOAT32: UINT32, FLOAT64: UINT64, UINT32: FLOAT32, UINT64: FLOAT64}
 
@@ -65,14 +65,14 @@ _SAME_WIDTH = {FLOAT32: UINT32, FLOAT64: UINT64, UINT32: FLOAT32, UINT64: FLOAT6
 class Term:
     """Equal terms are one object. A Python number beside a term is rounded to the term's type."""
 
-    step: Step
+    step: Primitive
     dtype: DType
     args: tuple[Term, ...] = ()
     detail: Any = None  # an operand's position, a constant's bytes, or a table
 
     @property
     def value(self) -> Array:
-        """Of a constant."""
+        """Returns the value of a constant."""
         return np.frombuffer(self.detail, self.dtype.numpy).reshape(())
 
     @property
@@ -82,27 +82,27 @@ class Term:
 
     @property
     def bias(self) -> int:
-        """Of its float type's exponent, which is also the largest exponent."""
+        """Returns the bias of the float type's exponent, which is also the largest exponent."""
         return int(np.finfo(self.dtype.numpy).maxexp) - 1
 
     def like(self, value: Term | float) -> Term:
         return value if isinstance(value, Term) else constant(value, self.dtype)
 
-    def _with(self, step: Step, other: Term | float, dtype: DType | None = None) -> Term:
+    def _with(self, step: Primitive, other: Term | float, dtype: DType | None = None) -> Term:
         assert self.like(other).dtype is self.dtype
         return _apply(step, dtype or self.dtype, self, self.like(other))
 
     def __add__(self, other: Term | float) -> Term:
-        return self._with(Step.ADD, other)
+        return self._with(Primitive.ADD, other)
 
     def __sub__(self, other: Term | float) -> Term:
-        return self._with(Step.SUB, other)
+        return self._with(Primitive.SUB, other)
 
     def __mul__(self, other: Term | float) -> Term:
-        return self._with(Step.MUL, other)
+        return self._with(Primitive.MUL, other)
 
     def __truediv__(self, other: Term | float) -> Term:
-        return self._with(Step.DIV, other)
+        return self._with(Primitive.DIV, other)
 
     def __radd__(self, other: float) -> Term:
         return self.like(other) + self
@@ -117,55 +117,55 @@ class Term:
         return self.like(other) / self
 
     def __neg__(self) -> Term:
-        return _apply(Step.NEG, self.dtype, self)
+        return _apply(Primitive.NEG, self.dtype, self)
 
     def __abs__(self) -> Term:
-        return _apply(Step.FABS, self.dtype, self)
+        return _apply(Primitive.FABS, self.dtype, self)
 
     def __lt__(self, other: Term | float) -> Term:
-        return self._with(Step.LESS, other, BOOL)
+        return self._with(Primitive.LESS, other, BOOL)
 
     def __gt__(self, other: Term | float) -> Term:
         return self.like(other) < self
 
     def equals(self, other: Term | float) -> Term:
-        return self._with(Step.EQUAL, other, BOOL)
+        return self._with(Primitive.EQUAL, other, BOOL)
 
     def __and__(self, other: Term | int) -> Term:
-        return self._with(Step.AND, other)
+        return self._with(Primitive.AND, other)
 
     def __or__(self, other: Term | int) -> Term:
-        return self._with(Step.OR, other)
+        return self._with(Primitive.OR, other)
 
     def __invert__(self) -> Term:
-        return _apply(Step.NOT, self.dtype, self)
+        return _apply(Primitive.NOT, self.dtype, self)
 
     def __lshift__(self, other: Term | int) -> Term:
-        return self._with(Step.SHIFT_LEFT, other)
+        return self._with(Primitive.SHIFT_LEFT, other)
 
     def __rshift__(self, other: Term | int) -> Term:
-        return self._with(Step.SHIFT_RIGHT, other)
+        return self._with(Primitive.SHIFT_RIGHT, other)
 
     def __bool__(self) -> bool:
         raise TypeError("a term has no value yet; use where()")
 
 
 @cache
-def _interned(step: Step, dtype: DType, args: tuple[Term, ...], detail: Any) -> Term:
+def _interned(step: Primitive, dtype: DType, args: tuple[Term, ...], detail: Any) -> Term:
     return Term(step, dtype, args, detail)
 
 
 def operand(position: int, dtype: DType) -> Term:
-    return _interned(Step.OPERAND, dtype, (), position)
+    return _interned(Primitive.OPERAND, dtype, (), position)
 
 
 def constant(value: float | Array, dtype: DType) -> Term:
-    return _interned(Step.CONSTANT, dtype, (), np.array(value, dtype.numpy).tobytes())
+    return _interned(Primitive.CONSTANT, dtype, (), np.array(value, dtype.numpy).tobytes())
 
 
-def _apply(step: Step, dtype: DType, *args: Term, detail: Any = None) -> Term:
+def _apply(step: Primitive, dtype: DType, *args: Term, detail: Any = None) -> Term:
     term = _interned(step, dtype, args, detail)
-    if all(arg.step is Step.CONSTANT for arg in args):
+    if all(arg.step is Primitive.CONSTANT for arg in args):
         return constant(_computed(term, [arg.value for arg in args]), dtype)
     return term
 
@@ -174,35 +174,38 @@ def where(condition: Term, then: Term | float, otherwise: Term | float) -> Term:
     """One side must be a term. Both may be computed."""
     typed = then if isinstance(then, Term) else otherwise
     assert isinstance(typed, Term)
-    return _apply(Step.WHERE, typed.dtype, condition, typed.like(then), typed.like(otherwise))
+    return _apply(Primitive.WHERE, typed.dtype, condition, typed.like(then), typed.like(otherwise))
 
 
 def square_root(x: Term) -> Term:
-    return _apply(Step.SQRT, x.dtype, x)
+    return _apply(Primitive.SQRT, x.dtype, x)
 
 
 def with_sign(magnitude: Term | float, sign: Term) -> Term:
-    return _apply(Step.COPYSIGN, sign.dtype, sign.like(magnitude), sign)
+    return _apply(Primitive.COPYSIGN, sign.dtype, sign.like(magnitude), sign)
 
 
 def converted(x: Term, dtype: DType) -> Term:
-    """To a float type."""
-    return x if x.dtype is dtype else _apply(Step.CONVERT, dtype, x)
+    """Converts the term to a float type."""
+    return x if x.dtype is dtype else _apply(Primitive.CONVERT, dtype, x)
 
 
 def reinterpreted(x: Term) -> Term:
     """A float's bits as an unsigned integer, or the reverse."""
-    return _apply(Step.REINTERPRET, _SAME_WIDTH[x.dtype], x)
+    return _apply(Primitive.REINTERPRET, _SAME_WIDTH[x.dtype], x)
 
 
 def looked_up(words: tuple[int, ...], position: Term) -> Term:
-    """From a table of 32-bit words. The position must be inside it for every operand, even on an untaken side."""
-    return _apply(Step.LOOK_UP, position.dtype, position, detail=words)
+    """Reads an entry from a table of 32-bit words.
+
+    The position must be inside it for every operand, even on an untaken side.
+    """
+    return _apply(Primitive.LOOK_UP, position.dtype, position, detail=words)
 
 
 @cache
 def steps_of(result: Term) -> tuple[Term, ...]:
-    """Each term once, after its operands."""
+    """Lists each term once, after its operands."""
     done: dict[Term, None] = {}
     pending = [result]
     while pending:
@@ -214,11 +217,11 @@ def steps_of(result: Term) -> tuple[Term, ...]:
 
 
 def _computed(term: Term, args: Sequence[Array]) -> Array:
-    if term.step is Step.CONSTANT:
+    if term.step is Primitive.CONSTANT:
         return term.value
-    if term.step is Step.REINTERPRET:
+    if term.step is Primitive.REINTERPRET:
         return args[0].view(term.dtype.numpy)
-    if term.step is Step.LOOK_UP:
+    if term.step is Primitive.LOOK_UP:
         return np.asarray(np.array(term.detail, term.dtype.numpy)[args[0]])
     return np.asarray(_NUMPY[term.step](*args)).astype(term.dtype.numpy, copy=False)
 
@@ -231,7 +234,7 @@ def evaluate(result: Term, operands: Sequence[Array]) -> Array:
     for start in range(0, out.size, _CHUNK):
         chunk, values = slice(start, start + _CHUNK), dict[Term, Array]()
         for term in steps_of(result):
-            if term.step is Step.OPERAND:
+            if term.step is Primitive.OPERAND:
                 values[term] = rows[term.detail][chunk].astype(term.dtype.numpy, copy=False)
             else:
                 values[term] = _computed(term, [values[arg] for arg in term.args])

@@ -68,7 +68,10 @@ class Cases:
         self._jobs: list[_Job] = []
 
     def decide(self, test: Expr) -> bool:
-        """For a builder: the value of a test. If it is open, the builder is left, and called again for each value."""
+        """Returns the value of a test to a builder.
+
+        If it is open, the builder is left, and called again for each value.
+        """
         verdict = self.facts.verdict(test)
         if verdict is None:
             raise _UndecidedError(test)
@@ -80,7 +83,7 @@ class Cases:
         return value
 
     def each(self, value: Any, path: tuple[Expr, ...] = ()) -> Iterator[tuple[tuple[Expr, ...], Any]]:
-        """Each case of a value, after its conditions. They are among the facts until the next is asked for."""
+        """Yields each case of a value, after its conditions. They are among the facts until the next is asked for."""
         if not isinstance(value := self.resolved(value), Either):
             yield path, value
             return
@@ -212,7 +215,7 @@ class Cases:
             return all(self.facts.simplified(a) == self.facts.simplified(b) for a, b in zip(then, otherwise))
 
     def joined(self, value: Any, what: str) -> Any:
-        """One value for all cases, which must be of one rank."""
+        """Returns one value for all cases, which must be of one rank."""
         if not isinstance(value := self.resolved(value), Either):
             return value
         if len({x.rank for _, x in self.each(value) if isinstance(x, Tensor)}) > 1:

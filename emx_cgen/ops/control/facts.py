@@ -10,7 +10,7 @@ from emx_cgen.ir.index import polynomial
 from emx_cgen.ir.rewrite import replace, rewrite
 from emx_cgen.limits import MAX_EXTENT
 
-_MOST_WEIGHT = 500  # of a condition that is worth looking into
+_LARGEST_TREE = 500  # a larger condition is not worth looking into
 
 
 def normal_form(test: Expr) -> tuple[Expr, bool]:
@@ -71,7 +71,7 @@ class Facts:
     def _simplified(self, expr: Expr) -> Expr:
         if (found := self._looked_up(expr)) is not None:
             return found
-        if not self._known or expr.weight > _MOST_WEIGHT:
+        if not self._known or expr.tree_size > _LARGEST_TREE:
             return expr
         equalities = [test.args for test, holds in self._known.items() if holds and test.op is Op.EQUAL]
         numbers = {a: b for a, b in equalities if a.dtype is INDEX and b.is_const}

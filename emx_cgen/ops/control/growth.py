@@ -17,7 +17,7 @@ from emx_cgen.ops.control.stacks import larger
 
 StateForm = tuple[Form, ...]  # one for each rank that it takes, the initial one first
 
-_MOST_WIDENINGS = 2  # of one extent, before it counts as growing without end
+_MOST_WIDENINGS = 2  # times that one extent may widen before it counts as growing without end
 _SHALLOW = 3  # levels of loops. In a deeper nest, a loop that is met again resumes from what it found before.
 _MOST_NESTED_GAIN = 2**14  # once outer loops have added this to an extent's capacity, inner ones add no more
 
@@ -37,7 +37,7 @@ class LoopNest:
 
     def __init__(self) -> None:
         self.depth = 0  # the greatest so far
-        self.gains: dict[Extent, int] = {}  # of each extent of a state, with those of the loops around it
+        self.gains: dict[Extent, int] = {}  # what each extent of a state gains, with the loops around it
         self._findings: dict[Hashable, _Findings] = {}
         self._path: list[Hashable] = []
         self._met: list[Counter[str]] = [Counter()]  # the loops in the present build of each body

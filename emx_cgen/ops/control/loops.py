@@ -31,7 +31,7 @@ from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.ops.common import axis_of, known_scalar, require_rank, require_shape
 from emx_cgen.ops.context import NodeContext, Subgraph
 from emx_cgen.ops.control.optionals import payload_of
-from emx_cgen.ops.control.repeating import Step, of_one_rank, repeat
+from emx_cgen.ops.control.repeating import Iteration, of_one_rank, repeat
 from emx_cgen.ops.control.stacks import as_tensor, item_at, stacked
 from emx_cgen.ops.movement import moved_axis, padded, row_of, sliced, taken
 from emx_cgen.ops.registry import op
@@ -57,7 +57,7 @@ def loop(
     ranks = [len(info.type.tensor_type.shape.dim) for info in body.proto.input[:1]]
     following: list[Value] = []
 
-    def step(iteration: Expr, state: list[Any]) -> Step:
+    def step(iteration: Expr, state: list[Any]) -> Iteration:
         number = filled((1,) * sum(ranks), iteration, INT64)
         holds = constant(np.ones((1,) * (condition.rank if condition else 0), bool))
         going, *following[:] = body(number, holds, *state)
@@ -67,7 +67,7 @@ def loop(
         ignorable = condition is None and limit is not None and proceed != 1
         if ignorable and not node.follows_onnxruntime("whether the body can end a loop that is given no condition"):
             proceed = True
-        return Step(following[: len(state)], following[len(state) :], proceed)
+        return Iteration(following[: len(state)], following[len(state) :], proceed)
 
     first = True if condition is None else known_scalar(condition)
     # Exporters write a while loop with the largest trip count there is.
@@ -99,10 +99,10 @@ def _scan_rows(
 ) -> tuple[list[Tensor], list[Tensor]]:
     length = _common_length([x.shape[0] for x in inputs], "the lengths of the scanned inputs")
 
-    def step(iteration: Expr, state: list[Any]) -> Step:
+    def step(iteration: Expr, state: list[Any]) -> Iteration:
         rows = [row_of(x, length - 1 - iteration if back else iteration) for x, back in zip(inputs, directions)]
         results = body(*state, *rows)
-        return Step(results[: len(state)], results[len(state) :])
+        return Iteration(results[: len(state)], results[len(state) :])
 
     finals, stacks = repeat(step, initial, length, node)
     return finals, list(map(as_tensor, stacks))
@@ -148,13 +148,13 @@ def batched_scan(
     if lengths:
         require_shape(lengths, "sequence_lens", [batch])
 
-    def step(item: Expr, _: list[Any]) -> Step:
+    def step(item: Expr, _: list[Any]) -> Iteration:
         length = to_index(lengths[item]) if lengths else as_expr(longest)
         require(length <= longest, "a sequence length is past the inputs' extent", Status.INVALID_VALUE)
         own = define_extent(length, longest, "length") if lengths else longest
         rows = [sliced(row_of(x, item), 0, 0, own) for x in inputs]
         finals, outputs = _scan_rows([row_of(x, item) for x in initial], rows, backwards, body, node)
-        return Step([], [*finals, *(padded(y, [0] * y.rank, (longest, *y.shape[1:])) for y in outputs)])
+        return Iteration([], [*finals, *(padded(y, [0] * y.rank, (longest, *y.shape[1:])) for y in outputs)])
 
     return list(map(as_tensor, repeat(step, [], batch, node)[1]))
 
@@ -180,8 +180,8 @@ def sequence_map(
     types = [info.type.tensor_type for info in body.proto.input]
     ranks = [len(tensor.shape.dim) if tensor.HasField("shape") else None for tensor in types] + [None] * len(operands)
 
-    def step(position: Expr, _: list[Any]) -> Step:
+    def step(position: Expr, _: list[Any]) -> Iteration:
         items = [item_at(stack, position, rank) if stack else x for x, stack, rank in zip(operands, stacks, ranks)]
-        return Step([], body(*items))
+        return Iteration([], body(*items))
 
     return [SequenceValue(stack.data.dtype, stack) for stack in repeat(step, [], length, node)[1]]

@@ -42,7 +42,7 @@ class EndlessLoopError(UnsupportedError):
 
 
 @dataclass(frozen=True)
-class Step:
+class Iteration:
     """What one iteration leaves behind."""
 
     state: Sequence[Any]
@@ -92,8 +92,8 @@ def of_one_rank(value: Any, node: NodeContext, what: str) -> Any:
 
 
 def _build_body(
-    body: Callable[[list[Any]], Step], initial: Sequence[Value], trips: Extent | None, node: NodeContext
-) -> tuple[list[_State], list[Node], Step, Growth]:
+    body: Callable[[list[Any]], Iteration], initial: Sequence[Value], trips: Extent | None, node: NodeContext
+) -> tuple[list[_State], list[Node], Iteration, Growth]:
     """The body is called again for as long as its state changes form, and only the last call is kept."""
 
     def assume(what: str) -> int:
@@ -110,7 +110,7 @@ def _build_body(
             with region() as nodes, node.cases.facts.scope():
                 step = body([part.value() for part in state])
                 gathered = [of_one_rank(item, node, "what the body gathers") for item in step.gathered]
-                step = Step([_decided(value, node) for value in step.state], gathered, step.proceed)
+                step = Iteration([_decided(value, node) for value in step.state], gathered, step.proceed)
             following = [[form_of(case) for _, case in node.cases.each(value)] for value in step.state]
             wider = [growth.widened(k, *pair) for k, pair in enumerate(zip(forms, following))]
             if wider == forms:
@@ -120,7 +120,7 @@ def _build_body(
 
 
 def repeat(
-    body: Callable[[Expr, list[Any]], Step],
+    body: Callable[[Expr, list[Any]], Iteration],
     initial: Sequence[Value],
     trips: Extent | None,
     node: NodeContext,

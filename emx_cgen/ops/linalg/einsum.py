@@ -26,7 +26,7 @@ class _Operand:
         return broadcast_at(self.tensor, [index[label] for label in self.labels], shape)
 
     def arranged(self, groups: Sequence[Sequence[str]], extents: Mapping[str, Extent]) -> Tensor:
-        """With one axis for each group of labels, summed over the labels that are in none."""
+        """Returns the operand with one axis for each group of labels, summed over the labels that are in none."""
         kept = [label for group in groups for label in group]
         summed = [label for label in dict.fromkeys(self.labels) if label not in kept]
 

@@ -47,7 +47,7 @@ def unfold(x: Tensor, *, size: int, dim: int = -1, step: int = 1) -> Tensor:
 
 
 def _positions(boxes: Tensor, axis: int, count: Extent, extent: Extent) -> Tensor:
-    """Where each box is sampled along an axis, in pixels. The outer samples lie exactly on its edges."""
+    """Returns where each box is sampled along an axis, in pixels. The outer samples lie exactly on its edges."""
     work = boxes.dtype.wide
 
     def position(box: Expr, k: Expr) -> Expr:

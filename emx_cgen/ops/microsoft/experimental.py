@@ -65,7 +65,7 @@ def dynamic_slice(
 def normalized(
     x: Floats, *, across_channels: int = 0, normalize_variance: int = 1, axes: list[int] | None = None
 ) -> Tensor:
-    """As in onnxruntime, the statistics span the batch, and nothing is added to the deviation."""
+    """Normalises as onnxruntime does: the statistics span the batch, and nothing is added to the deviation."""
     if axes is not None:  # the standard operator, used before its first opset
         require(not across_channels and normalize_variance != 0, "axes excludes across_channels and normalize_variance")
         return mean_variance_normalization(x, axes=axes)

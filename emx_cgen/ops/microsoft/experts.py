@@ -25,7 +25,7 @@ _ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
 
 
 def _routes(logits: Tensor, k: int, normalizes: bool, node: NodeContext) -> tuple[Tensor, Tensor]:
-    """Each token's k experts, and their shares. Of equal experts the later wins, as in onnxruntime."""
+    """Returns each token's k experts, and their shares. Of equal experts the later wins, as in onnxruntime."""
     count = fixed(logits.shape[1], "the number of experts")
     require(0 < k <= count, f"k is {k}, but must be from 1 to the {count} experts")
     backwards = taken(softmax(converted(logits, logits.dtype.wide), 1), 1, count, lambda expert: count - 1 - expert)

@@ -41,7 +41,7 @@ from emx_cgen.ops.signatures import Floats, Integers
 
 
 class _Epsilons(TypedDict, total=False):
-    """They count only with the weights of a norm, which are refused."""
+    """Attributes that count only with the weights of a norm, which are refused."""
 
     q_norm_epsilon: float
     k_norm_epsilon: float
@@ -79,7 +79,7 @@ def _cache_codes(name: str, kind: str, bits: int, scales: Tensor | None, x: Tens
 
 
 def _checked_past(name: str, past: Tensor | None, new: Tensor, length: Extent) -> Tensor:
-    """One of no length stands in for a past that is left out."""
+    """Returns the checked past. One of no length stands in for a past that is left out."""
     if not past:
         return sliced(new, 2, 0, 0)
     if past.dtype is not new.dtype and (past.dtype.bits == 8 or new.dtype in (INT8, UINT8)):

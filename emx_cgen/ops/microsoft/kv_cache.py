@@ -54,8 +54,8 @@ class Lengths:
     """What a node is told about its sequences."""
 
     batch: Extent
-    steps: Extent  # of the queries, with their padding
-    new: Extent  # of the keys
+    steps: Extent  # the number of queries, with their padding
+    new: Extent  # the number of new keys
     past: Extent
     total: Expr  # total_sequence_length
     last: Tensor  # seqlens_k
@@ -99,7 +99,7 @@ def _rows(length: Extent, like: Tensor, element: Callable[[Expr, Expr, Expr, Exp
 
 
 def _inserted(past: Tensor, new: Tensor, length: Extent, start: PerSequence, count: PerSequence) -> Tensor:
-    """For each sequence: `start` rows of the past, `count` new rows, and zeros."""
+    """Builds, for each sequence: `start` rows of the past, `count` new rows, and zeros."""
 
     def element(n: Expr, head: Expr, key: Expr, j: Expr) -> Expr:
         step = key - start(n)

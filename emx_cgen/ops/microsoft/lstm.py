@@ -9,7 +9,7 @@ from emx_cgen.ops.common import require_rank, require_shape
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.microsoft.products import dynamic_quantize_matmul
 from emx_cgen.ops.movement import moved_axis, row_of
-from emx_cgen.ops.nn.recurrent import Settings, recurrent
+from emx_cgen.ops.nn.recurrent import CellSettings, recurrent
 from emx_cgen.ops.registry import MICROSOFT, op
 from emx_cgen.ops.signatures import Codes, Floats, Integers
 
@@ -31,7 +31,7 @@ def dynamic_quantize_lstm(
     *,
     node: NodeContext,
     direction: str = "forward",
-    **settings: Unpack[Settings],
+    **settings: Unpack[CellSettings],
 ) -> list[Tensor | None]:
     weights = {"W": (w, w_scale, w_zero), "R": (r, r_scale, r_zero)}
     for name, (codes, *parameters) in weights.items():

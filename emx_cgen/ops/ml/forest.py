@@ -78,7 +78,8 @@ class Forest:
         # Masks lengthen every step, so a forest with few sets does without.
         searches = sum(test.mode == "MEMBER" for test in tests.values())
         self._uses_masks = may_use_masks and searches * _MOST_TESTS_FOR_A_SET >= len(tests)
-        self._categories: defaultdict[int, dict[float, int]] = defaultdict(dict)  # of each feature, with their numbers
+        # Each feature's categories, with their numbers.
+        self._categories: defaultdict[int, dict[float, int]] = defaultdict(dict)
         self._words: dict[tuple[int, int], int] = {}  # by their feature, and their page of its categories
         self._table: list[_Entry] = []
         done = {key: _Entry(votes=votes) for key, votes in leaves.items()}
@@ -135,7 +136,7 @@ class Forest:
         return self._split((test.feature, True), -limit, not strict, high, low)
 
     def _masked(self, test: Test, inside: _Entry, outside: _Entry) -> _Entry:
-        """One step for each word that holds some of the members."""
+        """Makes one step for each word that holds some of the members."""
         numbers, masks = self._categories[test.feature], defaultdict[int, int](int)
         for member in test.values:
             if float(self._number(member)) == member:

@@ -121,7 +121,7 @@ def attention_node(
 def result_of(node: Attention) -> Tensor:
     """Adds the node to the graph, unless it folds."""
     if all(operand.is_constant for operand in node.reads()):
-        return plain_attention(node).result  # which folds
+        return plain_attention(node).result  # the plain form folds
     add_node(node)
     return node.out
 

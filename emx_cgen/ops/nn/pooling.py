@@ -43,20 +43,20 @@ from emx_cgen.ir.extents import typical
 from emx_cgen.ir.scalar import identity_of
 from emx_cgen.ops.common import replaced, require_choice, require_rank
 from emx_cgen.ops.context import NodeContext
-from emx_cgen.ops.nn.windows import Window, sliding_window
+from emx_cgen.ops.nn.windows import SlidingWindow, sliding_window
 from emx_cgen.ops.registry import op
 from emx_cgen.ops.tensor.reductions import Read, lp_norm, reduced
 
 _MOST_UNROLLED = 8  # taps
 
 
-def pooling_window(x: Tensor, kernel_shape: Sequence[int] = (), **geometry: Any) -> Window:
+def pooling_window(x: Tensor, kernel_shape: Sequence[int] = (), **geometry: Any) -> SlidingWindow:
     require_rank(x, "X", 3, -1)
     require(len(kernel_shape) > 0, "kernel_shape is missing")
     return sliding_window(x.shape[2:], kernel_shape, is_pool=True, **geometry)
 
 
-def clipped(window: Window, spatial: Shape, place: Index) -> tuple[Shape, Callable[..., list[Expr]]]:
+def clipped(window: SlidingWindow, spatial: Shape, place: Index) -> tuple[Shape, Callable[..., list[Expr]]]:
     """How many taps of the window at `place` lie inside the input along each axis, and where each of them is."""
     firsts, counts = [], []
     for axis, (p, extent, gap) in enumerate(zip(place, spatial, window.dilations)):
@@ -71,7 +71,9 @@ def clipped(window: Window, spatial: Shape, place: Index) -> tuple[Shape, Callab
     return tuple(counts), lambda *k: [first + tap * gap for first, tap, gap in zip(firsts, k, window.dilations)]
 
 
-def pooled(x: Tensor, window: Window, reducer: Callable[[Shape, Read, Index], Expr], blank: float | None) -> Tensor:
+def pooled(
+    x: Tensor, window: SlidingWindow, reducer: Callable[[Shape, Read, Index], Expr], blank: float | None
+) -> Tensor:
     """`reducer` gets the extents of the clipped window, a way to read it, and the window's place.
 
     Where only a short input cuts the window, its loop keeps the kernel's length, so that it can be unrolled. The taps
@@ -96,7 +98,7 @@ def pooled(x: Tensor, window: Window, reducer: Callable[[Shape, Read, Index], Ex
     return compute((*x.shape[:2], *window.output), element, x.dtype)
 
 
-def _separates(x: Tensor, window: Window, node: NodeContext) -> bool:
+def _separates(x: Tensor, window: SlidingWindow, node: NodeContext) -> bool:
     """Whether a pass for each axis takes half the work. That needs RAM, so only targets with vectors do it."""
     if not (node.numerics.allows_noise and node.target.lanes) or 0 in (*x.shape, *window.output):
         return False
@@ -107,7 +109,7 @@ def _separates(x: Tensor, window: Window, node: NodeContext) -> bool:
     return math.prod([*window.kernel, *outputs]) >= 2 * passes
 
 
-def _separated(x: Tensor, window: Window, function: Op, dtype: DType) -> Read:
+def _separated(x: Tensor, window: SlidingWindow, function: Op, dtype: DType) -> Read:
     """Reduces each window an axis at a time. The last pass reads padded rows, so it is the same for all its lanes."""
     spatial, nothing = x.shape[2:], identity_of(function, dtype)
 
@@ -132,7 +134,7 @@ def _separated(x: Tensor, window: Window, function: Op, dtype: DType) -> Read:
     return lambda *i: reduce_over(function, [taps], lambda k: padded[(*i[:-1], i[-1] * step + k)], dtype)
 
 
-def _padded_taps(window: Window, spatial: Shape, place: Index) -> list[Extent]:
+def _padded_taps(window: SlidingWindow, spatial: Shape, place: Index) -> list[Extent]:
     """How many taps lie inside the input and its padding."""
     return [
         minimum(ceil_div(before + extent + after - p * step, gap), taps)
@@ -143,7 +145,7 @@ def _padded_taps(window: Window, spatial: Shape, place: Index) -> list[Extent]:
 
 
 def averaged(
-    x: Tensor, window: Window, counts_padding: bool, counts_overhang: bool = True, separate: bool = False
+    x: Tensor, window: SlidingWindow, counts_padding: bool, counts_overhang: bool = True, separate: bool = False
 ) -> Tensor:
     def divisor(place: Index) -> Expr:
         counts = clipped(window, x.shape[2:], place)[0]
@@ -183,8 +185,8 @@ def max_pool(x: Tensor, *, node: NodeContext, storage_order: int = 0, **geometry
     return [greatest, _positions_of(greatest, x, window, bool(storage_order))] if node.wants(1) else [greatest]
 
 
-def _positions_of(greatest: Tensor, x: Tensor, window: Window, column_major: bool) -> Tensor:
-    """Where in all of `x` each maximum first occurs."""
+def _positions_of(greatest: Tensor, x: Tensor, window: SlidingWindow, column_major: bool) -> Tensor:
+    """Returns where in all of `x` each maximum first occurs."""
     spatial = x.shape[2:]
 
     def first(n: Expr, c: Expr, *place: Expr) -> Expr:

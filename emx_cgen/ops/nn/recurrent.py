@@ -11,7 +11,7 @@ from emx_cgen.ir import Expr, Shape, Tensor, as_expr, clamp, compute, filled, re
 from emx_cgen.ops.broadcasting import added, converted, elementwise
 from emx_cgen.ops.common import fixed, require_choice, require_lengths, require_rank, require_shape
 from emx_cgen.ops.context import NodeContext
-from emx_cgen.ops.control.repeating import Step, repeat
+from emx_cgen.ops.control.repeating import Iteration, repeat
 from emx_cgen.ops.elementwise.activations import ACTIVATIONS
 from emx_cgen.ops.linalg.matrices import matrix_product
 from emx_cgen.ops.movement import concatenated, moved_axis, row_of, sliced, unsqueezed
@@ -33,7 +33,7 @@ _ZERO_IN_ONNXRUNTIME = ("Affine", "ScaledTanh", "ThresholdedRelu")  # there, wha
 _NAMES = {name.lower(): name for name in _DEFAULTS}
 
 
-class Settings(TypedDict, total=False):
+class CellSettings(TypedDict, total=False):
     activation_alpha: list[float]
     activation_beta: list[float]
     activations: list[str]
@@ -41,7 +41,7 @@ class Settings(TypedDict, total=False):
     hidden_size: int
     input_forget: int
     linear_before_reset: int
-    output_sequence: int  # of opset 1; the outputs that are named say the same
+    output_sequence: int  # an attribute of opset 1; the outputs that are named say the same
 
 
 def _activations(
@@ -154,10 +154,10 @@ def _run(
             x.shape, lambda b, j: select(now < to_index(lengths[b]), x[b, j], otherwise[b, j] if otherwise else 0)
         )
 
-    def body(iteration: Expr, old: list[Tensor]) -> Step:
+    def body(iteration: Expr, old: list[Tensor]) -> Iteration:
         now = time(iteration)
         new = [while_running(now, *pair) for pair in zip(advance(row_of(projected, now), *old), old)]
-        return Step(new, [while_running(now, new[0])] if node.wants(0) else [])
+        return Iteration(new, [while_running(now, new[0])] if node.wants(0) else [])
 
     every = None
     if steps == 1:
@@ -188,7 +188,7 @@ def recurrent(
     direction: str,
     layout: int = 0,
     product: Callable[[int, str, Tensor], Tensor] | None = None,
-    **settings: Unpack[Settings],
+    **settings: Unpack[CellSettings],
 ) -> list[Tensor | None]:
     advance, gates, usual = _KINDS[kind]
     direction = "forward" if direction == "foward" else direction  # the default of GRU-1 is misspelt
@@ -255,7 +255,7 @@ def _projected(x: Tensor, w: Tensor, biases: Tensor, cell: _Cell) -> Tensor:
 
 
 def _joined(ways: Sequence[Tensor | None], layout: int, x: Tensor) -> Tensor | None:
-    """One output, from its part for each direction."""
+    """Joins one output, from its part for each direction."""
     parts = [unsqueezed(part, part.rank - 2) for part in ways if part]
     if not parts:
         return None

@@ -31,7 +31,7 @@ from emx_cgen.ops.tensor.reshaping import flatten
 
 
 def softmax(x: Tensor, axis: int, may_be_masked: bool = False, stepwise: bool = False) -> Tensor:
-    """With `may_be_masked`, a row that is all minus infinity gives zeros in place of NaN."""
+    """Computes Softmax. With `may_be_masked`, a row that is all minus infinity gives zeros in place of NaN."""
 
     def step(value: Expr) -> Expr:
         return cast(cast(value, x.dtype), value.dtype) if stepwise else value
@@ -89,5 +89,5 @@ def along_axis(x: Tensor, *, node: NodeContext, axis: int) -> Tensor:
 
 @op("Softmax", "LogSoftmax", "Hardmax")
 def from_axis_on(x: Tensor, *, node: NodeContext, axis: int) -> Tensor:
-    """Before opset 13 they treat all axes from `axis` on as one."""
+    """Applies the rule before opset 13, where all axes from `axis` on count as one."""
     return reshaped(along_axis(flatten(x, axis=axis), node=node, axis=1), x.shape)

@@ -100,7 +100,7 @@ def conv_transpose(
     output_shape: list[int] | None = None,
     **geometry: list[int],
 ) -> Tensor:
-    """One convolution, whose channels then move to their places in the output; no zero is ever inserted.
+    """Builds one convolution, whose channels then move to their places in the output; no zero is ever inserted.
 
     Along an axis whose stride divides the kernel, the convolution sums the taps and has a channel for each phase of the
     output. Along any other it has a channel for each tap, and the sum is taken afterwards.

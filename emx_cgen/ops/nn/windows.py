@@ -34,7 +34,7 @@ class PoolingAttributes(_WindowAttributes, total=False):
 
 
 @dataclass(frozen=True)
-class Window:
+class SlidingWindow:
     kernel: tuple[int, ...]
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
@@ -55,7 +55,7 @@ def per_axis(values: Sequence[int] | None, what: str, count: int, default: int) 
 
 
 def padding_for(pads: Sequence[int] | None, rank: int, auto_pad: str = "NOTSET") -> tuple[int, ...]:
-    """Before each axis, then after each. An `auto_pad` takes the place of stated ones."""
+    """Returns the padding before each axis and then after each. An `auto_pad` takes the place of stated pads."""
     require_choice(auto_pad, "auto_pad", ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"))
     return per_axis(pads if auto_pad in ("NOTSET", "") else None, "pads", 2 * rank, 0)
 
@@ -90,7 +90,7 @@ def sliding_window(
     strides: Sequence[int] | None = None,
     dilations: Sequence[int] | None = None,
     ceil_mode: int = 0,
-) -> Window:
+) -> SlidingWindow:
     rank = len(spatial)
     kernel, steps = per_axis(kernel_shape, "kernel_shape", rank, 1), per_axis(strides, "strides", rank, 1)
     gaps = per_axis(dilations, "dilations", rank, 1)
@@ -117,4 +117,4 @@ def sliding_window(
         output.append(as_extent(count))
     state_geometry(kernel, gaps, steps, padding)
     before, after = tuple(padding[:rank]), tuple(padding[rank:])
-    return Window(kernel, steps, gaps, before, after, tuple(output), bool(ceil_mode), tuple(may_be_cut))
+    return SlidingWindow(kernel, steps, gaps, before, after, tuple(output), bool(ceil_mode), tuple(may_be_cut))

@@ -105,7 +105,10 @@ _REDUCERS: dict[str, Reducer] = {
 
 
 def _reduce_to(x: Tensor, shape: Sequence[Extent], extents: Sequence[Extent], reducer: Reducer) -> Tensor:
-    """Along each axis either the result's extent or the reduced one is 1, so the two indices simply add."""
+    """Sums to a shape.
+
+    Along each axis either the result's extent or the reduced one is 1, so the two indices simply add.
+    """
     looped = [axis for axis, extent in enumerate(extents) if extent != 1]
 
     def element(*index: Expr) -> Expr:

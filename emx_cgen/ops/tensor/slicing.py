@@ -169,7 +169,7 @@ def slice_by_operands(
 
 
 def _width(start: Expr, end: Expr) -> int | None:
-    """That of x[i : i + 1], where `i` comes from data."""
+    """Returns the length of x[i : i + 1], where `i` comes from data."""
     (base, before), (other, after) = _with_offset(start), _with_offset(end)
     return after - before if base.reads and base is other and after >= before else None
 

@@ -106,7 +106,7 @@ def _is_less(a: Expr, b: Expr) -> Expr:
 
 
 def by_value(value: Callable[[Expr], Expr], descending: bool) -> Order:
-    """Of equal values, the lower index comes first."""
+    """Orders by value. Of equal values, the lower index comes first."""
 
     def precedes(a: Expr, b: Expr) -> Expr:
         low, high = (value(b), value(a)) if descending else (value(a), value(b))

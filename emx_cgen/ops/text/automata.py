@@ -10,7 +10,16 @@ import numpy as np
 
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir import UINT8, UINT16, Array, Scalar, constant
-from emx_cgen.ops.text.patterns import LAST_CODE, Assertion, Chain, Characters, Choice, Pattern, Ranges, parse_pattern
+from emx_cgen.ops.text.patterns import (
+    LAST_CODE,
+    Alternation,
+    Assertion,
+    Characters,
+    Concatenation,
+    Pattern,
+    Ranges,
+    parse_pattern,
+)
 
 _MOST_STATES = 20_000
 _MOST_STEPS = 3_000_000
@@ -29,11 +38,11 @@ _Subset = tuple[frozenset[int], int, bool]
 
 @dataclass(frozen=True)
 class Automaton:
-    classes: Array  # of each byte
+    classes: Array  # the class of each byte
     rows: Array  # for each state, its successor for each class, then its verdict
 
     def operands(self) -> list[Scalar]:
-        """As the C helpers take it."""
+        """Returns the automaton as the C helpers take it."""
         classes, rows = constant(self.classes, UINT8, "byte_classes"), constant(self.rows, UINT16, "automaton")
         return [classes.address(), rows.address(), rows.shape[1]]
 
@@ -90,10 +99,10 @@ class _Network:
             return self._characters(pattern.ranges, then)
         if isinstance(pattern, Assertion):
             return self._new(_State(free=[then], assertion=pattern.kind))
-        if isinstance(pattern, Choice):
+        if isinstance(pattern, Alternation):
             starts = [self.add(option, then) for option in pattern.options]
             return self._new(_State(free=starts)) if starts[1:] else starts[0]
-        if isinstance(pattern, Chain):
+        if isinstance(pattern, Concatenation):
             for part in reversed(pattern.parts):
                 then = self.add(part, then)
             return then
@@ -167,7 +176,7 @@ class _Subsets:
         return self._numbers[subset]
 
     def moves(self, members: Iterable[int], before: int) -> list[_Subset]:
-        """For each class of bytes: where it leads, its side, and whether a match ends before it."""
+        """Returns, for each class of bytes: where it leads, its side, and whether a match ends before it."""
         states = self._network.states
         closures = {after: self._network.closure(members, before, after) for after in set(self._sides)}
         edges = {after: [e for s in reached if (e := states[s].on_byte)] for after, reached in closures.items()}
@@ -183,7 +192,10 @@ class _Subsets:
 
 
 def automaton_for(pattern: str) -> Automaton:
-    """For matching a whole string. It starts in state 0, and a state's verdict is whether it accepts."""
+    """Builds an automaton for matching a whole string.
+
+    It starts in state 0, and a state's verdict is whether it accepts.
+    """
     network = _Network()
     start = network.add(parse_pattern(pattern), 0)
     subsets, rows = _Subsets(network), []
@@ -195,7 +207,8 @@ def automaton_for(pattern: str) -> Automaton:
 
 
 def searcher_for(patterns: Sequence[str]) -> Automaton:
-    """For matching inside a string, where assertions see the bytes around a match, and NUL stands for an end.
+    """Builds an automaton for matching inside a string, where assertions see the bytes around a match, and NUL stands
+    for an end.
 
     Pattern k starts in state k, and first reads the byte before the match. A match shows one byte after its end.
     """

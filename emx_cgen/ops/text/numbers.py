@@ -48,7 +48,7 @@ def written_by(
 
 
 def _format_of(dtype: DType) -> list[Expr]:
-    """Its significant bits, and the exponent of its least normal value."""
+    """Returns a float type's significant bits, and the exponent of its least normal value."""
     limits = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
     return [const(limits.nmant + 1, INT32), const(limits.minexp, INT32)]
 

@@ -38,7 +38,7 @@ _POSIX_CLASSES = {
 _COUNT = "(0|[1-9][0-9]{0,8})"
 _REPETITION = rf"(?:([*+?])|\{{{_COUNT}(,{_COUNT}?)?\}})\??"
 
-Ranges = tuple[tuple[int, int], ...]  # of code points: sorted, apart, and with both ends included
+Ranges = tuple[tuple[int, int], ...]  # code points: sorted, apart, and with both ends included
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,12 @@ class Assertion:
 
 
 @dataclass(frozen=True)
-class Chain:
+class Concatenation:
     parts: tuple[Pattern, ...]
 
 
 @dataclass(frozen=True)
-class Choice:
+class Alternation:
     options: tuple[Pattern, ...]
 
 
@@ -68,7 +68,7 @@ class Repetition:
     most: int | None
 
 
-Pattern = Characters | Assertion | Chain | Choice | Repetition
+Pattern = Characters | Assertion | Concatenation | Alternation | Repetition
 
 
 def _merged(ranges: Iterable[tuple[int, int]]) -> Ranges:
@@ -135,7 +135,7 @@ class _Parser:
         options = [self._chain(depth)]
         while self._take(r"\|"):
             options.append(self._chain(depth))
-        return Choice(tuple(options))
+        return Alternation(tuple(options))
 
     def _chain(self, depth: int) -> Pattern:
         parts: list[Pattern] = []
@@ -150,7 +150,7 @@ class _Parser:
                 self._set_flags(match)
             else:
                 parts.append(self._group(depth) if self._take(r"\(") else self._atom())
-        return Chain(tuple(parts))
+        return Concatenation(tuple(parts))
 
     def _repetition(self, part: Pattern, match: re.Match[str]) -> Repetition:
         if match[1]:

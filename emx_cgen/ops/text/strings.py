@@ -67,7 +67,10 @@ def parts_of(
     padding: str = "",
     are_adjacent: bool = False,
 ) -> list[Tensor]:
-    """Each string's parts along a new axis, and their counts. The C function runs twice: to count, and to store."""
+    """Returns each string's parts along a new axis, and their counts.
+
+    The C function runs twice: to count, and to store.
+    """
     if x.size == 0:
         return [filled((*x.shape, 0), "", STRING), filled(x.shape, 0, INT64)]
     with nest() as n:

@@ -88,7 +88,7 @@ def _dependents(y: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _flows(expr: Expr, adjoint: Expr, loops: Loops, varying: set[Tensor]) -> Iterator[tuple[Load, Expr, Loops]]:
-    """Each read of a varying tensor, the derivative by it, and the loops around it."""
+    """Yields each read of a varying tensor, the derivative by it, and the loops around it."""
     if not expr.dtype.is_float or varying.isdisjoint(tensors_in(expr)):
         return
     if isinstance(expr, Load):

@@ -80,7 +80,7 @@ class _Axis:
     dtype: DType
 
     def source(self, place: Expr, exactly: bool = False) -> Expr:
-        """Where in the input a place of the output lies."""
+        """Returns where in the input a place of the output lies."""
         dtype = FLOAT64 if exactly else self.dtype
         x, old, new, start, end = (cast(value, dtype) for value in (place, self.old, self.new, *self.roi))
         scale = new / old if self.is_ratio else cast(self.scale, dtype)

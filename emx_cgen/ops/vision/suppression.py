@@ -27,7 +27,7 @@ from emx_cgen.ops.tensor.sorting import by_value, in_order
 
 
 def _corners(boxes: Tensor, centred: bool) -> Tensor:
-    """Each box as its two least coordinates and then its two greatest."""
+    """Returns each box as its two least coordinates and then its two greatest."""
 
     def element(image: Expr, box: Expr, side: Expr) -> Expr:
         a, b = boxes[image, box, side % 2], boxes[image, box, side % 2 + 2]

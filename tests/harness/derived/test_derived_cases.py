@@ -15,7 +15,7 @@ from emx_cgen.harness.derived import suite
 from emx_cgen.harness.derived.bodies import expansions
 from emx_cgen.harness.derived.operands import SHAPE_LIKE, is_shape_like
 from emx_cgen.harness.derived.seeds import edge, plain
-from emx_cgen.harness.derived.trials import Court, Dispute, Finding
+from emx_cgen.harness.derived.trials import Court, Dispute, Testimonies
 from emx_cgen.harness.derived.versions import restamped
 from emx_cgen.harness.derived.witnesses import BODY, ENGINES, REFERENCE, RUNTIME
 from emx_cgen.harness.records.names import PATTERNS, cells_named_by
@@ -154,7 +154,7 @@ def hear(seed, data_type, answers):
 def test_witnesses_must_be_two_and_agree():
     seed = plain("Softsign", [1.0, 3.0])
     found = hear(seed, "float16", {REFERENCE: [0.5, 0.75], RUNTIME: [0.5, 0.75]})
-    assert isinstance(found, Finding) and found.outputs[0].dtype == np.float16
+    assert isinstance(found, Testimonies) and found.outputs[0].dtype == np.float16
     assert hear(seed, "float16", {REFERENCE: [0.5, 0.75]}) == "fewer than two witnesses can compute it"
     dispute = hear(seed, "float16", {REFERENCE: [0.5, 0.75], RUNTIME: [0.5, 0.7501]})
     assert isinstance(dispute, Dispute) and "is 0.7501, and 0.75 for" in dispute.testimony[RUNTIME]

@@ -11,7 +11,7 @@ from harness_support import HOSTILE, MAIN, cli, commit, edit, failing, git, pass
 from emx_cgen.harness.gate.update import editing, record
 from emx_cgen.harness.records import store
 from emx_cgen.harness.records.expectations import Subject
-from emx_cgen.harness.records.runs import Scope
+from emx_cgen.harness.records.runs import RunScope
 from emx_cgen.harness.records.selection import in_shard, slice_of
 
 BOARD = Subject(MAIN.backend, "board")
@@ -57,7 +57,7 @@ def by_hand(name, subject=MAIN, **changes):
 
 
 def part_of(entries, names, subject=MAIN, **scope):
-    return replace(run_of({name: entries[name] for name in names}, subject, len(entries)), scope=Scope(**scope))
+    return replace(run_of({name: entries[name] for name in names}, subject, len(entries)), scope=RunScope(**scope))
 
 
 def test_every_rise_of_a_figure_needs_a_reason_of_its_own(gate):

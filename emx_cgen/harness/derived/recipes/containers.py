@@ -20,7 +20,7 @@ def seeds() -> Iterator[Seed]:
 
 
 def _typed(seed: Seed) -> Seed:
-    """For an operator whose data is its output."""
+    """Yields seeds of each type, for an operator whose data is its output."""
     return seed.but(types=TYPES)
 
 

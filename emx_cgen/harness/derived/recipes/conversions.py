@@ -283,7 +283,7 @@ def _generators() -> Iterator[Seed]:
 
 
 def _images() -> Iterator[Seed]:
-    """In the formats that hold their pixels as they are."""
+    """Yields images in the formats that hold their pixels as they are."""
 
     def file(*parts: bytes) -> Array:
         return np.frombuffer(b"".join(parts), np.uint8)

@@ -109,7 +109,7 @@ def _binary() -> Iterator[Seed]:
             yield plain(name, a, b).but(types=[name for name in INTEGERS if name not in SIGNED])
         for first, second in _BROADCASTS:  # the first is the larger, so that no unsigned difference wraps
             yield edge(name, 6 + np.rint(2 * reals(first)), np.rint(np.abs(reals(second))))
-        if name not in ("Max", "Min"):  # which say nothing of NaN
+        if name not in ("Max", "Min"):  # their text says nothing of NaN
             yield edge(name, left, right)
     for name in ("Max", "Min", "Sum", "Mean"):
         yield variant(name, (2, 3))
@@ -156,7 +156,7 @@ def _binary() -> Iterator[Seed]:
 
 
 def _old_broadcasts() -> Iterator[Seed]:
-    """Before opset 7, the second operand lined up with the first from `axis` on."""
+    """Yields seeds for the rule before opset 7, where the second operand lined up with the first from `axis` on."""
     functions: dict[str, Any] = {
         "Add": np.add,
         "Sub": np.subtract,

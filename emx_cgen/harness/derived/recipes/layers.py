@@ -178,7 +178,9 @@ def _gated(name: str, gate: Any, limit: float) -> Any:
 
 
 def _each_way_its_own(name: str) -> Any:
-    """Without biases: forwards with the usual activations, and backwards with Sigmoid for all of them."""
+    """Computes a recurrence without biases: forwards with the usual activations, and backwards with Sigmoid for all of
+    them.
+    """
     sigmoid = _ACTIVATIONS["Sigmoid"][1]
 
     def run(steps: Array, w: Array, r: Array, squash: Any) -> Array:

@@ -194,7 +194,7 @@ def _trees() -> Iterator[Seed]:
 
 
 def _ensemble_scores(mode: int, aggregate_function: int = 1, post_transform: int = 0) -> Any:
-    """Of the three trees below, the first two vote for target 0 and the last for target 1."""
+    """Scores the three trees below, of which the first two vote for target 0 and the last for target 1."""
     holds = (np.less_equal, np.less, np.greater_equal, np.greater, np.equal, np.not_equal)[mode]
     a, b, c = _ROWS.T
     first = np.where(holds(a, 1), np.where(holds(b, 2), 0.25, 0.375), 0.125)

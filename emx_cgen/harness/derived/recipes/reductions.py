@@ -104,7 +104,7 @@ def _searches() -> Iterator[Seed]:
 
 
 def _flattened(name: str, axis: int) -> Any:
-    """Before opset 13, these took all axes from `axis` on as one."""
+    """Applies the rule before opset 13, where all axes from `axis` on counted as one."""
 
     def formula(x: Array) -> Any:
         rows = x.reshape(int(np.prod(x.shape[:axis])), -1)
