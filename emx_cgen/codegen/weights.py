@@ -86,7 +86,7 @@ class Weights:
         return sum(weight.size for weight in self.embedded)
 
     def _written_file(self) -> bytes:
-        """Writes the file, and lets each array go as soon as it is written, so that no large model is in memory twice."""
+        """Writes the file, and lets each array go once it is written, so that no large model is in memory twice."""
         stream, tensors, moved = io.BytesIO(), defaultdict(list), []
         for tensor, weight in self.of.items():
             assert tensor.data is not None

@@ -43,7 +43,7 @@ def resolve_settings(settings: Sequence[str], inputs: Sequence[onnx.ValueInfoPro
 
 
 def terms_of_sum(key: str, names: Collection[str]) -> list[str | int]:
-    """Returns the terms of a name that adds up the dimensions `names` and whole numbers, and none for any other name."""
+    """Returns the terms of a name that adds up the dimensions `names` and whole numbers, or else none."""
     terms = [int(term) if re.fullmatch(r"[0-9]{1,9}", term) else term for term in map(str.strip, key.split("+"))]
     named = [term for term in terms if isinstance(term, str)]
     return terms if len(terms) > 1 and named and all(term in names for term in named) else []

@@ -55,7 +55,7 @@ class Expr:
         "op",
         "ops",
         "reads",
-        "size",
+        "tree_size",
     )
     __match_args__: ClassVar[tuple[str, ...]] = ("op", "args")
     __array_ufunc__ = None  # a numpy scalar on the left defers to the reflected operators
