@@ -47,6 +47,7 @@ class Options:
     optimize: bool = True
     reproducible: bool = False
     relaxed_numerics: bool = False
+    updatable: bool = False
     restrict_arrays: bool = True
     large_weight_threshold: int | None = None  # the target's by default
     large_temp_threshold: int = 1024

@@ -17,6 +17,7 @@ from emx_cgen.version import VERSION
 
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
 _LATE_DEFAULTS = {"seed": 0, "steps": 16, "rounds": 9}  # filled in once it is known which flags were given
+_PACKAGE_KINDS = ("cmake",)  # each is a module of packaging/
 _OVERVIEW = """\
 examples:
   emx-cgen compile model.onnx out/model.c    write out/model.c and out/model.h
@@ -31,6 +32,8 @@ _EXAMPLES = {
   emx-cgen compile model.onnx out/net.c --target native     tuned for this machine
   emx-cgen compile model.onnx --input-dim batch=1 --input-dim 'length<=128'
   emx-cgen compile model.onnx --target cortex-m4 --max-ram 64K""",
+    "package": """\
+  emx-cgen package model.onnx lib/model --for cmake --target cortex-m4    a library for add_subdirectory""",
     "verify": """\
   emx-cgen verify model.onnx                                 random inputs, against onnxruntime
   emx-cgen verify model.onnx --test-data-dir test_data_set_0
@@ -74,6 +77,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"emx-cgen {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     _add_compile(commands)
+    _add_package(commands)
     _add_verify(commands)
     _model_command(commands, "check", "list every node that cannot be compiled, and why")
     _add_report(commands)
@@ -104,6 +108,15 @@ def _add_compile(commands: Any) -> None:
     add("--testbench-file", metavar="FILE", help="write the testbench to this file, in the folder of OUT.c")
     add("--testbench-output-format", metavar="F", help="json (the default), txt, txt-emmtrix or txt-emmtrix:ULP")
     add("--shape-inference-json", metavar="FILE", type=Path, help="also write each tensor's declared and real shape")
+
+
+def _add_package(commands: Any) -> None:
+    parser = _model_command(commands, "package", "write a model as a folder that needs nothing of emx-cgen")
+    parser.usage = "%(prog)s MODEL DIR --for KIND [flags]"
+    add = parser.add_argument
+    add("folder", metavar="DIR", type=Path, help="the folder to write")
+    add("--for", dest="kind", required=True, choices=_PACKAGE_KINDS, help="the ecosystem that takes it")
+    add("--force", action="store_true", help="also replace files that emx-cgen did not write, or that changed since")
 
 
 def _add_verify(commands: Any) -> None:
@@ -249,6 +262,7 @@ def _add_code_flags(add: Callable[..., Any], target: str) -> None:
     switch = argparse.BooleanOptionalAction
     add("--optimize", action=switch, help="fuse nodes, choose layouts and work in place (default: on)")
     add("--restrict-arrays", action=switch, help="mark array parameters `restrict` (default: on)")
+    add("--updatable", action="store_true", help="the C depends on the architecture alone; all values are in NAME.bin")
     add("--extern", metavar="DOMAIN::OP", action="append", help="your own C function computes it; repeatable")
     add("--parallel", action="store_true", help="large layers use OpenMP threads, if the C is built with -fopenmp")
     add("--trace-layers", action="store_true", help="run EMX_BEFORE_LAYER(step) and EMX_AFTER_LAYER(step), your macros")

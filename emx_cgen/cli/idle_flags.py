@@ -8,7 +8,7 @@ from typing import NamedTuple
 from emx_cgen.targets import find_target
 
 _RUNNING = "verify bench report"
-_COMPILING = f"compile check {_RUNNING}"
+_COMPILING = f"compile package check {_RUNNING}"
 
 
 class _Rule(NamedTuple):

@@ -34,6 +34,7 @@ class Numerics:
     allows_rewrites: bool  # whether a result may round otherwise than as written, if it does so on every target
     reproducible: bool
     is_relaxed: bool  # whether a kernel may trade accuracy for speed
+    may_use_values: bool  # whether the C's form may depend on the values of weights, scales and zero points
 
     @classmethod
     def of(cls, options: Options, target: Target) -> Numerics:
@@ -45,6 +46,7 @@ class Numerics:
             allows_rewrites=options.optimize,
             reproducible=options.reproducible,
             is_relaxed=options.relaxed_numerics,
+            may_use_values=not options.updatable,
         )
 
     @property
