@@ -13,8 +13,16 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from emx_cgen.compiler import Compilation, compile_model, raise_warnings
-from emx_cgen.errors import BuildError, CompileError, NeedsFixedExtentError, OptionError, RunError, StatusError
+from emx_cgen.compiler import Compilation, compile_model
+from emx_cgen.errors import (
+    BuildError,
+    CompileError,
+    NeedsFixedExtentError,
+    OptionError,
+    RunError,
+    StatusError,
+    raise_warnings,
+)
 from emx_cgen.files import write_folder
 from emx_cgen.frontend.given_values import with_input_values
 from emx_cgen.frontend.loading import Model, ModelSource, load_model
@@ -22,11 +30,11 @@ from emx_cgen.frontend.selecting import with_selected_outputs
 from emx_cgen.frontend.specialising import exceeds_open_rank, largest_declared_extent, with_input_sizes
 from emx_cgen.ir.dtypes import dtype_from_numpy
 from emx_cgen.ir.statements import Status
-from emx_cgen.limits import MAX_EXTENT
 from emx_cgen.options import Options
 from emx_cgen.protos import canonical_domain, fed_inputs
+from emx_cgen.runner.calling import BoundError
 from emx_cgen.runner.executable import Executable
-from emx_cgen.runner.marshal import BoundError
+from emx_cgen.runner.growth import MOST_GROWTHS, larger_extent, larger_strings
 from emx_cgen.runner.toolchain import BuildOptions, split_keywords
 from emx_cgen.targets import find_target
 
@@ -34,9 +42,6 @@ __all__ = ["EmxBackend", "is_compatible", "prepare", "run_model", "run_node", "s
 
 ISOLATED = True  # tells the harness that a crash or a hang in a model cannot reach the caller
 REFUSES_IN_PREPARE = True  # `is_compatible` would compile the model once more, and add nothing
-_GROWTH = 4
-_MOST_GROWTHS = 10
-_MOST_TEXT = 2**16  # bytes; only a longer input raises the string capacity past it
 _RUNNER_KEYWORDS = ("rtol", "atol")  # onnx's stock runner passes its own settings on
 
 
@@ -67,7 +72,7 @@ class CompiledModel(BackendRep):
             except StatusError as error:
                 # The bounds that we chose ourselves grow until the data fits; stated ones hold.
                 may_grow = error.status == Status.CAPACITY_EXCEEDED and not isinstance(error, BoundError)
-                if not may_grow or growths == _MOST_GROWTHS:
+                if not may_grow or growths == MOST_GROWTHS:
                     raise
                 options, before = self._grown(options, compilation, values), compilation.files
                 try:
@@ -85,13 +90,11 @@ class CompiledModel(BackendRep):
             write_folder(folder, self._compilation.files)
 
     def _grown(self, options: Options, compilation: Compilation, values: Sequence[Any]) -> Options:
-        extent = _GROWTH * (options.max_extent or largest_declared_extent(self._model.proto.graph))
+        extent = larger_extent(options.max_extent or largest_declared_extent(self._model.proto.graph))
         capacity = self._stated.string_capacity
         if capacity is None and compilation.program.uses_strings:
-            known, needed = compilation.program.signature.string_capacity, _longest_text(values) + 1
-            capacity = 1 << needed.bit_length() if needed > known else max(known, min(known * _GROWTH, _MOST_TEXT))
-        extent = self._stated.max_extent or min(extent, MAX_EXTENT)
-        return dataclasses.replace(options, max_extent=extent, string_capacity=capacity)
+            capacity = larger_strings(compilation.program.signature.string_capacity, values)
+        return dataclasses.replace(options, max_extent=self._stated.max_extent or extent, string_capacity=capacity)
 
     def _executable(self, values: Sequence[Any], options: Options) -> tuple[Compilation, Executable]:
         model = self._model
@@ -131,15 +134,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, onnx.OptionalProto):
         return numpy_helper.to_optional(value)
     return [_plain(item) for item in value] if isinstance(value, list) else value
-
-
-def _longest_text(value: Any) -> int:
-    if isinstance(value, str | bytes):
-        return len(value.encode() if isinstance(value, str) else value)
-    if isinstance(value, np.ndarray):
-        value = list(value.flat) if value.dtype.kind in "OUS" else []
-    parts = value.items() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
-    return max(map(_longest_text, parts), default=0)
 
 
 def _split_keywords(keywords: Mapping[str, Any]) -> tuple[Options, BuildOptions]:

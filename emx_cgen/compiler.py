@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import os
-import sys
-import traceback
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from emx_cgen.codegen.module import Module
 from emx_cgen.codegen.program import Program, emit_program
 from emx_cgen.codegen.provenance import model_sha256
-from emx_cgen.errors import CompileWarning, OptionError, grouped_warnings
+from emx_cgen.errors import OptionError, raise_warnings
 from emx_cgen.frontend.importer import import_model
 from emx_cgen.frontend.loading import Model, ModelSource, load_model
+from emx_cgen.ir.expr import Extent
 from emx_cgen.ir.graph import Graph
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.reproducibility import reproducibly
@@ -40,6 +37,7 @@ class Compilation:
     program: Program
     report: Report
     target: Target
+    guesses: Sequence[Extent] = ()  # the capacities that --max-extent would replace
 
     @property
     def files(self) -> dict[str, str | bytes]:
@@ -51,15 +49,6 @@ def compile(model_or_path: ModelSource, **options: Any) -> Compilation:
     compilation = compile_model(load_model(model_or_path), Options.from_keywords(**options))
     raise_warnings(compilation.report.warnings)
     return compilation
-
-
-def raise_warnings(texts: Iterable[str]) -> None:
-    """Issues them as CompileWarning, at the line that called this package. Commands print theirs instead."""
-    package = os.path.join(os.path.dirname(__file__), "")
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    own = sum(1 for _ in itertools.takewhile(lambda frame: frame.f_code.co_filename.startswith(package), frames))
-    for text in grouped_warnings(texts):
-        warnings.warn(text, CompileWarning, stacklevel=own + 1)
 
 
 def _print_ir(text: str) -> None:
@@ -99,7 +88,7 @@ def compile_model(
         run(LOWERING_STAGES, module, replace(settings, scheduler=scheduler))
         begin("writing C")
         program = emit_program(module, target, stated, numerics, sha256)
-        return Compilation(program, make_report(graph, program, target, scheduler), target)
+        return Compilation(program, make_report(graph, program, target, scheduler), target, graph.guesses)
 
     with reproducibly(numerics.reproducible):
         begin("reading the graph")

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import sys
+import warnings
 from collections.abc import Iterable
-from typing import Self
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from typing import Self
 
 
 class CompileWarning(UserWarning):
@@ -25,16 +31,25 @@ class Caveat(str):
         return caveat
 
 
-def grouped_warnings(warnings: Iterable[str]) -> list[str]:
+def grouped_warnings(texts: Iterable[str]) -> list[str]:
     """Gives one message with a count where many nodes have the same."""
     groups: dict[object, list[str]] = {}
-    for warning in warnings:
+    for warning in texts:
         key = (warning.operator, warning.cause, warning.way_out) if isinstance(warning, Caveat) else warning
         groups.setdefault(key, []).append(warning)
     return [
         Caveat.of(w.node, w.operator, w.cause, w.way_out, 1 + len(others)) if isinstance(w, Caveat) else w
         for w, *others in groups.values()
     ]
+
+
+def raise_warnings(texts: Iterable[str]) -> None:
+    """Issues them as CompileWarning, at the line that called this package. Commands print theirs instead."""
+    package, frame, level = os.path.join(os.path.dirname(__file__), ""), sys._getframe(), 1
+    while frame.f_code.co_filename.startswith(package) and frame.f_back:
+        frame, level = frame.f_back, level + 1
+    for text in grouped_warnings(texts):
+        warnings.warn(text, CompileWarning, stacklevel=level)
 
 
 def and_others(count: int) -> str:

@@ -73,8 +73,9 @@ def test_values_that_are_no_plain_arrays():
     both, found, wide, joined = session.run(feeds)
     assert (both.tolist(), found.tolist(), wide.tolist()) == (["aa", "éé"], [[0, 2]], [-3, 0, 7])
     assert np.array_equal(joined, np.concatenate(feeds[2]))
+    assert session.run([np.array(["a" * 400]), *feeds[1:]])[0].tolist() == ["a" * 800]
     with pytest.raises(StatusError, match="string-capacity"):
-        session.run([np.array(["a" * 40]), *feeds[1:]])
+        emx_cgen.load(model, string_capacity=64).run([np.array(["a" * 40]), *feeds[1:]])
 
 
 def test_two_sessions_keep_their_own_weights():

@@ -17,7 +17,6 @@ from support import floats, parse_model
 
 import emx_cgen
 from emx_cgen.cli import main
-from emx_cgen.runner import library
 
 COUNTER = parse_model("g (float[1] x, float[1] s) => (y, t) { t = Add(s, x) y = Identity(t) }")
 PRODUCT = parse_model("g (float[256, 64] x) => (y) { y = MatMul(x, w) }", weights={"w": floats(64, 256)})
@@ -92,7 +91,7 @@ def test_a_library_that_mingw_builds_needs_only_the_dlls_of_windows(tmp_path, mo
         (tmp_path / "model.dll").write_bytes(image)
         raise InterruptedError
 
-    monkeypatch.setattr(library, "LoadedLibrary", keep)
+    monkeypatch.setattr("emx_cgen.session.LoadedLibrary", keep)
     with pytest.raises(InterruptedError):
         emx_cgen.load(PRODUCT, cc=cc, target="generic", parallel=parallel)
     listing = subprocess.check_output(["x86_64-w64-mingw32-objdump", "-p", tmp_path / "model.dll"], text=True)

@@ -146,4 +146,5 @@ def test_reset_writes_the_initial_state_and_stores_what_repeats_once(tmp_path, v
         assert first.tobytes() == value.tobytes() and (second == 1).all()
         session.reset()
     distinct = np.prod([n for n, stride in zip(value.shape, value.strides) if stride]) if value.dtype != "i1" else 1
-    assert session._signature.state.table_bytes == distinct * value.itemsize
+    compiled = emx_cgen.compile(parse_model(text), state="s=t", initial_state={"s": value})
+    assert compiled.program.signature.state.table_bytes == distinct * value.itemsize

@@ -160,6 +160,7 @@ class Importer:
                 raise
             self.set_outputs(results, scope)
         explain_guesses(graph, self._room.guesses)
+        graph.guesses = [self._room.capacity, *self._room.assumed] if self._room.guesses else []
         graph.externs = list(self.externs.called.values())
         for ports, find in ((graph.inputs, input_quantization), (graph.outputs, output_quantization)):
             for port in ports:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 from pathlib import Path
@@ -152,6 +153,15 @@ def _external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
 
 def external_files(model: Model) -> set[Path]:
     return {_external_path(tensor, model) for tensor in _external_tensors(model.proto)}
+
+
+def readable_external_files(model: Model) -> set[Path]:
+    """The same files, without those that the importer would refuse to read."""
+    paths = set()
+    for tensor in _external_tensors(model.proto):
+        with contextlib.suppress(InvalidModelError):
+            paths.add(_external_path(tensor, model).absolute())
+    return paths
 
 
 def self_contained(model: Model) -> onnx.ModelProto:

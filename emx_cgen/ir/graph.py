@@ -271,6 +271,7 @@ class Graph:
     helpers: set[str] = field(default_factory=set)  # the C that its kernels bring
     externs: list[Extern] = field(default_factory=list)
     state: State | None = None
+    guesses: list[Extent] = field(default_factory=list)  # the capacities that --max-extent would replace
 
     @property
     def input_tensors(self) -> list[Tensor]:

@@ -110,19 +110,25 @@ class NodeContext:
             if extent.reads and hint is not None and declared.is_binding:
                 shape.append(require_equal(extent, hint, "the computed and the declared extent of the output"))
             else:
-                shape.append(self.extent(extent, hint if size is None else None, size))
+                shape.append(self.extent(extent, hint if size is None else None, size, len(extents) == 1))
         defined = tuple(new for old, new in zip(extents, shape) if isinstance(new, Var) and as_expr(old).reads)
         if size is not None and len(defined) > 1:
             for extent in defined:
                 extent.joint = (defined, capacity_of(size))
         return tuple(shape)
 
-    def extent(self, value: Extent, hint: int | None = None, capacity: Extent | None = None) -> Extent:
-        """Defines one extent that may come from data. It gets a capacity, past which the C returns a status."""
+    def extent(
+        self, value: Extent, hint: int | None = None, capacity: Extent | None = None, is_length: bool = False
+    ) -> Extent:
+        """Defines one extent that may come from data. It gets a capacity, past which the C returns a status.
+
+        `is_length` says that it is the only extent of its tensor.
+        """
         value = as_expr(value)
         if has_capacity(value):
             return define_extent(value)
         if capacity is None:
-            capacity = self.room.assume(hint)
+            is_roomy = is_length and hint is None and not self.target.bare_metal
+            capacity = self.room.assume_for_sum(value) if is_roomy else self.room.assume(hint)
             self.note_guessed_bound(f"an extent depends on data, so it is bounded by {capacity}")
         return as_extent(define_extent(value, capacity))

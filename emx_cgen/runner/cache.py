@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import os
 import sqlite3
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import diskcache
 
 from emx_cgen.files import cache_folder
 
+Buffer = TypeVar("Buffer", bound=Any)
 _DEFAULT_MEGABYTES = 1024
 _DIGEST_BYTES = 32
 _FAULTS = (OSError, sqlite3.Error, diskcache.Timeout)
@@ -32,17 +35,29 @@ class BuildCache:
     def __init__(self) -> None:
         megabytes = os.environ.get("EMX_CGEN_CACHE_MB", "")
         capacity = (int(megabytes) if megabytes.isdigit() else _DEFAULT_MEGABYTES) * 2**20
-        self._open = partial(_opened, cache_folder() / "builds", capacity)
+        self._open, self._capacity = partial(_opened, cache_folder() / "builds", capacity), capacity
 
     def get(self, key: str) -> bytes | None:
+        content = self.get_into(key, bytearray)
+        return None if content is None else bytes(content)
+
+    def get_into(self, key: str, allocate: Callable[[int], Buffer]) -> Buffer | None:
+        """Reads an entry into memory of the caller's, so that a large one is never copied."""
         with suppress(*_FAULTS):
-            entry = self._open().get(key, b"")
-            return content if entry[:_DIGEST_BYTES] == _digest(key, content := entry[_DIGEST_BYTES:]) else None
+            entry = self._open().get(key, b"", read=True)
+            with io.BytesIO(entry) if isinstance(entry, bytes) else entry as file:
+                content = allocate(max(file.seek(0, os.SEEK_END) - _DIGEST_BYTES, 0))
+                file.seek(0)
+                digest = file.read(_DIGEST_BYTES)
+                file.readinto(content)
+                return content if digest == _digest(key, content) else None
         return None
 
-    def put(self, key: str, content: bytes) -> None:
-        with suppress(*_FAULTS):
-            self._open().set(key, _digest(key, content) + content)
+    def put(self, key: str, content: bytes | memoryview) -> None:
+        """An entry that would push out most others is not kept."""
+        if len(content) <= self._capacity // 2:
+            with suppress(*_FAULTS):
+                self._open().set(key, _digest(key, content) + content)
 
     def provide(self, path: Path, key: str, build: Callable[[], None]) -> None:
         """Makes the file at `path`, from the cache or else with `build`."""
@@ -59,5 +74,7 @@ def _opened(folder: Path, capacity: int) -> diskcache.Cache:
     return diskcache.Cache(folder, size_limit=capacity, eviction_policy="least-recently-used", cull_limit=2)
 
 
-def _digest(key: str, content: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + content).digest()
+def _digest(key: str, content: Any) -> bytes:
+    digest = hashlib.sha256(key.encode())
+    digest.update(content)
+    return digest.digest()

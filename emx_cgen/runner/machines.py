@@ -9,11 +9,14 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from emx_cgen.codegen.program import Program
 from emx_cgen.errors import MissingDependencyError, UnsupportedError
 from emx_cgen.targets import Feature, Target
 from emx_cgen.targets.host import host_cpu_flags, host_has_dot_products
+
+if TYPE_CHECKING:  # a cached `load` does without the compiler
+    from emx_cgen.codegen.program import Program
 
 _EMULATED_MACS_PER_SECOND = 20_000_000  # about what QEMU manages where it computes floats in software
 _MIB = 2**20

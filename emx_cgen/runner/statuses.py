@@ -10,6 +10,7 @@ from emx_cgen.errors import StatusError
 from emx_cgen.ir.dtypes import STRING
 from emx_cgen.ir.graph import Check, Node
 from emx_cgen.ir.statements import Status
+from emx_cgen.runner.contract import Failures, Step
 
 HEADER = "model.h"
 LINE = "emx_status_line"
@@ -22,6 +23,7 @@ _MEANINGS = {
     Status.BUSY: "another call is using the static workspace",
     Status.NEEDS_RESET: "an earlier call failed after it had changed the state",
 }
+_OF_EXTERN = "an --extern function returned it", ""
 _WAYS_OUT = {Status.CAPACITY_EXCEEDED: "give smaller inputs", Status.NEEDS_RESET: "reset the stream"}
 
 
@@ -39,21 +41,24 @@ def line_tracking(program: Program, qualifier: str = "") -> str:
 
 def status_error(program: Program, status: int, line: int) -> StatusError:
     """`line` is that of the main C file, or 0 if it is not known."""
-    step = program.step_at(line)
-    places = [f"node {origin.name!r} ({origin.op_type})" for origin in step.origins] if step else []
-    place = f" at {places[0]}" if places and step and step.origins[0].position >= 0 else ""
-    cause, way_out = _explained(program, status, step)
-    return StatusError(f"the model returned status {status}{place}: {cause}", way_out, status)
+    return failures_of(program).error(status, line)
 
 
-def _explained(program: Program, status: int, step: Node | None) -> tuple[str, str]:
-    if isinstance(step, Check) and step.status == status:
-        return step.reason, step.way_out
-    calls_extern = step and any(
-        o.op_type == e.op_type for o in step.origins for e in program.signature.externs.values()
-    )
-    if calls_extern or status not in list(Status):
-        return "an --extern function returned it", ""
-    if status == Status.CAPACITY_EXCEEDED and step and any(x.dtype is STRING for x in step.writes()):
-        return f"a string is past its capacity of {program.signature.string_capacity} bytes", "raise --string-capacity"
-    return _MEANINGS[Status(status)], _WAYS_OUT.get(Status(status), "")
+def failures_of(program: Program) -> Failures:
+    usual = {str(status.value): (meaning, _WAYS_OUT.get(status, "")) for status, meaning in _MEANINGS.items()}
+    steps = [_step(program, line, program.plan.steps[step]) for line, step in program.step_lines]
+    return Failures(steps, {**usual, "": _OF_EXTERN})
+
+
+def _step(program: Program, line: int, node: Node) -> Step:
+    origin = node.origins[0] if node.origins else None
+    place = f" at node {origin.name!r} ({origin.op_type})" if origin and origin.position >= 0 else ""
+    own: dict[str, tuple[str, str]] = {}
+    if any(o.op_type == e.op_type for o in node.origins for e in program.signature.externs.values()):
+        own[""] = _OF_EXTERN
+    elif any(x.dtype is STRING for x in node.writes()):
+        cause = f"a string is past its capacity of {program.signature.string_capacity} bytes"
+        own[str(Status.CAPACITY_EXCEEDED.value)] = cause, "raise --string-capacity"
+    if isinstance(node, Check):
+        own[str(node.status.value)] = node.reason, node.way_out
+    return Step(line, place, own, isinstance(node, Check) and node.guards_room)
