@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from emx_cgen.codegen.lowering.comments import describe_node
 from emx_cgen.codegen.program import Program
+from emx_cgen.codegen.weights import MAGIC
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.chains import Chain
 from emx_cgen.ir.extents import fixed_capacity, typical
@@ -65,9 +66,9 @@ class Report:
     workspace_bytes: int | None
     workspace_lower_bound: int | None  # the most that is live at once, and the room to align it
     stack_bytes: int  # an estimate, which a routine of the C library can exceed
-    ram_bytes: int | None  # workspace, stack, state, and the weights of NAME.bin
+    ram_bytes: int | None  # workspace, stack, state, and `loaded_bytes`
     code_bytes: int  # an estimate, without the C library
-    flash_bytes: int  # code and embedded weights
+    flash_bytes: int  # code and weights, but for `loaded_bytes`
     weight_bytes: int
     weight_file_bytes: int
     macs: int | None
@@ -77,6 +78,10 @@ class Report:
     buffers: tuple[PlacedBuffer, ...]  # empty if an unbounded dimension decides their places
     state_bytes: int = 0  # the size of one stream's state
     plans: tuple[PlanOption, ...] = ()  # fastest first; the command `report` lists them
+    loaded_bytes: int = (
+        0  # NAME.bin, which NAME_load copies to RAM; 0 on bare metal, where NAME_bind leaves it in flash
+    )
+    layout_digest: str | None = None  # under --updatable: firmware takes the files that have the same as its C
 
 
 def make_report(graph: Graph, program: Program, target: Target, scheduler: Scheduler) -> Report:
@@ -84,6 +89,7 @@ def make_report(graph: Graph, program: Program, target: Target, scheduler: Sched
     layers = tuple(_layers(program, target))
     stack, code = max((layer.stack_bytes for layer in layers), default=0), program.code_bytes
     state = program.signature.state.size if program.signature.state else 0
+    loaded = 0 if target.bare_metal else weights.file_bytes
     buffers = [
         PlacedBuffer(b.tensor.name, _held(b.tensor, plan), b.offset, b.span, b.first, b.last) for b in plan.buffers
     ]
@@ -91,9 +97,9 @@ def make_report(graph: Graph, program: Program, target: Target, scheduler: Sched
         workspace_bytes=workspace,
         workspace_lower_bound=None if workspace is None else plan.lower_bound + workspace - plan.peak,
         stack_bytes=stack,
-        ram_bytes=None if workspace is None else workspace + stack + state + weights.file_bytes,
+        ram_bytes=None if workspace is None else workspace + stack + state + loaded,
         code_bytes=code,
-        flash_bytes=weights.embedded_bytes + code,
+        flash_bytes=weights.embedded_bytes + weights.file_bytes - loaded + code,
         weight_bytes=sum(weight.size for weight in weights.all),
         weight_file_bytes=weights.file_bytes,
         macs=fixed_capacity(sum(step.macs for step in plan.steps)),
@@ -102,7 +108,9 @@ def make_report(graph: Graph, program: Program, target: Target, scheduler: Sched
         layers=layers,
         buffers=tuple(buffers) if plan.is_static else (),
         state_bytes=state,
-        plans=tuple(_plans(scheduler, stack - chain_stack_bytes(plan.steps, target) + state + weights.file_bytes)),
+        plans=tuple(_plans(scheduler, stack - chain_stack_bytes(plan.steps, target) + state + loaded)),
+        loaded_bytes=loaded,
+        layout_digest=weights.header[len(MAGIC) :].hex() if program.signature.is_updatable else None,
     )
 
 
@@ -175,8 +183,10 @@ def enforce_limits(report: Report, options: Options) -> None:
     elif options.max_ram is not None and (report.ram_bytes or 0) > options.max_ram:
         peak = max((layer.ram_bytes or 0 for layer in report.layers), default=0)
         at_peak = [(peak, layer) for layer in report.layers if layer.ram_bytes == peak]
-        loaded = f", {report.weight_file_bytes:,} of loaded weights" * bool(report.weight_file_bytes)
-        way_out = "embed the weights with --large-weight-threshold 0" if loaded else "shrink or quantise these layers"
+        loaded = f", {report.loaded_bytes:,} of loaded weights" * bool(report.loaded_bytes)
+        way_out = "shrink or quantise these layers"
+        if loaded and not options.updatable:
+            way_out = "embed the weights with --large-weight-threshold 0"
         loaded += f", {report.state_bytes:,} of state" * bool(report.state_bytes)
         problems.append(
             f"the model needs {report.ram_bytes:,} bytes of RAM ({report.workspace_bytes:,} of workspace, "

@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         flags = " ".join(f"--state {shlex.quote(setting)}" for setting in settings)
         console.note(f"some outputs look like the next call's inputs. To keep them in place as state, add {flags}")
     report = compilation.report
-    figures = {name: getattr(report, name) for name in (*_FIGURES, "state_bytes", "warnings")}
+    figures = {name: getattr(report, name) for name in (*_FIGURES, "state_bytes", "layout_digest", "warnings")}
     about = {"status": "ok", "name": compilation.program.signature.name, "target": compilation.target.name}
     console.result({**about, "files": list(map(str, paths)), "checksum": compilation.program.checksum, **figures})
     return 0
@@ -85,10 +85,16 @@ def _print_costs(console: Console, compilation: Compilation) -> None:
     console.say(f"Flash  {report.flash_bytes:,} bytes, with an estimate of the code")
     console.say(f"MACs   {varies if report.macs is None else f'{report.macs:,}'}")
     console.say(f"Link   {' '.join(report.link_flags)}")
-    if report.weight_file_bytes:
+    if report.layout_digest:
+        console.say(f"Layout {report.layout_digest[:16]}; firmware with the same takes this {name}.bin")
+    entry = signature.function if signature.state else name
+    if report.loaded_bytes:
+        embedding = ", or embed the weights with --large-weight-threshold 0" * (not signature.is_updatable)
+        console.note(f'call {name}_load("{name}.bin") before {entry}(){embedding}')
+    elif report.weight_file_bytes:
         console.note(
-            f'call {name}_load("{name}.bin") before {signature.function if signature.state else name}(), '
-            "or embed the weights with --large-weight-threshold 0"
+            f"put {name}.bin in flash, and pass it to {name}_bind() before {entry}(). Define "
+            f"{signature.macro_prefix}_NO_LOAD, or {name}_load() takes {report.weight_file_bytes:,} more bytes of RAM"
         )
     if report.workspace_bytes is None and not signature.state:
         example = shlex.quote(f"{open_dims[0]}<=64")

@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     measured = _measured(job, compilation, sizes) if args.measure and sizes else None
     if sizes:
         stack = sizes.stack_bytes or 0
-        report = with_linked_sizes(report, sizes.flash_bytes, stack, _linked_ram(report, sizes) + stack)
+        report = with_linked_sizes(report, _linked_flash(report, sizes), stack, _linked_ram(report, sizes) + stack)
         enforce_limits(report, job.options)
     totals, rows = _totals(report, compilation.program.signature, sizes, measured), _rows(report)
     title = f"{compilation.program.signature.name} on {target.name}{f' under {target.profile}' * bool(target.profile)}"
@@ -83,7 +83,12 @@ def _linked_ram(report: Report, sizes: LinkedSizes) -> int:
     With state, the caller provides that and the workspace, so the linker sees neither.
     """
     provided = report.state_bytes and report.state_bytes + (report.workspace_bytes or 0)
-    return sizes.data_bytes + sizes.bss_bytes + report.weight_file_bytes + provided
+    return sizes.data_bytes + sizes.bss_bytes + provided
+
+
+def _linked_flash(report: Report, sizes: LinkedSizes) -> int:
+    """The linker does not see the weight file."""
+    return sizes.flash_bytes + report.weight_file_bytes
 
 
 def _measured(job: Job, compilation: Compilation, sizes: LinkedSizes) -> dict[str, int]:
@@ -92,7 +97,7 @@ def _measured(job: Job, compilation: Compilation, sizes: LinkedSizes) -> dict[st
         counts = count_instructions(compilation.program, compilation.target, job.build, inputs)
     stack = counts.stack_bytes or 0
     ram = _linked_ram(compilation.report, sizes) + stack
-    flash = {"flash_bytes": sizes.flash_bytes, "code_bytes": sizes.code_bytes}
+    flash = {"flash_bytes": _linked_flash(compilation.report, sizes), "code_bytes": sizes.code_bytes}
     return {"ram_bytes": ram, "stack_bytes": stack, **flash, "instructions": counts.total}
 
 
@@ -136,7 +141,7 @@ def _bytes_of(parameters: list[Parameter], signature: Signature) -> int | None:
 def _totals(
     report: Report, signature: Signature, sizes: LinkedSizes | None, measured: dict[str, int] | None
 ) -> list[tuple[str, str, str]]:
-    loaded = f", weights from a file {report.weight_file_bytes:,}" * bool(report.weight_file_bytes)
+    loaded = f", weights from a file {report.loaded_bytes:,}" * bool(report.loaded_bytes)
     loaded += f", state {report.state_bytes:,}" * bool(report.state_bytes)
     is_bound = sizes and sizes.stack_bytes is not None
     stack = (

@@ -16,6 +16,7 @@ from emx_cgen.codegen.interface.loader import loader_source
 from emx_cgen.codegen.interface.older_abi import OlderAbi
 from emx_cgen.codegen.interface.signature import Signature
 from emx_cgen.codegen.interface.testbench import testbench_source
+from emx_cgen.codegen.interface.updates import port_functions, port_tables
 from emx_cgen.codegen.lowering.small_ints import fits_small_ints
 from emx_cgen.codegen.module import Module
 from emx_cgen.codegen.printing.assumptions import assumption_tests
@@ -32,6 +33,7 @@ from emx_cgen.codegen.provenance import flags_of
 from emx_cgen.codegen.weights import Weights
 from emx_cgen.errors import OptionError
 from emx_cgen.files import encoded
+from emx_cgen.ir.build import constant
 from emx_cgen.ir.dtypes import STRING
 from emx_cgen.ir.expr import as_expr
 from emx_cgen.ir.graph import Graph, Node
@@ -94,13 +96,19 @@ def emit_program(module: Module, target: Target, options: Options, numerics: Num
     externs = {extern.name: function for function, extern in signature.externs.items()}
     layers = print_layers(module.functions, namer, prefix, externs, options.restrict_arrays, uses)
     constants = [buffer.root for buffer in buffers_used(module.entry) if buffer.storage is Storage.WEIGHT]
-    weights = Weights(constants, namer, signature, target, options)
+    ports = port_tables(signature) if options.updatable else []
+    initial = signature.state.initial if signature.state and options.updatable else {}
+    tables = {tensor: constant(value, tensor.dtype) for tensor, value in initial.items()}
+    weights = Weights([*constants, *ports, *tables.values()], namer, signature, target, options)
     entry = EntryPoints(module, namer, target, abi, uses)
-    first = [*(layer.text for layer in layers), loader_source(signature, weights, target)]
-    first += [entry.dim_test(), entry.size(), entry.elements()]
+    layer_texts = [layer.text(options.updatable) for layer in layers]
+    sizes = [entry.dim_test(), entry.size(), entry.elements(), port_functions(signature, weights, ports)]
     callees = {function: layer.name for layer in layers for function in layer.functions}
     run, step_starts = entry.run(callees, weights, numerics, options.trace_layers)
-    last = [run, entry.shaped()]
+    last = [run, entry.shaped({tensor: weights.pointer(table) for tensor, table in tables.items()})]
+    if options.updatable:
+        weights.seal(_code_digest(signature, [Helpers([*uses, _UNDECLARED], own).source, *layer_texts, *sizes, *last]))
+    first = [*layer_texts, loader_source(signature, weights, target), *sizes]
     if options.emit_testbench and not options.testbench_file:
         last.append(testbench_source(signature, abi, options.testbench_output_format, uses))
 
@@ -161,6 +169,11 @@ def emit_program(module: Module, target: Target, options: Options, numerics: Num
     )
 
 
+def _code_digest(signature: Signature, texts: Iterable[str]) -> bytes:
+    """It covers all the C that computes. So even a value that found its way into the C cannot meet the wrong file."""
+    return hashlib.sha256(repr([[p.tensor for p in signature.parameters], *texts]).encode()).digest()
+
+
 def _own_helpers(module: Module, target: Target) -> dict[str, HelperCode]:
     """The helpers that are not in c/, because they depend on the model or come with one of its kernels."""
     name = module.signature.name
@@ -199,14 +212,19 @@ def _joined(*parts: Iterable[str]) -> str:
 
 
 def _banner(graph: Graph, signature: Signature, target: Target, options: Options, model_sha256: str) -> str:
-    origin = f", exported by {' '.join(graph.description.split())[:200]}" if graph.description else ""
+    origin = (
+        f", exported by {' '.join(graph.description.split())[:200]}"
+        if graph.description and not options.updatable
+        else ""
+    )
     features = f" ({', '.join(sorted(target.features))})" if target.features else ""
     profile = f" and the profile {target.profile}" if target.profile else ""
     mode = ", with --reproducible" if options.reproducible else ""
     maker = f"Written by emx-cgen {VERSION} for the target {target.name}{features}{profile}{mode}."
     text = f"{signature.name}: an ONNX model{origin}.\n{maker}"
     if model_sha256:
-        text += f"\nModel SHA-256: {model_sha256}\nOptions: {flags_of(options) or 'the defaults'}"
+        text += "" if options.updatable else f"\nModel SHA-256: {model_sha256}"
+        text += f"\nOptions: {flags_of(options) or 'the defaults'}"
     return "\n".join(comment_lines(text))
 
 

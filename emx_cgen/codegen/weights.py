@@ -25,6 +25,9 @@ from emx_cgen.targets import Target
 DEFAULT_THRESHOLD = 102400
 HEADER_BYTES = 64
 MAGIC = b"EMXW\x01\0\0\0"  # the last four bytes are the format's version
+SUMS_START = 40  # where an updatable file states its checksum, after the mark and the digest
+_UPDATABLE_MAGIC = b"EMXW\x02\0\0\0"
+_WORDS_AT_ONCE = 2**18
 
 
 @dataclass
@@ -48,8 +51,11 @@ class Weights:
             values = np.ascontiguousarray(tensor.data).ravel()
             content = repr(values.tolist()).encode() if tensor.dtype is STRING else values.view(np.uint8).data
             digest = hashlib.sha256(content).digest() + tensor.dtype.name.encode()
+            if options.updatable:  # weights that are equal now may differ in the next file
+                digest += str(len(distinct)).encode()
             if digest not in distinct:
-                name = f"{signature.name}_w{len(distinct) + 1}_{short_name(tensor.name)}".rstrip("_")
+                label = "" if options.updatable else short_name(tensor.name)
+                name = f"{signature.name}_w{len(distinct) + 1}_{label}".rstrip("_")
                 while name in namer.taken:
                     name += "_w"
                 namer.taken.add(name)
@@ -72,10 +78,32 @@ class Weights:
         total, end = 0, HEADER_BYTES
         for weight in self.all:
             total += weight.size
-            if total > threshold > 0 and weight.tensor.dtype is not STRING:
+            if (self._options.updatable or total > threshold > 0) and weight.tensor.dtype is not STRING:
                 weight.offset = end + -end % self._target.alignment
                 end = weight.offset + weight.size
+        if self._options.updatable:
+            return end + -end % 4
         return end if end > HEADER_BYTES else 0
+
+    def seal(self, code_digest: bytes) -> None:
+        """Marks an updatable file as being for the C with that digest, and has it state its own checksum."""
+        places = [(w.offset, w.size, w.tensor.dtype.name, w.offset or w.values.tolist()) for w in self.all]
+        self.header = (
+            _UPDATABLE_MAGIC + hashlib.sha256(code_digest + repr((places, self._target.big_endian)).encode()).digest()
+        )
+        file = bytearray(self.file.ljust(self.file_bytes, b"\0"))
+        file[:SUMS_START] = self.header
+        file[SUMS_START : SUMS_START + 16] = np.array(checksum(file), "<u8").tobytes()
+        self.file = bytes(file)
+
+    def pointer(self, tensor: Tensor) -> str:
+        """A C expression for the address of its first element."""
+        weight, name = self.of[tensor], self._signature.name
+        return (
+            weight.name
+            if weight.offset is None
+            else f"((const {tensor.dtype.c_type} *)&{name}_weights[{weight.offset}])"
+        )
 
     @property
     def embedded(self) -> list[Weight]:
@@ -133,7 +161,9 @@ class Weights:
         yield self.refusal()
         aligned = f" __attribute__((aligned({self._target.alignment})))" if self._target.vector_bytes else ""
         for weight in self.embedded:
-            about = comment_text(f"{weight.tensor.name[:80]} {weight.tensor}".strip())
+            about = comment_text(
+                f"{'' if self._options.updatable else weight.tensor.name[:80]} {weight.tensor}".strip()
+            )
             section = f"{self._signature.macro_prefix}_WEIGHTS_SECTION"
             yield wrapped(f"/* {about} */\n{linkage}{self._declarator(weight)}{aligned} {section} = {{\n")
             lines = initializer_lines(weight.values[:most], weight.tensor.dtype)
@@ -141,3 +171,13 @@ class Weights:
             if most is not None and weight.values.size > most:
                 yield f"    /* ... and {weight.values.size - most} more */\n"
             yield "};\n\n"
+
+
+def checksum(file: bytes | bytearray) -> tuple[int, int]:
+    """The two sums of NAME_check_weights. Unlike a CRC they need no table, and run at the speed of memory."""
+    words = np.frombuffer(file, "<u4", len(file) // 4)
+    total = sum_of_sums = 0
+    for start in range(0, words.size, _WORDS_AT_ONCE):
+        sums = words[start : start + _WORDS_AT_ONCE].cumsum(dtype=np.uint64) + np.uint64(total)
+        total, sum_of_sums = int(sums[-1]), sum_of_sums + int(sums.sum())
+    return total + int.from_bytes(file[words.nbytes :], "little"), sum_of_sums % 2**64

@@ -87,7 +87,8 @@ def initial_state(model: Model, options: Options) -> dict[str, Array]:
                     f"mean 0",
                     f"give them with --initial-state {shlex.quote(f'{info.name}=VALUE')}",
                 )
-            if codes.any():
+            has_codes = options.updatable and (dtype := dtype_from_onnx(info.type.tensor_type.elem_type)).is_integer
+            if codes.any() or (has_codes and dtype.bits <= 16):
                 initial[info.name] = codes
     return initial
 

@@ -22,6 +22,7 @@ from emx_cgen.frontend.dims import InputDims
 from emx_cgen.frontend.externs import Externs, built_result, declared_result
 from emx_cgen.frontend.given_values import initial_state, with_input_values
 from emx_cgen.frontend.guessed_bounds import explain_guesses
+from emx_cgen.frontend.learned import with_learned_constants
 from emx_cgen.frontend.loading import Model
 from emx_cgen.frontend.open_ranks import build_for_each_rank
 from emx_cgen.frontend.ordering import in_running_order, nodes_behind, require_single_definitions
@@ -269,6 +270,8 @@ class Importer:
             self._room.note_comparison(x for x in inputs if isinstance(x, Tensor))
         if node.op_type == "Loop" and schema:
             inputs = with_trip_count(node, inputs, scope.values, self._model)
+        if not (self.numerics.may_use_values or scope.origin):
+            inputs = with_learned_constants(node, inputs)
         if definition:
             return self._apply(definition, node, inputs, attributes, scope, opset, origin)
         if schema and (function := functions.schema_body(schema, node, inputs, opset)):

@@ -36,7 +36,7 @@ from emx_cgen.ir import (
     require_equal,
     to_index,
 )
-from emx_cgen.ir.build import add_node, built_nodes, copied, define_extent, on_behalf_of
+from emx_cgen.ir.build import add_node, built_nodes, copied, define_extent, may_use_values, on_behalf_of
 from emx_cgen.ir.dtypes import Array
 from emx_cgen.ir.expr import Var
 from emx_cgen.ir.extents import fixed_capacity
@@ -204,7 +204,7 @@ class StatePorts:
                         "shorten it, or raise the bound with --input-dim",
                     )
                 padding[axis] = 0, room - length
-            if value is not None and any(value.tobytes()):
+            if value is not None and (any(value.tobytes()) or not may_use_values()):
                 values[memory] = np.pad(value, padding) if growing else value
         if any(length for length, _ in lengths.values()):
             values[self._lengths] = np.array([lengths[extent][0] for extent in self._extents], np.int32)

@@ -160,6 +160,18 @@ def constant(values: object, dtype: DType | None = None, name: str = "") -> Tens
     return tensor
 
 
+def may_use_values() -> bool:
+    """Whether the form of the C may depend on the values of weights."""
+    return _site.get().numerics.may_use_values
+
+
+def learned(values: object, dtype: DType | None = None, name: str = "") -> Tensor:
+    """A constant whose values come from training or calibration. Under --updatable, no element becomes a literal."""
+    tensor = constant(values, dtype, name)
+    tensor.is_learned = not may_use_values()
+    return tensor
+
+
 def axes_for(shape: Sequence[Extent], names: Sequence[str] = ()) -> Index:
     if len(names) != len(shape):
         names = ["i"] if len(shape) == 1 else [f"i{axis}" for axis in range(len(shape))]
@@ -191,6 +203,7 @@ def compute(
     body = cast(body, dtype or (INT64 if body.dtype is INDEX else body.dtype))
     out = Tensor(body.dtype, shape)
     out.definition, node = Formula(axes, body, folding_cost(out, axes, body)), Map(out, axes, body)
+    out.is_learned = out.is_constant and any(source.is_learned for source in rewrite.tensors_in(body))
     add_node(node)
     if isinstance(size := out.size, int) and size <= _MOST_ITEMS:
         _learn_contents(node)

@@ -22,6 +22,18 @@ from emx_cgen.ir.tensor import Decoding, Tensor
 FEW_WEIGHTS = 64  # as floats they take less room than the code that would decode them
 
 
+def is_symmetric(codes: DType, zeros: Array | None, is_per_channel: bool) -> bool:
+    """Whether the quantiser's scheme, and not luck, puts the zero points in the middle of 8-bit codes.
+
+    Then the codes less their zero points fit int8 after any training. One unsigned zero point of 128 may be luck.
+    """
+    if zeros is None:
+        return codes is INT8
+    return (
+        bool((zeros == 0).all()) if codes is INT8 else codes is UINT8 and is_per_channel and bool((zeros == 128).all())
+    )
+
+
 @dataclass(frozen=True)
 class Coding:
     """Weights that are stored as codes: weight[i] = (code[i] - zeros[i // block]) * scales[i // block].

@@ -44,12 +44,15 @@ def _is_cheap_step(tensor: Tensor) -> bool:
 def deferred(shape: Sequence[int], element: Callable[..., Expr], dtype: DType | None = None, name: str = "") -> Tensor:
     """A constant with a formula but no node. `element` reads only constants. Folding stores it if a node reads it."""
     axes = tuple(const(0) if extent == 1 else loop_index("i", extent) for extent in shape)
-    body = from_sources(element(*axes))
+    body = element(*axes)
+    is_learned = any(source.is_learned for source in tensors_in(body))
+    body = from_sources(body)
     # What could not be written out is computed now, and so only once.
     stored = {source: _evaluated(source) for source in tensors_in(body) if source.data is None}
     body = rewrite(body, lambda e: stored[e.tensor][e.args] if isinstance(e, Load) and e.tensor in stored else None)
     out = dense_tensor(dtype or body.dtype, shape, name)
     out.definition = Formula(axes, cast(body, out.dtype), FoldingCost(0, math.prod(shape)))
+    out.is_learned = is_learned
     return out
 
 
@@ -60,7 +63,7 @@ def stored_now(shape: Sequence[int], element: Callable[..., Expr], dtype: DType 
 
 def _evaluated(tensor: Tensor) -> Tensor:
     out = dense_tensor(tensor.dtype, tensor.shape, tensor.name, Storage.WEIGHT)
-    out.data = values_of(tensor)
+    out.data, out.is_learned = values_of(tensor), tensor.is_learned
     return out
 
 

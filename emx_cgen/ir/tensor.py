@@ -87,6 +87,7 @@ class Tensor:
     data: Array | None = None  # the contents, where they are stored at compile time
     definition: Formula | None = None
     items: tuple[Expr, ...] | None = None  # a small tensor's elements in row-major order, for shape arithmetic
+    is_learned: bool = False  # under --updatable: another weight file may hold other values, so the C must read them
 
     serial: int = field(default_factory=next_serial)
 
@@ -165,7 +166,7 @@ class Tensor:
         subscripts = self._subscripts(index)
         if 0 in self.shape:
             return blank(self.dtype)  # nothing can reach it
-        known = self.data is not None or self.items is not None
+        known = (self.data is not None and not self.is_learned) or self.items is not None
         if known and all(i.is_const and 0 <= i.value < as_expr(n).lo for i, n in zip(subscripts, self.shape)):
             if self.data is not None:
                 return const(self.data[tuple(i.value for i in subscripts)], self.dtype)

@@ -44,6 +44,8 @@ def choose_transforms(node: Contraction, target: Target, is_relaxed: bool) -> tu
     """Chooses a transform for each spatial axis. An axis that is not fixed is taken to be long."""
     if not isinstance(node, Convolution) or not node.w.is_constant or node.x.dtype is not FLOAT32:
         return None
+    if node.w.is_learned and not is_relaxed:
+        return None  # whether it is accurate depends on the weights
     features, channels, *kernel = fixed_shape(node.w.shape)
     is_plain = node.groups == 1 and set(node.dilations) == {1} and len(kernel) <= _MOST_AXES
     if not is_plain or min(features, channels) < max(_LEAST_CHANNELS, target.lanes):

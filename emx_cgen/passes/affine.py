@@ -24,6 +24,11 @@ since the addend falls just short of a half if floor(v) is even, and reaches it 
 
 `Affine.error` bounds how far v may be from what the model's floats give. A factor scales it, and a sum adds the two.
 Clipping commutes with a factor but not with a sum, so a clipped value is first rounded to one new integer (`single`).
+
+Under --updatable, s is read from the weights, and one form must serve all scales. Each x_i is first shifted up by a
+k_i that its range allows, and W_i down by as much. Then s is at least 32 for any w_i under 2^(k_i - 1), so the result
+comes from the sum's high word alone. Ties go up. A product also gets a plain form, without k_i and without bounds
+of its own, which the file selects if it serves. It nearly always does, and loops/unswitching.py makes the choice free.
 """
 
 from __future__ import annotations
@@ -34,7 +39,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from emx_cgen.ir import rewrite
-from emx_cgen.ir.build import compute, constant, region
+from emx_cgen.ir.build import compute, learned, may_use_values, region
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import FLOAT64, INT32, INT64, Array, DType
 from emx_cgen.ir.evaluate import constant_value
@@ -43,11 +48,12 @@ from emx_cgen.ir.graph import Map
 from emx_cgen.ir.index import product
 from emx_cgen.ir.operations import Op
 from emx_cgen.ir.rewrite import reads_only_constants
-from emx_cgen.ir.scalar import cast, clamp
+from emx_cgen.ir.scalar import cast, clamp, maximum, minimum, not_equal, select
 from emx_cgen.ir.scalar_table import log2
 
 ZERO, ONE = const(0, FLOAT64), const(1, FLOAT64)
 _OFFSET_BITS = 18  # after the point; an offset table takes 64 bits an entry where 32 would leave fewer
+_MOST_LIFT = 16  # the largest k_i
 _TIE_BITS = 16  # with weights this short, exact ties are common enough to round them as the floats would
 
 
@@ -86,12 +92,18 @@ class FixedPoint:
         self._values: dict[Expr, Array] = {}
         self._magnitudes: dict[Expr, float] = {}
         if isinstance(node, Contraction) and node.accumulator.is_integer and node.x.dtype.bits <= 8:
-            weights = constant_value(node.w)
+            weights = constant_value(node.w) if may_use_values() else np.array(node.w.dtype.limits[0] or 255)
             largest = 2**node.w.dtype.bits if weights is None else np.abs(weights.astype(float)).max(initial=0)
             self._magnitudes[node.total] = min(as_expr(product(node.depth)).hi * 255 * largest, 2**31)
 
     def is_known(self, expr: Expr) -> bool:
         return reads_only_constants(expr) and expr.variables <= self._extents.keys() and not expr.contains(Op.HELPER)
+
+    def number(self, expr: Expr) -> float | None:
+        """Its value, if that is one for the whole node. Under --updatable, the C must not hold it as a literal."""
+        if expr.is_const:
+            return float(expr.value)
+        return float(self.values(expr)) if not (may_use_values() or expr.variables) and self.is_known(expr) else None
 
     def values(self, known: Expr) -> Array:
         """Returns the values, with one dimension for each axis that it depends on."""
@@ -124,9 +136,10 @@ class FixedPoint:
 
     def scaled(self, value: Affine, factor: Scalar) -> Affine:
         factor = cast(factor, FLOAT64)
-        if value.is_clipped and (not factor.is_const or factor == 0):
-            value = self.single(value)
-        lo, hi = sorted(bound * (factor.value if value.is_clipped else 1) for bound in (value.lo, value.hi))
+        number = self.number(factor) if value.is_clipped else 1
+        if not number:
+            value, number = self.single(value), 1
+        lo, hi = sorted(bound * number for bound in (value.lo, value.hi))
         terms = {atom: weight * factor for atom, weight in value.terms.items()}
         offset = ZERO if value.offset == 0 else value.offset * factor
         return Affine(terms, offset, value.error and value.error * self.largest(factor), lo, hi)
@@ -149,15 +162,17 @@ class FixedPoint:
         """Returns the form as one integer of at most so many bits, times a number, with no offset and no clipping."""
         if len(value.terms) == 1 and value.offset == 0 and not value.is_clipped:
             ((atom, weight),) = value.terms.items()
-            if weight.is_const and self._reach(atom) <= 2**bits:
+            if self.number(weight) is not None and self._reach(atom) <= 2**bits:
                 return value
         most = min(self.magnitude(value), max(-value.lo, value.hi)) or 1.0
         unit = 2.0 ** (math.ceil(log2(most)) - bits)
-        atom, error = self.rounded(self.scaled(value, 1 / unit), -(2**bits), 2**bits)
-        return Affine({atom: const(unit, FLOAT64)}, error=(error + 0.5) * unit)
+        atom, error = self.rounded(self.scaled(value, learned_number(1 / unit)), -(2**bits), 2**bits)
+        return Affine({atom: learned_number(unit)}, error=(error + 0.5) * unit)
 
     def rounded(self, value: Affine, lo: int, hi: int, zero: int = 0) -> tuple[Expr, float]:
         """`round_clamp(value, lo, hi) + zero` as an int32, and a bound on the error before the rounding."""
+        if not may_use_values():
+            return self._rounded_from_tables(value, lo, hi, zero)
         lo, hi = (round(min(max(bound, lo), hi)) + zero for bound in (value.lo, value.hi))
         value = self._without_constants(value)
         weights = {atom: self.values(weight) for atom, weight in value.terms.items()}
@@ -187,6 +202,43 @@ class FixedPoint:
         error = 0 if is_exact else sum(map(self._reach, weights)) * 2.0 ** -(shift + 1) + 2.0**-_OFFSET_BITS
         return cast(clamp(result, lo, hi), INT32), value.error + error
 
+    def _rounded_from_tables(self, clipped: Affine, lo: int, hi: int, zero: int) -> tuple[Expr, float]:
+        """The same, with every number but `lo + zero` and `hi + zero` read from the weights."""
+        least, most = (round(min(max(bound, lo), hi)) + zero for bound in (clipped.lo, clipped.hi))
+        value = self._without_constants(clipped)
+        lifts = {atom: min(max(31 - int(self._reach(atom)).bit_length(), 0), _MOST_LIFT) for atom in value.terms}
+        widest = 61 - math.ceil(log2(self.magnitude(value) + abs(zero) + 1))
+
+        def shift_for(lifts: dict[Expr, int]) -> int:
+            steepest = max((self.largest(weight) / 2 ** lifts[atom] for atom, weight in value.terms.items()), default=0)
+            return min(30 - math.floor(log2(steepest * (1 + 2**-30) or 1)), widest)
+
+        unlifted = dict.fromkeys(lifts, 0)
+        has_two_forms = bool(self._magnitudes) and lifts.keys() == self._magnitudes.keys()
+        is_plain = has_two_forms and (least, most) == (lo + zero, hi + zero) and shift_for(unlifted) >= 32
+        used = unlifted if is_plain else lifts
+        if (shift := shift_for(used)) < 32 or not lifts:
+            raise NotAffineError
+        rounding = learned([shift - 32, least, most, is_plain], INT32, "rounding")
+        rounding.role = rounding.name
+        multipliers = {
+            atom: self._table(weight, self.values(weight) * 2.0 ** (shift - used[atom]), INT32, "multipliers")
+            for atom, weight in value.terms.items()
+        }
+        offsets = self._table(value.offset, (self.values(value.offset) + zero + 0.5) * 2.0**shift, INT64, "offsets")
+
+        def scaled(lifts: dict[Expr, int], clips: bool) -> Expr:
+            terms = {cast(atom, INT32) * 2 ** lifts[atom]: multiplier for atom, multiplier in multipliers.items()}
+            result = _requantized(terms, offsets, rounding[0], INT32.limits, "emx_requantize_high")
+            result = maximum(result, rounding[1]) if clips and clipped.lo > -math.inf else result
+            result = minimum(result, rounding[2]) if clips and clipped.hi < math.inf else result
+            return clamp(result, lo + zero, hi + zero)
+
+        result = scaled(lifts, True)
+        result = select(not_equal(rounding[3], 0), scaled(unlifted, False), result) if has_two_forms else result
+        error = sum(self._reach(atom) * 2.0 ** (lift - shift - 1) for atom, lift in used.items())
+        return result, value.error + error + 2.0**-_OFFSET_BITS
+
     def _without_constants(self, value: Affine) -> Affine:
         """Zero points and integer biases move into the offset."""
         result = Affine(offset=value.offset)
@@ -208,21 +260,28 @@ class FixedPoint:
 
     def _table(self, known: Expr, values: Array, dtype: DType, name: str) -> Expr:
         whole = np.rint(values).astype(dtype.numpy)
-        if np.ptp(values) == 0:
+        if may_use_values() and np.ptp(values) == 0:
             return const(whole.flat[0], dtype)
-        table = constant(whole, dtype, name)
+        table = learned(whole, dtype, name)
         table.role = name
         return table[self._axes_of(known)]
 
 
-def _requantized(terms: dict[Expr, Expr], offset: Expr, shift: int, span: Span) -> Expr:
+def learned_number(value: float) -> Expr:
+    """A number that follows from the scales."""
+    return learned(value, FLOAT64)[()]
+
+
+def _requantized(
+    terms: dict[Expr, Expr], offset: Expr, shift: Scalar, span: Span, name: str = "emx_requantize"
+) -> Expr:
     """(offset + the sum of each integer times its multiplier) >> shift, as calls that name their parts."""
     *others, (last, last_multiplier) = terms.items()
     labels = "multiplier", "offset"
     for atom, multiplier in others:
         offset = Helper.of("emx_multiply_add", (atom, multiplier, offset), INT64, labels=labels, is_cheap=True)
-    operands = last, last_multiplier, offset, const(shift, INT32)
-    return Helper.of("emx_requantize", operands, INT32, span, (*labels, "shift"), is_cheap=True)
+    operands = last, last_multiplier, offset, cast(shift, INT32)
+    return Helper.of(name, operands, INT32, span, (*labels, "shift"), is_cheap=True)
 
 
 def _are_whole(factor: float, *arrays: Array) -> bool:

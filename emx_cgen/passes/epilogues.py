@@ -35,6 +35,8 @@ class _Affine:
 
 
 def simplify_epilogues(graph: Graph, numerics: Numerics) -> None:
+    if not numerics.may_use_values:
+        return
     sensitivities = Sensitivities(graph)
 
     def simplify(node: Node) -> list[Node]:

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from emx_cgen.ir import rewrite
-from emx_cgen.ir.build import constant
+from emx_cgen.ir.build import constant, may_use_values
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from emx_cgen.ir.expr import Expr, Reduce, as_expr, const, is_reduction
@@ -24,9 +24,9 @@ from emx_cgen.ir.operations import Op
 from emx_cgen.ir.scalar import cast, clamp, guard, maximum, reduction, select
 from emx_cgen.ir.scalar_table import apply_numpy, log2
 from emx_cgen.ir.tensor import Load, Tensor
-from emx_cgen.passes.affine import ONE, Affine, FixedPoint, NotAffineError
+from emx_cgen.passes.affine import ONE, Affine, FixedPoint, NotAffineError, learned_number
 from emx_cgen.passes.pruning import prune
-from emx_cgen.passes.tables import Table, replace_float_work, tabulate, use_tables
+from emx_cgen.passes.tables import Table, replace_float_work, tabulate, use_tables, without_zero_point
 from emx_cgen.targets import FP, INT, Target
 from emx_cgen.targets.presets import Feature
 
@@ -83,13 +83,17 @@ class _Converter:
     def integer(self, expr: Expr) -> Expr | None:
         if (table := tabulate(expr)) is not None:
             return table.lookup(expr.dtype)
-        has_zero = expr.op is Op.ADD and expr.args[1].is_const and abs(expr.args[1].value) < 2**16
-        rounding, zero = (expr.args[0], expr.args[1].value) if has_zero else (expr, 0)
-        if rounding.op is not Op.ROUND_CLAMP or not all(bound.is_const for bound in rounding.args[1:]):
-            return None
-        value, lo, hi = rounding.args
         try:
-            result, error = self._fixed.rounded(self._affine(value), int(lo.value), int(hi.value), zero)
+            zero = self._fixed.number(expr.args[1]) if expr.op is Op.ADD else None
+            rounding, zero = (expr, None) if zero is None or abs(zero) >= 2**16 else (expr.args[0], zero)
+            if rounding.op is not Op.ROUND_CLAMP:
+                return None
+            value, *bounds = rounding.args
+            # Bounds that are read from the weights follow a zero point, and become literals only together with it.
+            lo, hi = (None if zero is None and not bound.is_const else self._fixed.number(bound) for bound in bounds)
+            if lo is None or hi is None:
+                return None
+            result, error = self._fixed.rounded(self._affine(value), int(lo), int(hi), int(zero or 0))
         except NotAffineError:
             return None
         return result if error <= _MOST_ERROR else None
@@ -135,9 +139,9 @@ class _Converter:
                 return fixed.as_float(self._product(*args), expr.dtype)
             case Op.DIV:
                 return self._softmax(*args)
-            case Op.MAX | Op.MIN if args[1].is_const and not math.isnan(args[1].value):
+            case Op.MAX | Op.MIN if (bound := fixed.number(args[1])) is not None and not math.isnan(bound):
                 value, pick = self._affine(args[0]), max if expr.op is Op.MAX else min
-                return replace(value, lo=pick(value.lo, args[1].value), hi=pick(value.hi, args[1].value))
+                return replace(value, lo=pick(value.lo, bound), hi=pick(value.hi, bound))
             case Op.SELECT | Op.GUARD:
                 return self._choice(*args)
             case Op.REDUCE if is_reduction(expr, Op.ADD, Op.MAX, Op.MIN):
@@ -197,10 +201,16 @@ class _Converter:
     def _code(self, expr: Expr) -> tuple[Expr, float]:
         """The 8-bit integer that the value grows with, and by how much for each step."""
         value = self._affine(expr)
-        if len(value.terms) == 1 and value.offset.is_const and not value.is_clipped and not value.error:
+        if (
+            len(value.terms) == 1
+            and self._fixed.number(value.offset) is not None
+            and not value.is_clipped
+            and not value.error
+        ):
             ((atom, weight),) = value.terms.items()
-            if weight.is_const and 0 < weight.value < math.inf and atom.hi - atom.lo < 256:
-                return atom, weight.value
+            atom, step = atom if may_use_values() else without_zero_point(atom), self._fixed.number(weight)
+            if step is not None and 0 < step < math.inf and atom.hi - atom.lo < 256:
+                return atom, step
         raise NotAffineError
 
 
@@ -221,4 +231,4 @@ def _by_table(table: Table | None) -> Affine:
         raise NotAffineError
     unit = 2.0 ** (math.ceil(log2(np.abs(values).max() or 1)) - 24)
     entry = clamp(Table(table.source, np.rint(values / unit)).lookup(INT32), -(2**24), 2**24)
-    return Affine({entry: const(unit, FLOAT64)}, error=unit / 2)
+    return Affine({entry: learned_number(unit)}, error=unit / 2)

@@ -16,8 +16,8 @@ from functools import partial
 import numpy as np
 
 from emx_cgen.ir import rewrite
-from emx_cgen.ir.build import axes_for, building, compute, constant, copied, region
-from emx_cgen.ir.contraction import FEW_WEIGHTS, Coding, Contraction
+from emx_cgen.ir.build import axes_for, building, compute, constant, copied, learned, region
+from emx_cgen.ir.contraction import FEW_WEIGHTS, Coding, Contraction, is_symmetric
 from emx_cgen.ir.deferring import deferred, fixed_shape, from_sources, values_of
 from emx_cgen.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, Array, DType
 from emx_cgen.ir.evaluate import constant_value
@@ -88,6 +88,8 @@ def _with_coded_weights(node: Contraction) -> Contraction | None:
         return _narrowest(blocks, lambda *i: w.at(part, list(map(operator.mul, i, block))), types, f"{name}_{role}")
 
     code, zero, bits = w.stored, w.zero, w.stored.dtype.wide.bits
+    if node.w.is_learned and code.dtype is INT8 and _is_symmetric(node, w):
+        zero = const(0, zero.dtype)
     if code.dtype.is_float:
         bits = code.dtype.bits
     elif code.hi - code.lo < 16 and (code.lo >= 0 or zero.dtype.is_integer):
@@ -102,13 +104,28 @@ def _with_coded_weights(node: Contraction) -> Contraction | None:
 
 def _narrowest(shape: Sequence[int], element: Callable[..., Expr], types: Sequence[DType], name: str) -> Tensor:
     """Float32 values in the first of `types` that holds them exactly, and only one of them if all are the same."""
-    values = values_of(deferred(shape, element))
+    whole = deferred(shape, element, name=name)
+    values = values_of(whole)
+    if whole.is_learned:
+        return _narrowest_by_type(whole, element, types)
     bits = values.view(np.uint32)
     if bits.min() == bits.max():
         return constant(np.full([1] * len(shape), values.flat[0]), FLOAT32, name)
     with np.errstate(all="ignore"):
         fitting = (t for t in types if np.array_equal(values.astype(t.numpy).astype(np.float32).view(np.uint32), bits))
         return deferred(shape, element, next(fitting, FLOAT32), name)
+
+
+def _narrowest_by_type(whole: Tensor, element: Callable[..., Expr], types: Sequence[DType]) -> Tensor:
+    """The same, for whatever values another weight file may hold."""
+    value = element(*axes_for(whole.shape))
+    if not value.variables:
+        return learned(values_of(whole)[(slice(1),) * whole.rank], FLOAT32, whole.name)
+    source = value.args[0] if value.op is Op.CAST else value
+    fitting = (
+        t for t in types if t is source.dtype or (t.is_integer and source.dtype.is_integer and t.holds(*source.span))
+    )
+    return deferred(fixed_shape(whole.shape), element, next(fitting, FLOAT32), whole.name)
 
 
 def _short_floats(tensor: Tensor) -> _Dequantized | None:
@@ -147,7 +164,9 @@ def _as_integers(node: Contraction, most_bits: int) -> Contraction | None:
     if not w.scale.variables.isdisjoint(set(w.axes) - {channel}):
         return None  # a scale that varies along the sum cannot be taken out of it
     centred = compute(node.w.shape, lambda *i: w.at(cast(w.stored, INT32) - w.zero, i), INT16)
-    values = constant_value(centred) if centred.size != 0 else None
+    values = constant_value(centred) if centred.size != 0 and not centred.is_learned else None
+    if centred.is_learned:
+        values = _worst_weights(node, w)
     least, most = (-255, 255) if values is None else (int(values.min()), int(values.max()))
     if x.stored.dtype.bits == 8:
         is_safe = as_expr(product(node.depth)).hi * 255 * max(-least, most) < 2**31
@@ -173,6 +192,18 @@ def _as_integers(node: Contraction, most_bits: int) -> Contraction | None:
     zero = cast(x.zero, total.dtype)
     changed = replace(node, total=total, epilogue=epilogue, x=stored, w=weights, x_zero=zero, scales=scales)
     return changed if stored.dtype.bits == 8 else changed.with_signed_input()
+
+
+def _is_symmetric(node: Contraction, w: _Dequantized) -> bool:
+    with region():
+        zeros = constant_value(compute(node.w.shape, lambda *i: w.at(w.zero, i)))
+    return zeros is not None and is_symmetric(w.stored.dtype, zeros, bool(w.zero.variables))
+
+
+def _worst_weights(node: Contraction, w: _Dequantized) -> Array:
+    """Stands for the codes less their zero points, which another weight file may make as large as their types allow."""
+    fits = w.stored.dtype.bits < 8 or _is_symmetric(node, w)
+    return np.broadcast_to(np.int16(-128 if fits else -255), fixed_shape(node.w.shape))
 
 
 def _total_of_wide_codes(node: Contraction, x: _Dequantized, weights: Array | None) -> Var | None:

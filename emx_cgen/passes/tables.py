@@ -16,7 +16,7 @@ from emx_cgen.ir.graph import Graph, Map, walk_nodes
 from emx_cgen.ir.lifting import to_index
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.operations import Op
-from emx_cgen.ir.rewrite import is_costly, rebuild, replace
+from emx_cgen.ir.rewrite import is_costly, reads_only_constants, rebuild, replace, tensors_in
 from emx_cgen.ir.scalar import cast, clamp
 
 _MOST_ENTRIES = 256
@@ -48,15 +48,23 @@ class Table:
 def tabulate(expr: Expr) -> Table | None:
     """Every value of `expr`, if all that it depends on is one integer of a small range."""
     converted = [inner.args[0] for inner in walk(expr) if inner.op is Op.CAST and inner.dtype.is_float]
-    for source in dict.fromkeys(map(_without_zero_point, reversed(converted))):
+    for source in dict.fromkeys(map(without_zero_point, reversed(converted))):
         is_small = source.dtype.is_integer and source.dtype is not INDEX and source.hi - source.lo < _MOST_ENTRIES
+        is_small &= not _is_fixed(source)
         if is_small and source.variables <= expr.variables and (values := _all_values(expr, source)) is not None:
             return Table(source, values)
     return None
 
 
-def _without_zero_point(code: Expr) -> Expr:
-    return code.args[0] if code.op is Op.SUB and code.args[1].is_const else code
+def _is_fixed(expr: Expr) -> bool:
+    """Whether it is a number, or one that is read from the weights."""
+    return expr.is_const or (
+        not expr.variables and any(x.is_learned for x in tensors_in(expr)) and reads_only_constants(expr)
+    )
+
+
+def without_zero_point(code: Expr) -> Expr:
+    return code.args[0] if code.op is Op.SUB and _is_fixed(code.args[1]) else code
 
 
 def _all_values(expr: Expr, source: Expr) -> Array | None:
@@ -97,7 +105,7 @@ def use_tables(graph: Graph, numerics: Numerics) -> None:
     def rule(expr: Expr) -> Expr | None:
         if (table := tabulate(expr)) is None:
             return None
-        if (plain := table.as_clamp(expr.dtype)) is not None:
+        if numerics.may_use_values and (plain := table.as_clamp(expr.dtype)) is not None:
             return plain
         # Mere scaling vectorises, where a look-up does not.
         work = set(walk(expr)) - set(walk(table.source))

@@ -86,6 +86,13 @@ static inline int32_t emx_requantize(int32_t x, int32_t multiplier, int64_t offs
     return (int32_t)((((int64_t)x * multiplier) + offset) >> shift);
 }
 
+//: emx_requantize_high int16:
+/* As emx_requantize with a shift of 32 + `shift`, which is as fast where the shift is read from the weights. */
+static inline int32_t emx_requantize_high(int32_t x, int32_t multiplier, int64_t offset, int32_t shift)
+{
+    return (int32_t)((((int64_t)x * multiplier) + offset) >> 32) >> shift;
+}
+
 //: emx_shift_left int16:
 static inline uint64_t emx_shift_left(uint64_t a, uint64_t b)
 {

@@ -133,9 +133,9 @@ class EntryPoints:
                 lines.append(f"(void){parameter.name};")
             else:
                 names[used[parameter.tensor]] = _as_elements(parameter)
-        names.update((used[tensor], weight.name) for tensor, weight in weights.of.items())
+        names.update((used[tensor], weight.name) for tensor, weight in weights.of.items() if tensor in used)
         for weight in weights.all:
-            if weight.offset is not None:
+            if weight.offset is not None and weight.tensor in used:
                 pointer = f"const {weight.tensor.dtype.c_type} *"
                 lines.append(f"{pointer}const {weight.name} = ({pointer})&{self._name}_weights[{weight.offset}];")
 
@@ -144,7 +144,7 @@ class EntryPoints:
         names[arena] = "arena"
         for buffer in (buffer for buffer in self._plan.buffers if buffer.tensor in used):
             start = Address.of(arena, (as_expr(buffer.start),))
-            used[buffer.tensor].name = short_name(buffer.tensor.name) or "scratch"
+            used[buffer.tensor].name = "t" if signature.is_updatable else short_name(buffer.tensor.name) or "scratch"
             layout.append(DeclarePointer(used[buffer.tensor], start, _size_and_lifetime(buffer)))
         if layout:
             layout.insert(0, st.Comment("The workspace. Buffers may overlap if no step needs both."))
@@ -182,11 +182,11 @@ class EntryPoints:
         body = flatten_expressions([ReturnSize(self._total)])
         return function_text(head, [*indented(self._dim_checks("1u")), *self._printer().block(body)])
 
-    def shaped(self) -> str:
+    def shaped(self, initial_pointers: dict[Tensor, str]) -> str:
         signature, abi = self._signature, self._abi
         if signature.state:
             self._uses.add(*(tensor.dtype.c_type for tensor in signature.state.initial))
-            return state_functions(signature.state, self._name, self._prefix)
+            return state_functions(signature.state, self._name, self._prefix, initial_pointers)
         dims = list(signature.dims.values())
         tensors = [f"({'' if p.is_output else 'const '}{p.c_type} *){p.name}" for p in signature.parameters]
 

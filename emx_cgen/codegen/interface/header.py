@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
-
 from emx_cgen.codegen.interface.externs import extern_prototypes
 from emx_cgen.codegen.interface.header_extents import choice_macros
 from emx_cgen.codegen.interface.sharing import IS_UNIX
 from emx_cgen.codegen.interface.signature import Parameter, Signature
 from emx_cgen.codegen.interface.state import state_declarations, state_macros
+from emx_cgen.codegen.interface.updates import port_declarations
 from emx_cgen.codegen.printing.literals import literal
 from emx_cgen.codegen.printing.names import comment_text
 from emx_cgen.codegen.printing.statements import call_lines, comment_lines
@@ -56,6 +55,7 @@ def header_source(
         _counting(signature),
         *extern_prototypes(signature),
         _loading(signature, weight_file_bytes),
+        port_declarations(signature),
         [_ABOUT_SEED, f"extern uint64_t {name}_seed;"] if is_random else [],
         ["#ifdef __cplusplus", "}", "#endif"],
         ["#endif"],
@@ -83,10 +83,14 @@ def _port_macros(signature: Signature, port: Port, positions: dict[Tensor, int])
         lines += _tensor_macros(signature, parameter, positions[parameter.tensor])
     for condition, shape in port.other_shapes:
         lines += comment_lines(f"If {in_words(condition)}, the same elements have the shape {format_shape(shape)}.")
-    if port.quantization and math.isfinite(port.quantization[0]):
-        (scale, zero_point), macro = port.quantization, f"{signature.macro_prefix}_{parameters[0].name.upper()}"
+    if port.quantization and port in signature.quantized_ports:
+        macro = f"{signature.macro_prefix}_{parameters[0].name.upper()}"
+        scale, zero_point = literal(port.quantization[0], FLOAT32), str(port.quantization[1])
+        if signature.is_updatable:
+            number = signature.quantized_ports.index(port)
+            scale, zero_point = (f"{signature.name}_{suffix}({number})" for suffix in ("scale", "zero_point"))
         lines += [
-            f"#define {macro}_SCALE ({literal(scale, FLOAT32)}) /* real = scale * (value - zero point) */",
+            f"#define {macro}_SCALE ({scale}) /* real = scale * (value - zero point) */",
             f"#define {macro}_ZERO_POINT ({zero_point})",
         ]
     return lines
@@ -146,7 +150,15 @@ def _default_stack_limit(prefix: str, target: Target) -> list[str]:
 def _loading(signature: Signature, weight_file_bytes: int) -> list[str]:
     name = signature.name
     about = "The weights are in the program, so these three do nothing and return true."
-    if weight_file_bytes:
+    if signature.is_updatable:
+        about = (
+            "Call one of the first two before the model, and again between its calls to change the weights. "
+            f"{name}_load reads a file into static memory (define {signature.macro_prefix}_NO_LOAD to leave it out); "
+            f"{name}_bind uses a file's bytes where they are, at an address divisible by 8. Both take any file that "
+            "was compiled to this C. They refuse any other and a damaged one, and the earlier weights stay in use. "
+            f"{name}_check_weights only tells whether a file is such a one."
+        )
+    elif weight_file_bytes:
         about = (
             f"Call one of the first two before the model. {name}_load reads {name}.bin into static memory (define "
             f"{signature.macro_prefix}_NO_LOAD to leave it out); {name}_bind uses the file's bytes where they are, at "

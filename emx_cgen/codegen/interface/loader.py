@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from emx_cgen.codegen.interface.signature import Signature
+from emx_cgen.codegen.interface.updates import BINDING, FIRST_READING
 from emx_cgen.codegen.printing.statements import indented
-from emx_cgen.codegen.weights import Weights
+from emx_cgen.codegen.weights import SUMS_START, Weights, checksum
 from emx_cgen.targets import Target
-
-_WORDS_AT_ONCE = 2**18
 
 _EMBEDDED = """\
 bool {name}_load(const char *path)
@@ -31,20 +28,7 @@ bool {name}_check_weights(const void *weights, size_t bytes)
 }}
 """
 
-_EXTERNAL = """\
-static const unsigned char *{name}_weights = NULL;
-
-/* The file starts with a mark and a digest of this build's weights. */
-static const unsigned char {name}_digest[{header_size}] = {{
-{header}
-}};
-
-/* Whether the file's elements have the other byte order than this machine. */
-static bool emx_is_swapped(void)
-{{
-{is_swapped}
-}}
-
+_BINDING = """\
 bool {name}_bind(const void *weights, size_t bytes)
 {{
     const bool fits = (weights != NULL) && (bytes == {prefix}_WEIGHT_FILE_BYTES) && (((uintptr_t)weights % 8u) == 0u) &&
@@ -75,7 +59,23 @@ bool {name}_check_weights(const void *weights, size_t bytes)
     }}
     return fits && (sum == UINT64_C(0x{sums[0]:X})) && (sum_of_sums == UINT64_C(0x{sums[1]:X}));
 }}
+"""
 
+_EXTERNAL = """\
+static const unsigned char *{name}_weights = NULL;
+
+/* The file starts with a mark and a digest of {digested}. */
+static const unsigned char {name}_digest[{header_size}] = {{
+{header}
+}};
+
+/* Whether the file's elements have the other byte order than this machine. */
+static bool emx_is_swapped(void)
+{{
+{is_swapped}
+}}
+
+{binding}
 #ifndef {prefix}_NO_LOAD
 #include <stdio.h>
 
@@ -97,7 +97,7 @@ static void emx_reverse_elements(unsigned char *file)
     }}
 }}
 
-bool {name}_load(const char *path)
+{first_reading}bool {name}_load(const char *path)
 {{
     static union {{
 {members}
@@ -105,7 +105,7 @@ bool {name}_load(const char *path)
     bool loaded = false;
     FILE *const file = (path != NULL) ? fopen(path, "rb") : NULL;
     if (file != NULL) {{
-        const size_t start = fread(storage.bytes, 1u, sizeof {name}_digest, file);
+        const size_t start = {reads_start};
         if ((start == sizeof {name}_digest) && (memcmp(storage.bytes, {name}_digest, start) == 0)) {{
             {name}_weights = NULL; /* Earlier ones are about to be overwritten. */
             const size_t rest = fread(&storage.bytes[start], 1u, sizeof storage.bytes - start, file);
@@ -129,16 +129,6 @@ def union_members(c_types: set[str], size: str) -> list[str]:
     return [f"unsigned char bytes[{size}];", *typed]
 
 
-def _checksum(file: bytes) -> tuple[int, int]:
-    """The two sums of NAME_check_weights. Unlike a CRC they need no table, and run at the speed of memory."""
-    words = np.frombuffer(file, "<u4", len(file) // 4)
-    total = sum_of_sums = 0
-    for start in range(0, words.size, _WORDS_AT_ONCE):
-        sums = words[start : start + _WORDS_AT_ONCE].cumsum(dtype=np.uint64) + np.uint64(total)
-        total, sum_of_sums = int(sums[-1]), sum_of_sums + int(sums.sum())
-    return total + int.from_bytes(file[words.nbytes :], "little"), sum_of_sums % 2**64
-
-
 def _runs(signature: Signature, weights: Weights) -> list[tuple[int, int]]:
     """Returns each offset in the file at which the elements change their size, and the new size."""
     runs: list[tuple[int, int]] = []
@@ -158,13 +148,29 @@ def loader_source(signature: Signature, weights: Weights, target: Target) -> str
     runs = _runs(signature, weights)
     is_swapped = ["const uint16_t one = 1u;", f"return *(const unsigned char *)&one == {int(target.big_endian)}u;"]
     has_order = any(width > 1 for _, width in runs)
+    names = {"name": signature.name, "prefix": signature.macro_prefix}
+    reads_start = f"fread(storage.bytes, 1u, sizeof {signature.name}_digest, file)"
+    if signature.is_updatable:
+        parts = {
+            "binding": BINDING.format(sums_start=SUMS_START, **names),
+            "digested": "this C",
+            "first_reading": FIRST_READING.format(**names),
+            "reads_start": f"emx_is_whole(file) ? {reads_start} : 0u",
+        }
+    else:
+        binding = _BINDING.format(sums=checksum(weights.file), **names)
+        parts = {
+            "binding": binding,
+            "digested": "this build's weights",
+            "first_reading": "",
+            "reads_start": reads_start,
+        }
     return _EXTERNAL.format(
+        **names,
+        **parts,
         is_swapped="\n".join(indented(is_swapped if has_order else ["return false; /* They are single bytes. */"])),
         run_count=len(runs),
         runs="\n".join(f"        {{{start}u, {width}u}}," for start, width in [*runs, (weights.file_bytes, 0)]),
-        name=signature.name,
-        prefix=signature.macro_prefix,
-        sums=_checksum(weights.file),
         header_size=len(weights.header),
         header="\n".join("    " + " ".join(f"0x{byte:02X}u," for byte in row) for row in rows),
         members="\n".join(f"        {member}" for member in members),

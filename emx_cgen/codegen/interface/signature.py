@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass, replace
 
@@ -23,7 +24,7 @@ from emx_cgen.options import Options
 _IS_MSVC = "(defined(_MSC_VER) && !defined(__clang__))"
 LACKS_VLA = f"defined(__STDC_NO_VLA__) || {_IS_MSVC}"
 _OWN_SUFFIXES = ["", "_run", "_load", "_bind", "_workspace_bytes", "_weights", "_digest", "_fits", "_seed"]
-_OWN_SUFFIXES += ["_check_weights", "_probe_math", "_unsafe_math"]
+_OWN_SUFFIXES += ["_check_weights", "_probe_math", "_unsafe_math", "_scale", "_zero_point"]
 _STATE_SUFFIXES = ("_step", "_reset", "_elements", "_extents")
 _OWN_LOCALS = ("workspace", "arena", "base", "status", "workspace_bytes")
 
@@ -63,6 +64,7 @@ class Signature:
     taken_names: frozenset[str]
     externs: dict[str, Extern]  # by the name of the user's C function
     state: StateLayout | None = None
+    is_updatable: bool = False  # the C holds no value of the model's, and no name but those of its inputs and outputs
 
     @property
     def function(self) -> str:
@@ -89,6 +91,11 @@ class Signature:
     @property
     def outputs(self) -> list[Parameter]:
         return [parameter for parameter in self.parameters if parameter.is_output]
+
+    @property
+    def quantized_ports(self) -> list[Port]:
+        ports = (*self.input_ports, *self.output_ports)
+        return [port for port in ports if port.quantization and math.isfinite(port.quantization[0])]
 
     @property
     def extent_names(self) -> list[str]:
@@ -205,10 +212,11 @@ def describe_signature(graph: Graph, options: Options) -> Signature:
         options.restrict_arrays,
         frozenset(namer.taken),
         externs,
+        is_updatable=options.updatable,
     )
     if not graph.state:
         return signature
-    state = lay_out_state(graph.state, name, dims, namer, signature.element_bytes)
+    state = lay_out_state(graph.state, name, dims, namer, signature.element_bytes, options.updatable)
     return replace(signature, state=state, taken_names=frozenset(namer.taken))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,9 +59,8 @@ def _head_bytes(extents: Sized, held_dims: Sized) -> int:
     return 4 * (len(extents) + len(held_dims) + 1)
 
 
-def _without_repeats(value: Array, rank: int) -> Array:
+def _without_repeats(value: Array) -> Array:
     """An axis along which all bits repeat gets the extent 1, so that NAME_reset stores them once."""
-    value = value.reshape(value.shape or (1,) * rank)
     for axis in range(value.ndim):
         first = value.take([0], axis) if value.shape[axis] else value
         if np.broadcast_to(first, value.shape).tobytes() == value.tobytes():
@@ -70,7 +69,12 @@ def _without_repeats(value: Array, rank: int) -> Array:
 
 
 def lay_out_state(
-    state: State, name: str, dims: dict[Var, str], namer: Namer, element_bytes: Callable[[DType], int]
+    state: State,
+    name: str,
+    dims: dict[Var, str],
+    namer: Namer,
+    element_bytes: Callable[[DType], int],
+    is_updatable: bool,
 ) -> StateLayout:
     shapes = {tensor.memory: tensor.old.shape for tensor in state.tensors}
     extents = [as_expr(extent) for shape in shapes.values() for extent in shape]
@@ -100,8 +104,11 @@ def lay_out_state(
     # What is appended lies past the present extent, so it counts only once the lengths are written.
     overwritten = (state.lengths, *(tensor.memory for tensor in state.tensors if tensor.new is not tensor.memory))
     initial = {
-        tensor: _without_repeats(value, tensor.rank) for tensor, value in state.initial.items() if tensor.size != 0
+        tensor: value.reshape(value.shape or (1,) * tensor.rank)
+        for tensor, value in state.initial.items()
+        if tensor.size != 0
     }
+    initial = initial if is_updatable else {tensor: _without_repeats(value) for tensor, value in initial.items()}
     lengths = np.broadcast_to(state.initial.get(state.lengths, 0), len(getters)).tolist()
     return StateLayout(offsets, size, getters, shapes, held, overwritten, initial, tuple(lengths))
 
@@ -122,19 +129,22 @@ def state_declarations(layout: StateLayout, name: str, prefix: str) -> list[str]
     return lines
 
 
-def _initialised(tensor: Tensor, value: Array, offset: int) -> list[str]:
-    """Fills the tensor from a table, whose axes of extent 1 repeat."""
+def _initialised(tensor: Tensor, value: Array, offset: int, pointer: str | None) -> list[str]:
+    """Fills the tensor from a table, whose axes of extent 1 repeat. `pointer` leads to one among the weights."""
     shape, c_type = [int(as_expr(extent).value) for extent in tensor.shape], tensor.dtype.c_type
     terms, stride, own_stride = [], 1, 1
     for extent, own in zip(reversed(shape), reversed(value.shape)):
         terms += [f"(((i / {stride}) % {extent}) * {own_stride})"] * (own > 1)
         stride, own_stride = stride * extent, own_stride * own
     position = "i" if own_stride == stride else " + ".join(terms) or "0"
-    return [
-        f"/* {comment_text(f'{tensor.name[:80]} {tensor}')} */",
+    table = [
         f"static const {c_type} initial[{value.size}] = {{",
         *"".join(initializer_lines(value, tensor.dtype)).splitlines(),
         "};",
+    ]
+    return [
+        f"/* {comment_text(f'{tensor.name[:80]} {tensor}')} */",
+        *([f"const {c_type} *const initial = {pointer};"] if pointer else table),
         f"{c_type} *const elements = (void *)&((unsigned char *)state)[{offset}];",
         f"for (ptrdiff_t i = 0; i < {stride}; ++i) {{",
         *indented([f"elements[i] = initial[{position}];"]),
@@ -142,10 +152,14 @@ def _initialised(tensor: Tensor, value: Array, offset: int) -> list[str]:
     ]
 
 
-def state_functions(layout: StateLayout, name: str, prefix: str) -> str:
+def state_functions(layout: StateLayout, name: str, prefix: str, pointers: Mapping[Tensor, str]) -> str:
+    """`pointers` leads to the initial value of each tensor that has it in the weight file."""
     body = [f"(void)memset(state, 0, {prefix}_STATE_BYTES);"]
+    if pointers:
+        mark = f"((int32_t *)state)[{layout.head_bytes // 4 - 1}] = 1; /* It needs another reset, with weights. */"
+        body += [f"if ({name}_weights == NULL) {{", *indented([mark, "return;"]), "}"]
     for tensor, value in layout.initial.items():
-        body += ["{", *indented(_initialised(tensor, value, layout.offsets[tensor])), "}"]
+        body += ["{", *indented(_initialised(tensor, value, layout.offsets[tensor], pointers.get(tensor))), "}"]
     functions = [function_text([f"void {name}_reset(void *state)"], indented(body))]
     for position, getter in enumerate(layout.getters.values()):
         body = ["const int32_t *const lengths = state;", f"return (int)lengths[{position}];"]

@@ -16,9 +16,9 @@ _PRODUCTS = re.compile("Conv|MatMul|Gemm|Einsum|Attention")
 UNREMARKABLE = frozenset({"Reshape", "Transpose", "Identity", "Squeeze", "Unsqueeze", "Flatten", "DequantizeLinear"})
 
 
-def describe_node(node: Node) -> str:
-    """Lists the ONNX nodes that a node came from."""
-    names = [f'{origin.op_type} "{_shortened(origin.name)}"' for origin in node.origins]
+def describe_node(node: Node, is_anonymous: bool = False) -> str:
+    """Lists the ONNX nodes that a node came from. Their names change from one export to the next."""
+    names = [o.op_type if is_anonymous else f'{o.op_type} "{_shortened(o.name)}"' for o in node.origins]
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
     staging = "An operand for " if isinstance(node, Map) and node.is_staging else ""
     return staging + ", ".join(names[:_MOST_LISTED]) + more or "Copy"

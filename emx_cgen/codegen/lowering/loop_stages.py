@@ -10,6 +10,7 @@ from emx_cgen.ir.statements import expressions_in
 from emx_cgen.loops.arranging import arranged
 from emx_cgen.loops.flattening import flatten_expressions
 from emx_cgen.loops.parallel import with_parallel_loops
+from emx_cgen.loops.unswitching import unswitched
 from emx_cgen.loops.vectorizing import vectorize
 from emx_cgen.options import Options
 from emx_cgen.targets import Target
@@ -19,6 +20,8 @@ def arrange_loops(module: Module) -> None:
     for function in module.functions:
         if isinstance(function.layers[0], Map):
             function.body = arranged(function.body, function.band_extent)
+        if module.signature.is_updatable:
+            function.body = unswitched(function.body)
         exprs = expressions_in(function.body)
         if any(not variable.is_local for expr in exprs for variable in expr.variables):
             function.guarded = tuple(exprs)

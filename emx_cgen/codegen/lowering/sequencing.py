@@ -42,8 +42,11 @@ class _Sequencer:
     def _evaluated(self, value: Expr) -> tuple[list[st.Statement], Expr]:
         return self._extents.evaluated(self._buffers.flatten(value))
 
+    def _described(self, node: g.Node) -> str:
+        return describe_node(node, self._module.signature.is_updatable)
+
     def _about(self, node: g.Node, text: str = "") -> st.Comment:
-        text = text or "\n".join([describe_node(node), *scale_lines(node)])
+        text = text or "\n".join([self._described(node), *scale_lines(node)])
         return st.Comment(f"Step {self._steps[node]}: {text}", self._steps[node])
 
     def _before_call(self, node: g.Node) -> list[st.Statement]:
@@ -74,7 +77,7 @@ class _Sequencer:
         match node:
             case g.Check(value, status, reason):
                 before, fails = self._evaluated(~value)
-                about = self._about(node, f"{describe_node(node)}: fails if {reason}")
+                about = self._about(node, f"{self._described(node)}: fails if {reason}")
                 return [about, *before, st.If(fails, [st.Fail(status)])]
             case Chain():
                 return self._chain(node)

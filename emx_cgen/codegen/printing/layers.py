@@ -27,13 +27,12 @@ class PrintedLayer:
     # Lowering can erase a difference, as that between the shapes [4, 4] and [16]. Such functions are written once.
     functions: list[Function] = field(default_factory=list)
 
-    @property
-    def text(self) -> str:
+    def text(self, is_anonymous: bool) -> str:
         first, *others = (node for function in self.functions for node in function.layers)
         scales = scale_lines(first)
         if any(scale_lines(node) != scales for node in others):
             scales = ["Several layers share it. Each call states the scales and zero points of its own."]
-        about = comment_lines("\n".join([*_summary(first, self.parameter_names), *scales]))
+        about = comment_lines("\n".join([*_summary(first, self.parameter_names, is_anonymous), *scales]))
         result = "int" if self.functions[0].may_fail else "void"
         head = call_lines(f"EMX_LAYER {result} {self.name}", self.parameters or ["void"], "")
         return function_text([*about, *head], self.body)
@@ -76,10 +75,11 @@ def _purpose(node: Node) -> str:
     return f"check_{name}" if isinstance(node, Check) else name
 
 
-def _summary(node: Node, parameters: dict[Tensor, str]) -> list[str]:
+def _summary(node: Node, parameters: dict[Tensor, str], is_anonymous: bool) -> list[str]:
+    nodes = describe_node(node, is_anonymous)
     if isinstance(node, Check):
-        return [f"{describe_node(node)}: fails if {node.reason}"]
+        return [f"{nodes}: fails if {node.reason}"]
     position = {root: n for n, root in enumerate(parameters)}
     tensors = sorted((x for x in dict.fromkeys(node.tensors()) if x.root in position), key=lambda x: position[x.root])
     shapes = dict.fromkeys(f"{parameters[tensor.root]}: {as_indexed(tensor)}" for tensor in tensors)
-    return [describe_node(node), *([f"Kernel: {node.kernel}"] if node.kernel else []), *shapes]
+    return [nodes, *([f"Kernel: {node.kernel}"] if node.kernel else []), *shapes]

@@ -19,7 +19,6 @@ from emx_cgen.ir import (
     call,
     cast,
     compute,
-    constant,
     equal,
     is_nan,
     product,
@@ -30,6 +29,7 @@ from emx_cgen.ir import (
     sum_over,
     to_index,
 )
+from emx_cgen.ir.build import learned
 from emx_cgen.ops.broadcasting import converted, elementwise
 from emx_cgen.ops.common import require_below, require_choice, require_rank
 from emx_cgen.ops.ml.scores import as_rows
@@ -47,7 +47,7 @@ def _per_feature(values: list[Any] | None, name: str, x: Tensor, dtype: DType) -
     if len(values) > 1:
         require_rank(x, "X", 1, -1)
         require_equal(x.shape[-1], len(values), f"the number of features and the length of {name}")
-    return constant(values if len(values) > 1 else values[0], dtype, name)
+    return learned(values if len(values) > 1 else values[0], dtype, name)
 
 
 @op("Scaler", domain=ML)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from emx_cgen.errors import InvalidModelError
-from emx_cgen.ir import FLOAT32, Tensor, constant, require_equal
+from emx_cgen.ir import FLOAT32, Tensor, require_equal
+from emx_cgen.ir.build import learned
 from emx_cgen.ops.broadcasting import added, converted
 from emx_cgen.ops.common import fixed
 from emx_cgen.ops.context import NodeContext
@@ -20,7 +21,7 @@ def column_vectors(values: list[float] | None, count: int, name: str) -> Tensor:
     """An attribute that lists `count` vectors one after another, as the columns of a matrix."""
     if not values or count < 1 or len(values) % count:
         raise InvalidModelError(f"{name} has {len(values or ())} values, which do not make {count} vectors")
-    return constant(np.ascontiguousarray(np.reshape(values, (count, -1)).T), FLOAT32, name)
+    return learned(np.ascontiguousarray(np.reshape(values, (count, -1)).T), FLOAT32, name)
 
 
 def feature_rows(x: Tensor) -> Tensor:
@@ -31,7 +32,7 @@ def with_offsets(scores: Tensor, offsets: list[float] | None, name: str) -> Tens
     if not offsets:
         return scores
     require_equal(len(offsets), scores.shape[1], f"the length of {name} and the number of scores")
-    return added(scores, constant(offsets, FLOAT32, name))
+    return added(scores, learned(offsets, FLOAT32, name))
 
 
 def linear_scores(x: Tensor, coefficients: list[float] | None, intercepts: list[float] | None, count: int) -> Tensor:

@@ -17,7 +17,6 @@ from emx_cgen.ir import (
     call,
     clamp,
     compute,
-    constant,
     equal,
     nest,
     reduce_over,
@@ -26,6 +25,7 @@ from emx_cgen.ir import (
     select,
     sum_over,
 )
+from emx_cgen.ir.build import learned
 from emx_cgen.ops.broadcasting import elementwise
 from emx_cgen.ops.common import fixed, require_choice
 from emx_cgen.ops.context import NodeContext
@@ -44,7 +44,8 @@ def _kernel(x: Tensor, vectors: Tensor, kernel_type: str, kernel_params: list[fl
     """The kernel function of each row of `x` and each column of `vectors`."""
     require_choice(kernel_type, "kernel_type", ["LINEAR", "POLY", "RBF", "SIGMOID"])
     require(not kernel_params or len(kernel_params) == 3, "kernel_params must hold gamma, coef0 and degree")
-    gamma, coef0, degree = kernel_params or (0.0, 0.0, 0.0)
+    width, coef0, degree = kernel_params or (0.0, 0.0, 0.0)
+    gamma = learned(width, FLOAT32)[()]  # scikit-learn takes it from the data
     rows = feature_rows(x)
     if kernel_type == "RBF":
         depth = require_equal(rows.shape[1], vectors.shape[0], "the numbers of features")
@@ -189,7 +190,7 @@ def svm_classifier(
         def chance(decision: Expr, a: Expr, b: Expr) -> Expr:
             return clamp(1 / (1 + call(Op.EXP, decision * a + b)), _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
 
-        pairwise = elementwise(chance, decisions, constant(prob_a, FLOAT32), constant(prob_b, FLOAT32))
+        pairwise = elementwise(chance, decisions, learned(prob_a, FLOAT32), learned(prob_b, FLOAT32))
         return [label, transformed(_coupled(pairwise, count), post_transform)]
     if count == 2:
         return [label, both_classes(decisions, post_transform, post_transform != "NONE", node)]

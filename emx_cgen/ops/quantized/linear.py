@@ -30,7 +30,7 @@ from emx_cgen.ir import (
     require,
     select,
 )
-from emx_cgen.ir.build import dequantized, state_scales
+from emx_cgen.ir.build import dequantized, may_use_values, state_scales
 from emx_cgen.ir.tensor import Decoding
 from emx_cgen.ops.broadcasting import elementwise
 from emx_cgen.ops.common import axis_of, replaced, require_shape, scalar_of
@@ -51,8 +51,9 @@ def state_parameters(name: str, scale: Tensor | None, zero: Tensor | None) -> No
         least, most = (str(value) for value in (values.min(), values.max()))
         return f"{what} {least}" if least == most else f"{values.size} {what}s from {least} to {most}"
 
-    parts = [in_words(scale, "scale") if scale else "", in_words(zero, "zero point") if zero else "zero point 0"]
-    state_scales(f"{name}: {', '.join(filter(None, parts))}")
+    if may_use_values():
+        parts = [in_words(scale, "scale") if scale else "", in_words(zero, "zero point") if zero else "zero point 0"]
+        state_scales(f"{name}: {', '.join(filter(None, parts))}")
 
 
 def label_of(name: str, role: str) -> str:
@@ -78,7 +79,7 @@ def uniform_value(parameter: Tensor | None) -> Expr | None:
     """The one value of a scale or zero point that is the same everywhere. One that is left out is 0."""
     if parameter is None:
         return const(0)
-    values = constant_value(parameter)
+    values = None if parameter.is_learned else constant_value(parameter)
     if values is not None and values.size and (values == values.flat[0]).all():
         return const(values.flat[0], parameter.dtype)
     return scalar_of(parameter) if parameter.size == 1 else None

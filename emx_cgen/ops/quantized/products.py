@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from emx_cgen.ir import FLOAT32, INT8, INT16, INT32, Expr, Index, Shape, Tensor, cast, compute, constant_value, require
+from emx_cgen.ir.contraction import is_symmetric
 from emx_cgen.ops.broadcasting import broadcast_at, converted, require_broadcasts_to
 from emx_cgen.ops.common import require_rank, require_shape, scalar_of
 from emx_cgen.ops.context import NodeContext
@@ -41,6 +42,9 @@ def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
         return x
     dtype = FLOAT32 if x.dtype.is_float else INT16
     result = compute(x.shape, lambda *i: cast(x[i], dtype) - cast(spread(zero, i, x.shape) if zero else 0, dtype))
+    if result.is_learned:
+        zeros = constant_value(zero) if zero else None
+        return converted(result, INT8) if is_symmetric(x.dtype, zeros, bool(zero and zero.size != 1)) else result
     values = constant_value(result) if dtype is INT16 else None
     fits = values is not None and values.size > 0 and INT8.holds(values.min(), values.max())
     return converted(result, INT8) if fits else result
