@@ -200,7 +200,7 @@ def judge_model(folder: Path, targets: list[str], seeds: int) -> Counter[str]:
             trial = drawn_trial(subject, "onnxruntime", seed, 1, lambda _: None)
             trials.append((trial, Examiner(subject, trial)))
             verdict = trials[-1][1].verdict(trial.got, None, builder)
-            counts.update(right=1, failed=verdict.status != "ok", layered=bool(verdict.layers))
+            counts.update(right=1, failed=int(verdict.status != "ok"), layered=min(verdict.layers, 1))
             for problem in filter(None, (verdict.reason, *verdict.warnings)):
                 print(f"  {target}, seed {seed}, {verdict.status}: {problem}")
         if target == "generic":

@@ -56,6 +56,17 @@ class Layers:
         self._varying = [name for name in self.tensors if name in varying and self.values[name].size]
         self.drawn &= set(self.tensors)
 
+    def has_silent_channel(self) -> bool:
+        """Whether a rectifier gives some channel one value in all these calls."""
+        names = {node.output[0] for node in self._graph.node if operators.rectifies(node)}.intersection(self._varying)
+        for name in names:
+            x = np.stack([values[name] for _, values in self.calls])
+            for axis in range(1, x.ndim):
+                channels = np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1)
+                if (channels == channels[:, :1]).all(axis=1).any():
+                    return True
+        return False
+
     def _is_data(self, name: str) -> bool:
         """Wide integers may be shapes and indices, which the compiler must see computed."""
         dtype = self.values[name].dtype

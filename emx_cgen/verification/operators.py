@@ -37,6 +37,11 @@ def sums_products(node: onnx.NodeProto) -> bool:
     return any(word in node.op_type for word in ("Conv", "MatMul", "Gemm", "Einsum", "DFT", "STFT"))
 
 
+def rectifies(node: onnx.NodeProto) -> bool:
+    """Whether it gives one value for a whole range of operands, and so can hide what came before it."""
+    return node.op_type in ("Clip", "HardSigmoid", "HardSwish", "Relu", "ThresholdedRelu")
+
+
 def cancels_inside(node: onnx.NodeProto) -> bool:
     """Whether a tiny result is the difference of two terms near 1 inside the node, as 1 + erf(x) or a shut gate is.
 

@@ -225,7 +225,12 @@ class Examiner:
         is_rounded = self._quantizes or (not has_floats and any(map(operators.sums_products, self._proto.graph.node)))
         if is_rounded and variety.numbers < _FEW_NUMBERS:
             return "the outputs take too few values to show a small fault"
-        return "the outputs hardly depend on the inputs" if variety.dull >= set(variety.names) else ""
+        if variety.dull >= set(variety.names):
+            return "the outputs hardly depend on the inputs"
+        if self.is_quick and any(map(operators.rectifies, self._proto.graph.node)):
+            with contextlib.suppress(ExplainedError):  # without a runtime, nothing more can be compared
+                return "these inputs leave a channel silent" if self._layers(0).has_silent_channel() else ""
+        return ""
 
     def _compare_layers(self, verdict: Verdict, doubt: str, error: float, builder: Builder) -> None:
         try:

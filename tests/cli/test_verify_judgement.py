@@ -197,6 +197,14 @@ def test_a_fault_that_a_blunt_output_hides_is_found_layer_by_layer(cli):
     assert (figures["status"], figures["max_abs_error"], figures["blamed_node"]) == ("fail", 0, "faulty")
 
 
+@pytest.mark.parametrize("rectifier", ["Relu(s)", "Clip(s, zero)", "HardSwish(s)"])
+def test_a_fault_in_a_channel_that_random_inputs_leave_silent_is_found(cli, rectifier):
+    text = "g (float[40, 8] x) => (y) <float zero = {0}> { i = Identity(x) [faulty] s = Add(i, b) y = RECTIFIER }"
+    model = parse_model(text.replace("RECTIFIER", rectifier), weights={"b": np.float32([-9, *[1] * 7])})
+    assert verified(cli, model)["status"] == "ok"
+    assert verified(cli, model, *wrongly("Identity", "i % 8 ? x[i] : 0"))["status"] == "fail"
+
+
 def test_a_label_is_too_blunt_as_well(cli):
     text = "g (float[1, 32] x) => (y) { p = MatMul(x, w) [faulty] i = Identity(p) y = ArgMax<axis = 1>(i) }"
     model = parse_model(text, weights={"w": floats(32, 9)})

@@ -21,7 +21,7 @@ from emx_cgen.cli import main
 from emx_cgen.cli.arguments import build_parser
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("C*.md")), *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
 BLOCK = re.compile(r"^(<!-- not run -->\n+)?```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 RUNNABLE = re.compile(r"emx-cgen (?!conformance)|cc |\./|python examples/")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -57,11 +57,19 @@ def test_commands_run_and_code_compiles(page, tmp_path, monkeypatch, capsys):
             exec(text, {})
 
 
+def leads_somewhere(page, link):
+    file, _, anchor = link.partition("#")
+    if not (target := page.parent / file if file else page).exists():
+        return False
+    headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
+    return anchor in {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @each_page
 def test_links_lead_somewhere(page):
     text = BLOCK.sub("", page.read_text(encoding="utf-8"))
-    targets = re.findall(r"\]\((?!\w+:|#)([^)#\s]+)", re.sub(r"`[^`\n]*`", "", text))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!\w+:)([^)\s]+)", re.sub(r"`[^`\n]*`", "", text))
+    assert [link for link in links if not leads_somewhere(page, link)] == []
 
 
 @pytest.mark.parametrize("command", ["compile", "verify", "check"])
@@ -69,7 +77,7 @@ def test_every_flag_is_in_the_manual(command, capsys):
     with pytest.raises(SystemExit):
         build_parser().parse_args([command, "--help"])
     flags = set(re.findall(r"(?:^  |, )(--[\w-]+)", capsys.readouterr().out, re.MULTILINE))
-    manual = set(re.findall(r"--[\w-]+", (ROOT / "docs/command-line.md").read_text(encoding="utf-8")))
+    manual = set(re.findall(r"--[\w-]+", "".join(page.read_text(encoding="utf-8") for page in PAGES)))
     assert len(flags) > 15 and flags <= manual
 
 
