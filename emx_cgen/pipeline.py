@@ -14,6 +14,7 @@ from emx_cgen.codegen.module import Module
 from emx_cgen.errors import OptionError
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.kernels.planning import emit_kernels, plan_kernels, settle_attention
+from emx_cgen.loops.strips import put_in_strips
 from emx_cgen.options import Options
 from emx_cgen.passes.epilogues import simplify_epilogues
 from emx_cgen.passes.fixed_point import lower_quantized_work
@@ -91,6 +92,7 @@ LOWERING_STAGES = (
     Stage("outline", lambda m, _: outline_layers(m), _BITS, is_required=True),
     Stage("arrange", lambda m, _: loop_stages.arrange_loops(m), _BITS, is_required=True),
     Stage("vectorize", lambda m, s: loop_stages.vectorize_functions(m, s.target, s.numerics), _BITS),
+    Stage("strips", lambda m, s: put_in_strips(m.functions, s.target), _BITS),
     Stage("flatten", lambda m, _: loop_stages.flatten_functions(m), _BITS, is_required=True),
     Stage("threads", lambda m, s: loop_stages.share_among_threads(m, s.options), _BITS, is_required=True),
     Stage("sequence", lambda m, _: sequence_steps(m), _BITS, is_required=True),

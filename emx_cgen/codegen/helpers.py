@@ -21,6 +21,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 
+from emx_cgen.codegen.strip_helpers import strip_helpers
 from emx_cgen.errors import UnsupportedError
 from emx_cgen.ir.dtypes import ELEMENT_TYPES, vector_of
 
@@ -58,7 +59,7 @@ def definitions_in(source: str) -> dict[str, HelperCode]:
 def library() -> dict[str, HelperCode]:
     """benchmarks/helper_sizes.py measures the sizes."""
     folder = files("emx_cgen.codegen") / "c"
-    definitions: dict[str, HelperCode] = {}
+    definitions = definitions_in(strip_helpers())
     for path in folder.iterdir():
         definitions |= definitions_in(path.read_text(encoding="utf-8")) if path.name.endswith(".c") else {}
     sizes = json.loads((folder / "sizes.json").read_bytes())

@@ -8,20 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
-from emx_cgen.ir.build import add_node, compute, copied, laid_out
-from emx_cgen.ir.contraction import Contraction, Convolution, MatMul
-from emx_cgen.ir.dtypes import INT8, INT16, INT32, INT64, UINT8
-from emx_cgen.ir.expr import Expr, Extent, Helper, Index, Scalar, Shape, as_expr, const, loop_index
-from emx_cgen.ir.index import ceil_div, product, ravel, round_up, unravel
+from emx_cgen.ir.build import add_node, compute, laid_out
+from emx_cgen.ir.contraction import Contraction, Convolution
+from emx_cgen.ir.dtypes import INT8, INT16, INT32, INT64
+from emx_cgen.ir.expr import Expr, Extent, Index, Scalar, as_expr, const
+from emx_cgen.ir.index import ceil_div, ravel, round_up
 from emx_cgen.ir.nest import NestBuilder
-from emx_cgen.ir.operations import Op
 from emx_cgen.ir.plans import Region
-from emx_cgen.ir.rewrite import rewrite
 from emx_cgen.ir.scalar import all_of, cast, clamp, guard, minimum, select, within
+from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load, Tensor
-from emx_cgen.kernels.integer_sums import has_safe_sums, in_parts, summed_parts
-from emx_cgen.kernels.operands import footprint_in, window_position
+from emx_cgen.kernels.integer_sums import in_parts, summed_parts
+from emx_cgen.kernels.mcu_windows import MOST_SUMS, Windows, has_integer_windows, pads_little, store_saturated
 from emx_cgen.kernels.products import without_zero_point
 from emx_cgen.kernels.registry import Kernel, Tier, register
 from emx_cgen.kernels.tiles import Tile, Tiling
@@ -29,7 +29,8 @@ from emx_cgen.kernels.tiling import Grid, Rows, TiledPlan
 from emx_cgen.targets import Target
 from emx_cgen.targets.presets import Feature
 
-_MOST_SUMS = 64  # held at once, between the inner loops and the epilogue
+_DEPTHWISE_LANES = 4
+_MOST_STAGED_CHANNELS = 3  # the bytes of such a window take less room than the table of its taps
 
 
 @dataclass(frozen=True)
@@ -51,27 +52,19 @@ class _Multiplier:
         return max(self.run, 4)
 
 
-class _Windows:
-    """A contraction as windows over a channels-last input. A matrix product has one tap, and a pixel for each row."""
+class _Windows(Windows):
+    """Windows that the helpers find through a table of their taps."""
 
-    def __init__(self, node: Contraction) -> None:
-        self.node, self.is_convolution = node, isinstance(node, Convolution)
-        if isinstance(node, Convolution):
-            self.kernel: Shape = node.w.shape[2:]
-            self.order = node.channels_last
-            self.grid = Grid(node.out.shape, joined=self.order[1:-1], leading=(0,), groups=node.groups)
-        else:
-            self.kernel, self.order = (), tuple(range(node.x.rank))
-            self.grid = Grid(node.out.shape, joined=self.order[:-1])
-        self.features = int(as_expr(self.grid.columns).hi)
-        self.channels = int(as_expr(node.depth[-1]).hi)  # both this and `features` count one group
-        self.taps = int(as_expr(product(self.kernel)).hi)
-        self.is_wide = node.x.dtype is INT16  # less the zero point it may not fit a window, so it is taken as it is
+    @property
+    def is_wide(self) -> bool:
+        """Less the zero point, int16 input may not fit a window, so it is taken as it is."""
+        return self.node.x.dtype is INT16
 
-    def input(self) -> Tensor:
-        x, out = self.node.x, self.node.out
-        out.order = out.order or self.order
-        return laid_out(copied(x), self.order)
+    @property
+    def is_staged(self) -> bool:
+        """Whether the bytes of a window are first put together, so that few channels can be widened in words."""
+        is_thin = self.channels <= _MOST_STAGED_CHANNELS and self.joins_taps and not self.is_wide
+        return is_thin and as_expr(self.kernel[-1] * self.channels).lo >= 3
 
     def _first_pixel(self, region: Region | None) -> list[Extent]:
         """Returns the pixel that taps are counted from.
@@ -90,31 +83,12 @@ class _Windows:
         pixel = self._first_pixel(rows.region)
         return x.address((rows.leading[0], channel, *pixel) if self.is_convolution else (*pixel, 0))
 
-    def footprint(self, x: Tensor) -> Load | None:
-        """Returns the input that each row reads, or None if a window lies wholly in the padding and so does not hold
-        the first pixel.
-        """
-        node = self.node
-        if not isinstance(node, Convolution):
-            return footprint_in(x, node)
-        pixel = window_position(node, node.axes[2:], [loop_index("tap", taps) for taps in self.kernel])
-        for taps, stride, dilation, pad, count, extent in zip(
-            self.kernel, node.strides, node.dilations, node.pads, node.out.shape[2:], node.x.shape[2:]
-        ):
-            if as_expr((taps - 1) * dilation - pad).lo < 0 or as_expr((count - 1) * stride - pad - extent).hi >= 0:
-                return None
-        return x.element((node.axes[0], loop_index("c", x.shape[1]), *(p - pad for p, pad in zip(pixel, node.pads))))
-
     def centring(self) -> dict[str, Scalar]:
         """The helpers read bytes as unsigned: x - x_zero is (byte ^ flip) - zero."""
         if self.is_wide:
             return {"padding": cast(self.node.x_zero, INT16)}
         flip = 128 if self.node.x.dtype is INT8 else 0
         return {"flip": const(flip, INT32), "zero": self.node.x_zero + flip}
-
-    def weight(self, feature: Expr, tap: Expr, channel: Extent) -> Expr:
-        w = self.node.w
-        return w[(feature, channel, *unravel(tap, self.kernel))] if self.is_convolution else w[channel, feature]
 
     def find_taps(self, n: NestBuilder, taps: Tensor, place: Index, region: Region | None) -> None:
         """Stores where each tap of the window at `place` in the result starts in the input, or -1 for padding."""
@@ -134,35 +108,16 @@ class _Windows:
         return without_zero_point(self.node) if self.is_wide else self.node
 
 
-def _finish(n: NestBuilder, node: Contraction, total: Expr, index: Index) -> None:
-    n.store(node.out, index, rewrite(node.finish(total, index), _saturation))
-
-
-def _saturation(expr: Expr) -> Expr | None:
-    """Turns a clamp to a narrow type into a helper that is one instruction, which C compilers rarely find."""
-    if expr.op is Op.MIN and expr.dtype is INT32 and expr.args[0].op is Op.MAX:
-        (value, lo), hi = expr.args[0].args, expr.args[1]
-        for dtype in (INT8, UINT8, INT16):
-            if lo == dtype.limits[0] and hi == dtype.limits[1]:
-                return Helper.of(f"emx_saturate_{dtype}", (value,), INT32, dtype.limits)
-    return None
-
-
-def _accepts(node: Contraction) -> bool:
-    shared_weights = isinstance(node, Convolution) or (isinstance(node, MatMul) and node.w.rank == 2)
-    return shared_weights and node.x.dtype.holds(node.x_zero.lo, node.x_zero.hi) and has_safe_sums(node)
-
-
 def _gatherer(multiplier: _Multiplier, windows: _Windows) -> str:
     if windows.is_wide:
         return "emx_gather_wide"
-    if multiplier.run > 1 and windows.channels % multiplier.depth_step == 0:
-        return "emx_gather_dsp" if multiplier.run == 2 else "emx_gather_helium"
+    if multiplier.run == 2 and (windows.channels % multiplier.depth_step == 0 or windows.is_staged):
+        return "emx_gather_dsp"
     return "emx_gather" if multiplier.run == 1 else "emx_gather_runs"
 
 
 def _packed(windows: _Windows, multiplier: _Multiplier) -> Tensor:
-    depth, features, channels = windows.taps * windows.channels, windows.features, windows.channels
+    depth, features, channels = windows.depth, windows.features, windows.channels
     by_words = _gatherer(multiplier, windows) == "emx_gather_dsp"
     parts, length = in_parts(windows.node, depth, multiplier.depth_step)
     outer = windows.grid.groups, parts, ceil_div(features, multiplier.columns)
@@ -191,7 +146,7 @@ def _packed(windows: _Windows, multiplier: _Multiplier) -> Tensor:
 def _plan_product(node: Contraction, multiplier: _Multiplier) -> None:
     windows = _Windows(node)
     operands = windows.input(), _packed(windows, multiplier)
-    width = min(_MOST_SUMS // multiplier.rows, int(as_expr(round_up(windows.features, multiplier.columns)).hi))
+    width = min(MOST_SUMS // multiplier.rows, int(as_expr(round_up(windows.features, multiplier.columns)).hi))
     tiling = Tiling(Tile(multiplier.rows, width // multiplier.columns, multiplier.columns))
     add_node(_Gathered(node.out, operands, windows.product(), windows.grid, tiling, windows, multiplier))
 
@@ -207,23 +162,16 @@ class _Gathered(TiledPlan):
         return self.windows.footprint(self.operands[0])
 
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
-        (x, weights), windows, multiplier, (group,) = self.operands, self.windows, self.multiplier, rows.outer
-        real_depth = windows.taps * windows.channels
-        parts, length = in_parts(self.product, real_depth, multiplier.depth_step)
+        (_, weights), windows, multiplier, (group,) = self.operands, self.windows, self.multiplier, rows.outer
+        parts, length = in_parts(self.product, windows.depth, multiplier.depth_step)
         depth = parts * length
-        taps, patches = n.tensor(INT32, (windows.taps,), "taps"), n.tensor(INT16, (multiplier.rows * depth,), "windows")
+        patches = n.tensor(INT16, (multiplier.rows * depth,), "windows")
         sums = n.tensor(INT32, (self.width, multiplier.rows), "sums")
-        if depth > real_depth:
-            whole = real_depth - real_depth % multiplier.depth_step
-            with n.loop(multiplier.rows * depth, "tail", start=multiplier.rows * whole) as tail:
-                n.store(patches, tail, 0)
         gather = _gatherer(multiplier, windows)
-        shape = {"tap_count": windows.taps, "channels": windows.channels, **windows.centring(), "rows": multiplier.rows}
-        shape |= {"run": multiplier.run} if gather in ("emx_gather_runs", "emx_gather_wide") else {}
-        with n.loop(multiplier.rows, "r") as r:
-            windows.find_taps(n, taps, self.grid.place(rows.outer, rows[r], 0), rows.region)
-            addresses = patches.address(r * multiplier.run), windows.start_of(x, rows, group * windows.channels)
-            n.call(gather, *addresses, taps.address(), labelled=shape, writes=[patches])
+        if gather == "emx_gather_dsp" and windows.is_staged:
+            self._gather_staged(n, rows, patches, depth)
+        else:
+            self._gather(n, rows, patches, depth, gather)
 
         def compute_panel(panel: Expr) -> None:
             count = minimum(windows.features - panel * self.width, self.width)
@@ -238,20 +186,48 @@ class _Gathered(TiledPlan):
             totals = summed_parts(n, self.product, sums, parts, add_up, count)
             with n.loop(count, "channel") as channel, n.loop(multiplier.rows, "r") as r:
                 index = self.grid.place(rows.outer, rows[r], panel * self.width + channel)
-                _finish(n, self.product, totals[channel, r], index)
+                store_saturated(n, self.product, totals[channel, r], index)
 
         return compute_panel
 
+    def _gather(self, n: NestBuilder, rows: Rows, patches: Tensor, depth: int, gather: str) -> None:
+        x, windows, multiplier, (group,) = self.operands[0], self.windows, self.multiplier, rows.outer
+        taps = n.tensor(INT32, (windows.taps,), "taps")
+        if depth > windows.depth:
+            whole = windows.depth - windows.depth % multiplier.depth_step
+            with n.loop(multiplier.rows * depth, "tail", start=multiplier.rows * whole) as tail:
+                n.store(patches, tail, 0)
+        shape = {"tap_count": windows.taps, "channels": windows.channels, **windows.centring(), "rows": multiplier.rows}
+        shape |= {"run": multiplier.run} if gather in ("emx_gather_runs", "emx_gather_wide") else {}
+        with n.loop(multiplier.rows, "r") as r:
+            windows.find_taps(n, taps, self.grid.place(rows.outer, rows[r], 0), rows.region)
+            addresses = patches.address(r * multiplier.run), windows.start_of(x, rows, group * windows.channels)
+            n.call(gather, *addresses, taps.address(), labelled=shape, writes=[patches])
 
-def _plan_depthwise(node: Contraction, helper: str, lanes: int) -> None:
-    windows = _Windows(node)
+    def _gather_staged(self, n: NestBuilder, rows: Rows, patches: Tensor, depth: int) -> None:
+        x, windows, multiplier, (group,) = self.operands[0], self.windows, self.multiplier, rows.outer
+        staged, zero = n.tensor(x.dtype, (depth,), "bytes"), self.product.x_zero
+        with n.loop(depth, "tail", start=windows.depth) as tail:
+            n.store(staged, tail, zero)
+
+        def copy_run(at: Expr, source: Expr, length: Extent) -> None:
+            n.call("emx_copy_bytes", staged.address(at), source, length, writes=[staged])
+
+        with n.loop(multiplier.rows, "r", unroll=Unroll.NEVER) as r:
+            windows.copy(n, x, self.grid.place(rows.outer, rows[r], 0), group, copy_run, lambda: n.fill(staged, zero))
+            shape = {"count": depth, **windows.centring(), "rows": multiplier.rows}
+            n.call("emx_widen_dsp", patches.address(r * 2), staged.address(), labelled=shape, writes=[patches])
+
+
+def _plan_depthwise(node: Contraction) -> None:
+    windows, lanes = _Windows(node), _DEPTHWISE_LANES
     x, channels = windows.input(), windows.grid.groups
-    helper, lanes = ("emx_depthwise_wide", 4) if windows.is_wide else (helper, lanes)
+    helper = "emx_depthwise_wide" if windows.is_wide else "emx_depthwise"
     shape = (channels // lanes, windows.taps, lanes)
     weights = laid_out(compute(shape, lambda part, tap, lane: windows.weight(part * lanes + lane, tap, 0)))
     weights.name = node.w.name or "weights"
     grid = Grid(node.out.shape, joined=windows.order[-2:-1], leading=windows.order[:-2])
-    tiling = Tiling(Tile(1, min(_MOST_SUMS, channels) // lanes, lanes))
+    tiling = Tiling(Tile(1, min(MOST_SUMS, channels) // lanes, lanes))
     add_node(_Depthwise(node.out, (x, weights), windows.product(), grid, tiling, windows, helper))
 
 
@@ -278,47 +254,45 @@ class _Depthwise(TiledPlan):
             source = windows.start_of(x, rows, first)
             n.call(self.helper, sums.address(), source, taps.address(), labelled=rest, writes=[sums])
             with n.loop(count, "channel") as channel:
-                _finish(n, self.product, sums[channel], self.grid.place(rows.outer, rows[0], first + channel))
+                store_saturated(n, self.product, sums[channel], self.grid.place(rows.outer, rows[0], first + channel))
 
         return compute_panel
 
 
-def _declare(
-    feature: Feature, boost: int, multipliers: tuple[_Multiplier, ...], depthwise: str = "", lanes: int = 1
-) -> None:
-    def declare(suffix: str, rank: int, multiplier: _Multiplier | None) -> None:
-        def accepts(node: Contraction, _: Target) -> bool:
-            if not _accepts(node):
-                return False
-            windows = _Windows(node)
-            if multiplier is None:
-                is_depthwise = windows.is_convolution and windows.features == windows.channels == 1
-                return is_depthwise and windows.grid.groups % lanes == 0
-            return multiplier.rows == 1 or as_expr(windows.grid.rows[-1]).lo >= multiplier.rows
+def _declare(feature: Feature, boost: int, *multipliers: _Multiplier, only_wide: bool = False) -> None:
+    """Several rows come before one, and then the first that pads the weights little."""
 
-        def build(node: Contraction, _: Target) -> None:
-            _plan_product(node, multiplier) if multiplier else _plan_depthwise(node, depthwise, lanes)
+    def accepts(multiplier: _Multiplier, node: Contraction, _: Target) -> bool:
+        if not has_integer_windows(node) or (only_wide and node.x.dtype is not INT16):
+            return False
+        if multiplier.rows == 1:
+            return pads_little(Windows(node).features, multiplier.columns)
+        return as_expr(Windows(node).grid.rows[-1]).lo >= multiplier.rows
 
-        features = frozenset({Feature.MCU, feature})
-        name = f"{feature}_int8_{suffix}"
-        sums = (INT32, INT64) if multiplier else (INT32,)
-        register(Kernel(name, sums, accepts, build, features, Tier.TUNED, 10 * rank + boost, is_reproducible=True))
+    def build(multiplier: _Multiplier, node: Contraction, _: Target) -> None:
+        _plan_product(node, multiplier)
 
-    for multiplier in multipliers:
-        declare(f"{multiplier.rows}x{multiplier.columns}", int(multiplier.rows > 1), multiplier)
-    if depthwise:
-        declare("depthwise", 2, None)
+    for position, multiplier in enumerate(multipliers):
+        name = f"{feature}_{'int16' if only_wide else 'int8'}_{multiplier.rows}x{multiplier.columns}"
+        rank, features = 10 + boost if multiplier.rows > 1 else 3 * boost - position, frozenset({Feature.MCU, feature})
+        rules = partial(accepts, multiplier), partial(build, multiplier)
+        register(Kernel(name, (INT32, INT64), *rules, features, Tier.TUNED, rank, is_reproducible=True))
 
 
-_declare(
-    Feature.MCU, 0, (_Multiplier("emx_multiply_4x2", 4, 2), _Multiplier("emx_multiply_1x4", 1, 4)), "emx_depthwise", 4
-)
-_declare(Feature.RISCV, 1, (_Multiplier("emx_multiply_4x4", 4, 4),))
-_declare(Feature.THUMB1, 1, (_Multiplier("emx_multiply_2x2", 2, 2),))
-_DSP_MULTIPLIERS = _Multiplier("emx_multiply_dsp_4x2", 4, 2, run=2), _Multiplier("emx_multiply_dsp_1x8", 1, 8, run=2)
-_declare(Feature.DSP, 1, _DSP_MULTIPLIERS, "emx_depthwise_dsp", 4)
-_HELIUM_MULTIPLIERS = (
-    _Multiplier("emx_multiply_helium_4x1", 4, 1, run=8),
-    _Multiplier("emx_multiply_helium_1x4", 1, 4, run=8),
-)
-_declare(Feature.HELIUM, 2, _HELIUM_MULTIPLIERS, "emx_depthwise_helium", 8)
+def _is_depthwise(node: Contraction, _: Target) -> bool:
+    return (
+        has_integer_windows(node) and Windows(node).is_depthwise and Windows(node).grid.groups % _DEPTHWISE_LANES == 0
+    )
+
+
+def _multiplier(name: str, rows: int, columns: int, run: int = 1) -> _Multiplier:
+    return _Multiplier(f"emx_multiply_{name}{rows}x{columns}", rows, columns, run)
+
+
+_declare(Feature.MCU, 0, *(_multiplier("", *tile) for tile in ((4, 2), (1, 4), (1, 1))))
+_declare(Feature.RISCV, 1, _multiplier("", 4, 4))
+_declare(Feature.THUMB1, 1, _multiplier("", 2, 2))
+_declare(Feature.DSP, 1, *(_multiplier("dsp_", *tile, run=2) for tile in ((4, 2), (1, 8), (1, 2))))
+_declare(Feature.HELIUM, 2, *(_multiplier("helium_", *tile, run=8) for tile in ((4, 1), (1, 4))), only_wide=True)
+_DEPTHWISE = _is_depthwise, lambda node, _: _plan_depthwise(node), frozenset({Feature.MCU})
+register(Kernel("mcu_int8_depthwise", (INT32,), *_DEPTHWISE, Tier.TUNED, 20, is_reproducible=True))

@@ -41,6 +41,8 @@ class CrossCompiler:
     package: str  # Debian's, as is the next
     library_package: str
     flags: tuple[str, ...] = ()
+    clang: str = ""  # a compiler and its package, where this GCC can only link
+    linked_as: str = ""  # then the -march of the libraries that it links
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,10 @@ def _mps2(name: str, image: str, origin: int = 0x21000000) -> Machine:
     return _cortex_m(name, Board(f"mps2-{image}", 16 * _MIB, 0x40028000, 25_000_000), origin)
 
 
+def _mps3(name: str) -> Machine:
+    return _cortex_m(name, Board("mps3-an547", 256 * _MIB, 0x49302000, 32_000_000), 0x60000000)
+
+
 def _riscv(name: str) -> Machine:
     symbols = "__flash=0x80000000 __flash_size=32M __ram=0x82000000 __ram_size=96M __stack_size=1M"
     layout = "-Wl" + "".join(f",--defsym={symbol}" for symbol in symbols.split())
@@ -129,6 +135,14 @@ def _riscv(name: str) -> Machine:
         Board("virt", 128 * _MIB),
         ("--oslib=semihost", "--crt0=semihost", layout),
     )
+
+
+def _riscv_vectors(name: str) -> Machine:
+    plain = _riscv(name)
+    assert plain.cross and plain.emulator
+    cross = replace(plain.cross, clang="clang-19", linked_as="-march=rv32imafc")
+    emulator = replace(plain.emulator, command=(*plain.emulator.command, "-cpu", "rv32,Zve32f=true,vlen=128,elen=32"))
+    return replace(plain, cross=cross, emulator=emulator, startup="riscv_vectors.c")
 
 
 def _linux(name: str, cpu: str, debian_name: str, *emulator: str) -> Machine:
@@ -151,9 +165,11 @@ _FOREIGN = {
         _mps2("cortex-m7", "an500", 0x60000000),
         _mps2("cortex-m7-dp", "an500", 0x60000000),
         _cortex_m("cortex-m33", Board("mps2-an505", 16 * _MIB, 0x50302000, 20_000_000), 0x80000000, 0x10000000),
-        _cortex_m("cortex-m55", Board("mps3-an547", 256 * _MIB, 0x49302000, 32_000_000), 0x60000000),
+        _mps3("cortex-m55"),
+        _mps3("cortex-m85"),  # QEMU 7.2 has no Cortex-M85, so a Cortex-M55 runs its code
         _riscv("rv32imac"),
         _riscv("rv32imafc"),
+        _riscv_vectors("rv32-zve32f"),
     )
 }
 

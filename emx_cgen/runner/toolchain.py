@@ -28,6 +28,8 @@ _TRAPS = ("-g", "-fsanitize=undefined,float-cast-overflow", "-fsanitize-undefine
 _PROBE = "#include <math.h>\n#include <string.h>\nint main(void) { return 0; }\n"
 _LIBRARY_PACKAGES = {"openjp2": "libopenjp2-7-dev", "z": "zlib1g-dev"}
 _STRICT = ("-pedantic", "-Wall", "-Wextra", "-Werror")
+# Under QEMU 7.2, the gathers that Clang makes of plain loops for Helium, `vldrw q0, [q1, #n]!`, give wrong values.
+_NO_GATHERS = ("-mllvm", "-enable-arm-maskedgatscat=false")
 _ABI_FLAGS = ("-mcpu=", "-march=", "-mfpu=", "-mfloat-abi=", "-mabi=")
 _SETTINGS = ("-O", "-std=", "-ffp-contract=", *_ABI_FLAGS)
 
@@ -137,7 +139,7 @@ def find_toolchain(target: Target, options: BuildOptions) -> Toolchain:
     machine = machine_for(target)
     cross = machine.cross
     # $CC is the host's compiler.
-    compiler = _cross_gcc(cross) if cross and not options.cc else _host_compiler(options.cc)
+    compiler = _cross_compiler(cross) if cross and not options.cc else _host_compiler(options.cc)
     theirs = [*compiler[1:], *options.cflags]
     target_flags = _not_overridden(target.flags, theirs)
     machine_flags = [*target_flags, *(cross.flags if cross else ())]
@@ -147,9 +149,11 @@ def find_toolchain(target: Target, options: BuildOptions) -> Toolchain:
             if any(flag.startswith("-flto") for flag in (*compiler, *options.cflags)):
                 raise BuildError("GCC links what Clang builds for a board, and cannot read its -flto", "drop that flag")
             linker = (*_cross_gcc(cross), *machine_flags, *(flag for flag in theirs if flag.startswith(_ABI_FLAGS)))
+            linker += (cross.linked_as,) if cross.linked_as else ()
             machine_flags = [*target_flags, "-isystem", _library_headers(linker, cross), "-fshort-enums"]
+            machine_flags += _NO_GATHERS if Feature.HELIUM in target.features else ()
         if not any(word.startswith(("-target", "--target")) for word in compiler):
-            machine_flags.append(f"--target={cross.prefix.rstrip('-')}")
+            machine_flags.append(f"--target={cross.prefix.rstrip('-').replace('riscv64', 'riscv32')}")
     level = "-O1" if options.sanitize and options.level == BuildOptions.level else options.level
     flags = ["-std=c99", level, *machine_flags]
     flags += ["-ffp-contract=fast"] if target.vector_bytes or Feature.FPU in target.features else []
@@ -172,6 +176,10 @@ def _not_overridden(ours: Sequence[str], theirs: Sequence[str]) -> list[str]:
 
     taken = set(map(setting, theirs))
     return [flag for flag in ours if not (flag.startswith(_SETTINGS) and setting(flag) in taken)]
+
+
+def _cross_compiler(cross: CrossCompiler) -> tuple[str, ...]:
+    return (find_tool(cross.clang, cross.clang),) if cross.clang else _cross_gcc(cross)
 
 
 def _cross_gcc(cross: CrossCompiler) -> tuple[str, ...]:

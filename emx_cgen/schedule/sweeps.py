@@ -12,7 +12,7 @@ from emx_cgen.ir.extents import typical
 from emx_cgen.ir.graph import Map, Node
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.operations import Op
-from emx_cgen.ir.rewrite import loads_in, tensors_in
+from emx_cgen.ir.rewrite import loads_in
 from emx_cgen.ir.tensor import Access, Load, Storage, Tensor
 from emx_cgen.kernels.tiling import TiledPlan
 from emx_cgen.loops.bands import rounds_alike_in_bands
@@ -108,7 +108,7 @@ def _of_reduction(node: Map, lanes: int) -> Sweep | None:
     summed = loads_in(reduction.term)
     if any(load.variables.isdisjoint(reduction.axes) for load in summed):
         return None
-    others = tensors_in(*(load for load in loads_in(node.body) if load not in summed))
+    others = [load.tensor for load in loads_in(node.body) if load not in summed]
     reaches = _reaches(reduction.axes[0], summed, node.out.element(node.axes), others)
     return Sweep(node, 0, reduction.extents[0].value, reaches, reduction)
 

@@ -27,6 +27,7 @@ class Feature(StrEnum):
     DSP = auto()
     HELIUM = auto()
     RISCV = auto()
+    RVV = auto()  # RISC-V's vectors of any length, with elements of up to 32 bits
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ def _microcontroller(name: str, features: str, flags: str, has_doubles: bool = F
 
 
 _HARD_FLOAT = "-mthumb -mfloat-abi=hard"
+_ARMV8_1_M = "armv8.1-m.main+mve.fp+fp.dp"
 _PRESETS = {
     target.name: target
     for target in (
@@ -85,8 +87,11 @@ _PRESETS = {
         _microcontroller("cortex-m7-dp", "dsp fpu", f"-mcpu=cortex-m7 -mfpu=fpv5-d16 {_HARD_FLOAT}", has_doubles=True),
         _microcontroller("cortex-m33", "dsp fpu", f"-mcpu=cortex-m33 -mfpu=fpv5-sp-d16 {_HARD_FLOAT}"),
         _microcontroller("cortex-m55", "dsp fpu helium", f"-mcpu=cortex-m55 {_HARD_FLOAT}", has_doubles=True),
+        # GCC 12 does not know the Cortex-M85 by name.
+        _microcontroller("cortex-m85", "dsp fpu helium", f"-march={_ARMV8_1_M} {_HARD_FLOAT}", has_doubles=True),
         _microcontroller("rv32imac", "riscv", "-march=rv32imac -mabi=ilp32"),
         _microcontroller("rv32imafc", "riscv fpu", "-march=rv32imafc -mabi=ilp32f"),
+        _microcontroller("rv32-zve32f", "riscv fpu rvv", "-march=rv32imafc_zve32f_zvl128b -mabi=ilp32f"),
         Target("powerpc", registers=32, big_endian=True),
     )
 }

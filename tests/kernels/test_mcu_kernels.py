@@ -20,8 +20,13 @@ CONVOLUTIONS = [
     ((1, 72, 4, 3), (72, 1, 3, 3), {"group": 72, "pads": [1, 1, 1, 1]}),
     ((2, 12, 9), (12, 1, 5), {"group": 12, "strides": [2], "pads": [3, 0]}),
     ((1, 3, 2, 3, 3), (6, 1, 2, 2, 2), {"group": 3}),
+    ((1, 20, 2, 3, 3), (20, 1, 2, 2, 3), {"group": 20, "pads": [1, 0, 1, 1, 1, 0]}),
+    ((1, 11, 2, 4), (11, 1, 2, 3), {"group": 11, "pads": [3, 4, 3, 0], "dilations": [3, 2]}),
+    ((1, 18, 5, 3), (34, 9, 1, 1), {"group": 2, "strides": [2, 1]}),
+    ((1, 2, 2, 9), (1, 2, 1, 4), {"pads": [1, 5, 1, 0]}),
 ]
-PRODUCTS = [((1, 37), (37, 75)), ((2, 3, 12), (12, 7))]
+PRODUCTS = [((1, 37), (37, 75)), ((2, 3, 12), (12, 7)), ((1, 33), (33, 1)), ((1, 16), (16, 4))]
+MICROCONTROLLERS = ["cortex-m0", "cortex-m3", "cortex-m4", "cortex-m55", "rv32imac", "rv32-zve32f"]
 # Instructions, a tenth above those measured with GCC 12 at -O2.
 MOST_FOR_EACH_MAC = {
     "cortex-m4": {"separable": 2.1, "residual": 1.75, "dense": 1.7},
@@ -42,9 +47,7 @@ def products(dtype):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
-@pytest.mark.parametrize(
-    "target", ["cortex-m0", "cortex-m3", "cortex-m4", "cortex-m55", "rv32imac", "generic", "aarch64-dotprod"]
-)
+@pytest.mark.parametrize("target", [*MICROCONTROLLERS, "generic", "aarch64-dotprod"])
 def test_sums_are_exact(target, dtype):
     require_target(target)
     q = products(dtype)
@@ -53,10 +56,9 @@ def test_sums_are_exact(target, dtype):
 
 
 def test_those_cases_reach_every_microcontroller_kernel():
-    targets = ("cortex-m0", "cortex-m3", "cortex-m4", "cortex-m55", "rv32imac")
-    reports = [emx_cgen.compile(products(np.int8).model(), target=target).report for target in targets]
+    reports = [emx_cgen.compile(products(np.int8).model(), target=target).report for target in MICROCONTROLLERS]
     used = {layer.kernel for report in reports for layer in report.layers}
-    assert {kernel.name for kernel in all_kernels() if "mcu" in kernel.features} <= used
+    assert {kernel.name for kernel in all_kernels() if "mcu" in kernel.features and "_int8_" in kernel.name} <= used
 
 
 @pytest.mark.parametrize(("target", "level"), [("cortex-m7", "-O0"), ("cortex-m55", "-O0"), ("cortex-m4", "-Os")])
@@ -65,6 +67,14 @@ def test_a_network_with_a_dynamic_batch_at_other_optimisation_levels(target, lev
     q = small_classifier()
     model, inputs = q.model(dims={"x0": ["N", 3, 12, 12]}), {"x0": codes(3, 3, 12, 12)}
     assert_close(run_compiled(model, inputs, target=target, cflags=(level,)), run_onnxruntime(model, inputs), 0, 1)
+
+
+@pytest.mark.parametrize("target", ["cortex-m3", "cortex-m4", "cortex-m55", "rv32-zve32f"])
+@pytest.mark.parametrize("features", [1, 2, 4, 5, 9])
+def test_a_thin_dense_layer_is_padded_by_at_most_a_third(target, features):
+    q = Quantized()
+    q.outputs.append(q.op("MatMulInteger", q.raw(codes(1, 600)), q.constant(codes(600, features))))
+    assert emx_cgen.compile(q.model(), target=target).report.weight_bytes <= 800 * features + 64
 
 
 def test_the_plain_kernels_stay_inside_their_buffers():

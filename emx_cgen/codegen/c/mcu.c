@@ -160,6 +160,14 @@ EMX_SHARED void emx_multiply_1x4(int32_t *sums, const int16_t *windows, const in
     emx_multiply(sums, windows, weights, depth, channels, 1, 4);
 }
 
+//: emx_multiply_1x1 int16: EMX_SHARED emx_multiply
+/* A dense layer so thin that blocks of four channels would be mostly padding. */
+EMX_SHARED void emx_multiply_1x1(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
+        ptrdiff_t channels)
+{
+    emx_multiply(sums, windows, weights, depth, channels, 1, 1);
+}
+
 //: emx_depthwise_of int16: EMX_EXPANDED EMX_UNROLL emx_store_sums
 EMX_EXPANDED void emx_depthwise_of(bool is_signed, int32_t *sums, const void *input, const int32_t *taps,
         ptrdiff_t tap_count, ptrdiff_t channels, int32_t zero, const int8_t *weights)

@@ -62,6 +62,37 @@ EMX_SHARED void emx_gather_dsp(int16_t *window, const void *input, const int32_t
     }
 }
 
+//: emx_copy_bytes: EMX_EXPANDED emx_put_word emx_word_at
+/* Runs are a few bytes long, too few to pay for a call of memcpy. */
+EMX_EXPANDED void emx_copy_bytes(void *to, const void *from, ptrdiff_t count)
+{
+    uint8_t *const target = to;
+    const uint8_t *const source = from;
+    ptrdiff_t at = 0;
+    for (; (at + 4) <= count; at += 4) {
+        emx_put_word(&target[at], emx_word_at(&source[at]));
+    }
+    for (; at < count; ++at) {
+        target[at] = source[at];
+    }
+}
+
+//: emx_widen_dsp: EMX_EXPANDED emx_put_word EMX_WIDEN_ADD emx_word_at
+/* As emx_gather_dsp, for a window that is one run of bytes. */
+EMX_EXPANDED void emx_widen_dsp(int16_t *window, const void *input, ptrdiff_t count, int32_t flip, int32_t zero,
+        ptrdiff_t rows)
+{
+    const uint8_t *const bytes = input;
+    const uint32_t addend = ((0u - (uint32_t)zero) & 0xFFFFu) * 0x00010001u;
+    for (ptrdiff_t at = 0; at < count; at += 4) {
+        uint32_t even;
+        uint32_t odd;
+        EMX_WIDEN_ADD(even, odd, emx_word_at(&bytes[at]) ^ ((uint32_t)flip * 0x01010101u), addend);
+        emx_put_word(&window[at * rows], even);
+        emx_put_word(&window[(at + 2) * rows], odd);
+    }
+}
+
 //: emx_dsp_step_4x2: EMX_EXPANDED EMX_WIDEN emx_word_at EMX_UNROLL emx_dot_pair
 /* Two steps of depth, for four windows and two channels. */
 EMX_EXPANDED void emx_dsp_step_4x2(int32_t *s, const int16_t *x, const int8_t *w)
@@ -96,13 +127,13 @@ EMX_SHARED void emx_multiply_dsp_4x2(int32_t *sums, const int16_t *windows, cons
     }
 }
 
-//: emx_dsp_step_1x8: EMX_EXPANDED emx_word_at EMX_UNROLL EMX_WIDEN emx_dot_pair
-/* Two steps of depth, for one window and eight channels. */
-EMX_EXPANDED void emx_dsp_step_1x8(int32_t *s, const int16_t *x, const int8_t *w)
+//: emx_dsp_step_1xn: EMX_EXPANDED emx_word_at EMX_UNROLL EMX_WIDEN emx_dot_pair
+/* Two steps of depth, for one window and up to eight channels. */
+EMX_EXPANDED void emx_dsp_step_1xn(int32_t *s, const int16_t *x, const int8_t *w, ptrdiff_t columns)
 {
     const uint32_t pair = emx_word_at(x);
     EMX_UNROLL
-    for (ptrdiff_t channel = 0; channel < 8; channel += 2) {
+    for (ptrdiff_t channel = 0; channel < columns; channel += 2) {
         uint32_t first;
         uint32_t second;
         EMX_WIDEN(first, second, emx_word_at(&w[2 * channel]));
@@ -111,57 +142,95 @@ EMX_EXPANDED void emx_dsp_step_1x8(int32_t *s, const int16_t *x, const int8_t *w
     }
 }
 
-//: emx_multiply_dsp_1x8: EMX_SHARED emx_dsp_step_1x8 emx_store_sums
-EMX_SHARED void emx_multiply_dsp_1x8(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
-        ptrdiff_t channels)
+//: emx_multiply_dsp_1xn: EMX_EXPANDED emx_dsp_step_1xn emx_store_sums
+EMX_EXPANDED void emx_multiply_dsp_1xn(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
+        ptrdiff_t channels, ptrdiff_t columns)
 {
     const int8_t *w = weights;
     const int16_t *const end = &windows[depth];
-    for (ptrdiff_t channel = 0; channel < channels; channel += 8) {
+    for (ptrdiff_t channel = 0; channel < channels; channel += columns) {
         int32_t s[8] = {0, 0, 0, 0, 0, 0, 0, 0};
         const int16_t *x = windows;
         do {
-            emx_dsp_step_1x8(s, x, w);
-            emx_dsp_step_1x8(s, &x[2], &w[16]);
-            w = &w[32];
+            emx_dsp_step_1xn(s, x, w, columns);
+            emx_dsp_step_1xn(s, &x[2], &w[2 * columns], columns);
+            w = &w[4 * columns];
             x = &x[4];
         } while (x != end);
-        emx_store_sums(&sums[channel], s, 8);
+        emx_store_sums(&sums[channel], s, columns);
     }
 }
 
-//: EMX_MULTIPLY_HALVES:
-/* Adds the product of the low halves to one sum, and that of the high halves to another. */
-#define EMX_MULTIPLY_HALVES(low, high, a, b) \
-    __asm__ volatile("smlabb %0, %2, %3, %0\n\tsmlatt %1, %2, %3, %1" : "+&r"(low), "+r"(high) : "r"(a), "r"(b))
-
-//: emx_depthwise_dsp: EMX_SHARED EMX_WIDEN_ADD emx_word_at EMX_WIDEN EMX_MULTIPLY_HALVES emx_store_sums
-/* The sums of one pixel of a depthwise convolution, four channels at a time. */
-EMX_SHARED void emx_depthwise_dsp(int32_t *sums, const void *input, const int32_t *taps, ptrdiff_t tap_count,
-        ptrdiff_t channels, int32_t flip, int32_t zero, const int8_t *weights)
+//: emx_multiply_dsp_1x8: EMX_SHARED emx_multiply_dsp_1xn
+EMX_SHARED void emx_multiply_dsp_1x8(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
+        ptrdiff_t channels)
 {
-    const uint32_t flips = (uint32_t)flip * 0x01010101u;
-    const uint32_t addend = ((0u - (uint32_t)zero) & 0xFFFFu) * 0x00010001u;
-    const int8_t *w = weights;
-    const int32_t *const end = &taps[tap_count];
-    for (ptrdiff_t channel = 0; channel < channels; channel += 4) {
-        const uint8_t *const bytes = &((const uint8_t *)input)[channel];
-        int32_t s[4] = {0, 0, 0, 0};
-        const int32_t *tap = taps;
-        do {
-            if (*tap >= 0) {
-                uint32_t x_even;
-                uint32_t x_odd;
-                uint32_t w_even;
-                uint32_t w_odd;
-                EMX_WIDEN_ADD(x_even, x_odd, emx_word_at(&bytes[*tap]) ^ flips, addend);
-                EMX_WIDEN(w_even, w_odd, emx_word_at(w));
-                EMX_MULTIPLY_HALVES(s[0], s[2], x_even, w_even);
-                EMX_MULTIPLY_HALVES(s[1], s[3], x_odd, w_odd);
-            }
-            w = &w[4];
-            ++tap;
-        } while (tap != end);
-        emx_store_sums(&sums[channel], s, 4);
-    }
+    emx_multiply_dsp_1xn(sums, windows, weights, depth, channels, 8);
 }
+
+//: emx_multiply_dsp_1x2: EMX_SHARED emx_multiply_dsp_1xn
+EMX_SHARED void emx_multiply_dsp_1x2(int32_t *sums, const int16_t *windows, const int8_t *weights, ptrdiff_t depth,
+        ptrdiff_t channels)
+{
+    emx_multiply_dsp_1xn(sums, windows, weights, depth, channels, 2);
+}
+
+//: EMX_DEPTHWISE_DSP: EMX_SHARED
+/*
+ * Defines the sums of one pixel of a depthwise convolution, over `lines` of `taps`, four channels at a time. `extend`
+ * widens bytes of the input as it takes off the zero point. Lines of three taps, the usual ones, are written out.
+ */
+#define EMX_DSP_TAP(extend, x, w)                                                                                  \
+    "ldr %[a], " x "\n\tldr %[b], " w "\n\t" extend " %[c], %[addend], %[a]\n\tsxtb16 %[d], %[b]\n\t"              \
+    "smlabb %[s0], %[c], %[d], %[s0]\n\tsmlatt %[s2], %[c], %[d], %[s2]\n\t"                                       \
+    extend " %[a], %[addend], %[a], ror #8\n\tsxtb16 %[b], %[b], ror #8\n\t"                                       \
+    "smlabb %[s1], %[a], %[b], %[s1]\n\tsmlatt %[s3], %[a], %[b], %[s3]\n\t"
+#define EMX_DSP_TAPS(text)                                                                                         \
+    __asm__ volatile(text                                                                                          \
+                     : [s0] "+&r"(s0), [s1] "+&r"(s1), [s2] "+&r"(s2), [s3] "+&r"(s3), [x] "+&r"(x), [w] "+&r"(w),     \
+                       [a] "=&r"(a), [b] "=&r"(b), [c] "=&r"(c), [d] "=&r"(d)                                      \
+                     : [addend] "r"(addend), [step] "r"(x_tap), [end] "m"(end), [skip] "m"(x_line)                 \
+                     : "cc", "memory")
+#define EMX_DEPTHWISE_DSP(name, extend)                                                                            \
+    EMX_SHARED void name(int32_t *sums, const void *input, const int8_t *weights, ptrdiff_t channels,              \
+            ptrdiff_t lines, ptrdiff_t taps, ptrdiff_t x_line, ptrdiff_t x_tap, ptrdiff_t w_line,                  \
+            ptrdiff_t w_block, int32_t zero)                                                                       \
+    {                                                                                                              \
+        const uint32_t addend = ((0u - (uint32_t)zero) & 0xFFFFu) * 0x00010001u;                                   \
+        const ptrdiff_t whole_lines = ((taps == 3) && (w_line == 12)) ? (12 * lines) : 0;                          \
+        const uint8_t *first = input;                                                                              \
+        const int8_t *block = weights;                                                                             \
+        for (int32_t *to = sums; to != &sums[channels]; to = &to[4]) {                                             \
+            int32_t s0 = 0, s1 = 0, s2 = 0, s3 = 0;                                                                \
+            uint32_t a, b, c, d;                                                                                   \
+            const uint8_t *x = first;                                                                              \
+            const int8_t *w = block;                                                                               \
+            const int8_t *end = &w[whole_lines];                                                                   \
+            if (whole_lines != 0) {                                                                                \
+                EMX_DSP_TAPS("1:\n\t" EMX_DSP_TAP(extend, "[%[x]]", "[%[w]], #4")                                  \
+                             EMX_DSP_TAP(extend, "[%[x], %[step]]", "[%[w]], #4")                                  \
+                             EMX_DSP_TAP(extend, "[%[x], %[step], lsl #1]", "[%[w]], #4")                          \
+                             "ldr %[a], %[skip]\n\tldr %[b], %[end]\n\tadd %[x], %[a]\n\tcmp %[w], %[b]\n\tbne 1b"); \
+            } else {                                                                                               \
+                for (ptrdiff_t line = 0; line < lines; ++line) {                                                   \
+                    x = &first[line * x_line];                                                                     \
+                    w = &block[line * w_line];                                                                     \
+                    end = &w[4 * taps];                                                                            \
+                    EMX_DSP_TAPS("1:\n\t" EMX_DSP_TAP(extend, "[%[x]]", "[%[w]], #4")                              \
+                                 "ldr %[b], %[end]\n\tadd %[x], %[step]\n\tcmp %[w], %[b]\n\tbne 1b");             \
+                }                                                                                                  \
+            }                                                                                                      \
+            to[0] = s0;                                                                                            \
+            to[1] = s1;                                                                                            \
+            to[2] = s2;                                                                                            \
+            to[3] = s3;                                                                                            \
+            first = &first[4];                                                                                     \
+            block = &block[w_block];                                                                               \
+        }                                                                                                          \
+    }
+
+//: emx_depthwise_dsp_int8: EMX_DEPTHWISE_DSP
+EMX_DEPTHWISE_DSP(emx_depthwise_dsp_int8, "sxtab16")
+
+//: emx_depthwise_dsp_uint8: EMX_DEPTHWISE_DSP
+EMX_DEPTHWISE_DSP(emx_depthwise_dsp_uint8, "uxtab16")
