@@ -4,6 +4,8 @@ One thread, interleaved rounds, results checked first. OpenVINO takes part if it
 
 python benchmarks/latency.py --models DIR     folders in the standard test layout
 python benchmarks/latency.py --layers         32 single layers
+python benchmarks/latency.py --cliffs         12 layers of kinds that were once slow
+python benchmarks/latency.py --further        30 layers of other networks
 python benchmarks/latency.py --large          all-MiniLM-L6-v2, and three of the suite's real models
 """
 
@@ -38,6 +40,9 @@ VARIANTS = {
     "generic": ("generic", "gcc", ("-march=native", "-ffp-contract=fast")),
     "generic-clang": ("generic", "clang", ("-march=native", "-ffp-contract=fast")),
     "x86-64-v3": ("x86-64-v3", "gcc", ()),
+    "x86-64": ("x86-64", "gcc", ("-O2",)),
+    "x86-64-clang": ("x86-64", "clang", ("-O2",)),
+    "sse2": ("x86-64", "gcc", ("-O2", "-DMODEL_X86_LEVEL=1")),
 }
 PEER = "emx-onnx-cgen"
 LEAST_SECONDS = 50e-6  # of a peer's time for a model; under it, the call from Python decides too much
@@ -46,8 +51,10 @@ LEAST_SECONDS = 50e-6  # of a peer's time for a model; under it, the call from P
 def selected(args: argparse.Namespace) -> Iterator[networks.Network]:
     for folder in args.models:
         yield from (network for network in networks.from_folder(folder) if re.search(args.only, network.name))
-    yield from (layers.layer(name) for name in layers.LAYERS if args.layers and re.search(args.only, name))
+    names = [*layers.LAYERS] * args.layers + [*layers.CLIFFS] * args.cliffs + [*layers.FURTHER] * args.further
+    yield from (layers.layer(name) for name in names if re.search(args.only, name))
     large = {f"minilm_{tokens}": partial(networks.minilm, tokens) for tokens in (16, 128)}
+    large["minilm_int8_128"] = partial(networks.minilm, 128, is_quantized=True)
     large |= {name: partial(networks.with_random_weights, name) for name in networks.LIGHT_MODELS}
     yield from (make() for name, make in large.items() if args.large and re.search(args.only, name))
 
@@ -78,16 +85,16 @@ def measure(network: networks.Network, args: argparse.Namespace) -> tuple[dict[s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--models", type=Path, action="append", default=[], metavar="DIR")
-    parser.add_argument("--layers", action="store_true")
-    parser.add_argument("--large", action="store_true")
+    for group in ("--layers", "--cliffs", "--further", "--large"):
+        parser.add_argument(group, action="store_true")
     parser.add_argument("--only", default="", metavar="REGEX", help="of the models' names")
     parser.add_argument("--variant", action="append", choices=VARIANTS, help="repeatable (default: gcc)")
     parser.add_argument("--peer", metavar="COMMAND", help=f"adds {PEER}, built as `generic` is")
     parser.add_argument("--dynamic", action="store_true", help="leave the dimensions unpinned")
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
-    if not (args.models or args.layers or args.large):
-        parser.error("give --models, --layers or --large")
+    if not (args.models or args.layers or args.cliffs or args.further or args.large):
+        parser.error("give --models, --layers, --cliffs, --further or --large")
     peak, rows = peak_macs_per_second(BuildOptions()), []
     for network in selected(args):
         times, macs = measure(network, args)
@@ -97,7 +104,7 @@ def main() -> None:
         micros = {
             f"{name} µs": seconds and f"{seconds * 1e6:,.1f}" for name, seconds in (peers | {"Ours": first}).items()
         }
-        is_brief = reference < LEAST_SECONDS and network.name not in layers.LAYERS
+        is_brief = reference < LEAST_SECONDS and network.name not in layers.ALL
         row = {"Model": network.name + " *" * is_brief, **micros}
         rows.append({**row, "Of peak": share, **{name: seconds / reference for name, seconds in times.items()}})
     counted = [row for row in rows if not row["Model"].endswith("*")] or rows

@@ -65,9 +65,131 @@ LAYERS = {
     "float16_casts": ("h = Cast<to=10>(x) n = Mul(h, h) y = Cast<to=1>(n)", {"x": [512, 1024]}, {}),
 }
 
+_SAME = "pads=[1,1,1,1]"
+_IMAGE, _TOKENS = {"x": [1, 64, 112, 112]}, {"x": [1, 256, 768]}
+
+
+def numbers(**values: float) -> str:
+    return " ".join(f"{name} = Constant<value=float{{{value}}}>()" for name, value in values.items())
+
+
+def integers(**values: list[int]) -> str:
+    return " ".join(f"{name} = Constant<value_ints={value}>()" for name, value in values.items())
+
+
+# The kinds of layer that were once far slower than a peer.
+CLIFFS = {
+    "spelled_mish": ("s = Softplus(x) t = Tanh(s) y = Mul(x, t)", _IMAGE, {}),
+    "spelled_tanh_gelu": (
+        numbers(three=3, a=0.044715, b=0.7978846, one=1, half=0.5)
+        + " p = Pow(x, three) q = Mul(p, a) r = Add(x, q) s = Mul(r, b) t = Tanh(s) u = Add(t, one) h = Mul(x, half)"
+        + " y = Mul(h, u)",
+        _TOKENS,
+        {},
+    ),
+    "spelled_softplus": (numbers(one=1) + " e = Exp(x) s = Add(e, one) y = Log(s)", _IMAGE, {}),
+    "spelled_snake": ("m = Mul(x, a) s = Sin(m) p = Mul(s, s) y = Add(x, p)", {"x": [1, 128, 4000]}, {"a": [128, 1]}),
+    "max_pool_3_stride_2": (f"y = MaxPool<kernel_shape=[3,3], strides=[2,2], {_SAME}>(x)", _IMAGE, {}),
+    "max_pool_2_stride_2": ("y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)", {"x": [1, 16, 320, 320]}, {}),
+    "average_pool_3_stride_2": (f"y = AveragePool<kernel_shape=[3,3], strides=[2,2], {_SAME}>(x)", _IMAGE, {}),
+    "conv_transpose_one_output": conv([1, 16, 160, 160], [16, 1, 2, 2], "strides=[2,2]", "ConvTranspose"),
+    "conv_transpose_1d_one_output": conv([1, 512, 1000], [512, 1, 16], "strides=[8]", "ConvTranspose"),
+    "conv_transpose_3x3_two_outputs": conv(
+        [1, 32, 128, 128], [32, 2, 3, 3], f"strides=[2,2], {_SAME}, output_padding=[1,1]", "ConvTranspose"
+    ),
+    "conv_groups_of_16": conv([1, 160, 28, 28], [160, 16, 3, 3], f"{_SAME}, group=10"),
+    "conv_groups_of_8": conv([1, 104, 28, 28], [104, 8, 3, 3], f"{_SAME}, group=13"),
+}
+
+# Layers of other families of networks, which are named first.
+FURTHER = {
+    "yolo_focus": (
+        "s = SpaceToDepth<blocksize=2>(x) y = Conv<pads=[1,1,1,1]>(s, w)",
+        {"x": [1, 3, 256, 256]},
+        {"w": [32, 12, 3, 3]},
+    ),
+    "yolo_box_bins": (
+        "t = Transpose<perm=[0,2,1,3]>(x) s = Softmax<axis=1>(t) y = Conv(s, w)",
+        {"x": [1, 4, 16, 8400]},
+        {"w": [1, 16, 1, 1]},
+    ),
+    "yolo_upsample_concat": (
+        's = Constant<value=float[4]{1,1,2,2}>() r = Resize(x, "", s) y = Concat<axis=1>(r, z)',
+        {"x": [1, 128, 40, 40], "z": [1, 64, 80, 80]},
+        {},
+    ),
+    "deeplab_dilated": conv([1, 128, 33, 33], [128, 128, 3, 3], "dilations=[6,6], pads=[6,6,6,6]"),
+    "deeplab_arg_max": ("i = ArgMax<axis=1>(x) y = Cast<to=1>(i)", {"x": [1, 21, 256, 256]}, {}),
+    "espcn_pixel_shuffle": ('y = DepthToSpace<blocksize=3, mode="CRD">(x)', {"x": [1, 27, 128, 128]}, {}),
+    "shufflenet_shuffle": (
+        integers(a=[1, 2, 58, 28, 28], b=[1, 116, 28, 28])
+        + " r = Reshape(x, a) t = Transpose<perm=[0,2,1,3,4]>(r) s = Reshape(t, b) y = Conv(s, w)",
+        {"x": [1, 116, 28, 28]},
+        {"w": [58, 116, 1, 1]},
+    ),
+    "efficientnet_squeeze": (
+        "g = GlobalAveragePool(x) a = Conv(g, v) r = Relu(a) b = Conv(r, w) s = Sigmoid(b) y = Mul(x, s)",
+        {"x": [1, 240, 28, 28]},
+        {"v": [10, 240, 1, 1], "w": [240, 10, 1, 1]},
+    ),
+    "efficientnet_depthwise_5": conv([1, 144, 56, 56], [144, 1, 5, 5], "strides=[2,2], pads=[2,2,2,2], group=144"),
+    "replknet_depthwise_13": conv([1, 128, 28, 28], [128, 1, 13, 13], "pads=[6,6,6,6], group=128"),
+    "inception_1x7": conv([1, 128, 17, 17], [192, 128, 1, 7], "pads=[0,3,0,3]"),
+    "alexnet_lrn": ("y = LRN<size=5>(x)", {"x": [1, 96, 55, 55]}, {}),
+    "vit_patches": conv([1, 3, 224, 224], [192, 3, 16, 16], "strides=[16,16]"),
+    "cbam_spatial_gate": (
+        "a = ReduceMean<axes=[1]>(x) m = ReduceMax<axes=[1]>(x) c = Concat<axis=1>(a, m) g = Conv<pads=[3,3,3,3]>(c, w)"
+        " s = Sigmoid(g) y = Mul(x, s)",
+        {"x": [1, 128, 56, 56]},
+        {"w": [1, 2, 7, 7]},
+    ),
+    "style_reflect_pad": (
+        integers(p=[0, 0, 1, 1, 0, 0, 1, 1]) + ' r = Pad<mode="reflect">(x, p) y = Conv(r, w)',
+        {"x": [1, 32, 64, 64]},
+        {"w": [32, 32, 3, 3]},
+    ),
+    "arcface_prelu": ("y = PRelu(x, w)", _IMAGE, {"w": [64, 1, 1]}),
+    "superpoint_normalise": ("y = LpNormalization<axis=1>(x)", {"x": [1, 256, 60, 80]}, {}),
+    "raft_grid_sample": ("y = GridSample(x, g)", {"x": [1, 32, 64, 64], "g": [1, 64, 64, 2]}, {}),
+    "midas_resize_cubic": (
+        's = Constant<value=float[4]{1,1,2,2}>() y = Resize<mode="cubic">(x, "", s)',
+        {"x": [1, 8, 96, 96]},
+        {},
+    ),
+    "pointnet_max": ("c = Conv(x, w) y = ReduceMax<axes=[2]>(c)", {"x": [1, 64, 1024]}, {"w": [256, 64, 1]}),
+    "c3d_max_pool": ("y = MaxPool<kernel_shape=[2,2,2], strides=[2,2,2]>(x)", {"x": [1, 32, 8, 56, 56]}, {}),
+    "wavenet_gate": (
+        "c = Conv<dilations=[8], pads=[16,0]>(x, w) a, b = Split<axis=1>(c) t = Tanh(a) s = Sigmoid(b) y = Mul(t, s)",
+        {"x": [1, 32, 4000]},
+        {"w": [64, 32, 3]},
+    ),
+    "hifigan_residual": (
+        "l = LeakyRelu<alpha=0.1>(x) c = Conv<dilations=[3], pads=[9,9]>(l, w) y = Add(x, c)",
+        {"x": [1, 32, 8000]},
+        {"w": [32, 32, 7]},
+    ),
+    "conformer_glu": ("a, b = Split<axis=2>(x) s = Sigmoid(b) y = Mul(a, s)", {"x": [1, 500, 512]}, {}),
+    "rnnoise_gru": ("y = GRU<hidden_size=96>(x, w, r)", {"x": [200, 1, 42]}, {"w": [1, 288, 42], "r": [1, 288, 96]}),
+    "crnn_log_softmax": ("y = LogSoftmax<axis=2>(x)", {"x": [80, 1, 6625]}, {}),
+    "t5_rms_norm": (
+        numbers(two=2, e=0.000001)
+        + " p = Pow(x, two) m = ReduceMean<axes=[-1]>(p) a = Add(m, e) s = Sqrt(a) d = Div(x, s) y = Mul(d, w)",
+        _TOKENS,
+        {"w": [768]},
+    ),
+    "mixer_token_mixing": (
+        "t = Transpose<perm=[0,2,1]>(x) p = MatMul(t, w) y = Transpose<perm=[0,2,1]>(p)",
+        {"x": [1, 196, 256]},
+        {"w": [196, 196]},
+    ),
+    "dlrm_interaction": ("t = Transpose<perm=[0,2,1]>(x) y = MatMul(x, t)", {"x": [128, 27, 16]}, {}),
+    "performer_prefix_sum": ("a = Constant<value=int64{1}>() y = CumSum(x, a)", _TOKENS, {}),
+}
+ALL = LAYERS | CLIFFS | FURTHER
+
 
 def layer(name: str) -> Network:
-    nodes, inputs, weights = LAYERS[name]
+    nodes, inputs, weights = ALL[name]
     random = np.random.default_rng(5)
     ports = ", ".join(f"float{shape} {port}" for port, shape in inputs.items())
     model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> g ({ports}) => (y) {{ {nodes} }}')

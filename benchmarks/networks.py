@@ -57,11 +57,17 @@ def with_random_weights(name: str) -> Network:
     return Network(name, model, [random.standard_normal(shape, np.float32)])
 
 
-def minilm(tokens: int) -> Network:
+def minilm_path(is_quantized: bool = False) -> str:
     from huggingface_hub import hf_hub_download
 
-    model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/model{'_quantized' * is_quantized}.onnx")
+
+
+def minilm(tokens: int, is_quantized: bool = False) -> Network:
+    """The int8 form rounds its activations as it runs, so a last bit of one can move a result by several steps."""
+    model = onnx.load(minilm_path(is_quantized))
     ids = np.random.default_rng(0).integers(1000, 20000, (1, tokens))
     feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     inputs = [feeds[info.name] for info in fed_inputs(model)]
-    return Network(f"minilm_{tokens}", model, inputs, ("batch_size=1", f"sequence_length={tokens}"))
+    name, pins = f"minilm{'_int8' * is_quantized}_{tokens}", ("batch_size=1", f"sequence_length={tokens}")
+    return Network(name, model, inputs, pins, Tolerance(1e-3, 0.3 if is_quantized else 1e-4))

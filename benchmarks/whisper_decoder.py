@@ -1,7 +1,7 @@
 """One step of Whisper's decoder beside onnxruntime: python benchmarks/whisper_decoder.py decoder_with_past_model.onnx
 
-The model is optimum's export. Every dimension stays dynamic. Times are the thread's CPU time, and the runtimes take
-turns, so other load on the machine meets them alike.
+The model is optimum's export, with the past or merged. Every dimension stays dynamic. Times are the thread's CPU time,
+and the runtimes take turns, so other load on the machine meets them alike.
 """
 
 from __future__ import annotations
@@ -36,6 +36,10 @@ def feeds_for(session, past, dtype):
         if port.name.startswith("past_key_values."):
             shape = 1, port.shape[1], ENCODED if ".encoder." in port.name else past, port.shape[3]
             feeds[port.name] = random.standard_normal(shape, np.float32).astype(dtype)
+        elif port.name == "encoder_hidden_states":
+            feeds[port.name] = random.standard_normal((1, ENCODED, port.shape[2]), np.float32).astype(dtype)
+        elif port.name == "use_cache_branch":
+            feeds[port.name] = np.array([True])
     return feeds
 
 
@@ -59,7 +63,7 @@ def rows_for(model, dtype):
     for past in PASTS:
         feeds = feeds_for(session, past, dtype)
         pairs = zip(*(run(feeds) for run in runs), strict=True)
-        error = max(np.abs(got.astype("d") - want).max() / np.abs(want).max() for got, want in pairs)
+        error = max(np.abs(got.astype("d") - want).max() / np.abs(want).max() for got, want in pairs if want.size)
         ours, theirs = milliseconds(runs, feeds)
         yield dtype, past, ours, theirs, ours / theirs, error
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from emx_cgen.codegen.levels import share_workspace
 from emx_cgen.codegen.module import Module
 from emx_cgen.codegen.program import Program, emit_program
 from emx_cgen.codegen.provenance import model_sha256
@@ -17,12 +18,13 @@ from emx_cgen.ir.expr import Extent
 from emx_cgen.ir.graph import Graph
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.reproducibility import reproducibly
+from emx_cgen.kernels.planning import nodes_for_level
 from emx_cgen.options import Options
 from emx_cgen.passes.profile import ProfileCheck
 from emx_cgen.pipeline import GRAPH_STAGES, LOWERING_STAGES, Settings, Stage, run_stage, stages_named
 from emx_cgen.report import Report, enforce_limits, make_report, workspace_that_fits
 from emx_cgen.schedule.scheduler import Scheduler
-from emx_cgen.targets import Target, find_target
+from emx_cgen.targets import Feature, Target, find_target
 
 _UNKNOWN_CPU = (
     "no C compiler tells what this CPU has, so `native` uses 128-bit vectors; "
@@ -67,7 +69,7 @@ def compile_model(
     With `lists_plans`, the report also holds the plans that were not taken.
     """
     target, shown = find_target(options.target, options.profile, options.cc), stages_named(options.print_ir)
-    if options.parallel and target.bare_metal:
+    if options.parallel and (target.bare_metal or Feature.SIMD128 in target.features):
         raise OptionError(f"--parallel needs threads, which the target {target.name} lacks")
     sha256 = model_sha256(model)  # first, so that its copy of the model does not raise the peak of memory
     numerics = Numerics.of(options, target)
@@ -84,10 +86,17 @@ def compile_model(
         return module
 
     def lower(graph: Graph, scheduler: Scheduler, stated: Options) -> Compilation:
-        module = Module(replace(graph, nodes=list(graph.nodes)))
-        run(LOWERING_STAGES, module, replace(settings, scheduler=scheduler))
+        modules: list[Module] = []
+        for level in target.levels or (target,):
+            nodes = nodes_for_level(graph.nodes, level) if target.levels else list(graph.nodes)
+            own = replace(scheduler, target=level, chosen=None, plans=[]) if modules else scheduler
+            module = Module(replace(graph, nodes=nodes))
+            modules.append(run(LOWERING_STAGES, module, replace(settings, target=level, scheduler=own)))
+        module, *levels = modules
+        if levels:
+            share_workspace(module, levels)
         begin("writing C")
-        program = emit_program(module, target, stated, numerics, sha256)
+        program = emit_program(module, target, stated, numerics, sha256, levels)
         return Compilation(program, make_report(graph, program, target, scheduler), target, graph.guesses)
 
     with reproducibly(numerics.reproducible):

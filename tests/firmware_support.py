@@ -6,16 +6,13 @@ from onnx import helper
 from support import make_model
 
 from emx_cgen.errors import MissingDependencyError
-from emx_cgen.runner.machines import find_tool
 from emx_cgen.runner.toolchain import BuildOptions, find_toolchain
 from emx_cgen.targets import find_target
 
 
 def require_target(name):
     try:
-        machine = find_toolchain(find_target(name), BuildOptions()).machine
-        if machine.emulator:
-            find_tool(machine.emulator.command[0], machine.emulator.package)
+        find_toolchain(find_target(name), BuildOptions()).machine.require_emulator()
     except MissingDependencyError as error:
         pytest.skip(str(error))
 

@@ -46,5 +46,7 @@ jobs:
           {"args": "--target=rv32imafc", "slice": "2/32",
            "packages": "gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf qemu-system-misc"},
           {"args": "--target=powerpc --backend-option=timeout=900 --case-timeout=1000", "slice": "3/32",
-           "packages": "gcc-powerpc-linux-gnu libc6-dev-powerpc-cross qemu-user"}
+           "packages": "gcc-powerpc-linux-gnu libc6-dev-powerpc-cross qemu-user"},
+          {"args": "--target=wasm32", "slice": "4/32",
+           "packages": "clang-19 lld-19 wasi-libc libclang-rt-19-dev-wasm32"}
         ]

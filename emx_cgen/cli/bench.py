@@ -16,6 +16,7 @@ from emx_cgen.compiler import Compilation, compile_model
 from emx_cgen.errors import OptionError, RunError
 from emx_cgen.protos import fed_inputs
 from emx_cgen.runner.counting import count_instructions, is_emulated
+from emx_cgen.runner.machines import machine_for
 from emx_cgen.runner.timing import TimedModel, interleave, time_calls
 from emx_cgen.verification.latency import installed_peers, peak_macs_per_second
 from emx_cgen.verification.trials import Candidate, Trial
@@ -112,14 +113,14 @@ def _time(job: Job, subject: Candidate, trial: Trial) -> dict[str, Any]:
             contenders[peer] = partial(time_calls, call)
     seconds, macs = interleave(contenders, job.args.rounds), compilation.report.macs
     ours, theirs, second = seconds["ours"], seconds.get("onnxruntime"), seconds.get("OpenVINO")
-    is_fixed = not compilation.program.signature.dims
+    has_peak = not compilation.program.signature.dims and not machine_for(compilation.target).cross
     figures: dict[str, Any] = {
         "microseconds": ours * 1e6,
         "onnxruntime_microseconds": theirs and theirs * 1e6,
         "ratio": theirs and ours / theirs,
         "openvino_microseconds": second and second * 1e6,
         "openvino_ratio": second and ours / second,
-        "share_of_peak": macs / ours / peak_macs_per_second(job.build) if macs and is_fixed else None,
+        "share_of_peak": macs / ours / peak_macs_per_second(job.build) if macs and has_peak else None,
     }
     if job.args.per_layer:
         traced = _traced(job)

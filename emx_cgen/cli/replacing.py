@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from emx_cgen.codegen.linked_weights import ARRAYS_SUFFIX, BINARY_SUFFIX
 from emx_cgen.codegen.program import DATA_FILE_MARK
 from emx_cgen.codegen.weights import HEADER_BYTES, MAGIC
 from emx_cgen.errors import OptionError
@@ -38,7 +39,10 @@ def earlier_companions(output: Path, name: str) -> list[Path]:
     is_own = {
         weights: _reads(output, weights) and not _other_readers(weights, output),
         data: _opening(data).startswith(DATA_FILE_MARK.strip().encode()),
+        (arrays := output.with_name(output.stem + ARRAYS_SUFFIX)): _has_banner(arrays),
     }
+    for linked in (source.with_name(source.name + BINARY_SUFFIX) for source in (output, data)):
+        is_own[linked] = _opening(linked).startswith(_WEIGHT_MARK)
     return [path for path in is_own if is_own[path]]
 
 

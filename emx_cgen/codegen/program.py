@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import bisect
 import hashlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from emx_cgen.codegen.code_size import program_bytes
@@ -17,6 +16,8 @@ from emx_cgen.codegen.interface.older_abi import OlderAbi
 from emx_cgen.codegen.interface.signature import Signature
 from emx_cgen.codegen.interface.testbench import testbench_source
 from emx_cgen.codegen.interface.updates import port_functions, port_tables
+from emx_cgen.codegen.levels import Levels
+from emx_cgen.codegen.linked_weights import BINARY_SUFFIX, LinkedWeights, are_linked
 from emx_cgen.codegen.lowering.small_ints import fits_small_ints
 from emx_cgen.codegen.module import Module
 from emx_cgen.codegen.printing.assumptions import assumption_tests
@@ -64,14 +65,11 @@ class Program:
     scalar_reasons: dict[Node, str]  # why each layer without vectors has none
     model_sha256: str
     banner: str  # the comment that opens each file
-    step_lines: list[tuple[int, int]]  # each line of the main C file at which a step starts, and that step
+    step_lines: list[tuple[int, Node]]  # each line of the main C file at which a step starts, and that step
     uses_strings: bool
     traces_layers: bool
-
-    def step_at(self, line: int) -> Node | None:
-        """The step that a line of NAME_run belongs to."""
-        position = bisect.bisect_right(self.step_lines, line, key=lambda start: start[0])
-        return self.plan.steps[self.step_lines[position - 1][1]] if position else None
+    # What must lie beside the C if it is built as model.c and model_data.c. `files` has these under other names.
+    companions: dict[str, str | bytes]
 
     def without_banner(self, text: str) -> str:
         """A file's text for the build cache, where models that give the same code share an entry. Lines keep their
@@ -87,24 +85,43 @@ class Program:
         return digest.hexdigest()
 
 
-def emit_program(module: Module, target: Target, options: Options, numerics: Numerics, model_sha256: str) -> Program:
+def emit_program(
+    module: Module,
+    target: Target,
+    options: Options,
+    numerics: Numerics,
+    model_sha256: str,
+    levels: Sequence[Module] = (),
+) -> Program:
+    """Where the target has levels, `module` is the first of them and `levels` are the others."""
     signature, plan, uses, own = module.signature, module.memory, Uses(), _own_helpers(module, target)
+    for level in levels:
+        own |= _own_helpers(level, target)
+    if levels:
+        uses.add("EMX_HAS_LEVELS")
     prefix, stem = signature.macro_prefix, options.file_stem or signature.name
     abi = OlderAbi(signature) if options.abi == "emx-onnx-cgen" else None
     shaped = abi.signature if abi else signature
     namer = Namer([*shaped.taken_names, f"{signature.name}_elements"])
     externs = {extern.name: function for function, extern in signature.externs.items()}
     layers = print_layers(module.functions, namer, prefix, externs, options.restrict_arrays, uses)
-    constants = [buffer.root for buffer in buffers_used(module.entry) if buffer.storage is Storage.WEIGHT]
+    used = (buffer for level in (module, *levels) for buffer in buffers_used(level.entry))
+    constants = list(dict.fromkeys(buffer.root for buffer in used if buffer.storage is Storage.WEIGHT))
     ports = port_tables(signature) if options.updatable else []
     initial = signature.state.initial if signature.state and options.updatable else {}
     tables = {tensor: constant(value, tensor.dtype) for tensor, value in initial.items()}
     weights = Weights([*constants, *ports, *tables.values()], namer, signature, target, options)
+    linked = (
+        LinkedWeights(weights, namer, signature.name, stem, target) if are_linked(weights, target, options) else None
+    )
     entry = EntryPoints(module, namer, target, abi, uses)
     layer_texts = [layer.text(options.updatable) for layer in layers]
     sizes = [entry.dim_test(), entry.size(), entry.elements(), port_functions(signature, weights, ports)]
     callees = {function: layer.name for layer in layers for function in layer.functions}
     run, step_starts = entry.run(callees, weights, numerics, options.trace_layers)
+    steps = [(line, plan.steps[step]) for line, step in step_starts]
+    if levels:
+        run, steps = Levels(levels, target, options, numerics, namer, uses, own).run(module, run, steps, weights)
     last = [run, entry.shaped({tensor: weights.pointer(table) for tensor, table in tables.items()})]
     if options.updatable:
         weights.seal(_code_digest(signature, [Helpers([*uses, _UNDECLARED], own).source, *layer_texts, *sizes, *last]))
@@ -124,19 +141,27 @@ def emit_program(module: Module, target: Target, options: Options, numerics: Num
     includes = "".join(f"#include <{name}.h>\n" for name in ["float"] * has_floats + ["limits", "math", "string"])
     # The header is repeated in each C file, so that it builds alone wherever it is copied.
     opening = [banner, includes, "\n", header, "\n"]
-    assumed = [assumption_tests(helpers.names, is_small), _section_macro(prefix)]
+    assumed = [assumption_tests(helpers.names, is_small), linked.section_test if linked else "", _section_macro(prefix)]
     note = feature_note(target, prefix) if helpers.has_vectors else ""
     before, after = map(wrapped, ieee_guards(signature.name, numerics)) if has_floats else ("", "")
-    declared = [weights.refusal(), weights.declarations(), "\n"]
-    definitions = declared if options.emit_data_file else weights.definitions("static ")
+    declared = [weights.refusal(), (linked or weights).declarations(), "\n"]
+    linkage = "" if options.emit_data_file else "static "
+    defined = linked.definitions() if linked else weights.definitions(linkage)
+    definitions = declared if options.emit_data_file else defined
     code = [wrapped(text) for text in (helpers.source, "\n".join([*filter(None, first), ""]), "\n".join(last))]
     main = _joined(opening, assumed, [note, before, code[0], "\n"], definitions, [*code[1:], after])
 
     files: dict[str, str | bytes] = {f"{stem}.c": main, f"{stem}.h": banner + header}
     if options.emit_data_file:
         types = Helpers((weight.tensor.dtype.c_type for weight in weights.embedded), own).source
-        start = [DATA_FILE_MARK, *opening, *assumed, types, weights.declarations(), "\n"]
-        files[f"{stem}_data.c"] = _joined(start, weights.definitions(""))
+        start = [DATA_FILE_MARK, *opening, *assumed, types, (linked or weights).declarations(), "\n"]
+        files[f"{stem}_data.c"] = _joined(start, defined)
+    companions: dict[str, str | bytes] = {}
+    if linked:
+        ending = f"{'_data' * options.emit_data_file}.c{BINARY_SUFFIX}"
+        arrays = _joined([banner], linked.arrays(linkage))
+        files |= {stem + ending: linked.binary, linked.arrays_name: arrays}
+        companions = {f"model{ending}": linked.binary, linked.arrays_name: arrays}
     if options.testbench_file:
         if options.testbench_file in (*files, f"{signature.name}.bin"):
             raise OptionError(
@@ -163,9 +188,10 @@ def emit_program(module: Module, target: Target, options: Options, numerics: Num
         scalar_reasons={node: function.scalar_reason for function in module.functions for node in function.layers},
         model_sha256=model_sha256,
         banner=banner,
-        step_lines=[(lines[index], step) for index, step in step_starts],
+        step_lines=[(lines[index], step) for index, step in steps],
         uses_strings=STRING.c_type in helpers.names,
         traces_layers=_LAYER_HOOKS[0] in helpers.names,
+        companions=companions,
     )
 
 
@@ -179,6 +205,7 @@ def _own_helpers(module: Module, target: Target) -> dict[str, HelperCode]:
     name = module.signature.name
     macros = {
         "EMX_STRING_CAPACITY": f"#define EMX_STRING_CAPACITY {module.signature.string_capacity}\n",
+        "EMX_HAS_LEVELS": "#define EMX_HAS_LEVELS /* parts of this file use FMA, whatever the flags say */\n",
         "EMX_SEED": f"uint64_t {name}_seed = 0u;\n#define EMX_SEED {name}_seed\n",
         **{hook: f"#ifndef {hook}\n#define {hook}(step) ((void)0)\n#endif\n" for hook in _LAYER_HOOKS},
     }

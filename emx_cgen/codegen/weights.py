@@ -44,6 +44,7 @@ class Weights:
 
     def __init__(self, tensors: Sequence[Tensor], namer: Namer, signature: Signature, target: Target, options: Options):
         self._signature, self._target, self._options = signature, target, options
+        self.stale_test = ""  # C that tells whether the embedded weights are another build's, where they can be
         self.of: dict[Tensor, Weight] = {}
         distinct: dict[bytes, Weight] = {}
         for tensor in tensors:
@@ -123,7 +124,7 @@ class Weights:
         for weight in self.all:
             if weight.offset is not None:
                 stream.write(bytes(weight.offset - stream.tell()))
-                stream.write(self._as_stored(weight))
+                stream.write(self.as_stored(weight))
                 if self._target.big_endian == (sys.byteorder == "big") and weight.tensor.dtype.bits >= 8:
                     moved.append((weight, weight.values.size, weight.offset))
                     weight.values = weight.values[:0].copy()
@@ -136,7 +137,7 @@ class Weights:
                 tensor.data = weight.values.reshape(shape)
         return file
 
-    def _as_stored(self, weight: Weight) -> memoryview:
+    def as_stored(self, weight: Weight) -> memoryview:
         raw = weight.values.view(f"u{weight.values.itemsize}")
         if weight.tensor.dtype.is_integer:
             raw = weight.values.astype(weight.tensor.dtype.wide.numpy, copy=False)

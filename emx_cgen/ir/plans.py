@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 from emx_cgen.ir.expr import Expr, Extent, Var, as_extent
 from emx_cgen.ir.graph import Node
 from emx_cgen.ir.nest import NestBuilder
 from emx_cgen.ir.rewrite import tensors_in
 from emx_cgen.ir.tensor import Tensor
+from emx_cgen.targets import Target
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,18 @@ class Plan(Node, ABC):
     @abstractmethod
     def bound(self) -> dict[Var, Extent | None]:
         """The variables that its `expressions` are written in: indices with their extents, and others with None."""
+
+    def for_level(self, level: Target) -> Plan:
+        """The same work on the same packed operands, in the vectors of one of a target's `levels`.
+
+        The plan as it is gives the right results on each of them, if more slowly.
+        """
+        return self
+
+    def with_fields(self, **fields: object) -> Self:
+        other = copy.copy(self)
+        vars(other).update(fields)
+        return other
 
     def stored_matrices(self) -> list[StoredMatrix]:
         """What its weights hold, with a row for each column of the result. A tied embedding is among these."""

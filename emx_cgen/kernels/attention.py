@@ -89,7 +89,8 @@ def _choose_tiling(node: Attention, target: Target) -> AttentionTiling:
     rows = as_expr(node.q.shape[2] * _group(node))
     # If the rows are not fixed, the direct tile is made for one query, as in decoding.
     low = even_rows(_number(rows) if rows.is_const else _group(node), _DIRECT_HEIGHT)
-    tall = even_rows(_number(rows), _PACKED_HEIGHT) if rows.is_const else _PACKED_HEIGHT
+    most = min(_PACKED_HEIGHT, (target.registers - 3) // 2)
+    tall = even_rows(_number(rows), most) if rows.is_const else most
     features = target.caches.first_level_bytes // 64  # for each row of a tile, so that a chunk's queries stay cached
     return AttentionTiling(
         Tile(low, min((target.registers - 1) // (low + 1), 8), target.lanes),
@@ -146,6 +147,10 @@ class _FusedAttention(Plan):
 
     def describe(self) -> str:
         return str(self.tiling)
+
+    def for_level(self, level: Target) -> Plan:
+        fits = _accepts(self.attention, level)
+        return self.with_fields(tiling=_choose_tiling(self.attention, level)) if fits else self
 
     def emit(self, n: NestBuilder, region: Region | None = None) -> None:
         node, shape = self.attention, self.out.shape

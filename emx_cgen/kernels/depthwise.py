@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from emx_cgen.ir import Expr, NestBuilder, ceil_div, compute, ravel
 from emx_cgen.ir.build import add_node
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.deferring import fixed_shape
 from emx_cgen.ir.extents import typical
+from emx_cgen.ir.plans import Plan
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load
 from emx_cgen.ir.vectors import vector_call
@@ -50,12 +51,14 @@ def plan_depthwise(node: Contraction, arithmetic: Arithmetic, largest: Tile, tar
     source = padded_source(node, arithmetic.source_type)
     set_channels_last(node)
     channels, members, *kernel = w.shape
+    widest = max((level.lanes for level in target.levels), default=0)
+    packing = replace(tile, lanes=widest) if widest and channels % widest == 0 else tile
 
     def weight(block: Expr, *rest: Expr) -> Expr:
         *tap, member, lane = rest
-        return w[(tile.column(block, channels) + lane, member, *tap)]
+        return w[(packing.column(block, channels) + lane, member, *tap)]
 
-    shape = (ceil_div(channels, tile.lanes), *kernel, members, tile.lanes)
+    shape = (ceil_div(channels, packing.lanes), *kernel, members, packing.lanes)
     operands = source, packed_weights(compute(shape, weight, arithmetic.weight_type), w)
     *leading, last = pixel_axes(node)
     grid = Grid(node.out.shape, joined=(last,), leading=tuple(leading))
@@ -67,6 +70,10 @@ def plan_depthwise(node: Contraction, arithmetic: Arithmetic, largest: Tile, tar
 @dataclass(eq=False)
 class _Depthwise(TiledPlan):
     arithmetic: Arithmetic
+
+    def for_level(self, level: Target) -> Plan:
+        lanes = min(level.lanes, typical(self.operands[1].shape[-1]))
+        return self.with_fields(tiling=replace(self.tiling, tile=replace(self.tile, lanes=lanes)))
 
     def footprint(self) -> Load:
         return footprint_in(self.operands[0], self.product)
@@ -92,8 +99,9 @@ class _Depthwise(TiledPlan):
             start = ravel((batch, *window_position(node, pixel, (*taps, k)), channel), source.shape)
             left = arithmetic.left(source.flat(start), tile.lanes)
             left = n.let(left, "x") if members > 1 else left
+            packed, _, first = Tile(1, 1, typical(weights.shape[-1])).find(tile, block, channels)
             for member in range(members):
                 own = vector_call("spread", left.dtype, left, members, member) if members > 1 else left
-                right = arithmetic.right(weights.element((block, *taps, k, member, sum(lane))), tile.lanes)
+                right = arithmetic.right(weights.element((packed, *taps, k, member, first + sum(lane))), tile.lanes)
                 n.store(sums, cell, arithmetic.step(sums[cell], own, right))
         store_tile(n, self, tile, summing.finish(), rows, panel)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from emx_cgen.ir import FLOAT32, Expr, NestBuilder, as_expr, compute, helper, minimum
 from emx_cgen.ir.build import add_node
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.expr import loop_index
 from emx_cgen.ir.extents import likely
+from emx_cgen.ir.plans import Plan
 from emx_cgen.ir.rewrite import written_out
 from emx_cgen.ir.tensor import Load, Tensor
 from emx_cgen.ir.vectors import widened_load
@@ -102,6 +103,10 @@ def _build(node: Contraction, target: Target) -> None:
 @dataclass(eq=False)
 class _Dots(TiledPlan):
     problem: Product
+
+    def for_level(self, level: Target) -> Plan:
+        tile = _choose_tile(self.problem, _lanes(self.product, level), level.registers)
+        return self.with_fields(tiling=replace(self.tiling, tile=tile))
 
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
         return lambda panel: self._tile(n, rows, panel)

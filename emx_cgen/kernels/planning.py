@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter, defaultdict
 from functools import partial
 
@@ -163,3 +164,18 @@ def loops_of(plan: Plan, options: Options, region: Region | None = None) -> Nest
 def emit_kernels(graph: Graph, options: Options) -> None:
     """Replaces each plan by its loops."""
     replace_nodes(graph.nodes, lambda node: [loops_of(node, options) if isinstance(node, Plan) else node])
+
+
+def nodes_for_level(nodes: list[Node], level: Target) -> list[Node]:
+    """Copies of the nodes that lowering would change, with each plan in the vectors of one of a target's levels."""
+
+    def copied(node: Node) -> Node:
+        if not (blocks := node.blocks()):
+            return node.for_level(level) if isinstance(node, Plan) else node
+        other = copy.copy(node)
+        for name, value in vars(node).items():
+            if any(value is block for block in blocks):
+                setattr(other, name, nodes_for_level(value, level))
+        return other
+
+    return list(map(copied, nodes))

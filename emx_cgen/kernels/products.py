@@ -29,7 +29,7 @@ from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.deferring import fixed_shape
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.extents import input_dim, likely, typical
-from emx_cgen.ir.plans import Region, StoredMatrix
+from emx_cgen.ir.plans import Plan, Region, StoredMatrix
 from emx_cgen.ir.rewrite import replace as substitute
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load
@@ -38,7 +38,7 @@ from emx_cgen.kernels.accumulators import each_cell, store_by_columns, store_til
 from emx_cgen.kernels.blocking import choose_tiling
 from emx_cgen.kernels.long_sums import TileSums
 from emx_cgen.kernels.operands import Product, as_product, footprint_in
-from emx_cgen.kernels.tiles import Tile, Tiling, even_rows
+from emx_cgen.kernels.tiles import PIXEL_LANES, Tile, Tiling, even_rows, tile_for_level
 from emx_cgen.kernels.tiling import Grid, Rows, TiledPlan
 from emx_cgen.targets import GENERIC, Target
 
@@ -108,6 +108,17 @@ class _RegisterTiles(TiledPlan):
         with n.otherwise():
             super().emit(n)
 
+    def for_level(self, level: Target) -> Plan:
+        problem, step = (
+            self.problem,
+            PIXEL_LANES if self.product.is_channels_first and self.tile.rows % PIXEL_LANES == 0 else 1,
+        )
+        if not self.arithmetic.is_vector or self.tile.lanes == level.lanes:
+            return self
+        depth = likely(product((*problem.taps, problem.run))) // self.arithmetic.group
+        tile = tile_for_level(packing_of(self.operands[1]), problem.rows[-1], problem.columns, depth, level, step)
+        return self.with_fields(tiling=replace(self.tiling, tile=tile)) if tile.lanes == level.lanes else self
+
     def footprint(self) -> Load:
         return footprint_in(self.operands[0], self.product, self.arithmetic.group - 1)
 
@@ -140,9 +151,10 @@ class _RegisterTiles(TiledPlan):
                     n.store(kept, cell, vector_at(held.element((rows.number, which, *cell, 0)), sums.dtype))
         with summing.steps(spans=self._span(extents, rows.part)) as (*tap, k):
             if self.tiling.prefetch_bytes and passes > 1:
-                prefetch_next_panel(
-                    n, weights, (*rows.outer, panel), (*tap, k), rows.number, passes, self.tiling.prefetch_bytes
-                )
+                for packed in panels_to_prefetch(weights, tile, panel, len(rows.outer)):
+                    prefetch_next_panel(
+                        n, weights, (*rows.outer, packed), (*tap, k), rows.number, passes, self.tiling.prefetch_bytes
+                    )
             multiply_tile(
                 n,
                 arithmetic,
@@ -172,10 +184,26 @@ class _RegisterTiles(TiledPlan):
     def _weight(self, outer: Index, panel: Expr, step: Index, b: Expr, lane: Extent) -> Expr:
         """A tile may span several of the packed panels. Past their end the last block repeats, as its columns do."""
         weights = self.operands[1]
-        if (blocks := weights.shape[-3]) != self.tile.blocks:
+        if weights.shape[-2] != self.tile.lanes and self.arithmetic.is_vector:
+            panel, b, lane = packing_of(weights).find(self.tile, panel * self.tile.blocks + b, self.problem.columns)
+        elif (blocks := weights.shape[-3]) != self.tile.blocks:
             block = minimum(panel * self.tile.blocks + b, weights.shape[len(outer)] * blocks - 1)
             panel, b = block // blocks, block % blocks
         return weights.element((*outer, panel, *step, b, lane, 0))
+
+
+def packing_of(weights: Tensor) -> Tile:
+    """The blocks and the lanes that weights are packed for."""
+    blocks, lanes = fixed_shape(weights.shape[-3:-1])
+    return Tile(1, blocks, lanes)
+
+
+def panels_to_prefetch(weights: Tensor, tile: Tile, panel: Expr, axis: int = 0) -> list[Expr]:
+    """The packed panels that each lie just before one of those which the tile's next panel reads."""
+    count, rest = divmod(tile.columns, packing_of(weights).columns)
+    if (count, rest) == (1, 0):
+        return [panel]
+    return [minimum((panel + 1) * count + k - 1, weights.shape[axis] - 1) for k in range(0 if rest else count)]
 
 
 def prefetch_next_panel(

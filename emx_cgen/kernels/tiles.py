@@ -6,12 +6,13 @@ import math
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from emx_cgen.ir import Expr, Extent, Index, maximum, minimum
+from emx_cgen.ir import Expr, Extent, Index, as_expr, maximum, minimum
 from emx_cgen.ir.extents import likely
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.targets import Target
 
 LEAST_LANES = 4
+PIXEL_LANES = 4  # the pixels that a channels-first store writes at once
 _MANY_ROWS = 64  # from here on, the passes over the weights no longer decide
 _DEEP = 64  # steps of a sum that pay for storing a partly empty vector by way of the stack
 
@@ -35,6 +36,22 @@ class Tile:
     def column(self, block: Expr, count: Extent) -> Expr:
         """The first column of a block."""
         return minimum(block * self.lanes, maximum(count - self.lanes, 0))
+
+    def find(self, tile: Tile, block: Expr, count: Extent) -> Index:
+        """Returns the panel, the block and the lane at which a block of `tile` starts, in weights packed for this one.
+
+        Wider vectors need whole blocks that lie side by side, as `may_widen` says.
+        """
+        if tile.lanes == self.lanes:
+            return block // self.blocks, block % self.blocks, as_expr(0)
+        column = tile.column(block, count)
+        if count % self.lanes == 0:
+            return self.locate(column, count)
+        own = (column + tile.lanes - 1) // self.lanes
+        return own // self.blocks, own % self.blocks, column - self.column(own, count)
+
+    def may_widen(self, lanes: int, count: Extent) -> bool:
+        return self.columns % lanes == 0 and count % lanes == 0 and as_expr(count).lo >= lanes
 
     def locate(self, column: Expr, count: Extent) -> Index:
         """The panel, the block and the lane that hold a column."""
@@ -111,11 +128,19 @@ def largest_scalar_tile(target: Target) -> Tile:
 
 
 def choose_vector_tile(
-    rows: Extent, columns: Extent, depth: int, target: Target, spare: int = 0, step: int = 1, may_overhang: bool = False
+    rows: Extent,
+    columns: Extent,
+    depth: int,
+    target: Target,
+    spare: int = 0,
+    step: int = 1,
+    may_overhang: bool = False,
+    widens: bool = False,
 ) -> Tile:
     """The tile that takes the fewest cycles on the target's core, and leaves `spare` registers free.
 
     `step` divides its rows. With `may_overhang`, one vector that is partly empty may stand for two of half the width.
+    `widens` says that each block of weights takes an instruction besides its load.
     """
     height, width, lanes, caches = likely(rows), likely(columns), target.lanes, target.caches
     while lanes > LEAST_LANES and lanes > width and not (may_overhang and 2 * width > lanes and depth >= _DEEP):
@@ -131,15 +156,27 @@ def choose_vector_tile(
         for blocks in range(1, min(needed, 8) + 1)
         if count * blocks + (blocks if count > 1 else 1) + 1 <= target.registers - spare
     ]
+    if target.levels and lanes == target.lanes and width % (widest := target.levels[-1].lanes) == 0:
+        tiles = [
+            tile for tile in tiles if tile.columns % widest == 0
+        ] or tiles  # so that each level reads whole vectors
     return min(
-        tiles, key=lambda t: math.ceil(height / t.rows) * math.ceil(needed / t.blocks) * _cycles(t, depth, target)
+        tiles,
+        key=lambda t: math.ceil(height / t.rows) * math.ceil(needed / t.blocks) * _cycles(t, depth, target, widens),
     )
 
 
-def _cycles(tile: Tile, depth: int, target: Target) -> float:
+def tile_for_level(tile: Tile, rows: Extent, columns: Extent, depth: int, level: Target, step: int = 1) -> Tile:
+    """The tile in which one of a target's levels works on weights that are packed for `tile`."""
+    if level.lanes < tile.lanes or (level.lanes > tile.lanes and tile.may_widen(level.lanes, columns)):
+        return choose_vector_tile(rows, columns, depth, level, step=step)
+    return tile
+
+
+def _cycles(tile: Tile, depth: int, target: Target, widens: bool) -> float:
     core, cells, loads = target.core, tile.rows * tile.blocks, tile.rows + tile.blocks
-    step = max(cells / core.multiply_adds, loads / core.loads, core.multiply_add_latency)
-    if depth * tile.columns * 4 > target.caches.first_level_bytes:
-        step += tile.columns * 4 / core.second_level_bytes
+    step = max((cells + tile.blocks * widens / 2) / core.multiply_adds, loads / core.loads, core.multiply_add_latency)
+    if depth * (size := tile.columns * (2 if widens else 4)) > target.caches.first_level_bytes:
+        step += size / core.second_level_bytes
     step += loads * core.load_cycles + core.loop_cycles
     return depth * step + core.store_cycles * cells + core.tile_cycles

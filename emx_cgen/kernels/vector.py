@@ -16,11 +16,10 @@ from emx_cgen.kernels.operands import Product
 from emx_cgen.kernels.portable import has_columns
 from emx_cgen.kernels.products import Arithmetic, tiled_product
 from emx_cgen.kernels.registry import Kernel, Tier, register
-from emx_cgen.kernels.tiles import Tile, choose_vector_tile
+from emx_cgen.kernels.tiles import PIXEL_LANES, Tile, choose_vector_tile
 from emx_cgen.targets import Target
 from emx_cgen.targets.presets import Feature
 
-_PIXEL_LANES = 4  # the pixels that a channels-first store writes at once
 # Past this depth, a copy afterwards costs little beside the sums; under this width, whole vectors of pixels waste much.
 _SHALLOW, _WIDE = 256, 16
 _SIGN_BITS = const(-0x7F7F7F80, INT32)  # 0x80808080: flipping them adds 128 to each int8
@@ -86,6 +85,10 @@ _SIGNED_QUADS = Arithmetic(
 )
 
 
+def _plan_pairs(node: Contraction, target: Target) -> None:
+    _plan_tiles(_pairs(node), node, target, spare=1)
+
+
 def _plan_signed_quads(node: Contraction, target: Target) -> None:
     _plan_tiles(_SIGNED_QUADS, node.with_signed_input(), target)
 
@@ -97,7 +100,7 @@ def _lanewise(node: Contraction, target: Target) -> Arithmetic:
     if Feature.NEON in target.features and UINT8 not in (node.x.dtype, node.w.dtype):
         return replace(_LONG_PRODUCTS, source_type=node.x.dtype, weight_type=node.w.dtype, left=_halves)
     integers = Arithmetic(node.x.dtype, node.w.dtype, widened_load, widened_load, multiply_add)
-    if Feature.AVX2 not in target.features:
+    if target.features.isdisjoint((Feature.AVX2, Feature.SIMD128)):
         return integers
     # With the upper half of each weight cleared, the cheap product of pairs multiplies the lower halves alone.
     return replace(
@@ -115,16 +118,17 @@ def _stores_channels_first(node: Contraction) -> bool:
     return node.out.dtype is FLOAT32 and is_wide and as_expr(product(node.depth)).hi <= _SHALLOW
 
 
-def _choose_tile(target: Target, group: int, spare: int, step: int, problem: Product) -> Tile:
-    depth, columns = likely(product((*problem.taps, problem.run))) // group, problem.columns
-    return choose_vector_tile(problem.rows[-1], columns, depth, target, spare, step, isinstance(columns, int))
+def _choose_tile(target: Target, arithmetic: Arithmetic, spare: int, step: int, problem: Product) -> Tile:
+    depth, columns = likely(product((*problem.taps, problem.run))) // arithmetic.group, problem.columns
+    widens = arithmetic.group == 2 and arithmetic.weight_type is INT8
+    return choose_vector_tile(problem.rows[-1], columns, depth, target, spare, step, isinstance(columns, int), widens)
 
 
 def _plan_tiles(arithmetic: Arithmetic, node: Contraction, target: Target, spare: int = 0) -> None:
     """`spare` counts the registers that a step needs besides its operands."""
     if is_transposed := _stores_channels_first(node):
         node.out.order = tuple(range(node.out.rank))
-    rule = partial(_choose_tile, target, arithmetic.group, spare, _PIXEL_LANES if is_transposed else 1)
+    rule = partial(_choose_tile, target, arithmetic, spare, PIXEL_LANES if is_transposed else 1)
     tiled_product(node, arithmetic, rule, target)
 
 
@@ -159,7 +163,8 @@ register(
     _exact("vector depthwise", (FLOAT32, INT32), _is_vector_depthwise, plan_vector_depthwise, _VECTOR, Tier.VECTOR)
 )
 for _feature, _accepts, _plan, _boost in (
-    (Feature.AVX2, _has_narrow_columns, lambda node, target: _plan_tiles(_pairs(node), node, target, spare=1), 0),
+    (Feature.AVX2, _has_narrow_columns, _plan_pairs, 0),
+    (Feature.SIMD128, _has_narrow_columns, _plan_pairs, 0),
     (Feature.VNNI, _has_only_bytes, lambda node, target: _plan_tiles(_quads(node), node, target, spare=1), 1),
     (Feature.NEON, _has_byte_weights, partial(_plan_tiles, _LONG_PRODUCTS), 0),
     (Feature.DOTPROD, _has_only_bytes, _plan_signed_quads, 1),

@@ -21,6 +21,7 @@ from emx_cgen.ir import (
     FLOAT32,
     FLOAT64,
     Expr,
+    Extent,
     Index,
     NestBuilder,
     Op,
@@ -40,15 +41,15 @@ from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.deferring import fixed_shape
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.index import ravel, round_up
-from emx_cgen.ir.plans import Region
+from emx_cgen.ir.plans import Plan, Region
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.tensor import Load
 from emx_cgen.ir.vectors import combined, finite_or, is_finite, lane_of, multiply_add, splat, widened_load
 from emx_cgen.kernels.long_sums import TileSums
 from emx_cgen.kernels.operands import footprint_in, padded_source, pixel_axes, set_channels_last, window_position
-from emx_cgen.kernels.products import multiply_tile, packed_weights, prefetch_next_panel
+from emx_cgen.kernels.products import multiply_tile, packed_weights, packing_of, panels_to_prefetch, prefetch_next_panel
 from emx_cgen.kernels.registry import Kernel, Tier, register
-from emx_cgen.kernels.tiles import Tile, Tiling, choose_vector_tile
+from emx_cgen.kernels.tiles import Tile, Tiling, choose_vector_tile, tile_for_level
 from emx_cgen.kernels.tiling import Grid, Rows, TiledPlan
 from emx_cgen.kernels.toom_cook import Transform
 from emx_cgen.kernels.vector import FLOATS
@@ -110,10 +111,14 @@ def _plan(node: Contraction, target: Target, is_relaxed: bool) -> None:
     tile = choose_vector_tile(patches, grid.columns, typical(node.w.shape[1]), target)
     source, weights = padded_source(node, FLOAT32), _transformed_weights(node.w, tile, transforms)
     set_channels_last(node)
+    tiling = _tiling(tile, patches, weights, target)
+    add_node(_Winograd(node.out, (source, weights), node, grid, tiling, transforms, is_relaxed))
+
+
+def _tiling(tile: Tile, patches: Extent, weights: Tensor, target: Target) -> Tiling:
     is_cached = typical(weights.size) * 4 <= target.caches.second_level_bytes
     tiles = 1 if is_cached else min(_MOST_TILES, -(-typical(patches) // tile.rows))
-    tiling = Tiling(tile, stacked=tiles, prefetch_bytes=target.caches.line_bytes if tiles > 1 else 0)
-    add_node(_Winograd(node.out, (source, weights), node, grid, tiling, target.lanes, transforms, is_relaxed))
+    return Tiling(tile, stacked=tiles, prefetch_bytes=target.caches.line_bytes if tiles > 1 else 0)
 
 
 @dataclass(eq=False)
@@ -123,9 +128,24 @@ class _Winograd(TiledPlan):
     Along a fixed axis the last patch moves back to be whole; along another it is cut short.
     """
 
-    lanes: int
     transforms: tuple[Transform, ...]
     is_relaxed: bool
+
+    @property
+    def lanes(self) -> int:
+        return self.tile.lanes
+
+    def for_level(self, level: Target) -> Plan:
+        (patches,), depth = self.grid.rows, typical(self.product.w.shape[1])
+        tile = tile_for_level(self.tile, patches, self.grid.columns, depth, level)
+        return self.with_fields(tiling=_tiling(tile, patches, self.operands[1], level))
+
+    def _weight(self, panel: Expr, step: Sequence[Extent], block: Expr) -> Expr:
+        """The first of a block's weights."""
+        weights, lane = self.operands[1], const(0)
+        if (packing := packing_of(weights)).lanes != self.lanes:
+            panel, block, lane = packing.find(self.tile, panel * self.tile.blocks + block, self.grid.columns)
+        return weights.element((panel, *step, block, lane, 0))
 
     def footprint(self) -> Load:
         return footprint_in(self.operands[0], self.product)
@@ -207,14 +227,15 @@ class _Winograd(TiledPlan):
                 summing = TileSums(n, tile, FLOAT32, True, self.product.w.shape[1:2])
                 with summing.steps() as (k,):
                     if line_bytes := self.tiling.prefetch_bytes:
-                        prefetch_next_panel(n, weights, (panel,), (*matrix, k), part, tiles, line_bytes)
+                        for packed in panels_to_prefetch(weights, tile, panel):
+                            prefetch_next_panel(n, weights, (packed,), (*matrix, k), part, tiles, line_bytes)
                     multiply_tile(
                         n,
                         FLOATS,
                         tile,
                         summing.sums,
                         lambda r: inputs[ravel(point, self._products), part * tile.rows + r, k],
-                        lambda b, lane: weights.element((panel, *matrix, k, b, lane, 0)),
+                        lambda b, _: self._weight(panel, (*matrix, k), b),
                     )
                 totals = summing.finish()
                 with n.loops(totals.shape, "cell", unroll=Unroll.FULLY) as cell:
@@ -245,7 +266,7 @@ class _Winograd(TiledPlan):
             plain, taps = n.array(dtype, self.patch, "plain"), n.array(dtype, kernel, "taps")
             n.fill(plain, splat(const(0.0), self.lanes))
             with n.loop(node.w.shape[1], "c", unroll=Unroll.NEVER) as c:
-                cells = [weights.element((panel, *point, c, block, 0, 0)) for point in _positions(stored)]
+                cells = [self._weight(panel, (*point, c), block) for point in _positions(stored)]
                 steps = [transform.weights_from for transform in self.transforms]
                 found = _along_each_axis(n, steps, [widened_load(cell, self.lanes) for cell in cells], stored)
                 for place, weight in zip(_positions(kernel), found):

@@ -61,6 +61,28 @@ def _added_to_one(expr: Expr) -> Expr | None:
     return next((a for a, b in (expr.args, expr.args[::-1]) if a.op in (Op.ERF, Op.EXP) and b == 1), None)
 
 
+def _softplus_operand(expr: Expr) -> Expr | None:
+    """The x in max(x, 0) + log1p(exp(-|x|)), which is how Softplus is built."""
+    for ramp, rest in (expr.args, expr.args[::-1]) if expr.op is Op.ADD else ():
+        is_softplus = ramp.op is Op.MAX and ramp.args[1] == 0 and rest.op is Op.LOG1P and _is_decay(rest.args[0])
+        if is_softplus and rest.args[0].args[0].args[0].args[0] is ramp.args[0]:
+            return ramp.args[0]
+    return None
+
+
+def _short_form(expr: Expr) -> tuple[str, Expr] | None:
+    """The helper that computes several functions at once, and its operand."""
+    if expr.dtype is not FLOAT32:
+        return None
+    if (term := _added_to_one(expr)) is not None:
+        return f"one_plus_{term.op}", term.args[0]
+    if expr.op is Op.TANH and (operand := _softplus_operand(expr.args[0])) is not None:
+        return "tanh_of_softplus", operand
+    if expr.op is Op.LOG and (term := _added_to_one(expr.args[0])) is not None and term.op is Op.EXP:
+        return "log_from_one", expr.args[0]
+    return None
+
+
 class Lanes:
     """The values at `first`, `first` + 1, and so on. Floats come as float32, integers as int32, booleans as masks.
 
@@ -158,8 +180,8 @@ class Lanes:
             raise ScalarOnlyError("what it may read differs from one element to the next")
         if op in (Op.VAR, Op.LANE, Op.HELPER, Op.BITCAST, Op.SUM, Op.PRODUCT):
             raise _no_form(expr.name if isinstance(expr, Helper) else "index arithmetic" if expr.dtype is INDEX else op)
-        if (term := _added_to_one(expr)) is not None and self._takes_shortcuts:
-            return vector_call(f"one_plus_{term.op}", self._floats, self.of(term.args[0]))
+        if self._takes_shortcuts and (form := _short_form(expr)):
+            return vector_call(form[0], self._floats, self.of(form[1]))
         vectors = [self.of(arg) for arg in args]
         if op is Op.SELECT:
             return vector_call("select" if expr.dtype.is_float else "select_int", vectors[1].dtype, *vectors)

@@ -33,7 +33,9 @@ class Counts:
 
 
 def is_emulated(target: Target) -> bool:
-    return machine_for(target).emulator is not None
+    """Whether it runs in an emulator, where instructions are counted as time would mean nothing."""
+    emulator = machine_for(target).emulator
+    return emulator is not None and not emulator.is_full_speed
 
 
 def count_instructions(

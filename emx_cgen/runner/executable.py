@@ -55,7 +55,8 @@ class Executable:
         libraries = [*own, *self._program.link_flags, "-lm"]
         texts = (self._program.without_banner(str(text)) for text in files.values())
         key = cache_key(itertools.chain(self._toolchain.command, [self._toolchain.identity], libraries, texts))
-        files.update((WEIGHTS, content) for _, content in others if isinstance(content, bytes))
+        files |= self._program.companions  # the C holds their digest
+        files.update({WEIGHTS: self._program.weights.file} if self._program.weights.file else {})
         write_folder(self.folder, files)
         build = partial(self._toolchain.build, self.folder, sources, libraries, _PROGRAM)
         if own:  # no key can tell whether a header of the user's has changed

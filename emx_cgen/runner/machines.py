@@ -23,6 +23,14 @@ _MIB = 2**20
 _HEADLESS = ("-display", "none", "-monitor", "none", "-serial", "none", "-nic", "none")
 _SEMIHOSTING = ("-semihosting-config", "enable=on,target=native")
 _X86_64_V3_FLAGS = {"avx2", "fma", "bmi2", "f16c"}
+_X86_FLAGS = {  # what a CPU needs in order to run each target's code
+    "x86-64": set(),
+    "x86-64-v3": _X86_64_V3_FLAGS,
+    "x86-64-v4": _X86_64_V3_FLAGS | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
+}
+# The optimising compiler serves from the first call on. Node 20 can crash in fast calls of WASI once memory has grown.
+_NODE = ("node", "--no-warnings", "--no-liftoff", "--no-turbo-fast-api-calls")
+_WASM_STACK = "-Wl,--stack-first,-z,stack-size=1048576"  # an overflow then traps
 
 
 def missing_tool(what: str, packages: str) -> MissingDependencyError:
@@ -43,12 +51,15 @@ class CrossCompiler:
     flags: tuple[str, ...] = ()
     clang: str = ""  # a compiler and its package, where this GCC can only link
     linked_as: str = ""  # then the -march of the libraries that it links
+    has_gcc: bool = True  # otherwise Clang alone builds and links for it
 
 
 @dataclass(frozen=True)
 class Emulator:
     command: tuple[str, ...]
     package: str
+    is_full_speed: bool = False  # it compiles the code for the host, so that its time means something
+    lacks: str = ""  # what it cannot run of the target's instructions
 
 
 @dataclass(frozen=True)
@@ -86,12 +97,18 @@ class Machine:
         if self.board and weights + (program.workspace_bytes or 0) > self.board.memory_bytes:
             raise self.too_large("its weights and workspace")
         macs = sum(step.macs for step in program.plan.steps if isinstance(step.macs, int))
-        if self.emulator and macs > seconds * _EMULATED_MACS_PER_SECOND:
+        if self.emulator and not self.emulator.is_full_speed and macs > seconds * _EMULATED_MACS_PER_SECOND:
             raise UnsupportedError(
                 f"the model does not fit the time limit on the emulated {self.name}: it has {macs:,} "
                 "multiply-accumulates",
                 "give the backend a longer timeout",
             )
+        self.require_emulator()
+
+    def require_emulator(self) -> None:
+        if self.emulator and (lacking := self.emulator.lacks):
+            cause = f"this CPU cannot run it, and {self.emulator.command[0]} has no {lacking}"
+            raise MissingDependencyError(f"the code is for {self.name}, but {cause}", "use a machine that has")
         if self.emulator:
             find_tool(self.emulator.command[0], self.emulator.package)
 
@@ -152,10 +169,20 @@ def _linux(name: str, cpu: str, debian_name: str, *emulator: str) -> Machine:
     )
 
 
+_X86 = _linux("x86-64", "x86_64", "amd64", "qemu-x86_64", "-cpu", "max")
+_WASM = Machine(
+    "wasm32",
+    CrossCompiler("wasm32-wasi-", "clang-19 lld-19", "wasi-libc libclang-rt-19-dev-wasm32", has_gcc=False),
+    Emulator((*_NODE, str(Path(__file__).parent / "boards" / "wasi.js")), "nodejs", is_full_speed=True),
+    link_flags=(_WASM_STACK,),
+)
 _FOREIGN = {
     machine.name: machine
     for machine in (
-        _linux("x86-64-v3", "x86_64", "amd64", "qemu-x86_64", "-cpu", "max"),
+        _X86,
+        replace(_X86, name="x86-64-v3"),
+        replace(_X86, name="x86-64-v4", emulator=Emulator(("qemu-x86_64",), "qemu-user", lacks="AVX-512")),
+        _WASM,
         _linux("aarch64", "aarch64", "arm64", "qemu-aarch64"),
         _linux("aarch64-dotprod", "aarch64", "arm64", "qemu-aarch64", "-cpu", "cortex-a76"),
         replace(_linux("powerpc", "powerpc", "powerpc", "qemu-ppc"), startup="powerpc.c"),
@@ -181,7 +208,7 @@ def machine_for(target: Target) -> Machine:
     if Feature.NEON in target.features and host in ("aarch64", "arm64"):
         is_able = Feature.DOTPROD not in target.features or host_has_dot_products()
         return Machine(target.name) if is_able else replace(foreign, cross=None)
-    if target.name == "x86-64-v3" and host in ("x86_64", "amd64"):
+    if target.name in _X86_FLAGS and host in ("x86_64", "amd64"):
         flags = host_cpu_flags()  # empty where the system does not tell
-        return Machine(target.name) if not flags or flags >= _X86_64_V3_FLAGS else replace(foreign, cross=None)
+        return Machine(target.name) if not flags or flags >= _X86_FLAGS[target.name] else replace(foreign, cross=None)
     return foreign

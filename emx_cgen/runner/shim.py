@@ -104,7 +104,10 @@ class Shim:
     @property
     def included(self) -> dict[str, str | bytes]:
         """The files that must lie beside those."""
-        return {"model.c": next(iter(self._program.files.values())), HEADER: self._program.header}
+        return {
+            "model.c": next(iter(self._program.files.values())),
+            HEADER: self._program.header,
+        } | self._program.companions
 
     def _calls(self) -> str:
         signature = self._program.signature

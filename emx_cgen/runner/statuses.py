@@ -46,7 +46,7 @@ def status_error(program: Program, status: int, line: int) -> StatusError:
 
 def failures_of(program: Program) -> Failures:
     usual = {str(status.value): (meaning, _WAYS_OUT.get(status, "")) for status, meaning in _MEANINGS.items()}
-    steps = [_step(program, line, program.plan.steps[step]) for line, step in program.step_lines]
+    steps = [_step(program, line, step) for line, step in program.step_lines]
     return Failures(steps, {**usual, "": _OF_EXTERN})
 
 

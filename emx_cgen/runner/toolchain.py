@@ -27,6 +27,7 @@ _SANITIZERS = ("-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-s
 _TRAPS = ("-g", "-fsanitize=undefined,float-cast-overflow", "-fsanitize-undefined-trap-on-error")  # needs no library
 _PROBE = "#include <math.h>\n#include <string.h>\nint main(void) { return 0; }\n"
 _LIBRARY_PACKAGES = {"openjp2": "libopenjp2-7-dev", "z": "zlib1g-dev"}
+_CLANGS = (*(f"clang-{version}" for version in range(30, 14, -1)), "clang")
 _STRICT = ("-pedantic", "-Wall", "-Wextra", "-Werror")
 # Under QEMU 7.2, the gathers that Clang makes of plain loops for Helium, `vldrw q0, [q1, #n]!`, give wrong values.
 _NO_GATHERS = ("-mllvm", "-enable-arm-maskedgatscat=false")
@@ -111,7 +112,15 @@ class Toolchain:
 
     def _finds_headers(self) -> bool:
         """The user's flags are left out, since one of them may be what is wrong."""
-        command = [self.command[0], *(self.machine.cross.flags if self.machine.cross else ()), "-E", "-xc", "-"]
+        triple = [flag for flag in self.command if flag.startswith("--target=")]
+        command = [
+            self.command[0],
+            *triple,
+            *(self.machine.cross.flags if self.machine.cross else ()),
+            "-E",
+            "-xc",
+            "-",
+        ]
         return subprocess.run(command, input=_PROBE.encode(), capture_output=True, check=False).returncode == 0
 
     def _builds_probe(self, folder: Path, flags: Sequence[str]) -> bool:
@@ -179,7 +188,20 @@ def _not_overridden(ours: Sequence[str], theirs: Sequence[str]) -> list[str]:
 
 
 def _cross_compiler(cross: CrossCompiler) -> tuple[str, ...]:
-    return (find_tool(cross.clang, cross.clang),) if cross.clang else _cross_gcc(cross)
+    """Where there is no GCC, it is the newest Clang that has a linker and a runtime library for the machine."""
+    if cross.has_gcc:
+        return (find_tool(cross.clang, cross.clang),) if cross.clang else _cross_gcc(cross)
+    for clang in filter(None, map(shutil.which, _CLANGS)):
+        if _links_for(clang, cross.prefix.rstrip("-")):
+            return (os.path.abspath(clang),)
+    raise missing_tool(f"a Clang for {cross.prefix.rstrip('-')}", f"{cross.package} {cross.library_package}")
+
+
+@cache
+def _links_for(clang: str, triple: str) -> bool:
+    commands = ([clang, f"--target={triple}", flag] for flag in ("-print-libgcc-file-name", "-print-prog-name=wasm-ld"))
+    paths = (subprocess.run(command, capture_output=True, text=True).stdout.strip() for command in commands)
+    return all(os.path.isfile(path) or shutil.which(path) for path in paths)
 
 
 def _cross_gcc(cross: CrossCompiler) -> tuple[str, ...]:

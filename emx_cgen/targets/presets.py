@@ -21,6 +21,7 @@ class Feature(StrEnum):
     VNNI = auto()
     NEON = auto()
     DOTPROD = auto()  # Armv8.2's dot products of bytes
+    SIMD128 = auto()  # WebAssembly's vectors
     MCU = auto()  # selects the kernels that spare RAM and flash
     FPU = auto()
     THUMB1 = auto()
@@ -45,6 +46,8 @@ class Target:
     profile: Profile | None = None
     caches: Caches = field(default_factory=Caches)
     core: Core = field(default_factory=Core)
+    # The instruction sets among which the C chooses as it runs, least first. Weights are packed for the target itself.
+    levels: tuple[Target, ...] = ()
 
     @property
     def lanes(self) -> int:
@@ -58,6 +61,16 @@ class Target:
 
 GENERIC = Target("generic")
 X86_64_V3 = Target("x86-64-v3", frozenset({Feature.VECTOR, Feature.AVX2}), 32, 16, 64, flags=("-march=x86-64-v3",))
+X86_64_V4 = Target("x86-64-v4", X86_64_V3.features | {Feature.AVX512}, 64, 32, 64, flags=("-march=x86-64-v4",))
+_X86_LEVELS = (
+    Target("sse2", frozenset({Feature.VECTOR}), 16, 15, 64),  # without FMA, one register holds each product
+    replace(X86_64_V3, name="avx2"),
+    replace(X86_64_V4, name="avx512", features=X86_64_V4.features | {Feature.VNNI}),
+)
+X86_64 = replace(X86_64_V3, name="x86-64", flags=(), levels=_X86_LEVELS)
+# An engine on x86-64 has 15 registers. It loads all operands of a step before it uses any, and has no FMA.
+_WASM_FLAGS = ("-msimd128", "-mbulk-memory", "-mnontrapping-fptoint")
+WASM32 = Target("wasm32", frozenset({Feature.VECTOR, Feature.SIMD128}), 16, 12, 16, flags=_WASM_FLAGS)
 AARCH64 = Target("aarch64", frozenset({Feature.VECTOR, Feature.NEON}), 16, 32, 64)
 AARCH64_DOTPROD = replace(
     AARCH64, name="aarch64-dotprod", features=AARCH64.features | {Feature.DOTPROD}, flags=("-march=armv8.2-a+dotprod",)
@@ -77,9 +90,12 @@ _PRESETS = {
     target.name: target
     for target in (
         GENERIC,
+        X86_64,
         X86_64_V3,
+        X86_64_V4,
         AARCH64,
         AARCH64_DOTPROD,
+        WASM32,
         _microcontroller("cortex-m0", "thumb1", "-mcpu=cortex-m0 -mthumb -mfloat-abi=soft"),
         _microcontroller("cortex-m3", "", "-mcpu=cortex-m3 -mthumb -mfloat-abi=soft"),
         _microcontroller("cortex-m4", "dsp fpu", f"-mcpu=cortex-m4 -mfpu=fpv4-sp-d16 {_HARD_FLOAT}"),

@@ -79,6 +79,33 @@ def test_one_plus_exp_stays_within_exp_s_bound(flags):
         assert_within_bound(got, 1 + np.exp(x.astype(np.float64)), "exp")
 
 
+@pytest.mark.parametrize("flags", [(), ("-ffp-contract=off",)], ids=["fused", "unfused"])
+def test_the_short_forms_of_spelled_activations_are_as_exact_as_their_parts(flags):
+    edges = np.float32([-np.inf, -3e38, -104, -100, -17, -0.0, 0, 9, 20, 21, 88.7, 89.1, 3e38, np.inf, np.nan])
+    x = np.concatenate([edges, np.linspace(-30, 89, 2**19 - len(edges), dtype=np.float32)])
+    nodes = [make_node("Softplus", ["x"], ["s"]), make_node("Tanh", ["s"], ["gate"])]
+    for n in "12":
+        nodes += [make_node("Exp", ["x"], [f"e{n}"]), make_node("Add", [f"e{n}", "one"], [f"sum{n}"])]
+    nodes.append(make_node("Log", ["sum2"], ["logarithm"]))
+    model = make_model(nodes, {"x": x}, ["gate", "sum1", "logarithm"], {"one": np.float32(1)})
+    source = emx_cgen.compile(model, target="native").files["model.c"]
+    assert "emx_tanh_of_softplus" in source and "emx_log_from_one" in source
+    gate, total, logarithm = run_compiled(model, [x], cflags=flags)
+    with np.errstate(all="ignore"):
+        assert_within_bound(logarithm, np.log(total.astype(np.float64)), "log")
+        exact = np.tanh(np.logaddexp(0, x.astype(np.float64)))
+    most = sum(SCALAR_FUNCTIONS[name].ulp for name in ("exp", "log1p", "tanh"))
+    assert np.nanmax(abs(gate - exact) / np.spacing(exact.astype(np.float32))) <= most
+    assert gate[:2].tolist() == [0, 0] and gate[8:14].tolist() == [1] * 6 and np.isnan(gate).sum() == 1
+
+
+@pytest.mark.parametrize("target", ["native", "wasm32"])
+def test_every_other_element_is_gathered_without_reading_past_the_last(target):
+    x = np.arange(2 * 3 * 65, dtype=np.float32).reshape(1, 2, 3, 65)
+    model = make_model([make_node("MaxPool", ["x"], ["y"], kernel_shape=[3, 3], strides=[2, 2])], {"x": x})
+    np.testing.assert_array_equal(run_compiled(model, [x], target=target, sanitize=True)[0], x[:, :, 2:, 2::2])
+
+
 def assert_within_bound(got, exact, name):
     rounded = exact.astype(np.float32)
     finite = np.isfinite(rounded)

@@ -15,7 +15,7 @@ from emx_cgen.ir.attention import Attention
 from emx_cgen.kernels import registry
 from emx_cgen.targets import find_target
 
-TARGETS = ("generic", "x86-64-v3", "native", "aarch64", "aarch64-dotprod")
+TARGETS = ("generic", "x86-64-v3", "native", "aarch64", "aarch64-dotprod", "wasm32")
 TARGETS += ("cortex-m3", "cortex-m4", "cortex-m55", "cortex-m0", "rv32imac")
 
 # The shapes of x and of w, and Conv's attributes (None for MatMul). Few extents are a multiple of any tile's.
@@ -36,6 +36,7 @@ PROBLEMS = [
     ((1, 16, 5, 3), (1, 16, 3, 3), {"pads": [1, 1, 1, 1]}),
     ((2, 5, 6, 7), (10, 1, 3, 2), {"group": 5, "strides": [1, 3]}),
     ((1, 22, 5, 9), (22, 2, 3, 3), {"group": 11, "pads": [1, 1, 1, 1]}),
+    ((2, 2, 3, 37), (7, 2, 2, 3), {"pads": [1, 2, 0, 1], "strides": [2, 1], "dilations": [1, 2]}),
 ]
 
 

@@ -27,11 +27,11 @@ EMX_VECTOR void emx_quantize_block_xN(int8_t *codes, float *factors, const float
     factors[1] = emx_add_lanes_xN(__builtin_convertvector(sums, emx_f32xN)) * zero;
 }
 
-//: emx_dot_codes_avx2: EMX_VECTOR emx_i32x8 emx_splat_word_x8 emx_i16x16 emx_u32x8
+//: emx_dot_codes_avx2: EMX_VECTOR EMX_X86_LANES emx_i32x8 emx_splat_word_x8 emx_i16x16 emx_u32x8
 /* Each lane has four codes of at most 4 bits. Their products with x[0..3] join its two int16. */
 EMX_VECTOR emx_i32x8 emx_dot_codes_avx2(emx_i32x8 pairs, emx_i32x8 codes, const int8_t *x)
 {
-#if defined(__AVX2__)
+#if EMX_X86_LANES >= 8
     emx_i32x8 products;
     __asm__("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+x"(pairs), "=x"(products) : "x"(codes), "x"(emx_splat_word_x8(x)));
     return pairs;
@@ -42,10 +42,10 @@ EMX_VECTOR emx_i32x8 emx_dot_codes_avx2(emx_i32x8 pairs, emx_i32x8 codes, const 
 #endif
 }
 
-//: emx_sum_pairs_avx2: EMX_VECTOR emx_i32x8 emx_splat_int_x8 emx_u32x8
+//: emx_sum_pairs_avx2: EMX_VECTOR EMX_X86_LANES emx_i32x8 emx_splat_int_x8 emx_u32x8
 EMX_VECTOR emx_i32x8 emx_sum_pairs_avx2(emx_i32x8 pairs)
 {
-#if defined(__AVX2__)
+#if EMX_X86_LANES >= 8
     emx_i32x8 sums;
     __asm__("vpmaddwd %2, %1, %0" : "=x"(sums) : "x"(pairs), "x"(emx_splat_int_x8(0x10001)));
     return sums;

@@ -7,7 +7,7 @@
  */
 #if !defined(__GNUC__)
 #define EMX_HIDE_FLOAT(x) do { const volatile float copy = (x); (x) = copy; } while (0)
-#elif defined(__SSE2__) && !defined(__FMA__) && !defined(__FMA4__) && !defined(__AVX512F__)
+#elif defined(__SSE2__) && !defined(__FMA__) && !defined(__FMA4__) && !defined(__AVX512F__) && !defined(EMX_HAS_LEVELS)
 #define EMX_HIDE_FLOAT(x) (void)(x)
 #elif defined(__SSE2__)
 #define EMX_HIDE_FLOAT(x) __asm__("" : "+x"(x))

@@ -31,7 +31,7 @@ EMX_VECTOR emx_f32xN emx_exp_normal_xN(emx_f32xN x)
 }
 
 //: emx_exp_to_one_xN: EMX_VECTOR emx_f32xN emx_at_least_xN emx_splat_xN emx_u32xN
-/* exp(x) for x up to 0. The power of two is 2^24 too large, so that denormal results are right; the least is 0. */
+/* exp(x) for x up to 0, and even up to 70. The power of two is 2^24 too large, so that denormal results are right; the least is 0. */
 EMX_VECTOR emx_f32xN emx_exp_to_one_xN(emx_f32xN x)
 {
     const emx_f32xN bounded = emx_at_least_xN(x, emx_splat_xN(-104.5f));
@@ -81,6 +81,15 @@ EMX_POLYNOMIAL emx_f32xN emx_tanh_xN(emx_f32xN x)
     const emx_f32xN p = (((-0.00571703678f * s + 0.0206505787f) * s - 0.0537434965f) * s + 0.133314908f) * s - 0.333332837f;
     const emx_f32xN large = 1.0f - 2.0f / (emx_exp_normal_xN(a + a) + 1.0f);
     return emx_copysign_xN(emx_select_xN(a < 0.625f, p * s * a + a, large), x);
+}
+
+//: emx_tanh_of_softplus_xN: EMX_POLYNOMIAL emx_f32xN emx_exp_to_one_xN emx_at_most_xN emx_splat_xN
+/* tanh(log(1 + e)) = n / (n + 2), where e = exp(x) and n = e * (e + 2). From x = 20 on it rounds to 1. */
+EMX_POLYNOMIAL emx_f32xN emx_tanh_of_softplus_xN(emx_f32xN x)
+{
+    const emx_f32xN e = emx_exp_to_one_xN(emx_at_most_xN(x, emx_splat_xN(20.0f)));
+    const emx_f32xN n = e * (e + 2.0f);
+    return n / (n + 2.0f);
 }
 
 //: emx_erf_xN: EMX_POLYNOMIAL emx_f32xN emx_at_most_xN emx_fabs_xN emx_splat_xN emx_copysign_xN emx_select_xN
@@ -155,6 +164,20 @@ EMX_POLYNOMIAL emx_f32xN emx_log1p_to_one_xN(emx_f32xN x)
 {
     const emx_f32xN p = (((-0.00331841665f * x + 0.0202043485f) * x - 0.0576640293f) * x + 0.106805168f) * x - 0.153553754f;
     return ((((p * x + 0.196953937f) * x - 0.249585867f) * x + 0.33330512f) * x - 0.499999315f) * (x * x) + x;
+}
+
+//: emx_log_from_one_xN: EMX_POLYNOMIAL emx_f32xN emx_u32xN emx_i32xN emx_select_xN
+/* log(x) for x from 1 on, as in log(1 + exp(y)). x = 2^n * (1 + f), and log(1 + f) = 2 * atanh(f / (2 + f)). */
+EMX_POLYNOMIAL emx_f32xN emx_log_from_one_xN(emx_f32xN x)
+{
+    const emx_u32xN bits = (emx_u32xN)x - 0x3F3504F3u;
+    const emx_f32xN n = __builtin_convertvector((emx_i32xN)bits >> 23, emx_f32xN);
+    const emx_f32xN f = (emx_f32xN)((bits & 0x7FFFFFu) + 0x3F3504F3u) - 1.0f;
+    const emx_f32xN s = f / (f + 2.0f);
+    const emx_f32xN z = s * s;
+    const emx_f32xN half = 0.5f * f * f;
+    const emx_f32xN p = ((((2.0f / 9) * z + 2.0f / 7) * z + 2.0f / 5) * z + 2.0f / 3) * z;
+    return emx_select_xN(x <= FLT_MAX, n * 0.693145752f + (f + ((s * (half + p) + n * 1.42860677e-6f) - half)), x);
 }
 
 //: emx_wide_log_xN: EMX_VECTOR emx_f64xN emx_f32xN emx_i32xN emx_u32xN emx_select_xN emx_splat_xN

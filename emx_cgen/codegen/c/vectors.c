@@ -16,6 +16,20 @@
 #define EMX_X86_LANES 0
 #endif
 
+//: EMX_X86_F16C:
+#if defined(__F16C__)
+#define EMX_X86_F16C 1
+#else
+#define EMX_X86_F16C 0
+#endif
+
+//: EMX_X86_VNNI:
+#if defined(__AVX512VNNI__)
+#define EMX_X86_VNNI 1
+#else
+#define EMX_X86_VNNI 0
+#endif
+
 //: EMX_VECTOR:
 /* Vectors wider than the machine's are passed only between static functions, so their ABI does not matter. */
 #pragma GCC diagnostic ignored "-Wpragmas"
@@ -62,6 +76,8 @@ EMX_VECTOR emx_f32xN emx_at_least_xN(emx_f32xN x, emx_f32xN bound)
     emx_f32xN result;
     __asm__("vmaxps %2, %1, %0" : "=v"(result) : "v"(bound), "v"(x));
     return result;
+#elif defined(__SSE2__) && LANES == 4
+    return __builtin_ia32_maxps(bound, x);
 #else
     return emx_select_xN(x < bound, bound, x);
 #endif
@@ -75,6 +91,8 @@ EMX_VECTOR emx_f32xN emx_at_most_xN(emx_f32xN x, emx_f32xN bound)
     emx_f32xN result;
     __asm__("vminps %2, %1, %0" : "=v"(result) : "v"(bound), "v"(x));
     return result;
+#elif defined(__SSE2__) && LANES == 4
+    return __builtin_ia32_minps(bound, x);
 #else
     return emx_select_xN(bound < x, bound, x);
 #endif
@@ -153,9 +171,21 @@ EMX_VECTOR emx_i32xN emx_round_clamp_xN(emx_f32xN x, emx_f32xN lo, emx_f32xN hi)
     return (emx_i32xN)(inside + 12582912.0f) - 0x4B400000;
 }
 
-//: emx_gather_xN exact: EMX_VECTOR emx_f32xN float
+//: emx_gather_xN exact: EMX_VECTOR emx_f32xN float EMX_SHUFFLE emx_i32xN EMX_X86_LANES
+/* Every other element, as a strided window has it, comes from two vectors. The second ends with the last one. */
 EMX_VECTOR emx_f32xN emx_gather_xN(const float *first, ptrdiff_t stride)
 {
+    if (__builtin_constant_p(stride) && (stride == 2)) {
+        enum { count = LANES };
+        emx_f32xN low = *(const emx_f32xN *)first;
+        const emx_f32xN high = *(const emx_f32xN *)&first[count - 1];
+#if EMX_X86_LANES >= 8 && LANES == 8
+        __asm__("vshufps $0xD8, %1, %0, %0\n\tvpermpd $0xD8, %0, %0" : "+x"(low) : "x"(high));
+        return low;
+#else
+        return EMX_SHUFFLE(low, high, emx_i32xN, EACH_LANE(LANE * 2 + LANE * 2 / count));
+#endif
+    }
     return (emx_f32xN){EACH_LANE(first[LANE * stride])};
 }
 
@@ -297,10 +327,10 @@ EMX_VECTOR void emx_store_bfloat16_xN(void *target, emx_f32xN x)
     *(emx_u16xN *)target = __builtin_convertvector((emx_u32xN)emx_round_to_bfloat16_xN(x) >> 16, emx_u16xN);
 }
 
-//: emx_load_float16_xN exact: EMX_VECTOR emx_f32xN EMX_X86_LANES emx_u16xN emx_u32xN emx_i32xN emx_select_int_xN
+//: emx_load_float16_xN exact: EMX_VECTOR emx_f32xN EMX_X86_LANES emx_u16xN emx_u32xN emx_i32xN emx_select_int_xN EMX_X86_F16C
 EMX_VECTOR emx_f32xN emx_load_float16_xN(const void *source)
 {
-#if defined(__F16C__) && EMX_X86_LANES >= LANES && !defined(__SANITIZE_ADDRESS__)
+#if EMX_X86_F16C && EMX_X86_LANES >= LANES && !defined(__SANITIZE_ADDRESS__)
     emx_f32xN result;
     __asm__("vcvtph2ps %1, %0" : "=v"(result) : "m"(*(const emx_u16xN *)source));
     return result;
@@ -318,10 +348,10 @@ EMX_VECTOR emx_f32xN emx_load_float16_xN(const void *source)
 #endif
 }
 
-//: emx_store_float16_xN exact: EMX_VECTOR emx_f32xN EMX_X86_LANES emx_u16xN emx_plain_nan_xN emx_at_most_xN emx_fabs_xN emx_splat_xN emx_u32xN emx_i32xN emx_select_int_xN emx_splat_int_xN
+//: emx_store_float16_xN exact: EMX_VECTOR emx_f32xN EMX_X86_LANES emx_u16xN emx_plain_nan_xN emx_at_most_xN emx_fabs_xN emx_splat_xN emx_u32xN emx_i32xN emx_select_int_xN emx_splat_int_xN EMX_X86_F16C
 EMX_VECTOR void emx_store_float16_xN(void *target, emx_f32xN x)
 {
-#if EMX_X86_LANES >= LANES && defined(__F16C__) && !defined(__SANITIZE_ADDRESS__)
+#if EMX_X86_LANES >= LANES && EMX_X86_F16C && !defined(__SANITIZE_ADDRESS__)
     __asm__("vcvtps2ph $0, %1, %0" : "=m"(*(emx_u16xN *)target) : "v"(emx_plain_nan_xN(x)));
 #else
     const emx_f32xN size = emx_at_most_xN(emx_fabs_xN(x), emx_splat_xN(65536.0f));
@@ -334,10 +364,10 @@ EMX_VECTOR void emx_store_float16_xN(void *target, emx_f32xN x)
 #endif
 }
 
-//: emx_round_to_float16_xN exact: EMX_VECTOR emx_f32xN EMX_X86_LANES emx_fabs_xN emx_at_most_xN emx_at_least_xN emx_splat_xN emx_i32xN emx_copysign_xN emx_select_xN
+//: emx_round_to_float16_xN exact: EMX_VECTOR emx_f32xN EMX_X86_LANES emx_fabs_xN emx_at_most_xN emx_at_least_xN emx_splat_xN emx_i32xN emx_copysign_xN emx_select_xN EMX_X86_F16C
 EMX_VECTOR emx_f32xN emx_round_to_float16_xN(emx_f32xN x)
 {
-#if EMX_X86_LANES >= LANES && defined(__F16C__)
+#if EMX_X86_LANES >= LANES && EMX_X86_F16C
     __asm__("vcvtps2ph $0, %0, %HALF_WIDTH0\n\tvcvtph2ps %HALF_WIDTH0, %0" : "+v"(x));
     return x;
 #else
@@ -398,6 +428,10 @@ EMX_VECTOR emx_i32xN emx_load_int8_xN(const void *source)
     emx_i32xN result;
     __asm__("vpmovsxbd %1, %0" : "=v"(result) : "m"(*(const emx_i8xN *)source));
     return result;
+#elif defined(__SSE2__) && !defined(__AVX__) && LANES == 4
+    emx_i32xN result = {emx_load_word(source)};
+    __asm__("punpcklbw %0, %0\n\tpunpcklwd %0, %0\n\tpsrad $24, %0" : "+x"(result));
+    return result;
 #elif defined(__AARCH64EL__) && LANES == 4
     emx_i32xN result;
     __asm__("sxtl %0.8h, %1.8b\n\tsxtl %0.4s, %0.4h" : "=w"(result) : "w"(emx_load_word(source)));
@@ -413,6 +447,10 @@ EMX_VECTOR emx_i32xN emx_load_uint8_xN(const void *source)
 #if EMX_X86_LANES >= LANES && !defined(__SANITIZE_ADDRESS__)
     emx_i32xN result;
     __asm__("vpmovzxbd %1, %0" : "=v"(result) : "m"(*(const emx_u8xN *)source));
+    return result;
+#elif defined(__SSE2__) && !defined(__AVX__) && LANES == 4
+    emx_i32xN result = {emx_load_word(source)};
+    __asm__("punpcklbw %0, %0\n\tpunpcklwd %0, %0\n\tpsrld $24, %0" : "+x"(result));
     return result;
 #elif defined(__AARCH64EL__) && LANES == 4
     emx_i32xN result;
@@ -477,33 +515,46 @@ EMX_VECTOR emx_i32xN emx_load_pairs_xN(const void *source)
     emx_i32xN result;
     __asm__("vpmovsxbw %1, %0" : "=v"(result) : "m"(*(const emx_i16xN *)source));
     return result;
+#elif defined(__SSE2__) && !defined(__AVX__) && LANES == 4 && !defined(__SANITIZE_ADDRESS__)
+    emx_i32xN result;
+    __asm__("movq %1, %0\n\tpunpcklbw %0, %0\n\tpsraw $8, %0" : "=x"(result) : "m"(*(const emx_i16xN *)source));
+    return result;
 #else
     return (emx_i32xN)__builtin_convertvector(*(const emx_i8xDOUBLE *)source, emx_i16xDOUBLE);
 #endif
 }
 
-//: emx_dot_pairs_xN: EMX_VECTOR emx_i32xN EMX_X86_LANES emx_u32xN
+//: emx_dot_pairs_xN: EMX_VECTOR emx_i32xN EMX_X86_LANES emx_u32xN EMX_X86_VNNI
 /* Adds to each lane the products of its two int16. */
 EMX_VECTOR emx_i32xN emx_dot_pairs_xN(emx_i32xN sum, emx_i32xN a, emx_i32xN b)
 {
-#if EMX_X86_LANES == 16 && defined(__AVX512VNNI__)
+#if EMX_X86_LANES == 16 && EMX_X86_VNNI
     __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
+#elif defined(__clang__) && EMX_X86_LANES >= 8 && LANES == 8
+    typedef int16_t halves __attribute__((vector_size(32))); /* Around assembly, Clang keeps the sums in memory. */
+    return (emx_i32xN)((emx_u32xN)sum + (emx_u32xN)__builtin_ia32_pmaddwd256((halves)a, (halves)b));
 #elif EMX_X86_LANES >= LANES
     emx_i32xN products;
     __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(a), "v"(b));
     return sum;
+#elif defined(__SSE2__) && !defined(__AVX__) && LANES == 4
+    __asm__("pmaddwd %2, %1\n\tpaddd %1, %0" : "+x"(sum), "+x"(a) : "x"(b));
+    return sum;
+#elif defined(__wasm_simd128__) && LANES == 4
+    typedef int16_t halves __attribute__((vector_size(16)));
+    return (emx_i32xN)((emx_u32xN)sum + (emx_u32xN)__builtin_wasm_dot_s_i32x4_i16x8((halves)a, (halves)b));
 #else
     const emx_i32xN low = ((emx_i32xN)((emx_u32xN)a << 16) >> 16) * ((emx_i32xN)((emx_u32xN)b << 16) >> 16);
     return (emx_i32xN)((emx_u32xN)sum + (emx_u32xN)low + (emx_u32xN)((a >> 16) * (b >> 16)));
 #endif
 }
 
-//: emx_dot_quads_xN: EMX_VECTOR emx_i32xN EMX_X86_LANES emx_u32xN
+//: emx_dot_quads_xN: EMX_VECTOR emx_i32xN EMX_X86_LANES emx_u32xN EMX_X86_VNNI
 /* Adds to each lane the products of its four bytes, which are unsigned in a and signed in b. */
 EMX_VECTOR emx_i32xN emx_dot_quads_xN(emx_i32xN sum, emx_i32xN a, emx_i32xN b)
 {
-#if EMX_X86_LANES == 16 && defined(__AVX512VNNI__)
+#if EMX_X86_LANES == 16 && EMX_X86_VNNI
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
 #else

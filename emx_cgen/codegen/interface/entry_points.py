@@ -123,6 +123,8 @@ class EntryPoints:
         lines += self._dim_checks(for_run=True)
         if weights.file_bytes:
             lines += return_if(f"{self._name}_weights == NULL", f"{self._prefix}_WEIGHTS_NOT_LOADED")
+        if weights.stale_test:
+            lines += return_if(weights.stale_test, f"{self._prefix}_WEIGHTS_NOT_LOADED")
         if state := signature.state:
             lines += entry_checks(state, signature.dims, self._prefix)
             head_words = dense_tensor(INT32, (state.head_bytes // 4 + 1,))

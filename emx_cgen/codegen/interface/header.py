@@ -20,6 +20,7 @@ from emx_cgen.ir.values import in_words
 from emx_cgen.targets import Target
 
 _UNIX_LIMIT, _WINDOWS_LIMIT, _FIRMWARE_LIMIT = 7 * 2**20, 768 * 2**10, 2**10  # the defaults of NAME_STACK_LIMIT
+_ABOUT_LEVEL = "/* The code that runs on this CPU: 1 is SSE2, 3 is AVX2, and 4 is AVX-512 with VNNI. */"
 _ABOUT_SEED = "/* Picks the next call's random numbers, and that call advances it. Set it to repeat a result. */"
 
 
@@ -56,6 +57,7 @@ def header_source(
         *extern_prototypes(signature),
         _loading(signature, weight_file_bytes),
         port_declarations(signature),
+        [_ABOUT_LEVEL, f"int {name}_x86_level(void);"] if target.levels else [],
         [_ABOUT_SEED, f"extern uint64_t {name}_seed;"] if is_random else [],
         ["#ifdef __cplusplus", "}", "#endif"],
         ["#endif"],

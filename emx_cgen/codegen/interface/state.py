@@ -41,14 +41,6 @@ class StateLayout:
     def head_bytes(self) -> int:
         return _head_bytes(self.getters, self.held_dims)
 
-    def read_head(self, state: bytes, big_endian: bool) -> tuple[dict[Var, int], dict[Var, int]]:
-        """The growing extents, and the dims that the stream is held to. No bytes stand for a new stream."""
-        if not state:
-            return dict(zip(self.getters, self.first_lengths)), {}
-        words = np.frombuffer(state, ">i4" if big_endian else "<i4", self.head_bytes // 4).tolist()
-        held = zip(self.held_dims, words[len(self.getters) :])
-        return dict(zip(self.getters, words)), {dim: word - 1 for dim, word in held if word}
-
     @property
     def table_bytes(self) -> int:
         """The constants of NAME_reset."""

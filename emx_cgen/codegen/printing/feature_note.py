@@ -10,6 +10,7 @@ _FEATURES = {
     Feature.AVX512: ("AVX-512", ("__AVX512F__", "__AVX512BW__", "__AVX512VL__")),
     Feature.VNNI: ("VNNI", ("__AVX512VNNI__",)),
     Feature.NEON: ("NEON", ("__ARM_NEON",)),
+    Feature.SIMD128: ("WebAssembly SIMD", ("__wasm_simd128__",)),
     Feature.DOTPROD: ("dot products", ("__ARM_FEATURE_DOTPROD",)),
 }
 
@@ -17,7 +18,7 @@ _FEATURES = {
 def feature_note(target: Target, macro_prefix: str) -> str:
     """A note for code with vectors. It is a pragma, since #warning is not C99 and stops a build with -Werror."""
     needed = [about for feature, about in _FEATURES.items() if feature in target.features]
-    if not needed:
+    if not needed or target.levels:
         return ""
     has_all = " \\\n    && ".join(" && ".join(f"defined({macro})" for macro in macros) for _, macros in needed)
     names = ", ".join(name for name, _ in needed)

@@ -6,7 +6,8 @@ from emx_cgen.codegen.helpers import HelperCode
 from emx_cgen.targets import Feature, Target
 
 _GCC = "defined(__GNUC__) && !defined(__clang__)"
-_MISCOPIES_CONSTANTS = f"{_GCC} && defined(__AVX__) && (__GNUC__ == 12) && (__GNUC_MINOR__ < 3)"
+_MISCOPIES_CONSTANTS = _GCC + " && defined({}) && (__GNUC__ == 12) && (__GNUC_MINOR__ < 3)"
+_NOT_X86 = (Feature.NEON, Feature.SIMD128)
 
 _ABOUT_LAYERS = (
     "/* Each layer stays a function of its own: builds are quicker, and a profile or a map file shows it by name. */\n"
@@ -33,15 +34,16 @@ static __attribute__((noipa)) emx_string emx_string_from(const char *text)
 
 def workarounds_for(target: Target) -> dict[str, HelperCode]:
     is_any_machine = not target.features and not target.big_endian
-    may_be_x86 = is_any_machine or (Feature.VECTOR in target.features and Feature.NEON not in target.features)
+    may_be_x86 = is_any_machine or (Feature.VECTOR in target.features and target.features.isdisjoint(_NOT_X86))
+    miscopies = _MISCOPIES_CONSTANTS.format("__x86_64__" if target.levels else "__AVX__")
     layer = (
         {f"{_GCC} && defined(__ARM_FEATURE_MVE)": _LAYER_ON_HELIUM}
         if is_any_machine or Feature.HELIUM in target.features
         else {}
     )
-    layer |= {_MISCOPIES_CONSTANTS: _LAYER_ON_X86} if may_be_x86 else {}
+    layer |= {miscopies: _LAYER_ON_X86} if may_be_x86 else {}
     layer["defined(__GNUC__)"] = "#define EMX_LAYER static __attribute__((noinline))\n"
-    string = {_MISCOPIES_CONSTANTS: _STRING_ON_X86} if may_be_x86 else {}
+    string = {miscopies: _STRING_ON_X86} if may_be_x86 else {}
     return {
         "EMX_LAYER": HelperCode(_ABOUT_LAYERS + _first_of(layer, "#define EMX_LAYER static\n"), suits_small_ints=True),
         "EMX_STRING": HelperCode(_first_of(string, "#define EMX_STRING(text) ((emx_string){text})\n"), ("emx_string",)),

@@ -12,6 +12,7 @@ from emx_cgen.ir import (
     Expr,
     Op,
     Tensor,
+    absolute,
     call,
     cast,
     compute,
@@ -62,10 +63,15 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
         peak = reduce_over(Op.MAX, [x.shape[axis]], lambda k: x[replaced(i, axis, k)])
 
         def total_of(term: Callable[[Expr], Expr]) -> Expr:
-            return sum_over([x.shape[axis]], lambda k: term(x[replaced(i, axis, k)] - peak), x.dtype)
+            return sum_over([x.shape[axis]], lambda k: term(x[replaced(i, axis, k)]), x.dtype)
 
-        ties = total_of(lambda gap: select(equal(gap, 0), 1.0, 0.0)) - 1
-        return x[i] - peak - call(Op.LOG1P, total_of(lambda gap: select(equal(gap, 0), 0, call(Op.EXP, gap))) + ties)
+        def decay(value: Expr) -> Expr:
+            """No gap is positive, and an exponential that is seen not to pass 1 has a shorter form in vectors."""
+            gap = value - peak
+            return select(equal(gap, 0), 0, call(Op.EXP, -absolute(gap)))
+
+        ties = total_of(lambda value: select(equal(value, peak), 1.0, 0.0)) - 1
+        return x[i] - peak - call(Op.LOG1P, total_of(decay) + ties)
 
     return compute(x.shape, element, x.dtype)
 

@@ -6,6 +6,10 @@
 #include <stdio.h>
 #include <time.h>
 
+#ifndef CLOCK_THREAD_CPUTIME_ID /* WASI has none */
+#define CLOCK_THREAD_CPUTIME_ID CLOCK_MONOTONIC
+#endif
+
 static double emx_timer_now(clockid_t clock)
 {
     struct timespec now;

@@ -207,6 +207,10 @@ EMX_VECTOR emx_i32x8 emx_load_int8_x8(const void *source)
     emx_i32x8 result;
     __asm__("vpmovsxbd %1, %0" : "=v"(result) : "m"(*(const emx_i8x8 *)source));
     return result;
+#elif defined(__SSE2__) && !defined(__AVX__) && 8 == 4
+    emx_i32x8 result = {emx_load_word(source)};
+    __asm__("punpcklbw %0, %0\n\tpunpcklwd %0, %0\n\tpsrad $24, %0" : "+x"(result));
+    return result;
 #elif defined(__AARCH64EL__) && 8 == 4
     emx_i32x8 result;
     __asm__("sxtl %0.8h, %1.8b\n\tsxtl %0.4s, %0.4h" : "=w"(result) : "w"(emx_load_word(source)));
@@ -237,16 +241,31 @@ EMX_VECTOR emx_i32x8 emx_splat_word_x8(const void *source)
 
 typedef uint32_t emx_u32x8 __attribute__((vector_size(32), aligned(1), may_alias));
 
+#if defined(__AVX512VNNI__)
+#define EMX_X86_VNNI 1
+#else
+#define EMX_X86_VNNI 0
+#endif
+
 /* Adds to each lane the products of its two int16. */
 EMX_VECTOR emx_i32x8 emx_dot_pairs_x8(emx_i32x8 sum, emx_i32x8 a, emx_i32x8 b)
 {
-#if EMX_X86_LANES == 16 && defined(__AVX512VNNI__)
+#if EMX_X86_LANES == 16 && EMX_X86_VNNI
     __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
+#elif defined(__clang__) && EMX_X86_LANES >= 8 && 8 == 8
+    typedef int16_t halves __attribute__((vector_size(32))); /* Around assembly, Clang keeps the sums in memory. */
+    return (emx_i32x8)((emx_u32x8)sum + (emx_u32x8)__builtin_ia32_pmaddwd256((halves)a, (halves)b));
 #elif EMX_X86_LANES >= 8
     emx_i32x8 products;
     __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(a), "v"(b));
     return sum;
+#elif defined(__SSE2__) && !defined(__AVX__) && 8 == 4
+    __asm__("pmaddwd %2, %1\n\tpaddd %1, %0" : "+x"(sum), "+x"(a) : "x"(b));
+    return sum;
+#elif defined(__wasm_simd128__) && 8 == 4
+    typedef int16_t halves __attribute__((vector_size(16)));
+    return (emx_i32x8)((emx_u32x8)sum + (emx_u32x8)__builtin_wasm_dot_s_i32x4_i16x8((halves)a, (halves)b));
 #else
     const emx_i32x8 low = ((emx_i32x8)((emx_u32x8)a << 16) >> 16) * ((emx_i32x8)((emx_u32x8)b << 16) >> 16);
     return (emx_i32x8)((emx_u32x8)sum + (emx_u32x8)low + (emx_u32x8)((a >> 16) * (b >> 16)));
@@ -263,6 +282,10 @@ EMX_VECTOR emx_i32x8 emx_load_pairs_x8(const void *source)
 #if EMX_X86_LANES >= 8 && !defined(__SANITIZE_ADDRESS__)
     emx_i32x8 result;
     __asm__("vpmovsxbw %1, %0" : "=v"(result) : "m"(*(const emx_i16x8 *)source));
+    return result;
+#elif defined(__SSE2__) && !defined(__AVX__) && 8 == 4 && !defined(__SANITIZE_ADDRESS__)
+    emx_i32x8 result;
+    __asm__("movq %1, %0\n\tpunpcklbw %0, %0\n\tpsraw $8, %0" : "=x"(result) : "m"(*(const emx_i16x8 *)source));
     return result;
 #else
     return (emx_i32x8)__builtin_convertvector(*(const emx_i8x16 *)source, emx_i16x16);
@@ -309,6 +332,8 @@ EMX_VECTOR emx_f32x8 emx_at_most_x8(emx_f32x8 x, emx_f32x8 bound)
     emx_f32x8 result;
     __asm__("vminps %2, %1, %0" : "=v"(result) : "v"(bound), "v"(x));
     return result;
+#elif defined(__SSE2__) && 8 == 4
+    return __builtin_ia32_minps(bound, x);
 #else
     return emx_select_x8(bound < x, bound, x);
 #endif
@@ -321,6 +346,8 @@ EMX_VECTOR emx_f32x8 emx_at_least_x8(emx_f32x8 x, emx_f32x8 bound)
     emx_f32x8 result;
     __asm__("vmaxps %2, %1, %0" : "=v"(result) : "v"(bound), "v"(x));
     return result;
+#elif defined(__SSE2__) && 8 == 4
+    return __builtin_ia32_maxps(bound, x);
 #else
     return emx_select_x8(x < bound, bound, x);
 #endif
