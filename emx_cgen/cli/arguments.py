@@ -17,7 +17,7 @@ from emx_cgen.version import VERSION
 
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
 _LATE_DEFAULTS = {"seed": 0, "steps": 16, "rounds": 9}  # filled in once it is known which flags were given
-_PACKAGE_KINDS = ("cmake",)  # each is a module of packaging/
+_PACKAGE_KINDS = ("cmake", "python", "web")  # each is a module of packaging/
 _OVERVIEW = """\
 examples:
   emx-cgen compile model.onnx out/model.c    write out/model.c and out/model.h
@@ -33,7 +33,9 @@ _EXAMPLES = {
   emx-cgen compile model.onnx --input-dim batch=1 --input-dim 'length<=128'
   emx-cgen compile model.onnx --target cortex-m4 --max-ram 64K""",
     "package": """\
-  emx-cgen package model.onnx lib/model --for cmake --target cortex-m4    a library for add_subdirectory""",
+  emx-cgen package model.onnx lib/model --for cmake --target cortex-m4    a library for add_subdirectory
+  emx-cgen package model.onnx model --for python                          a project for pip
+  emx-cgen package model.onnx site/model --for web                        an ES module""",
     "verify": """\
   emx-cgen verify model.onnx                                 random inputs, against onnxruntime
   emx-cgen verify model.onnx --test-data-dir test_data_set_0

@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
         raise OptionError(f"{folder} is not a folder", "name another DIR")
     job = Job(args, **kind.defaults)
     console, compilation = job.console, job.compile()
-    files = kind.files(compilation)
+    files = {**kind.files(compilation), **kind.built(compilation, job.build)}
     sources = {path.resolve() for path in (job.model_path, *external_files(job.model))}
     for path in (folder / name for name in files):
         if path.resolve() in sources or (path.exists() and not path.is_file()):

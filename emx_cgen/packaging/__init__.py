@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from emx_cgen.compiler import Compilation
+from emx_cgen.runner.toolchain import BuildOptions
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,9 @@ class Kind:
     files: Callable[[Compilation], Mapping[str, str | bytes]]  # by their paths in the folder, with forward slashes
     usage: Callable[[Compilation, str], str]  # what its user does next, given the folder's path
     defaults: Mapping[str, Any] = field(default_factory=dict)  # options, for the flags that were not given
+    built: Callable[[Compilation, BuildOptions], Mapping[str, bytes]] = (
+        lambda *_: {}
+    )  # the files that a C compiler makes
 
 
 def find_kind(name: str) -> Kind:
