@@ -7,6 +7,7 @@ compilers that cannot do without.
 from __future__ import annotations
 
 import hashlib
+import io
 from collections.abc import Iterator
 
 from emx_cgen.codegen.printing.names import Namer
@@ -30,12 +31,13 @@ _OPENING = """\
 #define {prefix}_WEIGHTS_PATH __FILE__ "{binary}"
 #endif
 #ifdef __APPLE__
-#define EMX_SYMBOL(name) ".pushsection __TEXT,__const\\n.globl _" name "\\n.balign 64\\n_" name ":\\n"
+#define EMX_CONSTANTS ".pushsection __TEXT,__const\\n"
+#define EMX_AT(name, start) ".globl _" #name "\\n.set _" #name ", {label} + " #start "\\n"
 #else
-#define EMX_SYMBOL(name) ".pushsection .rodata\\n.globl " name "\\n.hidden " name "\\n.balign 64\\n" name ":\\n"
+#define EMX_CONSTANTS ".pushsection .rodata\\n"
+#define EMX_AT(name, start) ".globl " #name "\\n.hidden " #name "\\n.set " #name ", {label} + " #start "\\n"
 #endif
-#define EMX_LINK(name, start, bytes) \\
-    __asm__(EMX_SYMBOL(#name) ".incbin \\"" {prefix}_WEIGHTS_PATH "\\", " #start ", " #bytes "\\n.popsection")
+__asm__(EMX_CONSTANTS ".balign 64\\n{label}:\\n.incbin \\"" {prefix}_WEIGHTS_PATH "\\"\\n.popsection");
 """
 
 
@@ -57,10 +59,13 @@ class LinkedWeights:
             digest.update(part)
         self._stamp = int.from_bytes(digest.digest()[:8])
         stamp = self._stamp.to_bytes(8, "big" if target.big_endian else "little")
-        self.binary = b"".join([MAGIC, stamp, *parts])
-        self._sizes = dict(
-            zip([self._stamp_name, *(weight.name for weight in weights.embedded)], [8, *map(len, parts)])
-        )
+        stream, self._starts = io.BytesIO(), {self._stamp_name: len(MAGIC)}
+        stream.write(MAGIC + stamp)
+        for weight, part in zip(weights.embedded, parts):
+            stream.write(bytes(-stream.tell() % target.alignment))
+            self._starts[weight.name] = stream.tell()
+            stream.write(part)
+        self.binary = stream.getvalue()
         weights.stale_test = f"{self._stamp_name}[0] != UINT64_C(0x{self._stamp:X})"
 
     @property
@@ -73,11 +78,8 @@ class LinkedWeights:
 
     def definitions(self) -> Iterator[str]:
         order = "BIG" if self._target.big_endian else "LITTLE"
-        yield _OPENING.format(prefix=self._prefix, binary=BINARY_SUFFIX, order=order)
-        start = len(MAGIC)
-        for name, size in self._sizes.items():
-            yield f"EMX_LINK({name}, {start}, {size});\n"
-            start += size
+        yield _OPENING.format(prefix=self._prefix, binary=BINARY_SUFFIX, order=order, label=f"{self._stamp_name}_file")
+        yield from (f"__asm__(EMX_AT({name}, {start}));\n" for name, start in self._starts.items())
         yield f'{self.declarations()}#else\n#include "{self.arrays_name}"\n#endif\n\n'
 
     def arrays(self, linkage: str) -> Iterator[str]:

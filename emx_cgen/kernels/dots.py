@@ -13,7 +13,7 @@ from emx_cgen.ir.expr import loop_index
 from emx_cgen.ir.extents import likely
 from emx_cgen.ir.plans import Plan
 from emx_cgen.ir.rewrite import written_out
-from emx_cgen.ir.tensor import Load, Tensor
+from emx_cgen.ir.tensor import Load, Storage, Tensor
 from emx_cgen.ir.vectors import widened_load
 from emx_cgen.kernels.accumulators import each_cell
 from emx_cgen.kernels.depthwise import is_depthwise
@@ -41,13 +41,25 @@ def _lanes(node: Contraction, target: Target) -> int:
     return next((lanes for lanes in (16, 8, 4) if is_long and lanes <= target.lanes and run % lanes == 0), 0)
 
 
-def _is_transposed(w: Tensor) -> bool:
-    """Whether it only moves a tensor whose last axis is the one that is summed."""
-    index = [loop_index("i", extent) for extent in w.shape]
-    element: Expr = w.element(index)
+def _origin(x: Tensor) -> tuple[Expr, list[Expr]]:
+    """An element as it is read from behind all that only moves it, and its index in `x`."""
+    index: list[Expr] = [loop_index("i", extent) for extent in x.shape]
+    element: Expr = x.element(index)
     while isinstance(source := written_out(element), Load):
         element = source
+    return element, index
+
+
+def _is_transposed(w: Tensor) -> bool:
+    """Whether it only moves a tensor whose last axis is the one that is summed."""
+    element, index = _origin(w)
     return bool(element.args) and index[-2] in element.args[-1].variables
+
+
+def _reads_a_cache(node: Contraction) -> bool:
+    """Whether computed queries of any number meet keys that the caller keeps. A decoder does so with one query."""
+    is_given = [isinstance(e := _origin(x)[0], Load) and e.tensor.storage is Storage.INPUT for x in (node.x, node.w)]
+    return node.w.rank > 2 and as_expr(node.x.shape[-2]).lo <= 1 and is_given == [False, True]
 
 
 def _accepts(node: Contraction, target: Target) -> bool:
@@ -63,15 +75,18 @@ def _accepts(node: Contraction, target: Target) -> bool:
         return False
     rows = math.prod(as_expr(extent).hi for extent in node.x.shape[node.w.rank - 2 : -1])
     is_thin = columns < 2 * lanes and depth >= _DEEP
-    return is_thin or (rows <= _FEW_ROWS and not node.w.is_constant and _is_transposed(node.w))
+    return is_thin or (
+        not node.w.is_constant and _is_transposed(node.w) and (rows <= _FEW_ROWS or _reads_a_cache(node))
+    )
 
 
-def _choose_tile(problem: Product, lanes: int, registers: int) -> Tile:
+def _choose_tile(node: Contraction, problem: Product, target: Target) -> Tile:
     """Chooses a tile whose blocks are single columns.
 
     Besides the sums, registers hold a vector of each row, and one of a column.
     """
-    height, width = likely(problem.rows[-1]), likely(problem.columns)
+    height = 1 if not isinstance(node, Convolution) and _reads_a_cache(node) else likely(problem.rows[-1])
+    width, lanes, registers = likely(problem.columns), _lanes(node, target), target.registers
 
     def cost(tile: Tile) -> float:
         step = max(tile.rows * tile.blocks, tile.rows + tile.blocks, 8) + (tile.rows + tile.blocks) / 8
@@ -89,7 +104,7 @@ def _choose_tile(problem: Product, lanes: int, registers: int) -> Tile:
 def _build(node: Contraction, target: Target) -> None:
     problem = as_product(node, FLOAT32, 1, spans_axes=True)
     outer = len(problem.outer)
-    tile = _choose_tile(problem, _lanes(node, target), target.registers)
+    tile = _choose_tile(node, problem, target)
 
     def weight(*i: Expr) -> Expr:
         column, *tap, k = i[outer:]
@@ -105,7 +120,7 @@ class _Dots(TiledPlan):
     problem: Product
 
     def for_level(self, level: Target) -> Plan:
-        tile = _choose_tile(self.problem, _lanes(self.product, level), level.registers)
+        tile = _choose_tile(self.product, self.problem, level)
         return self.with_fields(tiling=replace(self.tiling, tile=tile))
 
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:

@@ -25,7 +25,7 @@ from emx_cgen.ir import (
     reduce_over,
 )
 from emx_cgen.ir.build import add_node, laid_out
-from emx_cgen.ir.contraction import Contraction
+from emx_cgen.ir.contraction import Contraction, MatMul
 from emx_cgen.ir.deferring import fixed_shape
 from emx_cgen.ir.evaluate import constant_value
 from emx_cgen.ir.extents import input_dim, likely, typical
@@ -42,6 +42,7 @@ from emx_cgen.kernels.tiles import PIXEL_LANES, Tile, Tiling, even_rows, tile_fo
 from emx_cgen.kernels.tiling import Grid, Rows, TiledPlan
 from emx_cgen.targets import GENERIC, Target
 
+_NARROW = 64  # columns
 _STREAMS, _MOST_SUMS = 4, 12  # the panels that a single row reads at once, and the registers that it takes
 
 
@@ -68,10 +69,19 @@ def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: TileRu
     tile = packing = choose_tile(problem)
     if node.shares_weights:
         tile, packing = _tiles_for_shared_weights(problem, tile, choose_tile)
+    elif arithmetic.is_vector and arithmetic.group == 1 and _is_narrow_operand(node, problem, tile):
+        packing = replace(tile, blocks=typical(problem.columns) // tile.lanes)  # one panel, which is often no copy
     weights = packed_weights(_packed(problem, packing, arithmetic), node.w)
     tiling = choose_tiling(problem, tile, weights, arithmetic.is_vector, target.caches)
     centred = without_zero_point(node, arithmetic.bias)
     add_node(_RegisterTiles(node.out, (problem.source, weights), centred, problem.grid, tiling, problem, arithmetic))
+
+
+def _is_narrow_operand(node: Contraction, problem: Product, tile: Tile) -> bool:
+    """Whether a computed matrix has rows so short that panels would not read it any faster."""
+    columns = problem.columns
+    is_short = isinstance(columns, int) and columns <= _NARROW and columns % tile.columns == 0
+    return is_short and isinstance(node, MatMul) and not node.w.is_constant
 
 
 def _tiles_for_shared_weights(problem: Product, own: Tile, choose_tile: TileRule) -> tuple[Tile, Tile]:
@@ -141,6 +151,8 @@ class _RegisterTiles(TiledPlan):
         (source, weights), problem, arithmetic, tile = self.operands, self.problem, self.arithmetic, self.tile
         passes = math.prod(map(likely, self.tiles_in_a_pass))
         extents = (*problem.taps, problem.run // arithmetic.group)
+        if arithmetic.is_vector and arithmetic.group == 2:
+            n.call("emx_free_registers")
         summing = TileSums(n, tile, self.product.accumulator, arithmetic.is_vector, extents)
         sums, state = summing.sums, summing.state
         if self.tiling.parts > 1:

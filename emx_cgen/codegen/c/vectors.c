@@ -613,6 +613,16 @@ EMX_VECTOR emx_i32x4 emx_dot_signed_quads(emx_i32x4 sum, int32_t word, emx_i32x4
 #endif
 }
 
+//: emx_free_registers: EMX_VECTOR EMX_X86_LANES
+/* Clang would keep an epilogue's constants in registers, and a tile's sums in memory. */
+EMX_VECTOR void emx_free_registers(void)
+{
+#if defined(__clang__) && defined(__x86_64__) && EMX_X86_LANES < 16
+    __asm__ volatile("" ::: "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10",
+                     "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
+#endif
+}
+
 //: emx_prefetch: EMX_VECTOR
 /* It may point past the weights, where pointer arithmetic must not go. */
 EMX_VECTOR void emx_prefetch(const void *base, ptrdiff_t bytes)

@@ -220,6 +220,15 @@ EMX_VECTOR emx_i32x8 emx_load_int8_x8(const void *source)
 #endif
 }
 
+/* Clang would keep an epilogue's constants in registers, and a tile's sums in memory. */
+EMX_VECTOR void emx_free_registers(void)
+{
+#if defined(__clang__) && defined(__x86_64__) && EMX_X86_LANES < 16
+    __asm__ volatile("" ::: "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10",
+                     "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
+#endif
+}
+
 /* A register tile stays in registers only if the loops over it are unrolled. */
 #if defined(__clang__) || (defined(__GNUC__) && (__GNUC__ >= 8))
 #define EMX_UNROLL _Pragma("GCC unroll 32")
@@ -430,6 +439,7 @@ EMX_LAYER void layer2_conv_relu_quantize_linear(const int16_t *restrict in, cons
         const int32_t *restrict offsets, int8_t *restrict out)
 {
     for (ptrdiff_t h = 0; h < 4; ++h) {
+        emx_free_registers();
         emx_i32x8 acc[4];
         EMX_UNROLL
         for (ptrdiff_t r = 0; r < 4; ++r) {
