@@ -9,7 +9,7 @@ from emx_cgen.errors import CompileError, CompileWarning
 from emx_cgen.version import VERSION
 
 if TYPE_CHECKING:
-    from emx_cgen.compiler import compile
+    from emx_cgen.compiling import compile
     from emx_cgen.session import load
 
 __version__ = VERSION
@@ -19,7 +19,7 @@ __all__ = ["CompileError", "CompileWarning", "compile", "load"]
 def __getattr__(name: str) -> Any:
     # Importing onnx takes a second, which `--help` must not pay.
     if name == "compile":
-        return importlib.import_module("emx_cgen.compiler").compile
+        return importlib.import_module("emx_cgen.compiling").compile
     if name == "load":
         return importlib.import_module("emx_cgen.session").load
     if name == "backend":

@@ -5,20 +5,21 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
+from emx_cgen.codegen.interface.selftest import Selftest
 from emx_cgen.codegen.levels import share_workspace
 from emx_cgen.codegen.module import Module
 from emx_cgen.codegen.program import Program, emit_program
 from emx_cgen.codegen.provenance import model_sha256
-from emx_cgen.errors import OptionError, raise_warnings
+from emx_cgen.errors import OptionError
 from emx_cgen.frontend.importer import import_model
-from emx_cgen.frontend.loading import Model, ModelSource, load_model
+from emx_cgen.frontend.loading import Model
 from emx_cgen.ir.expr import Extent
 from emx_cgen.ir.graph import Graph
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.reproducibility import reproducibly
 from emx_cgen.kernels.planning import nodes_for_level
+from emx_cgen.memory.workspace import RegionsTooSmallError
 from emx_cgen.options import Options
 from emx_cgen.passes.profile import ProfileCheck
 from emx_cgen.pipeline import GRAPH_STAGES, LOWERING_STAGES, Settings, Stage, run_stage, stages_named
@@ -46,13 +47,6 @@ class Compilation:
         return self.program.files
 
 
-def compile(model_or_path: ModelSource, **options: Any) -> Compilation:
-    """Compiles a model to C, in memory. The options are the command line's flags, with underscores."""
-    compilation = compile_model(load_model(model_or_path), Options.from_keywords(**options))
-    raise_warnings(compilation.report.warnings)
-    return compilation
-
-
 def _print_ir(text: str) -> None:
     print(text, flush=True)
 
@@ -63,14 +57,19 @@ def compile_model(
     begin: Callable[[str], None] = lambda stage: None,
     show: Callable[[str], None] = _print_ir,
     lists_plans: bool = False,
+    selftest: Selftest | None = None,
 ) -> Compilation:
     """Calls `begin` with the name of each stage as it starts, and `show` with the text of --print-ir.
 
-    With `lists_plans`, the report also holds the plans that were not taken.
+    With `lists_plans`, the report also holds the plans that were not taken. `selftest` is from runner/selftest.py.
     """
     target, shown = find_target(options.target, options.profile, options.cc), stages_named(options.print_ir)
     if options.parallel and (target.bare_metal or Feature.SIMD128 in target.features):
         raise OptionError(f"--parallel needs threads, which the target {target.name} lacks")
+    if target.levels and (options.memory or options.emit_board_runner):
+        raise OptionError(
+            f"--memory and the board runner need one plan, but {target.name} has several", "choose another"
+        )
     sha256 = model_sha256(model)  # first, so that its copy of the model does not raise the peak of memory
     numerics = Numerics.of(options, target)
     scheduler = Scheduler(target, options, numerics, None, lists_plans)
@@ -90,14 +89,26 @@ def compile_model(
         for level in target.levels or (target,):
             nodes = nodes_for_level(graph.nodes, level) if target.levels else list(graph.nodes)
             own = replace(scheduler, target=level, chosen=None, plans=[]) if modules else scheduler
-            module = Module(replace(graph, nodes=nodes))
+            module = Module(replace(graph, nodes=nodes, warnings=list(graph.warnings)))
             modules.append(run(LOWERING_STAGES, module, replace(settings, target=level, scheduler=own)))
         module, *levels = modules
         if levels:
             share_workspace(module, levels)
         begin("writing C")
-        program = emit_program(module, target, stated, numerics, sha256, levels)
-        return Compilation(program, make_report(graph, program, target, scheduler), target, graph.guesses)
+        program = emit_program(module, target, stated, numerics, sha256, levels, selftest)
+        return Compilation(program, make_report(module.graph, program, target, scheduler), target, graph.guesses)
+
+    def fitted(graph: Graph, room: int | None, stated: Options) -> Compilation:
+        """Takes ever smaller plans until one fits the regions of --memory."""
+        while True:
+            scheduler = Scheduler(target, options, numerics, room, lists_plans)
+            try:
+                return lower(graph, scheduler, stated)
+            except RegionsTooSmallError:
+                taken = scheduler.chosen.bytes if scheduler.chosen else None
+                if not options.optimize or options.minimize == "ram" or (room and (taken is None or taken > room)):
+                    raise
+                room = taken - 1 if taken else sum(size for _, size in options.regions) + target.alignment
 
     with reproducibly(numerics.reproducible):
         begin("reading the graph")
@@ -105,10 +116,10 @@ def compile_model(
         if target.is_guessed:
             graph.warnings.append(_UNKNOWN_CPU)
         # A budget that does not change the plan leaves the C, and so its checksum, as it is.
-        compilation = lower(graph, scheduler, replace(options, max_ram=None))
+        compilation = fitted(graph, None, replace(options, max_ram=None))
         # What the stack, the state and the loaded weights leave for the workspace is known only once there is a plan.
         room = workspace_that_fits(compilation.report, options)
         if room and options.optimize and options.minimize == "time":
-            compilation = lower(graph, Scheduler(target, options, numerics, room, lists_plans), options)
+            compilation = fitted(graph, room, options)
     enforce_limits(compilation.report, options)
     return compilation

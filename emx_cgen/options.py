@@ -28,7 +28,10 @@ _LEAST = {
     "string_capacity": 2,
     "max_ram": 0,
     "max_flash": 0,
+    "watchdog": 1,
 }
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
+_OTHER_SECTIONS = ("CODE", "WEIGHTS", "WORKSPACE")
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,12 @@ class Options:
     truncate_weights_after: int | None = None
     emit_testbench: bool = False
     emit_data_file: bool = False
+    emit_selftest: bool = False
+    emit_board_runner: bool = False
     trace_layers: bool = False
+    watchdog: int | None = None
     parallel: bool = False
+    memory: tuple[str, ...] = ()
     max_ram: int | None = None
     max_flash: int | None = None
     untie_dims: tuple[str, ...] = ()
@@ -80,6 +87,11 @@ class Options:
             value = getattr(self, name)
             if value is not None and (not isinstance(value, int) or value < least):
                 raise OptionError(f"{name} is {value!r}", f"give a whole number of at least {least}")
+        if self.watchdog and self.parallel:
+            raise OptionError("--watchdog would call its hook from every thread of --parallel", "drop one of the two")
+        sections = [*_OTHER_SECTIONS, *(name.upper() for name, _ in self.regions)]
+        if repeated := next((name for name in sections if sections.count(name) > 1), None):
+            raise OptionError(f"--memory would give a second macro NAME_{repeated}_SECTION", "choose another name")
         if self.reproducible and self.extern:
             raise OptionError("--reproducible cannot vouch for the bits of your own C, so it does not go with --extern")
         if not re.fullmatch(_TESTBENCH_FORMATS, self.testbench_output_format):
@@ -91,6 +103,17 @@ class Options:
             raise OptionError(f"{self.abi} has no state, so its --abi has no such functions", "drop one of the two")
         if self.states and (self.emit_testbench or self.testbench_file):
             raise OptionError("the testbench makes one call, so it cannot test --state", "use `emx-cgen verify`")
+
+    @property
+    def regions(self) -> list[tuple[str, int]]:
+        """The name and the bytes of each --memory."""
+        regions = []
+        for setting in self.memory:
+            name, _, size = setting.partition("=")
+            if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,30}", name) or not (count := bytes_in(size)):
+                raise OptionError(f"--memory {setting!r} is not a C name with a size above 0", "write it as dtcm=64K")
+            regions.append((name, count))
+        return regions
 
     @classmethod
     def from_keywords(cls, **keywords: Any) -> Options:
@@ -108,8 +131,15 @@ class Options:
         if unknown := sorted(set(keywords) - set(known)):
             raise OptionError(f"unknown option {unknown[0]!r}", f"the options are {', '.join(known)}")
         keywords["print_ir"] = _as_texts(keywords.get("print_ir"))
+        keywords["memory"] = _as_texts(keywords.get("memory"))
         keywords["extern"] = _as_texts(keywords.get("extern"))
         return cls(input_dims=dims, untie_dims=untied, **keywords)
+
+
+def bytes_in(text: str) -> int | None:
+    """The bytes of a size such as 4096, 256K or 2M, or None if it is none."""
+    match = re.fullmatch(r"([0-9]{1,30}) ?(?:([kmg])i?)?b?", text.lower())
+    return int(match[1]) * _UNITS[match[2] or ""] if match else None
 
 
 def _as_texts(given: str | Sequence[str] | Mapping[str, int] | None) -> tuple[str, ...]:

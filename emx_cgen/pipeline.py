@@ -96,6 +96,7 @@ LOWERING_STAGES = (
     Stage("flatten", lambda m, _: loop_stages.flatten_functions(m), _BITS, is_required=True),
     Stage("threads", lambda m, s: loop_stages.share_among_threads(m, s.options), _BITS, is_required=True),
     Stage("sequence", lambda m, _: sequence_steps(m), _BITS, is_required=True),
+    Stage("watchdog", lambda m, s: loop_stages.pace_watchdog(m, s.options), _BITS, is_required=True),
     Stage("pin", lambda m, s: pin_operations(m, s.numerics), _BITS, is_required=True),
 )
 STAGES = (*GRAPH_STAGES, *LOWERING_STAGES)

@@ -15,7 +15,8 @@ from emx_cgen.ir.extents import fixed_capacity, typical
 from emx_cgen.ir.graph import Graph, Nest, Node
 from emx_cgen.ir.statements import arrays_in
 from emx_cgen.ir.tensor import Tensor
-from emx_cgen.memory.workspace import MemoryPlan
+from emx_cgen.memory.regions import MemoryRegion
+from emx_cgen.memory.workspace import MemoryPlan, way_to_bound
 from emx_cgen.options import Options
 from emx_cgen.schedule.costs import chain_stack_bytes
 from emx_cgen.schedule.scheduler import Scheduler
@@ -49,6 +50,7 @@ class PlacedBuffer:
     bytes: int
     first_step: int
     last_step: int
+    region: str | None = None  # the --memory in which its offset counts
 
 
 @dataclass(frozen=True)
@@ -82,18 +84,28 @@ class Report:
         0  # NAME.bin, which NAME_load copies to RAM; 0 on bare metal, where NAME_bind leaves it in flash
     )
     layout_digest: str | None = None  # under --updatable: firmware takes the files that have the same as its C
+    regions: tuple[MemoryRegion, ...] = ()  # those of --memory, which together are the workspace
+    open_dims: tuple[str, ...] = ()  # the dimensions without a bound
+
+    @property
+    def peak(self) -> Layer | None:
+        """The first of the layers during which the most is live."""
+        return max(self.layers, key=lambda layer: layer.ram_bytes or 0) if self.buffers and self.layers else None
 
 
 def make_report(graph: Graph, program: Program, target: Target, scheduler: Scheduler) -> Report:
-    workspace, weights, plan = program.workspace_bytes, program.weights, program.plan
+    weights, plan = program.weights, program.plan
+    workspace = plan.peak if plan.regions else program.workspace_bytes
     layers = tuple(_layers(program, target))
     stack, code = max((layer.stack_bytes for layer in layers), default=0), program.code_bytes
     state = program.signature.state.size if program.signature.state else 0
     loaded = 0 if target.bare_metal else weights.file_bytes
+    regions: list[str | None] = [*(region.name for region in plan.regions), None]
     buffers = [
-        PlacedBuffer(b.tensor.name, _held(b.tensor, plan), b.offset, b.span, b.first, b.last) for b in plan.buffers
+        PlacedBuffer(b.tensor.name, _held(b.tensor, plan), b.offset, b.span, b.first, b.last, regions[b.region])
+        for b in plan.buffers
     ]
-    return Report(
+    report = Report(
         workspace_bytes=workspace,
         workspace_lower_bound=None if workspace is None else plan.lower_bound + workspace - plan.peak,
         stack_bytes=stack,
@@ -111,7 +123,23 @@ def make_report(graph: Graph, program: Program, target: Target, scheduler: Sched
         plans=tuple(_plans(scheduler, stack - chain_stack_bytes(plan.steps, target) + state + loaded)),
         loaded_bytes=loaded,
         layout_digest=weights.header[len(MAGIC) :].hex() if program.signature.is_updatable else None,
+        regions=tuple(plan.regions),
+        open_dims=tuple(dim.name for dim in graph.dims if dim.capacity is None),
     )
+    return replace(report, warnings=(*report.warnings, *_why_no_smaller(report, graph, scheduler)))
+
+
+def _why_no_smaller(report: Report, graph: Graph, scheduler: Scheduler) -> Iterable[str]:
+    """Says so where --minimize ram has gained nothing."""
+    if scheduler.options.minimize != "ram" or not scheduler.options.optimize:
+        return
+    if report.workspace_bytes is None:
+        yield f"--minimize ram has no effect while the workspace is unbounded; {way_to_bound(graph.dims)}"
+    elif report.peak and scheduler.chosen and scheduler.fastest and scheduler.chosen.bytes >= scheduler.fastest.bytes:
+        yield (
+            f"--minimize ram gains nothing: the peak is at {_named([(report.peak.ram_bytes or 0, report.peak)])}, "
+            "which needs no less in any plan that computes rows in turns; shrink or quantise that layer"
+        )
 
 
 def with_linked_sizes(report: Report, flash_bytes: int, stack_bytes: int, ram_bytes: int) -> Report:
@@ -179,7 +207,10 @@ def enforce_limits(report: Report, options: Options) -> None:
     """Refuses a model that is past --max-ram or --max-flash, and names the layers that are most to blame."""
     problems = []
     if options.max_ram is not None and report.ram_bytes is None:
-        problems.append("--max-ram cannot be met while a dimension is unbounded; bound it with --input-dim 'NAME<=N'")
+        names = ", ".join(report.open_dims) or "it"
+        problems.append(
+            f"--max-ram cannot be met while a dimension is unbounded; bound {names} with --input-dim 'NAME<=N'"
+        )
     elif options.max_ram is not None and (report.ram_bytes or 0) > options.max_ram:
         peak = max((layer.ram_bytes or 0 for layer in report.layers), default=0)
         at_peak = [(peak, layer) for layer in report.layers if layer.ram_bytes == peak]

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import xml.etree.ElementTree as ET
 
@@ -136,3 +137,42 @@ def test_the_page_marks_the_peak_lists_the_buffers_and_counts_inputs_and_outputs
     assert page.locator("tr.peak:target").count() == 1
     page.set_viewport_size({"width": 375, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 375
+    assert page.evaluate("[...document.querySelectorAll('.scrolls')].every(e => e.scrollWidth <= e.clientWidth)")
+    assert page.locator("svg").bounding_box()["width"] < 375
+
+
+def batch_network(tmp_path):
+    model, _ = float_network()
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "unk__7"
+    model.graph.output[0].ClearField("type")
+    onnx.save(model, tmp_path / "m.onnx")
+    return str(tmp_path / "m.onnx")
+
+
+def test_an_open_batch_is_named_and_shown_as_one(tmp_path, capsys):
+    command = ["report", batch_network(tmp_path), "--minimize=ram"]
+    assert main([*command, f"--html={tmp_path / 'plan.html'}"]) == 0
+    (text, warnings), page = capsys.readouterr(), (tmp_path / "plan.html").read_text()
+    assert all("--input-dim unk__7=1" in part for part in (text, warnings, page)) and "<svg" in page
+    assert re.match(r"m on generic: \d layers? row by row, if unk__7=1\n", text)
+    assert main([*command, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out).items() >= {"ram_bytes": None, "open_dims": ["unk__7"]}.items()
+
+
+def test_minimize_ram_names_the_layer_that_prevents_a_gain():
+    graph = "g (float[1, 8] x) => (y) { [wide] a = MatMul(x, u) [back] y = MatMul(a, v) }"
+    model = parse_model(graph, weights={"u": floats(8, 500), "v": floats(500, 2)})
+    (warning,) = emx_cgen.compile(model, target="cortex-m4", minimize="ram").report.warnings
+    assert re.search(r'gains nothing: the peak is at step \d \(2,\d+ bytes: MatMul "(wide|back)"', warning)
+    assert not emx_cgen.compile(float_network()[0], target="cortex-m4", minimize="ram").report.warnings
+
+
+@pytest.mark.parametrize("flags", [[], ["--minimize=ram"], ["--memory=a=9K", "--memory=b=9K"]], ids=str)
+def test_the_peak_and_the_rest_add_up_to_the_workspace(flags, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("emx_cgen.cli.report._linked", lambda *_: None)
+    onnx.save(NETWORKS["separable"]().model(), tmp_path / "m.onnx")
+    assert main(["report", str(tmp_path / "m.onnx"), "--target=cortex-m4", *flags]) == 0
+    text = capsys.readouterr().out.replace(",", "")
+    total, peak, *rest = map(int, re.findall(r"-?\d+", re.search(r"^Workspace .*", text, re.M)[0]))
+    assert total == peak + sum(rest) and min(rest, default=1) > 0
+    assert re.search(rf'^Peak +{peak} bytes +at step \d+: .*"', text, re.M)

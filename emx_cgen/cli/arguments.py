@@ -11,12 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from emx_cgen.cli.conformance_arguments import add_conformance
-from emx_cgen.options import CHOICES, Options
+from emx_cgen.options import CHOICES, Options, bytes_in
 from emx_cgen.targets import TARGET_NAMES
 from emx_cgen.version import VERSION
 
-_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
-_LATE_DEFAULTS = {"seed": 0, "steps": 16, "rounds": 9}  # filled in once it is known which flags were given
+_LATE_DEFAULTS = {
+    "seed": 0,
+    "steps": 16,
+    "rounds": 9,
+    "baud": 115200,
+}  # filled in once it is known which flags were given
 _PACKAGE_KINDS = ("cmake", "python", "web")  # each is a module of packaging/
 _OVERVIEW = """\
 examples:
@@ -104,8 +108,7 @@ def _add_compile(commands: Any) -> None:
     parser.usage = "%(prog)s MODEL [OUT.c] [flags]"
     parser.add_argument("output", metavar="OUT.c", nargs="?", help="default: the model's path, ending in .c")
     parser.add_argument("--emit-testbench", action="store_true", help="add a main() that prints the results as JSON")
-    parser.add_argument("--emit-data-file", action="store_true", help="put the constants in OUT_data.c")
-    add = parser.add_argument
+    _add_emit_flags(add := parser.add_argument)
     add("--force", action="store_true", help="also replace files that were not named and that emx-cgen did not write")
     add("--testbench-file", metavar="FILE", help="write the testbench to this file, in the folder of OUT.c")
     add("--testbench-output-format", metavar="F", help="json (the default), txt, txt-emmtrix or txt-emmtrix:ULP")
@@ -119,6 +122,19 @@ def _add_package(commands: Any) -> None:
     add("folder", metavar="DIR", type=Path, help="the folder to write")
     add("--for", dest="kind", required=True, choices=_PACKAGE_KINDS, help="the ecosystem that takes it")
     add("--force", action="store_true", help="also replace files that emx-cgen did not write, or that changed since")
+    _add_emit_flags(add)
+
+
+def _add_emit_flags(add: Callable[..., Any]) -> None:
+    add("--emit-data-file", action="store_true", help="put the constants in a C file of their own, OUT_data.c")
+    add("--emit-selftest", action="store_true", help="add NAME_selftest(), which checks the weights and one call")
+    add("--emit-board-runner", action="store_true", help="also write OUT_board.c, which serves --board")
+
+
+def _add_board_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("on your own board").add_argument
+    add("--board", metavar="URL", help="its serial port, as pyserial names it: /dev/ttyACM0, COM3, socket://HOST:PORT")
+    add("--baud", metavar="N", type=whole_number, help="the speed of that port (default: 115200)")
 
 
 def _add_verify(commands: Any) -> None:
@@ -161,6 +177,7 @@ def _add_bench(commands: Any) -> None:
     job = "measure latency beside onnxruntime and OpenVINO, or count instructions on an emulated target"
     parser = _model_command(commands, "bench", job, target="native")
     _add_run_flags(parser)
+    _add_board_flags(parser)
     add = parser.add_argument_group("measuring").add_argument
     add("--per-layer", action="store_true", help="list the layers by cost, with totals for each operator")
     add("--rounds", metavar="N", type=whole_number, help="of 50 ms for each side (default: 9)")
@@ -268,6 +285,7 @@ def _add_code_flags(add: Callable[..., Any], target: str) -> None:
     add("--extern", metavar="DOMAIN::OP", action="append", help="your own C function computes it; repeatable")
     add("--parallel", action="store_true", help="large layers use OpenMP threads, if the C is built with -fopenmp")
     add("--trace-layers", action="store_true", help="run EMX_BEFORE_LAYER(step) and EMX_AFTER_LAYER(step), your macros")
+    add("--watchdog", metavar="N", type=whole_number, help="run your macro EMX_WATCHDOG() every N operations or sooner")
     add("--truncate-weights-after", metavar="N", type=whole_number, help="shorten weights, for reading; will not build")
     add("--print-ir", metavar="STAGE", action="append", help="print the IR after a stage, such as fuse, or after all")
 
@@ -287,6 +305,7 @@ def _add_memory_flags(add: Callable[..., Any]) -> None:
     )
     size("--max-ram", about="take the fastest plan that fits this RAM, or refuse the model")
     size("--max-flash", about="refuse a model that needs more flash")
+    add("--memory", metavar="NAME=BYTES", action="append", help="a RAM for the workspace, fastest first; repeatable")
 
 
 def _add_run_flags(parser: argparse.ArgumentParser) -> None:
@@ -315,9 +334,9 @@ def whole_number(text: str) -> int:
 
 
 def byte_count(text: str) -> int:
-    if not (match := re.fullmatch(r"([0-9]{1,30}) ?(?:([kmg])i?)?b?", text.lower())):
+    if (count := bytes_in(text)) is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 4096, 256K or 2M")
-    return int(match[1]) * _UNITS[match[2] or ""]
+    return count
 
 
 def number(text: str) -> float:

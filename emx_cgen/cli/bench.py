@@ -30,9 +30,12 @@ def run(args: argparse.Namespace) -> int:
         raise OptionError("--rounds must be at least 1")
     job = Job(args, target="native")
     console, compilation = job.console, job.compile()
-    subject, trial = job.trial_for_measuring(compilation)
-    with console.progress("Measuring"):
-        figures = (_count if is_emulated(compilation.target) else _time)(job, subject, trial)
+    if job.board is not None:
+        trial, figures = _count_on_board(job, compilation)
+    else:
+        subject, trial = job.trial_for_measuring(compilation)
+        with console.progress("Measuring"):
+            figures = (_count if is_emulated(compilation.target) else _time)(job, subject, trial)
     if job.options.states:
         figures["step"] = len(trial.calls)
     figures = {"target": compilation.target.name, "inputs": trial.source, "macs": compilation.report.macs, **figures}
@@ -89,12 +92,28 @@ def _totals(compilation: Compilation, costs: dict[int, Any], unit: str) -> list[
     ]
 
 
+def _by_layer(job: Job, compilation: Compilation, counts: dict[int, int], unit: str) -> dict[str, Any]:
+    costs = dict(sorted(counts.items(), key=lambda cost: (-cost[1] * job.args.per_layer, cost[0])))
+    return {"layers": _layers(compilation, costs, unit), "operators": _totals(compilation, costs, unit)}
+
+
+def _count_on_board(job: Job, compilation: Compilation) -> tuple[Trial, dict[str, Any]]:
+    with job.connected(compilation) as board:
+        subject = Candidate(job.source, job.options, compilation, board)
+        trial = job.trial(subject, is_thorough=False)
+        with job.console.progress("Measuring"):
+            cycles = board.cycles(trial.last_inputs, trial.last_state)
+    _require_right(job, subject, trial, cycles.outputs)
+    if not cycles.total:
+        raise RunError("the board's clock stands still", "start the counter that NAME_board_clock reads")
+    return trial, {"board": job.board, "cycles": cycles.total, **_by_layer(job, compilation, cycles.layers, "cycles")}
+
+
 def _count(job: Job, subject: Candidate, trial: Trial) -> dict[str, Any]:
     traced = _traced(job)
     counts = count_instructions(traced.program, traced.target, job.build, trial.last_inputs, trial.last_state)
     _require_right(job, subject, trial, counts.outputs)
-    costs = dict(sorted(counts.layers.items(), key=lambda cost: (-cost[1] * job.args.per_layer, cost[0])))
-    by_layer = {"layers": _layers(traced, costs, "instructions"), "operators": _totals(traced, costs, "instructions")}
+    by_layer = _by_layer(job, traced, counts.layers, "instructions")
     return {"instructions": counts.total, "stack_bytes": counts.stack_bytes, **by_layer}
 
 
@@ -139,6 +158,7 @@ def _text(figures: dict[str, Any]) -> str:
     forms = {
         "step": "Measured: step {} of the stream",
         "instructions": "Instructions: {:,}",
+        "cycles": "Cycles: {:,}, by the board's own clock",
         "stack_bytes": "Stack: {:,} bytes",
         "microseconds": "Generated C: {:,.2f} us",
         "onnxruntime_microseconds": "onnxruntime: {:,.2f} us",

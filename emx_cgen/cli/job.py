@@ -3,6 +3,8 @@
 import argparse
 import dataclasses
 import gc
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,10 @@ from emx_cgen.errors import OptionError, grouped_warnings
 from emx_cgen.frontend.loading import Model, load_model
 from emx_cgen.frontend.selecting import with_selected_outputs
 from emx_cgen.options import Options
+from emx_cgen.runner.board import ConnectedBoard
 from emx_cgen.runner.executable import Executable
+from emx_cgen.runner.selftest import selftest_for
+from emx_cgen.runner.serial_link import SerialLink
 from emx_cgen.runner.toolchain import BuildOptions
 from emx_cgen.verification.drawing import drawn_trial
 from emx_cgen.verification.trials import Candidate, Trial, stored_trial
@@ -30,6 +35,8 @@ class Job:
         steering = {field.name: given[field.name] for field in dataclasses.fields(Options) if field.name in given}
         base = Path(args.model_base_dir or "")
         self.args, self.console = args, Console.of(args)
+        self.board: str | None = given.get("board")
+        defaults["emit_board_runner"] = self.board is not None
         self.options = Options.from_keywords(
             **{"model_name": args.model.stem, **defaults, **steering, **translated(args)}
         )
@@ -51,10 +58,18 @@ class Job:
         """Shows the progress, and prints the warnings."""
         with self.console.progress("Compiling") as begin:
             begin("loading the model")
-            compilation = compile_model(self.source, self.options, begin, self.console.show, lists_plans)
+            selftest = selftest_for(self.source, self.options, begin)
+            compilation = compile_model(self.source, self.options, begin, self.console.show, lists_plans, selftest)
         for warning in grouped_warnings(compilation.report.warnings):
             self.console.warn(warning)
         return compilation
+
+    @contextmanager
+    def connected(self, compilation: Compilation) -> Iterator[ConnectedBoard]:
+        """The board of --board, which has shown that it holds this build."""
+        assert self.board is not None
+        with closing(SerialLink(self.board, self.args.baud, self.console.warn)) as link:
+            yield ConnectedBoard(compilation.program, compilation.target, link)
 
     def trial(
         self, subject: Candidate, runtime: str = "onnxruntime", inputs_only: bool = False, is_thorough: bool = True

@@ -1,59 +1,87 @@
-"""The page of `emx-cgen report --html`. In its picture, steps run from left to right and addresses upwards."""
+"""The page of `emx-cgen report --html`. In its pictures, steps run from left to right and addresses upwards.
+
+Widths are shares of the picture's, so that it fits any screen while its letters keep their size.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import jinja2
 
-from emx_cgen.report import PlacedBuffer, Report
+from emx_cgen.memory.regions import MemoryRegion
+from emx_cgen.report import Layer, PlacedBuffer, Report
 
-_WIDTH, _HEIGHT = 960, 380  # the size of the picture's plot
-_LETTER_WIDTH = 6.5
-_PEAK_LABEL_MARGIN = 70  # keeps the centred label inside the picture
+_HEIGHT = 340
+_SCREENS = {"wide": 880, "narrow": 270}  # the least width of a picture on each
+_LETTER_WIDTH, _STEP_MARK_WIDTH = 6.8, 30
 
 
 def render_page(
-    title: str, report: Report, totals: list[tuple[str, str, str]], columns: Sequence[str], rows: list[list[str]]
+    title: str,
+    report: Report,
+    totals: list[tuple[str, str, str]],
+    columns: Sequence[str],
+    rows: list[list[str]],
+    advice: str = "",
 ) -> str:
     """`rows` holds the text of each layer under `columns`. Low boxes are drawn last, as a high one may overlap them."""
     steps = max([*(layer.step for layer in report.layers), *(b.last_step for b in report.buffers)], default=0) + 1
-    top = max((buffer.offset + buffer.bytes for buffer in report.buffers), default=0) or 1
-    across, up = _WIDTH / steps, _HEIGHT / top
-    most_live = max((layer.ram_bytes or 0 for layer in report.layers), default=0)
-    buffers = sorted(report.buffers, key=lambda buffer: (buffer.first_step, buffer.offset)) if most_live else []
+    peak = report.peak if report.peak and report.peak.ram_bytes else None
+    regions: list[MemoryRegion | None] = [region for region in report.regions if region.used]
     environment = jinja2.Environment(loader=jinja2.PackageLoader("emx_cgen.cli", "templates"), autoescape=True)
-    environment.filters["commas"] = "{:,}".format
+    environment.filters |= {"commas": "{:,}".format, "percent": "{:.3%}".format}
     return environment.get_template("report.html").render(
         title=title,
+        advice=advice,
         totals=totals,
         columns=columns,
-        rows=[(row, layer, 0 < most_live == layer.ram_bytes) for row, layer in zip(rows, report.layers)],
-        boxes=[{**_box(buffer, across, up), "number": n} for n, buffer in enumerate(buffers, 1)],
-        peak=_peak(report, most_live, across, up) if buffers else None,
-        width=_WIDTH,
+        rows=[(row, layer, peak and peak.ram_bytes == layer.ram_bytes) for row, layer in zip(rows, report.layers)],
+        pictures=[_picture(report, region, steps, peak) for region in regions or [None]] if peak else [],
+        peak=peak and _peak(report, peak, steps),
         height=_HEIGHT,
-        step_marks=[((step + 0.5) * across, step) for step in range(0, steps, steps // 32 + 1)],
-        byte_marks=[(_HEIGHT * (1 - quarter / 4), f"{top * quarter // 4:,}") for quarter in range(5)],
+        step_marks=[
+            (screen, (step + 0.5) / steps, step)
+            for screen, width in _SCREENS.items()
+            for step in range(0, steps, steps * _STEP_MARK_WIDTH // width + 1)
+        ],
     )
 
 
-def _box(buffer: PlacedBuffer, across: float, up: float) -> dict[str, Any]:
-    width, height = (buffer.last_step - buffer.first_step + 1) * across, buffer.bytes * up
-    labels = (label for label in (buffer.type, f"{buffer.bytes:,}") if len(label) * _LETTER_WIDTH < width - 4)
-    place = {"x": buffer.first_step * across, "y": _HEIGHT - buffer.offset * up - height}
-    label = next(labels, "") if height >= 14 else ""
-    return {**place, "width": width, "height": height, "label": label, "buffer": buffer}
-
-
-def _peak(report: Report, most_live: int, across: float, up: float) -> dict[str, Any]:
-    layers = [layer for layer in report.layers if layer.ram_bytes == most_live]
-    middle = (layers[0].step + 0.5) * across
+def _picture(report: Report, region: MemoryRegion | None, steps: int, peak: Layer) -> dict[str, Any]:
+    numbered = [(n, buffer) for n, buffer in enumerate(report.buffers, 1) if buffer.region == (region and region.name)]
+    numbered.sort(key=lambda entry: (entry[1].first_step, entry[1].offset))
+    top = max(buffer.offset + buffer.bytes for _, buffer in numbered)
     return {
-        "bytes": most_live,
-        "first": layers[0],
-        "shared": sum(b.bytes for b in report.buffers if b.first_step <= layers[0].step <= b.last_step) - most_live,
-        "bands": [layer.step * across for layer in layers],
-        "band_width": across,
-        "y": max(0.0, _HEIGHT - most_live * up),
-        "label_x": min(max(middle, _PEAK_LABEL_MARGIN), _WIDTH - _PEAK_LABEL_MARGIN),
+        "region": region,
+        "boxes": [{**_box(buffer, steps, _HEIGHT / top), "number": n} for n, buffer in numbered],
+        "byte_marks": [(_HEIGHT * (1 - quarter / 4), _short(top * quarter // 4)) for quarter in range(5)],
+        "peak_y": max(0.0, _HEIGHT * (1 - (peak.ram_bytes or 0) / top)),
+    }
+
+
+def _short(count: int) -> str:
+    return f"{count:,}" if count < 10**6 else f"{count / 10**6:.1f} M"
+
+
+def _box(buffer: PlacedBuffer, steps: int, up: float) -> dict[str, Any]:
+    share, height = (buffer.last_step - buffer.first_step + 1) / steps, buffer.bytes * up
+    texts = (buffer.type, f"{buffer.bytes:,}") if height >= 14 else ()
+    labels = {
+        screen: next((text for text in texts if len(text) * _LETTER_WIDTH < share * width - 4), "")
+        for screen, width in _SCREENS.items()
+    }
+    place = {"x": buffer.first_step / steps, "y": _HEIGHT - buffer.offset * up - height}
+    return {**place, "width": share, "height": height, "labels": labels, "buffer": buffer}
+
+
+def _peak(report: Report, first: Layer, steps: int) -> dict[str, Any]:
+    live, is_left = first.ram_bytes or 0, first.step < steps / 2
+    return {
+        "bytes": live,
+        "first": first,
+        "shared": sum(b.bytes for b in report.buffers if b.first_step <= first.step <= b.last_step) - live,
+        "bands": [layer.step / steps for layer in report.layers if layer.ram_bytes == live],
+        "band_width": 1 / steps,
+        "label_x": (first.step + (not is_left)) / steps,
+        "anchor": "start" if is_left else "end",
     }

@@ -19,6 +19,8 @@ def run(args: argparse.Namespace) -> int:
     kind, folder = find_kind(args.kind), args.folder
     if folder.exists() and not folder.is_dir():
         raise OptionError(f"{folder} is not a folder", "name another DIR")
+    if args.kind != "cmake" and (args.emit_selftest or args.emit_board_runner or args.emit_data_file):
+        raise OptionError(f"--for {args.kind} takes none of the --emit flags", "drop them, or package --for cmake")
     job = Job(args, **kind.defaults)
     console, compilation = job.console, job.compile()
     files = {**kind.files(compilation), **kind.built(compilation, job.build)}

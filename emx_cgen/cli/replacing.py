@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from emx_cgen.codegen.linked_weights import ARRAYS_SUFFIX, BINARY_SUFFIX
-from emx_cgen.codegen.program import DATA_FILE_MARK
+from emx_cgen.codegen.program import BOARD_SUFFIX, DATA_FILE_MARK
 from emx_cgen.codegen.weights import HEADER_BYTES, MAGIC
 from emx_cgen.errors import OptionError
 
@@ -40,6 +40,8 @@ def earlier_companions(output: Path, name: str) -> list[Path]:
         weights: _reads(output, weights) and not _other_readers(weights, output),
         data: _opening(data).startswith(DATA_FILE_MARK.strip().encode()),
         (arrays := output.with_name(output.stem + ARRAYS_SUFFIX)): _has_banner(arrays),
+        (board := output.with_name(output.stem + BOARD_SUFFIX)): _has_banner(board)
+        and not board.with_suffix(".h").exists(),
     }
     for linked in (source.with_name(source.name + BINARY_SUFFIX) for source in (output, data)):
         is_own[linked] = _opening(linked).startswith(_WEIGHT_MARK)

@@ -40,7 +40,7 @@ class Module:
 
     def place(self, target: Target, options: Options) -> None:
         self.signature = describe_signature(self.graph, options)
-        self.memory = plan_memory(self.graph, self.signature.element_bytes, target.alignment)
+        self.memory = plan_memory(self.graph, self.signature.element_bytes, target.alignment, options.regions)
 
     def format(self) -> str:
         if self.functions or self.entry:

@@ -9,10 +9,14 @@ from dataclasses import dataclass
 
 from emx_cgen.codegen.code_size import program_bytes
 from emx_cgen.codegen.helpers import FLOAT_TYPES, HelperCode, Helpers, definitions_in
+from emx_cgen.codegen.interface.board_runner import layer_hook_call
 from emx_cgen.codegen.interface.entry_points import EntryPoints, buffers_used
 from emx_cgen.codegen.interface.header import header_source
 from emx_cgen.codegen.interface.loader import loader_source
 from emx_cgen.codegen.interface.older_abi import OlderAbi
+from emx_cgen.codegen.interface.proofs import Proofs
+from emx_cgen.codegen.interface.regions import region_definitions
+from emx_cgen.codegen.interface.selftest import Selftest
 from emx_cgen.codegen.interface.signature import Signature
 from emx_cgen.codegen.interface.testbench import testbench_source
 from emx_cgen.codegen.interface.updates import port_functions, port_tables
@@ -21,6 +25,7 @@ from emx_cgen.codegen.linked_weights import BINARY_SUFFIX, LinkedWeights, are_li
 from emx_cgen.codegen.lowering.small_ints import fits_small_ints
 from emx_cgen.codegen.module import Module
 from emx_cgen.codegen.printing.assumptions import assumption_tests
+from emx_cgen.codegen.printing.cpu_tests import cpu_tests
 from emx_cgen.codegen.printing.expressions import Uses
 from emx_cgen.codegen.printing.feature_note import feature_note
 from emx_cgen.codegen.printing.float_rules import ieee_guards
@@ -41,12 +46,14 @@ from emx_cgen.ir.graph import Graph, Node
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.tensor import Storage
 from emx_cgen.limits import SMALL_INT_LIMIT
+from emx_cgen.loops.pacing import HOOK
 from emx_cgen.memory.workspace import MemoryPlan
 from emx_cgen.options import Options
 from emx_cgen.targets import Target
 from emx_cgen.version import VERSION
 
 DATA_FILE_MARK = "/* The constants of a model, written by emx-cgen. Build this with its other C file. */\n"
+BOARD_SUFFIX = "_board.c"
 _UNDECLARED = "of a kernel"  # stands for the C that kernels bring without declarations, which is always included
 _LAYER_HOOKS = ("EMX_BEFORE_LAYER", "EMX_AFTER_LAYER")
 
@@ -70,6 +77,9 @@ class Program:
     traces_layers: bool
     # What must lie beside the C if it is built as model.c and model_data.c. `files` has these under other names.
     companions: dict[str, str | bytes]
+    has_floats: bool
+    code_digest: bytes  # of the C that computes, without its weights
+    weights_crc: int  # what NAME_weights_crc gives, if the C has it
 
     def without_banner(self, text: str) -> str:
         """A file's text for the build cache, where models that give the same code share an entry. Lines keep their
@@ -92,11 +102,12 @@ def emit_program(
     numerics: Numerics,
     model_sha256: str,
     levels: Sequence[Module] = (),
+    selftest: Selftest | None = None,
 ) -> Program:
     """Where the target has levels, `module` is the first of them and `levels` are the others."""
-    signature, plan, uses, own = module.signature, module.memory, Uses(), _own_helpers(module, target)
+    signature, plan, uses, own = module.signature, module.memory, Uses(), _own_helpers(module, target, options)
     for level in levels:
-        own |= _own_helpers(level, target)
+        own |= _own_helpers(level, target, options)
     if levels:
         uses.add("EMX_HAS_LEVELS")
     prefix, stem = signature.macro_prefix, options.file_stem or signature.name
@@ -110,21 +121,32 @@ def emit_program(
     ports = port_tables(signature) if options.updatable else []
     initial = signature.state.initial if signature.state and options.updatable else {}
     tables = {tensor: constant(value, tensor.dtype) for tensor, value in initial.items()}
-    weights = Weights([*constants, *ports, *tables.values()], namer, signature, target, options)
+    constants += [*ports, *tables.values()]
+    weights = Weights([*constants, *(selftest.tensors if selftest else ())], namer, signature, target, options)
+    workspace = plan.workspace_bytes(target.alignment) if plan.is_static else None
+    proofs = Proofs(signature, options, workspace, len(plan.steps), weights, constants, selftest)
     linked = (
         LinkedWeights(weights, namer, signature.name, stem, target) if are_linked(weights, target, options) else None
     )
     entry = EntryPoints(module, namer, target, abi, uses)
     layer_texts = [layer.text(options.updatable) for layer in layers]
     sizes = [entry.dim_test(), entry.size(), entry.elements(), port_functions(signature, weights, ports)]
+    sizes.append(region_definitions(plan, prefix, target))
     callees = {function: layer.name for layer in layers for function in layer.functions}
-    run, step_starts = entry.run(callees, weights, numerics, options.trace_layers)
+    run, step_starts = entry.run(callees, weights, numerics, options.trace_layers or options.emit_board_runner)
     steps = [(line, plan.steps[step]) for line, step in step_starts]
     if levels:
         run, steps = Levels(levels, target, options, numerics, namer, uses, own).run(module, run, steps, weights)
     last = [run, entry.shaped({tensor: weights.pointer(table) for tensor, table in tables.items()})]
+    computing = Helpers([*uses, _UNDECLARED], own)
+    is_random = "EMX_SEED" in computing.names
+    code_digest = _code_digest(signature, [computing.source, *layer_texts, *sizes, *last])
     if options.updatable:
-        weights.seal(_code_digest(signature, [Helpers([*uses, _UNDECLARED], own).source, *layer_texts, *sizes, *last]))
+        weights.seal(code_digest)
+    last += proofs.sources(code_digest, is_random)
+    uses.add(
+        *(tensor.dtype.c_type for tensor in (selftest.tensors if selftest else ())), *[HOOK] * bool(options.watchdog)
+    )
     first = [*layer_texts, loader_source(signature, weights, target), *sizes]
     if options.emit_testbench and not options.testbench_file:
         last.append(testbench_source(signature, abi, options.testbench_output_format, uses))
@@ -132,24 +154,28 @@ def emit_program(
     helpers = Helpers([*uses, _UNDECLARED], own)
     if numerics.reproducible:
         helpers.require_exact()
-    workspace = plan.workspace_bytes(target.alignment) if plan.is_static else None
     banner = _banner(module.graph, signature, target, options, model_sha256) + "\n"
-    is_random, has_floats = "EMX_SEED" in helpers.names, not FLOAT_TYPES.isdisjoint(helpers.names)
-    header = wrapped(header_source(signature, workspace, weights.file_bytes, is_random, target, shaped))
-    is_small = _has_small_memory(signature, workspace, weights) and _suits_small_ints(module, helpers)
+    has_floats, extras = not FLOAT_TYPES.isdisjoint(helpers.names), proofs.declarations()
+    header = wrapped(
+        header_source(signature, workspace, weights.file_bytes, is_random, target, shaped, bool(plan.regions), extras)
+    )
+    is_small = _has_small_memory(signature, plan, workspace, weights) and _suits_small_ints(module, helpers)
+    is_small = is_small and not extras
     # <float.h> comes only with floats, so that a search of integer-only C for "float" finds nothing.
     includes = "".join(f"#include <{name}.h>\n" for name in ["float"] * has_floats + ["limits", "math", "string"])
     # The header is repeated in each C file, so that it builds alone wherever it is copied.
     opening = [banner, includes, "\n", header, "\n"]
     assumed = [assumption_tests(helpers.names, is_small), linked.section_test if linked else "", _section_macro(prefix)]
-    note = feature_note(target, prefix) if helpers.has_vectors else ""
+    note = cpu_tests(helpers.names, target) + (feature_note(target, prefix) if helpers.has_vectors else "")
     before, after = map(wrapped, ieee_guards(signature.name, numerics)) if has_floats else ("", "")
     declared = [weights.refusal(), (linked or weights).declarations(), "\n"]
     linkage = "" if options.emit_data_file else "static "
     defined = linked.definitions() if linked else weights.definitions(linkage)
     definitions = declared if options.emit_data_file else defined
     code = [wrapped(text) for text in (helpers.source, "\n".join([*filter(None, first), ""]), "\n".join(last))]
-    main = _joined(opening, assumed, [note, before, code[0], "\n"], definitions, [*code[1:], after])
+    main = _joined(
+        opening, assumed, [_code_section(prefix), note, before, code[0], "\n"], definitions, [*code[1:], after]
+    )
 
     files: dict[str, str | bytes] = {f"{stem}.c": main, f"{stem}.h": banner + header}
     if options.emit_data_file:
@@ -162,6 +188,8 @@ def emit_program(
         arrays = _joined([banner], linked.arrays(linkage))
         files |= {stem + ending: linked.binary, linked.arrays_name: arrays}
         companions = {f"model{ending}": linked.binary, linked.arrays_name: arrays}
+    if board := proofs.board_source(code_digest, is_random):
+        files[stem + BOARD_SUFFIX] = _joined(opening, [wrapped(board)])
     if options.testbench_file:
         if options.testbench_file in (*files, f"{signature.name}.bin"):
             raise OptionError(
@@ -192,6 +220,9 @@ def emit_program(
         uses_strings=STRING.c_type in helpers.names,
         traces_layers=_LAYER_HOOKS[0] in helpers.names,
         companions=companions,
+        has_floats=has_floats,
+        code_digest=code_digest,
+        weights_crc=proofs.weights_crc,
     )
 
 
@@ -200,14 +231,19 @@ def _code_digest(signature: Signature, texts: Iterable[str]) -> bytes:
     return hashlib.sha256(repr([[p.tensor for p in signature.parameters], *texts]).encode()).digest()
 
 
-def _own_helpers(module: Module, target: Target) -> dict[str, HelperCode]:
+def _own_helpers(module: Module, target: Target, options: Options) -> dict[str, HelperCode]:
     """The helpers that are not in c/, because they depend on the model or come with one of its kernels."""
     name = module.signature.name
+    hooks = {
+        hook: layer_hook_call(name, has_ended) if options.emit_board_runner else "((void)0)"
+        for hook, has_ended in zip(_LAYER_HOOKS, (False, True))
+    }
     macros = {
         "EMX_STRING_CAPACITY": f"#define EMX_STRING_CAPACITY {module.signature.string_capacity}\n",
         "EMX_HAS_LEVELS": "#define EMX_HAS_LEVELS /* parts of this file use FMA, whatever the flags say */\n",
         "EMX_SEED": f"uint64_t {name}_seed = 0u;\n#define EMX_SEED {name}_seed\n",
-        **{hook: f"#ifndef {hook}\n#define {hook}(step) ((void)0)\n#endif\n" for hook in _LAYER_HOOKS},
+        **{hook: f"#ifndef {hook}\n#define {hook}(step) {call}\n#endif\n" for hook, call in hooks.items()},
+        HOOK: f"#ifndef {HOOK}\n#define {HOOK}() ((void)0)\n#endif\n",
     }
     own = workarounds_for(target) | {macro: HelperCode(text, suits_small_ints=True) for macro, text in macros.items()}
     for source in module.graph.helpers:
@@ -224,10 +260,10 @@ def _suits_small_ints(module: Module, helpers: Helpers) -> bool:
     return all(d.suits_small_ints for d in helpers.definitions.values()) and all(map(fits_small_ints, bodies))
 
 
-def _has_small_memory(signature: Signature, workspace: int | None, weights: Weights) -> bool:
+def _has_small_memory(signature: Signature, plan: MemoryPlan, workspace: int | None, weights: Weights) -> bool:
     sizes = [as_expr(p.capacity).hi * signature.element_bytes(p.tensor.dtype) for p in signature.parameters]
     sizes += [signature.state.size] if signature.state else []
-    return workspace is not None and max(workspace, weights.file_bytes, *sizes) <= SMALL_INT_LIMIT
+    return workspace is not None and max(workspace, plan.peak, weights.file_bytes, *sizes) <= SMALL_INT_LIMIT
 
 
 def _joined(*parts: Iterable[str]) -> str:
@@ -258,3 +294,8 @@ def _banner(graph: Graph, signature: Signature, target: Target, options: Options
 def _section_macro(prefix: str) -> str:
     about = '/* Define this as __attribute__((section("..."))) to place the weights. */'
     return f"{about}\n#ifndef {prefix}_WEIGHTS_SECTION\n#define {prefix}_WEIGHTS_SECTION\n#endif\n\n"
+
+
+def _code_section(prefix: str) -> str:
+    about = "/* Define this in the same way to place the layers and their inner loops. */"
+    return f"{about}\n#ifdef {prefix}_CODE_SECTION\n#define EMX_CODE {prefix}_CODE_SECTION\n#endif\n\n"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -13,6 +13,7 @@ from emx_cgen.ir.scalar import maximum
 from emx_cgen.ir.tensor import Tensor
 
 _MOST_ATTEMPTS, _MOST_COMPARISONS = 500, 300_000  # these bound the search for a better plan
+_MOST_MOVED = 300  # buffers that are placed anew to make room for one more
 # The pairs of live buffers that any model may have, and how many more for each buffer.
 _MOST_PAIRS, _MOST_PAIRS_EACH = 20_000, 50
 
@@ -26,6 +27,7 @@ class Buffer:
     start: Extent = 0  # in bytes, as `size`
     span: int = 0  # the size as a number, for typical dims
     offset: int = 0  # the start as a number, for typical dims
+    region: int = 0  # the --memory in which `start` and `offset` count
     leads: dict[Buffer, int] = field(default_factory=dict)  # those it may overlap, and by how much it starts earlier
 
     def room_below(self, upper: Buffer) -> int:
@@ -42,6 +44,13 @@ class Buffer:
 
 
 Neighbours = dict[Buffer, list[Buffer]]
+_ORDERS: list[Callable[[Buffer], tuple[int, ...]]] = [
+    lambda buffer: (-buffer.span, buffer.first),
+    lambda buffer: (-buffer.span, -buffer.first),
+    lambda buffer: (-buffer.span * (buffer.last - buffer.first + 1), buffer.first),
+    lambda buffer: (buffer.first, -buffer.span),
+    lambda buffer: (-buffer.last, -buffer.span),
+]
 
 
 def place(buffers: list[Buffer], lower_bound: int) -> Extent:
@@ -70,6 +79,21 @@ def place(buffers: list[Buffer], lower_bound: int) -> Extent:
     for buffer in ordered:
         buffer.start = top_of(under[buffer])
     return top_of(ordered)
+
+
+def place_within(placed: list[Buffer], new: Buffer, capacity: int) -> bool:
+    """Adds a buffer to others, and moves those only if it must. If that fails, all stay where they were."""
+    buffers = [*placed, new]
+    before = [buffer.offset for buffer in buffers]
+    _put_in_first_gap(new, (other for other in placed if other.first <= new.last and new.first <= other.last))
+    if new.end <= capacity:
+        return True
+    neighbours = _neighbours(buffers) if new.span <= capacity and len(buffers) <= _MOST_MOVED else None
+    if neighbours and any(_place(sorted(buffers, key=order), neighbours) <= capacity for order in _ORDERS):
+        return True
+    for buffer, offset in zip(buffers, before):
+        buffer.offset = offset
+    return False
 
 
 def _highest(ends: list[Extent]) -> Extent:
@@ -124,19 +148,12 @@ def _neighbours(buffers: list[Buffer]) -> Neighbours | None:
 
 def _place_best(buffers: list[Buffer], neighbours: Neighbours, lower_bound: int) -> int:
     """Largest first nearly always meets the lower bound. The other orders are for when it does not."""
-    orders: list[Callable[[Buffer], tuple[int, ...]]] = [
-        lambda buffer: (-buffer.span, buffer.first),
-        lambda buffer: (-buffer.span, -buffer.first),
-        lambda buffer: (-buffer.span * (buffer.last - buffer.first + 1), buffer.first),
-        lambda buffer: (buffer.first, -buffer.span),
-        lambda buffer: (-buffer.last, -buffer.span),
-    ]
     peaks = []
-    for order in orders:
+    for order in _ORDERS:
         peaks.append(_place(sorted(buffers, key=order), neighbours))
         if peaks[-1] == lower_bound:
             return lower_bound
-    return _place(_improved(sorted(buffers, key=orders[peaks.index(min(peaks))]), neighbours, lower_bound), neighbours)
+    return _place(_improved(sorted(buffers, key=_ORDERS[peaks.index(min(peaks))]), neighbours, lower_bound), neighbours)
 
 
 def _improved(ordered: list[Buffer], neighbours: Neighbours, lower_bound: int) -> list[Buffer]:
@@ -159,15 +176,15 @@ def _place(ordered: list[Buffer], neighbours: Neighbours) -> int:
     """Puts each buffer into the first gap among its neighbours, and returns the peak."""
     placed: set[Buffer] = set()
     for buffer in ordered:
-        buffer.offset = 0
-        barred = [
-            (other.offset - buffer.room_below(other), other.offset + other.room_below(buffer))
-            for other in neighbours[buffer]
-            if other in placed
-        ]
-        for after, before in sorted(barred):
-            if after >= buffer.offset:
-                break
-            buffer.offset = max(buffer.offset, before)
+        _put_in_first_gap(buffer, (other for other in neighbours[buffer] if other in placed))
         placed.add(buffer)
     return max((buffer.end for buffer in ordered), default=0)
+
+
+def _put_in_first_gap(buffer: Buffer, others: Iterable[Buffer]) -> None:
+    buffer.offset = 0
+    barred = [(other.offset - buffer.room_below(other), other.offset + other.room_below(buffer)) for other in others]
+    for after, before in sorted(barred):
+        if after >= buffer.offset:
+            break
+        buffer.offset = max(buffer.offset, before)

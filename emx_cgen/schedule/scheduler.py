@@ -46,6 +46,7 @@ class Scheduler:
     most_bytes: int | None = None  # as `Choice.bytes`
     lists_plans: bool = False
     chosen: Choice | None = None
+    fastest: Choice | None = None
     plans: list[Choice] = field(default_factory=list)  # fastest first, and each smaller than the one before
 
     def run(self, graph: Graph) -> None:
@@ -58,6 +59,7 @@ class Scheduler:
             graph.nodes[:] = search.nodes
         if not (wants_less or self.lists_plans) or not (fastest := search.placed(list(graph.nodes))):
             return
+        self.fastest = fastest
         found, cheapest_first = [fastest], search.covers()
         if self.most_bytes is not None:
             found += _until_one_fits(search, cheapest_first, self.most_bytes)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import onnx
 
@@ -13,9 +13,14 @@ from emx_cgen.frontend.merged_decoders import stand_ins
 from emx_cgen.frontend.state_pairs import state_pairs
 from emx_cgen.options import Options
 from emx_cgen.protos import fed_inputs
-from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.state_bytes import state_arrays, state_bytes
 from emx_cgen.verification.references import Run, Values
+
+
+class Runner(Protocol):
+    """Built C, here or on a board."""
+
+    def step(self, inputs: Sequence[Any], state: bytes) -> tuple[list[Any], bytes]: ...
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ class Wiring:
             yield feeds, results
 
     def play_c(
-        self, executable: Executable, compilation: Compilation, calls: Iterable[ModelCall], with_state: bool = False
+        self, executable: Runner, compilation: Compilation, calls: Iterable[ModelCall], with_state: bool = False
     ) -> Iterator[tuple[bytes, Values]]:
         """The state before each call of the C, and its results. Those hold the next state if asked."""
         signature, big_endian = compilation.program.signature, compilation.target.big_endian

@@ -20,9 +20,8 @@ from emx_cgen.ir.evaluate import evaluate_extent
 from emx_cgen.ir.expr import Var
 from emx_cgen.options import Options
 from emx_cgen.protos import fed_inputs, listed
-from emx_cgen.runner.executable import Executable
 from emx_cgen.runner.marshal import Exchange
-from emx_cgen.verification.calls import ModelCall, Wiring
+from emx_cgen.verification.calls import ModelCall, Runner, Wiring
 from emx_cgen.verification.data_sets import load_samples
 from emx_cgen.verification.references import Run, Values, first_line, reference_form, references
 from emx_cgen.verification.rounding import varying_names
@@ -66,7 +65,7 @@ class Trial:
 class Candidate:
     """A model, in the reference's form and as built C."""
 
-    def __init__(self, source: Model, options: Options, compilation: Compilation, executable: Executable) -> None:
+    def __init__(self, source: Model, options: Options, compilation: Compilation, executable: Runner) -> None:
         self.source, self.options, self.compilation, self.executable = source, options, compilation, executable
         self.model = with_selected_outputs(with_input_values(source, options), options)
         self.proto = reference_form(self.model)

@@ -69,8 +69,11 @@ class NodeAccuracy:
 
 def builder_for(options: Options, build: BuildOptions) -> Builder:
     """Builds a model of layers as `options` build the whole. It has other ports, and needs more memory."""
-    ports = dict.fromkeys(("input_dims", "untie_dims", "states", "initial_states", "input_values", "outputs"), ())
+    ports = dict.fromkeys(
+        ("input_dims", "untie_dims", "states", "initial_states", "input_values", "outputs", "memory"), ()
+    )
     whole: dict[str, Any] = {**ports, **dict.fromkeys(("profile", "max_ram", "max_flash")), "print_ir": ()}
+    whole["emit_board_runner"] = False
 
     def built(model: onnx.ModelProto) -> Callable[[list[Any]], list[Any]]:
         nodes = all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])

@@ -8,6 +8,11 @@
 #define EMX_UNROLL
 #endif
 
+//: EMX_CODE int16:
+#ifndef EMX_CODE
+#define EMX_CODE
+#endif
+
 //: EMX_NO_UNROLL int16:
 #if defined(__clang__) || (defined(__GNUC__) && (__GNUC__ >= 8))
 #define EMX_NO_UNROLL _Pragma("GCC unroll 1")

@@ -1,14 +1,14 @@
 /* The inner loops of the integer kernels for microcontrollers, in plain C. kernels/mcu.py describes the layouts. */
 
-//: EMX_SHARED int16:
+//: EMX_SHARED int16: EMX_CODE
 /* One copy serves all layers. GCC's early scheduling and unrolling would push the sums out of their registers. */
 #if defined(__clang__) || (defined(__GNUC__) && (__GNUC__ < 8))
-#define EMX_SHARED static __attribute__((noinline))
+#define EMX_SHARED EMX_CODE static __attribute__((noinline))
 #elif defined(__GNUC__)
-#define EMX_SHARED \
+#define EMX_SHARED EMX_CODE \
     static __attribute__((noipa, optimize("O2", "no-schedule-insns", "no-tree-ter", "no-tree-vectorize")))
 #else
-#define EMX_SHARED static
+#define EMX_SHARED EMX_CODE static
 #endif
 
 //: EMX_EXPANDED int16:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from emx_cgen.codegen.interface.older_abi import OlderAbi
+from emx_cgen.codegen.interface.regions import UNGUARDED, guarded_entry, region_name
 from emx_cgen.codegen.interface.shaped import ShapedEntry
 from emx_cgen.codegen.interface.signature import Parameter
 from emx_cgen.codegen.interface.state import state_functions
@@ -142,14 +143,16 @@ class EntryPoints:
                 lines.append(f"{pointer}const {weight.name} = ({pointer})&{self._name}_weights[{weight.offset}];")
 
         layout: list[st.Statement] = []
-        arena = Tensor(INT32, (1,))
-        names[arena] = "arena"
+        memories = [f"{region_name(region)}.bytes" for region in self._plan.regions] or ["arena"]
+        arenas = [Tensor(INT32, (1,)) for _ in memories]
+        names.update(zip(arenas, memories))
         for buffer in (buffer for buffer in self._plan.buffers if buffer.tensor in used):
-            start = Address.of(arena, (as_expr(buffer.start),))
+            start = Address.of(arenas[buffer.region], (as_expr(buffer.start),))
             used[buffer.tensor].name = "t" if signature.is_updatable else short_name(buffer.tensor.name) or "scratch"
             layout.append(DeclarePointer(used[buffer.tensor], start, _size_and_lifetime(buffer)))
         if layout:
             layout.insert(0, st.Comment("The workspace. Buffers may overlap if no step needs both."))
+        if layout and not self._plan.regions:
             mask = self._alignment - 1
             lines.append("unsigned char *const base = workspace;")
             lines.append(f"unsigned char *const arena = &base[(0u - (uintptr_t)base) & {mask}u];")
@@ -172,8 +175,9 @@ class EntryPoints:
         printed = printer.block([*flatten_expressions(layout), *body])
         self._uses.add(*(root.dtype.c_type for root in used))
         lines += [""] * bool(layout)
-        head = signature.function_head("")
+        head = signature.function_head("", UNGUARDED if self._plan.regions else "")
         text = function_text(head, [*indented(lines), *printed, f"{INDENT}return {self._prefix}_OK;"])
+        text += f"\n{guarded_entry(signature, self._target)}" if self._plan.regions else ""
         return text, [(len(head) + 1 + len(lines) + line, step) for line, step in printer.step_starts]
 
     def size(self) -> str:
@@ -198,12 +202,15 @@ class EntryPoints:
         if abi:
             before, adapted = abi.call(self._extent_text())
             checks = self._dim_checks() if abi.computed_extents() else []
-            entry = ShapedEntry(abi.signature, self._target, [*checks, *before], adapted, abi.copies_outputs)
+            entry = ShapedEntry(
+                abi.signature, self._target, [*checks, *before], adapted, abi.copies_outputs and not self._plan.regions
+            )
         else:
             entry = ShapedEntry(signature, self._target, [], call)
         if self._plan.is_static:
             c_types = {buffer.tensor.dtype.c_type for buffer in self._plan.buffers}
             self._uses.add(*sorted(c_types))
+            c_types = set() if self._plan.regions else c_types
             lines = entry.with_fixed_workspace(self._plan.workspace_bytes(self._alignment), c_types)
         else:
             lines = entry.with_fitted_workspace(dims)

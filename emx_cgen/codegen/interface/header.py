@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from emx_cgen.codegen.interface.externs import extern_prototypes
 from emx_cgen.codegen.interface.header_extents import choice_macros
 from emx_cgen.codegen.interface.sharing import IS_UNIX
@@ -31,14 +33,20 @@ def header_source(
     is_random: bool,
     target: Target,
     shaped: Signature,
+    has_regions: bool = False,
+    extras: Sequence[list[str]] = (),
 ) -> str:
-    """`shaped` has the parameters of NAME, which --abi may change."""
+    """`shaped` has the parameters of NAME, which --abi may change. `extras` are further declarations."""
     name, prefix = signature.name, signature.macro_prefix
     positions = {parameter.tensor: position for position, parameter in enumerate(signature.parameters)}
     state = signature.state
     returning = f"{signature.function} returns" if state else f"{name} and {name}_run return"
     extents = [signature.elements_code(parameter) for parameter in signature.parameters]
     extents += [code for parameter in shaped.parameters if not state for code in shaped.array_extents(parameter) or ()]
+    about_workspace = f"Reentrant: each concurrent call needs its own {name}_workspace_bytes bytes, at any address."
+    if has_regions:
+        about_workspace = "The workspace is in static regions, so `workspace` may be NULL. One call runs at a time; "
+        about_workspace += f"another may return {prefix}_BUSY."
     sections = [
         [f"#ifndef {prefix}_EMX_H", f"#define {prefix}_EMX_H"],
         ["#include <stdbool.h>", "#include <stddef.h>", "#include <stdint.h>"],
@@ -49,7 +57,7 @@ def header_source(
         ["#ifdef __cplusplus", 'extern "C" {', "#endif"],
         state_declarations(state, name, prefix) if state else _shaped_entry(shaped, workspace is not None, target),
         [
-            f"/* Reentrant: each concurrent call needs its own {name}_workspace_bytes bytes, at any address. */",
+            *comment_lines(about_workspace),
             *signature.function_head(";"),
             *call_lines(f"size_t {name}_workspace_bytes", signature.dim_declarations() or ["void"], ";"),
         ],
@@ -58,6 +66,7 @@ def header_source(
         _loading(signature, weight_file_bytes),
         port_declarations(signature),
         [_ABOUT_LEVEL, f"int {name}_x86_level(void);"] if target.levels else [],
+        *extras,
         [_ABOUT_SEED, f"extern uint64_t {name}_seed;"] if is_random else [],
         ["#ifdef __cplusplus", "}", "#endif"],
         ["#endif"],

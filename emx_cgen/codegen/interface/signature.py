@@ -25,6 +25,7 @@ _IS_MSVC = "(defined(_MSC_VER) && !defined(__clang__))"
 LACKS_VLA = f"defined(__STDC_NO_VLA__) || {_IS_MSVC}"
 _OWN_SUFFIXES = ["", "_run", "_load", "_bind", "_workspace_bytes", "_weights", "_digest", "_fits", "_seed"]
 _OWN_SUFFIXES += ["_check_weights", "_probe_math", "_unsafe_math", "_scale", "_zero_point"]
+_OWN_SUFFIXES += ["_selftest", "_selftest_in", "_weights_crc", "_code_id", "_layer_hook"]
 _STATE_SUFFIXES = ("_step", "_reset", "_elements", "_extents")
 _OWN_LOCALS = ("workspace", "arena", "base", "status", "workspace_bytes")
 
@@ -76,9 +77,13 @@ class Signature:
         """The parameters of `function` that come before the dims."""
         return ["state", "workspace"] if self.state else ["workspace"]
 
-    def function_head(self, tail: str) -> list[str]:
+    def function_head(self, tail: str, static_name: str = "") -> list[str]:
         memories = (f"void *{name}" for name in self.memories)
-        return call_lines(f"int {self.function}", [*memories, *self.flat_declarations()], tail)
+        return call_lines(
+            f"static int {static_name}" if static_name else f"int {self.function}",
+            [*memories, *self.flat_declarations()],
+            tail,
+        )
 
     @property
     def macro_prefix(self) -> str:

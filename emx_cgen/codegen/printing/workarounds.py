@@ -14,11 +14,11 @@ _ABOUT_LAYERS = (
 )
 _LAYER_ON_HELIUM = """\
 /* GCC's vectors for Helium spill a register tile, which doubles its instructions. */
-#define EMX_LAYER static __attribute__((noinline, optimize("no-tree-vectorize")))
+#define EMX_LAYER EMX_CODE static __attribute__((noinline, optimize("no-tree-vectorize")))
 """
 _LAYER_ON_X86 = """\
 /* This GCC may copy a constant wrongly (its bug 108599), so layers must not see the values of the weights. */
-#define EMX_LAYER static __attribute__((noipa))
+#define EMX_LAYER EMX_CODE static __attribute__((noipa))
 """
 _STRING_ON_X86 = """\
 /* This GCC may copy a constant wrongly (its bug 108599), so the copy must not see the text. */
@@ -42,10 +42,14 @@ def workarounds_for(target: Target) -> dict[str, HelperCode]:
         else {}
     )
     layer |= {miscopies: _LAYER_ON_X86} if may_be_x86 else {}
-    layer["defined(__GNUC__)"] = "#define EMX_LAYER static __attribute__((noinline))\n"
+    layer["defined(__GNUC__)"] = "#define EMX_LAYER EMX_CODE static __attribute__((noinline))\n"
     string = {miscopies: _STRING_ON_X86} if may_be_x86 else {}
     return {
-        "EMX_LAYER": HelperCode(_ABOUT_LAYERS + _first_of(layer, "#define EMX_LAYER static\n"), suits_small_ints=True),
+        "EMX_LAYER": HelperCode(
+            _ABOUT_LAYERS + _first_of(layer, "#define EMX_LAYER EMX_CODE static\n"),
+            ("EMX_CODE",),
+            suits_small_ints=True,
+        ),
         "EMX_STRING": HelperCode(_first_of(string, "#define EMX_STRING(text) ((emx_string){text})\n"), ("emx_string",)),
     }
 

@@ -10,16 +10,19 @@ function(emx_cgen_model name model)
     get_filename_component(model "${model}" ABSOLUTE)
     set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}-generated")
     set(sources "${folder}/${name}.c")
-    foreach(flag_and_file "--emit-data-file;data" "--emit-selftest;selftest" "--emit-board-runner;board")
-        list(GET flag_and_file 0 flag)
-        list(GET flag_and_file 1 suffix)
-        if(flag IN_LIST ARGN)
-            list(APPEND sources "${folder}/${name}_${suffix}.c")
-        endif()
-    endforeach()
+    if("--emit-data-file" IN_LIST ARGN)
+        list(APPEND sources "${folder}/${name}_data.c")
+    endif()
+    if("--emit-board-runner" IN_LIST ARGN)
+        list(APPEND sources "${folder}/${name}_board.c")
+    endif()
+    set(embedding --large-weight-threshold 0)
+    if("--updatable" IN_LIST ARGN)
+        set(embedding "")
+    endif()
     add_custom_command(
         OUTPUT ${sources} "${folder}/${name}.h"
-        COMMAND "${EMX_CGEN}" compile "${model}" "${folder}/${name}.c" --large-weight-threshold 0 ${ARGN}
+        COMMAND "${EMX_CGEN}" compile "${model}" "${folder}/${name}.c" ${embedding} ${ARGN}
         DEPENDS "${model}"
         COMMENT "Compiling ${model} to C"
         VERBATIM)

@@ -94,6 +94,11 @@ bool embedding_loop_check_weights(const void *weights, size_t bytes);
 #define EMBEDDING_LOOP_WEIGHTS_SECTION
 #endif
 
+/* Define this in the same way to place the layers and their inner loops. */
+#ifdef EMBEDDING_LOOP_CODE_SECTION
+#define EMX_CODE EMBEDDING_LOOP_CODE_SECTION
+#endif
+
 /* This file needs IEEE arithmetic, so -ffast-math and its parts are turned off up to its end. */
 #if defined(__clang__)
 #if __FINITE_MATH_ONLY__
@@ -131,17 +136,21 @@ __attribute__((used)) static void embedding_loop_probe_math(float x)
 #error "Build this file without -ffast-math or /fp:fast."
 #endif
 
+#ifndef EMX_CODE
+#define EMX_CODE
+#endif
+
 /* Each layer stays a function of its own: builds are quicker, and a profile or a map file shows it by name. */
 #if defined(__GNUC__) && !defined(__clang__) && defined(__ARM_FEATURE_MVE)
 /* GCC's vectors for Helium spill a register tile, which doubles its instructions. */
-#define EMX_LAYER static __attribute__((noinline, optimize("no-tree-vectorize")))
+#define EMX_LAYER EMX_CODE static __attribute__((noinline, optimize("no-tree-vectorize")))
 #elif defined(__GNUC__) && !defined(__clang__) && defined(__AVX__) && (__GNUC__ == 12) && (__GNUC_MINOR__ < 3)
 /* This GCC may copy a constant wrongly (its bug 108599), so layers must not see the values of the weights. */
-#define EMX_LAYER static __attribute__((noipa))
+#define EMX_LAYER EMX_CODE static __attribute__((noipa))
 #elif defined(__GNUC__)
-#define EMX_LAYER static __attribute__((noinline))
+#define EMX_LAYER EMX_CODE static __attribute__((noinline))
 #else
-#define EMX_LAYER static
+#define EMX_LAYER EMX_CODE static
 #endif
 
 /* Data as an index. No extent reaches the clamp, and sums of clamped values cannot overflow. */

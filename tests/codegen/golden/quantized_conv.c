@@ -93,6 +93,11 @@ bool quantized_conv_check_weights(const void *weights, size_t bytes);
 #define QUANTIZED_CONV_WEIGHTS_SECTION
 #endif
 
+/* Define this in the same way to place the layers and their inner loops. */
+#ifdef QUANTIZED_CONV_CODE_SECTION
+#define EMX_CODE QUANTIZED_CONV_CODE_SECTION
+#endif
+
 #if !defined(QUANTIZED_CONV_ALLOW_SLOW_BUILD) \
     && !(defined(__AVX2__) && defined(__FMA__))
 #pragma message("warning: this model is tuned for AVX2, FMA, and is many times " \
@@ -136,14 +141,18 @@ __attribute__((used)) static void quantized_conv_probe_math(float x)
 #error "Build this file without -ffast-math or /fp:fast."
 #endif
 
+#ifndef EMX_CODE
+#define EMX_CODE
+#endif
+
 /* Each layer stays a function of its own: builds are quicker, and a profile or a map file shows it by name. */
 #if defined(__GNUC__) && !defined(__clang__) && defined(__AVX__) && (__GNUC__ == 12) && (__GNUC_MINOR__ < 3)
 /* This GCC may copy a constant wrongly (its bug 108599), so layers must not see the values of the weights. */
-#define EMX_LAYER static __attribute__((noipa))
+#define EMX_LAYER EMX_CODE static __attribute__((noipa))
 #elif defined(__GNUC__)
-#define EMX_LAYER static __attribute__((noinline))
+#define EMX_LAYER EMX_CODE static __attribute__((noinline))
 #else
-#define EMX_LAYER static
+#define EMX_LAYER EMX_CODE static
 #endif
 
 /* Vectors wider than the machine's are passed only between static functions, so their ABI does not matter. */
