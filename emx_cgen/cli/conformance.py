@@ -18,7 +18,7 @@ from emx_cgen.harness.publishing import matrix, site, summary
 from emx_cgen.harness.publishing.coverage import Coverage
 from emx_cgen.harness.publishing.ledger import Ledger
 from emx_cgen.harness.records import digests, revisions, source, store
-from emx_cgen.harness.records.expectations import Expectations, Subject
+from emx_cgen.harness.records.expectations import Subject
 from emx_cgen.harness.records.revisions import load_folder_or_revision
 from emx_cgen.harness.records.runs import combine_runs, load_run
 from emx_cgen.logs import inert
@@ -28,6 +28,10 @@ _MOST_LISTED = 20
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.action in ("triage", "reduce", "fuzz", "lookup"):
+        from emx_cgen.cli import conformance_findings  # the other commands need not load the generator
+
+        return int(getattr(conformance_findings, args.action)(args, Console.of(args)))
     actions = {
         "diff": _diff,
         "accept": _accept,
@@ -51,15 +55,6 @@ def _print(text: str) -> None:
     sys.stdout.write(inert(text))
 
 
-def _load_existing(folder: Path) -> Expectations:
-    if not (files := store.read_folder(folder)):
-        raise HarnessError(
-            f"no expectations in {folder}",
-            "name their folder with --expectations, or record them: pytest conformance --update-expectations",
-        )
-    return store.parse(files, f"{folder}/")
-
-
 def _diff(args: argparse.Namespace, console: Console) -> int:
     folder = args.expectations
     if args.all_targets and not args.results:
@@ -67,7 +62,7 @@ def _diff(args: argparse.Namespace, console: Console) -> int:
     base = load_folder_or_revision(
         args.base if args.exact else revisions.merge_base(args.base, args.head, folder), folder
     )
-    head = _load_existing(folder) if args.head is None else load_folder_or_revision(args.head, folder)
+    head = store.load_existing(folder) if args.head is None else load_folder_or_revision(args.head, folder)
     result = diff.diff(base, head)
     if args.results:
         is_folder = args.head is None or revisions.is_folder(args.head, folder)
@@ -85,7 +80,7 @@ def _diff(args: argparse.Namespace, console: Console) -> int:
 
 def _accept(args: argparse.Namespace, console: Console) -> int:
     folder = args.expectations
-    _load_existing(folder)
+    store.load_existing(folder)
     name = revisions.merge_base(args.base, None, folder) if args.base else revisions.usual_base(folder)
     if name is None and not args.cases:
         raise HarnessError(
@@ -107,7 +102,7 @@ def _accept(args: argparse.Namespace, console: Console) -> int:
 
 
 def _mark(args: argparse.Namespace, console: Console) -> int:
-    _load_existing(args.expectations)
+    store.load_existing(args.expectations)
     changed: list[Path] = []
     with editing(args.expectations, changed) as expectations:
         main = expectations.main.subject
@@ -148,7 +143,7 @@ def _agree(args: argparse.Namespace, console: Console) -> int:
         raise HarnessError(f"the results for {plain[0]} hold no digests", "run pytest with --reproducible")
     if len({run.subject.backend for run in runs}) > 1:
         raise HarnessError("the results are of several backends", "give those of one backend's targets")
-    bits = {run.subject.target: run.bits() for run in runs} or _load_existing(args.expectations).digests
+    bits = {run.subject.target: run.bits() for run in runs} or store.load_existing(args.expectations).digests
     found = digests.agreement(bits)
     console.result({"targets": sorted(bits), **asdict(found)})
     for name, why in list(found.not_compared.items())[:_MOST_LISTED]:
@@ -188,7 +183,7 @@ def _init(args: argparse.Namespace, console: Console) -> int:
 def _report(args: argparse.Namespace, console: Console) -> int:
     if args.base is not None and not args.check:
         raise HarnessError("--base only tells --check whom to blame", "add --check, or leave --base out")
-    expectations = _load_existing(args.expectations)
+    expectations = store.load_existing(args.expectations)
     path, text = matrix.path_for(args.expectations), matrix.render(expectations)
     stale = not matrix.is_current(path, text)
     coverage = Coverage(Ledger(expectations))

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from emx_cgen.harness.running.settings import backend_option, seconds
+
 _EXAMPLES = {
     "init": """\
   emx-cgen conformance init --backend my_package.backend
@@ -40,7 +42,17 @@ _EXAMPLES = {
     "export": """\
   emx-cgen conformance export cases
   emx-cgen conformance export cases --suite derived --operator Resize""",
+    "triage": """\
+  emx-cgen conformance triage --backend tract --status fail""",
+    "reduce": """\
+  emx-cgen conformance reduce Resize-19-float32-attributes --backend opencv --out resize
+  emx-cgen conformance reduce model.onnx --backend onnxruntime --out small""",
+    "fuzz": """\
+  emx-cgen conformance fuzz --seconds 600 --seed 1 --out found""",
+    "lookup": """\
+  emx-cgen conformance lookup model.onnx""",
 }
+FAMILY_NAMES = ("floats", "quantized", "shapes", "depth", "ml", "integers", "products")
 
 
 def add_conformance(commands: Any, command: Callable[..., argparse.ArgumentParser]) -> None:
@@ -100,8 +112,63 @@ def add_conformance(commands: Any, command: Callable[..., argparse.ArgumentParse
     add("files", metavar="FILE", nargs="+", type=Path, help="written by pytest's --results")
     add = action("agree", "compare the output digests of targets; exit 1 if any differ", _EXAMPLES["agree"])
     add("files", metavar="FILE", nargs="*", type=Path, help="results of --reproducible runs (default: the recorded)")
+    add = action("triage", "group what does not pass by likely cause", _EXAMPLES["triage"])
+    _add_backend(actions.choices["triage"])
+    statuses = ("fail", "unsupported", "error")
+    add("--status", action="append", choices=statuses, help="only the groups with this result (repeatable)")
+    add = action("reduce", "write the smallest case that still fails in the same way", _EXAMPLES["reduce"])
+    add("what", metavar="WHAT", help="a case's name, a case folder or a model")
+    _add_judging(actions.choices["reduce"], "stop after this long, and keep the best so far", 900, 120)
+    add(
+        "--test-data-dir", metavar="DIR", type=Path, help="the model's inputs, as input_0.pb and so on (default: drawn)"
+    )
+    add("--input-dim", metavar="NAME=N", action="append", default=[], type=_extent, help="an extent for drawn inputs")
+    add("--rtol", type=_bound, help="the relative tolerance, in place of the case's or the usual one")
+    add("--atol", type=_bound, help="the absolute tolerance")
+    add = action("fuzz", "draw graphs, and reduce each distinct fault; exit 1 if there is any", _EXAMPLES["fuzz"])
+    _add_judging(actions.choices["fuzz"], "draw no further graph after this long", 60, 30)
+    add("--seed", metavar="S", help="the same seed draws the same graphs (default: a fresh one)")
+    add("--graphs", metavar="N", type=_count, help="also stop after this many")
+    add("--family", action="append", choices=FAMILY_NAMES, help="what to draw (repeatable; default: the first five)")
+    add = action("lookup", "what the expectations say of a model, on each backend and target", _EXAMPLES["lookup"])
+    add("model", metavar="MODEL", type=Path, help="an ONNX file")
+    add("--site", metavar="URL", help="ask a published site, or its folder, in place of the expectations")
     _add_export(command(actions, "export", "write cases as folders in the standard layout", _EXAMPLES["export"]))
     _add_init(command(actions, "init", "write the conftest and the workflows into this repository", _EXAMPLES["init"]))
+
+
+def _add_backend(parser: argparse.ArgumentParser, is_required: bool = False) -> None:
+    backend = parser.add_mutually_exclusive_group(required=is_required).add_argument
+    backend("--backend", metavar="MODULE", help="a module with prepare(), as MODULE or MODULE:CLASS")
+    backend("--backend-command", metavar="CMD", help="a program, run as CMD MODEL INPUT_DIR OUTPUT_DIR")
+    backend("--backend-server", metavar="CMD", help="a program that stays alive, and takes one request after another")
+    parser.add_argument("--target", metavar="T", help="passed to the backend")
+
+
+def _add_judging(parser: argparse.ArgumentParser, ending: str, usual_seconds: int, usual_timeout: int) -> None:
+    add = parser.add_argument
+    add("--out", metavar="DIR", type=Path, required=True, help="where to write")
+    add("--seconds", metavar="N", type=seconds, default=usual_seconds, help=f"{ending} (default: {usual_seconds})")
+    _add_backend(parser)
+    repeatable: dict[str, Any] = {"action": "append", "default": []}
+    add("--backend-option", metavar="KEY=VALUE", type=backend_option, help="a keyword for prepare()", **repeatable)
+    add("--refusal", metavar="REGEX", help="errors that match are clean refusals", **repeatable)
+    add("--witness", choices=("onnxruntime", "onnx.reference"), help="who must agree (default: both)", **repeatable)
+    limit = f"a longer run is a hang (default: {usual_timeout})"
+    add("--case-timeout", metavar="SECONDS", type=seconds, default=usual_timeout, help=limit)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number, 1 or more, not {text!r}")
+    return int(text)
+
+
+def _extent(text: str) -> tuple[str, int]:
+    name, _, extent = text.rpartition("=")
+    if not (name and extent.isdecimal()):
+        raise argparse.ArgumentTypeError(f"expected NAME=N, such as batch=4, not {text!r}")
+    return name, int(extent)
 
 
 def _add_export(parser: argparse.ArgumentParser) -> None:
@@ -130,12 +197,8 @@ def _add_subject(add: Callable[..., Any]) -> None:
 
 
 def _add_init(parser: argparse.ArgumentParser) -> None:
-    backend = parser.add_mutually_exclusive_group(required=True).add_argument
-    backend("--backend", metavar="MODULE", help="a module with prepare(), as MODULE or MODULE:CLASS")
-    backend("--backend-command", metavar="CMD", help="a program, run as CMD MODEL INPUT_DIR OUTPUT_DIR")
-    backend("--backend-server", metavar="CMD", help="a program that stays alive, and takes one request after another")
+    _add_backend(parser, is_required=True)
     add = parser.add_argument
-    add("--target", metavar="T", help="passed to the backend")
     add("--refusal", metavar="REGEX", action="append", help="errors that match are clean refusals (repeatable)")
     add("--harness", metavar="URL", help="where pip gets emx-cgen in CI (default: where this copy came from)")
     add("--force", action="store_true", help="replace files that exist")

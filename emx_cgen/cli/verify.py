@@ -11,6 +11,7 @@ from typing import Any
 
 from emx_cgen.cli.console import Console
 from emx_cgen.cli.job import Job
+from emx_cgen.cli.reduce_offer import reduce_command
 from emx_cgen.comparing.case_folders import stated_tolerance
 from emx_cgen.comparing.compare import Comparison, Criterion, Tolerance, UlpLimit
 from emx_cgen.errors import NoReferenceError, OptionError
@@ -63,6 +64,8 @@ def run(args: argparse.Namespace) -> int:
     about |= {"inputs": trial.source, "reference": trial.reference, **_report_calls(job, trial, verdict)}
     about |= {} if nodes is None else _report_nodes(console, nodes, verdict.status != "fail")
     _report_verdict(console, verdict, criterion, about)
+    if verdict.status == "fail" and (command := reduce_command(job, criterion)):
+        console.note(f"to cut the model down to the nodes at fault: {command}")
     return int(verdict.status == "fail" or (verdict.status == "skipped" and not args.allow_skip))
 
 

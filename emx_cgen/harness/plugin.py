@@ -49,6 +49,7 @@ def conformance_suite(
         add_options(parser)
         pluginmanager.register(_Starter(project, parser))
 
+    pytest_addoption.project = project  # type: ignore[attr-defined]  # for the commands that run a backend
     return pytest_addoption
 
 

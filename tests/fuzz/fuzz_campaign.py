@@ -1,44 +1,17 @@
-"""Comparing many random models with onnxruntime, and failing if too few of them were really compared."""
+"""Holding our backend to many models of the harness's generator, and failing if too few were really compared."""
 
 import os
 import random
 from collections import Counter
-from dataclasses import dataclass
 
-import numpy as np
-import onnx
-from support import run_onnxruntime
+import pytest
 
-from emx_cgen import backend
-from emx_cgen.comparing.compare import Tolerance, compare
-from emx_cgen.errors import MissingDependencyError, StatusError, UnsupportedError
+from emx_cgen.harness.findings import fuzzing
+from emx_cgen.harness.findings.judging import LackingError
+from emx_cgen.harness.findings.reports import model_text
 
 LONG_RUN = int(os.environ.get("EMX_CGEN_FUZZ_EXAMPLES", "0"))
 LEAST_COMPARED = 0.7  # of the models that were drawn
-MOST_FAULTS = 5
-
-
-@dataclass
-class Case:
-    """A float may be off by `rtol`, plus `atol`, plus `noise` times the largest value of its output."""
-
-    model: onnx.ModelProto
-    feeds: list
-    rtol: float = 0.0
-    atol: float = 0.0
-    noise: float = 0.0
-    largest: float = np.inf  # of the results that are worth comparing
-    may_refuse: str = ""  # part of the message of a refusal that the manual allows here
-
-
-def reference(model, inputs, largest=np.inf):
-    """None where onnxruntime refuses, or where its numbers are too wild to compare."""
-    try:
-        results = run_onnxruntime(model, inputs)
-    except Exception:  # its errors share no narrower base
-        return None
-    is_tame = largest == np.inf or all(np.all(np.abs(result.astype(np.float64)) < largest) for result in results)
-    return results if is_tame else None
 
 
 def seeds_for(name, count):
@@ -49,46 +22,19 @@ def seeds_for(name, count):
     return [chance.getrandbits(40) for _ in range(LONG_RUN or count)]
 
 
-def run_campaign(draw, seeds, options):
-    """`draw` makes a Case from a `random.Random`. Returns how many models had each outcome."""
+def check_rounds(play, seeds):
+    """We support all that is drawn, so a refusal is a fault too, unless the family allows it."""
     outcomes, faults = Counter(), []
     for seed in seeds:
-        case = draw(random.Random(seed))
         try:
-            outcomes[outcome_of(case, options)] += 1
-        except MissingDependencyError:
-            raise
-        except Exception as error:  # a crash of the compiler is a find too, and needs its seed
-            graph = onnx.printer.to_text(case.model.graph)[:5000]
-            faults.append(f"EMX_CGEN_FUZZ_SEED={seed}: {type(error).__name__}: {error}\n{graph}")
-            if len(faults) == MOST_FAULTS:
-                break
-    assert not faults, "\n\n".join(faults)
-    assert outcomes["compared"] >= max(1, LEAST_COMPARED * len(seeds)), f"too few were compared: {dict(outcomes)}"
+            played = play(seed)
+        except LackingError as error:
+            pytest.skip(str(error))
+        outcomes[played.outcome] += 1
+        if (found := played.finding) and not (played.may_refuse and played.may_refuse in found.failure.description):
+            shapes = [{name: value.shape for name, value in feed.items()} for feed in found.example.feeds]
+            model = model_text(found.example.model)[:5000]
+            faults.append(f"EMX_CGEN_FUZZ_SEED={seed}: {found.failure.description}, on {shapes}\n{model}")
+    assert not faults and not outcomes[fuzzing.KNOWN], "\n\n".join(faults)
+    assert outcomes[fuzzing.PASSED] >= max(1, LEAST_COMPARED * len(seeds)), f"too few were compared: {dict(outcomes)}"
     return outcomes
-
-
-def outcome_of(case, options):
-    runs = [(inputs, wanted) for inputs in case.feeds if (wanted := reference(case.model, inputs, case.largest))]
-    if not runs:
-        return "no reference"
-    compiled, outcome = None, "empty results"
-    for inputs, wanted in runs:
-        try:
-            compiled = compiled or backend.prepare(case.model, semantics="onnxruntime", strict_warnings=True, **options)
-            results = compiled.run(inputs)
-        except (UnsupportedError, StatusError) as error:
-            if not case.may_refuse or case.may_refuse not in str(error):
-                raise
-            return "refused"
-        for got, want in zip(results, wanted, strict=True):
-            comparison = compare(got, want, tolerance_for(case, want))
-            assert comparison.passed, f"{comparison.description}, on { ({k: v.shape for k, v in inputs.items()}) }"
-            outcome = "compared" if want.size else outcome
-    return outcome
-
-
-def tolerance_for(case, want):
-    if want.dtype.kind != "f":
-        return Tolerance(0, 0)
-    return Tolerance(case.rtol, float(case.atol + case.noise * np.abs(want[np.isfinite(want)]).max(initial=0)))

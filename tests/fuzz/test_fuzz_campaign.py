@@ -1,46 +1,35 @@
-"""The fuzzer itself: it passes only if it compared enough models, and found them right."""
+"""A campaign passes only if it compared enough models, and found them right."""
 
 import fuzz_campaign
-import numpy as np
 import pytest
-from fuzz_campaign import Case, run_campaign, seeds_for
+from fuzz_campaign import check_rounds, seeds_for
 from support import floats, parse_model
 
-GENERIC = {"target": "generic"}
-NEGATION = parse_model("g (float[N] x) => (y) { y = Neg(x) }")
-GOOD = Case(NEGATION, [{"x": floats(3)}])
-NOT_COMPARED = {
-    "no reference": Case(NEGATION, [{"x": floats(3, 3)}]),
-    "empty results": Case(NEGATION, [{"x": floats(0)}]),
-}
+from emx_cgen.harness.findings.examples import USUAL_MARGIN, Example
+from emx_cgen.harness.findings.fuzzing import EMPTY, NEW, NO_WITNESS, PASSED, REFUSED, Round
+from emx_cgen.harness.findings.judging import Failure, Finding
+
+GOOD = Round(PASSED)
+NEGATION = Example(parse_model("g (float[N] x) => (y) { y = Neg(x) }"), [{"x": floats(3)}])
+FOUND = Finding(NEGATION, [], USUAL_MARGIN, Failure("any", "past --max-flash"), ())
 
 
-def campaign(*cases, options=GENERIC):
-    remaining = iter(cases)
-    return run_campaign(lambda _: next(remaining), range(len(cases)), options)
+def campaign(*rounds):
+    return check_rounds(rounds.__getitem__, range(len(rounds)))
 
 
-@pytest.mark.parametrize("outcome", NOT_COMPARED)
-def test_too_few_comparisons_fail(outcome):
-    dropped = NOT_COMPARED[outcome]
-    assert campaign(GOOD, GOOD, GOOD, dropped) == {"compared": 3, outcome: 1}
-    for cases in ([dropped], [GOOD, dropped], []):
+@pytest.mark.parametrize("dropped", [Round(NO_WITNESS), Round(EMPTY), Round(REFUSED, FOUND, "--max-flash")])
+def test_too_few_comparisons_fail(dropped):
+    assert campaign(GOOD, GOOD, GOOD, dropped) == {PASSED: 3, dropped.outcome: 1}
+    for rounds in ([dropped], [GOOD, dropped], []):
         with pytest.raises(AssertionError, match="too few were compared"):
-            campaign(*cases)
+            campaign(*rounds)
 
 
-def test_a_refusal_is_a_fault_unless_allowed_and_never_counts():
-    model, tight = parse_model("g (float[900] x) => (y) { y = Softmax(x) }"), {**GENERIC, "max_flash": 1}
-    with pytest.raises(AssertionError, match="EMX_CGEN_FUZZ_SEED=0: UnsupportedError"):
-        campaign(Case(model, [{"x": floats(900)}]), options=tight)
-    with pytest.raises(AssertionError, match=r"too few were compared.*refused"):
-        campaign(Case(model, [{"x": floats(900)}], may_refuse="--max-flash"), options=tight)
-
-
-def test_a_wrong_value_fails_with_its_seed_and_graph(monkeypatch):
-    monkeypatch.setattr(fuzz_campaign, "run_onnxruntime", lambda model, inputs: [np.abs(inputs["x"]) + 1])
-    with pytest.raises(AssertionError, match=r"(?s)EMX_CGEN_FUZZ_SEED=0: .*y = Neg"):
-        campaign(GOOD)
+@pytest.mark.parametrize("outcome", [NEW, REFUSED])
+def test_a_fault_or_a_refusal_fails_with_its_seed_and_graph(outcome):
+    with pytest.raises(AssertionError, match=r"(?s)EMX_CGEN_FUZZ_SEED=3: .*y = Neg"):
+        campaign(GOOD, GOOD, GOOD, Round(outcome, FOUND))
 
 
 def test_seeds_are_fixed_unless_the_run_is_long(monkeypatch):

@@ -16,6 +16,14 @@ from emx_cgen.harness.suites.describe import standard_operators
 CHIP, PEER = Subject(MAIN.backend, "cortex-m4"), Subject("peer")
 LINK = "https://example.test/issues/1?a=(b)|c"
 LONG_REASON = "the type is not built in: " + "and there is much more to say, " * 30 + "which ends here"
+# Its one Abs of float64 is in a branch, in a function, on a type that an attribute of the call decides.
+NESTED = """
+<ir_version: 10, opset_import: ["" : 17, "local" : 1]>
+g (float[2] x, bool c) => (y) { a = Abs(x)  y = local.F<kind = 11>(a, c) }
+<domain: "local", opset_import: ["" : 17]>
+F<kind>(v, c) => (r) {
+    w = Cast<to : int = @kind>(v)
+    r = If<then_branch = one () => (deep) { deep = Abs(w) }, else_branch = two () => (n) { n = Neg(w) }>(c) }"""
 
 
 def entry(cell, status="pass", ulp=0, derived=False, **more):
@@ -96,6 +104,11 @@ def as_first_released(expectations):
 
 
 def save(expectations, folder):
+    """On disk, a flaky mark must list the results that it allows."""
+    entries = expectations.main.entries
+    entries |= {
+        n: replace(e, allows=("pass", "fail")) for n, e in entries.items() if e.status == "flaky" and not e.allows
+    }
     write_folder(folder, store.render(expectations))
     return folder
 

@@ -1,7 +1,7 @@
 """What the harness asks of a backend. A module can be one, and so can a class or an object."""
 
 import unittest
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
@@ -58,3 +58,23 @@ class Meaning:
         return cls(
             stage if isinstance(stage, str) else "", refuses, getattr(error, "missing_dependency", False) is True
         )
+
+
+class LoadRefusedError(NotImplementedError):
+    """A refusal from an adapter that can load the model only once it has the inputs."""
+
+    stage = "compile"
+
+
+def require_tensors(model: onnx.ModelProto, types: Collection[int]) -> None:
+    """Refuses a model with an input or an output that an engine's binding cannot hand over."""
+    for info in [*model.graph.input, *model.graph.output]:
+        if info.type.WhichOneof("value") not in ("tensor_type", None):
+            raise NotImplementedError("its inputs and outputs can only be tensors")
+        if (code := info.type.tensor_type.elem_type) and code not in types:
+            raise NotImplementedError(f"its binding has no tensors of {onnx.TensorProto.DataType.Name(code).lower()}")
+
+
+def require_numpy_tensors(model: onnx.ModelProto) -> None:
+    """The same for a binding that takes numpy's own booleans and real numbers."""
+    require_tensors(model, set(range(onnx.TensorProto.FLOAT, onnx.TensorProto.COMPLEX64)) - {onnx.TensorProto.STRING})

@@ -24,7 +24,6 @@ class ServerBackend(CommandBackend):
         self._server: subprocess.Popen[bytes] | None = None
         self._files = ExitStack()
         self._log = Path()
-        atexit.register(self._stop)
 
     def call(self, model: Path, inputs: Path, outputs: Path) -> None:
         server = self._server or self._start()
@@ -55,6 +54,8 @@ class ServerBackend(CommandBackend):
 
     def _start(self) -> subprocess.Popen[bytes]:
         self._log = self._files.enter_context(TemporaryFolder()) / "log"
+        atexit.unregister(self._stop)
+        atexit.register(self._stop)  # only now, so that it runs before the temporary folders are removed
         with self._log.open("ab") as log:
             pipe = subprocess.PIPE
             self._server = subprocess.Popen(

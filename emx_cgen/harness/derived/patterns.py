@@ -10,10 +10,11 @@ import onnx
 from onnx import numpy_helper, parser
 
 from emx_cgen.harness.derived.elements import Array, is_real, limits
+from emx_cgen.harness.derived.evidence import Testimony, evidence
 from emx_cgen.harness.derived.seeds import reals, whole
 from emx_cgen.harness.derived.store import DecidedNode, Harvest
 from emx_cgen.harness.derived.tolerances import pattern_tolerance
-from emx_cgen.harness.derived.trials import Testimony, dissent
+from emx_cgen.harness.derived.trials import dissent
 from emx_cgen.harness.derived.witnesses import ENGINES, SPECIFICATION, Engines
 from emx_cgen.harness.records.names import PATTERNS
 from emx_cgen.harness.suites.cells import type_name
@@ -97,8 +98,10 @@ def derive_patterns(engines: Engines) -> Harvest:
         wide = None if stated else _in_float64(model, feeds)
         testimonies = [Testimony(SPECIFICATION, [stated[info.name] for info in model.graph.output])] if stated else []
         for engine in ENGINES:
-            if outputs := (wide and engines.ask(engine, *wide)) or engines.ask(engine, model, feeds):
-                testimonies.append(Testimony(engine, outputs))
+            for question in filter(None, (wide, (model, feeds))):
+                if outputs := engines.ask(engine, *question):
+                    testimonies.append(Testimony(engine, outputs, question=question))
+                    break
         if len(testimonies) < 2 and not stated:
             continue
         outputs = testimonies[0].outputs
@@ -107,6 +110,8 @@ def derive_patterns(engines: Engines) -> Harvest:
         if lines := dissent(testimonies, tolerance):
             harvest.disputed[f"{PATTERNS}-{name}"] = DecidedNode("", _with_outputs(model, outputs, False), feeds)
             harvest.testimony[f"{PATTERNS}-{name}"] = lines
+            case = _with_outputs(model, outputs, False), feeds
+            harvest.evidence[f"{PATTERNS}-{name}"] = evidence(testimonies, case)
             continue
         witnesses = tuple(sorted(testimony.witness for testimony in testimonies))
         for suffix in ("", "-dynamic")[: 1 + any(feed.ndim for feed in feeds)]:

@@ -11,6 +11,7 @@ from onnx.defs import OpSchema
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.derived import retyping
 from emx_cgen.harness.derived.elements import NOT_WHOLE
+from emx_cgen.harness.derived.evidence import evidence
 from emx_cgen.harness.derived.models import CONSTANT, DYNAMIC, USUAL, WEIGHTS, build, constant_positions
 from emx_cgen.harness.derived.official_seeds import official_seeds, run_time_officials
 from emx_cgen.harness.derived.recipes import recipes_for
@@ -147,6 +148,7 @@ class _Operator:
                 name = case_name(cell, f"disputed{len(self._disputed) + 1}")
                 self.harvest.disputed[name] = DecidedNode("", outcome.model, outcome.feeds)
                 self.harvest.testimony[name] = outcome.testimony
+                self.harvest.evidence[name] = evidence(outcome.heard, (outcome.model, outcome.feeds))
             doubters = self._disputed.setdefault(_question(seed), set())
             if outcome.is_general and not doubters:
                 doubters.update(outcome.testimony)

@@ -56,6 +56,7 @@ class Harvest:
     cases: dict[str, list[DecidedNode]] = field(default_factory=dict)
     disputed: dict[str, DecidedNode] = field(default_factory=dict)
     testimony: dict[str, dict[str, str]] = field(default_factory=dict)  # on each disputed node
+    evidence: dict[str, bytes] = field(default_factory=dict)  # a zip file with what each witness was asked, and gave
     unjudged: dict[str, str] = field(default_factory=dict)  # the reason for each cell
     run_time_officials: list[str] = field(default_factory=list)  # the official cases that feed a shape-like operand
 
@@ -113,6 +114,7 @@ def packed(harvest: Harvest) -> bytes:
         "cases": {name: [row(node) for node in nodes] for name, nodes in harvest.cases.items()},
         "disputed": {name: row(node) for name, node in harvest.disputed.items()},
         "testimony": harvest.testimony,
+        **({"evidence": {name: number(data) for name, data in harvest.evidence.items()}} if harvest.evidence else {}),
         "unjudged": harvest.unjudged,
         "run_time_officials": harvest.run_time_officials,
         "blobs": layout,
@@ -144,8 +146,15 @@ class Decided:
         sums = [[self._checksum(number) for number in some] for some in numbers]
         return digest(sums, list(row["constants"]), row["tolerance"])
 
+    def evidence(self, name: str) -> bytes:
+        return self._blob(self.index["evidence"][name])
+
+    def bare_model(self, row: dict[str, Any]) -> onnx.ModelProto:
+        """Without its initializers."""
+        return onnx.ModelProto.FromString(self._blob(row["model"]))
+
     def node(self, row: dict[str, Any]) -> DecidedNode:
-        model = onnx.ModelProto.FromString(self._blob(row["model"]))
+        model = self.bare_model(row)
         graph = model.graph
         for name, number in row["constants"].items():
             graph.initializer.add(name=name).MergeFromString(self._blob(number))

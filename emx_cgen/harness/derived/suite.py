@@ -8,14 +8,14 @@ from typing import Any
 
 import onnx
 
-from emx_cgen.comparing.case_folders import DataSet, case_files
+from emx_cgen.comparing.case_folders import DataSet
 from emx_cgen.comparing.compare import Tolerance
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.derived import store
 from emx_cgen.harness.derived.operands import SHAPE_LIKE
 from emx_cgen.harness.records.entries import DERIVED, Disagreement
 from emx_cgen.harness.records.names import PATTERNS, is_run_time, whole_of
-from emx_cgen.harness.suites.archives import LoadedCase, zipped
+from emx_cgen.harness.suites.archives import LoadedCase
 from emx_cgen.harness.suites.cases import Case
 from emx_cgen.harness.suites.cells import type_name
 
@@ -90,15 +90,17 @@ def load_derived(name: str) -> LoadedCase:
     return store.joined([node.model for node in nodes]), [DataSet(feeds, outputs)]
 
 
-def disputed_model(name: str, recorded: Disagreement) -> bytes | None:
-    """A zip file of the model and its inputs. None if this release has other testimony: it may be another model."""
+def disputed_model(name: str, recorded: Disagreement) -> tuple[onnx.ModelProto, bytes] | None:
+    """The model without its weights, and a zip file with each witness's case.
+
+    Returns None if this release has other testimony, since it may be another model.
+    """
     if recorded.operator not in operators():
         return None
     decided = _decided(recorded.operator)
     if decided.index["testimony"].get(name) != recorded.testimony:
         return None
-    node = decided.node(decided.index["disputed"][name])
-    return zipped(case_files(node.model, [DataSet(node.feeds, None)]))
+    return decided.bare_model(decided.index["disputed"][name]), decided.evidence(name)
 
 
 @functools.cache
@@ -137,3 +139,8 @@ def _case(name: str) -> Case:
         fingerprint=store.digest([(part.name, part.fingerprint) for part in parts]),
         parts=parts,
     )
+
+
+def node_models(name: str) -> dict[str, onnx.ModelProto]:
+    """The model of each node of a case, without its weights, by what it tests."""
+    return {row["tests"]: _decided(operator_of(name)).bare_model(row) for row in _rows(name)}

@@ -12,6 +12,7 @@ from emx_cgen.comparing.compare import Tolerance, compare_outputs
 from emx_cgen.harness.derived import elements, retyping
 from emx_cgen.harness.derived.bodies import expansions
 from emx_cgen.harness.derived.elements import CODES, OpenValueError, is_integer, is_real, name_of
+from emx_cgen.harness.derived.evidence import Testimony
 from emx_cgen.harness.derived.formulas import formula_for
 from emx_cgen.harness.derived.models import build
 from emx_cgen.harness.derived.recusals import is_recused, is_recused_from_body
@@ -34,6 +35,7 @@ class Testimonies:
     outputs: list[Any]
     tolerance: Tolerance
     witnesses: tuple[str, ...]
+    heard: Sequence[Testimony] = ()
 
 
 @dataclass(frozen=True)
@@ -41,15 +43,8 @@ class Dispute:
     model: onnx.ModelProto
     feeds: list[Any]
     testimony: dict[str, str]
+    heard: Sequence[Testimony]
     is_general: bool = True  # whether it casts doubt on the same seed in other types and versions
-
-
-@dataclass(frozen=True)
-class Testimony:
-    witness: str
-    outputs: list[Any]
-    is_float64: bool = False
-    asked: str = ""  # how the question differed from the case, if it did
 
 
 def widened(outputs: Sequence[Any]) -> list[Any]:
@@ -127,7 +122,11 @@ class Court:
         engines = [engine for engine in ENGINES if not is_recused_from_body(engine, found.seed)]
         agreed = Testimony(" and ".join(found.witnesses), found.outputs)
         for body in expansions(model, found.seed.schema):
-            heard = [Testimony(BODY, said) for engine in engines if (said := self._engines.ask(engine, body, feeds))]
+            heard = [
+                Testimony(f"{BODY} on {engine}", said, question=(body, feeds))
+                for engine in engines
+                if (said := self._engines.ask(engine, body, feeds))
+            ]
             if not heard:
                 continue
             tolerances = [found.tolerance]
@@ -136,7 +135,8 @@ class Court:
                 tolerances.append(replace(single, signed_zeros=found.tolerance.signed_zeros))
             met = [t for t in tolerances if any(not dissent([agreed, said], t) for said in heard)]
             if not met:
-                return Dispute(model, feeds, dissent([agreed, heard[0]], tolerances[-1]), is_general=False)
+                lines = dissent([agreed, replace(heard[0], witness=BODY)], tolerances[-1])
+                return Dispute(model, feeds, lines, [*found.heard, *heard], is_general=False)
             found = replace(found, tolerance=met[0], witnesses=tuple(sorted({*found.witnesses, BODY})))
         return found
 
@@ -153,7 +153,9 @@ class Court:
         def paint(tensor: Any) -> Any:
             return elements.painted(tensor, data_type) if tensor.dtype == np.float32 else tensor
 
-        return Testimonies(node, [map_tensors(paint, value) for value in found.outputs], EXACT, found.witnesses)
+        return replace(
+            found, seed=node, outputs=[map_tensors(paint, value) for value in found.outputs], tolerance=EXACT
+        )
 
     def _hear(
         self, seed: Seed, typed: Seed, schema: OpSchema, data_type: str, moves: bool = False
@@ -175,7 +177,7 @@ class Court:
         if data_type == "float64" and not as_is:  # a witness may have had the data in float32
             agreement = replace(agreement, rtol=max(agreement.rtol, 2.0**-23))
         if lines := dissent(testimonies, EXACT if moves else agreement):
-            return Dispute(*build(node, data_type, outputs), lines)
+            return Dispute(*build(node, data_type, outputs), lines, testimonies)
         witnesses = {testimony.witness for testimony in testimonies}
         if any(self._reproduces_official(engine, seed) for engine in witnesses.intersection(ENGINES)):
             witnesses.add(OFFICIAL)
@@ -184,7 +186,8 @@ class Court:
         if narrowest == "float64" and not _is_known_in_float64(node, testimonies):
             narrowest = "float32"
         tolerance = EXACT if moves else tolerance_for(node, outputs, narrowest)
-        return Testimonies(node, outputs, replace(tolerance, signed_zeros=seed.signed_zeros), tuple(sorted(witnesses)))
+        tolerance = replace(tolerance, signed_zeros=seed.signed_zeros)
+        return Testimonies(node, outputs, tolerance, tuple(sorted(witnesses)), testimonies)
 
     def _by_engine(
         self, engine: str, typed: Seed, schema: OpSchema, carriers: list[str], data_type: str
@@ -197,11 +200,11 @@ class Court:
                 node = restamped(carried, version)
                 if node is None or is_recused(engine, node):
                     continue
-                if (outputs := self._engines.ask(engine, *build(node, carrier))) is not None:
+                if (outputs := self._engines.ask(engine, *(question := build(node, carrier)))) is not None:
                     changes = [f"at version {version.since_version}"] * (version is not schema)
                     changes += [f"in {carrier}"] * (carrier != data_type)
                     asked = f" (asked {' and '.join(changes)})" if changes else ""
-                    return [Testimony(engine, outputs, carrier == "float64", asked)]
+                    return [Testimony(engine, outputs, carrier == "float64", asked, question)]
         return []
 
     def _reproduces_official(self, engine: str, seed: Seed) -> bool:

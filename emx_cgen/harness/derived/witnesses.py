@@ -55,18 +55,22 @@ class _Witnesses:
     def __init__(self, _: Notify) -> None:
         import onnxruntime  # noqa: F401  # without it, every answer would be a refusal
 
-    @np.errstate(all="ignore")
     def answer(self, question: bytes) -> list[Any] | None:
         engine, data, feeds = pickle.loads(question)
-        model = onnx.load_model_from_string(data)
-        try:
-            if engine == REFERENCE:
-                outputs = Reference(model).run(feeds)
-            else:  # its adapter needs the types of the outputs
-                outputs = OnnxRuntime(onnx.shape_inference.infer_shapes(model), optimize=False).run(feeds)
-            return [_plain(value) for value in outputs]
-        except Exception:
-            return None
+        return answer(engine, onnx.load_model_from_string(data), feeds)
+
+
+@np.errstate(all="ignore")
+def answer(engine: str, model: onnx.ModelProto, feeds: list[Any]) -> list[Any] | None:
+    """Asks an engine in this process."""
+    try:
+        if engine == REFERENCE:
+            outputs = Reference(model).run(feeds)
+        else:  # its adapter needs the types of the outputs
+            outputs = OnnxRuntime(onnx.shape_inference.infer_shapes(model), optimize=False).run(feeds)
+        return [_plain(value) for value in outputs]
+    except Exception:
+        return None
 
 
 def _plain(value: Any) -> Any:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from emx_cgen.harness.gate.diff import Change, Diff, Gap
+from emx_cgen.harness.publishing import causes
+from emx_cgen.harness.publishing.ledger import Ledger
 from emx_cgen.harness.publishing.markdown import literal, shorten, table
 from emx_cgen.harness.records.entries import DERIVED, Entry
 from emx_cgen.harness.records.expectations import Expectations
@@ -24,6 +26,7 @@ TITLES = {
     "added": "Added cases",
 }
 _LONGEST_REASON = 1000
+_MOST_CAUSES = 10
 _LONGEST_COMMENT = 60_000  # GitHub refuses a comment of more than 65,536 characters
 
 
@@ -62,9 +65,10 @@ def to_json(result: Diff) -> dict[str, Any]:
 
 def to_markdown(result: Diff) -> str:
     """Short enough for a pull-request comment: long lists are cut, blocking changes last of all."""
+    likely = _causes(result)
     for rows in (200, 100, 50, 20, 5, 1):
         sections = [part for kind in TITLES for part in _section(kind, result.changes, rows)]
-        text = "\n\n".join([*_opening(result), *_gaps(result.gaps or [], min(rows, 20)), *sections]) + "\n"
+        text = "\n\n".join([*_opening(result), *_gaps(result.gaps or [], min(rows, 20)), *likely, *sections]) + "\n"
         if len(text) <= _LONGEST_COMMENT:
             break
     return text
@@ -98,6 +102,24 @@ def _opening(result: Diff) -> Iterator[str]:
         )
     if any(change.kind == "unproven" for change in blocking):
         yield "A claim for a target needs a run on it: restore the line, and record it with `--update-expectations`."
+
+
+def _causes(result: Diff) -> list[str]:
+    """The groups of triage that the regressions fall into, if there are several regressions."""
+    regressions = [change for change in result.changes if change.kind == "regression"]
+    if len(regressions) < 2:
+        return []
+    ledger = Ledger(result.head)
+    rows: list[tuple[Any, ...]] = []
+    for column, subject in enumerate(ledger.subjects):
+        names = {change.name for change in regressions if change.subject == subject}
+        for group in causes.groups(ledger, column) if names else ():
+            if own := [name for name in group.members if name in names]:
+                texts = shorten(group.cause, 200), subject.target, shorten(own[0], 120)
+                rows.append((len(own), *map(literal, texts)))
+    rows.sort(key=lambda row: -row[0])
+    shown = table(["Regressions", "Cause", "Target", "Such as"], rows[:_MOST_CAUSES])
+    return ["### Likely causes", shown] if rows else []
 
 
 def _gaps(gaps: list[Gap], most_rows: int) -> Iterator[str]:

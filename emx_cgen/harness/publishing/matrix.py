@@ -1,12 +1,12 @@
 """ONNX_SUPPORT.md, made from the expectations alone."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from emx_cgen.comparing.json_files import read_bytes
 from emx_cgen.harness.derived.operands import SHAPE_LIKE
-from emx_cgen.harness.publishing import cell_tables, same_bits, summary
+from emx_cgen.harness.publishing import causes, cell_tables, same_bits, summary
 from emx_cgen.harness.publishing.cell_tables import LEGEND, SIGNS, by_state
 from emx_cgen.harness.publishing.coverage import RUN_TIME_RULE, Coverage, state_of, type_order
 from emx_cgen.harness.publishing.ledger import SKIPPED, UNRECORDED, UNTESTED, Ledger, Row
@@ -17,8 +17,8 @@ from emx_cgen.harness.records.revisions import git
 
 _LARGEST_RENDERED = 450_000  # bytes; GitHub cuts a page off at 500 KiB
 _CAUSES_SHOWN = 30
+_OTHERS_CAUSES_SHOWN = 10  # for each other backend
 _DERIVED_LISTED = 100  # in each list of cases that do not pass
-_BAR_WIDTH = 20
 _WORDS = {"fail": "failed", "unsupported": "refused", "do_not_run": "do not run"}
 
 
@@ -50,6 +50,7 @@ def render(expectations: Expectations) -> str:
         "# ONNX support",
         "<!-- Written by `emx-cgen conformance report` from the expectations. Do not edit. -->",
         _headline(coverage),
+        _overview(coverage),
         "A case passes on its suite's own tolerance, with exact shapes, types and integers. It fails with a wrong "
         "result. A clean refusal is recorded as `unsupported`, and anything else is an error. " + summary.ULP_RULE,
         *_totals(ledger),
@@ -87,6 +88,27 @@ def _headline(coverage: Coverage) -> str:
     return text
 
 
+def _overview(coverage: Coverage) -> str:
+    """One row for each backend, on its first target."""
+    ledger, rows = coverage.ledger, []
+    derived = [row for row in ledger.rows if row.suite == DERIVED]
+    parts = {
+        name: own
+        for name, own in {"Official cases passed": ledger.official, "Derived cases passed": derived}.items()
+        if own
+    }
+    backends = [subject.backend for subject in ledger.subjects]
+    for column in map(backends.index, dict.fromkeys(backends)):
+        scores = [(summary.passes(row.results[column] for row in own), len(own)) for own in parts.values()]
+        scores += [(coverage.counts(column)["passed"], len(coverage.judged))] * coverage.has_derived
+        counts = Counter(row.results[column].status for row in ledger.rows)
+        others = [*(counts[status] for status in STATUSES[1:]), sum(counts[status] for status in ("flaky", *UNTESTED))]
+        shares = (f"{part} ({summary.share(part, whole)})" for part, whole in scores)
+        rows.append([literal(ledger.label(ledger.subjects[column])), *shares, *others])
+    headings = [*parts, *["Judged cells passed"] * coverage.has_derived, "Wrong", "Refused", "Error", "No verdict"]
+    return table(["Backend", *headings], rows)
+
+
 def _totals(ledger: Ledger) -> list[str]:
     rows = [
         [
@@ -99,7 +121,8 @@ def _totals(ledger: Ledger) -> list[str]:
     counts = ["Cases", "Passed", "Failed", "Refused", "Error", "Flaky", "Do not run", "Skipped", "Not recorded"]
     remarks = [(ledger.label(subject), ledger.remark(column)) for column, subject in enumerate(ledger.subjects)]
     sentences = [f"{literal(label)} {remark}." for label, remark in remarks if remark]
-    return ["## Totals", table(["Backend", "Target", "Suite", *counts, "Share passed"], rows), *sentences]
+    by_suite = table(["Backend", "Target", "Suite", *counts, "Share passed"], rows)
+    return ["## Totals", *sentences, "<details><summary>Each target and suite</summary>", by_suite, "</details>"]
 
 
 def _node_totals(ledger: Ledger) -> list[str]:
@@ -205,16 +228,26 @@ def _score(entries: list[Entry]) -> str:
 
 
 def _causes(ledger: Ledger) -> list[str]:
-    causes = summary.causes(entry for row in ledger.rows for entry in row.main.verdicts(row.name).values())
-    if not causes:
-        return []
-    rows = [
-        [literal(shorten(cause, 160)), _word(status), count, "█" * max(1, _BAR_WIDTH * count // causes[0][2])]
-        for status, cause, count in causes[:_CAUSES_SHOWN]
-    ]
-    if rest := causes[_CAUSES_SHOWN:]:
-        rows.append([f"{len(rest)} rarer causes", "", sum(count for _, _, count in rest), ""])
-    return ["## Causes", table(["Cause", "Result", "Cases or nodes", ""], rows)]
+    sections = []
+    for column, subject in enumerate(ledger.subjects):
+        if ledger.expectations.is_target(subject) or not (groups := causes.groups(ledger, column)):
+            continue
+        most = _OTHERS_CAUSES_SHOWN if column else _CAUSES_SHOWN
+        rows = [
+            [
+                literal(shorten(group.cause, 160)),
+                _word(group.status),
+                len(group.members),
+                literal(group.named_operators()),
+            ]
+            for group in groups[:most]
+        ]
+        sections += [f"### {literal(ledger.label(subject))}", table(["Cause", "Result", "Cases or nodes", "In"], rows)]
+        if len(groups) > most:
+            sections.append(
+                f"These are the largest of {len(groups)} groups; the site and `conformance triage` have all."
+            )
+    return ["## Causes", *sections] if sections else []
 
 
 def _word(status: str) -> str:

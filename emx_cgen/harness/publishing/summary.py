@@ -1,6 +1,5 @@
 """Counts of cases, shared by the Markdown matrix and the site."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -77,14 +76,3 @@ def worst_ulp(entries: Iterable[Entry]) -> str:
 
 def widening(entry: Entry) -> str:
     return "rtol {:g}, atol {:g}".format(*entry.widened) if entry.widened else ""
-
-
-def causes(entries: Iterable[Entry]) -> list[tuple[str, str, int]]:
-    """(status, cause, count), commonest first. Reasons that differ only in names, shapes and numbers are one cause."""
-    counts = Counter((entry.status, _cause(entry.cause)) for entry in entries if entry.status in STATUSES[1:])
-    return sorted(((*key, count) for key, count in counts.items()), key=lambda row: (-row[2], row))
-
-
-def _cause(reason: str) -> str:
-    reason = re.sub(r"\w+\[[^\]]*\](, \w+\[[^\]]*\])*", "…", reason)  # operands, as in "float32[3, 4], int64[1]"
-    return re.sub(r"\b\d+\b", "N", re.sub(r"(?<!\w)'[^']*'|\"[^\"]*\"", "'…'", reason))

@@ -1,9 +1,9 @@
-"""The main subject's passes and ULP at the commits that changed the expectations."""
+"""The main backend's passes and ULP at the commits that changed them, and which cases changed on which target."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.records import revisions, store
@@ -11,8 +11,18 @@ from emx_cgen.harness.records.entries import DERIVED, OFFICIAL_SUITES
 from emx_cgen.harness.records.expectations import Column, Expectations, Subject
 
 _MOST_COMMITS = 100
-_Result = tuple[str, bool, int | None]  # "official" or "derived", whether it passed, and its ULP
-_Reader = Callable[[Subject, str, bytes], list[_Result]]
+_MOST_CHANGES = 50  # listed for one commit
+_WORDS = {"pass": "passed", "fail": "failed", "unsupported": "refused", "do_not_run": "do not run"}
+
+
+class _Result(NamedTuple):
+    suite: str  # "official", "derived", or a project's own
+    status: str
+    ulp: int | None
+
+
+_Results = dict[tuple[str, str], _Result]  # by the further target, or "" for the main one, and the case
+_Reader = Callable[[tuple[Subject, ...], str, bytes], _Results]
 
 
 def trend(folder: Path) -> dict[str, Any]:
@@ -24,46 +34,88 @@ def trend(folder: Path) -> dict[str, Any]:
     except HarnessError as error:
         return {"points": [], "remark": f"There is no trend, for the expectations have no git history ({error})."}
     read = functools.cache(_results_in)  # most files stay the same from one commit to the next
-    points, unreadable = [], 0
-    for line in reversed(log[:_MOST_COMMITS]):
+    points: list[dict[str, Any]] = []
+    before: _Results = {}
+    unreadable = 0
+    for line in [*reversed(log[:_MOST_COMMITS]), "  Not committed"]:
         commit, date, subject = line.split(" ", 2)
         try:
-            figures = _figures(revisions.read_revision(commit, folder), read)
+            release, now = _results(
+                revisions.read_revision(commit, folder) if commit else store.read_folder(folder), read
+            )
         except HarnessError:
             unreadable += 1
             continue
-        if figures["official"] or figures[DERIVED]:
-            points.append({"commit": commit, "date": date, "subject": subject, **figures})
-    now = _figures(store.read_folder(folder), read)
-    if not points or any(points[-1][key] != now[key] for key in now):
-        points.append({"commit": "", "date": "", "subject": "Not committed", **now})
+        changes = sorted(_changes(before, now), key=lambda change: (-change[0], change))
+        if changes and (points or any(_figures(now).values())):
+            listed = {"changes": changes[:_MOST_CHANGES], "changed": len(changes)} if points else {}
+            points.append(
+                {"commit": commit, "date": date, "subject": subject, "onnx": release, **_figures(now), **listed}
+            )
+        before = now
     remarks = [
-        f"Only the last {_MOST_COMMITS} are shown." * (len(log) > _MOST_COMMITS),
+        f"Only the last {_MOST_COMMITS} are looked at." * (len(log) > _MOST_COMMITS),
         "The clone is shallow, so older ones are missing; fetch the whole history." * shallow,
         f"{unreadable} could not be read." * bool(unreadable),
+        "No official or derived case is recorded." * (not points),
     ]
     return {"points": points, "remark": " ".join(filter(None, remarks))}
 
 
-def _results_in(subject: Subject, path: str, content: bytes) -> list[_Result]:
-    manifest = store.render(Expectations(Column(subject)))
-    entries = store.parse({name: text.encode() for name, text in manifest.items()} | {path: content}).main.entries
-    return [
-        (DERIVED if entry.suite == DERIVED else "official", entry.status == "pass", entry.max_ulp)
-        for entry in entries.values()
-        if entry.suite in (*OFFICIAL_SUITES, DERIVED)
-    ]
+def _results_in(subjects: tuple[Subject, ...], path: str, content: bytes) -> _Results:
+    """One file's own entries. The first subject is the main one."""
+    others = {subject: Column(subject) for subject in subjects[1:]}
+    headings = store.render(Expectations(Column(subjects[0]), others))
+    found = store.parse({name: text.encode() for name, text in headings.items()} | {path: content})
+    return {
+        (subject.target if number else "", name): _Result(
+            "official" if entry.suite in OFFICIAL_SUITES else entry.suite, entry.status, entry.max_ulp
+        )
+        for number, subject in enumerate(subjects)
+        for name, entry in found.column(subject).entries.items()
+    }
 
 
-def _figures(files: Mapping[str, bytes], read: _Reader) -> dict[str, Any]:
-    main = store.parse({path: files[path] for path in files.keys() & {store.MANIFEST}}).main
-    own = [path for path in files if not path.startswith(("targets/", "backends/"))]
-    results = [result for path in own for result in read(main.subject, path, files[path])]
-    figures: dict[str, Any] = {"onnx": main.onnx}
+def _results(files: Mapping[str, bytes], read: _Reader) -> tuple[str, _Results]:
+    """Returns the onnx release too."""
+    heads = store.parse({path: files[path] for path in files if path == store.MANIFEST or path.startswith("targets/")})
+    subjects, results = tuple(heads.subjects()), {}
+    for path in (path for path in files if not path.startswith(("backends/", "digests/"))):
+        results.update(read(subjects, path, files[path]))
+    return heads.main.onnx, results
+
+
+def _changes(before: _Results, now: _Results) -> Iterator[tuple[int, str, str, str, str]]:
+    """Yields whether it got worse (1) or better (-1), the case, the further target, and the two results."""
+    for target, case in {key for key, _ in before.items() ^ now.items()}:
+        # A target follows the main entry wherever it stores none.
+        old, new = (side.get((target, case)) or side.get(("", case)) for side in (before, now))
+        if _text(old) != _text(new):
+            step = (_badness(new) > _badness(old)) - (_badness(new) < _badness(old)) if old and new else 0
+            is_lost = old is not None and new is None and old.status == "pass"
+            yield step or int(is_lost), case, target, _text(old), _text(new)
+
+
+def _badness(result: _Result) -> tuple[int, int]:
+    order = ("pass", "unsupported", "fail", "error")
+    return order.index(result.status) if result.status in order else 1, (result.ulp or 0) * (result.status == "pass")
+
+
+def _text(result: _Result | None) -> str:
+    if result is None:
+        return "not recorded"
+    return _WORDS.get(result.status, result.status) + f" with {result.ulp} ULP" * bool(
+        result.status == "pass" and result.ulp
+    )
+
+
+def _figures(results: _Results) -> dict[str, Any]:
+    figures: dict[str, Any] = {}
     for suite in ("official", DERIVED):
-        recorded = [(passed, ulp) for name, passed, ulp in results if name == suite]
-        ulps = sorted(ulp for passed, ulp in recorded if passed and ulp is not None)
-        counts = {"passed": sum(passed for passed, _ in recorded), "recorded": len(recorded)}
+        recorded = [result for (target, _), result in results.items() if result.suite == suite and not target]
+        passed = [result for result in recorded if result.status == "pass"]
+        ulps = sorted(result.ulp for result in passed if result.ulp is not None)
         worst, percentile = (ulps[-1], ulps[len(ulps) * 99 // 100]) if ulps else (None, None)
-        figures[suite] = {**counts, "worst": worst, "percentile": percentile} if recorded else None
+        counts = {"passed": len(passed), "recorded": len(recorded), "worst": worst, "percentile": percentile}
+        figures[suite] = counts if recorded else None
     return figures

@@ -53,6 +53,15 @@ def load(folder: Path, with_derived: bool = True) -> Expectations:
     return parse(read_folder(folder, with_derived), f"{folder}/")
 
 
+def load_existing(folder: Path) -> Expectations:
+    if not (files := read_folder(folder)):
+        raise HarnessError(
+            f"no expectations in {folder}",
+            "name their folder with --expectations, or record them: pytest conformance --update-expectations",
+        )
+    return parse(files, f"{folder}/")
+
+
 def parse(files: Mapping[str, bytes], prefix: str = "") -> Expectations:
     """Check and combine the files. `prefix` goes before their names in errors."""
     expectations = Expectations()

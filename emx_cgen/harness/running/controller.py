@@ -5,11 +5,8 @@ It judges the results itself, so that no mark or hook that changes what pytest r
 
 import argparse
 import json
-import re
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
-from importlib import metadata
 from typing import Any
 
 import onnx
@@ -17,7 +14,7 @@ import pytest
 
 from emx_cgen.errors import HarnessError
 from emx_cgen.files import write_files
-from emx_cgen.harness.backends.loading import load_backend
+from emx_cgen.harness.backends.loading import load_backend, version_of
 from emx_cgen.harness.backends.reasons import clean_reason
 from emx_cgen.harness.derived.suite import open_questions
 from emx_cgen.harness.gate.update import record
@@ -25,7 +22,7 @@ from emx_cgen.harness.publishing.markdown import shorten
 from emx_cgen.harness.records import store
 from emx_cgen.harness.records.digests import have_same_inputs
 from emx_cgen.harness.records.entries import STATUSES, suite_of
-from emx_cgen.harness.records.expectations import PROGRAM_PREFIXES, Expectations, Subject
+from emx_cgen.harness.records.expectations import Expectations, Subject
 from emx_cgen.harness.records.runs import Run, RunScope
 from emx_cgen.harness.records.source import current_source
 from emx_cgen.harness.records.verdicts import Result
@@ -97,9 +94,7 @@ class Controller:
 
     def _new_run(self, main_subject: Subject) -> Run:
         run, typed = Run(self.plan.subject, main_subject, onnx.__version__), self._typed
-        if not run.subject.backend.startswith(PROGRAM_PREFIXES):
-            with suppress(metadata.PackageNotFoundError):
-                run.version = metadata.version(re.split("[.:]", run.subject.backend)[0])
+        run.version = version_of(run.subject.backend, command_folder(self._config, self._project.conftest.parent))
         run.options = json.dumps(dict(self._config.option.backend_option), sort_keys=True)
         run.max_opset = self.plan.max_opset
         run.catalogue = {case.name: case.group for case in self.cases}

@@ -35,6 +35,7 @@ class Attempt:
     result: Result | None  # None when the backend lacks an optional dependency
     detail: str  # for a person: the worst element, a traceback, or what is missing
     crashed: bool = False  # whether a process died, which an earlier case may have caused
+    hung: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,23 @@ class Executor:
         self.enter("teardown")
         self.tear_down()
         return attempt
+
+    def compute(self, model: onnx.ModelProto, inputs: Sequence[list[Any]]) -> tuple[list[list[Any]], Attempt | None]:
+        """Runs a model that is no case. Returns the outputs of each call, up to one that fails, and that failure."""
+        results, failed = [], None
+        try:
+            self.enter("compile")
+            self._leftovers.append(self._prepare(model))
+            self.enter("run")
+            for feed in inputs:
+                results.append(copy.deepcopy(list(self._leftovers[0].run(feed))))  # a backend may reuse its buffers
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            failed = self._classify(Entry("pass"), model, error)
+        self.enter("teardown")
+        self.tear_down()
+        return results, failed
 
     def enter(self, stage: str) -> None:
         self.stage = stage

@@ -9,11 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import onnx
+
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.backends.interface import Abilities, Backend
 from emx_cgen.harness.backends.loading import load_backend
 from emx_cgen.harness.backends.reasons import describe_exit
 from emx_cgen.harness.children import Child, ChildDiedError, Notify
+from emx_cgen.harness.records.entries import Entry
 from emx_cgen.harness.running.execute import Attempt, Executor, Keep, OutOfTime, failure, open_case
 from emx_cgen.harness.suites.cases import Case
 
@@ -82,18 +85,32 @@ class ChildExecutor:
         self._child = Child(partial(_ReportingExecutor, setup), partial(setattr, self, "_stage"), is_quiet)
 
     def run(self, case: Case, keep: Keep | None = None) -> Attempt:
+        self._start()
+        try:
+            attempt: Attempt = self._child.call("run", case, keep, seconds=self._setup.seconds)
+        except ChildDiedError as death:
+            return self._died(open_case(case, self._setup.max_opset)[0], death)
+        return attempt
+
+    def compute(self, model: onnx.ModelProto, inputs: list[list[Any]]) -> tuple[list[list[Any]], Attempt | None]:
+        self._start()
+        try:
+            results, failed = self._child.call("compute", model, inputs, seconds=self._setup.seconds)
+        except ChildDiedError as death:
+            return [], self._died(Entry("pass"), death)
+        return results, failed
+
+    def _start(self) -> None:
         try:
             self._child.start()
         except (ChildDiedError, HarnessError) as error:
             cause = _cause_of(error) if isinstance(error, ChildDiedError) else error
             raise HarnessError(f"cannot start the backend {self._setup.backend!r}: {cause}") from None
         self._stage = "compile"
-        try:
-            attempt: Attempt = self._child.call("run", case, keep, seconds=self._setup.seconds)
-        except ChildDiedError as death:
-            entry, cause = open_case(case, self._setup.max_opset)[0], _cause_of(death)
-            return Attempt(failure(entry, "error", self._stage, cause), cause, not death.timed_out)
-        return attempt
+
+    def _died(self, entry: Entry, death: ChildDiedError) -> Attempt:
+        cause = _cause_of(death)
+        return Attempt(failure(entry, "error", self._stage, cause), cause, not death.timed_out, death.timed_out)
 
     def close(self) -> None:
         self._child.close()

@@ -23,7 +23,8 @@ def attempt_by_node(case: Case, run: Callable[[Case], Attempt]) -> Attempt:
         return skipped[0]
     nodes = {name: attempt.result.entry for name, attempt in attempts.items() if attempt.result}
     details = [f"{node_name(case.name, name)}: {one.detail}" for name, one in attempts.items() if not _passed(one)]
-    crashed = any(attempt.crashed for attempt in attempts.values())
+    # A node that crashes alone, as it did among the others, has already repeated its crash.
+    crashed = any(one.crashed and (name == TOGETHER or not whole.crashed) for name, one in attempts.items())
     result = Result(whole.result.entry.with_nodes(nodes), digest=whole.result.digest)
     return Attempt(result, "\n".join(details), crashed)
 

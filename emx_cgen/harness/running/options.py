@@ -1,17 +1,15 @@
 """The settings of the conformance suite: those of its conftest, and its pytest options."""
 
 import argparse
-import json
-import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pytest
 
 from emx_cgen.harness.records.digests import OPTION
 from emx_cgen.harness.records.expectations import Subject
+from emx_cgen.harness.running.settings import backend_option, seconds
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ def add_options(parser: pytest.Parser) -> None:
     add("--update-expectations", action="store_true", help="rewrite the entries of the cases that run, and the matrix")
     add("--expectations", metavar="DIR", help="another folder of expectations")
     add("--expect-pass", action="store_true", help="ignore the expectations: every selected case must pass")
-    add("--backend", metavar="MODULE", help="any ONNX backend, or onnxruntime, onnx.reference or openvino")
+    add("--backend", metavar="MODULE", help="any ONNX backend, or a known engine such as onnxruntime or tract")
     add("--backend-command", metavar="CMD", help="a program as the backend: CMD MODEL INPUT_DIR OUTPUT_DIR")
     add("--backend-server", metavar="CMD", help="a program that stays alive, and takes one request after another")
     add(
@@ -46,7 +44,7 @@ def add_options(parser: pytest.Parser) -> None:
         metavar="KEY=VALUE",
         action="append",
         default=[],
-        type=_backend_option,
+        type=backend_option,
         help="a further keyword for prepare(); VALUE is JSON, or else text (repeatable)",
     )
     add(
@@ -64,7 +62,7 @@ def add_options(parser: pytest.Parser) -> None:
     add("--changed-since", metavar="REV", help="only the entries changed since REV; with --slice, those as well")
     add("--results", metavar="FILE", help="write the results as JSON, for `emx-cgen conformance merge`")
     add("--forbid-skips", action="store_true", help="fail unless every case that the command line selects runs")
-    add("--case-timeout", metavar="SECONDS", type=_seconds, default=600.0, help="time limit for a case (default: 600)")
+    add("--case-timeout", metavar="SECONDS", type=seconds, default=600.0, help="time limit for a case (default: 600)")
     add("--artifacts", metavar="DIR", help="where failing cases are kept (default: build/conformance)")
 
 
@@ -79,22 +77,3 @@ def _opset(text: str) -> int:
     if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
         raise argparse.ArgumentTypeError(f"expected the number of an opset, such as 21, not {text!r}")
     return int(text)
-
-
-def _seconds(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise argparse.ArgumentTypeError(f"expected a positive number of seconds, not {text!r}")
-    return min(float(text), 1e6)  # timers overflow on more
-
-
-def _backend_option(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals or not key.isidentifier():
-        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, such as optimize=false, not {text!r}")
-    if key == "target":
-        raise argparse.ArgumentTypeError("use --target, which also selects that target's expectations")
-    try:
-        # Python's spelling too, since the text "False" would count as true.
-        return key, json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
-    except ValueError:
-        return key, value

@@ -6,16 +6,16 @@ import onnx
 
 from emx_cgen.comparing.compare import Comparison
 from emx_cgen.harness.records.entries import WRONG_VALUES
+from emx_cgen.harness.suites.describe import signature
 
 _RANDOM_OPERATORS = ("Bernoulli", "Multinomial", "Random")  # how their names start
-_LONGEST_VALUE = 60
 
 
 def reason(model: onnx.ModelProto, output: str, comparison: Comparison) -> str:
     """`comparison` is the one that failed, of the graph's output called `output`."""
     if comparison.description == comparison.cause:  # a shape, a type or a length
         return comparison.cause
-    node = next((_signature(node) for node in model.graph.node if output in node.output), "the graph")
+    node = next((signature(node) for node in model.graph.node if output in node.output), "the graph")
     if any(node.op_type.startswith(_RANDOM_OPERATORS) for node in _nodes(model)):  # figures would never repeat
         return f"{WRONG_VALUES} from {node}; the specification does not define the random stream"
     distance = f"; off by up to {comparison.max_abs_error:.2g}" if comparison.max_abs_error else ""
@@ -33,20 +33,3 @@ def _rounded(description: str) -> str:
     if len({f"{float(number):.4g}" for number in numbers}) < len(set(numbers)):
         return text
     return re.sub(decimal, lambda number: f"{float(number[0]):.4g}", text)
-
-
-def _signature(node: onnx.NodeProto) -> str:
-    attributes = sorted(f"{item.name}={_value(onnx.helper.get_attribute_value(item))}" for item in node.attribute)
-    return f"{node.op_type}({', '.join(attributes)})" if attributes else node.op_type
-
-
-def _value(value: object) -> str:
-    if isinstance(value, list):
-        text = f"[{', '.join(map(_value, value[:_LONGEST_VALUE]))}]"
-    elif isinstance(value, bytes):
-        text = repr(value.decode(errors="replace"))
-    elif isinstance(value, int | float):
-        text = f"{value:g}" if isinstance(value, float) else str(value)
-    else:  # a tensor, a graph or a type
-        text = "…"
-    return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…"

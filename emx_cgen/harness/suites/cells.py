@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import onnx
@@ -93,19 +94,31 @@ def cells_of(model: onnx.ModelProto) -> tuple[Cell, ...]:
     nodes = [node for node in graph.node if node.op_type != "Constant"] or list(graph.node)
     if len({(canonical_domain(node.domain), node.op_type) for node in nodes}) != 1:
         return ()
-    domain = canonical_domain(nodes[0].domain)
-    opset = next((entry.version for entry in model.opset_import if canonical_domain(entry.domain) == domain), 0)
-    if not onnx.defs.has(nodes[0].op_type, opset, domain):
-        return ()
-    schema = onnx.defs.get_schema(nodes[0].op_type, opset, domain)
-    if schema.deprecated:
-        return ()
     codes = {info.name: element_code(info.type) for info in [*graph.value_info, *graph.input, *graph.output]}
     codes |= {tensor.name: tensor.data_type for tensor in graph.initializer}
     for node in graph.node:
         if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
             codes[node.output[0]] = node.attribute[0].t.data_type
+    found = (cell_of(node, opsets_of(model), codes) for node in nodes)
+    return tuple(sorted({cell for cell in found if cell in _known_cells()}))
+
+
+@functools.cache
+def _known_cells() -> frozenset[Cell]:
+    return frozenset(all_cells())
+
+
+def opsets_of(holder: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {canonical_domain(entry.domain): entry.version for entry in holder.opset_import}
+
+
+def cell_of(node: onnx.NodeProto, opsets: Mapping[str, int], codes: Mapping[str, int]) -> Cell:
+    """The version is 0 where the standard has no such operator, and the type is "" where `codes` lacks it."""
+    domain = canonical_domain(node.domain)
+    if not onnx.defs.has(node.op_type, opsets.get(domain, 0), domain):
+        return Cell(f"{domain}.{node.op_type}" if domain else node.op_type, 0, "")
+    schema = onnx.defs.get_schema(node.op_type, opsets[domain], domain)
     is_output, position = data_port(schema)
-    names = [name for node in nodes for name in (node.output if is_output else node.input)[position : position + 1]]
-    found = {codes.get(name) for name in names}.intersection(allowed_codes(data_parameter(schema)))
-    return tuple(sorted(Cell(operator_name(schema), schema.since_version, type_name(code)) for code in found if code))
+    code = next((codes.get(name) for name in (node.output if is_output else node.input)[position:]), None)
+    is_known = code in onnx.helper.get_all_tensor_dtypes()
+    return Cell(operator_name(schema), schema.since_version, type_name(code) if code and is_known else "")

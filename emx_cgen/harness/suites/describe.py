@@ -1,9 +1,14 @@
 """What a model uses, and what the standard defines: the facts that the matrix is arranged by."""
 
+from typing import Any
+
+import numpy as np
 import onnx
 
 from emx_cgen.harness.suites.cells import cells_of, element_code, type_name
 from emx_cgen.protos import all_nodes, canonical_domain
+
+_LONGEST_VALUE = 60
 
 
 def _qualify(domain: str, name: str) -> str:
@@ -41,3 +46,40 @@ def element_types_of(model: onnx.ModelProto) -> tuple[str, ...]:
     """The element types of the inputs and outputs, by their numpy names."""
     codes = {element_code(value.type) for value in [*model.graph.input, *model.graph.output]}
     return tuple(sorted(map(type_name, codes & set(onnx.helper.get_all_tensor_dtypes()))))
+
+
+def type_of(value: Any, with_extents: bool = True) -> onnx.TypeProto:
+    """The type of a tensor, a sequence or a map. What is empty is taken to hold float32."""
+    if isinstance(value, list):
+        element = type_of(value[0] if value else np.float32(0))
+        if element.HasField("tensor_type"):
+            element.tensor_type.ClearField("shape")
+        return onnx.helper.make_sequence_type_proto(element)
+    if isinstance(value, dict):
+        key = onnx.TensorProto.STRING if any(isinstance(key, str) for key in value) else onnx.TensorProto.INT64
+        return onnx.helper.make_map_type_proto(key, type_of(next(iter(value.values()), np.float32(0))))
+    if value is None:
+        return onnx.helper.make_optional_type_proto(type_of(np.float32(0)))
+    code, shape = onnx.helper.np_dtype_to_tensor_dtype(np.asarray(value).dtype), np.shape(value)
+    return onnx.helper.make_tensor_type_proto(code, shape if with_extents else [None] * len(shape))
+
+
+def attribute_texts(node: onnx.NodeProto) -> list[str]:
+    return sorted(f"{item.name}={_value(onnx.helper.get_attribute_value(item))}" for item in node.attribute)
+
+
+def signature(node: onnx.NodeProto) -> str:
+    """The operator with its attributes, such as `Pad(mode='wrap')`."""
+    return f"{node.op_type}({', '.join(attribute_texts(node))})" if node.attribute else node.op_type
+
+
+def _value(value: object) -> str:
+    if isinstance(value, list):
+        text = f"[{', '.join(map(_value, value[:_LONGEST_VALUE]))}]"
+    elif isinstance(value, bytes):
+        text = repr(value.decode(errors="replace"))
+    elif isinstance(value, int | float):
+        text = f"{value:g}" if isinstance(value, float) else str(value)
+    else:  # a tensor, a graph or a type
+        text = "…"
+    return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…"

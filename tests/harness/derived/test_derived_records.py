@@ -110,8 +110,9 @@ def test_the_site_offers_the_model_of_each_disagreement_that_the_witnesses_repea
     (archive,) = (tmp_path / "site/models").iterdir()
     assert f'"models/{archive.name}"' in (tmp_path / "site/index.html").read_text(encoding="utf-8")
     shutil.unpack_archive(archive, tmp_path / "case")
-    assert sorted(snapshot(tmp_path / "case")) == ["model.onnx", "test_data_set_0/input_0.pb"]
-    assert onnx.load(tmp_path / "case/model.onnx").graph.node[0].op_type == "AveragePool"
+    assert {"model.onnx", "test_data_set_0/output_0.pb"} < set(snapshot(tmp_path / "case/onnxruntime"))
+    assert onnx.load(tmp_path / "case/onnxruntime/model.onnx").graph.node[0].op_type == "AveragePool"
+    assert '"nodes":"AveragePool(' in (tmp_path / "site/index.html").read_text(encoding="utf-8")
 
 
 def test_an_export_reads_back_as_the_same_cases(tmp_path):

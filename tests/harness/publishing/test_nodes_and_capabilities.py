@@ -109,4 +109,4 @@ def test_the_site_shows_a_widened_tolerance_and_calls_only_exact_results_0(page,
     page.goto(f"{site}#ulp=0")
     assert names(page) == ["test_neg"]
     page.click("#ulp a:has-text('≤ε')")
-    assert (names(page), texts(page, ".operator .worst")) == (["test_abs"], ["≤ 1 ε"])
+    assert (names(page), texts(page, ".case .chosen")) == (["test_abs"], ["✓ ≤ 1 ε"])

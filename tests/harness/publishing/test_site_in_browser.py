@@ -1,15 +1,36 @@
 """The site, as a person uses it. Every page is opened from a file, with the network off."""
 
+import json
 import re
 from dataclasses import replace
+from pathlib import Path
 
+import onnx
 import pytest
 from harness_support import HOSTILE, cli
-from publishing_support import LINK, LONG_REASON, PEER, as_first_released, commit, full_size, git, sample, save
+from publishing_support import (
+    CHIP,
+    LINK,
+    LONG_REASON,
+    NESTED,
+    PEER,
+    as_first_released,
+    commit,
+    full_size,
+    git,
+    outcome,
+    sample,
+    save,
+)
 
+from emx_cgen.files import write_folder
 from emx_cgen.harness.publishing.coverage import Coverage
 from emx_cgen.harness.publishing.ledger import Ledger
+from emx_cgen.harness.publishing.lookup import cells_used
 from emx_cgen.harness.publishing.site import write_site
+from emx_cgen.harness.records import store
+from emx_cgen.harness.suites.describe import standard_operators
+from emx_cgen.harness.suites.official import load_official, official_cases
 
 PHONE = {"width": 360, "height": 740}
 
@@ -94,8 +115,8 @@ def test_the_histogram_filters_and_the_table_sorts_by_ulp(page, site):
     assert (names(page), page.input_value("[name=ulp]")) == (["test_resize_cubic"], "17-64")
     page.click("#clear")
     page.click("thead a:text('Worst ULP')")
-    assert texts(page, ".operator th") == ["Resize", "Gather", "Abs", "Sqrt"]
-    assert names(page)[:3] == ["test_resize", "test_resize_cubic", "test_gather"]
+    assert names(page)[:4] == ["test_resize", "test_resize_cubic", "test_gather", "test_abs"]
+    assert texts(page, ".operator th") == []
 
 
 def test_the_heat_map_tells_the_states_apart_on_each_backend(page, site):
@@ -263,7 +284,9 @@ def test_the_keyboard_reaches_every_link(page, site):
 
 def test_a_phone_shows_case_and_reason_together(page, site, large_site):
     page.set_viewport_size(PHONE)
-    views = [f"{site}#view={view}" for view in ("heatmap", "gaps", "disagreements", "trend", "operators")]
+    views = [
+        f"{site}#view={view}" for view in ("heatmap", "gaps", "disagreements", "causes", "lookup", "trend", "operators")
+    ]
     for address in large_site, *views:
         page.goto(address)
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"], address
@@ -318,9 +341,140 @@ def test_the_trend_follows_the_git_history(page, tmp_path):
     subjects = page.eval_on_selector_all("#trend tbody th", "all => all.map(th => th.firstChild.textContent)")
     assert subjects == ["Not committed", HOSTILE, "Record"]
     assert "1 could not be read" in page.inner_text("#count")
+    assert texts(page, "#trend li") == [
+        "test_resize: passed with 900 ULP → passed with 2 ULP",
+        "test_abs_int8: refused → passed",
+    ]
     heights = page.eval_on_selector_all("g.passes circle", "all => all.map(dot => dot.cy.baseVal.value)")
     assert heights[0] > heights[1] == heights[2]
 
     git(tmp_path, "clone", "--quiet", "--depth=1", folder.parent.as_uri(), "shallow")
     visit(tmp_path / "shallow/expectations")
     assert "The clone is shallow" in page.inner_text("#count")
+
+
+def test_the_trend_names_the_changed_cases_of_any_target_and_leaves_out_other_commits(page, tmp_path):
+    folder, expectations = tmp_path / "expectations", sample()
+    entries = expectations.main.entries
+    git(save(expectations, folder).parent, "init", "--quiet")
+    commit(folder, "Record")
+    expectations.others[PEER].entries["test_abs"] = outcome(entries["test_abs"], "fail", "compare")
+    commit(save(expectations, folder), "Record a peer")
+    entries["test_abs_uint8"] = replace(entries["test_abs_uint8"], max_ulp=900)
+    commit(save(expectations, folder), "Lose accuracy")
+    for name in "test_abs", "Abs-13-bfloat16":
+        expectations.others[CHIP].entries[name] = outcome(entries[name], "fail", "compare")
+    commit(save(expectations, folder), "Lose two passes")
+    page.goto(f"{publish(expectations, folder)}#view=trend")
+    subjects = page.eval_on_selector_all("#trend tbody th", "all => all.map(th => th.firstChild.textContent)")
+    assert subjects == ["Lose two passes", "Lose accuracy", "Record"]
+    assert texts(page, "#trend li.worse") == [
+        "Abs-13-bfloat16 on cortex-m4: passed → failed",
+        "test_abs on cortex-m4: passed → failed",
+        "test_abs_uint8: passed → passed with 900 ULP",
+    ]
+
+
+def test_search_takes_an_opset_several_operators_and_short_types(page, site):
+    page.goto(site)
+    for words, found in {
+        "Abs 12 fp16": ["Abs-6-float16"],
+        "abs-11 half": ["Abs-6-float16"],
+        "Gather, Resize opset 21 fp32": ["test_gather", "test_resize", "test_resize_cubic"],
+        "Gather Abs 17 i32": ["test_gather_flaky"],
+    }.items():
+        search(page, words)
+        assert names(page) == found, words
+    search(page, "Abs 17 fp16")
+    assert page.inner_text("#empty p") == "No case tests Abs-13 in float16."
+    page.goto(f"{site}#view=heatmap&q=Abs+Gather+12+float32")
+    assert texts(page, "#heatmap tbody th") == ["Abs", "6", "Gather", "11"]
+
+
+def test_each_recorded_cell_agrees_with_the_cases_that_it_leads_to(page, tmp_path):
+    expectations = store.load(Path(__file__).parents[3] / "expectations")
+    write_site(Coverage(Ledger(expectations)), tmp_path, tmp_path, with_trend=False)
+    page.goto((tmp_path / "index.html").as_uri())
+    checked, differing = page.evaluate("""() => {
+      const stamped = (column) => cells.filter((cell) => !cell.notJudged &&
+        (borrowed[column].has(cell.index) || cell.cases.some((item) => item.results[column].ranAs)));
+      const pairs = columns.flatMap((_, column) => stamped(column).map((cell) => [cell, column]));
+      return [pairs.length, pairs.filter(([{ operator, version, type, states }, column]) => {
+        const found = selectCases({ ...state, column, operator, version: String(version), type });
+        const has = (...wanted) => found.some((item) => wanted.includes(item.results[column].status));
+        const passed = has("unrecorded", "skipped", "do_not_run") ? "partial" : "passed";
+        const rest = has("unsupported") ? "refused" : has("pass") ? passed : "untested";
+        return states[column] !== (has("fail", "error", "flaky") ? "failed" : rest);
+      }).map(([cell, column]) => `${cellText(cell)} on ${columns[column].key}`)];
+    }""")
+    assert checked > 91 and differing == []
+    assert page.evaluate("document.documentElement.scrollWidth") == 1280
+
+
+def test_accepted_reasons_causes_witnesses_and_faults_are_shown(page, tmp_path):
+    expectations = sample()
+    entries = expectations.main.entries
+    entries["test_resize"] = replace(entries["test_resize"], accepted="a faster cubic")
+    facts = {"backend": "peer", "kind": "crash", "operators": ["Abs"], "specification": HOSTILE}
+    write_folder(tmp_path / "findings/peer/abs", {"finding.json": json.dumps(facts), "report.md": HOSTILE})
+    site = publish(expectations, tmp_path)
+    page.goto(f"{site}#q=accepted")
+    assert names(page) == ["test_resize"] and "native passed. Accepted: a faster cubic" in texts(page, ".reasons p")
+    page.goto(f"{site}#view=causes&backend=peer")
+    assert texts(page, "#causes tbody th") == ["! error segmentation fault"]
+    page.click("#causes a")
+    assert names(page) == ["test_abs_uint8"]
+    page.click("#views a:has-text('Faults')")
+    page.click("#clear")
+    assert texts(page, "#faults td p, #faults pre") == [HOSTILE, HOSTILE]
+    assert (tmp_path / page.get_attribute("#faults a", "href")).is_file()
+    expectations.disagreements["other"] = replace(
+        expectations.disagreements["Abs-13-int64-least"], testimony={"a and b": ""}
+    )
+    page.goto("about:blank")
+    page.goto(f"{publish(expectations, tmp_path)}#view=disagreements")
+    page.select_option("[name=witness]", "b")
+    assert texts(page, "#disagreements code")[0::2] == ["other"]
+
+
+def test_a_phone_keeps_the_version_in_view(page, large_site):
+    page.set_viewport_size(PHONE)
+    page.goto(f"{large_site}#view=heatmap&operator=Cast")
+    version = page.locator("#heatmap tbody .version").first
+    before = version.bounding_box()["x"]
+    page.evaluate("document.querySelector('.scrolls').scrollLeft = 300")
+    assert page.evaluate("document.querySelector('.scrolls').scrollLeft") == 300
+    assert version.bounding_box()["x"] == pytest.approx(before, abs=1)
+
+
+def test_a_dropped_model_is_looked_up_in_the_page(page, tmp_path):
+    site = publish(replace(sample(), operators=standard_operators()), tmp_path)
+    data = list(onnx.parser.parse_model(NESTED).SerializeToString())
+    page.goto(site)
+    page.evaluate(
+        """(data) => {
+      const dataTransfer = new DataTransfer();
+      dataTransfer.items.add(new File([new Uint8Array(data)], "m.onnx"));
+      document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+    }""",
+        data,
+    )
+    page.wait_for_selector("#lookup")
+    assert texts(page, "#lookup .chip") == ["✗ failed", "✗ failed", "○ untested"]
+    assert texts(page, "#lookup p")[0] == "Abs-13 float64: 1 node, such as “deep”"
+    assert "no guarantee" in page.inner_text("main")
+    (tmp_path / "cut.onnx").write_bytes(bytes(data[:-9]))
+    page.set_input_files("#drop input", tmp_path / "cut.onnx")
+    page.wait_for_selector("#count:has-text('cut.onnx is not an ONNX model')")
+
+
+def test_the_page_finds_the_same_cells_in_a_model_as_the_command(page, tmp_path):
+    page.goto(publish(full_size(10), tmp_path))
+    models = [load_official(case.name)[0] for case in official_cases()[::5] if not case.group.endswith("real")]
+    reading = (
+        "all => all.map(hex => nodesOfModel(Uint8Array.from(hex.match(/../g), b => parseInt(b, 16))).map(cellText))"
+    )
+    for model, found in zip(models, page.evaluate(reading, [model.SerializeToString().hex() for model in models])):
+        wanted = [f"{cell.operator}-{cell.version} {cell.type}".lower() for _, cell in cells_used(model)]
+        assert len(found) == len(wanted), model.graph.name
+        assert all(got == want or want.endswith(" ") for got, want in zip(found, wanted)), model.graph.name

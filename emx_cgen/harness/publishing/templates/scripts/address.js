@@ -4,12 +4,17 @@ const VIEWS = {
   operators: ["Cases", "q backend operator version type suite status compare ulp sort"],
   heatmap: ["Operator × version × type", "q backend operator version type cell compare"],
   runtime: ["Run-time operands", "backend"],
+  causes: ["Causes", "backend"],
+  faults: ["Faults", "q"],
+  lookup: ["Look up a model", ""],
   gaps: ["Not judged", "q operator version type"],
-  disagreements: ["Disagreements", "q operator"],
+  disagreements: ["Disagreements", "q operator witness"],
   trend: ["Trend", ""],
 };
 const filtersOf = (view) => VIEWS[view][1].split(" ").filter(Boolean);
 const COMPARISONS = { ahead: "They fail, we pass", behind: "They pass, we fail" };
+
+const witnessesOf = ({ testimony }) => testimony.flatMap(([witness]) => witness.split(" and "));
 
 // For each filter: what a wrong value is called, and the choices as [value, label, group]. The first is the default.
 const named = (values) => [["", "all"], ...values.map((value) => [String(value), String(value)])];
@@ -18,6 +23,7 @@ const CHOICES = {
   backend: ["backend", columns.map((column, index) => [index ? column.key : "", column.short])],
   operator: ["operator", named(data.groups)],
   version: ["version", named(unique(cells.map((cell) => cell.version)).sort((a, b) => a - b))],
+  witness: ["witness", named(unique(data.disagreements.flatMap(witnessesOf)).sort())],
   type: ["type", named(data.types)],
   suite: ["suite", named(unique(["official", ...data.suites, ...(cases.some((item) => item.feedsShapes) ? [RUN_TIME] : [])]))],
   status: ["result", [...named(["not passing"]), ...labelled(STATUSES)]],

@@ -12,6 +12,7 @@ const columnHeadings = () =>
   columns.map((column, index) =>
     heading(breakingAtDots(column.short), { class: columnClass(index), title: column.label }),
   );
+const tableClass = columns.length > 8 ? "arrows many" : "arrows";
 const tableWidth = columns.length + 4;
 
 function caseTotals(selected) {
@@ -71,11 +72,11 @@ function resultCell(result, column) {
 // One line for each different thing that the columns have to say, the chosen column's first.
 function remarkLines(results) {
   const order = unique([state.column, ...columns.keys()]).filter(
-    (column) => results[column].reason || results[column].stamp || results[column].widened,
+    (column) => ["reason", "stamp", "widened", "accepted"].some((member) => results[column][member]),
   );
-  const text = (result) => JSON.stringify({ ...result, ulp: 0, error: 0 });
+  const text = (result) => JSON.stringify({ ...result, ulp: 0, error: 0, ranAs: 0 });
   return [...groupBy(order, (column) => text(results[column])).values()].map((sharing) => {
-    const { status, stage, reason, link: url, stamp, widened } = results[sharing[0]];
+    const { status, stage, reason, link: url, stamp, widened, accepted } = results[sharing[0]];
     const outcome =
       STATUSES[status][0] +
       (stage && status !== "pass" ? ` at ${stage}` : "") +
@@ -90,6 +91,7 @@ function remarkLines(results) {
       element("span", {}, reason),
       source,
       widened ? [". Its tolerance is widened to ", element("span", {}, widened)] : [],
+      accepted ? [". Accepted: ", element("span", {}, accepted)] : [],
     );
   });
 }
@@ -189,10 +191,7 @@ function operatorBody(group, items, openByDefault) {
     const open = openByDefault !== state[list].includes(group);
     toggle.setAttribute("aria-expanded", String(open));
     while (row.nextSibling) row.nextSibling.remove();
-    if (open)
-      body.append(
-        ...inPortions(state.sort ? [...items].sort((a, b) => ulpOf(b) - ulpOf(a)) : items, caseRows, tableWidth),
-      );
+    if (open) body.append(...inPortions(items, caseRows, tableWidth));
   };
   toggle.onclick = () => {
     amendAddress({
@@ -222,13 +221,10 @@ function operatorTable(selected) {
   const open = selected.length <= OPENED_UP_TO || groups.size === 1;
   const unfiltered = selected.length === cases.length;
   const names = data.groups.filter((group) => groups.has(group) || (unfiltered && !groupsWithCases.has(group)));
-  if (state.sort) {
-    const worst = new Map(names.map((group) => [group, worstUlp(groups.get(group) || [])]));
-    names.sort((a, b) => worst.get(b) - worst.get(a));
-  }
-  const bodies = names.map((group) =>
-    groups.has(group) ? operatorBody(group, groups.get(group), open) : bodyWithoutCases(group),
-  );
+  const byUlp = () => inPortions([...selected].sort((a, b) => ulpOf(b) - ulpOf(a)), caseRows, tableWidth);
+  const bodies = state.sort
+    ? element("tbody", {}, byUlp())
+    : names.map((group) => (groups.has(group) ? operatorBody(group, groups.get(group), open) : bodyWithoutCases(group)));
   const sorter = (text, sort, order, attributes) =>
     heading(link({ sort }, { "data-key": `sort ${sort}` }, text), {
       "aria-sort": state.sort === sort ? order : undefined,
@@ -241,7 +237,7 @@ function operatorTable(selected) {
     sorter("Worst ULP", "ulp", "descending", { class: "worst" }),
     columnHeadings(),
   );
-  return element("table", { id: "operators", class: "arrows", style: `--columns: ${columns.length}` }, head, bodies);
+  return element("table", { id: "operators", class: tableClass, style: `--columns: ${columns.length}` }, head, bodies);
 }
 
 function casesView() {
@@ -271,6 +267,6 @@ function runTimeView() {
   return [
     counted(selected.length, "case"),
     element("div", { class: "pair" }, totals, panel("A capability of its own", element("p", {}, data.runTimeRule))),
-    element("table", { id: "operators", class: "arrows", style }, head, element("tbody", {}, rows)),
+    element("table", { id: "operators", class: tableClass, style }, head, element("tbody", {}, rows)),
   ];
 }

@@ -3,8 +3,9 @@
 function cellTitle(cell) {
   const name = `${cellName(cell)}: ${CELL_STATES[cell.states[state.column]][0]}`;
   if (cell.notJudged) return `${name}. Not judged: ${cell.notJudged}`;
-  const stamped = cell.cases.some((item) => item.results[state.column].stamp) ? "; some ran with an older opset" : "";
-  return `${name} (cases: ${breakdown(statusCounts(cell.cases, state.column))}${stamped})`;
+  const own = casesOfCell(cell, state.column);
+  const stamped = own.some((item) => item.results[state.column].stamp) ? "; some ran with an older opset" : "";
+  return `${name} (cases: ${breakdown(statusCounts(own, state.column))}${stamped})`;
 }
 
 function heatCell(cell, chosen) {
@@ -39,7 +40,7 @@ function heatMap(selected) {
           "tr",
           {},
           name,
-          element("th", { scope: "row" }, version),
+          element("th", { scope: "row", class: "version" }, version),
           types.map((type) => heatCell(byType.get(type), chosen)),
         );
       }),
@@ -47,7 +48,7 @@ function heatMap(selected) {
   });
   const head = headingRow(
     heading("Operator", { class: "name" }),
-    [heading(element("span", {}, "version"))],
+    [heading(element("span", {}, "version"), { class: "version" })],
     types.map((type) => heading(element("span", {}, type))),
   );
   const table = element(

@@ -40,7 +40,7 @@ const ULP_RANGES = [
   name: name || (low === high ? `${low}` : `${low}-${high === Infinity ? "" : high}`),
 }));
 
-const results = data.results.map(([status, ulp, error, stage, reason, link, stamp, widened]) => ({
+const results = data.results.map(([status, ulp, error, stage, reason, link, stamp, widened, accepted, ranAs]) => ({
   status,
   ulp: ulp === 0 && error ? WITHIN_EPSILON : ulp,
   error,
@@ -49,8 +49,11 @@ const results = data.results.map(([status, ulp, error, stage, reason, link, stam
   link,
   stamp,
   widened: data.reasons[widened],
+  accepted: data.reasons[accepted],
+  ranAs, // the numbers of the cells that it tested, if an older opset made those others than the case's own
 }));
 const cells = data.cells.map(([operator, version, type, reason], index) => ({
+  index,
   operator: data.groups[operator],
   version,
   type: data.types[type],
@@ -98,3 +101,25 @@ const groupsWithCases = new Set(cases.map((item) => item.group));
 const isOfficial = (item) => data.officialSuites.includes(item.suite);
 const wasRun = (status) => !["do_not_run", "skipped", "unrecorded", "untested", "partial"].includes(status);
 const isPass = (status) => status === "pass" || status === "passed";
+const versionsOf = new Map(Object.entries(data.versions));
+// The version of an operator that an opset has, or 0.
+const versionAt = (operator, opset) => Math.max(0, ...(versionsOf.get(operator) || []).filter((one) => one <= opset));
+
+// The cases that decide a cell in one column. Under an older opset, a case counts for the version that really ran.
+const borrowed = columns.map((_, column) => {
+  const pairs = cases.flatMap((item) => (item.results[column].ranAs || []).map((index) => [index, item]));
+  return groupBy(pairs.filter(([, item]) => !item.feedsShapes), ([index]) => index);
+});
+function casesOfCell(cell, chosen) {
+  const others = (borrowed[chosen].get(cell.index) || []).map(([, item]) => item);
+  return unique([...cell.cases, ...others]).map((item) => {
+    const standIns = item.results.map(({ ranAs, status }) => {
+      if (ranAs ? ranAs.includes(cell.index) : item.cells.includes(cell)) return undefined;
+      const reason = `it ran at another version than ${cell.version}, with the result “${STATUSES[status][0]}”`;
+      return { status: "unrecorded", ulp: null, reason, text: "" };
+    });
+    const shown = (own) => own.map((result, column) => standIns[column] || result);
+    const nodes = item.nodes.map((node) => ({ ...node, results: shown(node.results) }));
+    return { ...item, results: shown(item.results), nodes };
+  });
+}

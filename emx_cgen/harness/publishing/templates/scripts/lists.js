@@ -50,19 +50,22 @@ function gapsView() {
   ];
 }
 
-function selectDisagreements({ operator, search }) {
+function selectDisagreements({ operator, witness, search }) {
   return data.disagreements.filter((item) => {
-    const text = `${item.name} ${item.operator} ${item.testimony.flat().join(" ")}`.toLowerCase();
+    const text = `${item.name} ${item.nodes} ${item.testimony.flat().join(" ")}`.toLowerCase();
     return (
       (!operator || item.operator === operator) &&
+      (!witness || witnessesOf(item).includes(witness)) &&
+      fitsOperators(search, item.operator, [Number(item.name.split("-")[1])]) &&
       [...search.words, ...search.types].every((word) => text.includes(word))
     );
   });
 }
 
-function disagreementRows({ name, operator, testimony, model }) {
+function disagreementRows({ name, operator, nodes, testimony, model }) {
   const download = model ? element("a", { href: model, download: "", tabindex: -1 }, "Download") : "not available";
-  const title = element("th", { scope: "row" }, element("b", {}, operator), element("code", {}, name));
+  const facts = [name, nodes].map((text) => element("code", {}, text));
+  const title = element("th", { scope: "row" }, element("b", {}, operator), facts);
   const lines = testimony.map(([witness, text]) => element("p", {}, element("b", {}, witness), ` ${text}`));
   return [element("tr", {}, title, element("td", {}, lines), element("td", { class: "number" }, download))];
 }
@@ -78,7 +81,7 @@ function disagreementsView() {
       "p",
       {},
       "The witnesses that supply expected values disagree on these models, so they judge no backend. " +
-        "Each points to a fault in a witness or a gap in the specification. A download holds the model and its inputs in ONNX's test layout.",
+        "Each points to a fault in a witness or a gap in the specification. A download holds the model that each witness was asked, and what it gave.",
     ),
     element(
       "table",

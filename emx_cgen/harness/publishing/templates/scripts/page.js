@@ -6,6 +6,9 @@ const DRAW = {
   operators: casesView,
   heatmap: cellsView,
   runtime: runTimeView,
+  causes: causesView,
+  faults: faultsView,
+  lookup: lookupView,
   gaps: gapsView,
   disagreements: disagreementsView,
   trend: trendView,
@@ -14,6 +17,7 @@ const SIZES = {
   runtime: Object.keys(data.runTimeOperands).length,
   gaps: cells.some((cell) => cell.cases.length) ? cells.filter((cell) => cell.notJudged).length : 0,
   disagreements: data.disagreements.length,
+  faults: data.faults.length,
 };
 const TYPING_PAUSE = 120; // milliseconds
 let typing;

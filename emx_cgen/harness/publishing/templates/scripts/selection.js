@@ -5,7 +5,19 @@ for (const item of cases) {
   const words = [item.name, item.group, item.suite, ...item.types, ...item.nodes.map((node) => `${item.name}/${node.name}`)];
   item.text = `${words.join(" ").toLowerCase()} ${item.cells.map(cellText)}`;
 }
-for (const result of results) result.text = `${result.reason} ${result.widened && `widened ${result.widened}`}`.toLowerCase();
+for (const result of results) {
+  const written = ["widened", "accepted"].map((name) => result[name] && `${name} ${result[name]}`);
+  result.text = [result.reason, ...written].join(" ").toLowerCase();
+}
+const operatorsByWord = new Map([...cellsByOperator.keys()].map((name) => [name.split(".").pop().toLowerCase(), name]));
+for (const name of cellsByOperator.keys()) operatorsByWord.set(name.toLowerCase(), name);
+const TYPE_WORDS = new Map(Object.entries({ half: "float16", float: "float32", double: "float64" }));
+const TYPE_STEMS = { f: "float", fp: "float", bf: "bfloat", i: "int", u: "uint" };
+
+function typeNamed(word) {
+  const name = TYPE_WORDS.get(word) || word.replace(/^(fp?|bf|i|u)(?=\d+$)/, (stem) => TYPE_STEMS[stem]);
+  return data.types.includes(name) ? name : undefined;
+}
 
 // The column that a word names: by its whole target or backend, or by a part that nothing else has.
 function columnNamed(word) {
@@ -18,19 +30,35 @@ function columnNamed(word) {
 }
 
 // A word that is a type means that type, so that "int8" does not find uint8. One that names a column looks at it.
+// Operators are alternatives, and a number beside them is an opset. One operator alone is also a part of a name.
 function parseSearch(query) {
-  const search = { words: [], types: [], column: undefined };
+  const search = { words: [], types: [], operators: [], opset: 0, column: undefined };
   const kept = [];
-  for (const typed of query.split(/\s+/).filter(Boolean)) {
+  const typedWords = query.replace(/\bopset[\s=]*(?=\d)/gi, "opset").split(/,?\s+|,(?=[a-z])/i).filter(Boolean);
+  const asOperator = (typed) => {
+    const [, name, number] = typed.toLowerCase().match(/^(.*?)(?:-(\d+))?$/);
+    return operatorsByWord.has(name) ? [{ name: operatorsByWord.get(name), opset: Number(number || 0) }] : [];
+  };
+  const named = typedWords.flatMap(asOperator);
+  const isOpset = (typed) => (named.length ? /^(opset)?\d{1,2}$/ : /^opset\d+$/).test(typed);
+  const isExact = named.length > 1 || named.some(({ opset }) => opset) || typedWords.some(isOpset);
+  for (const typed of typedWords) {
     const word = typed.toLowerCase();
-    const column = data.types.includes(word) ? undefined : columnNamed(word);
+    const column = typeNamed(word) || isOpset(word) || asOperator(word).length ? undefined : columnNamed(word);
     if (column !== undefined) search.column = column;
-    else {
-      (data.types.includes(word) ? search.types : search.words).push(word);
-      kept.push(typed);
-    }
+    else if (typeNamed(word)) search.types.push(typeNamed(word));
+    else if (isOpset(word)) search.opset = Number(word.replace("opset", ""));
+    else if (isExact && asOperator(word).length) search.operators.push(...asOperator(word));
+    else search.words.push(word);
+    if (column === undefined) kept.push(typed);
   }
   return { ...search, withoutColumn: kept.join(" ") };
+}
+
+// Whether the search takes an operator in one of these versions.
+function fitsOperators({ operators, opset }, operator, versions) {
+  const own = operators.length ? operators.filter(({ name }) => name === operator) : [{}];
+  return own.some((one) => !(one.opset || opset) || versions.includes(versionAt(operator, one.opset || opset)));
 }
 
 // Whether a list of statuses, one for each column, meets the comparison. Other backends are rivals before targets.
@@ -49,7 +77,7 @@ function comparison({ compare, column }) {
 
 const cellFits = (cell, { operator, version, type }) =>
   (!operator || cell.operator === operator) &&
-  (!version || String(cell.version) === version) &&
+  (!version || cell.version === ((operator && versionAt(operator, version)) || Number(version))) &&
   (!type || cell.type === type);
 
 function caseFits(item, settings) {
@@ -68,14 +96,19 @@ function selectCases(settings) {
   const { status, column, search } = settings;
   const range = ULP_RANGES.find(({ name }) => name === settings.ulp);
   const compared = comparison(settings);
-  return cases.filter((item) => {
+  // A whole cell shows just the cases that decide it, so that they agree with the heat map.
+  const isWhole = settings.operator && settings.version && settings.type && settings.suite !== RUN_TIME;
+  const cell = isWhole && cells.find((one) => cellFits(one, settings) && !one.notJudged);
+  const filters = cell ? { suite: settings.suite } : settings;
+  return (cell ? casesOfCell(cell, column) : cases).filter((item) => {
     const result = item.results[column];
     const verdicts = [result, ...item.nodes.map((node) => node.results[column] || result)];
     const hasStatus = status === "pass" ? isPass(result.status) : verdicts.some((own) => own.status === status);
     return (
       (!status || (status === "not passing" ? result.status !== "pass" : hasStatus)) &&
       (!range || (result.ulp !== null && range.low <= result.ulp && result.ulp <= range.high)) &&
-      caseFits(item, settings) &&
+      caseFits(item, filters) &&
+      fitsOperators(search, item.group, item.versions) &&
       search.types.every((type) => item.types.includes(type)) &&
       search.words.every((word) => item.text.includes(word) || verdicts.some((own) => own.text.includes(word))) &&
       (!settings.compare || compared(item.results.map((other) => other.status)))
@@ -89,6 +122,7 @@ function selectCells(settings) {
   return cells.filter(
     (cell) =>
       cellFits(cell, settings) &&
+      fitsOperators(search, cell.operator, [cell.version]) &&
       (!settings.cell || cell.states[column] === settings.cell) &&
       (!search.types.length || search.types.includes(cell.type)) &&
       search.words.every((word) => `${cellText(cell)} ${cell.notJudged.toLowerCase()}`.includes(word)) &&
@@ -99,6 +133,12 @@ function selectCells(settings) {
 // The operator, version and type that are asked for, by the filters or by a search for nothing else.
 function askedCell({ operator, version, type, search }) {
   const asked = { operator, version, type: type || search.types[0] || "" };
+  if (search.operators.length > 1 || (search.opset && !search.operators.length)) return undefined;
+  for (const { name, opset } of search.operators) {
+    if (operator && operator !== name) return undefined;
+    const number = opset || search.opset;
+    Object.assign(asked, { operator: name, version: String(versionAt(name, number) || number) });
+  }
   for (const word of search.words) {
     const [, name, number] = word.match(/^(.*?)(?:-(\d+))?$/);
     const group = data.groups.find((other) => other.toLowerCase() === name);

@@ -44,6 +44,18 @@ function chart(title, points, lines, logarithmic) {
   );
 }
 
+// The worse ones come first. A few are shown at once.
+function changedCases({ changes, changed }) {
+  if (!changed) return [];
+  const lines = changes.map(([step, name, target, before, after]) => {
+    const text = `${name}${target && ` on ${target}`}: ${before} → ${after}`;
+    return element("li", { class: ["better", "", "worse"][step + 1] }, text);
+  });
+  const rest = changed > changes.length ? element("li", {}, `and ${figure(changed - changes.length)} more`) : [];
+  const summary = element("summary", {}, `${counted(changed, "result")} changed`);
+  return element("details", { open: changed <= 5 ? "" : undefined }, summary, element("ul", {}, lines, rest));
+}
+
 function trendView() {
   const { points, remark } = data.trend;
   if (!points.length) return ["", element("div", { id: "empty" }, element("p", {}, remark))];
@@ -88,6 +100,7 @@ function trendView() {
         { scope: "row" },
         point.subject,
         element("code", {}, `${point.date} ${point.commit} · onnx ${point.onnx}`),
+        changedCases(point),
       ),
       suites.flatMap(([suite]) => [change(index, of(suite, "passed"), 1), change(index, of(suite, "worst"), -1)]),
     ),
@@ -97,7 +110,7 @@ function trendView() {
     suites.flatMap(([, name]) => [`${name} passes`, "Worst ULP"].map((text) => heading(text, { class: "number" }))),
   );
   return [
-    `${columns[0].label}, at the commits that changed its expectations. ${remark}`,
+    `${columns[0].label}, at the commits that changed a result on any of its targets. ${remark}`,
     element("div", { class: "charts" }, charts.flat()),
     element("table", { id: "trend" }, head, element("tbody", {}, rows.reverse())),
   ];

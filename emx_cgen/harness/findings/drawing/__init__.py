@@ -1,0 +1,1 @@
+"""Random valid models, a file for each family."""
