@@ -16,6 +16,8 @@ from emx_cgen.ir.numerics import Numerics
 from emx_cgen.kernels.planning import emit_kernels, plan_kernels, settle_attention
 from emx_cgen.loops.strips import put_in_strips
 from emx_cgen.options import Options
+from emx_cgen.passes.banded import skip_zeros
+from emx_cgen.passes.dead_channels import remove_dead_channels
 from emx_cgen.passes.epilogues import simplify_epilogues
 from emx_cgen.passes.fixed_point import lower_quantized_work
 from emx_cgen.passes.folding import fold_constants
@@ -25,6 +27,7 @@ from emx_cgen.passes.layout import choose_layouts
 from emx_cgen.passes.lookups import tie_tables
 from emx_cgen.passes.narrowing import narrow_products
 from emx_cgen.passes.one_nan import unify_nans
+from emx_cgen.passes.partial_sums import keep_sums_whole
 from emx_cgen.passes.profile import ProfileCheck
 from emx_cgen.passes.quantized import use_quantized_operands
 from emx_cgen.passes.rounding import keep_products_rounded
@@ -71,8 +74,11 @@ GRAPH_STAGES = (
     Stage("fuse", lambda m, _: fuse(m.graph), _BITS),
     Stage("narrow", lambda m, s: narrow_products(m.graph, s.numerics), _BITS),
     Stage("thin", lambda m, s: thin_dilated_inputs(m.graph, s.numerics), _BITS),
+    Stage("partial-sums", lambda m, s: keep_sums_whole(m.graph, s.target, s.numerics), _AGREEMENT),
     Stage("epilogues", lambda m, s: simplify_epilogues(m.graph, s.numerics), _AGREEMENT),
     Stage("fixed-point", lambda m, s: lower_quantized_work(m.graph, s.target, s.numerics), _AGREEMENT),
+    Stage("dead-channels", lambda m, s: remove_dead_channels(m.graph, s.target, s.numerics), _BITS),
+    Stage("banded", lambda m, s: skip_zeros(m.graph, s.target, s.numerics)),
     Stage("rounding", lambda m, _: keep_products_rounded(m.graph)),
     Stage("profile", lambda m, s: s.profile.enforce(m.graph), _BITS, is_required=True),
     Stage("plan", lambda m, s: plan_kernels(m.graph, s.target, s.numerics), _BITS, is_required=True),

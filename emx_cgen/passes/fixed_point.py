@@ -7,6 +7,7 @@ carried along, and an expression whose bound is not well under one step stays as
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -15,13 +16,13 @@ from emx_cgen.ir import rewrite
 from emx_cgen.ir.build import constant, may_use_values
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
-from emx_cgen.ir.expr import Expr, Reduce, as_expr, const, is_reduction
+from emx_cgen.ir.expr import Expr, Reduce, as_expr, const, is_reduction, walk
 from emx_cgen.ir.graph import Graph, Map, Node, walk_nodes
 from emx_cgen.ir.index import product
 from emx_cgen.ir.lifting import to_index
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.operations import Op
-from emx_cgen.ir.scalar import cast, clamp, guard, maximum, reduction, select
+from emx_cgen.ir.scalar import cast, clamp, guard, maximum, minimum, reduction, select
 from emx_cgen.ir.scalar_table import apply_numpy, log2
 from emx_cgen.ir.tensor import Load, Tensor
 from emx_cgen.passes.affine import ONE, Affine, FixedPoint, NotAffineError, learned_number
@@ -32,6 +33,7 @@ from emx_cgen.targets.presets import Feature
 
 _MOST_ERROR = 0.125  # steps
 _LARGEST_TREE = 2000  # a larger expression stays as it is
+_INTERPOLATED_BITS = 18  # those of a value between the two axes of an interpolation
 _FAR = 2**20  # stands for the infinity that the maximum of nothing is
 _UNIT_BITS = 30  # the fraction bits of a softmax's exponentials and probabilities
 
@@ -40,6 +42,8 @@ def lower_quantized_work(graph: Graph, target: Target, numerics: Numerics) -> No
     """Uses tables everywhere, and fixed point on microcontrollers, for the INT profile and under --reproducible."""
     if not target.admits(FP):
         _inline_floats(graph)
+    elif Feature.MCU in target.features and target.admits(INT):
+        _inline_interpolation(graph, 2 if Feature.FPU in target.features else 4)
     if target.admits(INT):
         use_tables(graph, numerics)
         wants_integers = numerics.reproducible or Feature.MCU in target.features or not target.admits(FP)
@@ -72,6 +76,25 @@ def _inline_floats(graph: Graph) -> None:
             node.body = inlined(node.body, node)
             if node.out.dtype.is_float and not node.out.is_pinned:
                 floats[node.out] = node
+    prune(graph)
+
+
+def _inline_interpolation(graph: Graph, most_taps: int) -> None:
+    """Resize works an axis at a time. Between quantised tensors both become one map, so that no float is stored."""
+    nodes = list(walk_nodes(graph.nodes))
+    readers = Counter(tensor for node in nodes for tensor in node.reads())
+    firsts: dict[Tensor, Map] = {}
+    for node in (node for node in graph.nodes if isinstance(node, Map) and not node.out.is_constant):
+        for first in [firsts[tensor] for tensor in node.reads() if tensor in firsts and node.out.dtype.is_integer]:
+            taps = {load: first.at(load.args) for load in rewrite.loads_in(node.body) if load.tensor is first.out}
+            if 2 <= len(taps) <= most_taps and not node.body.contains(Op.REDUCE):
+                node.body = rewrite.replace(node.body, taps)
+                node.absorb(first)
+                node.rely_on(first.after)
+        is_linear = not any(map(rewrite.is_costly, walk(node.body))) and node.out.dtype is FLOAT32
+        of_codes = all(x.is_constant or (x.dtype.is_integer and x.dtype.bits <= 16) for x in node.reads())
+        if is_linear and of_codes and readers[node.out] == 1 and not node.out.is_pinned:
+            firsts[node.out] = node
     prune(graph)
 
 
@@ -133,7 +156,10 @@ class _Converter:
                 return fixed.scaled(self._affine(args[0]), -1)
             case Op.MUL | Op.DIV if fixed.is_known(args[1]):
                 factor = cast(args[1], FLOAT64)
-                scaled = fixed.scaled(self._affine(args[0]), factor if expr.op is Op.MUL else ONE / factor)
+                value = self._affine(args[0])
+                if len(value.terms) > 1 and _lie_across(factor, *value.terms.values()):
+                    value = fixed.single(value, _INTERPOLATED_BITS)
+                scaled = fixed.scaled(value, factor if expr.op is Op.MUL else ONE / factor)
                 return fixed.as_float(scaled, expr.dtype)
             case Op.MUL:
                 return fixed.as_float(self._product(*args), expr.dtype)
@@ -142,6 +168,8 @@ class _Converter:
             case Op.MAX | Op.MIN if (bound := fixed.number(args[1])) is not None and not math.isnan(bound):
                 value, pick = self._affine(args[0]), max if expr.op is Op.MAX else min
                 return replace(value, lo=pick(value.lo, bound), hi=pick(value.hi, bound))
+            case Op.SELECT if (slope := _slope_of(*args)) is not None and fixed.is_known(slope):
+                return fixed.as_float(self._leaky(args[2], cast(slope, FLOAT64)), expr.dtype)
             case Op.SELECT | Op.GUARD:
                 return self._choice(*args)
             case Op.REDUCE if is_reduction(expr, Op.ADD, Op.MAX, Op.MIN):
@@ -153,6 +181,15 @@ class _Converter:
         ((x, x_unit),), ((y, y_unit),) = a.terms.items(), b.terms.items()
         error = a.error * (self._fixed.magnitude(b) + b.error) + b.error * self._fixed.magnitude(a)
         return Affine({x * y: x_unit * y_unit}, error=error)
+
+    def _leaky(self, x: Expr, slope: Expr) -> Affine:
+        """PRelu has no jump, so an error in the sign of a value near 0 is as small as that value."""
+        value = self._fixed.single(self._affine(x))
+        ((atom, unit),) = value.terms.items()
+        if self._fixed.values(unit).min() < 0:
+            atom, unit = -atom, -unit
+        error = value.error * max(self._fixed.largest(slope), 1)
+        return Affine({maximum(atom, 0): unit}, error=error).plus(Affine({minimum(atom, 0): unit * slope}))
 
     def _choice(self, condition: Expr, then: Expr, otherwise: Expr) -> Affine:
         a, b = self._unclipped(then), self._unclipped(otherwise)
@@ -212,6 +249,22 @@ class _Converter:
             if step is not None and 0 < step < math.inf and atom.hi - atom.lo < 256:
                 return atom, step
         raise NotAffineError
+
+
+def _lie_across(factor: Expr, *weights: Expr) -> bool:
+    """Whether they vary along different axes, so that their products would need tables over both."""
+    return bool(factor.variables) and any(w.variables and w.variables.isdisjoint(factor.variables) for w in weights)
+
+
+def _slope_of(condition: Expr, then: Expr, x: Expr) -> Expr | None:
+    if (
+        condition.op is not Op.LESS
+        or condition.args != (x, const(0, x.dtype))
+        or then.op is not Op.MUL
+        or x not in then.args
+    ):
+        return None
+    return then.args[then.args[0] is x]
 
 
 def _reduced(like: Reduce, term: Expr) -> Expr:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from emx_cgen.ir.chains import Bands, Chain
 from emx_cgen.ir.expr import Expr, Reduce, const
+from emx_cgen.ir.frames import Frames
 from emx_cgen.ir.graph import Map, Nest, Node
 from emx_cgen.ir.index import ravel
 from emx_cgen.ir.nest import NestBuilder
@@ -29,7 +30,9 @@ def chained(plan: ChainPlan, options: Options) -> list[Node]:
         node, bands = sweep.node, Bands(sweep.axis, sweep.extent, plan.timing.rows[position], beat)
         chain.bands.append(bands)
         chain.rely_on(node.after)
-        if not isinstance(node, Map):
+        if isinstance(node, Frames):
+            chain.body.append(node.within(bands.region))
+        elif not isinstance(node, Map):
             chain.body.append(loops_of(node, options, bands.region))
         elif sweep.reduction is None:
             chain.body.append(node)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from emx_cgen.ir.chains import Chain
 from emx_cgen.ir.extents import typical
+from emx_cgen.ir.frames import Frames
 from emx_cgen.ir.graph import Map, Node
 from emx_cgen.ir.plans import Plan
 from emx_cgen.kernels.tiling import TiledPlan
@@ -15,6 +16,7 @@ from emx_cgen.targets import Target
 # Fitted to the MLPerf Tiny models on a Cortex-M4.
 _INTEGER_MAC, _FLOAT_MAC = 1.15, 2.0
 _INTEGER_RESULT, _FLOAT_RESULT = 30, 8  # an element's epilogue, and its share of the loops around it
+_FOURIER_RESULT = 34
 _CALL = 60  # the cost of calling a layer or a slide, with the tests around it
 _MOVED_BYTE = 0.7
 _MOST_WASTE = 0.2  # the share by which a band's partly filled tiles may add to a layer's work
@@ -28,6 +30,8 @@ def chain_stack_bytes(nodes: Iterable[Node], target: Target) -> int:
 
 
 def work_of(node: Node) -> float:
+    if isinstance(node, Frames):
+        return typical(node.out.size) * _FOURIER_RESULT
     if not isinstance(node, Map | Plan):
         return 0
     is_integer = isinstance(node, TiledPlan) and node.product.accumulator.is_integer

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 
 from emx_cgen.ir.extents import typical
+from emx_cgen.ir.frames import Frames
 from emx_cgen.ir.graph import Graph, Node, walk_nodes
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.plans import Plan
@@ -24,6 +25,7 @@ from emx_cgen.schedule.stretches import Stretch, Stretches
 from emx_cgen.schedule.sweeps import sweep_of
 from emx_cgen.targets import Target
 
+_FRAME_SHARE = 0.05  # what chains may add to the work of a Fourier transform without being asked for
 _LISTED_PLANS = 6  # so many plans are placed only for the report
 
 
@@ -57,10 +59,16 @@ class Scheduler:
         # With a cache, another order or a pointer that is not `restrict` could cost time. Without one, they are free.
         if self.target.bare_metal:
             graph.nodes[:] = search.nodes
-        if not (wants_less or self.lists_plans) or not (fastest := search.placed(list(graph.nodes))):
+        frames = [node for node in graph.nodes if isinstance(node, Frames) and self.target.bare_metal]
+        if not (wants_less or self.lists_plans or frames) or not (fastest := search.placed(list(graph.nodes))):
             return
-        self.fastest = fastest
-        found, cheapest_first = [fastest], search.covers()
+        cheapest_first = search.covers()
+        if frames:
+            # A spectrogram outgrows most microcontrollers, and going frame by frame costs next to nothing.
+            cheap = (cover for cover in cheapest_first if cover.cost <= _FRAME_SHARE * sum(map(work_of, frames)))
+            smallest = search.choice_for(min(cheap, key=lambda cover: cover.least_peak))
+            fastest = min(fastest, smallest, key=_size_then_work)
+        self.fastest, found = fastest, [fastest]
         if self.most_bytes is not None:
             found += _until_one_fits(search, cheapest_first, self.most_bytes)
         fitting = [choice for choice in found if choice.bytes <= (self.most_bytes or 0)]

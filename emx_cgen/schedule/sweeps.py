@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from emx_cgen.ir.dtypes import STRING
-from emx_cgen.ir.expr import Expr, Reduce, Sum, Var, walk
+from emx_cgen.ir.expr import Expr, Reduce, Sum, Var, loop_index, walk
 from emx_cgen.ir.extents import typical
+from emx_cgen.ir.frames import Frames
 from emx_cgen.ir.graph import Map, Node
 from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.operations import Op
@@ -40,7 +41,7 @@ class Reach:
 class Sweep:
     """A node's work as `extent` rows."""
 
-    node: Map | TiledPlan
+    node: Map | TiledPlan | Frames
     axis: int  # the result's axis along which the rows lie
     extent: int
     reaches: tuple[Reach, ...]  # without the inputs and weights, which nothing writes
@@ -51,6 +52,8 @@ def sweep_of(node: Node, lanes: int, numerics: Numerics) -> Sweep | None:
     """`lanes` are those of the vectors that maps will get."""
     if isinstance(node, TiledPlan):
         return sweep_of_plan(node)
+    if isinstance(node, Frames):
+        return _of_frames(node)
     if not isinstance(node, Map) or not _has_rows(node):
         return None
     choices = [*(_of_map(node, axis) for axis in range(node.out.rank)), _of_reduction(node, lanes)]
@@ -60,7 +63,7 @@ def sweep_of(node: Node, lanes: int, numerics: Numerics) -> Sweep | None:
     return best
 
 
-def _has_rows(node: Map | TiledPlan) -> bool:
+def _has_rows(node: Map | TiledPlan | Frames) -> bool:
     return node.out.is_static and node.out.size != 0 and all(tensor.dtype is not STRING for tensor in node.tensors())
 
 
@@ -82,6 +85,15 @@ def sweep_of_plan(plan: TiledPlan) -> Sweep | None:
         return None
     reaches = _reaches(axes[axis], [footprint, *loads_in(*plan.expressions())], out.element(axes), plan.operands[1:])
     return Sweep(plan, axis, typical(out.shape[axis]), reaches)
+
+
+def _of_frames(node: Frames) -> Sweep | None:
+    frame, count = node.loop.index, node.loop.stop
+    if not _has_rows(node) or not count.is_const:
+        return None
+    size, own = typical(node.out.size) // count.value, node.writes()
+    loads = [load for load in loads_in(*node.expressions()) if load.tensor not in own]
+    return Sweep(node, 0, count.value, _reaches(frame, loads, node.out.element(frame * size + loop_index("i", size))))
 
 
 def _of_map(node: Map, axis: int) -> Sweep | None:

@@ -191,41 +191,53 @@ EMX_SHARED void emx_multiply_dsp_1x2(int32_t *sums, const int16_t *windows, cons
                        [a] "=&r"(a), [b] "=&r"(b), [c] "=&r"(c), [d] "=&r"(d)                                      \
                      : [addend] "r"(addend), [step] "r"(x_tap), [end] "m"(end), [skip] "m"(x_line)                 \
                      : "cc", "memory")
+#define EMX_DSP_LINE(extend, start, weights)                                                                       \
+    x = start;                                                                                                     \
+    w = weights;                                                                                                   \
+    end = &w[4 * taps];                                                                                            \
+    EMX_DSP_TAPS("1:\n\t" EMX_DSP_TAP(extend, "[%[x]]", "[%[w]], #4")                                              \
+                 "ldr %[b], %[end]\n\tadd %[x], %[step]\n\tcmp %[w], %[b]\n\tbne 1b")
+#define EMX_DSP_THREES(extend)                                                                                     \
+    x = first;                                                                                                     \
+    w = block;                                                                                                     \
+    end = &w[12 * lines];                                                                                          \
+    EMX_DSP_TAPS("1:\n\t" EMX_DSP_TAP(extend, "[%[x]]", "[%[w]], #4")                                              \
+                 EMX_DSP_TAP(extend, "[%[x], %[step]]", "[%[w]], #4")                                              \
+                 EMX_DSP_TAP(extend, "[%[x], %[step], lsl #1]", "[%[w]], #4")                                      \
+                 "ldr %[a], %[skip]\n\tldr %[b], %[end]\n\tadd %[x], %[a]\n\tcmp %[w], %[b]\n\tbne 1b")
+#define EMX_DSP_BLOCKS(add_up)                                                                                     \
+    do {                                                                                                           \
+        int32_t s0 = 0, s1 = 0, s2 = 0, s3 = 0;                                                                    \
+        uint32_t a, b, c, d;                                                                                       \
+        const uint8_t *x;                                                                                          \
+        const int8_t *w, *end;                                                                                     \
+        add_up;                                                                                                    \
+        to[0] = s0;                                                                                                \
+        to[1] = s1;                                                                                                \
+        to[2] = s2;                                                                                                \
+        to[3] = s3;                                                                                                \
+        to = &to[4];                                                                                               \
+        first = &first[4];                                                                                         \
+        block = &block[w_block];                                                                                   \
+    } while (to != last)
 #define EMX_DEPTHWISE_DSP(name, extend)                                                                            \
     EMX_SHARED void name(int32_t *sums, const void *input, const int8_t *weights, ptrdiff_t channels,              \
             ptrdiff_t lines, ptrdiff_t taps, ptrdiff_t x_line, ptrdiff_t x_tap, ptrdiff_t w_line,                  \
             ptrdiff_t w_block, int32_t zero)                                                                       \
     {                                                                                                              \
         const uint32_t addend = ((0u - (uint32_t)zero) & 0xFFFFu) * 0x00010001u;                                   \
-        const ptrdiff_t whole_lines = ((taps == 3) && (w_line == 12)) ? (12 * lines) : 0;                          \
         const uint8_t *first = input;                                                                              \
         const int8_t *block = weights;                                                                             \
-        for (int32_t *to = sums; to != &sums[channels]; to = &to[4]) {                                             \
-            int32_t s0 = 0, s1 = 0, s2 = 0, s3 = 0;                                                                \
-            uint32_t a, b, c, d;                                                                                   \
-            const uint8_t *x = first;                                                                              \
-            const int8_t *w = block;                                                                               \
-            const int8_t *end = &w[whole_lines];                                                                   \
-            if (whole_lines != 0) {                                                                                \
-                EMX_DSP_TAPS("1:\n\t" EMX_DSP_TAP(extend, "[%[x]]", "[%[w]], #4")                                  \
-                             EMX_DSP_TAP(extend, "[%[x], %[step]]", "[%[w]], #4")                                  \
-                             EMX_DSP_TAP(extend, "[%[x], %[step], lsl #1]", "[%[w]], #4")                          \
-                             "ldr %[a], %[skip]\n\tldr %[b], %[end]\n\tadd %[x], %[a]\n\tcmp %[w], %[b]\n\tbne 1b"); \
-            } else {                                                                                               \
-                for (ptrdiff_t line = 0; line < lines; ++line) {                                                   \
-                    x = &first[line * x_line];                                                                     \
-                    w = &block[line * w_line];                                                                     \
-                    end = &w[4 * taps];                                                                            \
-                    EMX_DSP_TAPS("1:\n\t" EMX_DSP_TAP(extend, "[%[x]]", "[%[w]], #4")                              \
-                                 "ldr %[b], %[end]\n\tadd %[x], %[step]\n\tcmp %[w], %[b]\n\tbne 1b");             \
-                }                                                                                                  \
-            }                                                                                                      \
-            to[0] = s0;                                                                                            \
-            to[1] = s1;                                                                                            \
-            to[2] = s2;                                                                                            \
-            to[3] = s3;                                                                                            \
-            first = &first[4];                                                                                     \
-            block = &block[w_block];                                                                               \
+        int32_t *to = sums;                                                                                        \
+        const int32_t *const last = &sums[channels];                                                               \
+        if ((taps == 3) && (w_line == 12)) {                                                                       \
+            EMX_DSP_BLOCKS(EMX_DSP_THREES(extend));                                                                \
+        } else if (lines == 1) {                                                                                   \
+            EMX_DSP_BLOCKS(EMX_DSP_LINE(extend, first, block));                                                    \
+        } else {                                                                                                   \
+            EMX_DSP_BLOCKS(for (ptrdiff_t line = 0; line < lines; ++line) {                                        \
+                EMX_DSP_LINE(extend, &first[line * x_line], &block[line * w_line]);                                \
+            });                                                                                                    \
         }                                                                                                          \
     }
 

@@ -30,15 +30,23 @@ from emx_cgen.ir import (
     require_equal,
     select,
 )
-from emx_cgen.ir.build import state_measure
-from emx_cgen.ir.graph import Measure
+from emx_cgen.ir.build import add_node, state_measure
+from emx_cgen.ir.expr import as_extent, walk
+from emx_cgen.ir.extents import typical
+from emx_cgen.ir.frames import Frames
+from emx_cgen.ir.graph import Measure, Nest
+from emx_cgen.ir.nest import NestBuilder
 from emx_cgen.ir.numerics import Numerics
+from emx_cgen.ir.rewrite import is_costly, loads_in, replace, written_out
+from emx_cgen.ir.tensor import Storage
 from emx_cgen.ops.common import fixed, for_axis, index_of, require_choice, require_rank, run_time_axes, scalar_of
 from emx_cgen.ops.context import NodeContext
 from emx_cgen.ops.movement import raveled, reshaped, unsqueezed
 from emx_cgen.ops.registry import op
+from emx_cgen.ops.spectral.fixed_fourier import Complex, FixedTransform, radices_of
 from emx_cgen.ops.spectral.fourier import roots_of_unity, transform
 
+_LARGEST_SAMPLE = 120  # operations
 _COSINE_SUMS = {"HannWindow": (0.5, -0.5), "BlackmanWindow": (0.42, -0.5, 0.08)}
 
 
@@ -60,12 +68,15 @@ def _transform(
     layout: tuple[Extent, Extent, Extent, int],
     result: Tensor,
     numerics: Numerics,
+    is_real: bool,
     inverse: bool = False,
 ) -> Tensor:
     """Transforms `sample(outer, t, inner, part)` along t. `layout` views `result` as [outer, bin, inner, part]."""
     outers, bins, inners, parts = layout
     state_measure(Measure.TRANSFORM, length)
     work = numerics.transform_type(result.dtype, inverse)
+    if numerics.allows_noise and radices_of(length := as_extent(length)):
+        return _fixed_transform(sample, typical(length), layout, result, work, is_real and not inverse, inverse)
     roots = roots_of_unity(length, work, inverse, numerics.has_doubles)
     with nest() as n:
         out = n.tensor(result.dtype, (result.size,))
@@ -79,6 +90,54 @@ def _transform(
                 value = data[side, k, p] / cast(length, work) if inverse else data[side, k, p]
                 n.store(out, ((outer * bins + k) * inners + inner) * parts + p, value)
     return reshaped(out, result.shape)
+
+
+def _fixed_transform(
+    sample: Callable[[Expr, Expr, Expr, int], Expr | float],
+    length: int,
+    layout: tuple[Extent, Extent, Extent, int],
+    result: Tensor,
+    work: DType,
+    is_real: bool,
+    inverse: bool,
+) -> Tensor:
+    (outers, bins, inners, parts), n = layout, NestBuilder()
+    out, fourier = n.tensor(result.dtype, (result.size,)), FixedTransform(n, work, 1 if inverse else -1)
+    with n.loop(outers, "outer") as outer, n.loop(inners, "inner") as inner:
+
+        def read(t: Expr, part: int = 0) -> Expr:
+            return cast(sample(outer, t, inner, part), work)
+
+        def put(k: Expr, value: Complex) -> None:
+            for part in range(parts):
+                scaled = value[part] / cast(length, work) if inverse else value[part]
+                n.store(out, ((outer * bins + k) * inners + inner) * parts + part, scaled)
+
+        def put_both(k: Expr, value: Complex) -> None:
+            put(k, value)
+            with n.when((k > 0) & (2 * k < length) & (length - k < bins)):
+                put(length - k, (value[0], -value[1]))
+
+        if is_real and length % 2 == 0:
+            fourier.of_real(read, length, put if bins == length // 2 + 1 else put_both)
+        else:
+            spectrum = fourier.of_complex(lambda t: (read(t), read(t, 1)), length)
+            with n.loop(bins, "k") as k:
+                put(k, (spectrum[k, 0], spectrum[k, 1]))
+    add_node(Nest(n.body) if outer.is_const else Frames(n.body, out))
+    return reshaped(out, result.shape)
+
+
+def _from_inputs(element: Expr) -> Expr:
+    """Pads and scales a sample of the model's input as it is read, so that no second signal is stored."""
+    direct = element
+    while steps := {x: y for x in loads_in(direct) if not x.tensor.is_constant and (y := written_out(x)) is not None}:
+        direct = replace(direct, steps)
+        if direct.tree_size > _LARGEST_SAMPLE or any(map(is_costly, walk(direct))):
+            return element
+    loads = loads_in(direct)
+    is_plain = all(x.tensor.is_constant or x.tensor.storage is Storage.INPUT for x in loads)
+    return direct if is_plain and not any(i.reads for x in loads for i in x.args) else element
 
 
 @op("DFT")
@@ -118,7 +177,7 @@ def dft(
         return guard(source < given, select(mirrored & (part == 1), -value, value), 0)
 
     layout = (outers, bins, inners, 2 - to_real)
-    return _transform(sample, length, layout, Tensor(x.dtype, shape), node.numerics, bool(inverse))
+    return _transform(sample, length, layout, Tensor(x.dtype, shape), node.numerics, parts == 1, bool(inverse))
 
 
 @op("STFT")
@@ -150,10 +209,12 @@ def stft(
         if part >= parts:
             return 0.0
         count = maximum(shape[1], 1)
-        value = cast(x[outer // count, outer % count * step + t, part], work)
+        element = x[outer // count, outer % count * step + t, part]
+        value = cast(_from_inputs(element) if node.numerics.allows_noise else element, work)
         return value * window[t] if window else value
 
-    return _transform(sample, length, (product(shape[:2]), shape[2], 1, 2), Tensor(x.dtype, shape), node.numerics)
+    layout = (product(shape[:2]), shape[2], 1, 2)
+    return _transform(sample, length, layout, Tensor(x.dtype, shape), node.numerics, parts == 1)
 
 
 def _number_type(code: int) -> DType:
