@@ -10,16 +10,24 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from onnx.helper import get_all_tensor_dtypes
 
 from emx_cgen.harness.derived.suite import node_models
 from emx_cgen.harness.publishing.ledger import Ledger, Row
 from emx_cgen.harness.publishing.messages import generalised
 from emx_cgen.harness.records.entries import DERIVED, STATUSES, TOGETHER, WRONG_VALUES, Entry, node_name
+from emx_cgen.harness.suites.cells import element_code, type_name
 from emx_cgen.harness.suites.describe import attribute_texts
 from emx_cgen.protos import is_dynamic
 
 _LEAST_LIKENESS = 0.7  # the share of their words that two messages of one cause have in common
 _PRECISIONS = (0.9, 0.6)  # the share of the nodes with a trait that must fail; the second is tried on what is left
+_HEDGES = ("with", "mostly with")
+_WIDESPREAD = (
+    3  # a type that alone explains the failures of so many operators also takes those that need a second trait
+)
 _SILENT = re.compile(r"the backend crashed with \w+|no result within the time limit")
 _VARIANTS = {"constant": "constant operands", "weights": "constant weights", "sizes": "larger sizes"}
 # A trait is its rank and its text. Of two that explain as much, the lower rank is the likelier cause.
@@ -53,9 +61,18 @@ class _Node:
     traits: frozenset[_Trait]
 
 
+class _Explanation(NamedTuple):
+    status: str
+    symptom: str
+    hedge: str
+    traits: tuple[_Trait, ...]
+    members: list[_Node]
+
+
 def groups(ledger: Ledger, column: int) -> list[Group]:
     """The largest comes first. Each node that does not pass is in exactly one."""
     found: dict[tuple[str, ...], Group] = {}
+    explained: list[_Explanation] = []
     by_operator: dict[str, list[Row]] = defaultdict(list)
     for row in ledger.rows:
         by_operator[row.group].append(row)
@@ -73,14 +90,26 @@ def groups(ledger: Ledger, column: int) -> list[Group]:
         for status, symptom in sorted(mute):
             failing = [node for node in nodes if _symptom(node.verdict) == symptom]
             for traits, hedge, members in _explained(failing, passing):
-                cause = f"{symptom} {hedge} {' and '.join(text for _, text in traits)}".strip()
-                # A type or a shape may be one fault in many operators; an attribute or a version is one operator's.
-                is_shared = traits and all(rank < _ATTRIBUTE for rank, _ in traits)
-                group = found.setdefault((status, cause, "" if is_shared else operator), Group(status, cause))
-                for node in members:
-                    group.add(node.name, operator, node.verdict.reason)
-    messages = _merged([group for key, group in found.items() if len(key) == 2])
-    return sorted([*messages, *(group for key, group in found.items() if len(key) > 2)], key=_order)
+                explained.append(_Explanation(status, symptom, hedge, traits, members))
+    return sorted([*_merged(list(found.values())), *_across_operators(explained)], key=_order)
+
+
+def _across_operators(explained: list[_Explanation]) -> list[Group]:
+    """A type or a shape may be one fault in many operators; an attribute or a version is one operator's."""
+    spread = Counter((one.symptom, one.traits) for one in explained if len(one.traits) == 1)
+    found: dict[tuple[object, ...], Group] = {}
+    for status, symptom, hedge, traits, members in explained:
+        is_shared = bool(traits) and all(rank < _ATTRIBUTE for rank, _ in traits)
+        common = [(trait,) for trait in traits if trait[0] == _TYPE and spread[symptom, (trait,)] >= _WIDESPREAD]
+        if common and len(traits) > 1:
+            traits, hedge, is_shared = common[0], _HEDGES[1], True
+        cause = f"{symptom} {hedge} {' and '.join(text for _, text in traits)}".strip()
+        key = status, symptom, traits, "" if is_shared else members[0].row.group
+        group = found.setdefault(key, Group(status, cause))
+        group.cause = cause if hedge == _HEDGES[1] else group.cause
+        for node in members:
+            group.add(node.name, node.row.group, node.verdict.reason)
+    return list(found.values())
 
 
 def _order(group: Group) -> tuple[int, str, str]:
@@ -142,6 +171,9 @@ def _derived_traits(case: str) -> dict[str, frozenset[_Trait]]:
         for text in attribute_texts(graph.node[0]) if name else ():
             traits |= {(_ATTRIBUTE, text), (_ATTRIBUTE, f"{text.partition('=')[0]} set")}
         traits |= {(_ATTRIBUTE, f"{sum(map(bool, graph.node[0].input))} operand(s)")} if name else set()
+        traits |= {(_NAME, f"“{word}” in the name") for word in words if re.fullmatch(r"[a-z_]+", word)}
+        code = element_code(graph.output[0].type)
+        traits |= {(_NAME, f"{type_name(code)} output")} if code in get_all_tensor_dtypes() else set()
         shapes = [info.type.tensor_type.shape.dim for info in graph.input if info.type.tensor_type.HasField("shape")]
         traits |= {(_SHAPE, f"rank {len(dims)}") for dims in shapes[:1]}
         for dim in (dim for dims in shapes for dim in dims if not dim.dim_value):
@@ -164,7 +196,7 @@ def _explained(failing: list[_Node], passing: list[_Node]) -> Iterator[tuple[tup
     def passes(traits: tuple[_Trait, ...]) -> int:
         return len(set.intersection(*(passers[trait] for trait in traits)))
 
-    for precision, hedge in zip(_PRECISIONS, ("with", "mostly with")):
+    for precision, hedge in zip(_PRECISIONS, _HEDGES):
         while failing:
             covers = Counter(
                 t for node in failing for n in (1, 2) for t in itertools.combinations(sorted(node.traits), n)
