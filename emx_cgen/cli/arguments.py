@@ -140,6 +140,7 @@ def _add_board_flags(parser: argparse.ArgumentParser) -> None:
 def _add_verify(commands: Any) -> None:
     parser = _model_command(commands, "verify", "build the C, run it, and compare it with a reference")
     _add_run_flags(parser)
+    _add_board_flags(parser)
     add = parser.add_argument_group("judging").add_argument
     add("--runtime", choices=("onnxruntime", "onnx-reference"), default="onnxruntime", help="default: onnxruntime")
     add("--max-ulp", metavar="N", type=whole_number, help="judge by ULP, in place of each channel's rounding noise")

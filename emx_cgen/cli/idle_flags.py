@@ -58,6 +58,7 @@ _RULES = (
     _Rule(_RUNNING, "--link", "without --extern or --trace-layers", lambda a: not (a.extern or a.trace_layers)),
     _Rule("verify", "--max-ulp --atol-eps", "with --rtol or --atol", _has_tolerance),
     _Rule("verify bench", "--baud", "without --board", lambda a: not a.board),
+    _Rule("verify", "--sanitize --temp-dir --temp-dir-root --keep-temp-dir", "on the board", lambda a: a.board),
     _Rule("bench", "--rounds", "with --board, where one call is counted", lambda a: a.board),
     _Rule(_COMPILING, "--large-weight-threshold", "with --updatable", lambda a: a.updatable),
     _Rule("bench", "--rounds", "on an emulated target, where instructions are counted", _counts_instructions),

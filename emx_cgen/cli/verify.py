@@ -14,9 +14,11 @@ from emx_cgen.cli.job import Job
 from emx_cgen.cli.reduce_offer import reduce_command
 from emx_cgen.comparing.case_folders import stated_tolerance
 from emx_cgen.comparing.compare import Comparison, Criterion, Tolerance, UlpLimit
+from emx_cgen.compiler import Compilation
 from emx_cgen.errors import NoReferenceError, OptionError
 from emx_cgen.runner.executable import Executable
 from emx_cgen.temporary import TemporaryFolder
+from emx_cgen.verification.calls import Runner
 from emx_cgen.verification.data_sets import case_folder
 from emx_cgen.verification.record import build_record
 from emx_cgen.verification.trials import Candidate, Trial
@@ -48,10 +50,8 @@ def run(args: argparse.Namespace) -> int:
         console.result({"status": "checksum", **about, **build_record(compilation, job.options, None)})
         return 0
 
-    with _build_folder(args, console) as folder:
-        with console.progress("Building"):
-            executable = Executable(compilation.program, compilation.target, job.build, folder)
-        about |= build_record(compilation, job.options, job.build)
+    with _built(job, compilation) as executable:
+        about |= build_record(compilation, job.options, job.build if job.board is None else None)
         subject = Candidate(job.source, job.options, compilation, executable)
         try:
             trial = job.trial(subject, args.runtime, args.test_data_inputs_only)
@@ -60,11 +60,16 @@ def run(args: argparse.Namespace) -> int:
             console.result({"status": "skipped", **about, "reason": str(error)})
             return int(not args.allow_skip)
         trial, verdict, nodes = _examine(job, subject, trial, criterion)
+    if job.board is not None:
+        about["board"] = job.board
+        console.say(
+            f"Board: {job.board}" + ", but single layers were compared on this machine" * bool(verdict.layers or nodes)
+        )
     console.say(f"Inputs: {trial.source}\nReference: {trial.reference}")
     about |= {"inputs": trial.source, "reference": trial.reference, **_report_calls(job, trial, verdict)}
     about |= {} if nodes is None else _report_nodes(console, nodes, verdict.status != "fail")
     _report_verdict(console, verdict, criterion, about)
-    if verdict.status == "fail" and (command := reduce_command(job, criterion)):
+    if verdict.status == "fail" and job.board is None and (command := reduce_command(job, criterion)):
         console.note(f"to cut the model down to the nodes at fault: {command}")
     return int(verdict.status == "fail" or (verdict.status == "skipped" and not args.allow_skip))
 
@@ -101,6 +106,18 @@ def _criterion(job: Job) -> Criterion | None:
         )
         return stated
     return None
+
+
+@contextmanager
+def _built(job: Job, compilation: Compilation) -> Iterator[Runner]:
+    if job.board is not None:
+        with job.connected(compilation) as board:
+            yield board
+        return
+    with _build_folder(job.args, job.console) as folder:
+        with job.console.progress("Building"):
+            executable = Executable(compilation.program, compilation.target, job.build, folder)
+        yield executable
 
 
 @contextmanager

@@ -29,6 +29,7 @@ Under --updatable, s is read from the weights, and one form must serve all scale
 k_i that its range allows, and W_i down by as much. Then s is at least 32 for any w_i under 2^(k_i - 1), so the result
 comes from the sum's high word alone. Ties go up. A product also gets a plain form, without k_i and without bounds
 of its own, which the file selects if it serves. It nearly always does, and loops/unswitching.py makes the choice free.
+A sum of a few bytes needs none of this, as one s serves all but the most extreme scales.
 """
 
 from __future__ import annotations
@@ -53,6 +54,7 @@ from emx_cgen.ir.scalar_table import log2
 
 ZERO, ONE = const(0, FLOAT64), const(1, FLOAT64)
 _OFFSET_BITS = 18  # after the point; an offset table takes 64 bits an entry where 32 would leave fewer
+_BYTE_SHIFT = 24  # it serves weights under 128, and errs by no more than float32 does
 _MOST_LIFT = 16  # the largest k_i
 _TIE_BITS = 16  # with weights this short, exact ties are common enough to round them as the floats would
 
@@ -206,6 +208,7 @@ class FixedPoint:
         """The same, with every number but `lo + zero` and `hi + zero` read from the weights."""
         least, most = (round(min(max(bound, lo), hi)) + zero for bound in (clipped.lo, clipped.hi))
         value = self._without_constants(clipped)
+        offset = self.values(value.offset) + zero + 0.5
         lifts = {atom: min(max(31 - int(self._reach(atom)).bit_length(), 0), _MOST_LIFT) for atom in value.terms}
         widest = 61 - math.ceil(log2(self.magnitude(value) + abs(zero) + 1))
 
@@ -214,10 +217,13 @@ class FixedPoint:
             return min(30 - math.floor(log2(steepest * (1 + 2**-30) or 1)), widest)
 
         unlifted = dict.fromkeys(lifts, 0)
+        is_of_bytes = len(lifts) <= 4 and all(127 <= self._reach(atom) <= 255 for atom in lifts)
+        is_short = is_of_bytes and shift_for(unlifted) >= _BYTE_SHIFT and np.abs(offset).max() < 2**15 - 1
         has_two_forms = bool(self._magnitudes) and lifts.keys() == self._magnitudes.keys()
         is_plain = has_two_forms and (least, most) == (lo + zero, hi + zero) and shift_for(unlifted) >= 32
-        used = unlifted if is_plain else lifts
-        if (shift := shift_for(used)) < 32 or not lifts:
+        used = unlifted if is_plain or is_short else lifts
+        shift = _BYTE_SHIFT if is_short else shift_for(used)
+        if not lifts or (shift < 32 and not is_short):
             raise NotAffineError
         rounding = learned([shift - 32, least, most, is_plain], INT32, "rounding")
         rounding.role = rounding.name
@@ -225,19 +231,26 @@ class FixedPoint:
             atom: self._table(weight, self.values(weight) * 2.0 ** (shift - used[atom]), INT32, "multipliers")
             for atom, weight in value.terms.items()
         }
-        offsets = self._table(value.offset, (self.values(value.offset) + zero + 0.5) * 2.0**shift, INT64, "offsets")
 
-        def scaled(lifts: dict[Expr, int], clips: bool) -> Expr:
-            terms = {cast(atom, INT32) * 2 ** lifts[atom]: multiplier for atom, multiplier in multipliers.items()}
-            result = _requantized(terms, offsets, rounding[0], INT32.limits, "emx_requantize_high")
-            result = maximum(result, rounding[1]) if clips and clipped.lo > -math.inf else result
-            result = minimum(result, rounding[2]) if clips and clipped.hi < math.inf else result
+        def bounded(result: Expr) -> Expr:
+            result = maximum(result, rounding[1]) if clipped.lo > -math.inf else result
+            result = minimum(result, rounding[2]) if clipped.hi < math.inf else result
             return clamp(result, lo + zero, hi + zero)
 
-        result = scaled(lifts, True)
-        result = select(not_equal(rounding[3], 0), scaled(unlifted, False), result) if has_two_forms else result
+        def from_high_word(lifts: dict[Expr, int]) -> Expr:
+            terms = {cast(atom, INT32) * 2 ** lifts[atom]: multiplier for atom, multiplier in multipliers.items()}
+            return _requantized(terms, offsets, rounding[0], INT32.limits, "emx_requantize_high")
+
+        if is_short:
+            offsets = cast(self._table(value.offset, offset * 2.0**16, INT32, "offsets"), INT64) * 2 ** (shift - 16)
+            result = bounded(_requantized(multipliers, offsets, shift, INT32.limits))
+        else:
+            offsets = self._table(value.offset, offset * 2.0**shift, INT64, "offsets")
+            result = bounded(from_high_word(lifts))
+        if has_two_forms:
+            result = select(not_equal(rounding[3], 0), clamp(from_high_word(unlifted), lo + zero, hi + zero), result)
         error = sum(self._reach(atom) * 2.0 ** (lift - shift - 1) for atom, lift in used.items())
-        return result, value.error + error + 2.0**-_OFFSET_BITS
+        return result, value.error + error + 2.0**-17
 
     def _without_constants(self, value: Affine) -> Affine:
         """Zero points and integer biases move into the offset."""

@@ -1,19 +1,37 @@
-# `make` compiles the model, builds the firmware, and runs it under QEMU.
-# Debian: apt-get install make gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
+# `make` quantises a model, builds the firmware once, retrains the model, and has demo.py run it all under QEMU.
+# Debian: apt-get install make cmake gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 
 EMX_CGEN ?= emx-cgen
+PYTHON ?= python
 BUILD ?= build
-MODEL = ../shapes.onnx
-CPU = -mcpu=cortex-m4 -mfpu=fpv4-sp-d16 -mthumb -mfloat-abi=hard
+# An update is compiled with the firmware's flags, and `verify --board` is given all but those that start with --emit.
+FLAGS = --model-name shapes --target cortex-m4 --input-dim batch=1 --updatable --watchdog 10000
+EMIT = --emit-selftest --emit-board-runner
 
 .PHONY: run
-run: $(BUILD)/firmware.elf
-	qemu-system-arm -M mps2-an386 -display none -monitor none -serial stdio -semihosting -kernel $< </dev/null
+run: $(BUILD)/firmware.elf $(BUILD)/update/shapes.bin $(BUILD)/test.npz
+	$(PYTHON) demo.py $(BUILD) $(EMX_CGEN) $(FLAGS)
 
-$(BUILD)/shapes.c: $(MODEL)
-	$(EMX_CGEN) compile $< $@ --target cortex-m4 --input-dim batch=1 --max-ram 28K --max-flash 120K
+$(BUILD)/calibration.npz:
+	$(PYTHON) ../draw_shapes.py $@ 200
 
-$(BUILD)/firmware.elf: main.c board.c board.h board.ld $(BUILD)/shapes.c
-	arm-none-eabi-gcc $(CPU) -O2 -Wall -Wextra -I$(BUILD) -DSHAPES_NO_STATIC_WORKSPACE $(filter %.c,$^) \
-	    --specs=nano.specs -nostartfiles -T board.ld -lm -o $@
+$(BUILD)/test.npz:
+	$(PYTHON) ../draw_shapes.py $@ 8
+
+$(BUILD)/factory.onnx: ../shapes.onnx $(BUILD)/calibration.npz
+	$(PYTHON) ../quantize.py $^ $@
+
+$(BUILD)/update.onnx: $(BUILD)/calibration.npz
+	$(PYTHON) ../train_shapes.py $(BUILD)/retrained.onnx --steps 200
+	$(PYTHON) ../quantize.py $(BUILD)/retrained.onnx $< $@
+
+$(BUILD)/shapes/shapes.c: $(BUILD)/factory.onnx
+	$(EMX_CGEN) package $< $(@D) --for cmake $(FLAGS) $(EMIT)
+
+$(BUILD)/update/shapes.bin: $(BUILD)/update.onnx
+	$(EMX_CGEN) compile $< $(@D)/shapes.c $(FLAGS) $(EMIT)
+
+$(BUILD)/firmware.elf: CMakeLists.txt main.c board.c board.h board.ld $(BUILD)/shapes/shapes.c
+	cmake -B $(BUILD)
+	cmake --build $(BUILD) --clean-first
 	arm-none-eabi-size $@

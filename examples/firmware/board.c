@@ -1,26 +1,60 @@
-/* Start-up code and a serial port for Arm's MPS2 AN386 board, as QEMU emulates it. */
+/* Start-up code and drivers for Arm's MPS2 AN386 board, as QEMU emulates it. */
 #include "board.h"
 
 #include <stdint.h>
 #include <string.h>
 
 #define REGISTER(address) (*(volatile uint32_t *)(address))
-#define UART_DATA REGISTER(0x40004000u)
-#define UART_STATE REGISTER(0x40004004u)
-#define UART_CONTROL REGISTER(0x40004008u)
-#define UART_DIVIDER REGISTER(0x40004010u)
+#define CONSOLE 0x40004000u
+#define LINK 0x40005000u
+#define UART_DATA(uart) REGISTER(uart)
+#define UART_STATE(uart) REGISTER((uart) + 0x04u)
+#define UART_CONTROL(uart) REGISTER((uart) + 0x08u)
+#define UART_DIVIDER(uart) REGISTER((uart) + 0x10u)
+#define TIMER_CONTROL REGISTER(0x40000000u)
+#define TIMER_VALUE REGISTER(0x40000004u)
+#define TIMER_RELOAD REGISTER(0x40000008u)
+#define WATCHDOG_LOAD REGISTER(0x40008000u)
+#define WATCHDOG_CONTROL REGISTER(0x40008008u)
+#define CLOCK_HERTZ 25000000u
 #define COPROCESSOR_ACCESS REGISTER(0xE000ED88u)
 
 extern char data_image[], data_start[], data_end[], bss_start[], bss_end[], stack_top[];
 extern int main(void);
 
+static void send(uintptr_t uart, uint8_t byte)
+{
+    while ((UART_STATE(uart) & 1u) != 0u) {
+    }
+    UART_DATA(uart) = byte;
+}
+
 void board_print(const char *text)
 {
     for (const char *letter = text; *letter != '\0'; ++letter) {
-        while ((UART_STATE & 1u) != 0u) {
-        }
-        UART_DATA = (uint8_t)*letter;
+        send(CONSOLE, (uint8_t)*letter);
     }
+}
+
+int board_read(void)
+{
+    return ((UART_STATE(LINK) & 2u) != 0u) ? (int)(UART_DATA(LINK) & 0xFFu) : -1;
+}
+
+void board_write(uint8_t byte)
+{
+    send(LINK, byte);
+}
+
+uint32_t board_cycles(void)
+{
+    return ~TIMER_VALUE;
+}
+
+void board_feed_watchdog(void)
+{
+    WATCHDOG_LOAD = 60u * CLOCK_HERTZ;
+    WATCHDOG_CONTROL = 3u;
 }
 
 /* Ends QEMU through semihosting. A real board would sleep here. */
@@ -37,8 +71,13 @@ void reset(void)
     __asm__ volatile("dsb\n\tisb" ::: "memory");
     memcpy(data_start, data_image, (size_t)(data_end - data_start));
     memset(bss_start, 0, (size_t)(bss_end - bss_start));
-    UART_DIVIDER = 25000000u / 115200u;
-    UART_CONTROL = 1u;
+    UART_DIVIDER(CONSOLE) = CLOCK_HERTZ / 115200u;
+    UART_CONTROL(CONSOLE) = 1u;
+    UART_DIVIDER(LINK) = CLOCK_HERTZ / 115200u;
+    UART_CONTROL(LINK) = 3u;
+    (void)UART_DATA(LINK); /* Drop what came before the reset. */
+    TIMER_RELOAD = 0xFFFFFFFFu;
+    TIMER_CONTROL = 1u;
     stop(main());
 }
 

@@ -23,7 +23,6 @@ def require_tools(*tools):
 @pytest.fixture
 def run(tmp_path):
     """Runs a command in a copy of examples/firmware."""
-    require_target("cortex-m4")
     shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("build"))
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
@@ -36,19 +35,14 @@ def run(tmp_path):
     return run
 
 
-def test_one_command_builds_and_runs_the_firmware(run):
-    require_tools("make")
-    assert "I see a square" in run("make")
-
-
 @pytest.mark.slow
-def test_cmake_writes_the_c_anew_only_when_the_model_changes(run, tmp_path):
-    require_tools("cmake", "make")
-    run("cmake", "-B", "build")
-    assert "I see a square" in run("cmake", "--build", "build", "--target", "run")
-    assert "to C" not in run("cmake", "--build", "build")
-    (tmp_path / "examples/shapes.onnx").touch()
-    assert "shapes.onnx to C" in run("cmake", "--build", "build")
+def test_one_command_shows_a_selftest_a_serial_run_and_an_update(run):
+    require_target("cortex-m4")
+    require_tools("make", "cmake")
+    _, factory, failed, updated = run("make").split("\n== ")
+    assert all("self-test passed" in part and "I see a square" in part for part in (factory, failed, updated))
+    assert "factory's weights" in factory and "factory's weights" in failed and "using the update" in updated
+    assert "\nOK " in factory and "Cycles: " in factory and "\nOK " in updated
 
 
 def test_every_misra_finding_is_documented(tmp_path):
