@@ -29,7 +29,11 @@ def test_the_results_are_the_same_and_each_region_holds(sizes):
     report, got = outputs_of(q, memory=[f"m{n}={size}" for n, size in enumerate(sizes)])
     np.testing.assert_array_equal(got, outputs_of(q)[1])
     for region, size in zip(report.regions, sizes, strict=True):
-        assert max(b.offset + b.bytes for b in report.buffers if b.region == region.name) == region.used <= size
+        assert (
+            max((b.offset + b.bytes for b in report.buffers if b.region == region.name), default=0)
+            == region.used
+            <= size
+        )
     assert report.workspace_bytes == sum(region.used for region in report.regions)
     assert any(layer.chain is not None for layer in report.layers) == (sum(sizes) < 20000), "whole layers if they fit"
 

@@ -29,5 +29,5 @@ def test_a_build_stops_just_where_the_cpu_lacks_what_the_c_uses(target, is_quant
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == bool(named) and "Assembler" not in result.stderr, result.stderr[:2000]
     if named:
-        first = next(line for line in result.stderr.splitlines() if "error" in line)
-        assert "#error" in first and named in first and f"-mcpu={target}" in first
+        first, second, *_ = (line for line in result.stderr.splitlines() if "error: " in line)
+        assert "#error" in first and named in first and f"-mcpu={target}" in second

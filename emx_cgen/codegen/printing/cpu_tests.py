@@ -22,9 +22,9 @@ def cpu_tests(helpers: Collection[str], target: Target) -> str:
         if unit is Feature.HELIUM and any("float" in name for name in names):
             about, holds = _HELIUM_FLOATS[0], f"{holds} && ({_HELIUM_FLOATS[1]})"
         needs += [(about, holds)] * bool(names)
-    remedy = f"Build it with {' '.join(target.flags)}, or write it anew with another --target."
+    remedy = f"Build it with {' '.join(target.flags)}, or choose another --target."
     # Static analysers skip the system's headers, which CHAR_BIT tells.
     return "".join(
-        f'#if defined(CHAR_BIT) && !({holds})\n#error "This model uses {about}." \\\n    "{remedy}"\n#endif\n\n'
+        f'#if defined(CHAR_BIT) && !({holds})\n#error "This model uses {about}."\n#error "{remedy}"\n#endif\n\n'
         for about, holds in needs
     )
