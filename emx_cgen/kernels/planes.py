@@ -48,7 +48,8 @@ def _accepts(node: Contraction, _: Target) -> bool:
     if {node.x.dtype, node.w.dtype} != {FLOAT32} or as_expr(node.out.shape[-1]).lo < _LEAST_WIDTH or node.out.order:
         return False
     features, *depth = fixed_shape(node.w.shape)
-    return (features <= _FEW or (node.is_only_an_output and math.prod(depth) <= _SHALLOW)) and _is_callers(node.x)
+    few = 2 * _FEW if math.prod(depth[1:]) == 1 else _FEW  # without a window, this kernel copies nothing
+    return (features <= few or (node.is_only_an_output and math.prod(depth) <= _SHALLOW)) and _is_callers(node.x)
 
 
 def _padded(node: Convolution) -> Tensor:

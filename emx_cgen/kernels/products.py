@@ -299,6 +299,8 @@ def without_zero_point(node: Contraction, bias: int = 0) -> Contraction:
     zero = node.x_zero + bias
     if zero == 0:
         return node
+    if zero.contains(Op.ROUND_CLAMP) and not zero.variables:  # a dynamic zero point is worked out once
+        zero = laid_out(compute((), lambda: node.x_zero + bias))[()]
     w, channel = node.w, node.weight_channel_axis
     kept = [axis for axis in range(w.rank) if axis == channel or axis < channel - 1]
     summed = [axis for axis in range(w.rank) if axis not in kept]

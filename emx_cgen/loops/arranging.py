@@ -98,13 +98,21 @@ def _is_multiple(extent: Extent, size: Extent) -> bool:
     return count * size == extent
 
 
+def _is_phase(loop: Loop, size: Extent, value: Expr) -> bool:
+    """Whether a guard tests the remainder of the loop's shifted index, as in an overlap-add."""
+    tests = walk(*(part.args[0] for part in walk(value) if part.op is Op.GUARD))
+    shifts = (test.args[0] - loop.index for test in tests if test.op is Op.FLOORMOD and test.args[1] == size)
+    return any(shift.is_const and shift != 0 for shift in shifts)
+
+
 def _undivided(loops: list[Loop], store: st.Store) -> tuple[list[Loop], st.Store]:
     """Splits a loop whose index is divided, as a reshape's is, into one over the quotient and one over the rest."""
     for expr in walk(store.value):
         if expr.op in (Op.FLOORDIV, Op.FLOORMOD) and all(not v.is_local for v in expr.args[1].variables):
             for position, loop in enumerate(loops):
                 size = as_extent(expr.args[1])
-                if loop.index is expr.args[0] and _is_multiple(loop.extent, size):
+                is_shifted = size != 1 and loop.extent != size and _is_phase(loop, size, store.value)
+                if (loop.index is expr.args[0] or is_shifted) and _is_multiple(loop.extent, size):
                     name, count = loop.index.name, as_extent(loop.extent // size)
                     parts = [Loop(loop_index(name, count), count), Loop(loop_index(f"{name}_part", size), size)]
                     store = _substituted(store, {loop.index: parts[0].index * size + parts[1].index})
@@ -115,7 +123,9 @@ def _undivided(loops: list[Loop], store: st.Store) -> tuple[list[Loop], st.Store
 def _nest(loops: list[Loop], store: st.Store) -> list[st.Statement]:
     if store.value is store.element:
         return []  # an operand that already lies in its place
-    loops, store = _collapsed(*_undivided(loops, store))
+    loops, store = _undivided(loops, store)
+    if not any(_is_phase(loop, loop.extent, store.value) for loop in loops):  # joining would undo their split
+        loops, store = _collapsed(loops, store)
     if not loops:
         return [store]
     body: list[st.Statement] = []

@@ -229,6 +229,9 @@ def _undivided(expr: Reduce) -> tuple[Expr, dict[Var, Expr]]:
             if any(stride_along(load.args[0], channel) == 1 for load in loads_in(term)):
                 loops.popitem()
                 return term, {**loops, pixel: size, channel: extent // size}
+            if size.lo >= 2 * _LEAST_LANES and any(stride_along(load.args[0], pixel) == 1 for load in loads_in(term)):
+                loops.popitem()  # the runs of a transposed tensor, such as the heads of attention
+                return term, {**loops, channel: extent // size, pixel: size}
     return expr.term, loops
 
 

@@ -236,3 +236,13 @@ def test_group_norm_reads_channels_last_input_in_its_order(groups, height):
     compiled = emx_cgen.compile(model, target="x86-64-v3")
     assert height == "h" or "sum += emx_gather" not in compiled.program.code
     assert_matches_onnxruntime(model, {"x": floats(2, 24, 5, 7)}, target="x86-64-v3", sanitize=True)
+
+
+def test_the_range_of_joined_heads_is_found_in_vectors():
+    text = """g (float[3, 5, 16] a, float[3, 16, 16] b) => (y) {
+        p = MatMul(a, b) t = Transpose<perm = [1, 0, 2]>(p) r = Reshape(t, shape) q, s, z = DynamicQuantizeLinear(r)
+        y = MatMulInteger(q, w, z) }"""
+    model = parse_model(text, weights={"shape": [5, 48], "w": np.arange(48 * 8).reshape(48, 8).astype(np.int8) // 4})
+    assert "emx_min_lanes_x" in emx_cgen.compile(model, target="x86-64-v3").program.code
+    feeds = {"a": np.rint(floats(3, 5, 16) * 4), "b": np.rint(floats(3, 16, 16) * 4)}
+    assert_matches_onnxruntime(model, feeds, sanitize=True)

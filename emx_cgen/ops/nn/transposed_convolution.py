@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from emx_cgen.ir import (
     BOOL,
+    FLOAT32,
     Expr,
     Extent,
     Index,
@@ -40,6 +42,8 @@ from emx_cgen.ops.nn.convolution import weight_extents, with_channel_bias
 from emx_cgen.ops.nn.windows import SHORT_WINDOWS, padding_for, per_axis, state_geometry
 from emx_cgen.ops.registry import op
 
+_FEW_TAPS, _DEEP = 16, 64  # of all features together; input channels
+
 
 @dataclass(frozen=True)
 class _Blocks:
@@ -51,6 +55,12 @@ class _Blocks:
     dilation: int
     offset: Extent
     covers: bool = False  # exactly one tap lands on each place
+
+    @property
+    def overlaps_once(self) -> bool:
+        """Whether at most two blocks reach a place."""
+        is_fixed = isinstance(self.taps, int) and self.dilation == 1
+        return is_fixed and bool(1 < self.stride < self.taps <= 2 * self.stride)
 
     def sources(self, place: Expr) -> tuple[Extent, Callable[[Expr], tuple[Expr, Expr, Expr]]]:
         """How many candidates there are for a place; and of each its block, its tap, and whether it lands there."""
@@ -66,6 +76,13 @@ class _Blocks:
                 return start // self.stride, tap, lands
 
             return self.taps, by_tap
+        if self.overlaps_once:
+
+            def by_block(k: Expr) -> tuple[Expr, Expr, Expr]:
+                tap = phase + k * self.stride
+                return last - k, tap, (tap < self.taps) & within(last - k, self.count)
+
+            return 2, by_block
         first = maximum(last - self.count + 1, 0)
         count = maximum(minimum(last + 1, ceil_div(self.taps - phase, self.stride)) - first, 0)
         return as_extent(count), lambda k: (last - first - k, phase + (first + k) * self.stride, const(True))
@@ -79,6 +96,9 @@ def _overlapped(axes: Sequence[_Blocks], place: Index, read: Callable[[Index, Ex
         block, tap, lands = zip(*(source(own) for source, own in zip(sources, k)))
         return guard(all_of(lands), read(block, ravel(tap, [axis.taps for axis in axes])), 0)
 
+    if x.dtype is FLOAT32 and len(axes) <= 2 and all(axis.overlaps_once for axis in axes):
+        # Written out, most terms vanish or lose their tests once the loop over places is split into phases.
+        return sum((term(*map(const, k)) for k in itertools.product((0, 1), repeat=len(axes))), const(0.0))
     return reduce_over(Op.OR, counts, term) if x.dtype is BOOL else sum_over(counts, term, x.dtype)
 
 
@@ -117,6 +137,8 @@ def conv_transpose(
     stated = per_axis(output_shape, "output_shape", rank, 0)
     state_geometry(kernel, dilations, strides, (*pads, *extra))
 
+    # With a channel for each tap, so few still fill only one tile, and the input needs no padded copy.
+    is_narrow = bool(as_expr(features * product(kernel)).hi <= _FEW_TAPS and as_expr(channels // group).lo >= _DEEP)
     axes, output, summed, padding = [], [], [], []
     for axis, (extent, taps, stride, dilation) in enumerate(zip(x.shape[2:], kernel, strides, dilations)):
         wanted: Extent
@@ -131,7 +153,7 @@ def conv_transpose(
             wanted, before = full - pads[axis] - pads[rank + axis], pads[axis]
         require(wanted >= 0, f"the pads of axis {axis + 2} are larger than the output")
         output.append(as_extent(maximum(wanted, 0)))
-        by_phase = taps % stride == 0 and 1 in (stride, dilation)
+        by_phase = taps % stride == 0 and 1 in (stride, dilation) and not (is_narrow and taps == 2 * stride > 2)
         summed.append(taps // stride if by_phase else 1)
         reach = (summed[-1] - 1) * dilation
         skipped = min(max(before, 0) // stride, reach) if isinstance(before, int) else 0
