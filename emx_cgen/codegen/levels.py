@@ -43,6 +43,11 @@ int {name}_x86_level(void)
     return (level <= {prefix}_X86_LEVEL) ? level : (({prefix}_X86_LEVEL == 3) ? 3 : 1);
 }}
 """
+_WITH_THREADS = """\
+#if defined(__clang__) && defined(_OPENMP) && defined(__x86_64__) && ({prefix}_X86_LEVEL >= 3)
+#error "Clang builds OpenMP's loops for one instruction set only. Use GCC, or --target x86-64-v3."
+#endif
+"""
 _OPENING = """\
 #if {condition}
 #if defined(__clang__)
@@ -91,7 +96,8 @@ class Levels:
                 "the levels of x86-64 have other steps here, which cannot be traced", "use --target native"
             )
         self.uses.add("emx_cpu_level")
-        lines = _CHOICE.format(name=signature.name, prefix=signature.macro_prefix).split("\n")
+        choice = _CHOICE + _WITH_THREADS * self.options.parallel
+        lines = choice.format(name=signature.name, prefix=signature.macro_prefix).split("\n")
         steps: Steps = []
 
         def add(level: Target, renamed: list[str], before: list[str], run: str, own: Steps) -> str:

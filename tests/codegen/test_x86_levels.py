@@ -109,3 +109,10 @@ def test_the_cpu_decides_the_level(tmp_path):
         command = [find_tool("qemu-x86_64", "qemu-user"), "-cpu", cpu, tmp_path / "main"]
         status, found, value = subprocess.run(command, capture_output=True, check=True).stdout.split()
         assert (int(status), int(found), np.float32(value)) == (0, level, floats(40, 32)[0, 5]), cpu
+
+
+@only_x86
+def test_clang_refuses_threads_since_it_would_build_them_for_one_level(tmp_path):
+    write_folder(tmp_path, {**emx_cgen.compile(SMALL, target="x86-64", parallel=True).files, "omp.h": ""})
+    command = [find_tool("clang", "clang"), "-fopenmp", "-I.", "-E", "model.c"]
+    assert "Use GCC" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
