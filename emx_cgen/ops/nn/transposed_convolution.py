@@ -55,12 +55,7 @@ class _Blocks:
     dilation: int
     offset: Extent
     covers: bool = False  # exactly one tap lands on each place
-
-    @property
-    def overlaps_once(self) -> bool:
-        """Whether at most two blocks reach a place."""
-        is_fixed = isinstance(self.taps, int) and self.dilation == 1
-        return is_fixed and bool(1 < self.stride < self.taps <= 2 * self.stride)
+    overlaps_once: bool = False  # at most two do, and the target has room for code that lists them
 
     def sources(self, place: Expr) -> tuple[Extent, Callable[[Expr], tuple[Expr, Expr, Expr]]]:
         """How many candidates there are for a place; and of each its block, its tap, and whether it lands there."""
@@ -139,6 +134,7 @@ def conv_transpose(
 
     # With a channel for each tap, so few still fill only one tile, and the input needs no padded copy.
     is_narrow = bool(as_expr(features * product(kernel)).hi <= _FEW_TAPS and as_expr(channels // group).lo >= _DEEP)
+    is_roomy = bool(node.target.lanes) and not node.target.bare_metal
     axes, output, summed, padding = [], [], [], []
     for axis, (extent, taps, stride, dilation) in enumerate(zip(x.shape[2:], kernel, strides, dilations)):
         wanted: Extent
@@ -153,14 +149,17 @@ def conv_transpose(
             wanted, before = full - pads[axis] - pads[rank + axis], pads[axis]
         require(wanted >= 0, f"the pads of axis {axis + 2} are larger than the output")
         output.append(as_extent(maximum(wanted, 0)))
-        by_phase = taps % stride == 0 and 1 in (stride, dilation) and not (is_narrow and taps == 2 * stride > 2)
+        by_phase = (
+            taps % stride == 0 and 1 in (stride, dilation) and not (is_roomy and is_narrow and taps == 2 * stride > 2)
+        )
         summed.append(taps // stride if by_phase else 1)
         reach = (summed[-1] - 1) * dilation
         skipped = min(max(before, 0) // stride, reach) if isinstance(before, int) else 0
         padding.append(reach - skipped)
         phased = maximum(maximum(ceil_div(wanted + before, stride), extent) - skipped, 0)
         count = as_extent(phased if by_phase else extent)
-        axes.append(_Blocks(count, taps // summed[-1], stride, dilation, before - skipped * stride, by_phase))
+        once = is_roomy and not by_phase and dilation == 1 and isinstance(taps, int) and 1 < stride < taps <= 2 * stride
+        axes.append(_Blocks(count, taps // summed[-1], stride, dilation, before - skipped * stride, by_phase, once))
 
     slots, members = [axis.taps for axis in axes], channels // group
     widened = (group, product(slots), features)
