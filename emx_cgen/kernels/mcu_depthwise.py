@@ -56,7 +56,13 @@ class _Helpers:
     def _tile(self, channels: int) -> Tile:
         widths = range(1, min(channels, MOST_SUMS) + 1)
         tiles = [Tile(1, w // lanes, lanes) for w in widths for lanes in self.lanes or [w] if w % lanes == 0]
-        return min(tiles, key=lambda t: -(-channels // t.columns) * (_PANEL_COST + t.blocks * (t.lanes + _BLOCK_COST)))
+
+        def cost(tile: Tile) -> int:
+            panels = -(-channels // tile.columns)
+            blocks = channels // tile.lanes if channels % tile.lanes == 0 else panels * tile.blocks
+            return panels * _PANEL_COST + blocks * (tile.lanes + _BLOCK_COST)
+
+        return min(tiles, key=cost)
 
     def build(self, node: Contraction, _: Target) -> None:
         windows = Windows(node)
@@ -64,7 +70,8 @@ class _Helpers:
         tile = self._tile(channels)
 
         def weight(panel: Expr, block: Expr, tap: Expr, lane: Expr) -> Expr:
-            return windows.weight(_first_of(panel, tile, channels) + block * tile.lanes + lane, tap, 0)
+            first, _ = _channels_of(panel, tile, channels)
+            return windows.weight(minimum(first + block * tile.lanes + lane, channels - 1), tap, 0)
 
         weights = laid_out(compute((ceil_div(channels, tile.columns), tile.blocks, windows.taps, tile.lanes), weight))
         weights.name = node.w.name or "weights"
@@ -73,9 +80,11 @@ class _Helpers:
         add_node(_Pixels(node.out, (windows.input(), weights), node, grid, Tiling(tile), windows, helper, self.unit))
 
 
-def _first_of(panel: Expr, tile: Tile, channels: Extent) -> Expr:
-    """The last panel moves back to be a whole one."""
-    return minimum(panel * tile.columns, channels - tile.columns)
+def _channels_of(panel: Expr, tile: Tile, channels: Extent) -> tuple[Expr, Extent]:
+    """The first channel of a panel, and their number. The last panel moves back if its blocks would not be whole."""
+    if channels % tile.lanes == 0:
+        return panel * tile.columns, minimum(channels // tile.lanes - panel * tile.blocks, tile.blocks) * tile.lanes
+    return minimum(panel * tile.columns, channels - tile.columns), tile.columns
 
 
 @dataclass(eq=False)
@@ -89,7 +98,7 @@ class _Pixels(TiledPlan):
 
     @property
     def cuts(self) -> dict[int, int]:
-        """The last panel shares channels with the one before, so no region may part them."""
+        """The last panel may share channels with the one before, so no region may part them."""
         return {axis: step for axis, step in super().cuts.items() if axis != self.grid.column_axis}
 
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
@@ -101,17 +110,17 @@ class _Pixels(TiledPlan):
         sums = n.tensor(node.accumulator, (self.width,), "sums")
 
         def compute_panel(panel: Expr) -> None:
-            first = _first_of(panel, self.tile, self.grid.columns)
+            first, count = _channels_of(panel, self.tile, self.grid.columns)
             totals = n.fill(n.tensor(sums.dtype, sums.shape, "totals"), 0) if axes[2:] else sums
             with ExitStack() as loops:
                 planes = [loops.enter_context(n.loop(axis.stop, "tap", axis.first)) for axis in axes[:-2]]
                 with n.when(all_of(axis.first < axis.stop for axis in axes[-2:]) | self._is_never_empty()):
-                    self._add_up(n, sums, (place[0], first), panel, axes, planes)
+                    self._add_up(n, sums, place[0], panel, axes, planes)
                 with n.otherwise():
                     n.fill(sums, 0)
-                with n.loop(self.width * (totals is not sums), "channel", independent=True) as channel:
+                with n.loop(count * (totals is not sums), "channel", independent=True) as channel:
                     n.store(totals, channel, totals[channel] + sums[channel])
-            with n.loop(self.width, "channel", independent=True) as channel:
+            with n.loop(count, "channel", independent=True) as channel:
                 index = self.grid.place(rows.outer, rows[0], first + channel)
                 if self.unit is Feature.DSP:
                     store_saturated(n, node, totals[channel], index)
@@ -125,17 +134,18 @@ class _Pixels(TiledPlan):
         return self.footprint() is not None and set(getattr(self.product, "dilations", ())) == {1}
 
     def _add_up(
-        self, n: NestBuilder, sums: Tensor, start: tuple[Expr, Expr], panel: Expr, axes: list[Taps], planes: list[Expr]
+        self, n: NestBuilder, sums: Tensor, image: Expr, panel: Expr, axes: list[Taps], planes: list[Expr]
     ) -> None:
         (x, weights), kernel, lanes = self.operands, self.windows.kernel, self.tile.lanes
+        first, count = _channels_of(panel, self.tile, self.grid.columns)
         tap = [*planes, *(axis.first for axis in axes[-2:])]
         counts = [const(1), *(axis.stop - axis.first for axis in axes)]
         steps: list[Extent] = [0, *(axis.dilation * stride for axis, stride in zip(axes, x.strides[2:]))]
-        shape: dict[str, Extent] = {"channels": self.width, "lines": counts[-2], "taps": counts[-1]}
+        shape: dict[str, Extent] = {"channels": count, "lines": counts[-2], "taps": counts[-1]}
         shape |= {"x_line": steps[-2], "x_tap": steps[-1], "w_line": kernel[-1] * lanes}
         shape |= {"w_block": self.windows.taps * lanes} if self.unit is not Feature.RVV else {}
         shape |= {"zero": as_expr(self.product.x_zero)} if sums.dtype is INT32 else {}
-        source = x.address((*start, *map(Taps.source, axes, tap)))
+        source = x.address((image, first, *map(Taps.source, axes, tap)))
         addresses = sums.address(), source, weights.address((panel, 0, ravel(tap, kernel), 0))
         n.call(self.helper, *addresses, labelled=shape, writes=[sums])
 
