@@ -20,8 +20,9 @@ from emx_cgen.memory.workspace import MemoryPlan, way_to_bound
 from emx_cgen.options import Options
 from emx_cgen.schedule.costs import chain_stack_bytes
 from emx_cgen.schedule.scheduler import Scheduler
-from emx_cgen.targets import Target
+from emx_cgen.targets import Feature, Target
 
+_SPILLED_VECTOR_BYTES = 768  # Clang keeps groups of RISC-V vectors across calls; this is for registers of 128 bits
 _FRAME_WORDS = 96  # saved and spilled registers of NAME_run, a layer, and a helper or a function of libm
 _MOST_NAMED = 4
 _LARGE_LAYER = 4096  # elements
@@ -178,6 +179,7 @@ def _layers(program: Program, target: Target) -> Iterable[Layer]:
             operators = tuple(dict.fromkeys(origin.op_type for origin in step.origins))
             word = 4 if target.bare_metal else 16
             stack = word * (_FRAME_WORDS + 2 * len(roots)) + _array_bytes(step, program) + for_chains
+            stack += _SPILLED_VECTOR_BYTES * (Feature.RVV in target.features)
             costs = fixed_capacity(step.macs), sum(sizes.values()), live if plan.is_static else None, stack
             is_large = any(typical(tensor.size) >= _LARGE_LAYER for tensor in step.tensors() if _is_swept(tensor, step))
             reason = program.scalar_reasons.get(step, "") if is_large else ""
