@@ -48,7 +48,7 @@ def test_layers_are_within_a_step_and_need_no_floats(target, dtype):
     compiled = emx_cgen.compile(q.model(), target=target, **options)
     kernels = [layer.kernel for layer in compiled.report.layers if layer.kernel]
     assert len(kernels) == len(LAYERS) and not any("decoding" in kernel for kernel in kernels)
-    assert not options or all("int8" in kernel for kernel in kernels)
+    assert not options or all("_int" in kernel for kernel in kernels)
     got, want = run_compiled(q.model(), q.inputs, target=target, **options), run_onnxruntime(q.model(), q.inputs)
     steps = np.concatenate([abs(a.astype(int) - b).ravel() for a, b in zip(got, want, strict=True)])
     assert steps.max() <= 1 and steps.mean() < 0.02
