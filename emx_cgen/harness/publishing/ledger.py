@@ -15,6 +15,7 @@ UNRECORDED = "unrecorded"
 UNTESTED = ("do_not_run", SKIPPED, UNRECORDED)
 _NO_RESULT = Entry(UNRECORDED)
 _OWN_BACKEND = "emx_cgen.backend"
+_WITH_NARROW_BINDINGS = ("onnxruntime-web", "opencv", "tract")
 
 
 def parse_cell(text: str) -> Cell:
@@ -98,6 +99,8 @@ class Ledger:
             parts.append(
                 "is judged under --semantics onnx on every target, which is not the default of compile or load"
             )
+        if backends[column] in _WITH_NARROW_BINDINGS:
+            parts.append("counts as refusing the types that its binding cannot pass")
         if own.onnx != self.expectations.main.onnx and re.fullmatch(r"[\w.+]+", own.onnx):
             parts.append(f"was recorded with the cases of onnx {own.onnx}")
         if own.max_opset is not None:

@@ -25,7 +25,9 @@ const heading = (content, attributes) => element("th", { scope: "col", ...attrib
 const breakingAtDots = (text) =>
   text.split(".").flatMap((part, index) => (index ? [".", element("wbr", {}), part] : [part]));
 const columnRemarks = () =>
-  columns.filter((column) => column.remark).map((column) => note(`${column.label} ${column.remark}.`));
+  [...groupBy(columns, (column) => column.remark)]
+    .filter(([remark]) => remark)
+    .map(([remark, own]) => note(`${own.length > 1 ? "Each of " : ""}${own.map(({ label }) => label).join(", ")} ${remark}.`));
 
 // The statuses that occur in `counts`, passes first.
 const present = (counts) =>
