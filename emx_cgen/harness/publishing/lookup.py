@@ -13,7 +13,7 @@ from emx_cgen.comparing.json_files import parse_json, read_bytes
 from emx_cgen.errors import HarnessError
 from emx_cgen.harness.publishing.coverage import STATES, Coverage
 from emx_cgen.harness.suites.cells import Cell, cell_of, data_port, element_code, live_schemas, opsets_of, type_name
-from emx_cgen.protos import node_name, subgraphs_of
+from emx_cgen.protos import canonical_domain, node_name, subgraphs_of
 
 FILE = "support.json"  # of a published site
 CAVEAT = (
@@ -85,11 +85,32 @@ def cells_used(model: onnx.ModelProto) -> Iterator[tuple[str, Cell]]:
         codes = {**outer, **{name: code for name, code in declared.items() if code}}
         codes |= {tensor.name: tensor.data_type for tensor in graph.initializer}
         for node in graph.node:
+            codes |= _constrained(node, opsets, codes)
             yield node_name(node), cell_of(node, opsets, codes)
             for inner in subgraphs_of(node):
                 yield from walk(inner, codes)
 
     return walk(model.graph, {})
+
+
+def _constraints(schema: onnx.defs.OpSchema) -> Iterator[tuple[int | None, int | None]]:
+    """For each output: the only element type that it may have, and an input that must have the same."""
+    inputs = [parameter.type_str for parameter in schema.inputs]
+    for parameter in schema.outputs:
+        only, *others = {text.rstrip(")").rpartition("(")[2].rpartition(" ")[2] for text in parameter.types}
+        fixed = None if others else getattr(onnx.TensorProto, only.upper(), None)
+        yield fixed, inputs.index(parameter.type_str) if parameter.type_str in inputs else None
+
+
+def _constrained(node: onnx.NodeProto, opsets: Mapping[str, int], codes: Mapping[str, int]) -> dict[str, int]:
+    """The types that the schema alone tells. onnx infers none for some operators, or after an unknown one."""
+    domain = canonical_domain(node.domain)
+    if not onnx.defs.has(node.op_type, opsets.get(domain, 0), domain):
+        return {}
+    given = dict(enumerate(codes.get(name) for name in node.input))
+    rules = zip(node.output, _constraints(onnx.defs.get_schema(node.op_type, opsets[domain], domain)))
+    found = {name: fixed or (None if same is None else given.get(same)) for name, (fixed, same) in rules}
+    return {name: code for name, code in found.items() if code and name and name not in codes}
 
 
 def lookup(model: onnx.ModelProto, data: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -118,12 +139,7 @@ def type_rules() -> dict[str, Any]:
     rules = {}
     for name, schemas in live_schemas().items():
         for schema in schemas:
-            inputs, outputs = [parameter.type_str for parameter in schema.inputs], []
-            for parameter in schema.outputs:
-                (only, *others) = {text.rstrip(")").rpartition("(")[2] for text in parameter.types}
-                fixed = None if others else getattr(onnx.TensorProto, only.upper(), None)
-                same = inputs.index(parameter.type_str) if parameter.type_str in inputs else None
-                outputs.append(type_name(fixed) if fixed else same)
+            outputs = [type_name(fixed) if fixed else same for fixed, same in _constraints(schema)]
             rules[f"{name}-{schema.since_version}"] = [*map(int, data_port(schema)), *outputs]
     names = {code: type_name(code) for code in sorted(onnx.helper.get_all_tensor_dtypes())}
     return {"rules": rules, "names": names, "newest": onnx.defs.onnx_opset_version()}

@@ -11,6 +11,7 @@ from harness_support import MAIN, cli, write_expectations
 from publishing_support import NESTED, entry, sample, save
 
 from emx_cgen.harness.derived import suite
+from emx_cgen.harness.publishing.lookup import cells_used
 from emx_cgen.harness.records.entries import Entry
 
 
@@ -102,3 +103,9 @@ def test_lookup_sees_into_functions_and_branches_and_asks_a_published_site(tmp_p
     assert verdict == "failed" and len(nodes) == 1 and nodes[0].startswith("deep")
     (tmp_path / "site/support.json").write_text('{"format": 1, "columns": [{}]}')
     assert cli("lookup", model, "--site=.") == 1 and "not in the format" in capsys.readouterr().err
+
+
+def test_a_type_that_onnx_does_not_infer_comes_from_the_schema():
+    text = """<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 1]> g (double[2, 2] x) => (y) {
+        a = ai.onnx.ml.Normalizer(x)  b = Neg(a)  y = Abs(b) }"""
+    assert [cell.type for _, cell in cells_used(onnx.parser.parse_model(text))] == ["float64", "float32", "float32"]
