@@ -78,3 +78,11 @@ def test_a_recurrence_over_a_batch_that_data_decides():
     weights = {"start": i64(0), "axis": i64(1), "w": floats(1, 6, 3), "r": floats(1, 6, 2)}
     model = parse_model(graph, weights=weights)
     assert_matches_onnxruntime(model, {"x": floats(4, 5, 3), "end": i64(3)})
+
+
+@pytest.mark.emulator
+def test_a_conditional_conversion_assembles_with_helium():
+    graph = """g (float[2] x) => (y) <float s = {0.0078125}, int8 z = {3}, float t = {1}> {
+        q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s)  p = MatMul(d, d)
+        r = QuantizeLinear(p, t)  y = DequantizeLinear(r, t) }"""
+    assert_matches_onnxruntime(parse_model(graph), {"x": np.ones(2, np.float32)}, target="cortex-m55")

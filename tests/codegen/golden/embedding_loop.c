@@ -132,6 +132,9 @@ __attribute__((used)) static void embedding_loop_probe_math(float x)
 #pragma GCC optimize("no-unsafe-math-optimizations", "no-associative-math", "no-reciprocal-math")
 #pragma GCC optimize("no-finite-math-only", "signed-zeros")
 #endif
+#if defined(__ARM_FEATURE_MVE) /* GNU as 2.40 rejects the conditional vcvtne that GCC may write. */
+#pragma GCC optimize("no-if-conversion2")
+#endif
 #elif defined(__FAST_MATH__) || defined(_M_FP_FAST)
 #error "Build this file without -ffast-math or /fp:fast."
 #endif
