@@ -121,7 +121,8 @@ def _scratch_tensors(graph: Graph) -> set[Tensor]:
         for tensor in node.tensors():
             users.setdefault(tensor, set()).add(node.origins)
     written = {tensor for node in walk_nodes(graph.nodes) for tensor in node.writes()}
-    return {tensor for tensor in written if len(users[tensor]) == 1}.difference(graph.output_tensors)
+    tables = {tensor for tensor in users if tensor.is_constant and tensor.role}  # the model's constants have no role
+    return {tensor for tensor in written | tables if len(users[tensor]) == 1}.difference(graph.output_tensors)
 
 
 def _node_needs(node: Node, values: list[Tensor]) -> Iterator[tuple[str, str]]:

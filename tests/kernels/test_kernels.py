@@ -16,7 +16,7 @@ from emx_cgen.kernels import registry
 from emx_cgen.targets import find_target
 
 TARGETS = ("generic", "x86-64-v3", "native", "aarch64", "aarch64-dotprod", "wasm32")
-TARGETS += ("cortex-m3", "cortex-m4", "cortex-m55", "cortex-m0", "rv32imac")
+TARGETS += ("cortex-m3", "cortex-m4", "cortex-m55", "cortex-m0", "rv32imac", "rv32-zve32f")
 
 # The shapes of x and of w, and Conv's attributes (None for MatMul). Few extents are a multiple of any tile's.
 PROBLEMS = [
@@ -91,6 +91,8 @@ def declarations():
     for kernel in registry.all_kernels():
         if kernel.decodes or kernel.takes is Attention:
             continue  # test_coded_weights.py and test_attention_kernel.py have these
+        if "float16" in kernel.name or "int16" in kernel.name:
+            continue  # test_mcu_vectors.py and test_wide_activations.py have these
         targets = [target for name in TARGETS if kernel.features <= (target := find_target(name)).features]
         kinds = {(t.bare_metal, t.vector_bytes if kernel.features else 0, t.registers): t for t in reversed(targets)}
         if not kernel.features:
