@@ -99,7 +99,7 @@ class _Pixels(TiledPlan):
     @property
     def cuts(self) -> dict[int, int]:
         """The last panel may share channels with the one before, so no region may part them."""
-        return {axis: step for axis, step in super().cuts.items() if axis != self.grid.column_axis}
+        return super().cuts | {self.grid.column_axis: self.windows.grid.groups}
 
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
         node, place = self.product, self.grid.place(rows.outer, rows[0], 0)
