@@ -31,8 +31,6 @@ _CLANGS = (*(f"clang-{version}" for version in range(30, 14, -1)), "clang")
 _STRICT = ("-pedantic", "-Wall", "-Wextra", "-Werror")
 # Under QEMU 7.2, the gathers that Clang makes of plain loops for Helium, `vldrw q0, [q1, #n]!`, give wrong values.
 _NO_GATHERS = ("-mllvm", "-enable-arm-maskedgatscat=false")
-# Clang 19 crashes on the interleaved loads that it makes of some transposing loops for Zve32f.
-_NO_INTERLEAVING = ("-mllvm", "-enable-interleaved-mem-accesses=false")
 _ABI_FLAGS = ("-mcpu=", "-march=", "-mfpu=", "-mfloat-abi=", "-mabi=")
 _SETTINGS = ("-O", "-std=", "-ffp-contract=", *_ABI_FLAGS)
 
@@ -163,7 +161,6 @@ def find_toolchain(target: Target, options: BuildOptions) -> Toolchain:
             linker += (cross.linked_as,) if cross.linked_as else ()
             machine_flags = [*target_flags, "-isystem", _library_headers(linker, cross), "-fshort-enums"]
             machine_flags += _NO_GATHERS if Feature.HELIUM in target.features else ()
-            machine_flags += _NO_INTERLEAVING if Feature.RVV in target.features else ()
         if not any(word.startswith(("-target", "--target")) for word in compiler):
             machine_flags.append(f"--target={cross.prefix.rstrip('-').replace('riscv64', 'riscv32')}")
     level = "-O1" if options.sanitize and options.level == BuildOptions.level else options.level

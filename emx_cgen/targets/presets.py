@@ -107,7 +107,8 @@ _PRESETS = {
         _microcontroller("cortex-m85", "dsp fpu helium", f"-march={_ARMV8_1_M} {_HARD_FLOAT}", has_doubles=True),
         _microcontroller("rv32imac", "riscv", "-march=rv32imac -mabi=ilp32"),
         _microcontroller("rv32imafc", "riscv fpu", "-march=rv32imafc -mabi=ilp32f"),
-        _microcontroller("rv32-zve32f", "riscv fpu rvv", "-march=rv32imafc_zve32f_zvl128b -mabi=ilp32f"),
+        # It promises no length of vectors. Given one, Clang 19 vectorises plain loops, and crashes on some.
+        _microcontroller("rv32-zve32f", "riscv fpu rvv", "-march=rv32imafc_zve32f -mabi=ilp32f"),
         Target("powerpc", registers=32, big_endian=True),
     )
 }
