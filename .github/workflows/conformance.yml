@@ -47,6 +47,10 @@ jobs:
            "packages": "gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf qemu-system-misc"},
           {"args": "--target=powerpc --backend-option=timeout=900 --case-timeout=1000", "slice": "3/32",
            "packages": "gcc-powerpc-linux-gnu libc6-dev-powerpc-cross qemu-user"},
+          {"args": "--target=cortex-m55", "slice": "5/32",
+           "packages": "gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm"},
+          {"args": "--target=rv32-zve32f", "slice": "6/32",
+           "packages": "clang-19 gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf qemu-system-misc"},
           {"args": "--target=wasm32", "slice": "4/32",
            "packages": "clang-19 lld-19 wasi-libc libclang-rt-19-dev-wasm32"}
         ]
