@@ -1,3 +1,3 @@
 """The release number, apart so that reading it imports nothing."""
 
-VERSION = "1.1.0"
+VERSION = "1.2.0"

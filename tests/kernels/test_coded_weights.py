@@ -13,6 +13,7 @@ from support import assert_close, floats, make_model, run_compiled, run_onnxrunt
 
 import emx_cgen
 from emx_cgen import backend, compiler
+from emx_cgen.frontend.loading import load_model
 from emx_cgen.ir import UINT8, Tensor
 from emx_cgen.ir.evaluate import folding_cost
 from emx_cgen.ir.expr import loop_index
@@ -378,7 +379,7 @@ def test_no_large_weight_is_in_memory_in_two_forms():
     m, sizes = Layers(), {}
     m.n_bits(floats(1, 512), 384, 4, 32)
     embedding(m, "float32", True, 1536)
-    model, before = compiler.load_model(m.model()), held()
+    model, before = load_model(m.model()), held()
 
     def note(stage):
         if stage == "fuse-operands":

@@ -187,30 +187,30 @@ EMX_SHARED void emx_multiply_dsp_1x2(int32_t *sums, const int16_t *windows, cons
     "smlabb %[s1], %[a], %[b], %[s1]\n\tsmlatt %[s3], %[a], %[b], %[s3]\n\t"
 #define EMX_DSP_TAPS(text)                                                                                         \
     __asm__ volatile(text                                                                                          \
-                     : [s0] "+&r"(s0), [s1] "+&r"(s1), [s2] "+&r"(s2), [s3] "+&r"(s3), [x] "+&r"(x), [w] "+&r"(w),     \
+                     : [s0] "+&r"(s0), [s1] "+&r"(s1), [s2] "+&r"(s2), [s3] "+&r"(s3), [x] "+&r"(x), [w] "+&r"(w), \
                        [a] "=&r"(a), [b] "=&r"(b), [c] "=&r"(c), [d] "=&r"(d)                                      \
-                     : [addend] "r"(addend), [step] "r"(x_tap), [end] "m"(end), [skip] "m"(x_line)                 \
+                     : [addend] "r"(addend), [step] "r"(x_tap), [bounds] "m"(bounds)                               \
                      : "cc", "memory")
 #define EMX_DSP_LINE(extend, start, weights)                                                                       \
     x = start;                                                                                                     \
     w = weights;                                                                                                   \
-    end = &w[4 * taps];                                                                                            \
+    bounds.end = &w[4 * taps];                                                                                     \
     EMX_DSP_TAPS("1:\n\t" EMX_DSP_TAP(extend, "[%[x]]", "[%[w]], #4")                                              \
-                 "ldr %[b], %[end]\n\tadd %[x], %[step]\n\tcmp %[w], %[b]\n\tbne 1b")
+                 "ldr %[b], %[bounds]\n\tadd %[x], %[step]\n\tcmp %[w], %[b]\n\tbne 1b")
 #define EMX_DSP_THREES(extend)                                                                                     \
     x = first;                                                                                                     \
     w = block;                                                                                                     \
-    end = &w[12 * lines];                                                                                          \
+    bounds.end = &w[12 * lines];                                                                                   \
     EMX_DSP_TAPS("1:\n\t" EMX_DSP_TAP(extend, "[%[x]]", "[%[w]], #4")                                              \
                  EMX_DSP_TAP(extend, "[%[x], %[step]]", "[%[w]], #4")                                              \
                  EMX_DSP_TAP(extend, "[%[x], %[step], lsl #1]", "[%[w]], #4")                                      \
-                 "ldr %[a], %[skip]\n\tldr %[b], %[end]\n\tadd %[x], %[a]\n\tcmp %[w], %[b]\n\tbne 1b")
+                 "ldrd %[b], %[a], %[bounds]\n\tadd %[x], %[a]\n\tcmp %[w], %[b]\n\tbne 1b")
 #define EMX_DSP_BLOCKS(add_up)                                                                                     \
     do {                                                                                                           \
         int32_t s0 = 0, s1 = 0, s2 = 0, s3 = 0;                                                                    \
         uint32_t a, b, c, d;                                                                                       \
         const uint8_t *x;                                                                                          \
-        const int8_t *w, *end;                                                                                     \
+        const int8_t *w;                                                                                           \
         add_up;                                                                                                    \
         to[0] = s0;                                                                                                \
         to[1] = s1;                                                                                                \
@@ -226,6 +226,8 @@ EMX_SHARED void emx_multiply_dsp_1x2(int32_t *sums, const int16_t *windows, cons
             ptrdiff_t w_block, int32_t zero)                                                                       \
     {                                                                                                              \
         const uint32_t addend = ((0u - (uint32_t)zero) & 0xFFFFu) * 0x00010001u;                                   \
+        /* Clang spends a register on each operand in memory, and has only one left. */                            \
+        struct { const int8_t *end; ptrdiff_t skip; } bounds = {weights, x_line};                                  \
         const uint8_t *first = input;                                                                              \
         const int8_t *block = weights;                                                                             \
         int32_t *to = sums;                                                                                        \

@@ -1,6 +1,6 @@
 /*
  * classifier: an ONNX model.
- * Written by emx-cgen 1.1.0 for the target generic.
+ * Written by emx-cgen 1.2.0 for the target generic.
  * Model SHA-256: 48071f8d9c241663d856840bada08c24660fe919b8b32749ed0a2796cffc3d94
  * Options: --model-name classifier
  */

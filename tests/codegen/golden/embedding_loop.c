@@ -1,6 +1,6 @@
 /*
  * embedding_loop: an ONNX model.
- * Written by emx-cgen 1.1.0 for the target generic.
+ * Written by emx-cgen 1.2.0 for the target generic.
  * Model SHA-256: e48ada9db62e6cc8e5bb2a947712393b72ebeb69f0a23cb8e07747c6b868f7ff
  * Options: --model-name embedding_loop
  */

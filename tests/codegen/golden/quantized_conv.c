@@ -1,6 +1,6 @@
 /*
  * quantized_conv: an ONNX model.
- * Written by emx-cgen 1.1.0 for the target x86-64-v3 (avx2, vector).
+ * Written by emx-cgen 1.2.0 for the target x86-64-v3 (avx2, vector).
  * Model SHA-256: 8ad29411291dd48198e006e677f4988133cb3ee9c393e018c3f72ed658f9bed5
  * Options: --model-name quantized_conv --target x86-64-v3
  */
