@@ -107,6 +107,8 @@ class Description:
 
 
 def _type_name(layout: PortLayout, dtypes: list[DType]) -> str:
+    if not dtypes:  # an optional that is always absent has no tensor but its flag
+        return "optional"
     first, last = (onnx.TensorProto.DataType.Name(dtype.onnx).lower() for dtype in (dtypes[0], dtypes[-1]))
     key = "string" if any(isinstance(key, str) for key in layout.keys) else "int64"
     name = {

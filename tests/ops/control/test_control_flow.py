@@ -283,3 +283,9 @@ def test_a_trip_count_past_the_limit_of_indices_gives_a_status_and_not_fewer_tri
     }"""
     check(text, feed(trips=2**40, stop=5))
     assert status_of(text, feed(trips=2**29 + 3, stop=2**40)) == Status.CAPACITY_EXCEEDED
+
+
+def test_an_output_that_is_always_absent():
+    model = parse_model("g (float[2] x) => (y, z) { y = Optional<type = float[2]>() z = Neg(x) }")
+    assert run_compiled(model, [floats(2)])[0] is None
+    assert emx_cgen.load(model).run([floats(2)])[0] is None
