@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_close, floats, parse_model, run_onnxruntime
+from support import assert_close, floats, parse_model, run_compiled, run_onnxruntime
 
 import emx_cgen
 from emx_cgen import backend
