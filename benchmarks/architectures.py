@@ -27,8 +27,11 @@ NETWORKS = {
     "swin": ("SwinModel", {"depths": [2, 2, 2, 2], "embed_dim": 48}, IMAGE),
     "wav2vec2": ("Wav2Vec2Model", ENCODER, (1, 16000)),
 }
-# It amplifies rounding errors, and so shows what a kernel's noise does to a whole network.
-SENSITIVE = {"mobilevit": ("MobileViTModel", {}, (1, 3, 256, 256))}
+ON_REQUEST = {
+    # It amplifies rounding errors, and so shows what a kernel's noise does to a whole network.
+    "mobilevit": ("MobileViTModel", {}, (1, 3, 256, 256)),
+    "regnet": ("RegNetModel", {"depths": [1, 3, 8, 2], "hidden_sizes": [64, 128, 320, 768], "groups_width": 16}, IMAGE),
+}
 
 
 class Positional(torch.nn.Module):
@@ -68,4 +71,4 @@ def write(folder, class_name, settings, shape):
 
 if __name__ == "__main__":
     for name in sys.argv[2:] or NETWORKS:
-        write(Path(sys.argv[1], name), *(NETWORKS | SENSITIVE)[name])
+        write(Path(sys.argv[1], name), *(NETWORKS | ON_REQUEST)[name])

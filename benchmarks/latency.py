@@ -42,6 +42,7 @@ VARIANTS = {
     "x86-64-v3": ("x86-64-v3", "gcc", ()),
     "x86-64": ("x86-64", "gcc", ("-O2",)),
     "x86-64-clang": ("x86-64", "clang", ("-O2",)),
+    "avx2": ("x86-64", "gcc", ("-O2", "-DMODEL_X86_LEVEL=3")),
     "sse2": ("x86-64", "gcc", ("-O2", "-DMODEL_X86_LEVEL=1")),
 }
 PEER = "emx-onnx-cgen"

@@ -85,7 +85,7 @@ GRAPH_STAGES = (
     Stage("pack", lambda m, _: fold_constants(m.graph), _BITS, is_required=True),
     Stage("tie", lambda m, _: tie_tables(m.graph)),
     Stage("fuse-operands", lambda m, _: fuse(m.graph), _BITS),
-    Stage("layout", lambda m, _: choose_layouts(m.graph), _BITS),
+    Stage("layout", lambda m, s: choose_layouts(m.graph, s.target.lanes, s.numerics), _BITS),
     Stage("state", lambda m, s: update_state(m.graph, s.numerics), _BITS, is_required=True),
     Stage("in-place", lambda m, _: reuse_operands(m.graph), _BITS),
 )

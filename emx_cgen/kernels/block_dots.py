@@ -136,7 +136,7 @@ def _plan(instructions: _Instructions, node: Contraction, target: Target) -> Non
     tallest = least_padded(instructions.tiles, *fixed_shape((problem.columns,)))
     weights = pack_codes(node, problem, tallest, instructions.parts, _QUAD // instructions.parts)
     operands, rows = (*_quantized_input(problem, weights), *weights.tensors), as_expr(product(problem.rows))
-    tiling = weights.tiling(problem.rows[-1], target.caches)
+    tiling = weights.tiling(tallest, problem.rows[-1], target.caches)
     main = _BlockDots(node.out, operands, node, problem.grid, tiling, problem, weights, instructions)
     if main.height > 1 and not rows.is_const and rows.lo <= FEW_ROWS:
         main.for_few_rows = replace(main, tiling=tiling.with_rows(1))

@@ -22,7 +22,7 @@ def choose_tiling(problem: Product, tile: Tile, weights: Tensor, is_vector: bool
         return Tiling(tile)
     if not is_vector:
         return Tiling(tile, PanelLoop.OUTERMOST)
-    is_streamed = size >= caches.second_level_bytes and tile.blocks == shape[-3]
+    is_streamed = size >= caches.second_level_bytes and tile.columns == shape[-3] * shape[-2]
     return Tiling(
         tile,
         PanelLoop.OUTERMOST,

@@ -102,11 +102,11 @@ class CodingPart:
     def at(self, index: Index, lane: Extent) -> Expr:
         return code_in(*self._word(index, lane), self.bits) if self.value is None else self.value
 
-    def floats(self, index: Index, lanes: int) -> Expr:
+    def floats(self, index: Index, lanes: int, first: Extent = 0) -> Expr:
         """A vector, or a scalar if all lanes agree."""
         if self.tensor is None or self.tensor.shape[-1] == 1:
             return cast(self.at(index, 0), FLOAT32)
-        return load_floats(*self._word(index, 0), self.bits, lanes)
+        return load_floats(*self._word(index, first), self.bits, lanes)
 
 
 @dataclass(frozen=True)
@@ -131,11 +131,11 @@ class PackedCodes:
     def tensors(self) -> list[Tensor]:
         return [tensor for tensor in (self.codes, self.scales.tensor, self.zeros.tensor) if tensor]
 
-    def tiling(self, rows: Extent, caches: Caches) -> Tiling:
+    def tiling(self, tile: Tile, rows: Extent, caches: Caches) -> Tiling:
         """Codes that far outgrow the first-level cache are prefetched."""
         is_streamed = typical(self.codes.size) * self.codes.dtype.numpy.itemsize >= 2 * caches.first_level_bytes
-        tiling = Tiling(self.tile, PanelLoop.OUTERMOST, prefetch_bytes=caches.line_bytes if is_streamed else 0)
-        return tiling.with_rows(even_rows(rows, self.tile.rows))
+        tiling = Tiling(tile, PanelLoop.OUTERMOST, prefetch_bytes=caches.line_bytes if is_streamed else 0)
+        return tiling.with_rows(even_rows(rows, tile.rows))
 
     def matrices(self, depth: int, columns: int) -> list[StoredMatrix]:
         """Returns a matrix product's codes as models pack them, its scales and its zero points."""

@@ -14,6 +14,7 @@ from emx_cgen.ir.build import add_node
 from emx_cgen.ir.contraction import Contraction
 from emx_cgen.ir.deferring import fixed_shape
 from emx_cgen.ir.dtypes import INT32, vector_of
+from emx_cgen.ir.plans import Plan
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.ir.sums import BLOCK, is_long
 from emx_cgen.ir.vectors import Infix, splat, vector_call
@@ -52,6 +53,17 @@ class _Decoding(CodedTiles):
 
     def describe(self) -> str:
         return f"{super().describe()}, decoded {'by panels' if self.shares_panel else 'in registers'}"
+
+    def for_level(self, level: Target) -> Plan:
+        if not self.arithmetic.is_vector or self.tile.lanes == level.lanes or self.weights.tile.lanes < level.lanes:
+            return self
+        tiles = [tile for tile in _vector_tiles(level) if tile.lanes == level.lanes]
+        tallest = least_padded(tiles, *fixed_shape((self.problem.columns,)))
+        tiling = self.weights.tiling(tallest, self.problem.rows[-1], level.caches)
+        few = self.for_few_rows and self.for_few_rows.with_fields(tiling=tiling.with_rows(1))
+        return self.with_fields(
+            tiling=tiling if self.shares_panel else tiling.with_rows(self.tile.rows), for_few_rows=few
+        )
 
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
         arithmetic, tile = self.arithmetic, self.tile
@@ -123,22 +135,22 @@ class _Decoding(CodedTiles):
                     n.loops(lanes, "lane", unroll=tile.lane_loops) as lane,
                     n.loop(tile.blocks, "b", unroll=Unroll.FULLY) as b,
                 ):
-                    index, parameters = (*panel, k // weights.block, b), (weights.zeros, weights.scales)
                     zero, scale = [read((b, *lane)) for read in held] or [
-                        self._read(p, index, lane) for p in parameters
+                        self._read(p, panel, k // weights.block, b, lane) for p in (weights.zeros, weights.scales)
                     ]
-                    word = weights.codes.element((*panel, *tap, step, b, 0, sum(lane), 0))
+                    own, block, first = self._packed(panel, b)
+                    word = weights.codes.element((*own, *tap, step, block, 0, first + sum(lane), 0))
                     use(tap, k, (b, *lane), self._decoded(word, member, zero, scale))
 
         def one_span(tap: Index, number: Extent, length: int) -> None:
-            held = [self._held(n, p, (*panel, as_expr(number))) for p in (weights.zeros, weights.scales) if is_held]
+            held = [self._held(n, p, panel, as_expr(number)) for p in (weights.zeros, weights.scales) if is_held]
             first = as_expr(number * (span // members))
             if length >= members:
                 loop = n.loop(length // members, "k", unroll=Unroll.NEVER)
                 done = ravel(tap, self.problem.taps) * (depth // members) + first
                 with summing.in_blocks(loop, done, BLOCK // members) if summing else loop as step:
-                    if self.arithmetic.is_vector:
-                        self.prefetch(n, (*panel, *tap, first + step), 1)
+                    for b in range(0, 0 if lanes else tile.blocks, weights.tile.columns // tile.lanes):
+                        self.prefetch(n, (*self._packed(panel, const(b))[0], *tap, first + step), 1)
                     one_step(tap, first + step, members, held)
             one_step(tap, first + length // members, length % members, held)
 
@@ -148,12 +160,18 @@ class _Decoding(CodedTiles):
             if depth % span:
                 one_span(tap, depth // span, depth % span)
 
-    def _read(self, parameter: CodingPart, index: Index, lane: Index) -> Expr:
-        if self.arithmetic.is_vector:
-            return parameter.floats(index, self.tile.lanes)
-        return cast(parameter.at(index, sum(lane)), FLOAT32)
+    def _packed(self, panel: Index, b: Expr) -> tuple[Index, Expr, Expr]:
+        """Returns the packed panel, block and lane at which a block of the tile starts."""
+        own, block, first = self.weights.tile.find(self.tile, panel[-1], b, self.problem.columns)
+        return (*panel[:-1], own), block, first
 
-    def _held(self, n: NestBuilder, parameter: CodingPart, block: Index) -> Callable[[Index], Expr]:
+    def _read(self, parameter: CodingPart, panel: Index, span: Expr, b: Expr, lane: Index) -> Expr:
+        own, block, first = self._packed(panel, b)
+        if self.arithmetic.is_vector:
+            return parameter.floats((*own, span, block), self.tile.lanes, first)
+        return cast(parameter.at((*own, span, block), sum(lane)), FLOAT32)
+
+    def _held(self, n: NestBuilder, parameter: CodingPart, panel: Index, span: Expr) -> Callable[[Index], Expr]:
         """Loads one block's scales or zero points. What it returns reads them."""
         if parameter.tensor is None:
             return lambda _: parameter.at((), 0)
@@ -161,7 +179,7 @@ class _Decoding(CodedTiles):
         dtype, lanes = (vector_of(FLOAT32, tile.lanes), ()) if is_vector else (FLOAT32, (tile.lanes,))
         held = n.array(dtype, (tile.blocks, *lanes), parameter.tensor.role.removesuffix("s"))
         with n.loop(tile.blocks, "b", unroll=Unroll.FULLY) as b, n.loops(lanes, "lane", unroll=tile.lane_loops) as lane:
-            value = self._read(parameter, (*block, b), lane)
+            value = self._read(parameter, panel, span, b, lane)
             n.store(held, (b, *lane), value if value.dtype is dtype else splat(value, tile.lanes))
         return held.__getitem__
 
@@ -183,8 +201,10 @@ def _plan(is_vector: bool, node: Contraction, target: Target) -> None:
     arithmetic, tiles = FLOATS if is_vector else scalar_arithmetic(node), _suitable_tiles(node, target, is_vector)
     problem = as_product(node, arithmetic.source_type, 1)
     tallest = least_padded(tiles, *fixed_shape((problem.columns,)))
-    weights, rows = pack_codes(node, problem, tallest), as_expr(product(problem.rows))
-    operands, tiling = (problem.source, *weights.tensors), weights.tiling(problem.rows[-1], target.caches)
+    packing = tallest.for_all_levels(problem.columns, target)
+    weights = pack_codes(node, problem, packing if is_vector and suits_tiles(node, packing.lanes) else tallest)
+    operands, rows = (problem.source, *weights.tensors), as_expr(product(problem.rows))
+    tiling = weights.tiling(tallest, problem.rows[-1], target.caches)
     shares_panel = not target.bare_metal and rows.hi > min(tallest.rows, _MOST_ROWS_IN_REGISTERS)
     main = _Decoding(node.out, operands, node, problem.grid, tiling, problem, weights, arithmetic, shares_panel)
     if shares_panel and not rows.is_const and rows.lo <= FEW_ROWS:

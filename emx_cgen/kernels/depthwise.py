@@ -51,8 +51,7 @@ def plan_depthwise(node: Contraction, arithmetic: Arithmetic, largest: Tile, tar
     source = padded_source(node, arithmetic.source_type)
     set_channels_last(node)
     channels, members, *kernel = w.shape
-    widest = max((level.lanes for level in target.levels), default=0)
-    packing = replace(tile, lanes=widest) if widest and channels % widest == 0 else tile
+    packing = replace(tile, blocks=1).for_all_levels(channels, target) if arithmetic.is_vector else tile
 
     def weight(block: Expr, *rest: Expr) -> Expr:
         *tap, member, lane = rest
@@ -99,7 +98,7 @@ class _Depthwise(TiledPlan):
             start = ravel((batch, *window_position(node, pixel, (*taps, k)), channel), source.shape)
             left = arithmetic.left(source.flat(start), tile.lanes)
             left = n.let(left, "x") if members > 1 else left
-            packed, _, first = Tile(1, 1, typical(weights.shape[-1])).find(tile, block, channels)
+            packed, _, first = Tile(1, 1, typical(weights.shape[-1])).find(tile, panel, b, channels)
             for member in range(members):
                 own = vector_call("spread", left.dtype, left, members, member) if members > 1 else left
                 right = arithmetic.right(weights.element((packed, *taps, k, member, first + sum(lane))), tile.lanes)

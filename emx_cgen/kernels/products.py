@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from emx_cgen.ir import (
     DType,
@@ -61,9 +62,16 @@ class Arithmetic:
 
 
 TileRule = Callable[[Product], Tile]
+Source = Callable[[Expr, Index, Expr], Expr]  # the element that a row of a tile gives at a tap and a step
 
 
-def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: TileRule, target: Target = GENERIC) -> None:
+def tiled_product(
+    node: Contraction,
+    arithmetic: Arithmetic,
+    choose_tile: TileRule,
+    target: Target = GENERIC,
+    kind: type[RegisterTiles] | None = None,
+) -> None:
     """Plans a product: pads the input, packs the weights for the tile, and moves the zero point out of the sum."""
     problem = as_product(node, arithmetic.source_type, arithmetic.group, spans_axes=arithmetic.is_vector)
     tile = packing = choose_tile(problem)
@@ -71,10 +79,13 @@ def tiled_product(node: Contraction, arithmetic: Arithmetic, choose_tile: TileRu
         tile, packing = _tiles_for_shared_weights(problem, tile, choose_tile)
     elif arithmetic.is_vector and arithmetic.group == 1 and _is_narrow_operand(node, problem, tile):
         packing = replace(tile, blocks=typical(problem.columns) // tile.lanes)  # one panel, which is often no copy
+    if arithmetic.is_vector:
+        packing = packing.for_all_levels(problem.columns, target)
     weights = packed_weights(_packed(problem, packing, arithmetic), node.w)
     tiling = choose_tiling(problem, tile, weights, arithmetic.is_vector, target.caches)
     centred = without_zero_point(node, arithmetic.bias)
-    add_node(_RegisterTiles(node.out, (problem.source, weights), centred, problem.grid, tiling, problem, arithmetic))
+    operands = problem.source, weights
+    add_node((kind or RegisterTiles)(node.out, operands, centred, problem.grid, tiling, problem, arithmetic))
 
 
 def _is_narrow_operand(node: Contraction, problem: Product, tile: Tile) -> bool:
@@ -97,7 +108,7 @@ def _tiles_for_shared_weights(problem: Product, own: Tile, choose_tile: TileRule
 
 
 @dataclass(eq=False)
-class _RegisterTiles(TiledPlan):
+class RegisterTiles(TiledPlan):
     problem: Product
     arithmetic: Arithmetic
 
@@ -119,21 +130,22 @@ class _RegisterTiles(TiledPlan):
             super().emit(n)
 
     def for_level(self, level: Target) -> Plan:
-        problem, step = (
-            self.problem,
-            PIXEL_LANES if self.product.is_channels_first and self.tile.rows % PIXEL_LANES == 0 else 1,
-        )
-        if not self.arithmetic.is_vector or self.tile.lanes == level.lanes:
+        if not self.arithmetic.is_vector:
             return self
+        problem, packing = self.problem, packing_of(self.operands[1])
+        step = PIXEL_LANES if self.product.is_channels_first and self.tile.rows % PIXEL_LANES == 0 else 1
         depth = likely(product((*problem.taps, problem.run))) // self.arithmetic.group
-        tile = tile_for_level(packing_of(self.operands[1]), problem.rows[-1], problem.columns, depth, level, step)
-        return self.with_fields(tiling=replace(self.tiling, tile=tile)) if tile.lanes == level.lanes else self
+        tile = tile_for_level(self.tile, packing, (problem.rows[-1], problem.columns), depth, level, step)
+        return self.with_fields(tiling=replace(self.tiling, tile=tile))
 
     def footprint(self) -> Load:
         return footprint_in(self.operands[0], self.product, self.arithmetic.group - 1)
 
     def begin_rows(self, n: NestBuilder, rows: Rows) -> Callable[[Expr], None]:
-        return lambda panel: self._tile(n, rows, panel)
+        def source(r: Expr, tap: Index, k: Expr) -> Expr:
+            return self.operands[0].flat(self.problem.start(rows.outer, rows[r], tap) + k * self.arithmetic.group)
+
+        return partial(self.compute_tile, n, rows, [(self.arithmetic, source)])
 
     def stored_matrices(self) -> list[StoredMatrix]:
         (_, weights), w, group = self.operands, self.product.w, self.arithmetic.group
@@ -142,16 +154,17 @@ class _RegisterTiles(TiledPlan):
         depth, columns = fixed_shape(w.shape)
 
         def element(column: Expr, k: Expr) -> Expr:
-            panel, block, lane = replace(self.tile, blocks=typical(weights.shape[-3])).locate(column, columns)
+            panel, block, lane = packing_of(weights).locate(column, columns)
             return weights[0, panel, k // group, block, lane, k % group]
 
         return [StoredMatrix(columns, depth, element)]
 
-    def _tile(self, n: NestBuilder, rows: Rows, panel: Expr) -> None:
-        (source, weights), problem, arithmetic, tile = self.operands, self.problem, self.arithmetic, self.tile
+    def compute_tile(self, n: NestBuilder, rows: Rows, terms: Sequence[tuple[Arithmetic, Source]], panel: Expr) -> None:
+        """Each step of the sum adds each of the terms."""
+        (_, weights), problem, arithmetic, tile = self.operands, self.problem, self.arithmetic, self.tile
         passes = math.prod(map(likely, self.tiles_in_a_pass))
         extents = (*problem.taps, problem.run // arithmetic.group)
-        if arithmetic.is_vector and arithmetic.group == 2:
+        if arithmetic.is_vector and terms[0][0].group == 2:
             n.call("emx_free_registers")
         summing = TileSums(n, tile, self.product.accumulator, arithmetic.is_vector, extents)
         sums, state = summing.sums, summing.state
@@ -167,14 +180,9 @@ class _RegisterTiles(TiledPlan):
                     prefetch_next_panel(
                         n, weights, (*rows.outer, packed), (*tap, k), rows.number, passes, self.tiling.prefetch_bytes
                     )
-            multiply_tile(
-                n,
-                arithmetic,
-                tile,
-                sums,
-                lambda r: source.flat(problem.start(rows.outer, rows[r], tuple(tap)) + k * arithmetic.group),
-                lambda b, lane: self._weight(rows.outer, panel, (*tap, k), b, lane),
-            )
+            weight = partial(self._weight, rows.outer, panel, (*tap, k))
+            for own, source in terms:
+                multiply_tile(n, own, tile, sums, lambda r: source(r, tuple(tap), k), weight)  # noqa: B023
         store = store_by_columns if self.product.is_channels_first else store_tile
         if self.tiling.parts == 1:
             store(n, self, tile, summing.finish(), rows, panel)
@@ -194,14 +202,9 @@ class _RegisterTiles(TiledPlan):
         return {axis: (part * size, minimum(part * size + size, extents[axis]))}
 
     def _weight(self, outer: Index, panel: Expr, step: Index, b: Expr, lane: Extent) -> Expr:
-        """A tile may span several of the packed panels. Past their end the last block repeats, as its columns do."""
         weights = self.operands[1]
-        if weights.shape[-2] != self.tile.lanes and self.arithmetic.is_vector:
-            panel, b, lane = packing_of(weights).find(self.tile, panel * self.tile.blocks + b, self.problem.columns)
-        elif (blocks := weights.shape[-3]) != self.tile.blocks:
-            block = minimum(panel * self.tile.blocks + b, weights.shape[len(outer)] * blocks - 1)
-            panel, b = block // blocks, block % blocks
-        return weights.element((*outer, panel, *step, b, lane, 0))
+        panel, b, first = packing_of(weights).find(self.tile, panel, b, self.problem.columns)
+        return weights.element((*outer, panel, *step, b, first + lane, 0))
 
 
 def packing_of(weights: Tensor) -> Tile:

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from emx_cgen.ir import Expr, Extent, Index, as_expr, maximum, minimum
+from emx_cgen.ir import Expr, Extent, Index, Shape, as_expr, ceil_div, maximum, minimum
 from emx_cgen.ir.extents import likely
 from emx_cgen.ir.statements import Unroll
 from emx_cgen.targets import Target
@@ -37,21 +37,29 @@ class Tile:
         """The first column of a block."""
         return minimum(block * self.lanes, maximum(count - self.lanes, 0))
 
-    def find(self, tile: Tile, block: Expr, count: Extent) -> Index:
+    def find(self, tile: Tile, panel: Expr, b: Expr, count: Extent) -> Index:
         """Returns the panel, the block and the lane at which a block of `tile` starts, in weights packed for this one.
 
-        Wider vectors need whole blocks that lie side by side, as `may_widen` says.
+        Its vectors are no wider than these. Past the end, the last block repeats, as its columns do.
         """
+        if (tile.blocks, tile.lanes) == (self.blocks, self.lanes):
+            return panel, b, as_expr(0)
+        block = panel * tile.blocks + b
         if tile.lanes == self.lanes:
-            return block // self.blocks, block % self.blocks, as_expr(0)
+            own = minimum(block, ceil_div(count, self.columns) * self.blocks - 1)
+            return own // self.blocks, own % self.blocks, as_expr(0)
         column = tile.column(block, count)
         if count % self.lanes == 0:
             return self.locate(column, count)
         own = (column + tile.lanes - 1) // self.lanes
         return own // self.blocks, own % self.blocks, column - self.column(own, count)
 
-    def may_widen(self, lanes: int, count: Extent) -> bool:
-        return self.columns % lanes == 0 and count % lanes == 0 and as_expr(count).lo >= lanes
+    def for_all_levels(self, count: Extent, target: Target) -> Tile:
+        """Returns the tile to pack weights for, so that each of the target's levels reads whole vectors of them."""
+        widest = max((level.lanes for level in target.levels), default=0)
+        if not (widest and isinstance(count, int) and count >= widest):
+            return self
+        return replace(self, blocks=1 if self.columns % widest else self.columns // widest, lanes=widest)
 
     def locate(self, column: Expr, count: Extent) -> Index:
         """The panel, the block and the lane that hold a column."""
@@ -157,20 +165,19 @@ def choose_vector_tile(
         if count * blocks + (blocks if count > 1 else 1) + 1 <= target.registers - spare
     ]
     if target.levels and lanes == target.lanes and width % (widest := target.levels[-1].lanes) == 0:
-        tiles = [
-            tile for tile in tiles if tile.columns % widest == 0
-        ] or tiles  # so that each level reads whole vectors
+        tiles = [tile for tile in tiles if tile.columns % widest == 0] or tiles  # these read whole packed panels
     return min(
         tiles,
         key=lambda t: math.ceil(height / t.rows) * math.ceil(needed / t.blocks) * _cycles(t, depth, target, widens),
     )
 
 
-def tile_for_level(tile: Tile, rows: Extent, columns: Extent, depth: int, level: Target, step: int = 1) -> Tile:
-    """The tile in which one of a target's levels works on weights that are packed for `tile`."""
-    if level.lanes < tile.lanes or (level.lanes > tile.lanes and tile.may_widen(level.lanes, columns)):
-        return choose_vector_tile(rows, columns, depth, level, step=step)
-    return tile
+def tile_for_level(tile: Tile, packing: Tile, shape: Shape, depth: int, level: Target, step: int = 1) -> Tile:
+    """Returns the tile that takes the place of `tile` on one of a target's levels. `shape` is the rows and columns."""
+    if tile.lanes == level.lanes or packing.lanes < level.lanes:
+        return tile
+    own = choose_vector_tile(shape[0], shape[1], depth, level, step=step)
+    return own if own.lanes == level.lanes else tile
 
 
 def _cycles(tile: Tile, depth: int, target: Target, widens: bool) -> float:

@@ -14,8 +14,9 @@ from emx_cgen.ir.vectors import Infix, address_of, multiply_add, vector_at, vect
 from emx_cgen.kernels.depthwise import is_depthwise, plan_depthwise
 from emx_cgen.kernels.operands import Product
 from emx_cgen.kernels.portable import has_columns
-from emx_cgen.kernels.products import Arithmetic, tiled_product
+from emx_cgen.kernels.products import Arithmetic, RegisterTiles, tiled_product
 from emx_cgen.kernels.registry import Kernel, Tier, register
+from emx_cgen.kernels.split_quads import SplitQuads
 from emx_cgen.kernels.tiles import PIXEL_LANES, Tile, choose_vector_tile
 from emx_cgen.targets import Target
 from emx_cgen.targets.presets import Feature
@@ -89,6 +90,10 @@ def _plan_pairs(node: Contraction, target: Target) -> None:
     _plan_tiles(_pairs(node), node, target, spare=1)
 
 
+def _plan_quads(node: Contraction, target: Target) -> None:
+    _plan_tiles(_quads(node), node, target, spare=1, kind=SplitQuads if target.levels else None)
+
+
 def _plan_signed_quads(node: Contraction, target: Target) -> None:
     _plan_tiles(_SIGNED_QUADS, node.with_signed_input(), target)
 
@@ -124,12 +129,14 @@ def _choose_tile(target: Target, arithmetic: Arithmetic, spare: int, step: int, 
     return choose_vector_tile(problem.rows[-1], columns, depth, target, spare, step, isinstance(columns, int), widens)
 
 
-def _plan_tiles(arithmetic: Arithmetic, node: Contraction, target: Target, spare: int = 0) -> None:
+def _plan_tiles(
+    arithmetic: Arithmetic, node: Contraction, target: Target, spare: int = 0, kind: type[RegisterTiles] | None = None
+) -> None:
     """`spare` counts the registers that a step needs besides its operands."""
     if is_transposed := _stores_channels_first(node):
         node.out.order = tuple(range(node.out.rank))
     rule = partial(_choose_tile, target, arithmetic, spare, PIXEL_LANES if is_transposed else 1)
-    tiled_product(node, arithmetic, rule, target)
+    tiled_product(node, arithmetic, rule, target, kind)
 
 
 def plan_vector_depthwise(node: Contraction, target: Target) -> None:
@@ -165,7 +172,7 @@ register(
 for _feature, _accepts, _plan, _boost in (
     (Feature.AVX2, _has_narrow_columns, _plan_pairs, 0),
     (Feature.SIMD128, _has_narrow_columns, _plan_pairs, 0),
-    (Feature.VNNI, _has_only_bytes, lambda node, target: _plan_tiles(_quads(node), node, target, spare=1), 1),
+    (Feature.VNNI, _has_only_bytes, _plan_quads, 1),
     (Feature.NEON, _has_byte_weights, partial(_plan_tiles, _LONG_PRODUCTS), 0),
     (Feature.DOTPROD, _has_only_bytes, _plan_signed_quads, 1),
 ):

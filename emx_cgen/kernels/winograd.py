@@ -109,7 +109,8 @@ def _plan(node: Contraction, target: Target, is_relaxed: bool) -> None:
     grid = Grid((*node.out.shape[:2], *_patches(node, transforms)), joined=pixel_axes(node))
     (patches,) = grid.rows
     tile = choose_vector_tile(patches, grid.columns, typical(node.w.shape[1]), target)
-    source, weights = padded_source(node, FLOAT32), _transformed_weights(node.w, tile, transforms)
+    source = padded_source(node, FLOAT32)
+    weights = _transformed_weights(node.w, tile.for_all_levels(grid.columns, target), transforms)
     set_channels_last(node)
     tiling = _tiling(tile, patches, weights, target)
     add_node(_Winograd(node.out, (source, weights), node, grid, tiling, transforms, is_relaxed))
@@ -137,14 +138,13 @@ class _Winograd(TiledPlan):
 
     def for_level(self, level: Target) -> Plan:
         (patches,), depth = self.grid.rows, typical(self.product.w.shape[1])
-        tile = tile_for_level(self.tile, patches, self.grid.columns, depth, level)
+        tile = tile_for_level(self.tile, packing_of(self.operands[1]), (patches, self.grid.columns), depth, level)
         return self.with_fields(tiling=_tiling(tile, patches, self.operands[1], level))
 
     def _weight(self, panel: Expr, step: Sequence[Extent], block: Expr) -> Expr:
         """The first of a block's weights."""
-        weights, lane = self.operands[1], const(0)
-        if (packing := packing_of(weights)).lanes != self.lanes:
-            panel, block, lane = packing.find(self.tile, panel * self.tile.blocks + block, self.grid.columns)
+        weights = self.operands[1]
+        panel, block, lane = packing_of(weights).find(self.tile, panel, block, self.grid.columns)
         return weights.element((panel, *step, block, lane, 0))
 
     def footprint(self) -> Load:

@@ -46,9 +46,10 @@ def in_blocks(outer: st.For) -> list[st.Statement] | None:
     left = variable("left", INDEX, (0, inner.stop.hi - width))
     whole = inner.stop // width * width
     bottom = top + _HEIGHT if (outer.stop - outer.start) % _HEIGHT == 0 else minimum(top + _HEIGHT, outer.stop)
-    rows = with_fields(outer, start=top, stop=bottom)
+    is_low = (outer.stop - outer.start).hi <= _HEIGHT
+    rows = outer if is_low else with_fields(outer, start=top, stop=bottom)
     block = with_fields(rows, body=[with_fields(inner, start=left, stop=left + width)])
     body: list[st.Statement] = [st.For(left, inner.start, whole, width, [block], independent=True)]
     if whole is not inner.stop:
         body.append(with_fields(rows, body=[with_fields(inner, start=whole)]))
-    return [st.For(top, outer.start, outer.stop, _HEIGHT, body, independent=True)]
+    return body if is_low else [st.For(top, outer.start, outer.stop, _HEIGHT, body, independent=True)]

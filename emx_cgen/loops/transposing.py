@@ -11,7 +11,8 @@ from emx_cgen.ir.expr import Expr, Helper, Var, variable, walk
 from emx_cgen.ir.index import stride_along
 from emx_cgen.ir.nest import NestBuilder
 from emx_cgen.ir.operations import Op
-from emx_cgen.ir.rewrite import is_costly, replace
+from emx_cgen.ir.rewrite import is_costly, replace, tensors_in
+from emx_cgen.ir.scalar import minimum
 from emx_cgen.ir.tensor import as_load
 
 _MOST_SQUARES = 2  # for one store; each takes a vector's bytes squared over four of the stack
@@ -36,6 +37,15 @@ def in_squares(loop: st.For) -> list[st.Statement] | None:
         return None
     first = variable(loop.index.name, INDEX, (loop.start.lo, loop.stop.hi - lanes))
     n, is_whole = NestBuilder(), count % lanes == 0
+    if (
+        not is_whole
+        and count.lo >= lanes
+        and not {s.element.tensor for s in stores} & set(tensors_in(*(s.value for s in stores)))
+    ):
+        # The last square moves back to be a whole one, and so stores some results twice.
+        step = variable("step", INDEX, (loop.start.lo, loop.stop.hi - 1))
+        moved = st.Declare(first, minimum(step, loop.stop - lanes))
+        return [st.For(step, loop.start, loop.stop, lanes, [moved, *_squared(loop.body, loop.index, first, lanes)])]
     end = loop.stop if is_whole else n.let(loop.stop - count % lanes, "end")
     n.body.append(
         st.For(first, loop.start, end, lanes, _squared(loop.body, loop.index, first, lanes), independent=True)

@@ -196,7 +196,7 @@ def _may_repeat(loop: st.For) -> bool:
 
 def _vector_reduction(expr: Reduce, widest: int, numerics: Numerics) -> Expr | None:
     """Reduces the innermost axis in vectors, and what is left of it in scalars."""
-    function, (term, outer) = expr.combiner, _undivided(expr)
+    function, (term, outer) = expr.combiner, _joined(*_undivided(expr))
     axis, extent = outer.popitem()
     lanes = _lanes_for(extent, widest)
     if lanes < _LEAST_LANES or not extent.variables.isdisjoint(outer):
@@ -233,6 +233,18 @@ def _undivided(expr: Reduce) -> tuple[Expr, dict[Var, Expr]]:
                 loops.popitem()  # the runs of a transposed tensor, such as the heads of attention
                 return term, {**loops, channel: extent // size, pixel: size}
     return expr.term, loops
+
+
+def _joined(term: Expr, loops: dict[Var, Expr]) -> tuple[Expr, dict[Var, Expr]]:
+    """Joins the innermost loops while they run through memory as one, so that only one rest is left to scalars."""
+    while len(loops) > 1:
+        *others, (outer, count), (inner, size) = loops.items()
+        joined = loop_index("k", count * size)
+        candidate = replace(term, {outer: const(0), inner: joined})
+        if outer in size.variables or replace(candidate, {joined: outer * size + inner}) is not term:
+            break
+        term, loops = candidate, {**dict(others), joined: count * size}
+    return term, loops
 
 
 def _chained_vectors(term: Expr, extent: Expr, lanes: int) -> int:

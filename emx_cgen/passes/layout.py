@@ -8,14 +8,22 @@ from emx_cgen.ir.expr import Expr, Extent, as_expr
 from emx_cgen.ir.extents import typical
 from emx_cgen.ir.graph import Check, Graph, Map, Node, replace_nodes, walk_nodes
 from emx_cgen.ir.index import linear, stride_along
+from emx_cgen.ir.numerics import Numerics
 from emx_cgen.ir.plans import Plan
 from emx_cgen.ir.rewrite import loads_in
 from emx_cgen.ir.tensor import Address, Alias, Load, Sharing, Tensor
 from emx_cgen.passes.concatenation import place_operands
+from emx_cgen.passes.sampled_images import copies_for_sampling
 
 
-def choose_layouts(graph: Graph) -> None:
-    replace_nodes(graph.nodes, _Layouts(graph).place)
+def choose_layouts(graph: Graph, lanes: int, numerics: Numerics) -> None:
+    layouts = _Layouts(graph)
+
+    def place(node: Node) -> list[Node]:
+        copies = copies_for_sampling(node, lanes, numerics) if isinstance(node, Map) else []
+        return [placed for each in (*copies, node) for placed in layouts.place(each)]
+
+    replace_nodes(graph.nodes, place)
 
 
 class _Layouts:

@@ -67,7 +67,7 @@ _X86_LEVELS = (
     replace(X86_64_V3, name="avx2"),
     replace(X86_64_V4, name="avx512", features=X86_64_V4.features | {Feature.VNNI}),
 )
-X86_64 = replace(X86_64_V3, name="x86-64", flags=(), levels=_X86_LEVELS)
+X86_64 = replace(X86_64_V3, name="x86-64", features=X86_64_V3.features | {Feature.VNNI}, flags=(), levels=_X86_LEVELS)
 # An engine on x86-64 has 15 registers. It loads all operands of a step before it uses any, and has no FMA.
 _WASM_FLAGS = ("-msimd128", "-mbulk-memory", "-mnontrapping-fptoint")
 WASM32 = Target("wasm32", frozenset({Feature.VECTOR, Feature.SIMD128}), 16, 12, 16, flags=_WASM_FLAGS)

@@ -166,6 +166,29 @@ def test_squares_read_no_further_than_their_operands(nodes, expected):
     np.testing.assert_array_equal(y, expected(x, z))
 
 
+def test_a_square_does_not_move_back_over_results_that_replace_their_operand():
+    model = parse_model("""g (float[37, 21] x, float[21, 37] z) => (y) {
+        s = Softmax(z) t = Transpose(x) a = Add(s, t) y = Softmax(a) }""")
+    assert_matches_onnxruntime(model, {"x": floats(37, 21), "z": floats(21, 37)})
+
+
+@pytest.mark.parametrize(("end", "is_joined"), [(7, True), (6, False)])
+def test_the_rows_of_a_sum_are_joined_only_if_no_gap_lies_between_them(end, is_joined):
+    model = parse_model(
+        """g (float[1, 3, 9, 7] x) => (y) { s = Slice(x, a, b, c) y = GlobalAveragePool(s) }""",
+        weights={"a": [0], "b": [end], "c": [3]},
+    )
+    assert ("k0 < 9" not in emx_cgen.compile(model, target="aarch64").program.code) == is_joined
+    assert_matches_onnxruntime(model, {"x": floats(1, 3, 9, 7)}, sanitize=True)
+
+
+@pytest.mark.parametrize(("target", "points", "layers"), [("aarch64", 15, 3), ("aarch64", 14, 1), ("cortex-m4", 15, 1)])
+def test_an_image_that_is_sampled_often_gets_its_channels_last(target, points, layers):
+    model = parse_model(f"g (float[1, 19, 5, 6] x, float[1, 1, {points}, 2] p) => (y) {{ y = GridSample(x, p) }}")
+    assert len(emx_cgen.compile(model, target=target).report.layers) == layers
+    assert_matches_onnxruntime(model, {"x": floats(1, 19, 5, 6), "p": floats(1, 1, points, 2)}, sanitize=True)
+
+
 @pytest.mark.parametrize("pixels", [127, 128, 128 + 63])
 def test_strips_of_either_width_reach_the_last_column(pixels):
     model = parse_model(f"""g (float[9, 3, {pixels}] x) => (y) <int64[1] one = {{1}}, int64[1] two = {{2}}> {{

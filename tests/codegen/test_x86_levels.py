@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 from firmware_support import codes, require_target
-from support import assert_close, floats, parse_model, run_onnxruntime
+from support import assert_close, floats, parse_model, run_compiled, run_onnxruntime
 
 import emx_cgen
 from emx_cgen.errors import StatusError
@@ -60,17 +60,38 @@ def as_plain_vectors(compilation):
 
 @only_x86
 @pytest.mark.slow
-def test_each_level_is_right_with_the_weights_of_avx2_alone():
+def test_each_level_is_right_with_one_copy_of_the_weights():
     model, feeds = every_kernel()
     compilation, wanted = emx_cgen.compile(model, target="x86-64"), run_onnxruntime(model, feeds)
     alone = emx_cgen.compile(model, target="x86-64-v3").report
     assert compilation.report.weight_bytes <= 1.05 * alone.weight_bytes
     kernels = {f"vector {name}" for name in ("tile", "dots", "Winograd", "depthwise", "groups", "attention")}
-    assert {layer.kernel for layer in compilation.report.layers} >= {*kernels, "AVX2 int8 tile"}
-    builds = [(compilation.program, f"-DMODEL_X86_LEVEL={level}") for level in (1, 4)]
+    assert {layer.kernel for layer in compilation.report.layers} >= {*kernels, "VNNI int8 tile"}
+    builds = [(compilation.program, f"-DMODEL_X86_LEVEL={level}") for level in (1, 3, 4)]
     for program, flag in (*builds, (as_plain_vectors(compilation), "-O0")):
         options = BuildOptions(cflags=(flag,), strict_warnings=True, level="-O1")
         assert_close(Executable(program, compilation.target, options).run(list(feeds.values())), wanted, atol=2e-4)
+
+
+@only_x86
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{"sanitize": True}, {"cc": "clang"}, {"parallel": True}], ids=str)
+def test_bytes_packed_for_vnni_give_exact_sums_on_each_level(options):
+    """Runs are shorter than a vector, end inside a word, overlap by whole words or not, and have the extreme codes."""
+    feeds = {"u": codes(5, 37, dtype=np.uint8), "rgb": codes(1, 3, 7, 9), "v": codes(1, 8, 24, 26, dtype=np.uint8)}
+    weights = {"a": codes(37, 24), "b": codes(20, 3, 3, 3), "c": codes(16, 8, 3, 3), "d": codes(12, 4, 1, 3)}
+    feeds["u"][0], weights["a"][:, 0], weights["a"][:, 1] = 255, -128, 127
+    model = parse_model(
+        """g (uint8[N, 37] u, int8[1, 3, 7, 9] rgb, uint8[1, 8, 24, 26] v) => (ya, yb, yc, ys, yd) {
+            ya = MatMulInteger(u, a) yb = ConvInteger(rgb, b) yc = ConvInteger<pads = [1, 1, 1, 1]>(v, c)
+            ys = ConvInteger<strides = [2, 4]>(v, c) yd = ConvInteger<group = 2>(v, d) }""",
+        weights=weights,
+    )
+    wanted = run_compiled(model, feeds, target="generic", optimize=False)
+    np.testing.assert_array_equal(wanted[0], feeds["u"].astype(int) @ weights["a"])
+    for level in (1, 3, 4):
+        flags = ("-O1", f"-DMODEL_X86_LEVEL={level}")
+        assert_close(run_compiled(model, feeds, target="x86-64", cflags=flags, **options), wanted, 0, 0)
 
 
 @pytest.mark.slow

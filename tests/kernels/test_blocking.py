@@ -41,9 +41,9 @@ def assert_same_bits(got, want):
 @pytest.mark.parametrize("options", [{}, {"input_dims": {"n": 401, "m": 19, "h": 8}}, {"parallel": True}], ids=str)
 def test_bands_and_parts(options, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
-    blocked_plans, emit = [], products._RegisterTiles.emit
+    blocked_plans, emit = [], products.RegisterTiles.emit
     monkeypatch.setattr(
-        products._RegisterTiles, "emit", lambda plan, *rest: blocked_plans.append(plan) or emit(plan, *rest)
+        products.RegisterTiles, "emit", lambda plan, *rest: blocked_plans.append(plan) or emit(plan, *rest)
     )
     blocked = backend.prepare(BLOCKED, cc="gcc", sanitize=True, **options)
     assert len({plan.out for plan in blocked_plans if plan.tiling.band}) >= 2

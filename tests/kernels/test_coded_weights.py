@@ -158,6 +158,13 @@ def test_every_format_is_decoded_in_the_kernel(target):
     m.check(target=target)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("level", [1, 3, 4])
+def test_each_level_of_x86_64_decodes_the_same_packed_codes(level):
+    require_target("x86-64")
+    every_format().check(target="x86-64", cflags=("-O1", f"-DMODEL_X86_LEVEL={level}"))
+
+
 def test_sixteen_lanes_and_plain_vector_c(monkeypatch):
     """As for AVX-512, but built for any CPU."""
     wide = replace(find_target("native"), vector_bytes=64, registers=32)

@@ -566,6 +566,32 @@ EMX_VECTOR emx_i32xN emx_dot_quads_xN(emx_i32xN sum, emx_i32xN a, emx_i32xN b)
 #endif
 }
 
+//: emx_split_quads_xN: EMX_VECTOR emx_u32xN emx_load_word
+/* Makes two int16 of the even bytes of each word, and two of the odd ones. */
+EMX_VECTOR void emx_split_quads_xN(int32_t *even, int32_t *odd, const void *source, ptrdiff_t words, uint8_t flip)
+{
+    const uint8_t *bytes = (const uint8_t *)source;
+    const ptrdiff_t whole = words - (words % LANES);
+    for (ptrdiff_t k = 0; k < whole; k += LANES) {
+        const emx_u32xN quads = *(const emx_u32xN *)&bytes[4 * k] ^ (flip * 0x01010101u);
+        *(emx_u32xN *)&even[k] = quads & 0x00FF00FFu;
+        *(emx_u32xN *)&odd[k] = (quads >> 8) & 0x00FF00FFu;
+    }
+    for (ptrdiff_t k = whole; k < words; ++k) {
+        const uint32_t quad = (uint32_t)emx_load_word(&bytes[4 * k]) ^ (flip * 0x01010101u);
+        even[k] = (int32_t)(quad & 0x00FF00FFu);
+        odd[k] = (int32_t)((quad >> 8) & 0x00FF00FFu);
+    }
+}
+
+//: emx_load_alternate_xN: EMX_VECTOR emx_i32xN emx_u32xN emx_i16xDOUBLE
+/* The even or the odd two of the four int8 of each lane, as two int16. */
+EMX_VECTOR emx_i32xN emx_load_alternate_xN(const void *source, int is_odd)
+{
+    const emx_u32xN quads = *(const emx_u32xN *)source;
+    return (emx_i32xN)((emx_i16xDOUBLE)(is_odd ? quads : (quads << 8)) >> 8);
+}
+
 //: emx_load_halves: EMX_VECTOR emx_i16x4 emx_load_word emx_i8x4
 /* Four int8, as int16. */
 EMX_VECTOR emx_i16x4 emx_load_halves(const void *source)
