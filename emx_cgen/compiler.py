@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from emx_cgen.codegen.interface.selftest import Selftest
@@ -27,6 +29,7 @@ from emx_cgen.report import Report, enforce_limits, make_report, workspace_that_
 from emx_cgen.schedule.scheduler import Scheduler
 from emx_cgen.targets import Feature, Target, find_target
 
+_GC_ALLOCATIONS = 200_000
 _UNKNOWN_CPU = (
     "no C compiler tells what this CPU has, so `native` uses 128-bit vectors; "
     "name GCC or Clang with $CC, or give --target x86-64-v3"
@@ -51,6 +54,21 @@ def _print_ir(text: str) -> None:
     print(text, flush=True)
 
 
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """A large graph is many small objects, and Python's usual pace of collecting takes a fifth of the time."""
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < _GC_ALLOCATIONS:  # another compilation, or the program, has seen to it
+        yield
+        return
+    gc.set_threshold(_GC_ALLOCATIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_collecting_rarely()
 def compile_model(
     model: Model,
     options: Options,

@@ -1,6 +1,7 @@
 """What the commands that take a model start from."""
 
 import argparse
+import atexit
 import dataclasses
 import gc
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ from emx_cgen.runner.toolchain import BuildOptions
 from emx_cgen.verification.drawing import drawn_trial
 from emx_cgen.verification.trials import Candidate, Trial, stored_trial
 
-_GC_ALLOCATIONS = 100_000  # a large graph is many small objects, and collecting every 700 takes a fifth of the time
+atexit.register(gc.freeze)  # or Python would search the whole graph for cycles as it exits
 
 
 class Job:
@@ -43,7 +44,6 @@ class Job:
         self.build = BuildOptions(given.get("cc"), given.get("sanitize", False), link=tuple(given.get("link", ())))
         self.model_path: Path = base / args.model
         self.test_data: Path | None = base / args.test_data_dir if "test_data_dir" in given else None
-        gc.set_threshold(_GC_ALLOCATIONS)
 
     @cached_property
     def source(self) -> Model:

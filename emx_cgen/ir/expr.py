@@ -32,6 +32,11 @@ def use_for_operators(call: Callable[..., Expr]) -> None:
     _call = call
 
 
+@lru_cache
+def _mask(ops: tuple[Op, ...]) -> int:
+    return sum(_BITS[op] for op in set(ops))
+
+
 def next_serial() -> int:
     """Creation order, which sorts variables and tensors the same way in every run."""
     return next(_serials)
@@ -60,6 +65,7 @@ class Expr:
     __match_args__: ClassVar[tuple[str, ...]] = ("op", "args")
     __array_ufunc__ = None  # a numpy scalar on the left defers to the reflected operators
     _details: ClassVar[tuple[str, ...]] = ()  # the fields of a subclass
+    is_const: ClassVar[bool] = False
 
     op: Op
     args: tuple[Expr, ...]
@@ -108,10 +114,6 @@ class Expr:
         return self.lo, self.hi
 
     @property
-    def is_const(self) -> bool:
-        return type(self) is Const
-
-    @property
     def value(self) -> Any:
         """The Python value of a constant: a bool, an int, a float or a str, as `dtype` says."""
         raise TypeError(f"{self} is not known until run time")
@@ -137,7 +139,7 @@ class Expr:
         return repr(tuple(getattr(self, name) for name in self._details))
 
     def contains(self, *ops: Op) -> bool:
-        return any(self.ops & _BITS[op] for op in ops)
+        return bool(self.ops & _mask(ops))
 
     def _described(self, operands: list[str]) -> str:
         if self.op is Op.PRODUCT:
@@ -246,6 +248,7 @@ class Const(Expr):
     __slots__ = ("_value",)
     __match_args__ = ("value",)
     _details = ("_value",)
+    is_const = True
     _value: bool | int | float | str
 
     @classmethod
@@ -506,7 +509,9 @@ def _truth(value: bool) -> Expr:
 
 
 def as_expr(value: Scalar, dtype: DType | None = None) -> Expr:
-    return value if isinstance(value, Expr) else const(value, dtype)
+    if isinstance(value, Expr):
+        return value
+    return _index_const(value) if type(value) is int and dtype is None else const(value, dtype)
 
 
 def blank(dtype: DType) -> Expr:

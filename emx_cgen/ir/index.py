@@ -109,9 +109,11 @@ def linear(terms: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
     for expr, scale in terms:
         if type(expr) is Const:
             total[()] += scale * expr.value
-            continue
-        for monomial, factor in polynomial(expr).items():
-            total[monomial] = total.get(monomial, 0) + scale * factor
+        elif type(expr) is Var:
+            total[(expr,)] = total.get((expr,), 0) + scale
+        else:
+            for monomial, factor in polynomial(expr).items():
+                total[monomial] = total.get(monomial, 0) + scale * factor
     return from_polynomial(total)
 
 
@@ -130,10 +132,7 @@ def multiply(a: Expr, b: Expr) -> Expr:
 
 
 def product(extents: Iterable[Extent]) -> Extent:
-    result: Extent = 1
-    for extent in extents:
-        result = result * extent
-    return as_extent(result)
+    return as_extent(math.prod(extents))
 
 
 def _divide(a: Expr, b: Expr) -> tuple[Expr, Expr]:
@@ -233,12 +232,14 @@ def round_up(a: Extent, step: int) -> Extent:
 
 
 def row_major_strides(shape: Sequence[Extent]) -> tuple[Extent, ...]:
-    return _strides_of(tuple(shape))
+    return strides_in_order(tuple(shape), None)
 
 
 @lru_cache(maxsize=1024)
-def _strides_of(shape: tuple[Extent, ...]) -> tuple[Extent, ...]:
-    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+def strides_in_order(shape: tuple[Extent, ...], order: tuple[int, ...] | None) -> tuple[Extent, ...]:
+    """`order` lists the axes from the outermost in memory; None is row-major."""
+    order = order or tuple(range(len(shape)))
+    return tuple(product(shape[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(shape)))
 
 
 def offset_of(index: Sequence[Extent], strides: Sequence[Extent]) -> Expr:
@@ -247,9 +248,9 @@ def offset_of(index: Sequence[Extent], strides: Sequence[Extent]) -> Expr:
         (as_expr(i), stride) if isinstance(stride, int) else (multiply(as_expr(i), stride), 1)
         for i, stride in zip(index, strides)
     )
-    remainders = [atom for monomial in polynomial(offset) for atom in monomial if atom.op is Op.FLOORMOD]
-    if not remainders:
+    if not offset.contains(Op.FLOORMOD):
         return offset
+    remainders = [atom for monomial in polynomial(offset) for atom in monomial if atom.op is Op.FLOORMOD]
     for group in (remainders, *([one] for one in remainders)):
         expanded = _expand_remainders(offset, group.__contains__)
         if _divisions(expanded) < _divisions(offset):

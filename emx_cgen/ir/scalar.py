@@ -45,18 +45,17 @@ _ORDERINGS = (*_COMPARISONS, Op.MAX, Op.MIN)
 
 def call(name: Op | str, *operands: Scalar) -> Expr:
     """A function of the scalar table. Storage types widen first, and the result stays wide."""
-    if len(operands) == 2 and _is_plain_index(operands[0]) and _is_plain_index(operands[1]):
-        return _call_on_indices(name, *operands)
-    return _call(name, *operands)
-
-
-def _is_plain_index(operand: Scalar) -> bool:
-    """Whether it is an index that reads no tensor. The cache would keep such a tensor's data alive."""
-    return type(operand) is int or (isinstance(operand, Expr) and operand.dtype is INDEX and not operand.reads)
+    for operand in operands:
+        # The cache is for indices that read no tensor, since it would keep such a tensor's data alive.
+        if type(operand) is not int and not (
+            isinstance(operand, Expr) and operand.dtype is INDEX and not operand.reads
+        ):
+            return _call(name, *operands)
+    return _call_on_indices(name, *operands) if len(operands) == 2 else _call(name, *operands)
 
 
 def _call(name: Op | str, *operands: Scalar) -> Expr:
-    function = SCALAR_FUNCTIONS[name if isinstance(name, Op) else Op(name)]
+    function = SCALAR_FUNCTIONS[name if type(name) is Op else Op(name)]
     op, args = function.op, _unify(operands, widen=True)
     dtype = args[0].dtype
     if dtype is INDEX and op in _INDEX_RULES:

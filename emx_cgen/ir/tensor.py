@@ -7,12 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
+import numpy as np
+
 from emx_cgen.errors import InvalidModelError, UnsupportedError
 from emx_cgen.ir.dtypes import INDEX, POINTER, Array, DType
 from emx_cgen.ir.expr import Expr, Extent, Index, Shape, Span, as_expr, as_extent, blank, const, describe, next_serial
-from emx_cgen.ir.index import offset_of, product, ravel, row_major_strides
+from emx_cgen.ir.index import offset_of, product, ravel, strides_in_order
 from emx_cgen.ir.operations import Op
 from emx_cgen.limits import MAX_ELEMENTS, MAX_EXTENT, MAX_RANK
+
+_ONE_SUBSCRIPT = (Expr, int, np.integer)
 
 
 class Storage(StrEnum):
@@ -133,11 +137,7 @@ class Tensor:
 
     @property
     def strides(self) -> Shape:
-        if self.alias:
-            return self.alias.strides
-        order = self.order or range(self.rank)
-        strides = dict(zip(order, row_major_strides([self.shape[axis] for axis in order])))
-        return tuple(strides[axis] for axis in range(self.rank))
+        return self.alias.strides if self.alias else strides_in_order(self.shape, self.order)
 
     @property
     def root(self) -> Tensor:
@@ -192,12 +192,15 @@ class Tensor:
         return Load.of(self, (*[const(0)] * (self.rank - 1), as_expr(offset)))
 
     def _subscripts(self, index: Extent | Sequence[Extent]) -> tuple[Expr, ...]:
-        subscripts = tuple(map(as_expr, index)) if isinstance(index, Sequence) else (as_expr(index),)
-        if len(subscripts) != self.rank:
+        subscripts = [as_expr(index)] if isinstance(index, _ONE_SUBSCRIPT) else list(map(as_expr, index))
+        if len(subscripts) != len(self.shape):
             raise InvalidModelError(f"an operand is {self}, where rank {len(subscripts)} is needed")
-        if any(i.dtype is not INDEX for i in subscripts):
-            raise TypeError("a subscript that comes from data must go through to_index")
-        return tuple(const(0) if extent == 1 else i for i, extent in zip(subscripts, self.shape))
+        for axis, extent in enumerate(self.shape):
+            if subscripts[axis].dtype is not INDEX:
+                raise TypeError("a subscript that comes from data must go through to_index")
+            if extent == 1:
+                subscripts[axis] = const(0)
+        return tuple(subscripts)
 
 
 class Access(Expr):
