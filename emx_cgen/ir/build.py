@@ -48,7 +48,10 @@ _LARGEST_ITEM = 150
 
 @dataclass
 class _Checks:
-    """The checks that have passed when the next node of a block runs."""
+    """The checks that have passed when the next node of a block runs. Each comes after the one before.
+
+    A check of indices or values binds its own ONNX node and later readers of its tensor. Others bind all later nodes.
+    """
 
     last: Check | None = None
     of_shapes: Check | None = None  # the last that is not about values alone: any later node may count on it

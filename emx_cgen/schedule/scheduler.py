@@ -1,4 +1,9 @@
-"""Choosing among the plans: the fastest, the smallest, or the fastest that fits."""
+"""Choosing among the plans: the fastest, the smallest, or the fastest that fits.
+
+`sweeps.py` finds the memory that each row of a node touches. From that, `timing.py` gives each tensor of a chain a
+window. A window does a ring's job, but moves the rows that stay to its front, so kernels keep their strides and need no
+modulo. `search.py` covers the graph with chains, and the best covers are placed here to learn their true size.
+"""
 
 from __future__ import annotations
 
