@@ -35,3 +35,10 @@ def test_ci_fails_on_a_skip_that_it_does_not_list(tmp_path, reason, status):
     (tmp_path / "test_it.py").write_text(f"import pytest\ndef test_it(): pytest.skip({reason!r})")
     command = [sys.executable, "-m", "pytest", f"--allowed-skips={ROOT / '.ci/allowed_skips.txt'}"]
     assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == status
+
+
+def test_each_seeded_fault_still_has_its_place_in_the_compiler():
+    sources = (path for path in (ROOT / "emx_cgen").rglob("*.py") if "harness" not in path.relative_to(ROOT).parts)
+    text = "".join(path.read_text(encoding="utf-8") for path in sources)
+    faults = tomllib.loads((ROOT / "benchmarks/seeded_faults.toml").read_text(encoding="utf-8"))
+    assert [name for name, fault in faults.items() if text.count(fault["right"]) != 1] == []
