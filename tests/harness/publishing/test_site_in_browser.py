@@ -409,6 +409,7 @@ def test_each_recorded_cell_agrees_with_the_cases_that_it_leads_to(page, tmp_pat
     }""")
     assert checked > 91 and differing == []
     assert page.evaluate("document.documentElement.scrollWidth") == 1280
+    assert page.locator("#operators thead th").first.bounding_box()["width"] > 150
 
 
 def test_accepted_reasons_causes_witnesses_and_faults_are_shown(page, tmp_path):
