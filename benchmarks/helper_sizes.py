@@ -16,7 +16,7 @@ from emx_cgen.codegen import helpers
 from emx_cgen.targets import find_target
 
 FOLDER = Path(helpers.__file__).parent / "c"
-LEFT_OUT = ("image_codecs.c", "images.c", "mcu_rvv.c", "threads.c", "vector_math.c", "vectors.c")
+LEFT_OUT = ("image_codecs.c", "images.c", "mcu_rvv.c", "threads.c", "vector_dots.c", "vector_math.c", "vectors.c")
 INLINED_BYTES = 64  # a helper this small is counted at each call instead
 PREAMBLE = "".join(f"#include <{name}.h>\n" for name in ("math", "stdbool", "stddef", "stdint", "stdio", "string"))
 

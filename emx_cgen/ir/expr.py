@@ -509,9 +509,7 @@ def _truth(value: bool) -> Expr:
 
 
 def as_expr(value: Scalar, dtype: DType | None = None) -> Expr:
-    if isinstance(value, Expr):
-        return value
-    return _index_const(value) if type(value) is int and dtype is None else const(value, dtype)
+    return value if isinstance(value, Expr) else const(value, dtype)
 
 
 def blank(dtype: DType) -> Expr:

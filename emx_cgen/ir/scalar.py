@@ -45,13 +45,14 @@ _ORDERINGS = (*_COMPARISONS, Op.MAX, Op.MIN)
 
 def call(name: Op | str, *operands: Scalar) -> Expr:
     """A function of the scalar table. Storage types widen first, and the result stays wide."""
-    for operand in operands:
-        # The cache is for indices that read no tensor, since it would keep such a tensor's data alive.
-        if type(operand) is not int and not (
-            isinstance(operand, Expr) and operand.dtype is INDEX and not operand.reads
-        ):
-            return _call(name, *operands)
-    return _call_on_indices(name, *operands) if len(operands) == 2 else _call(name, *operands)
+    if len(operands) == 2 and _is_plain_index(operands[0]) and _is_plain_index(operands[1]):
+        return _call_on_indices(name, *operands)
+    return _call(name, *operands)
+
+
+def _is_plain_index(operand: Scalar) -> bool:
+    """Whether it is an index that reads no tensor. The cache would keep such a tensor's data alive."""
+    return type(operand) is int or (isinstance(operand, Expr) and operand.dtype is INDEX and not operand.reads)
 
 
 def _call(name: Op | str, *operands: Scalar) -> Expr:

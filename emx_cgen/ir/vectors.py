@@ -66,6 +66,16 @@ def multiply_add(total: Expr, x: Expr, w: Expr) -> Expr:
     return Infix.of(Op.ADD, total, Infix.of(Op.MUL, x, w, total.dtype))
 
 
+def dot_pairs(total: Expr, x: Expr, w: Expr) -> Expr:
+    """Adds to each lane the products of its two int16."""
+    return vector_call("dot_pairs", total.dtype, total, x, w)
+
+
+def dot_quads(total: Expr, x: Expr, w: Expr) -> Expr:
+    """Adds to each lane the products of its four bytes, which are unsigned in `x` and signed in `w`."""
+    return vector_call("dot_quads", total.dtype, total, x, w)
+
+
 def address_of(element: Expr) -> Address:
     """A pointer to what a load reads."""
     return Address.of(as_load(element).tensor, element.args)

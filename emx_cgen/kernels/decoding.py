@@ -149,8 +149,9 @@ class _Decoding(CodedTiles):
                 loop = n.loop(length // members, "k", unroll=Unroll.NEVER)
                 done = ravel(tap, self.problem.taps) * (depth // members) + first
                 with summing.in_blocks(loop, done, BLOCK // members) if summing else loop as step:
-                    for b in range(0, 0 if lanes else tile.blocks, weights.tile.columns // tile.lanes):
-                        self.prefetch(n, (*self._packed(panel, const(b))[0], *tap, first + step), 1)
+                    if self.arithmetic.is_vector:
+                        for b in range(0, tile.blocks, weights.tile.columns // tile.lanes):  # each packed panel
+                            self.prefetch(n, (*self._packed(panel, const(b))[0], *tap, first + step), 1)
                     one_step(tap, first + step, members, held)
             one_step(tap, first + length // members, length % members, held)
 

@@ -13,7 +13,7 @@ from emx_cgen.ir import INT8, INT16, INT32, UINT8, Expr, Extent, Index, NestBuil
 from emx_cgen.ir.dtypes import vector_of
 from emx_cgen.ir.expr import loop_index
 from emx_cgen.ir.plans import Plan
-from emx_cgen.ir.vectors import address_of, splat, vector_call
+from emx_cgen.ir.vectors import address_of, dot_pairs, splat, vector_call
 from emx_cgen.kernels.products import Arithmetic, RegisterTiles, Source
 from emx_cgen.kernels.tiles import LEAST_LANES
 from emx_cgen.kernels.tiling import Rows
@@ -53,12 +53,9 @@ class SplitQuads(RegisterTiles):
             def right(w: Expr, lanes: int) -> Expr:
                 return vector_call("load_alternate", vector_of(INT32, lanes), address_of(w), const(half, INT32))
 
-            def step(total: Expr, x: Expr, w: Expr) -> Expr:
-                return vector_call("dot_pairs", total.dtype, total, x, w)
-
             def source(r: Expr, tap: Index, k: Expr) -> Expr:
                 return pairs[(half, 0, *tap, r * (stride // 4) + k) if is_joined else (half, r, *tap, k)]
 
-            return Arithmetic(INT16, INT8, splat, right, step, group=2), source
+            return Arithmetic(INT16, INT8, splat, right, dot_pairs, group=2), source
 
         return partial(self.compute_tile, n, rows, [term(0), term(1)])

@@ -10,7 +10,16 @@ from emx_cgen.ir import FLOAT32, INT8, INT16, INT32, UINT8, Expr, Op, as_expr, c
 from emx_cgen.ir.contraction import Contraction, Convolution
 from emx_cgen.ir.dtypes import vector_of
 from emx_cgen.ir.extents import likely
-from emx_cgen.ir.vectors import Infix, address_of, multiply_add, vector_at, vector_call, widened_load
+from emx_cgen.ir.vectors import (
+    Infix,
+    address_of,
+    dot_pairs,
+    dot_quads,
+    multiply_add,
+    vector_at,
+    vector_call,
+    widened_load,
+)
 from emx_cgen.kernels.depthwise import is_depthwise, plan_depthwise
 from emx_cgen.kernels.operands import Product
 from emx_cgen.kernels.portable import has_columns
@@ -34,17 +43,13 @@ def _words(element: Expr, lanes: int) -> Expr:
     return vector_at(element, vector_of(INT32, lanes))
 
 
-def _dot(name: str) -> Callable[[Expr, Expr, Expr], Expr]:
-    return lambda total, x, w: vector_call(name, total.dtype, total, x, w)
-
-
 FLOATS = Arithmetic(FLOAT32, FLOAT32, lambda x, _: x, widened_load, multiply_add)
 
 
 def _quads(node: Contraction) -> Arithmetic:
     """Four products of bytes a lane, which the instruction wants unsigned on the left."""
     word = _integers("splat_word")
-    plain = Arithmetic(UINT8, INT8, word, _words, _dot("dot_quads"), group=4)
+    plain = Arithmetic(UINT8, INT8, word, _words, dot_quads, group=4)
     if node.x.dtype is UINT8:
         return plain
     return replace(
@@ -56,7 +61,7 @@ def _pairs(node: Contraction) -> Arithmetic:
     """Two products of int16 a lane. Unlike AVX2's products of bytes, these cannot saturate."""
     right = _integers("load_pairs") if node.w.dtype is INT8 else _words
     weight_type = INT8 if node.w.dtype is INT8 else INT16
-    return Arithmetic(INT16, weight_type, _integers("splat_word"), right, _dot("dot_pairs"), group=2)
+    return Arithmetic(INT16, weight_type, _integers("splat_word"), right, dot_pairs, group=2)
 
 
 def _halves(element: Expr, lanes: int) -> Expr:
@@ -111,7 +116,7 @@ def _lanewise(node: Contraction, target: Target) -> Arithmetic:
     return replace(
         integers,
         right=lambda w, lanes: Infix.of(Op.BIT_AND, widened_load(w, lanes), const(0xFFFF, INT32)),
-        step=_dot("dot_pairs"),
+        step=dot_pairs,
     )
 
 
